@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# A strict editable install is a tree of links, so it is made again when the list of source files changes.
+SOURCES := $(shell find api deploy jobs learner allreduce emr_bootstrap -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+INSTALLED := $(VENV)/installed-$(SOURCES)
+DEV_INSTALLED := $(VENV)/dev-installed
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(BIN)/terafit demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(DEV_INSTALLED) $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p terafit
+	$(BIN)/lint-imports --no-cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	rm -f $(VENV)/installed-*
+	touch $@
+
+$(DEV_INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	touch $@ $(INSTALLED)

@@ -1,0 +1,1 @@
+"""Fit classical models to data too big for one machine."""

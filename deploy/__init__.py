@@ -1,0 +1,1 @@
+"""Reaching a cluster: packing the environment, transient EMR clusters."""

@@ -1,0 +1,1 @@
+"""The EMR bootstrap action, shipped as package data."""

@@ -1,0 +1,1 @@
+"""One run: the driver, the mrjob job and its runners, the worker, dealing splits, checkpoints."""

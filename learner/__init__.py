@@ -1,0 +1,1 @@
+"""Data in, model out. Knows nothing of Hadoop or sockets."""

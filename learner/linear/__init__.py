@@ -1,0 +1,1 @@
+"""Linear models: losses, the online pass and L-BFGS."""

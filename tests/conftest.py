@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def unavailable(reason):
+    """Skips on a developer's machine; CI must run everything."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def outside_folder(name):
+    """Public data sets carry research-only terms, so they lie outside the repository."""
+    folder = Path(os.environ.get("TERAFIT_TEST_FILES", ROOT.parent / "shared")) / name
+    if not folder.is_dir():
+        unavailable(f"no {name}/ folder of test files: set TERAFIT_TEST_FILES to the folder that holds it")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    return outside_folder("data")

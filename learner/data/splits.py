@@ -1,0 +1,79 @@
+"""Cutting the input into the pieces that workers are dealt."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, BinaryIO
+
+from terafit.learner.data.storage import FileInfo, explained, storage_of
+from terafit.learner.errors import DataError
+
+SPLITS_PER_WORKER = 4
+"""Enough to even out the load, and to spread a lost worker's share over several others."""
+SMALLEST_SPLIT = 1 << 16
+LARGEST_SPLIT = 1 << 28
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows of a file that start within a range of its bytes."""
+
+    index: int
+    """The place in input order."""
+    file: FileInfo
+    start: int
+    end: int
+    hosts: tuple[str, ...] = ()
+    """Where these bytes are on local disk."""
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Split":
+        """The inverse of `dataclasses.asdict`."""
+        return cls(**{**fields, "file": FileInfo(**fields["file"]), "hosts": tuple(fields["hosts"])})
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The whole file, which must still be as the driver saw it when the block ends."""
+        uri = self.file.uri
+        with explained("read", uri):
+            try:
+                with storage_of(uri).open(uri) as stream:
+                    yield stream
+            except (OSError, DataError):
+                self._require_unchanged()
+                raise
+            self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        now = storage_of(self.file.uri).stat(self.file.uri)
+        if now != self.file:
+            raise DataError(f"{self.file.uri} {'changed' if now else 'vanished'} during the run")
+
+
+def cut(files: Sequence[FileInfo], workers: int, splittable: Callable[[FileInfo], bool]) -> list[Split]:
+    """Splits that cover every byte once, and never cross an HDFS block's edge."""
+    share = sum(file.size for file in files) // (workers * SPLITS_PER_WORKER)
+    target = LARGEST_SPLIT if workers == 1 else min(max(share, SMALLEST_SPLIT), LARGEST_SPLIT)
+    splits: list[Split] = []
+    for file in files:
+        if not file.size:
+            continue
+        with explained("read", file.uri):
+            starts, hosts = zip(*(storage_of(file.uri).block_hosts(file) or [(0, ())]), strict=True)
+            edges = [0]
+            if file.size > target and splittable(file):
+                edges = [at for a, b in pairwise([*starts, file.size]) for at in _even_starts(a, b, target)]
+        for start, end in pairwise([*edges, file.size]):
+            splits.append(Split(len(splits), file, start, end, hosts[bisect_right(starts, start) - 1]))
+    return splits
+
+
+def _even_starts(start: int, end: int, target: int) -> list[int]:
+    count = max(1, round((end - start) / target))
+    return [start + (end - start) * i // count for i in range(count)]

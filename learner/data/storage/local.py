@@ -1,0 +1,63 @@
+"""Files on this machine, named by plain paths."""
+
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from terafit.learner.data.storage.base import FileInfo
+
+
+class LocalStorage:
+    def stat(self, uri: str) -> FileInfo | None:
+        try:
+            status = Path(uri).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError("it is a pipe or a device, and only regular files will do")
+        return FileInfo(uri, status.st_size, str(status.st_mtime_ns))
+
+    def walk(self, folder: str) -> Iterator[FileInfo]:
+        if not Path(folder).is_dir():
+            return
+        for path in Path(folder).iterdir():
+            if path.is_dir():
+                yield from self.walk(str(path))
+            elif path.is_file() and (file := self.stat(str(path))):
+                yield file
+
+    def open(self, uri: str) -> BinaryIO:
+        return Path(uri).open("rb")
+
+    @contextmanager
+    def create(self, uri: str) -> Iterator[BinaryIO]:
+        target = Path(uri)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".terafit-{secrets.token_hex(6)}")
+        try:
+            with partial.open("xb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def rename(self, source: str, target: str) -> None:
+        Path(source).replace(target)
+
+    def remove(self, uri: str) -> None:
+        if Path(uri).is_dir():
+            shutil.rmtree(uri)
+        else:
+            Path(uri).unlink(missing_ok=True)
+
+    def block_hosts(self, file: FileInfo) -> list[tuple[int, tuple[str, ...]]]:
+        return []

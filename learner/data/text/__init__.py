@@ -1,0 +1,1 @@
+"""Line formats with a compiled parser: VW text and LIBSVM."""

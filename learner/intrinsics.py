@@ -1,0 +1,85 @@
+"""Processor operations that numba does not offer, spelt in portable LLVM. For use inside kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+U32: Any = np.uint32
+U64: Any = np.uint64
+"""Indexing with an unsigned number spares numba's test for counting from the end."""
+
+_BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Declares an operation on an array and an index, from the function that emits its code."""
+
+    def declare(emit: Callable[..., Any]) -> Any:
+        def typer(_: Any, array: Any, index: Any) -> Any:
+            def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+                view = context.make_array(signature.args[0])(context, builder, arguments[0])
+
+                def address(count: int) -> Any:
+                    for offset in (0, count - 1) if count and context.enable_boundscheck else ():
+                        last = builder.add(arguments[1], _WORD(offset))
+                        cgutils.do_boundscheck(context, builder, last, view.nitems)
+                    return builder.gep(view.data, [arguments[1]])
+
+                return emit(builder, address)
+
+            return result(array, types.intp), codegen
+
+        typer.__name__ = emit.__name__
+        return intrinsic(typer)
+
+    return declare
+
+
+def _load(builder: Any, pointer: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1, typ=kind)
+
+
+@_operation(types.uint64)
+def load_word(builder: Any, address: Any) -> Any:
+    """`load_word(text, at)`: eight bytes, the first one lowest."""
+    return _load(builder, address(8), _WORD)
+
+
+def byte_finder(wanted: bytes) -> Any:
+    """Makes `find(text, at)`, whose bit i says whether `text[at + i]` is wanted, for 64 bytes at once."""
+
+    def find(builder: Any, address: Any) -> Any:
+        vector = ir.VectorType(_BYTE, 64)
+        text = _load(builder, address(64), vector)
+        found = _WORD(0)
+        for byte in wanted:
+            equal = builder.icmp_unsigned("==", text, vector([byte] * 64))
+            found = builder.or_(found, builder.bitcast(equal, _WORD))
+        return found
+
+    return _operation(types.uint64)(find)
+
+
+@_operation(types.void)
+def prefetch(builder: Any, address: Any) -> Any:
+    """`prefetch(array, flat_index)`: asks for an element that will soon be needed. It never faults."""
+    pointer = builder.bitcast(address(0), _BYTE.as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])  # Read, keep close, data.
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """64 for zero."""
+    return types.int64(types.uint64), lambda _, builder, __, words: builder.cttz(words[0], ir.IntType(1)(0))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def count_ones(_: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.aws"]
+
 ROOT = Path(__file__).parent.parent
 
 

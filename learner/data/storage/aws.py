@@ -1,0 +1,89 @@
+"""Clients for AWS services: where they connect, how long they persist and how their failures read."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+ATTEMPTS = 6
+"""With botocore's back-off these span about 15 s. AWS_MAX_ATTEMPTS overrides the number."""
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 30
+
+_ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
+_DENIALS = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
+_SHARED_VARIABLES = (
+    "AWS_EC2_METADATA_DISABLED",
+    "AWS_MAX_ATTEMPTS",
+    "AWS_REQUEST_CHECKSUM_CALCULATION",
+    "AWS_RESPONSE_CHECKSUM_VALIDATION",
+)
+
+
+@cache
+def client(service: str, region: str | None = None, attempts: int | None = None) -> Any:
+    """Credentials, region and endpoint come from the environment and ~/.aws, as for the AWS CLI."""
+    config = Config(
+        retries={
+            "mode": "standard",
+            "total_max_attempts": attempts or int(os.environ.get("AWS_MAX_ATTEMPTS", ATTEMPTS)),
+        },
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=SILENCE_SECONDS,
+        max_pool_connections=128,
+    )
+    # The AWS CLI reads AWS_REGION, but boto3 only AWS_DEFAULT_REGION.
+    session = boto3.Session(region_name=region or os.environ.get("AWS_REGION"))
+    return session.client(service, config=config)
+
+
+# A forked child must not talk over its parent's connections.
+os.register_at_fork(after_in_child=client.cache_clear)
+
+
+@contextmanager
+def as_os_errors() -> Iterator[None]:
+    """Raises AWS failures as the built-in kinds: `FileNotFoundError`, `PermissionError` and so on."""
+    try:
+        yield
+    except exceptions.ClientError as error:
+        code, message = (error.response.get("Error", {}).get(field) for field in ("Code", "Message"))
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        number = _ERRNO_OF_STATUS.get(403 if code in _DENIALS else status, errno.EIO)
+        if status >= 500 or code == "ThrottlingException":
+            number = errno.EAGAIN
+        advice = "; check the AWS credentials and their rights" if number == errno.EACCES else ""
+        raise OSError(number, f"{message} ({code} from {error.operation_name}){advice}") from error
+    except exceptions.NoCredentialsError as error:
+        advice = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use an instance role"
+        raise OSError(errno.EIO, f"no AWS credentials were found: {advice}") from error
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        raise OSError(errno.EAGAIN, str(error)) from error
+    except (exceptions.BotoCoreError, ValueError) as error:
+        raise OSError(errno.EIO, " ".join(str(error).split())) from error
+
+
+def worker_environment() -> dict[str, str]:
+    """Variables with which another machine reaches S3 as this one does. They may hold secret keys.
+
+    A machine's own role is not passed on: its keys expire within hours, and each node renews its own.
+    """
+    with as_os_errors():
+        s3 = client("s3").meta
+        credentials = boto3.Session().get_credentials()
+        variables = {name: os.environ.get(name) for name in _SHARED_VARIABLES}
+        variables["AWS_DEFAULT_REGION"] = s3.region_name
+        if ".amazonaws.com" not in s3.endpoint_url:
+            variables["AWS_ENDPOINT_URL_S3"] = s3.endpoint_url
+        if credentials and credentials.method not in ("iam-role", "container-role"):
+            keys = credentials.get_frozen_credentials()
+            variables["AWS_ACCESS_KEY_ID"] = keys.access_key
+            variables["AWS_SECRET_ACCESS_KEY"] = keys.secret_key
+            variables["AWS_SESSION_TOKEN"] = keys.token
+    return {name: value for name, value in variables.items() if value}

@@ -35,3 +35,8 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 $(DEV_INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	touch $@ $(INSTALLED)
+
+# A real HDFS and YARN on this machine, for trying --runner hadoop. It needs Java 17 and Maven.
+.PHONY: hadoop-up hadoop-down hadoop-env
+hadoop-up hadoop-down hadoop-env:
+	@$(PYTHON) -m tests.hadoop_cluster $(@:hadoop-%=%)

@@ -5,6 +5,8 @@ import pytest
 
 pytest_plugins = ["tests.aws"]
 
+pytest_plugins = ["tests.hadoop_cluster.fixture"]
+
 ROOT = Path(__file__).parent.parent
 
 

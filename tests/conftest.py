@@ -3,9 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.aws"]
-
-pytest_plugins = ["tests.hadoop_cluster.fixture"]
+pytest_plugins = ["tests.aws", "tests.hadoop_cluster.fixture"]
 
 ROOT = Path(__file__).parent.parent
 

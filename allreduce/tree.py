@@ -1,0 +1,185 @@
+"""The links of a binary tree: rank r dials its parent, (r - 1) // 2."""
+
+import math
+import select
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from terafit.allreduce.errors import LinkError
+from terafit.allreduce.handshake import Address, Gate, dial, hang_up
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a rank stands in one tree."""
+
+    generation: int
+    rank: int
+    size: int
+    parent_host: str
+    parent_port: int
+
+    @property
+    def parent(self) -> int:
+        return (self.rank - 1) // 2
+
+    @property
+    def children(self) -> range:
+        return range(2 * self.rank + 1, min(2 * self.rank + 3, self.size))
+
+
+def places(generation: int, addresses: Sequence[Address]) -> list[Place]:
+    """The tree over the nodes that listen at these addresses, in rank order."""
+    size = len(addresses)
+    return [Place(generation, rank, size, *addresses[max(rank - 1, 0) // 2]) for rank in range(size)]
+
+
+class Link:
+    """A connection to a neighbour. Calls move what they can without blocking, and return the count."""
+
+    def __init__(self, connection: socket.socket, peer: int, timeout: float) -> None:
+        connection.setblocking(False)
+        _probe_when_idle(connection, timeout)
+        self.connection = connection
+        self.peer = peer
+        self.bytes_sent = 0
+        self.awaited = 0
+        """The poll events that would let the calls since the last wait go on."""
+
+    def send(self, data: memoryview) -> int:
+        try:
+            count = self.connection.send(data)
+        except BlockingIOError:
+            self.awaited |= select.POLLOUT
+            return 0
+        except OSError as error:
+            raise self._lost(error.strerror) from error
+        self.bytes_sent += count
+        return count
+
+    def receive(self, into: memoryview) -> int:
+        try:
+            count = self.connection.recv_into(into)
+        except BlockingIOError:
+            self.awaited |= select.POLLIN
+            return 0
+        except OSError as error:
+            raise self._lost(error.strerror) from error
+        if not count:
+            raise self._lost("it closed the connection")
+        return count
+
+    def _lost(self, cause: str | None) -> LinkError:
+        return LinkError(f"lost rank {self.peer}: {cause}", self.peer)
+
+
+def _probe_when_idle(connection: socket.socket, timeout: float) -> None:
+    """Has the kernel break the link when the peer's host stops answering, however busy its process is."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    interval = min(math.ceil(timeout / 4), 3600)
+    for name, value in [
+        ("TCP_KEEPIDLE", interval),
+        ("TCP_KEEPINTVL", interval),
+        ("TCP_KEEPCNT", 3),
+        ("TCP_USER_TIMEOUT", min(math.ceil(timeout * 1000), 2**31 - 1)),
+    ]:
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def wait_for(links: Sequence[Link], patience: float | None) -> None:
+    """Sleeps until a link that would have blocked can go on."""
+    poller = select.poll()
+    peers = []
+    for link in links:
+        if link.awaited:
+            poller.register(link.connection, link.awaited)
+            peers.append(link.peer)
+            link.awaited = 0
+    if not poller.poll(None if patience is None else patience * 1000):
+        raise LinkError(f"waited {patience:g} s for rank {peers[0]}", peers[0])
+
+
+class Node:
+    """A process's end of one tree after another. It listens for as long as it lives."""
+
+    def __init__(self, host: str, secret: str, timeout: float) -> None:
+        self._secret = secret
+        self._timeout = timeout
+        self._changed = threading.Condition()
+        self._connections: dict[tuple[int, int], socket.socket] = {}
+        """By generation and the child's rank."""
+        self._abandoned = -1
+        self._gate = Gate((host, 0), secret, self._admit)
+        self.address = self._gate.address
+
+    def link(self, place: Place) -> tuple[Link | None, list[Link]]:
+        """The links to the parent and to the children."""
+        with ExitStack() as on_failure:
+            on_failure.callback(self.abandon, place.generation)
+            parent = self._link_parent(place) if place.rank else None
+            children = [self._link_child(place.generation, child) for child in place.children]
+            on_failure.pop_all()
+        return parent, children
+
+    def abandon(self, generation: int) -> None:
+        """From any thread, breaks this tree and all before it, formed or not."""
+        with self._changed:
+            self._abandoned = max(self._abandoned, generation)
+            for key, connection in self._connections.items():
+                if key[0] <= generation:
+                    hang_up(connection)
+            self._changed.notify_all()
+
+    def release(self, generation: int) -> None:
+        """Closes the links of this tree and all before it. For the thread that used them."""
+        self.abandon(generation)
+        with self._changed:
+            for key in [key for key in self._connections if key[0] <= generation]:
+                self._connections.pop(key).close()
+
+    def is_abandoned(self, generation: int) -> bool:
+        return generation <= self._abandoned
+
+    def stop_listening(self) -> None:
+        self._gate.close()
+
+    def _link_parent(self, place: Place) -> Link:
+        address = (place.parent_host, place.parent_port)
+        label = place.generation << 32 | place.rank
+        try:
+            connection = dial(address, self._secret, label, self._timeout)
+            link = Link(connection, place.parent, self._timeout)
+        except OSError as error:
+            message = f"cannot reach rank {place.parent} at {address[0]}:{address[1]}: {error}"
+            raise LinkError(message, place.parent) from error
+        if not self._admit_as(connection, (place.generation, place.rank)):
+            raise LinkError("the tree was abandoned")
+        return link
+
+    def _link_child(self, generation: int, child: int) -> Link:
+        key = (generation, child)
+        with self._changed:
+            self._changed.wait_for(
+                lambda: key in self._connections or self.is_abandoned(generation), self._timeout
+            )
+            if self.is_abandoned(generation):
+                raise LinkError("the tree was abandoned")
+            if key not in self._connections:
+                raise LinkError(f"rank {child} did not connect within {self._timeout:g} s", child)
+            return Link(self._connections[key], child, self._timeout)
+
+    def _admit(self, connection: socket.socket, label: int) -> None:
+        self._admit_as(connection, divmod(label, 1 << 32))
+
+    def _admit_as(self, connection: socket.socket, key: tuple[int, int]) -> bool:
+        with self._changed:
+            if self.is_abandoned(key[0]) or key in self._connections:
+                connection.close()
+                return False
+            self._connections[key] = connection
+            self._changed.notify_all()
+            return True

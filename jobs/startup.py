@@ -1,0 +1,23 @@
+"""Importing mrjob without paying for setuptools."""
+
+import importlib
+import sys
+import warnings
+
+
+def import_mrjob() -> None:
+    """mrjob imports distutils, for which an installed setuptools substitutes all of itself: 0.1 s a process."""
+    if "mrjob.job" in sys.modules:
+        return
+    substitution = None if "distutils" in sys.modules else sys.modules.get("_distutils_hack")
+    finders = sys.meta_path[:]
+    sys.meta_path[:] = [finder for finder in finders if type(finder).__module__ != "_distutils_hack"]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            importlib.import_module("mrjob.job")
+    finally:
+        sys.meta_path[:] = finders
+        if substitution:  # It warns if it later finds another distutils in its place.
+            for name in [name for name in sys.modules if name.partition(".")[0] == "distutils"]:
+                del sys.modules[name]

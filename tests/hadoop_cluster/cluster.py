@@ -89,7 +89,9 @@ class Cluster:
 
     def is_up(self):
         try:
-            hdfs = self._get("dfs.namenode.http-address", "jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState")
+            hdfs = self._get(
+                "dfs.namenode.http-address", "jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState"
+            )
             datanodes = hdfs["beans"][0]["NumLiveDataNodes"]
             return datanodes == self.yarn("metrics")["clusterMetrics"]["activeNodes"] == len(NODES)
         except (OSError, LookupError):
@@ -104,7 +106,9 @@ class Cluster:
             def ready():
                 for name, process in daemons.items():
                     if process.poll() is not None:
-                        raise RuntimeError(f"{name} ended:\n{(self.logs / f'{name}.log').read_text()[-3000:]}")
+                        raise RuntimeError(
+                            f"{name} ended:\n{(self.logs / f'{name}.log').read_text()[-3000:]}"
+                        )
                 return self.is_up()
 
             wait_until(ready, f"Hadoop's daemons (their logs are in {self.logs})", START_SECONDS)
@@ -115,7 +119,7 @@ class Cluster:
             raise
 
     def stop(self):
-        """Ends the daemons and then their containers, each a process group of its own, and deletes the data."""
+        """Ends the daemons and then their containers, each a process group, and deletes the data."""
         containers = self.home.glob("data/*/local/nmPrivate/*/*/*.pid")
         for pid_files in (self.logs.glob("*.pid"), containers):
             for pid_file in pid_files:

@@ -80,7 +80,6 @@ def site_files(home):
             "yarn.nodemanager.container-monitor.interval-ms": 1000,
             "yarn.nodemanager.disk-health-checker.enable": "false",
             "yarn.nodemanager.aux-services": "mapreduce_shuffle",
-            "yarn.nodemanager.aux-services.mapreduce_shuffle.class": "org.apache.hadoop.mapred.ShuffleHandler",
         },
         "mapred-site.xml": {
             "mapreduce.framework.name": "yarn",

@@ -1,6 +1,7 @@
 """Where a run takes place, and on how much. Imports nothing heavy."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from terafit.learner.errors import OptionError
@@ -22,6 +23,19 @@ class Where:
     """The seconds after which the whole run is given up."""
     timeout: float = 60.0
     """The seconds of silence after which a worker, a link or the driver counts as lost."""
+    queue: str | None = None
+    """This field and those below are the hadoop runner's."""
+    memory: int | None = None
+    """The megabytes of each container. By default, enough for `task_bytes`."""
+    jobconf: Sequence[str] = ()
+    """Hadoop settings, each as `name=value`."""
+    python: str | None = None
+    """A Python that the nodes have, with terafit's dependencies."""
+    driver_host: str | None = None
+    task_bytes: int = 0
+    """What the task expects to need on each worker. The caller sets this and the two below, not the user."""
+    code_archive: str | None = None
+    python_archive: str | None = None
 
     def __post_init__(self) -> None:
         if self.runner is not None and self.runner not in RUNNERS and ":" not in self.runner:
@@ -38,6 +52,17 @@ class Where:
             raise OptionError(
                 "the inline runner has one worker and no spares: use --runner local, or --threads"
             )
+        self._check_hadoop_options()
+
+    def _check_hadoop_options(self) -> None:
+        for name in ("queue", "memory", "jobconf", "python", "driver_host"):
+            if getattr(self, name) and self.runner_name in ("inline", "local"):
+                raise OptionError(f"--{name.replace('_', '-')} needs --runner hadoop")
+        if self.memory is not None and (not isinstance(self.memory, int) or self.memory < 1):
+            raise OptionError(f"--memory is a whole number of megabytes, not {self.memory!r}")
+        for setting in self.jobconf:
+            if setting.find("=") < 1:
+                raise OptionError(f"--jobconf takes NAME=VALUE, not {setting!r}")
 
     @property
     def tasks(self) -> int:

@@ -13,7 +13,7 @@ from terafit.allreduce.wire import PULSE, Decoder, Message, encode
 
 
 class Channel:
-    """Sending never blocks. A thread of the channel's own hands over what arrives, and at last why it ended."""
+    """Sending never blocks. The channel's thread hands over what arrives, and at last why it ended."""
 
     def __init__(self, connection: socket.socket, timeout: float) -> None:
         connection.setblocking(False)

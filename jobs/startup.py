@@ -1,12 +1,14 @@
-"""Importing mrjob without paying for setuptools."""
+"""Starting our own processes, and quickly."""
 
 import importlib
+import os
 import sys
 import warnings
+from pathlib import Path
 
 
 def import_mrjob() -> None:
-    """mrjob imports distutils, for which an installed setuptools substitutes all of itself: 0.1 s a process."""
+    """mrjob imports distutils, and setuptools then substitutes all of itself: 0.1 s a process."""
     if "mrjob.job" in sys.modules:
         return
     substitution = None if "distutils" in sys.modules else sys.modules.get("_distutils_hack")
@@ -21,3 +23,8 @@ def import_mrjob() -> None:
         if substitution:  # It warns if it later finds another distutils in its place.
             for name in [name for name in sys.modules if name.partition(".")[0] == "distutils"]:
                 del sys.modules[name]
+
+
+def python_environment() -> dict[str, str]:
+    """The variables under which `python -P`, in any folder, imports what this process would."""
+    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}

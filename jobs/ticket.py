@@ -17,6 +17,8 @@ class Ticket:
     port: int
     secret: str = field(repr=False)
     timeout: float
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
+    """Variables that tasks would not inherit, such as the keys to S3."""
 
     def dial(self, label: int) -> socket.socket:
         return dial((self.host, self.port), self.secret, label, self.timeout)

@@ -59,8 +59,8 @@ class Runner(ABC):
         """Submits the job and returns without waiting for it."""
 
     def discard(self, attempt: str) -> None:  # noqa: B027
-        """Ends the task with this `mapreduce_task_attempt_id`, which was given up for lost. Must not block."""
+        """Ends the lost task with this `mapreduce_task_attempt_id`. Must not block."""
 
     @abstractmethod
     def stop(self, succeeded: bool) -> None:
-        """Leaves no task and no file behind. Called once, even if `start` raised; workers were told to exit."""
+        """Leaves no task or file. Called once, after workers are told to exit, even if `start` raised."""

@@ -1,0 +1,76 @@
+"""The checkpoint file: an `.npz` of the replicated state, with a description of its run."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from terafit.learner.data.splits import Split
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.task import Json, State, TaskSpec
+
+VERSION = 1
+_ABOUT, _STATE = "about", "state/"
+
+
+def describe_run(spec: TaskSpec, splits: Sequence[Split]) -> Json:
+    """What must be the same on resuming. The cut into splits need not be."""
+    files = sorted({(split.file.uri, split.file.size, split.file.version) for split in splits})
+    data = hashlib.sha256(json.dumps(files).encode()).hexdigest()
+    run: Json = json.loads(json.dumps({"task": spec.factory, "settings": spec.settings, "data": data}))
+    return run
+
+
+def write(file: IO[bytes], run: Json, number: int, state: State) -> None:
+    about = json.dumps({"version": VERSION, "round": number, **run}).encode()
+    arrays: dict[str, Any] = {_STATE + name: array for name, array in state.items()}
+    arrays[_ABOUT] = np.frombuffer(about, np.uint8)
+    np.savez(file, **arrays)
+
+
+@contextmanager
+def _opened(file: IO[bytes], uri: str) -> Iterator[tuple[Json, Any]]:
+    import zipfile
+
+    try:
+        with np.lib.npyio.NpzFile(file) as archive:
+            about = json.loads(archive[_ABOUT].tobytes())
+            if about["version"] != VERSION:
+                raise KeyError("version")
+            yield about, archive
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError) as error:
+        raise DataError(
+            f"{uri} is damaged, or is no checkpoint of this version of terafit: run without --resume"
+        ) from error
+
+
+def read(file: IO[bytes], uri: str) -> tuple[int, State]:
+    """The round's number and its state."""
+    with _opened(file, uri) as (about, archive):
+        return about["round"], {
+            name.removeprefix(_STATE): archive[name] for name in archive if name != _ABOUT
+        }
+
+
+def require_same_run(file: IO[bytes], uri: str, run: Json) -> int:
+    """The number of the checkpoint's round."""
+    with _opened(file, uri) as (about, _):
+        changes = list(_differences("", about["settings"], run["settings"]))
+        changes += [f"the {part} changed" for part in ("task", "data") if about[part] != run[part]]
+        number: int = about["round"]
+    if changes:
+        raise OptionError(
+            f"cannot resume from {uri}: {'; '.join(changes[:5])}. To start afresh, omit --resume"
+        )
+    return number
+
+
+def _differences(name: str, before: Any, now: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in before | now:
+            yield from _differences(key, before.get(key), now.get(key))
+    elif json.dumps(before) != json.dumps(now):
+        yield f"{name} was {json.dumps(before):.60} and is now {json.dumps(now):.60}"

@@ -1,0 +1,120 @@
+"""One run of a task, from its splits to its published model, under any runner."""
+
+import json
+import pkgutil
+import secrets
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NoReturn
+
+from terafit.allreduce.coordinator import allow_many_connections
+from terafit.allreduce.handshake import Gate
+from terafit.jobs.listener import Listener, Result
+from terafit.jobs.output import Output
+from terafit.jobs.run_folder import run_folder
+from terafit.jobs.runners.base import Launch, Runner
+from terafit.jobs.supervisor import Supervisor
+from terafit.jobs.task_files import pack_task
+from terafit.jobs.ticket import Ticket
+from terafit.jobs.where import Where
+from terafit.learner.data.splits import Split
+from terafit.learner.data.storage import explained
+from terafit.learner.errors import ClusterError, OptionError
+from terafit.learner.task import Json, TaskSpec
+
+__all__ = ["Result", "run"]
+
+_RUNNERS = {
+    "inline": "terafit.jobs.runners.inline:InlineRunner",
+    "local": "terafit.jobs.runners.local:LocalRunner",
+    "hadoop": "terafit.jobs.runners.hadoop:HadoopRunner",
+}
+
+
+def run(
+    spec: TaskSpec, splits: Sequence[Split], where: Where, *, output: str | None = None, listener: Listener
+) -> Result:
+    """Runs the task over the splits, and publishes its model at `output`.
+
+    Ctrl-C raises `KeyboardInterrupt`, and SIGTERM `SystemExit`, once all but the checkpoint is cleared away.
+    """
+    task = pack_task(spec)
+    destination = None if output is None else Output(output, spec, splits)
+    if destination:
+        destination.require_writable()
+        if where.resume:
+            listener.note(destination.resume())
+    elif where.resume:
+        raise OptionError("--resume needs an output: the checkpoint lies beside it")
+    runner = _runner(where)
+    try:
+        with _ending_on_signals():
+            result = _supervise(task, splits, runner, destination, listener)
+    except BaseException:
+        if destination and destination.has_checkpoint:
+            listener.note(f"the checkpoint {destination.checkpoint_uri} is kept: --resume goes on from it")
+        raise
+    if destination:
+        destination.remove_checkpoint()
+    return result
+
+
+def _runner(where: Where) -> Runner:
+    if where.runner == "emr":
+        raise OptionError("this cannot run with --runner emr: start it on the cluster with --runner hadoop")
+    try:
+        kind = pkgutil.resolve_name(_RUNNERS.get(where.runner_name, where.runner_name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise OptionError(f"cannot import the runner {where.runner_name}: {error}") from error
+    runner: Runner = kind(where)
+    return runner
+
+
+def _supervise(
+    task: Json, splits: Sequence[Split], runner: Runner, output: Output | None, listener: Listener
+) -> Result:
+    allow_many_connections()
+    supervisor = Supervisor(task, splits, runner, output, listener)
+    secret = secrets.token_hex(32)
+    environment = {} if runner.one_machine else _storage_environment(task, splits)
+    result = None
+    with run_folder() as folder, ExitStack() as ending:
+        try:
+            gate = Gate((runner.host, 0), secret, supervisor.admit)
+        except OSError as error:
+            raise ClusterError(f"cannot listen for workers on {runner.host}: {error}") from error
+        ending.callback(supervisor.hang_up)
+        ending.callback(lambda: runner.stop(succeeded=result is not None))
+        ending.callback(supervisor.dismiss)
+        ending.callback(gate.close)
+        with explained("write", str(folder)):
+            Ticket(*gate.address, secret, runner.where.timeout, environment).write(folder / "ticket.json")
+        runner.start(Launch(folder, folder / "ticket.json", supervisor))
+        result = supervisor.run()
+    return result
+
+
+def _storage_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:
+    if not any(split.file.uri.startswith("s3://") for split in splits) and '"s3://' not in json.dumps(task):
+        return {}
+    from terafit.learner.data.storage.aws import worker_environment
+
+    with explained("reach", "S3"):
+        return worker_environment()
+
+
+@contextmanager
+def _ending_on_signals() -> Iterator[None]:
+    """Lets SIGTERM and SIGHUP unwind the run as Ctrl-C does, unless the program handles them itself."""
+
+    def unwind(number: int, _: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, unwind))
+        yield

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -10,6 +11,8 @@ from typing import Any
 import boto3
 from botocore import exceptions
 from botocore.config import Config
+
+from terafit.learner.errors import TerafitError
 
 ATTEMPTS = 6
 """With botocore's back-off these span about 15 s. AWS_MAX_ATTEMPTS overrides the number."""
@@ -63,8 +66,12 @@ def as_os_errors() -> Iterator[None]:
     except exceptions.NoCredentialsError as error:
         advice = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use an instance role"
         raise OSError(errno.EIO, f"no AWS credentials were found: {advice}") from error
-    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+    except exceptions.NoRegionError as error:
+        raise OSError(errno.EIO, "no AWS region is set: give --region, or set AWS_REGION") from error
+    except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
         raise OSError(errno.EAGAIN, str(error)) from error
+    except TerafitError:
+        raise
     except (exceptions.BotoCoreError, ValueError) as error:
         raise OSError(errno.EIO, " ".join(str(error).split())) from error
 
@@ -79,7 +86,7 @@ def worker_environment() -> dict[str, str]:
         credentials = boto3.Session().get_credentials()
         variables = {name: os.environ.get(name) for name in _SHARED_VARIABLES}
         variables["AWS_DEFAULT_REGION"] = s3.region_name
-        if ".amazonaws.com" not in s3.endpoint_url:
+        if not re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com(\.cn)?", s3.endpoint_url):
             variables["AWS_ENDPOINT_URL_S3"] = s3.endpoint_url
         if credentials and credentials.method not in ("iam-role", "container-role"):
             keys = credentials.get_frozen_credentials()

@@ -1,0 +1,118 @@
+"""The step, on the cluster's primary node: `python -m terafit.deploy.emr.step RUN_FOLDER SECONDS`.
+
+The call runs in a child process, so that a hang or a crash still ends in a result that names the cause.
+"""
+
+import json
+import multiprocessing
+import os
+import pkgutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import asdict
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from terafit.deploy.emr.folder import CALL, OUTPUT, RESULT, Call, Result, RunFolder
+from terafit.learner.data.storage import explained
+from terafit.learner.errors import ClusterError, StorageError, TerafitError
+
+UPLOAD_SECONDS = 5
+GRACE_SECONDS = 120
+"""How long an interrupted driver gets to end its YARN application."""
+
+
+def supervise(folder: RunFolder, seconds: float) -> Result:
+    with explained("read", folder / CALL):
+        call = Call(**json.loads(folder.read(CALL)))
+    cancelled = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: cancelled.set())
+    with tempfile.TemporaryDirectory(prefix="terafit-step-") as scratch:
+        output, result = Path(scratch, OUTPUT), Path(scratch, RESULT)
+        output.touch()
+        child = multiprocessing.get_context("spawn").Process(target=_make, args=(call, output, result))
+        child.start()
+        deadline, shown = time.monotonic() + seconds, 0
+        while child.is_alive() and not cancelled.is_set() and (left := deadline - time.monotonic()) > 0:
+            child.join(min(left, UPLOAD_SECONDS))
+            shown = _relay(output, shown, folder)
+        cut_short = child.is_alive()
+        _stop(child)
+        _relay(output, shown, folder)
+        outcome = Result(**json.loads(result.read_bytes())) if result.exists() else None
+    if outcome and not (cut_short and outcome.error):
+        return outcome
+    if cancelled.is_set():
+        return Result.of(ClusterError("the step was cancelled"))
+    if cut_short:
+        return Result.of(ClusterError(f"the run was stopped at its --deadline of {seconds:g} s"))
+    hint = ", as when the primary node runs out of memory" if child.exitcode == -signal.SIGKILL else ""
+    return Result.of(ClusterError(f"the driver died with status {child.exitcode}{hint}"))
+
+
+def _make(call: Call, output: Path, result: Path) -> None:
+    os.setpgid(0, 0)
+    # A process that a daemon starts may inherit SIGINT as ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with output.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    try:
+        answer = json.dumps(
+            asdict(Result(pkgutil.resolve_name(call.function)(*call.arguments, **call.options)))
+        )
+    except KeyboardInterrupt:
+        return
+    except TerafitError as error:
+        answer = json.dumps(asdict(Result.of(error)))
+    except Exception as error:
+        traceback.print_exc()
+        answer = json.dumps(asdict(Result.of(TerafitError(f"the driver failed: {error!r}"))))
+    partial = result.with_suffix(".partial")
+    partial.write_text(answer)
+    partial.replace(result)
+
+
+def _relay(output: Path, shown: int, folder: RunFolder) -> int:
+    """Copies new output to S3 and to the step's own log. Losing it is no reason to lose the run."""
+    content = output.read_bytes()
+    if len(content) > shown:
+        try:
+            folder.write(OUTPUT, content)
+        except StorageError as error:
+            print(error, file=sys.stderr)
+            return shown
+        print(content[shown:].decode(errors="replace"), end="", file=sys.stderr, flush=True)
+    return len(content)
+
+
+def _stop(child: BaseProcess) -> None:
+    assert child.pid
+    if child.is_alive():
+        os.kill(child.pid, signal.SIGINT)
+        child.join(GRACE_SECONDS)
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.kill()
+    child.join()
+
+
+def main(uri: str, seconds: str) -> None:
+    folder = RunFolder(uri)
+    try:
+        result = supervise(folder, float(seconds))
+        folder.write(RESULT, json.dumps(asdict(result)).encode())
+        result.unwrap()
+    except TerafitError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -84,7 +84,7 @@ install_terafit() {
     fi
 
     # pip picks the wheels for this processor. Nothing is built, since a node may have no compiler.
-    local options=(--only-binary :all: --constraint "$scratch/pins" --no-cache-dir --no-input --quiet)
+    local options=(--only-binary :all: --constraint "$scratch/pins" --no-cache-dir --no-input)
     if [[ -n $wheelhouse ]]; then
         mkdir "$scratch/wheelhouse"
         fetch "$wheelhouse" "$scratch/wheelhouse" --recursive

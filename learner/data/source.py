@@ -13,6 +13,10 @@ from terafit.learner.data.storage import FileInfo
 READERS = {
     "vw": "terafit.learner.data.text.reader:VwReader",
     "libsvm": "terafit.learner.data.text.reader:LibsvmReader",
+    "csv": "terafit.learner.data.tables.csv_reader:CsvReader",
+    "tsv": "terafit.learner.data.tables.csv_reader:CsvReader",
+    "jsonl": "terafit.learner.data.tables.json_reader:JsonReader",
+    "parquet": "terafit.learner.data.tables.parquet_reader:ParquetReader",
 }
 
 

@@ -1,0 +1,49 @@
+"""The options that say how a table is read. Only those that the user gives reach the readers."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_ONE = {
+    "label": "The column to predict, by name or by number from 1. Default: the one called label.",
+    "weight": "The column of row weights.",
+    "id": "The column to carry to the predictions. It is no feature.",
+}
+_SEVERAL = {
+    "text": "Split these into lower-cased words. COLUMNS are names, numbers, ranges or patterns, "
+    "as in age,2-14,soil_*.",
+    "categorical": "Read these as categories, though they hold numbers or dates.",
+    "numeric": "Read these as numbers, though they are stored as strings.",
+    "bucket": "Bin these numbers by powers of two, which suits heavy-tailed counts.",
+    "drop": "Leave these out.",
+}
+_SYNTAX = [
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether the first row of CSV or TSV names the columns. Without one they are c1, c2 and so on.",
+    ),
+    click.option("--delimiter", metavar="CHAR", help="Between cells. Default: found among , ; | and tab."),
+    click.option("--quote", metavar="CHAR", help='Around cells, or none. Default: ", but none for tabs.'),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. Default: found."),
+]
+_NAMES = (*_ONE, *_SEVERAL, "header", "delimiter", "quote", "decimal")
+
+
+def table_options(command: Command, *, features: bool = True) -> Command:
+    """Without `features`, for commands whose model has settled them."""
+    options = [click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in _ONE.items()]
+    for name, text in _SEVERAL.items() if features else ():
+        options.append(click.option(f"--{name}", metavar="COLUMNS", multiple=True, help=text))
+    for option in reversed(options + _SYNTAX):
+        command = option(command)
+    return command
+
+
+def take_table_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Removes them from a command's arguments, and returns those that were given."""
+    taken = {name: arguments.pop(name, None) for name in _NAMES}
+    return {name: value for name, value in taken.items() if value not in (None, ())}

@@ -1,0 +1,215 @@
+"""Arrow arrays as numpy arrays, cells and text.
+
+`pa.array`, `pa.scalar`, `to_numpy` and Python values given to compute functions all import pandas where it
+is installed, which takes longer than a small run. So these functions work from the buffers.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import types
+
+from terafit.learner.data.block import Floats, Positions, Tags
+from terafit.learner.data.hashing import PADDING
+from terafit.learner.data.tables.cells import Cells
+from terafit.learner.data.tables.columns import Shape
+from terafit.learner.data.tables.values import SECONDS_A_DAY
+
+Array = Any
+"""pyarrow ships no type annotations."""
+DataType = Any
+RecordBatch = Any
+
+_TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TEXT_TYPES = {
+    pa.string(),
+    pa.large_string(),
+    pa.string_view(),
+    pa.binary(),
+    pa.large_binary(),
+    pa.binary_view(),
+}
+
+
+def is_text(kind: DataType) -> bool:
+    return kind in _TEXT_TYPES
+
+
+def is_date(kind: DataType) -> bool:
+    return bool(types.is_date(kind) or types.is_timestamp(kind))
+
+
+def is_plain_number(kind: DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_floating(kind))
+
+
+def is_vector(kind: DataType) -> bool:
+    """Spark's vectors: `values`, and `indices` where they are sparse."""
+    names = {field.name.strip() for field in kind} if types.is_struct(kind) else set()
+    return {"type", "values"} <= names <= {"type", "size", "indices", "values"}
+
+
+def shape_of(kind: DataType) -> Shape:
+    if types.is_map(kind):
+        return Shape.MAP
+    return Shape.LIST if types.is_nested(kind) else Shape.SCALAR
+
+
+def leaves(titles: Sequence[str], arrays: Sequence[Array]) -> Iterator[tuple[str, Array]]:
+    """Each column with its title. The fields of a struct are columns of their own: `user.age`."""
+    for title, array in zip(titles, arrays, strict=True):
+        if isinstance(array, pa.ExtensionArray):
+            array = array.storage
+        if types.is_struct(array.type) and not is_vector(array.type):
+            yield from leaves(
+                [f"{title.strip()}.{field.name.strip()}" for field in array.type], array.flatten()
+            )
+        else:
+            yield title, array
+
+
+def _view(array: Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
+    if not len(array):
+        return np.zeros(extra, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
+
+
+def nulls(array: Array) -> NDArray[np.bool_]:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count > 0)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return ~bits[array.offset : array.offset + len(array)].view(bool)
+
+
+def _filled(array: Array, dtype: Any, null: float) -> NDArray[Any]:
+    kind = "f" if types.is_floating(array.type) else "u" if types.is_unsigned_integer(array.type) else "i"
+    values = _view(array, f"{kind}{array.type.byte_width}").astype(dtype)
+    if array.null_count:
+        np.putmask(values, nulls(array), null)
+    return values
+
+
+def integers(array: Array, null: int = 0) -> Positions:
+    return _filled(array, np.int64, null)
+
+
+def floats(array: Array) -> Floats:
+    """Nulls are NaN, dates are days since 1970, and times and durations are seconds."""
+    kind = array.type
+    if types.is_date(kind):
+        return _filled(
+            array if types.is_date32(kind) else array.cast(pa.date32(), safe=False), np.float64, np.nan
+        )
+    if types.is_temporal(kind):
+        seconds: Floats = _filled(array, np.float64, np.nan) / _TICKS_A_SECOND[kind.unit]
+        return seconds / SECONDS_A_DAY if types.is_timestamp(kind) else seconds
+    return _filled(array if is_plain_number(kind) else array.cast(pa.float64()), np.float64, np.nan)
+
+
+def from_numpy(values: NDArray[Any]) -> Array:
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
+
+
+def from_tags(tags: Tags) -> Array:
+    buffers = [None, pa.py_buffer(tags.starts), pa.py_buffer(tags.text)]
+    return pa.Array.from_buffers(pa.large_string(), len(tags.starts) - 1, buffers)
+
+
+def from_strings(strings: Sequence[str]) -> Array:
+    encoded = [string.encode() for string in strings]
+    starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    return from_tags(Tags(np.frombuffer(b"".join(encoded), np.uint8), starts))
+
+
+def strings(array: Array) -> list[str]:
+    """Of an array of text; nulls are empty."""
+    return [(text or b"").decode(errors="replace") for text in array.cast(pa.large_binary()).to_pylist()]
+
+
+def python_values(array: Array) -> list[Any]:
+    """Times come as text, since Arrow needs pandas to give nanoseconds."""
+    values: list[Any] = (as_text(array) if is_date(array.type) else array).to_pylist()
+    return values
+
+
+def as_text(array: Array) -> Array:
+    """Values as a CSV file would hold them: whole floats as integers, and midnights as dates."""
+    kind, text = array.type, pa.large_string()
+    if types.is_dictionary(kind):
+        return as_text(array.dictionary).take(array.indices)
+    if types.is_floating(kind):
+        values = floats(array)
+        whole = (values == np.trunc(values)) & (np.abs(values) < 2**63)
+        choice = from_numpy(np.where(np.isnan(values), 2, whole).astype(np.int8))
+        as_integers = from_numpy(np.where(whole, values, 0).astype(np.int64)).cast(text)
+        return pc.choose(choice, array.cast(text), as_integers, pa.nulls(len(array), text))
+    if types.is_timestamp(kind):
+        spelt = array.cast(pa.timestamp(kind.unit)).cast(text)
+        return pc.replace_substring_regex(spelt, r" 00:00:00(\.0+)?$|\.0+$", "")
+    if is_text(kind) or types.is_fixed_size_binary(kind):
+        return array.cast(pa.large_binary()).view(text)
+    return array.cast(text)
+
+
+@cache
+def _padding(kind: DataType) -> Array:
+    return from_strings([" " * PADDING]).cast(kind)
+
+
+def as_cells(arrays: Sequence[Array]) -> Cells:
+    """Of text arrays that have one type and one length."""
+    kind, rows = arrays[0].type, len(arrays[0])
+    joined = pa.concat_arrays([*arrays, _padding(kind)])
+    if types.is_string(kind) or types.is_binary(kind):
+        edges = _view(joined, np.uint32, 1)
+    else:
+        joined = joined if types.is_large_string(kind) else joined.cast(pa.large_binary())
+        if joined.buffers()[2].size >= 1 << 32:
+            raise pa.ArrowInvalid("one batch of rows holds 4 GiB of text or more")
+        edges = _view(joined, np.int64, 1).astype(np.uint32)
+    text = np.frombuffer(joined.buffers()[2], np.uint8)
+    begins, ends = edges[:-2], edges[1:-1]
+    if joined.null_count:  # A null may cover bytes.
+        ends = np.where(nulls(joined)[:-1], begins, ends)
+    return Cells(text, begins.reshape(len(arrays), rows), ends.reshape(len(arrays), rows), rows)
+
+
+def items(array: Array) -> tuple[Positions, Array | None, Array]:
+    """Of lists, vectors or maps: where each row's items start, any keys that they have, and their values."""
+    if types.is_map(array.type):
+        starts, _, pairs = items(
+            array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+        )
+        keys, values = pairs.flatten()
+        return starts, keys, values
+    if is_vector(array.type):
+        return _vector_items(
+            dict(zip((field.name.strip() for field in array.type), array.flatten(), strict=True))
+        )
+    if types.is_null(array.type):
+        return np.zeros(len(array) + 1, np.int64), None, array[:0]
+    return np.concatenate([[0], np.cumsum(integers(pc.list_value_length(array)))]), None, array.flatten()
+
+
+def places(starts: Positions) -> Positions:
+    """Each item's place in its row."""
+    return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+
+
+def _vector_items(fields: dict[str, Array]) -> tuple[Positions, Array, Array]:
+    starts, _, values = items(fields["values"])
+    keys, lengths = places(starts), np.diff(starts)
+    if "indices" in fields:
+        index_starts, _, indices = items(fields["indices"])
+        sparse = np.diff(index_starts) > 0
+        if not np.array_equal(np.diff(index_starts), lengths * sparse):
+            raise pa.ArrowInvalid("a sparse vector has more or fewer indices than values")
+        indices = pc.ascii_trim_whitespace(indices) if is_text(indices.type) else indices
+        keys[np.repeat(sparse, lengths)] = integers(indices.cast(pa.int64()))
+    return starts, from_numpy(keys), values

@@ -1,0 +1,162 @@
+"""CSV and TSV. Each file has its own header, so files may order their columns differently."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from terafit.learner.data.lines import Lines, locate_line
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
+from terafit.learner.data.storage import FileInfo
+from terafit.learner.data.tables import dialects
+from terafit.learner.data.tables.cells import Cells
+from terafit.learner.data.tables.columns import (
+    FEATURES,
+    LABELS,
+    Role,
+    columns_of,
+    namespace,
+    namespaces,
+    option_items,
+    require,
+)
+from terafit.learner.data.tables.delimited import NO_QUOTE, STRAY_QUOTE, Dialect, cut
+from terafit.learner.data.tables.reader import Note, Parsers, TableReader, partition_keys
+from terafit.learner.data.tables.records import read_rows
+from terafit.learner.data.tables.sample import Sample
+from terafit.learner.data.tables.table import Table, lines_not_utf8
+from terafit.learner.errors import DataError
+
+
+class _Header(NamedTuple):
+    titles: list[str]
+    names: tuple[str, ...]
+    first_row: int
+
+
+class CsvReader(TableReader):
+    @classmethod
+    def _settle_syntax(
+        cls, form: str, files: Sequence[FileInfo], options: dict[str, Any], trained: Source | None, note: Note
+    ) -> dict[str, Any]:
+        heads = ((file, dialects.head_of(file)) for file in files if file.size)
+        file, head = next((found for found in heads if found[1].strip()), (files[0], b""))
+        inherited = trained.layout if trained else {}
+        stated = not options["no_header"] if "no_header" in options else options.get("header")
+        has_header = not inherited.get("names") if stated is None else stated
+        known = _known_names(options, trained) if has_header else set()
+        dialect = dialects.choose_dialect(head, "\t" if form == "tsv" else ",", options, known)
+        if "syntax" in inherited and not options.keys() & {"delimiter", "quote"}:
+            as_trained = Dialect(*inherited["syntax"])
+            if as_trained.delimiter == dialect.delimiter or (
+                inherited["told"] and as_trained.delimiter in head
+            ):
+                dialect = as_trained
+        rows = dialects.head_rows(head, dialect)
+        told = bool(options.keys() & {"delimiter", "quote"} or inherited.get("told"))
+        if dialect.quote == NO_QUOTE and not told and dialects.wrapped_in_quotes(rows):
+            raise DataError(
+                f"{file.uri}: its cells are in quotes, which TSV does not use unless told: add --quote '\"', "
+                "or --quote none if the quotes belong to the values"
+            )
+        layout = {"syntax": list(dialect), "told": told, "known": sorted(known)}
+        if rows and not has_header:
+            return layout | {"names": _names_by_place(file, dialects.usual_width(rows), trained)}
+        if rows:
+            header = dialects.find_header(file, rows, known)
+            above = rows.index(header)
+            suspects = dialects.data_in_header(header, rows[above + 1 :])
+            if not stated and not header.matches(known) and (cell := next(suspects, None)):
+                raise DataError(
+                    f"{locate_line(file, header.begin)}: the header looks like data ({cell[:40]!r}): add "
+                    "--no-header and give columns by number, as in --label 1; or --header if it is one"
+                )
+            if above:
+                note(f"{locate_line(file, header.begin)} is the header; what stands above it is skipped")
+        return layout
+
+    def _new_sample(self, origin: str) -> Sample:
+        return Sample(origin, typed=False, semicolons=self._layout["syntax"][0] == ord(";"))
+
+    def _header(self, file: FileInfo, dialect: Dialect) -> _Header | None:
+        head = dialects.head_of(file)
+        if names := self._layout.get("names"):
+            return _Header(names, tuple(names), dialects.first_row_at(head))
+        rows = dialects.head_rows(head, dialect)
+        if not rows:
+            if head[dialects.first_row_at(head) :].strip(b" \t\r\n,;"):
+                raise DataError(
+                    f"{file.uri}: a quote in the header does not close: fix it, or add --quote none"
+                )
+            return None
+        row = dialects.find_header(file, rows, self._layout.get("order") or self._layout["known"])
+        if row.width == STRAY_QUOTE:
+            raise DataError(f"{locate_line(file, row.begin)}: {_width_fault(row.width, 0, dialect)}")
+        return _Header(row.cells, tuple(namespaces(row.cells, file.uri)), row.end)
+
+    def tables(self, split: Split) -> Parsers:
+        dialect = Dialect(*self._layout["syntax"])
+        if not (header := self._header(split.file, dialect)):
+            return
+        require(self._used, [*header.names, *partition_keys(split.file)], split.file.uri)
+        if not self._used:  # The sample needs the names even where there are no rows.
+            nothing = Lines(dialects.padded(b""), 0, 0, 0)
+            yield partial(self._parse, split.file, nothing, dialect, header)
+        for lines in read_rows(split, dialect, header.first_row):
+            yield partial(self._parse, split.file, lines, dialect, header)
+
+    def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
+        width = len(header.names)
+        # Without a label or an id, a row of empty cells is as good as any, and is owed a prediction.
+        only_features = all(column.role in FEATURES for column in self._used)
+        foreign = lines_not_utf8(lines)
+        cells, begins, widths = cut(lines.text, lines.size, dialect, width, only_features)
+        good = widths == width
+        faults = {row: _width_fault(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
+        if foreign:
+            kept = good.copy()
+            rows = begins.searchsorted(foreign, side="right") - 1
+            good[rows] = False
+            faults |= dict.fromkeys(rows.tolist(), dialects.NOT_UTF8)
+            spans = (edges.take(good[kept].nonzero()[0], axis=1) for edges in (cells.begins, cells.ends))
+            cells = Cells(cells.text, next(spans), next(spans), int(good.sum()))
+        positions = begins[:-1] + lines.position
+        bad_rows = sorted((int(positions[row]), fault) for row, fault in faults.items())
+        return Table(
+            *(file.uri, positions[good], partial(locate_line, file), lines.input_bytes, bad_rows),
+            cells=cells,
+            cell_names=header.names,
+            cell_titles=header.titles,
+        )
+
+
+def _known_names(options: dict[str, Any], trained: Source | None) -> set[str]:
+    """Names that the header should hold. Numbers prove nothing."""
+    names = trained.layout["order"] if trained else option_items(options.get("label", "label"))
+    return {namespace(name) for name in names if not re.fullmatch(r"[\d\s-]*", name)}
+
+
+def _names_by_place(file: FileInfo, width: int, trained: Source | None) -> list[str]:
+    if not trained:
+        return [f"c{place}" for place in range(1, max(width, 1) + 1)]
+    order: list[str] = trained.layout["order"]
+    roles = {column.name: column.role for column in columns_of(trained.layout)}
+    for absent in ((), LABELS, (*LABELS, Role.WEIGHT)):
+        if len(names := [name for name in order if roles[name] not in absent]) == width:
+            return names
+    raise DataError(
+        f"{file.uri} has {width} columns and no header; the model was trained on {len(order)}, "
+        "of which only the label and the weight may be left out"
+    )
+
+
+def _width_fault(width: int, expected: int, dialect: Dialect) -> str:
+    if width == STRAY_QUOTE:
+        return "text follows a closing quote: double the quotes inside a cell, or add --quote none"
+    fault = f"{width} cell{'s' * int(width > 1)} where the table has {expected} columns"
+    if dialect.quote == NO_QUOTE:
+        return f"{fault}; if cells are quoted, add --quote '\"'"
+    return (
+        f"{fault}; a cell that holds {chr(dialect.delimiter)!r} needs quotes" if width > expected else fault
+    )

@@ -1,0 +1,157 @@
+"""The top of a delimited file: its delimiter, its quote, and its header below any title."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.data.hashing import PADDING
+from terafit.learner.data.lines import first_lines, locate_line
+from terafit.learner.data.storage import FileInfo
+from terafit.learner.data.tables import values
+from terafit.learner.data.tables.columns import namespace
+from terafit.learner.data.tables.delimited import NO_QUOTE, Dialect, cut
+from terafit.learner.errors import DataError, OptionError
+
+NOT_UTF8 = "this is not UTF-8 text: save the file as UTF-8"
+BYTE_ORDER_MARK = "\ufeff".encode()
+
+_HEAD_BYTES = 1 << 18
+_HEAD_ROWS = 40
+_DELIMITERS = "\t;,|\x01"
+"""Where two fit equally, the earlier wins: numbers may hold commas. Hive's is the last."""
+_SPELT = {"tab": "\t", "\\t": "\t", "space": " ", "\\x01": "\x01", "\\001": "\x01", "none": ""}
+
+
+def head_of(file: FileInfo) -> bytes:
+    """The first lines of a file that must be text."""
+    head = first_lines(file, _HEAD_BYTES)
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise DataError(f"{file.uri} is UTF-16 or UTF-32 text: save it as UTF-8")
+    if head.startswith(b"PK\x03\x04"):
+        raise DataError(f"{file.uri} is a zip archive or a spreadsheet: unpack it, or save it as CSV")
+    if b"\0" in head[:1024]:
+        raise DataError(f"{file.uri} is binary or UTF-16, and must be UTF-8 text: check it, or --format")
+    if b"\r" in head.rstrip() and b"\n" not in head.rstrip():
+        raise DataError(f"{file.uri}: its lines end in a carriage return alone: save it with LF or CRLF")
+    return head
+
+
+class Row:
+    def __init__(self, text: bytes, begin: int, end: int, width: int, dialect: Dialect) -> None:
+        self.begin, self.end, self.width = begin, end, width
+        self.text, self._dialect = text[begin:end], dialect
+
+    @cached_property
+    def cells(self) -> list[str]:
+        text, begins, ends, rows = cut(
+            padded(self.text), len(self.text), self._dialect, max(self.width, 0)
+        ).cells
+        spans = zip(begins[:, 0].tolist(), ends[:, 0].tolist(), strict=True) if rows else ()
+        return [bytes(text.data[begin:end]).decode(errors="replace").strip() for begin, end in spans]
+
+    def matches(self, names: Collection[str]) -> int:
+        return len({namespace(cell) for cell in self.cells}.intersection(names))
+
+    @property
+    def full(self) -> bool:
+        """Spreadsheets pad a title with empty cells."""
+        return 2 * sum(map(bool, self.cells)) > self.width
+
+
+def padded(text: bytes) -> Any:
+    return np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8)
+
+
+def first_row_at(head: bytes) -> int:
+    return len(BYTE_ORDER_MARK) if head.startswith(BYTE_ORDER_MARK) else 0
+
+
+def head_rows(head: bytes, dialect: Dialect) -> list[Row]:
+    start = first_row_at(head)
+    _, begins, widths = cut(padded(head[start:]), len(head) - start, dialect, 0)
+    edges = (begins[: _HEAD_ROWS + 1] + start).tolist()
+    return [
+        Row(head, edges[i], edges[i + 1], width, dialect)
+        for i, width in enumerate(widths[:_HEAD_ROWS].tolist())
+    ]
+
+
+def usual_width(rows: list[Row]) -> int:
+    widths = Counter(row.width for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _character(flag: str, text: str) -> str:
+    text = _SPELT.get(text.lower(), text)
+    if len(text.encode()) > 1 or text in ("\n", "\r") or text.isalnum() or not (text or flag == "--quote"):
+        other = "none" if flag == "--quote" else "tab"
+        raise OptionError(f"{flag} takes one ASCII punctuation mark, or {other}; not {text!r}")
+    return text
+
+
+def choose_dialect(head: bytes, usual: str, options: dict[str, Any], known: Collection[str]) -> Dialect:
+    """The delimiter that shows the known column names, or else the one that gives rows an even width."""
+    given = _character("--delimiter", options["delimiter"]) if "delimiter" in options else ""
+    dialects = []
+    for delimiter in given or (usual + _DELIMITERS):
+        quote = _character("--quote", options.get("quote", "none" if delimiter == "\t" else '"'))
+        if quote != delimiter:
+            dialects.append(Dialect(ord(delimiter), ord(quote) if quote else NO_QUOTE))
+    if not dialects:
+        raise OptionError("--delimiter and --quote must differ")
+
+    def fit(dialect: Dialect) -> tuple[int, float]:
+        if dialect.delimiter not in head:
+            return 0, 0
+        rows = head_rows(head, dialect)
+        width = usual_width(rows)
+        even = sum(row.width == width > 1 for row in rows) / max(len(rows), 1)
+        named = max((row.matches(known) for row in rows if known and row.width > 1), default=0)
+        return named, even if even >= 0.5 else 0
+
+    best = max(dialects[1:] or dialects, key=fit)
+    return best if any(fit(best)) else dialects[0]
+
+
+def find_header(file: FileInfo, rows: list[Row], known: Collection[str]) -> Row:
+    """The row with the most known names; failing that, the first one as wide and full as the table."""
+    width = usual_width(rows)
+    header = rows[0]
+    if not (known and header.matches(known) == len(known) and header.width == width and header.full):
+        header = max(rows, key=lambda row: (row.matches(known), row.width == width, row.full))
+    for row in rows[: rows.index(header)]:
+        if row.width == header.width > 1 and row.full:
+            raise DataError(
+                f"{locate_line(file, row.begin)}: a row of data stands above the header: remove it, "
+                "or add --no-header if the file has none"
+            )
+    if "\ufffd" in "".join(header.cells):
+        raise DataError(f"{locate_line(file, header.begin)}: {NOT_UTF8}")
+    return header
+
+
+def data_in_header(header: Row, below: list[Row]) -> Iterator[str]:
+    """The header's cells that look like values: numbers, dates, prose, or what their column repeats."""
+    rows = [row.cells for row in below if row.width == header.width and row.cells != header.cells]
+    for place, cell in enumerate(header.cells):
+        if cell and (
+            re.fullmatch(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", cell)
+            or np.isfinite(values.days(cell))
+            or any(row[place] == cell for row in rows)
+            or (len(cell.split()) > 8 and all(len(row[place].split()) > 2 for row in rows[:3]))
+        ):
+            yield cell
+
+
+def wrapped_in_quotes(rows: list[Row]) -> bool:
+    """Whether the first row, or a whole column, is quoted although quotes are not being read."""
+    width = usual_width(rows)
+    table = [row.cells for row in rows if row.width == width]
+    columns = islice(zip(*table[1:], strict=True), width if len(table) > 2 else 0)
+    filled = ([cell for cell in cells if cell] for cells in (*table[:1], *columns))
+    return any(len(cells) > 1 and all(cell[0] == cell[-1] == '"' for cell in cells) for cells in filled)

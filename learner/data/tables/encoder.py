@@ -1,0 +1,269 @@
+"""Tables to sparse rows. It knows nothing of files, so data frames take the same path."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Positions, Rows, Tags
+from terafit.learner.data.hashing import hash_name
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables import arrays, values
+from terafit.learner.data.tables.arrays import Array, DataType, RecordBatch
+from terafit.learner.data.tables.assembly import POWERS, Ragged, any_too_large, assemble, hash_buckets, joined
+from terafit.learner.data.tables.cells import Cells
+from terafit.learner.data.tables.columns import FEATURES, LABELS, Column, Role, Shape, columns_of, require
+from terafit.learner.data.tables.reading import Reading, way_of
+from terafit.learner.data.tables.table import Table
+from terafit.learner.errors import DataError
+
+_LABEL, _WEIGHT, _FIRST_FEATURE = range(3)
+_BUCKETS = [values.bucket(0, 0), *(values.bucket(sign, power) for power in POWERS for sign in (1, -1))]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Which of a batch's columns are read together, to spare a call for each."""
+
+    schema: Any
+    texts: list[tuple[list[int], tuple[str, ...]]]
+    numbers: list[int]
+    number_places: Positions
+    singly: list[tuple[int, str]]
+    nested: bool
+
+
+class Encoder:
+    """Reads each column of single values into a row of one float64 matrix, and then assembles the rows.
+
+    The matrix holds the label, the weight, the numbers, the buckets and the categories, in that order.
+    """
+
+    def __init__(self, source: Source, *, tags: bool = False) -> None:
+        self._features = features = source.features
+        self._decimal: str = source.layout.get("decimal", ".")
+        unused = (Role.DROP,) if tags else (Role.DROP, Role.ID)
+        self._columns = {
+            column.name: column for column in columns_of(source.layout) if column.role not in unused
+        }
+        self._seeds = {name: hash_name(name.encode(), features.hash_seed, True) for name in self._columns}
+        self._tags = tags
+
+        numbers, buckets = self._scalars(Role.NUMBER, Role.DATE), self._scalars(Role.BUCKET)
+        scalars = numbers + buckets + self._scalars(Role.CATEGORY)
+        self._places = {name: place for place, name in enumerate(scalars, _FIRST_FEATURE)}
+        self._places |= dict.fromkeys(self._scalars(*LABELS), _LABEL)
+        self._places |= dict.fromkeys(self._scalars(Role.WEIGHT), _WEIGHT)
+        self._names = {place: name for name, place in self._places.items()}
+        self._others = [name for name in self._columns if name not in self._places]
+        self._ragged = [name for name in self._others if self._columns[name].role in FEATURES]
+        self._first_bucket = _FIRST_FEATURE + len(numbers)
+        self._first_category = self._first_bucket + len(buckets)
+        self._height = _FIRST_FEATURE + len(scalars)
+
+        self._number_hashes = np.array([self._seeds[name] for name in numbers], np.uint32)
+        self._bucket_hashes = np.array(
+            [
+                [hash_name(bucket.encode(), self._seeds[name], True) for bucket in _BUCKETS]
+                for name in buckets
+            ],
+            np.float64,
+        )
+        grouped = scalars + self._ragged if features.needs_groups else []
+        self._groups = np.array([features.group_of(name) for name in grouped], np.uint16)
+        self._jobs = lru_cache(64)(self._list_jobs)
+        self._plan: _Plan | None = None
+
+    def _scalars(self, *roles: Role) -> list[str]:
+        return [c.name for c in self._columns.values() if c.role in roles and c.shape == Shape.SCALAR]
+
+    def encode_batch(self, batch: RecordBatch, first_row: int = 0) -> Block:
+        """Rows held in memory. Positions count on from `first_row`."""
+        return self.encode(Table.in_memory(batch, first_row))
+
+    def encode(self, table: Table) -> Block:
+        reading = Reading(self._decimal)
+        matrix = np.empty((self._height, len(table)))
+        matrix[:_FIRST_FEATURE] = np.nan
+        others: dict[str, Array] = {}
+        if table.cells:
+            self._read_cells(table.cells, table.cell_names, reading, matrix)
+            for name in set(self._others).intersection(table.cell_names):
+                others[name] = arrays.from_tags(table.cells.gather(table.cell_names.index(name)))
+        if table.batch is not None:
+            others |= self._read_batch(table, reading, matrix)
+
+        ragged: dict[str, Ragged] = {}
+        for name in self._ragged:
+            column, array = self._columns[name], others[name]
+            if array.null_count == len(array):
+                ragged[name] = Ragged(np.zeros((1, len(table) + 1), np.int64), np.empty(0), np.empty(0))
+                continue
+            with self._reading(table, column, array):
+                ragged[name] = reading.ragged(array, column.role, self._seeds[name])
+
+        faults = dict(self._faults(table, matrix, ragged, reading.label_names))
+        kept = np.delete(np.arange(len(table)), list(faults)) if faults else np.arange(len(table))
+        bad_rows = sorted(
+            table.bad_rows + [(int(table.positions[row]), fault) for row, fault in faults.items()]
+        )
+        return Block(
+            self._assemble(matrix, joined(list(ragged.values())), kept),
+            table.input_bytes,
+            table.positions[kept],
+            table.locate,
+            bad_rows,
+            self._ids(table, others, kept) if self._tags else None,
+            reading.label_names,
+        )
+
+    def _list_jobs(self, names: tuple[str, ...]) -> Positions:
+        jobs = [
+            (i, way_of(self._columns[name].role), self._seeds[name], self._places[name])
+            for i, name in enumerate(names)
+            if name in self._places
+        ]
+        return np.array(jobs, np.int64).reshape(-1, 4)
+
+    def _read_cells(self, cells: Cells, names: tuple[str, ...], reading: Reading, matrix: Floats) -> None:
+        jobs = self._jobs(names)
+        for job in cells.read(jobs, self._decimal, matrix):
+            column, _, _, place = jobs[job]
+            reading.read_odd_cells(cells, column, self._columns[names[column]].role, matrix[place])
+
+    def _read_batch(self, table: Table, reading: Reading, matrix: Floats) -> dict[str, Array]:
+        """Returns the columns that have no place in the matrix."""
+        batch: RecordBatch = table.batch
+        plan = self._plan
+        if plan is None or not plan.schema.equals(batch.schema):
+            plan = self._plan = self._make_plan(table)
+        if plan.nested:
+            named = table.batch_columns()
+            batch = pa.RecordBatch.from_arrays([array for _, array in named.values()], list(named))
+        for indices, names in plan.texts:
+            self._read_cells(arrays.as_cells(batch.select(indices).columns), names, reading, matrix)
+        if plan.numbers and len(table):
+            numbers = batch.select(plan.numbers).to_tensor(null_to_nan=True, row_major=False)
+            matrix[plan.number_places] = np.asarray(numbers).T
+        others = {}
+        for index, name in plan.singly:
+            column, array = self._columns[name], batch.column(index)
+            if name not in self._places:
+                others[name] = array
+                continue
+            with self._reading(table, column, array):
+                matrix[self._places[name]] = reading.scalars(array, column.role, self._seeds[name])
+        return others
+
+    def _make_plan(self, table: Table) -> _Plan:
+        batch: RecordBatch = table.batch
+        kinds = {name: array.type for name, (_, array) in table.batch_columns().items()}
+        require(self._columns.values(), [*table.cell_names, *kinds], table.origin)
+        texts: dict[DataType, dict[int, str]] = defaultdict(dict)
+        numbers, singly = {}, []
+        for index, (name, kind) in enumerate(kinds.items()):
+            if name not in self._columns:
+                continue
+            if name in self._places and arrays.is_text(kind):
+                texts[kind][index] = name
+            elif name in self._places and _fits_tensor(kind, self._columns[name].role):
+                numbers[index] = self._places[name]
+            else:
+                singly.append((index, name))
+        return _Plan(
+            batch.schema,
+            [(list(named), tuple(named.values())) for named in texts.values()],
+            list(numbers),
+            np.array(list(numbers.values()), np.int64),
+            singly,
+            nested=list(kinds.values()) != batch.schema.types,
+        )
+
+    @staticmethod
+    @contextmanager
+    def _reading(table: Table, column: Column, array: Array) -> Iterator[None]:
+        try:
+            shape = arrays.shape_of(array.type)
+            if shape != column.shape and array.null_count < len(array):
+                raise pa.ArrowInvalid(f"each row holds a {shape}, and a {column.shape} is expected")
+            yield
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            raise DataError(f"{table.origin}: cannot read the column {column.name}: {error}") from error
+
+    def _faults(
+        self, table: Table, matrix: Floats, ragged: dict[str, Ragged], words: dict[float, str]
+    ) -> Iterator[tuple[int, str]]:
+        """Rows that contradict a column's role, and why."""
+        numeric = matrix[: self._first_category]
+        checked = numeric[_WEIGHT:] if words and np.isfinite(numeric[_LABEL]).all() else numeric
+        if any_too_large(checked.ravel()):
+            wrong = np.abs(numeric) > LARGEST_VALUE
+            wrong[_LABEL] &= ~np.isin(numeric[_LABEL], list(words))
+            columns = table.columns() if wrong.any() else {}
+            for place in np.flatnonzero(wrong.any(axis=1))[::-1].tolist():
+                name = self._names[place]
+                yield from self._explain(name, columns[name], wrong[place], np.flatnonzero(wrong[place]))
+        if _WEIGHT in self._names:
+            for row in np.flatnonzero(matrix[_WEIGHT] < 0).tolist():
+                yield row, f"the weight in {self._names[_WEIGHT]} is negative: {matrix[_WEIGHT, row]:g}"
+        for name, part in ragged.items():
+            if any_too_large(part.values):
+                wrong = np.abs(part.values) > LARGEST_VALUE
+                rows = np.searchsorted(part.starts[0], np.flatnonzero(wrong), side="right") - 1
+                yield from self._explain(name, arrays.items(table.columns()[name])[2], wrong, rows)
+
+    def _explain(
+        self, name: str, array: Array, wrong: NDArray[np.bool_], rows: Positions
+    ) -> Iterable[tuple[int, str]]:
+        texts = arrays.strings(arrays.as_text(array).take(arrays.from_numpy(np.flatnonzero(wrong))))
+        return zip(
+            rows.tolist(), (_contradiction(self._columns[name], text.strip()) for text in texts), strict=True
+        )
+
+    def _assemble(self, matrix: Floats, ragged: Ragged, kept: Positions) -> Rows:
+        if len(self._bucket_hashes):
+            buckets = matrix[self._first_bucket : self._first_category]
+            hash_buckets(buckets, buckets.view(np.int64), self._bucket_hashes)
+        room = (self._height - _FIRST_FEATURE) * len(kept) + len(ragged.hashes)
+        starts, slots, amounts = np.empty(len(kept) + 1, np.int64), np.empty(room, np.uint32), np.empty(room)
+        groups = np.empty(room if len(self._groups) else 0, np.uint16)
+        numbers, hashes = matrix[_FIRST_FEATURE : self._first_bucket], matrix[self._first_bucket :]
+        assemble(
+            *(kept, numbers, self._number_hashes, hashes, *ragged, self._groups, self._features.mask),
+            *(starts, slots, amounts, groups),
+        )
+        used, weights = starts[-1], matrix[_WEIGHT][kept]
+        weights[np.isnan(weights)] = 1
+        labels, offsets = matrix[_LABEL][kept], np.zeros(len(kept))
+        return Rows(labels, weights, offsets, starts, slots[:used], amounts[:used], groups[:used])
+
+    def _ids(self, table: Table, others: dict[str, Array], kept: Positions) -> Tags:
+        for name in self._others:
+            if self._columns[name].role == Role.ID:
+                with self._reading(table, self._columns[name], others[name]):
+                    return arrays.as_cells([arrays.as_text(others[name])]).gather(0, kept)
+        return Tags(np.empty(0, np.uint8), np.zeros(len(kept) + 1, np.int64))
+
+
+def _fits_tensor(kind: DataType, role: Role) -> bool:
+    return arrays.is_plain_number(kind) and kind != pa.float16() and role not in (Role.CATEGORY, Role.DATE)
+
+
+def _contradiction(column: Column, text: str) -> str:
+    name, shown = column.name, repr(text if len(text) <= 40 else text[:39] + "…")
+    if column.role == Role.DATE:
+        return (
+            f"the column {name} holds dates, and {shown} is not one like 2024-01-31: fix it, or --drop {name}"
+        )
+    fault = f"the column {name} holds numbers, and {shown} is not a finite number within ±{LARGEST_VALUE:g}"
+    if column.role == Role.WEIGHT:
+        return fault
+    if "," in text or "." in text:
+        fault += " (see --decimal; thousands separators are not read)"
+    return f"{fault}: fix it, or train with --categorical {name}"

@@ -1,0 +1,189 @@
+"""The role that a column takes when no option names it, and the doubts that the user should hear of."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from pyarrow import types
+
+from terafit.learner.data.tables import arrays, values
+from terafit.learner.data.tables.columns import Column, Role, Shape, listed
+from terafit.learner.data.tables.sample import Evidence, Sample
+from terafit.learner.errors import DataError, OptionError
+
+_ROW_NUMBERS = r"unnamed_\d+|__index_level_\d+__"
+_DRESSED_NUMBER = r"[-+(]?\s?([$€£¥]\s?)?-?(\d{1,3}([.,'\u2019\s]\d{3})+|\d+)([.,]\d+)?\s?[%$€£¥)-]?"
+_LOCAL_DATE = (
+    r"(\d{1,2}[./-]\d{1,2}[./-]\d{4}|\d{1,2}/\d{1,2}/\d\d|\d\d\.\d\d\.\d\d|\d{4}[./-]\d{1,2}[./-]\d{1,2}"
+    r"|\d{1,2}[ -][^\W\d]{3,9}\.?[ -]\d{2,4}|[^\W\d]{3,9}\.? \d{1,2},? \d{4})([ T,]+\d{1,2}:.*)?"
+)
+_CODE_NAME = (
+    r"(.*[_.])?(id|code|key|type|kind|class|category|zip|postcode|store|region|month|weekday|dow)"
+    r"|.*(of_?week|[a-z]{3}code)|(user|item|product|customer|site|app|ad|campaign|movie)id"
+)
+_PROSE_WORDS = 4
+
+_DOUBTS = {
+    "nested": "lists or maps within lists or maps, which cannot be features: add --drop {0}",
+    "prose": "prose: add --text {0} to split it into words, or --categorical {0} or --drop {0}",
+    "dressed": "numbers with units, thousands separators or another decimal mark: save them plain, "
+    "or add --decimal, --categorical {0} or --drop {0}",
+    "local date": "dates in a local spelling: save them as 2024-01-31, "
+    "or add --categorical {0} or --drop {0}",
+    "quoted": "numbers stored as strings: add --numeric {0}, or --categorical {0}",
+}
+
+
+def _flag(names: list[str]) -> str:
+    return shlex.quote(",".join(names))
+
+
+def guess_roles(sample: Sample, names: list[str], decimal: str) -> dict[str, Role]:
+    """Refuses, all at once, the columns that any guess might misread."""
+    roles, doubts = {}, defaultdict(list)
+    for name in names:
+        guess = _guess(name, sample, decimal)
+        if isinstance(guess, Role):
+            roles[name] = guess
+        else:
+            doubts[guess].append(name)
+    if doubts:
+        raise OptionError("\n".join(_doubt(sample, found, _DOUBTS[kind]) for kind, found in doubts.items()))
+    return roles
+
+
+def _doubt(sample: Sample, names: list[str], doubt: str) -> str:
+    texts = sample.columns[names[0]].texts
+    example = next((text for text in texts if not text.isdigit()), "")
+    shown = f" ({example[:40]!r}{'…' * (len(example) > 40)})" if example else ""
+    subject = (
+        f"the column {names[0]}{shown} holds"
+        if len(names) == 1
+        else f"the columns {listed(names)}{shown} hold"
+    )
+    return f"{sample.origin}: {subject} {doubt.format(_flag(names))}"
+
+
+def _guess(name: str, sample: Sample, decimal: str) -> Role | str:
+    column = sample.columns[name]
+    kind = column.kind
+    if column.key or re.fullmatch(_ROW_NUMBERS, name):
+        return Role.DROP
+    if types.is_nested(kind):
+        return "nested"
+    if column.vector:
+        return Role.NUMBER
+    scalar = column.shape == Shape.SCALAR
+    if arrays.is_date(kind):
+        return Role.DATE if scalar else Role.CATEGORY
+    if types.is_integer(kind) and column.shape != Shape.MAP:
+        return Role.NUMBER if scalar and not column.has_codes_only() else Role.CATEGORY
+    if types.is_fixed_size_binary(kind):
+        return Role.CATEGORY
+    if not arrays.is_text(kind):
+        return Role.CATEGORY if types.is_decimal(kind) and column.has_codes_only() else Role.NUMBER
+    return _guess_from_text(column, sample.declares_text(column), decimal)
+
+
+def _guess_from_text(column: Evidence, declared: bool, decimal: str) -> Role | str:
+    texts, scalar = column.texts, column.shape == Shape.SCALAR
+    if not texts:  # Should words come later, they are refused; numbers taken for words would not be.
+        return Role.CATEGORY if declared else Role.NUMBER
+    if column.has_codes_only():
+        return Role.CATEGORY
+    if column.mostly_numbers(decimal):
+        if declared:
+            return "quoted" if any(re.search(r"[.,]\d*[1-9]", text) for text in texts) else Role.CATEGORY
+        return Role.NUMBER if scalar or not column.mostly_like(r"-?\d+") else Role.CATEGORY
+    if scalar and column.mostly_dates():
+        return Role.DATE
+    if scalar and column.mostly_like(_LOCAL_DATE):
+        return "local date"
+    if scalar and column.mostly_like(_DRESSED_NUMBER) and not column.mostly_like(r"\d+(\.\d+){3}"):
+        return "dressed"
+    words = sum(len(text.split()) for text in texts) / len(texts)
+    return "prose" if words >= _PROSE_WORDS and 2 * len(texts) > texts.total() else Role.CATEGORY
+
+
+def is_label_numeric(column: Evidence, decimal: str) -> bool:
+    words = {text.lower() for text in column.texts}
+    return not words or (not words & values.TRUTHS.keys() and column.mostly_numbers(decimal))
+
+
+def guess_decimal(sample: Sample, names: list[str]) -> str:
+    """The decimal mark of the named columns of text. 1,234 alone could be read either way, and is refused."""
+    votes, unsure = {".": 0, ",": 0}, {}
+    for name in names:
+        column = sample.columns[name]
+        if not arrays.is_text(column.kind) or not column.mostly_like(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?"):
+            continue
+        for text in column.texts:
+            if grouped := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", text):
+                unsure[grouped[1]] = name, text
+            elif mark := re.fullmatch(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?", text):
+                votes[mark[1]] += 1
+    if not any(votes.values()) and (example := unsure.get(",") or (sample.semicolons and unsure.get("."))):
+        name, text = example
+        raise DataError(
+            f"{sample.origin}: {text} in the column {name} may have a decimal mark or a thousands separator: "
+            f"add --decimal {text[-4]} if it is the first, or save the numbers without separators"
+        )
+    return "," if votes[","] > votes["."] else "."
+
+
+def hints(sample: Sample, guessed: list[Column], decimal: str) -> Iterator[str]:
+    """About columns whose role is a guess that the user may want to overrule."""
+    found = defaultdict(list)
+    for column in guessed:
+        evidence = sample.columns[column.name]
+        if column.role == Role.DROP:
+            found["key" if evidence.key else "unnamed"].append(column.name)
+        elif column.shape == Shape.SCALAR and (hint := _hint(column, evidence, decimal)):
+            found[hint].append(column.name)
+    for hint, names in found.items():
+        yield _HINTS[hint].format(_flag(names))
+
+
+_HINTS = {
+    "key": "partition keys are features only on request, as in --categorical {}",
+    "unnamed": "columns without a name are left out, unless named, as in --numeric {}",
+    "empty": "columns empty in the first rows are taken for numbers; for words, add --categorical {}",
+    "codes": "some whole numbers look like codes; if they are not amounts, add --categorical {}",
+    "counts": "some counts have heavy tails, and may fit better with --bucket {}",
+    "digits": "some strings of digits are taken for categories; if they are amounts, add --numeric {}",
+    "unique": "some categories never repeat in the first rows; if they name the row, use --id or --drop {}",
+}
+
+
+def _hint(column: Column, evidence: Evidence, decimal: str) -> str | None:
+    texts = evidence.texts
+    if column.role == Role.CATEGORY:
+        if len(texts) == texts.total() >= 100:
+            return "unique"
+        return "digits" if evidence.mostly_like(r"-?\d+") and not evidence.has_codes_only() else None
+    if column.role != Role.NUMBER:
+        return None
+    if not texts:
+        return "empty" if arrays.is_text(evidence.kind) or types.is_null(evidence.kind) else None
+    numbers = evidence.whole_numbers(decimal)
+    if not len(numbers) or numbers.max() <= 1:
+        return None
+    if re.fullmatch(_CODE_NAME, column.name) or _spread_like_codes(numbers):
+        return "codes"
+    return (
+        "counts" if len(numbers) >= 100 and numbers.max() > 100 * max(np.percentile(numbers, 75), 1) else None
+    )
+
+
+def _spread_like_codes(numbers: np.ndarray) -> bool:
+    """Codes repeat, and count evenly from 0 or 1, or all have one length. Amounts trail off."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    if len(distinct) < 3 or len(numbers) < 4 * len(distinct) or distinct[0] < 0:
+        return False
+    if distinct[0] <= 1:
+        return bool(2 * len(distinct) > distinct[-1] and 0.35 < numbers.mean() / distinct[-1] < 0.7)
+    return bool(
+        distinct[0] >= 100 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}") and counts.min() > 1
+    )

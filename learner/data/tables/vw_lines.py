@@ -1,0 +1,114 @@
+"""The line of VW text that a row stands for, worked out slowly and plainly. It hashes with `--hash all`."""
+
+import math
+import unicodedata
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, NamedTuple
+
+from terafit.learner.data.block import SMALLEST_VALUE
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables import values
+from terafit.learner.data.tables.columns import FEATURES, Column, Role, Shape, columns_of
+
+
+class Feature(NamedTuple):
+    namespace: str
+    name: str
+    """Empty for a column's one number, which takes the hash of its namespace."""
+    value: float
+
+    @property
+    def readable(self) -> str:
+        return f"{self.namespace}^{self.name}" if self.name else self.namespace
+
+
+class RowSpeller:
+    """Takes a row as a dictionary of Python values, by column name."""
+
+    def __init__(self, source: Source) -> None:
+        self._columns = [column for column in columns_of(source.layout) if column.role in FEATURES]
+        self._decimal: str = source.layout.get("decimal", ".")
+
+    def features(self, row: dict[str, Any]) -> list[Feature]:
+        return [
+            Feature(column.name, name, value)
+            for column in self._columns
+            if row[column.name] is not None
+            for name, value in self._terms(column, row[column.name])
+            if name is not None and abs(value) >= SMALLEST_VALUE
+        ]
+
+    def _terms(self, column: Column, cell: Any) -> Iterator[tuple[str | None, float]]:
+        if column.role == Role.TEXT:
+            texts = [cell] if column.shape == Shape.SCALAR else [item for _, item in _items(column, cell)]
+            yield from ((word, 1.0) for text in texts for word in words(_text(text)))
+        elif column.shape != Shape.SCALAR:
+            for key, item in _items(column, cell):
+                if column.role != Role.CATEGORY:
+                    yield self._category(key), self._number(item, column.role)
+                elif column.shape == Shape.LIST:
+                    yield self._category(item), 1.0
+                elif item is not None:
+                    yield self._category(f"{_text(key)}={_text(item)}"), 1.0
+        elif column.role == Role.CATEGORY:
+            yield self._category(cell), 1.0
+        elif column.role != Role.BUCKET:
+            yield "", self._number(cell, column.role)
+        elif math.isfinite(number := self._number(cell, column.role)):
+            yield (
+                values.bucket(number if abs(number) >= SMALLEST_VALUE else 0, math.frexp(number)[1] - 1),
+                1.0,
+            )
+
+    def _category(self, cell: Any) -> str | None:
+        return values.category(_text(cell), self._decimal) or None
+
+    def _number(self, cell: Any, role: Role) -> float:
+        if role == Role.DATE:
+            return values.days(_text(cell))
+        if cell is None or isinstance(cell, str | bytes):
+            return values.number(_text(cell), self._decimal)
+        if isinstance(cell, time):
+            cell = datetime.combine(date.min, cell) - datetime.min
+        return cell.total_seconds() if isinstance(cell, timedelta) else float(cell)
+
+
+def vw_line(features: Sequence[Feature]) -> str:
+    """From the first bar on: the label is the caller's to put before it."""
+    parts, namespace = [], None
+    for feature in features:
+        if feature.namespace != namespace:
+            namespace = feature.namespace
+            parts.append(f"|{namespace}")
+        value = repr(feature.value).removesuffix(".0")
+        parts.append(feature.name if feature.name and value == "1" else f"{feature.name}:{value}")
+    return " ".join(parts) or "|"
+
+
+def words(text: str) -> list[str]:
+    """Runs of letters, marks, digits and underscores, each character lower-cased on its own."""
+    kept = (c.lower()[0] if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
+    return "".join(kept).split()
+
+
+def _items(column: Column, cell: Any) -> list[tuple[Any, Any]]:
+    if column.shape == Shape.MAP:
+        return list(cell)
+    if not isinstance(cell, dict):
+        return list(enumerate(cell))
+    vector = {key.strip(): value or [] for key, value in cell.items()}
+    return list(zip(vector.get("indices") or range(len(vector["values"])), vector["values"], strict=True))
+
+
+def _text(cell: Any) -> str:
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**63:
+        return str(int(cell))
+    if isinstance(cell, datetime):
+        naive = cell.astimezone(UTC).replace(tzinfo=None) if cell.tzinfo else cell
+        return str(naive).removesuffix(" 00:00:00")
+    return str(cell)

@@ -16,6 +16,8 @@ LIGHT_JVM = [
     "-XX:-UsePerfData",
     "-Xms48m",
     "-Xshare:auto",
+    # Without Hadoop's native library, a NodeManager starts `chmod` for each file that it unpacks.
+    "-Djdk.lang.Process.launchMechanism=vfork",
     "-Djava.net.preferIPv4Stack=true",
     *(
         f"--add-opens=java.base/{package}=ALL-UNNAMED"

@@ -22,7 +22,7 @@ def homes() -> list[Path]:
 
 def launcher() -> str | None:
     """The `hadoop` command."""
-    return next(filter(None, (shutil.which(home / "bin" / "hadoop") for home in homes())), None)
+    return next(filter(None, (shutil.which(f"{home}/bin/hadoop") for home in homes())), None)
 
 
 def user() -> str:

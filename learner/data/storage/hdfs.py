@@ -21,7 +21,7 @@ class _Cluster:
 
     def __init__(self, authority: str) -> None:
         settings = hadoop_install.settings()
-        self._authority = authority or _default_authority(settings)
+        self._authority = authority or default_authority(settings)
         self._web = WebHdfs(namenode_urls(self._authority, settings))
 
     @cached_property
@@ -44,7 +44,7 @@ class _Cluster:
         return self._web
 
 
-def _default_authority(settings: dict[str, str]) -> str:
+def default_authority(settings: dict[str, str]) -> str:
     default = settings.get("fs.defaultFS") or settings.get("fs.default.name")
     if not default:
         raise OSError(

@@ -1,0 +1,146 @@
+"""Workers as the map tasks of a Hadoop streaming job on YARN."""
+
+import contextlib
+import posixpath
+import secrets
+import shutil
+import socket
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from terafit.jobs.runners.base import Launch, Runner
+from terafit.jobs.runners.hadoop_client import YarnJob
+from terafit.jobs.runners.hadoop_command import mrjob_options, streaming_command
+from terafit.jobs.where import Where
+from terafit.learner.data.storage import explained, hadoop_install, libhdfs, storage_of
+from terafit.learner.data.storage.hdfs import default_authority
+from terafit.learner.data.storage.webhdfs import namenode_urls
+from terafit.learner.errors import ClusterError, OptionError
+
+JVM_MB = 192
+"""Of a container, what Hadoop's task takes."""
+PYTHON_MB = 448
+"""What a worker takes beside its task: the interpreter, its libraries and the buffers for reading."""
+STARTING_SECONDS = 120
+"""How long a share of the work is kept for a container that is granted: its node may be unpacking Python."""
+LINGER_SECONDS = 15
+"""How long a finished run's application may take to end by itself, and so to count as a success on YARN."""
+
+_MEMORY = "mapreduce.map.memory.mb"
+_CORES = "mapreduce.map.cpu.vcores"
+
+
+class HadoopRunner(Runner):
+    def __init__(self, where: Where) -> None:
+        super().__init__(where)
+        options = mrjob_options(where)
+        self._hadoop: list[str] = options["hadoop_bin"]
+        if not self._hadoop:
+            raise ClusterError("--runner hadoop needs the `hadoop` command, on the PATH or in HADOOP_HOME")
+        self._jobconf = {name: str(value) for name, value in options["jobconf"].items()}
+        self._temporary = _on_hdfs(options["hadoop_tmp_dir"])
+        self._folder = f"{self._temporary}/terafit-{secrets.token_hex(6)}"
+        with explained("find the cluster of", self._temporary):
+            self._settings = {**hadoop_install.settings(), **self._jobconf}
+            self.host = where.driver_host or _own_address(self._temporary, self._settings)
+        self._storage = storage_of(self._folder)
+        self._job: YarnJob | None = None
+        self._most_granted = 0
+        self._size_containers()
+
+    def start(self, launch: Launch) -> None:
+        self._events = launch.events
+        archive = self.where.python_archive and self._uploaded(Path(self.where.python_archive))
+        tasks, output = f"{self._folder}/tasks", f"{self._folder}/output"
+        command = streaming_command(self.where, self._jobconf, launch.ticket, archive, tasks, output)
+        with explained("write", tasks), self._storage.create(tasks) as lines:
+            lines.writelines(b"%d\n" % task for task in range(self.where.tasks))
+        self._job = YarnJob(
+            self._hadoop, command, self._settings, launch.events, lambda: self._last_words(output)
+        )
+
+    def grace_for(self, arrived: int) -> float:
+        granted = self._job.granted() if self._job else 0
+        self._most_granted = max(self._most_granted, granted)
+        return STARTING_SECONDS if granted > arrived else self.grace
+
+    def discard(self, attempt: str) -> None:
+        if self._job and attempt:
+            self._job.fail_attempt(attempt)
+
+    def stop(self, succeeded: bool) -> None:
+        leftovers = [self._folder]
+        if self._job:
+            # Tasks that found no room would each still start, only to exit.
+            many_queued = 0 < 2 * self._most_granted < self.where.tasks
+            self._job.end(LINGER_SECONDS if succeeded and not many_queued else 0)
+        if self._job and self._job.id:  # A killed job leaves its files, and the ticket among them.
+            staging = self._settings.get("yarn.app.mapreduce.am.staging-dir", "/tmp/hadoop-yarn/staging")
+            leftovers.append(f"{_on_hdfs(staging)}/{hadoop_install.user()}/.staging/job_{self._job.id}")
+        with contextlib.suppress(OSError, OptionError):
+            for folder in leftovers:
+                storage_of(folder).remove(folder)
+
+    def _size_containers(self) -> None:
+        taken = JVM_MB + (libhdfs.JVM_MEMORY >> 20 if libhdfs.find_library() else 0)
+        wanted = taken + PYTHON_MB + (self.where.task_bytes >> 20)
+        largest = _number(self._settings, "yarn.scheduler.maximum-allocation-mb", sys.maxsize)
+        container = _number(self._jobconf, _MEMORY, min(wanted, largest))
+        if container > largest:
+            raise OptionError(f"--memory is {container} MB, but this cluster's limit is {largest} MB")
+        if container < taken + PYTHON_MB:
+            raise OptionError(
+                f"a container of {container} MB is too small: --memory must be {taken + PYTHON_MB} or more"
+            )
+        self.memory = (container - taken) << 20
+        self.threads = _number(self._settings, _CORES, 1)
+        self._jobconf[_MEMORY] = str(container)
+
+    def _uploaded(self, archive: Path) -> str:
+        """An archive stays on HDFS under its content's name, so each node also unpacks it only once."""
+        uri = f"{self._temporary}/terafit-{archive.name}"
+        with explained("write", uri):
+            if not self._storage.stat(uri):
+                self._events.note(f"copying Python to {uri} ({archive.stat().st_size >> 20} MB)")
+                copy = f"{self._folder}/{archive.name}"
+                with archive.open("rb") as content, self._storage.create(copy) as stream:
+                    shutil.copyfileobj(content, stream)
+                # Replacing one that another run has put there meanwhile would fail that run.
+                if not self._storage.stat(uri):
+                    self._storage.rename(copy, uri)
+        return uri
+
+    def _last_words(self, output: str) -> str:
+        """Of a task that never reached the driver; see hadoop_task.sh."""
+        with contextlib.suppress(OSError):
+            for part in self._storage.walk(output):
+                if part.size:
+                    with self._storage.open(part.uri) as stream:
+                        return " ".join(stream.read(2000).decode(errors="replace").split())
+        return ""
+
+
+def _on_hdfs(path: str) -> str:
+    """As in Hadoop, a relative path starts at the user's home."""
+    return (
+        path.rstrip("/")
+        if "://" in path
+        else "hdfs://" + posixpath.join("/user", hadoop_install.user(), path)
+    )
+
+
+def _own_address(uri: str, settings: dict[str, str]) -> str:
+    """The address from which this machine talks to the NameNode. A host's name often stands for another."""
+    namenode = urlsplit(namenode_urls(urlsplit(uri).netloc or default_authority(settings), settings)[0])
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((namenode.hostname, namenode.port))  # This picks a route, and sends nothing.
+        address: str = probe.getsockname()[0]
+    return address
+
+
+def _number(settings: dict[str, str], name: str, default: int) -> int:
+    try:
+        return int(settings.get(name, default))
+    except ValueError:
+        raise OptionError(f"{name} must be a whole number, not {settings[name]!r}") from None

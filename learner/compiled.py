@@ -4,12 +4,14 @@ Kernels allocate nothing, and leave numba's runtime out: its reference counts wo
 """
 
 import contextlib
+import fcntl
 import hashlib
 import importlib.util
 import os
 import pickle
 import re
 import sys
+import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -24,6 +26,7 @@ from terafit.learner.data.storage.local import LocalStorage
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FOLDER_VARIABLE = "TERAFIT_KERNELS"
+_LONGEST_COMPILATION = 20.0
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 on_compile: Callable[[str], None] | None = None
@@ -60,25 +63,47 @@ class _KernelCache(NullCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self._claim = contextlib.ExitStack()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            saved = pickle.loads(self._file(signature, context).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
+        file = self._file(signature, context)
+        if not file.exists():
             if on_compile:
                 on_compile("compiling the inner loops for this processor; later runs skip this")
+            self._wait_for_others(file)
+        try:
+            saved = pickle.loads(file.read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
             return None
+        self._claim.close()
         return CompileResult._rebuild(context, *saved)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         file = str(self._file(signature, result.target_context))
         with contextlib.suppress(OSError), LocalStorage().create(file) as stream:  # It may be read-only.
             pickle.dump(result._reduce(), stream)
+        self._claim.close()
+
+    def _wait_for_others(self, file: Path) -> None:
+        """Of the workers on a host, one compiles a kernel while the rest wait for it, but not for long."""
+        deadline = time.monotonic() + _LONGEST_COMPILATION
+        with contextlib.suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            lock = file.with_name(f".{file.name}.lock").open("w")
+            self._claim.enter_context(lock)
+            self._claim.callback(Path(lock.name).unlink, missing_ok=True)
+            while time.monotonic() < deadline:
+                with contextlib.suppress(BlockingIOError):
+                    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                time.sleep(0.02)
 
     def _file(self, signature: Any, context: Any) -> Path:
         compiler = (numba.__version__, sys.version_info[:2], numba.config.BOUNDSCHECK)
         key = (_fingerprint(self._function.__module__), signature, context.codegen().magic_tuple(), compiler)
-        return kernel_folder() / f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+        return (
+            kernel_folder()
+            / f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+        )
 
 
 @cache

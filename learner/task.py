@@ -29,6 +29,8 @@ class Context:
     """Told of each further count of input bytes, from any thread. It raises to abandon the split."""
     on_note: Callable[[str], None]
     """Told of whatever the user should read."""
+    input_bytes: int = 0
+    """An even share of the input, from which a task can tell early that it will not fit."""
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,9 @@ class Features:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Features":
         """The inverse of `dataclasses.asdict`."""
-        tuples: dict[str, Any] = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+        tuples: dict[str, Any] = {
+            key: tuple(value) for key, value in fields.items() if isinstance(value, list)
+        }
         return cls(**fields | tuples)
 
     @property

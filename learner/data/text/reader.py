@@ -80,7 +80,9 @@ class _TextReader(ABC):
             for at, fault in out.faults[:faults].tolist()
         ]
         tags = _gather(lines.text, out.tag_spans[:count]) if self._tags else None
-        return Block(rows, lines.input_bytes, out.line_begins[:count] + lines.position, locate, bad_rows, tags)
+        return Block(
+            rows, lines.input_bytes, out.line_begins[:count] + lines.position, locate, bad_rows, tags
+        )
 
     @abstractmethod
     def _fill(self, lines: Lines, marks: Slots, out: Parsed) -> tuple[int, int]: ...

@@ -69,7 +69,9 @@ def parse(text: Bytes, size: int, marks: Slots, namespaces: Namespaces, out: Par
 
 
 @inline
-def _header(text: Bytes, marks: Slots, begin: int, mark: int, out: Parsed, row: int) -> tuple[Fault, int, int]:
+def _header(
+    text: Bytes, marks: Slots, begin: int, mark: int, out: Parsed, row: int
+) -> tuple[Fault, int, int]:
     """Reads up to the first bar. Returns any fault, its place, and the mark reached."""
     tab = -1
     while True:
@@ -220,7 +222,11 @@ def _word_value(text: Bytes, marks: Slots, mark: int, begin: int, seed: Any, has
     digit += text[digit] == DOT
     if ZERO <= text[digit] <= NINE or colon == begin:
         return Fault.VALUE, mark, seed
-    return Fault.NONE, mark, hash_span(text, first, end, hash_span(text, begin, colon, seed, hash_all), hash_all)
+    return (
+        Fault.NONE,
+        mark,
+        hash_span(text, first, end, hash_span(text, begin, colon, seed, hash_all), hash_all),
+    )
 
 
 @inline

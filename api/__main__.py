@@ -1,0 +1,3 @@
+from terafit.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""The `terafit` command. Modules here import nothing heavy until a command runs, so help is instant."""
+
+import atexit
+import contextlib
+import gc
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from terafit import __version__
+from terafit.cli import demo, emr, features, inspect, score, train
+from terafit.cli.display import printable
+from terafit.learner.errors import ResourceError, TerafitError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def terafit() -> None:
+    """Fit classical models to data too big for one machine.
+
+    DATA is a file, a folder or a glob: local, hdfs:// or s3://.
+    """
+
+
+for command in (
+    train.train,
+    score.predict,
+    score.evaluate,
+    inspect.inspect,
+    features.features,
+    demo.demo,
+    emr.emr,
+):
+    terafit.add_command(command)
+
+
+def main() -> NoReturn:
+    # terafit makes no BLAS calls, and OpenBLAS's idle threads spin while the imports need the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # Collecting during the imports takes a tenth of the start-up.
+    code = _run()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    sys.stderr.flush()
+    atexit._run_exitfuncs()
+    os._exit(code)  # An abandoned task may still be inside a kernel, and tearing numba down is slow.
+
+
+def _run() -> int:
+    try:
+        return int(terafit.main(prog_name="terafit", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except TerafitError as error:
+        return _fail(str(error), error.exit_code)
+    except MemoryError:
+        return _fail("out of memory: lower -b, or use a machine with more", ResourceError.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted", 130)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+
+
+def _fail(message: str, code: int) -> int:
+    click.echo(f"terafit: {printable(message)}", err=True)
+    return code

@@ -1,0 +1,76 @@
+"""`terafit features`."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from terafit.cli import flags
+from terafit.cli.display import display
+from terafit.cli.table_options import table_options
+
+if TYPE_CHECKING:
+    from terafit.learner.data.block import Block
+    from terafit.learner.data.features import Features
+
+
+@click.command()
+@flags.data_argument
+@flags.feature_flags
+@click.option(
+    "--oaa",
+    type=click.IntRange(1),
+    default=1,
+    metavar="K",
+    help="Number the slots as VW does for the first of K classes.",
+)
+@flags.format_flag
+@table_options
+def features(data: tuple[str, ...], oaa: int, **given: Any) -> None:
+    """Print each row of DATA as the learner sees it: a JSON line of label, weight, tag and [slot, value] pairs.
+
+    The intercept is listed at the slot where Vowpal Wabbit keeps it.
+    """
+    from terafit.learner.data.bad_rows import Skipped
+    from terafit.options import Options
+    from terafit.planning import Input
+
+    options = Options(given)
+    with display() as listener:
+        found = Input.find(data, options, listener.note, options.features().over())
+        reader = found.source.reader(tags=True)
+        for split in found.splits(1):
+            for parse in reader.pieces(split):
+                block = parse()
+                Skipped(allowed=0).take(block)
+                for row in _rows(block, found.source.features, 1 << (oaa - 1).bit_length()):
+                    print(json.dumps(row))
+
+
+def _rows(block: "Block", settings: "Features", stride: int) -> Iterator[dict[str, Any]]:
+    from terafit.learner.data.hashing import CONSTANT_HASH
+    from terafit.learner.data.shard import expand_block
+
+    constant = [] if settings.noconstant else [(CONSTANT_HASH & settings.mask, 1.0)]
+    done = 0
+    for rows in expand_block(block, settings):
+        pairs = list(zip(rows.slots.tolist(), rows.values.tolist(), strict=True))
+        for row, label in enumerate(rows.labels.tolist()):
+            own = pairs[rows.starts[row] : rows.starts[row + 1]] + constant
+            tag = (
+                block.tags.text[block.tags.starts[done] : block.tags.starts[done + 1]].tobytes()
+                if block.tags
+                else b""
+            )
+            done += 1
+            yield {
+                "label": None if math.isnan(label) else block.label_names.get(label, label),
+                "weight": rows.weights[row],
+                "initial": rows.offsets[row],
+                "tag": tag.decode(errors="replace"),
+                "features": sorted(
+                    (slot * stride & settings.mask if stride > 1 else slot, value) for slot, value in own
+                ),
+            }

@@ -1,0 +1,55 @@
+"""`terafit predict` and `terafit evaluate`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from terafit.cli import flags
+from terafit.cli.display import printable, show
+from terafit.cli.running import describe_run, run_command
+from terafit.cli.table_options import table_options
+
+_scoring_flags = flags.together(flags.format_flag, partial(table_options, features=False), flags.where_flags)
+
+
+@click.command()
+@click.argument("model")
+@flags.data_argument
+@click.option(
+    "-o", "--output", metavar="FILE", help="Default: standard output. On a cluster, a folder of part files."
+)
+@click.option(
+    "--probabilities",
+    "kind",
+    flag_value="probabilities",
+    default=None,
+    help="Print the class, then each class's probability.",
+)
+@click.option("--scores", "kind", flag_value="scores", default=None, help="Print the raw scores.")
+@_scoring_flags
+def predict(model: str, data: tuple[str, ...], output: str | None, **options: Any) -> None:
+    """Print a line for each row of DATA, in input order: the prediction, then any tag.
+
+    The prediction is the positive class's probability under logistic loss, the class under other
+    classification losses, and otherwise the number.
+    """
+    summary = run_command("predict", model, data, output, **options)
+    if output:
+        click.echo(
+            f"wrote {summary['rows']:,} predictions to {printable(output)}, {describe_run(summary['run'])}",
+            err=True,
+        )
+
+
+@click.command()
+@click.argument("model")
+@flags.data_argument
+@flags.bad_rows_flag
+@_scoring_flags
+@flags.json_flag
+def evaluate(model: str, data: tuple[str, ...], as_json: bool = False, **options: Any) -> None:
+    """Measure a model on the labelled rows of DATA."""
+    metrics = run_command("evaluate", model, data, **options)
+    del metrics["run"]
+    show(metrics, as_json=as_json)

@@ -1,0 +1,83 @@
+"""Sorts the flat options of the command line and of Python into the settings of each layer."""
+
+import difflib
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from terafit.jobs.where import Where
+from terafit.learner.data.features import Features, members
+from terafit.learner.errors import OptionError
+from terafit.learner.linear.settings import Settings
+
+TABLE_OPTIONS = (
+    *("label", "weight", "id", "text", "categorical", "numeric", "bucket", "drop"),
+    *("header", "delimiter", "quote", "decimal"),
+)
+_CROSSES = {"quadratic": 2, "q": 2, "cubic": 3}
+
+
+class Options:
+    """Each part takes its own; whatever is left at the end is a mistake. None and () mean "not given"."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        self._left = {name: value for name, value in given.items() if value is not None and value != ()}
+        self._known: set[str] = set()
+
+    def take(self, name: str, default: Any = None) -> Any:
+        self._known.add(name)
+        return self._left.pop(name, default)
+
+    def take_all(self, names: Any) -> dict[str, Any]:
+        return {name: value for name in names if (value := self.take(name)) is not None}
+
+    def where(self) -> Where:
+        return Where(**self.take_all(field.name for field in fields(Where)))
+
+    def settings(self) -> Settings:
+        return Settings(**self.take_all(field.name for field in fields(Settings)))
+
+    def table(self) -> dict[str, Any]:
+        if self.take("no_header"):
+            self._left["header"] = False
+        return self.take_all(TABLE_OPTIONS)
+
+    def features(self) -> "GivenFeatures":
+        given = self.take_all(field.name for field in fields(Features) if field.name != "columns")
+        for field in fields(Features):
+            if field.default == () and field.name in given:
+                given[field.name] = _texts(given[field.name])
+        for name, order in _CROSSES.items():
+            for term in _texts(self.take(name, ())):
+                if len(members(term)) != order:
+                    raise OptionError(
+                        f"{'-q' if order == 2 else '--cubic'} takes {order} first letters, or {order} full names "
+                        f"with commas between, not {term!r}; --interactions takes any number"
+                    )
+                given["interactions"] = (*given.get("interactions", ()), term)
+        return GivenFeatures(given)
+
+    def max_bad_rows(self) -> int:
+        allowed = self.take("max_bad_rows", 0)
+        if not isinstance(allowed, int) or allowed < 0:
+            raise OptionError(f"--max-bad-rows must be a whole number from 0, not {allowed!r}")
+        return allowed
+
+    def finish(self) -> None:
+        for name in self._left:
+            close = difflib.get_close_matches(name, self._known, n=1)
+            raise OptionError(
+                f"there is no option {name!r} here" + (f"; is it {close[0]!r}?" if close else "")
+            )
+
+
+@dataclass(frozen=True)
+class GivenFeatures:
+    given: dict[str, Any]
+
+    def over(self, inherited: Features | None = None) -> Features:
+        """The user's feature options, on top of those of an earlier model."""
+        return replace(inherited or Features(), **self.given)
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value)) if isinstance(value, list | tuple) else (str(value),)

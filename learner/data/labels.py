@@ -1,0 +1,145 @@
+"""From labels as written to classes. No shard knows them all, so tallies are merged first."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.data.block import Block, Floats
+from terafit.learner.errors import DataError, OptionError
+
+MOST_CLASSES = 4096
+POSITIVE_WORDS = ("yes", "true", "spam")
+
+
+@dataclass
+class Tally:
+    """What is known of the labels in some rows."""
+
+    rows: int = 0
+    labelled: int = 0
+    features: int = 0
+    weight: float = 0.0
+    mean: float = 0.0
+    scatter: float = 0.0
+    """The weighted sum of squared distances from the mean."""
+    classes: dict[float, float] = field(default_factory=dict)
+    """Each label's weight, where labels are classes."""
+    names: dict[float, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, block: Block, *, classes: bool) -> "Tally":
+        known = ~np.isnan(block.rows.labels)
+        labels, weights = block.rows.labels[known], block.rows.weights[known]
+        tally = cls(
+            len(known), len(labels), len(block.rows.slots), float(weights.sum()), names=block.label_names
+        )
+        if classes:
+            distinct = np.unique(labels)
+            totals = np.bincount(np.searchsorted(distinct, labels), weights)
+            tally.classes = dict(zip((distinct + 0.0).tolist(), totals.tolist(), strict=True))
+        elif tally.weight:
+            tally.mean = float((weights * labels).sum()) / tally.weight
+            tally.scatter = float((weights * (labels - tally.mean) ** 2).sum())
+        return tally
+
+    @classmethod
+    def merged(cls, tallies: Iterable["Tally"]) -> "Tally":
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+        return total
+
+    def add(self, other: "Tally") -> None:
+        self.rows += other.rows
+        self.labelled += other.labelled
+        self.features += other.features
+        if other.weight:
+            gap, share = other.mean - self.mean, other.weight / (self.weight + other.weight)
+            self.scatter += other.scatter + gap * gap * self.weight * share
+            self.mean += gap * share
+            self.weight += other.weight
+        for label, weight in other.classes.items():
+            self.classes[label] = self.classes.get(label, 0.0) + weight
+        self.names = other.names | self.names
+
+    def name(self, label: float) -> str:
+        return self.names.get(label) or number_text(label)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"classes": list(self.classes.items()), "names": list(self.names.items())}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Tally":
+        return cls(**fields | {"classes": dict(fields["classes"]), "names": dict(fields["names"])})
+
+
+def number_text(label: float) -> str:
+    return repr(float(label)).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Labels as readers give them, and their names. Of two classes, the second is the positive one."""
+
+    labels: tuple[float, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def settle(cls, tally: Tally, *, binary: bool, positive: str | None) -> "Classes":
+        labels = sorted(tally.classes, key=lambda label: (tally.names.get(label, "").lower(), label))
+        names = [tally.name(label) for label in labels]
+        if len(labels) < 2:
+            raise DataError(f"every label is {names[0]}, and a classifier needs two classes")
+        if binary and _positive(labels, names, tally, positive) == 0:
+            labels, names = labels[::-1], names[::-1]
+        return cls(tuple(labels), tuple(names))
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any] | None) -> "Classes | None":
+        return cls(tuple(fields["labels"]), tuple(fields["names"])) if fields else None
+
+    def find(self, name: str, option: str) -> int:
+        """The class that the user means."""
+        wanted = name.strip().lower()
+        for index, (label, known) in enumerate(zip(self.labels, self.names, strict=True)):
+            if wanted == known.lower() or _as_number(wanted) == label:
+                return index
+        raise OptionError(f"{option} names {name!r}, but the classes are {', '.join(self.names[:20])}")
+
+    def indices(self, labels: Floats) -> Floats:
+        """Each label's class; NaN where it has none."""
+        known, indices = self._sorted
+        at = np.searchsorted(known, labels).clip(max=len(known) - 1)
+        return np.where(known[at] == labels, indices[at], np.nan)
+
+    @cached_property
+    def _sorted(self) -> tuple[Floats, Floats]:
+        pairs = [(label, float(index)) for index, label in enumerate(self.labels)]
+        if set(self.labels) in ({-1, 1}, {0, 1}):  # Files spell "not 1" either way.
+            pairs.append((-1 - min(self.labels), self.labels.index(min(self.labels))))
+        known, indices = np.array(sorted(pairs)).T.copy()
+        return known, indices
+
+
+def _as_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _positive(labels: list[float], names: list[str], tally: Tally, positive: str | None) -> int:
+    if positive is not None:
+        return Classes(tuple(labels), tuple(names)).find(positive, "--positive")
+    if not any(label in tally.names for label in labels):
+        return 1
+    obvious = [index for index, name in enumerate(names) if name.lower() in POSITIVE_WORDS]
+    if len(obvious) != 1:
+        raise OptionError(
+            f"the labels are {names[0]!r} and {names[1]!r}: name the positive one with --positive"
+        )
+    return obvious[0]

@@ -1,0 +1,165 @@
+"""A worker's share of the rows: parsed once, numbered by its own vocabulary, and cached for later passes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.collectives import gather_json
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.bad_rows import Skipped
+from terafit.learner.data.block import Block, Rows
+from terafit.learner.data.cache import Cache, Entry
+from terafit.learner.data.expansion import RowFault, expand
+from terafit.learner.data.features import Features
+from terafit.learner.data.labels import Tally
+from terafit.learner.data.vocabulary import Vocabulary
+from terafit.learner.errors import DataError
+from terafit.learner.task import Context
+from terafit.learner.threads import Turn, in_order
+
+Pieces = Iterable[Callable[[], Block]]
+
+MOST_BYTES_IN_MEMORY = 96 << 20
+_PROJECT_AFTER = 32 << 20
+_PASS_BATCH = 1 << 17
+
+
+@dataclass(eq=False)
+class Record:
+    """A run of consecutive rows in the cache."""
+
+    rows: int
+    features: int
+    """After n-grams and interactions."""
+    content: Rows | Entry | None = None
+    first_row: int = 0
+    """Its place among the rows of all workers, once `Shard.number_rows` has run."""
+    state: NDArray[np.float32] | Entry | None = None
+
+
+@dataclass
+class Part:
+    """What came of one split."""
+
+    skipped: Skipped
+    tally: Tally = field(default_factory=Tally)
+    records: list[Record] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What a learner wants done with rows as they arrive."""
+
+    tally: Callable[[Block], Tally]
+    """Runs on many threads. It may reject rows."""
+    check: Callable[[Block, Tally], None]
+    """Runs in row order, with the split's tally so far."""
+    visit: Callable[[Rows], None]
+    """Runs in row order, on numbered rows."""
+    keep: bool = True
+    """Whether later passes will want the rows."""
+
+
+class Shard:
+    def __init__(self, features: Features, context: Context, *, exact: bool, max_bad_rows: int = 0) -> None:
+        self.features, self.threads = features, context.threads
+        self.vocabulary = Vocabulary()
+        self.parts: dict[int, Part] = {}
+        self._context, self._max_bad_rows = context, max_bad_rows
+        self._cache = Cache(context.scratch, exact=exact)
+        self._memory_left = min(MOST_BYTES_IN_MEMORY, context.memory // 16)
+        self._bytes_cached = 0
+
+    def load(self, index: int, pieces: Pieces, intake: Intake) -> Part:
+        """Takes in the split with this index."""
+        part = Part(Skipped(self._max_bad_rows, sum(other.skipped.count for other in self.parts.values())))
+        in_order(pieces, self.threads, lambda parse, turn: self._take(parse(), turn, part, intake))
+        self.parts[index] = part
+        return part
+
+    def _take(self, block: Block, turn: Turn, part: Part, intake: Intake) -> None:
+        tally = intake.tally(block)
+        block.rows.weights[np.isnan(block.rows.labels)] = 0
+        batches = (
+            (rows, *self.vocabulary.look_up(rows.slots)) for rows in expand_block(block, self.features)
+        )
+        ready = list(
+            islice(batches, 1)
+        )  # There is seldom a second; making all now would take unbounded memory.
+        turn.begin()
+        self._context.on_read(block.input_bytes)
+        part.skipped.take(block)
+        part.tally.add(tally)
+        intake.check(block, part.tally)
+        made: list[tuple[Record, Rows]] = []
+        features = 0
+        for rows, numbers, unknown in chain(ready, batches):
+            self.vocabulary.add(rows.slots, numbers, unknown)
+            numbered = rows._replace(slots=numbers)
+            intake.visit(numbered)
+            features += len(numbers)
+            if not self.features.interactions and intake.keep:
+                made.append((Record(len(rows.labels), len(numbers)), numbered))
+        if self.features.interactions and intake.keep:  # They would multiply the cache, so are made afresh.
+            made.append((Record(len(block.rows.labels), features), block.rows))
+        part.records += [record for record, _ in made]
+        self._memory_left -= sum(array.nbytes for _, rows in made for array in rows)
+        in_memory = self._memory_left >= 0
+        if made and not in_memory:
+            self._project_disk_use(block.input_bytes)
+        turn.end()
+        for record, rows in made:
+            record.content = (
+                Rows._make(array.copy() for array in rows) if in_memory else self._cache.store(rows)
+            )
+
+    def _project_disk_use(self, input_bytes: int) -> None:
+        before, self._bytes_cached = self._bytes_cached, self._bytes_cached + input_bytes
+        if before // _PROJECT_AFTER < self._bytes_cached // _PROJECT_AFTER:
+            self._cache.require_room(0.9 * self._cache.size / self._bytes_cached * self._context.input_bytes)
+
+    def number_rows(self, communicator: Communicator) -> None:
+        """Gives rows their place in the whole input, so that a draw by row is the same on any workers."""
+        sizes = gather_json(communicator, [[index, part.tally.rows] for index, part in self.parts.items()])
+        first = 0
+        for index, rows in sorted(size for rank in sizes for size in rank):
+            at = first
+            for record in self.parts[index].records if index in self.parts else ():
+                record.first_row, at = at, at + record.rows
+            first += rows
+
+    def read(self, record: Record) -> Iterator[Rows]:
+        """A record's numbered rows, in one batch or several."""
+        assert record.content is not None
+        rows = (
+            record.content if isinstance(record.content, Rows) else Rows(*self._cache.fetch(record.content))
+        )
+        if not self.features.interactions:
+            yield rows
+            return
+        for batch in expand(rows, self.features, _PASS_BATCH):
+            yield batch._replace(slots=self.vocabulary.look_up(batch.slots)[0])
+
+    def row_state(self, record: Record) -> NDArray[np.float32]:
+        """A number for each row, zero at first. It lies where the rows do."""
+        if record.state is None:
+            return np.zeros(record.rows, np.float32)
+        return self._cache.fetch(record.state)[0] if isinstance(record.state, Entry) else record.state
+
+    def set_row_state(self, record: Record, state: NDArray[np.float32]) -> None:
+        if isinstance(record.content, Rows):
+            record.state = state
+        elif isinstance(record.state, Entry):
+            self._cache.replace(record.state, state)
+        else:
+            record.state = self._cache.store((state,))
+
+
+def expand_block(block: Block, features: Features) -> Iterator[Rows]:
+    try:
+        yield from expand(block.rows, features)
+    except RowFault as fault:
+        raise DataError(f"{block.locate(int(block.positions[fault.row]))}: {fault}") from None

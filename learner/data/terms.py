@@ -1,0 +1,118 @@
+"""From the feature options to what is generated for a given set of groups, by VW's rules."""
+
+import math
+from functools import lru_cache
+from itertools import combinations, combinations_with_replacement, product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.data.block import Positions
+from terafit.learner.data.features import FIRST_NAMED_GROUP, WILDCARD, Features, Member, gram_option, members
+from terafit.learner.errors import OptionError
+
+MOST_TERMS = 200_000
+MOST_GRAM_SHAPES = 1024
+
+Term = tuple[int, ...]
+
+
+class Recipe(NamedTuple):
+    """Groups are numbered from 0 here. Each list of lists is laid out as `Rows` lays out features."""
+
+    number_of: NDArray[np.int32]
+    """Each group's number; -1 where it is ignored."""
+    linear: NDArray[np.bool_]
+    shapes_of: Positions
+    """Group g has the n-gram shapes from `shapes_of[g]` up to `shapes_of[g + 1]`."""
+    shape_starts: Positions
+    shape_offsets: Positions
+    """An n-gram shape lists its members' distances from the first."""
+    term_starts: Positions
+    term_groups: Positions
+    permutations: bool
+
+
+@lru_cache(maxsize=64)
+def recipe(features: Features, present: tuple[int, ...]) -> Recipe:
+    ignored, kept, not_linear = (
+        _groups(features, [member for text in option for member in members(text)])
+        for option in (features.ignore, features.keep, features.ignore_linear)
+    )
+    groups = [group for group in present if group not in ignored and (group in kept or not features.keep)]
+    number_of = np.full(max(present, default=0) + 1, -1, np.int32)
+    number_of[groups] = np.arange(len(groups))
+    shapes = [_gram_shapes(features, group) for group in groups]
+    term_starts, term_groups = _flattened(_terms(features, groups))
+    return Recipe(
+        number_of,
+        np.array([group not in not_linear for group in groups], np.bool_),
+        np.cumsum([0, *map(len, shapes)]),
+        *_flattened([shape for group_shapes in shapes for shape in group_shapes]),
+        term_starts,
+        number_of[term_groups].astype(np.int64),
+        features.permutations,
+    )
+
+
+def _flattened(lists: list[Term]) -> tuple[Positions, Positions]:
+    return np.cumsum([0, *map(len, lists)]), np.array([item for items in lists for item in items], np.int64)
+
+
+def _groups(features: Features, named: list[Member]) -> set[int]:
+    return {group for member in named for group in features.groups_of(member)}
+
+
+def _gram_shapes(features: Features, group: int) -> list[Term]:
+    def setting(options: tuple[str, ...]) -> int:
+        given = map(gram_option, options)
+        return [0, *(n for named, n in given if not named or group in _groups(features, named))][-1]
+
+    longest, skips = setting(features.ngram), setting(features.skips)
+    if sum(math.comb(n - 1 + skips, skips) for n in range(2, longest + 1)) > MOST_GRAM_SHAPES:
+        raise OptionError(f"--ngram and --skips would make over {MOST_GRAM_SHAPES} features of each word")
+    return [(0, *rest) for n in range(2, longest + 1) for rest in combinations(range(1, n + skips), n - 1)]
+
+
+def _terms(features: Features, groups: list[int]) -> list[Term]:
+    """The groups that each interaction crosses. Their order changes the hashes."""
+    initials = {group: name.encode()[0] for name, group in features.named.items()}
+
+    def rank(group: int) -> tuple[int, int]:
+        return initials.get(group, group), group
+
+    def tidied(terms: list[Term]) -> list[Term]:
+        unique: dict[object, Term] = {}
+        for i, term in enumerate(sorted(terms, key=lambda term: (len(term), list(map(rank, term))))):
+            ordered = tuple(sorted(term, key=rank))
+            key = i if features.leave_duplicate_interactions else ordered
+            unique.setdefault(key, ordered if len(set(term)) < len(term) else term)
+        return list(unique.values())
+
+    def choices(member: Member) -> list[int]:
+        return [WILDCARD] if member == WILDCARD else [g for g in features.groups_of(member) if g in groups]
+
+    wild = sorted((group for group in groups if 0x20 <= group < 0x7F or group >= FIRST_NAMED_GROUP), key=rank)
+    written: list[Term] = []
+    for text in features.interactions:
+        options = [choices(member) for member in members(text)]
+        _require_few(len(written) + math.prod(map(len, options)))
+        written += product(*options)
+    terms: list[Term] = []
+    for term in tidied(written):
+        holes = term.count(WILDCARD)
+        if features.leave_duplicate_interactions:
+            _require_few(len(terms) + len(wild) ** holes)
+            fillings: list[Term] = list(product(wild, repeat=holes))
+        else:
+            _require_few(len(terms) + math.comb(max(len(wild) + holes - 1, 0), holes))
+            fillings = list(combinations_with_replacement(wild if holes < 3 else wild[::-1], holes))
+        for filling in map(iter, fillings):
+            terms.append(tuple(next(filling) if group == WILDCARD else group for group in term))
+    return tidied(terms)
+
+
+def _require_few(terms: int) -> None:
+    if terms > MOST_TERMS:
+        raise OptionError(f"the interactions cross more than {MOST_TERMS:,} sets of namespaces: name fewer")

@@ -1,0 +1,203 @@
+"""The batch solver: minimises Σ weight·loss + (l2/2)‖w‖² + l1‖w‖₁, with the intercept unpenalised.
+
+It alternates between measuring the curvature and a stint of L-BFGS under that preconditioner. Losses with a
+kink are solved by the method of multipliers: L-BFGS minimises a smooth lower bound, which is then moved to
+touch the loss where the rows now lie.
+
+The distance to the optimum is the gap between the loss and that bound, plus the lesser of two gradient tests:
+the duality gap ‖g‖²/(2 l2), and the Newton decrement. The decrement rests on an estimated Hessian, so it is
+multiplied by the worst factor by which it has fallen short in this fit, and by a margin.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from terafit.learner.data.block import Floats
+from terafit.learner.linear.census import Census
+from terafit.learner.linear.curvature import Curvature, measure_curvature
+from terafit.learner.linear.examples import Examples
+from terafit.learner.linear.lbfgs import L1, Point, minimise
+from terafit.learner.linear.losses import MULTINOMIAL, SQUARED
+from terafit.learner.linear.objective import Evaluation, evaluate
+from terafit.learner.linear.preconditioner import Preconditioner
+from terafit.learner.linear.vectors import add_scaled, dot
+
+MARGIN = 4.0
+KINKED_MARGIN = 40.0
+"""Stints between moves of the bound are too short to show how far the decrement falls short."""
+_BOUND_ACCURACY = 0.01
+"""The bound moves once it is minimised to this share of what the move will gain. At 0.1 the duals can thrash."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that stays the same from one penalty, or one choice of rows, to the next."""
+
+    census: Census
+    intercept: bool
+    l1: float
+    unit: float
+    """A typical error in a score."""
+    floor: float
+    """Gaps are relative to the objective, or to this if it is more."""
+    history: int
+
+
+class Iterate(NamedTuple):
+    weights: Floats
+    objective: float
+    gap: float
+    """How far above the optimum the objective may be, as a share of it."""
+
+
+class BatchSolver:
+    """Each `descend` goes on from where the last one was left."""
+
+    def __init__(
+        self, examples: Examples, problem: Problem, weights: Floats, curvature: Curvature | None = None
+    ) -> None:
+        self._examples, self._problem = examples, problem
+        loss = examples.targets.loss
+        self._loss = loss._replace(width=problem.unit) if loss.kinked else loss
+        self._balanced = loss.kind == MULTINOMIAL and not problem.l1
+        self.curvature = curvature
+        self.passes = self._measured_at = self._moved_at = 0
+        self._stint = 2 * problem.census.work
+        self._last_dual_move = 0.0
+        self._at = self._evaluate(
+            weights - weights.mean(axis=1, keepdims=True) if self._balanced else weights
+        )
+
+    @property
+    def weights(self) -> Floats:
+        return self._at.weights
+
+    def descend(self, l2: float) -> Iterator[Iterate]:
+        """Yields every iterate. It ends only when rounding error stops all progress."""
+        problem, record = self._problem, _TrackRecord()
+        while True:
+            curvature = self.curvature or self._measure()
+            fresh, start = self._measured_at == self.passes, self._at.smooth_loss
+            penalised = _Penalised(self._evaluate, curvature.means, l2, problem.l1)
+            precondition = Preconditioner(
+                curvature, problem.census, l2, problem.l1, problem.intercept, self._balanced
+            )
+            l1, stalled = L1(problem.l1, self.weights.shape[1]), True
+            del curvature
+            for point, decrement in minimise(
+                penalised, penalised.at(self._at), precondition, l1, problem.history
+            ):
+                moved = point.detail is not self._at
+                self._at = point.detail
+                record.add(point.value, decrement)
+                yield self._iterate(point, record.shortfall * decrement, l2)
+                ripe = moved and decrement < _BOUND_ACCURACY * self._at.dual_move
+                stale = self.passes - self._measured_at > self._stint and not record.quick
+                if ripe or stale:
+                    stalled = False
+                    break
+            del penalised, precondition, point
+            if stalled and fresh and self._at.smooth_loss == start and not self._at.dual_move:
+                return
+            if self._loss.kinked and (ripe or stalled):
+                self._move_bound()
+                record.forget()
+            if stale or stalled:
+                self.curvature = None
+
+    def _iterate(self, point: Point, decrement: float, l2: float) -> Iterate:
+        rounding = self._at.loss - self._at.smooth_loss
+        gap = decrement * (KINKED_MARGIN if self._loss.kinked else MARGIN)
+        if l2 and not self._problem.l1 and self.curvature:
+            outputs = self.weights.shape[1]
+            free, penalised = point.gradient[:outputs], point.gradient[outputs:]
+            of_intercept = MARGIN * dot(free, free / self.curvature.diagonal[0]) * self._problem.intercept
+            gap = min(gap, (dot(penalised, penalised) / l2 + of_intercept) / 2)
+        objective = point.value + rounding
+        return Iterate(self.weights, objective, (rounding + gap) / max(objective, self._problem.floor))
+
+    def _evaluate(self, weights: Floats) -> Evaluation:
+        self.passes += 1
+        return evaluate(self._examples, self._loss, weights)
+
+    def _measure(self) -> Curvature:
+        census = self._problem.census
+        if self._measured_at and (not census.complete or self._loss.kind == SQUARED):
+            self._stint *= 2  # Each measurement costs L-BFGS its history, which matters more as time goes on.
+        self.curvature = measure_curvature(
+            self._examples, self._loss, self.weights, census, self._problem.intercept
+        )
+        self.passes = self._measured_at = self.passes + 1
+        return self.curvature
+
+    def _move_bound(self) -> None:
+        """A narrower parabola makes the duals converge sooner, but each bound harder to minimise."""
+        earlier = self._loss
+        slow = self._at.dual_move > 0.3 * self._last_dual_move
+        if slow and self.passes - self._moved_at < 20 and earlier.width > 1e-6 * self._problem.unit:
+            self._loss, self.curvature = earlier._replace(width=0.4 * earlier.width), None
+        self._last_dual_move = self._at.dual_move
+        self._at = evaluate(self._examples, self._loss, self.weights, duals_from=earlier)
+        self.passes = self._moved_at = self.passes + 1
+
+
+class _TrackRecord:
+    """Compares the decrease that each iterate promised with the decrease that has followed."""
+
+    def __init__(self) -> None:
+        self.shortfall = 1.0
+        self._promises: list[tuple[float, float]] = []
+
+    def add(self, value: float, decrement: float) -> None:
+        noise = 1e-13 * abs(value)
+        factors = (
+            (before - value) / promised for before, promised in self._promises[-200:] if promised > noise
+        )
+        self.shortfall = max(self.shortfall, max(factors, default=0.0))
+        self._promises.append((value, decrement))
+
+    def forget(self) -> None:
+        self._promises.clear()
+
+    @property
+    def quick(self) -> bool:
+        return len(self._promises) > 2 and self._promises[-1][1] < 0.1 * self._promises[-3][1]
+
+
+class _Penalised:
+    """The objective as L-BFGS sees it: flat vectors, in which the intercept is the score of an average row."""
+
+    def __init__(self, evaluate: Callable[[Floats], Evaluation], means: Floats, l2: float, l1: float) -> None:
+        self._evaluate, self._means, self._l2, self._l1 = evaluate, means, l2, l1
+
+    def __call__(self, x: Floats) -> Point:
+        weights = x.reshape(self._means.shape).copy()
+        weights[0] -= self._average_scores(weights)
+        return self._point(x, self._evaluate(weights))
+
+    def at(self, evaluation: Evaluation) -> Point:
+        x = evaluation.weights.copy()
+        x[0] += self._average_scores(x)
+        return self._point(x.reshape(-1), evaluation)
+
+    def _average_scores(self, weights: Floats) -> Floats:
+        if weights.shape[1] == 1:
+            return np.array([dot(self._means.reshape(-1), weights.reshape(-1))])
+        return np.array((self._means * weights).sum(axis=0))
+
+    def _point(self, x: Floats, evaluation: Evaluation) -> Point:
+        gradient = self._means * -evaluation.gradient[0]
+        gradient += evaluation.gradient
+        penalised = x[gradient.shape[1] :]
+        add_scaled(gradient[1:].reshape(-1), self._l2, penalised)
+        value = evaluation.smooth_loss + penalty(penalised, self._l1, self._l2)
+        return Point(x, value if math.isfinite(value) else math.inf, gradient.reshape(-1), evaluation)
+
+
+def penalty(weights: Floats, l1: float, l2: float) -> float:
+    flat = weights.reshape(-1)
+    return (l2 / 2 * dot(flat, flat) if l2 else 0.0) + (l1 * float(np.abs(flat).sum()) if l1 else 0.0)

@@ -1,0 +1,75 @@
+"""The rows that a fit learns from, as its passes see them: on every core, and summed over every rank."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from terafit.learner.collectives import Union
+from terafit.learner.data.block import Floats, Rows
+from terafit.learner.data.shard import Record, Shard
+from terafit.learner.linear.targets import Targets
+from terafit.learner.threads import in_lanes
+
+_SAMPLE_FEATURES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Examples:
+    shard: Shard
+    union: Union
+    targets: Targets
+    records: list[Record]
+    lanes: int
+    """How many threads can each be given tables of their own."""
+    ranges: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
+    """Each row draws a number from 0 to 1. Those that fall outside these ranges get weight 0."""
+
+    def divided(self, low: float, high: float) -> tuple["Examples", "Examples"]:
+        """Without, and with only, the rows whose draws fall in a range."""
+        outside = [part for a, b in self.ranges for part in ((a, min(b, low)), (max(a, high), b))]
+        inside = [(max(a, low), min(b, high)) for a, b in self.ranges]
+        return replace(self, ranges=tuple(outside)), replace(self, ranges=tuple(inside))
+
+    def every(self, nth: int) -> "Examples":
+        return replace(self, records=self.records[:: max(nth, 1)])
+
+    def sample(self) -> "Examples":
+        """Records from all over this rank's share, few enough to cost next to nothing."""
+        return self.every(sum(record.features for record in self.records) // _SAMPLE_FEATURES)
+
+    def batches(self, record: Record) -> Iterator[tuple[Rows, slice]]:
+        """A record's encoded rows, and where in the record each batch lies."""
+        done = 0
+        for rows in self.shard.read(record):
+            place = slice(done, done := done + len(rows.labels))
+            if self.ranges != Examples.ranges:
+                draws = _draws(record.first_row + place.start, len(rows.labels), self.targets.settings.seed)
+                chosen = np.any([(low <= draws) & (draws < high) for low, high in self.ranges], axis=0)
+                rows = rows._replace(weights=rows.weights * chosen)
+            yield self.targets.encode(rows), place
+
+    def sum_over_rows(self, shapes: list[tuple[int, ...]], add: Callable[..., None]) -> list[Floats]:
+        """Calls `add(record, *arrays)` for each record, and returns this rank's sum of each array."""
+        lanes = max(min(self.lanes, len(self.records)), 1)
+        sums = [[np.zeros(shape) for shape in shapes] for _ in range(lanes)]
+        in_lanes(self.records, lanes, lambda record, lane: add(record, *sums[lane]))
+        for others in sums[1:]:
+            for total, other in zip(sums[0], others, strict=True):
+                total += other
+        return sums[0]
+
+    @property
+    def table_shape(self) -> tuple[int, int]:
+        """Of this rank's own tables."""
+        return self.shard.vocabulary.size, self.targets.outputs
+
+
+def _draws(first_row: int, count: int, seed: int) -> Floats:
+    """SplitMix64 of each row's place in the input."""
+    bits = (np.arange(count, dtype=np.uint64) + np.uint64(first_row + (seed << 31) + 1)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return (bits >> np.uint64(11)) / 2.0**53

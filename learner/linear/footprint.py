@@ -1,0 +1,52 @@
+"""How much memory a linear fit takes, and how it makes do with what there is."""
+
+from typing import NamedTuple
+
+from terafit.learner.errors import ResourceError
+from terafit.learner.linear.settings import Settings
+
+BASE_BYTES = 300 << 20
+"""Python, the compiled code and the row buffers."""
+_VOCABULARY_BYTES = 32
+_ONLINE_TABLES = 6
+_BATCH_TABLES = 10
+_LANE_TABLES = 2
+_SHORTEST_HISTORY, _LONGEST_HISTORY = 3, 20
+_HISTORY_BYTES = 160 << 20
+"""Past this, a longer history costs more time than it saves."""
+
+
+class Budget(NamedTuple):
+    lanes: int
+    history: int
+
+
+def least_bytes(settings: Settings, slots: float, outputs: int) -> int:
+    tables = (
+        _ONLINE_TABLES
+        if settings.solver == "online"
+        else _BATCH_TABLES + _LANE_TABLES + 2 * _SHORTEST_HISTORY
+    )
+    return int(BASE_BYTES + slots * (_VOCABULARY_BYTES + 8 * outputs * tables))
+
+
+def require_memory(settings: Settings, slots: int, outputs: int, memory: int) -> None:
+    needed = least_bytes(settings, slots, outputs)
+    if needed > max(memory, BASE_BYTES * 1.1):
+        classes = f" for each of {outputs:,} classes" if outputs > 1 else ""
+        raise ResourceError(
+            f"{slots:,} or more weights{classes} need {needed >> 20:,} MiB, and a worker has {memory >> 20:,} MiB: "
+            "lower -b, use fewer interactions, or give each worker more memory"
+        )
+
+
+def budget(settings: Settings, slots: int, outputs: int, memory: int, threads: int) -> Budget:
+    """Spare memory goes first to a table for each thread, then to L-BFGS's history."""
+    require_memory(settings, slots, outputs, memory)
+    table = 8 * slots * outputs
+    spare = max(memory - least_bytes(settings, slots, outputs), 16 << 20) // 2 // table
+    lanes = min(threads, 1 + spare // _LANE_TABLES)
+    affordable = _SHORTEST_HISTORY + (spare - (lanes - 1) * _LANE_TABLES) // 2
+    return Budget(
+        lanes, max(min(affordable, _HISTORY_BYTES // (2 * table), _LONGEST_HISTORY), _SHORTEST_HISTORY)
+    )

@@ -1,0 +1,136 @@
+"""Preconditioned L-BFGS for a convex, smooth f, plus an optional L1 penalty.
+
+With the penalty it is OWL-QN (Andrew and Gao, "Scalable Training of L1-Regularized Log-Linear Models", 2007):
+a step stays within one orthant, so weights land on exactly zero. Only weights at zero have their direction
+tied to the gradient's sign; tying all of them would undo the preconditioner.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.data.block import Floats
+from terafit.learner.linear.vectors import add_scaled, dot
+
+Free = NDArray[np.bool_] | None
+Precondition = Callable[[Floats, Free], Floats]
+
+_MOST_TRIALS = 30
+_ENOUGH_DECREASE = 1e-4
+_FLAT_ENOUGH = 0.9
+
+
+class Point(NamedTuple):
+    x: Floats
+    value: float
+    """With the L1 penalty."""
+    gradient: Floats
+    """Without it."""
+    detail: Any
+    """Whatever the objective wants handed back."""
+
+
+class L1(NamedTuple):
+    strength: float
+    exempt: int
+    """So many leading coordinates are not penalised."""
+
+
+class _Pair(NamedTuple):
+    step: Floats
+    change: Floats
+    """In the gradient."""
+    product: float
+
+
+def minimise(
+    objective: Callable[[Floats], Point], point: Point, precondition: Precondition, l1: L1, history: int
+) -> Iterator[tuple[Point, float]]:
+    """Yields each point, the first included, with the decrease that its quadratic model still promises.
+
+    It ends when rounding error stops all progress.
+    """
+    pairs: deque[_Pair] = deque(maxlen=history)
+    scale = 1.0
+    while True:
+        gradient, free = _steepest(point, l1)
+        direction = _direction(gradient, free, pairs, scale, precondition)
+        yield point, -dot(gradient, direction) / 2
+        if free is not None:
+            direction[l1.exempt :][((point.x == 0) & (direction * gradient >= 0))[l1.exempt :]] = 0
+        better = _search(objective, point, gradient, direction, l1)
+        if better is None:
+            if not pairs:
+                return
+            pairs.clear()
+            scale = 1.0
+            continue
+        step, change = better.x - point.x, better.gradient - point.gradient
+        if free is not None:
+            change *= free
+        product = dot(step, change)
+        if product > 0 and (length := dot(change, precondition(change, free))) > 0:
+            pairs.append(_Pair(step, change, product))
+            scale = product / length
+        point = better
+
+
+def _steepest(point: Point, l1: L1) -> tuple[Floats, Free]:
+    """The subgradient of least length, and which coordinates can move."""
+    if not l1.strength:
+        return point.gradient, None
+    pull = np.where(
+        point.x == 0, -point.gradient.clip(-l1.strength, l1.strength), l1.strength * np.sign(point.x)
+    )
+    pull[: l1.exempt] = 0
+    gradient = point.gradient + pull
+    return gradient, (point.x != 0) | (gradient != 0)
+
+
+def _direction(
+    gradient: Floats, free: Free, pairs: deque[_Pair], scale: float, precondition: Precondition
+) -> Floats:
+    """The two-loop recursion."""
+    direction, shares = -gradient, []
+    for pair in reversed(pairs):
+        shares.append(dot(pair.step, direction) / pair.product)
+        add_scaled(direction, -shares[-1], pair.change)
+    direction = precondition(direction if free is None else direction * free, free)
+    direction *= scale
+    for pair, share in zip(pairs, reversed(shares), strict=True):
+        add_scaled(direction, share - dot(pair.change, direction) / pair.product, pair.step)
+    return direction if free is None else direction * free
+
+
+def _search(
+    objective: Callable[[Floats], Point], start: Point, gradient: Floats, direction: Floats, l1: L1
+) -> Point | None:
+    """A point along the direction that meets Wolfe's conditions. The first trial usually does."""
+    slope = dot(gradient, direction)
+    if not -slope > 1e-15 * abs(start.value):
+        return None
+    length, best = 1.0, None
+    for _ in range(_MOST_TRIALS):
+        x = direction * length
+        x += start.x
+        promised = slope * length
+        if l1.strength:
+            x[l1.exempt :][(x * start.x < 0)[l1.exempt :]] = 0
+            promised = min(dot(gradient, x - start.x), 0.0)
+        trial = objective(x)
+        gain = trial.value - start.value
+        if gain < _ENOUGH_DECREASE * promised and (best is None or trial.value < best.value):
+            if length < 1 or gain > (1 + _FLAT_ENOUGH) / 2 * promised:
+                return trial
+            best, length = trial, length * 8
+        elif best is not None:
+            break
+        else:
+            # The lowest point of the parabola through what is known; far back if the trial overflowed.
+            excess = gain - slope * length
+            length *= min(max(-slope * length / (2 * excess), 0.02), 0.5) if 0 < excess < math.inf else 0.02
+    return best

@@ -1,0 +1,219 @@
+"""The online pass: VW's adaptive, normalized, importance-aware update, and averaging across workers.
+
+The rule is from Ross, Mineiro and Langford, "Normalized Online Learning" (2013). Each weight is kept in units
+of its feature's largest magnitude so far, so float32 serves columns of any scale.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.collectives import Union, total
+from terafit.learner.compiled import inline, kernel
+from terafit.learner.data.block import Floats, Rows, Slots
+from terafit.learner.intrinsics import U64, prefetch
+from terafit.learner.linear.losses import MULTINOMIAL, Loss, invariant_step, pointwise, softmax
+from terafit.learner.linear.targets import Targets
+
+Singles = NDArray[np.float32]
+F32: Any = np.float32
+
+WEIGHT, SQUARES, INVERSE_SCALE, SHARE = range(4)
+"""A cell's fields. `SQUARES` sums the squared gradients. `INVERSE_SCALE` is 0 for a feature not yet seen, and
+-1 where a starting weight awaits its scale. `SHARE` is one over the weight of all rows with the feature."""
+_CELL = 4
+_AHEAD = 48
+
+
+class Memory(NamedTuple):
+    """What the learner knows, in the features' own units: tables of shape (1 + slots, outputs), and sums."""
+
+    weights: Floats
+    squares: Singles
+    """In units of `scales`, squared."""
+    scales: Singles
+    """0 where unknown."""
+    norms: Floats
+    """For each output, the weight of the rows learnt from, and their weighted squared lengths."""
+
+    @classmethod
+    def starting_at(cls, weights: Floats) -> "Memory":
+        return cls(weights, *np.zeros((2, *weights.shape), F32), np.zeros((weights.shape[1], 2)))
+
+
+class _Rule(NamedTuple):
+    loss: Loss
+    outputs: int
+    learning_rate: float
+    intercept: float
+    """The constant feature's value: 1, or 0 to do without."""
+    l1: float
+    l2: float
+
+
+class OnlineLearner:
+    def __init__(self, targets: Targets, *, intercept: bool, l1: float = 0.0, l2: float = 0.0) -> None:
+        self.targets = targets
+        outputs, rate = targets.outputs, targets.settings.learning_rate
+        self._rule = _Rule(targets.loss, outputs, float(rate), float(intercept), float(l1), float(l2))
+        self._cells = np.zeros((0, outputs, _CELL), F32)
+        self._norms = np.zeros((outputs, 2))
+        self.loss = self.weight = 0.0
+        """Progressive validation: each row's loss is taken before it is learnt from."""
+
+    def learn(self, rows: Rows, size: int) -> None:
+        """Learns from encoded rows, numbered by a vocabulary of this size."""
+        self._reserve(size)
+        steps = np.empty(int(np.diff(rows.starts).max(initial=0)), F32)
+        scores = np.empty((2, self._rule.outputs))
+        self.loss += _learn(rows, self._rule, self._cells.reshape(-1), self._norms, steps, *scores)
+        self.weight += float(rows.weights.sum())
+
+    def recall(self, memory: Memory, feature_weights: Floats | None = None) -> None:
+        """Starts a pass from this memory. A penalty needs each feature's total row weight."""
+        self._cells = np.zeros((*memory.weights.shape, _CELL), F32)
+        scales = np.where(memory.scales > 0, memory.scales, F32(-1))
+        self._cells[..., WEIGHT] = memory.weights * scales
+        self._cells[..., SQUARES] = memory.squares
+        self._cells[..., INVERSE_SCALE] = 1 / scales
+        if feature_weights is not None:
+            self._cells[1:, :, SHARE] = 1 / feature_weights[1:].clip(1e-30)
+        self._norms = memory.norms.copy()
+        self.loss = self.weight = 0.0
+
+    def average(self, union: Union, size: int) -> Memory:
+        """The shared memory of all ranks. By default a rank counts, for each weight, by its squared gradients."""
+        self._reserve(size)
+        shape = size, self._rule.outputs
+        own = Memory(np.empty(shape), np.empty(shape, F32), np.empty(shape, F32), self._norms.copy())
+        _unpack(self._cells.reshape(-1), *(table.reshape(-1) for table in own[:3]))
+        communicator = union.communicator
+        if communicator.size == 1:
+            return own
+        [busy] = total(communicator, self.weight > 0)
+        squares = own.squares * own.scales.astype(np.float64) ** 2
+        if self.targets.settings.average == "uniform":
+            votes, all_votes = np.full(shape, float(self.weight > 0)), np.float64(busy)
+        else:
+            votes = squares + 1e-100  # A weight that no rank has moved stays as it is.
+            all_votes = union.combine(votes.copy())
+        scales = union.combine(own.scales, "max")
+        squares = union.combine(votes * squares) / all_votes / scales.astype(np.float64).clip(1e-100) ** 2
+        weights = union.combine(votes * own.weights) / all_votes
+        return Memory(weights, squares.astype(F32), scales, communicator.allreduce(own.norms) / busy)
+
+    def _reserve(self, size: int) -> None:
+        if size > len(self._cells):
+            # Untouched pages cost nothing, so there is room to spare.
+            cells = np.zeros((max(4 * size, (1 << 22) // self._rule.outputs), *self._cells.shape[1:]), F32)
+            cells[: len(self._cells)] = self._cells
+            self._cells = cells
+
+
+@kernel
+def _unpack(cells: Singles, weights: Floats, squares: Singles, scales: Singles) -> None:
+    for i in range(len(weights)):
+        inverse = cells[_CELL * i + INVERSE_SCALE]
+        weights[i] = np.float64(cells[_CELL * i + WEIGHT]) * inverse
+        squares[i] = cells[_CELL * i + SQUARES]
+        scales[i] = F32(1) / inverse if inverse > 0 else 0
+
+
+@kernel
+def _learn(
+    rows: Rows,
+    rule: _Rule,
+    cells: Singles,
+    norms: Floats,
+    steps: Singles,
+    scores: Floats,
+    chances: Floats,
+) -> float:
+    progressive, stride = 0.0, U64(_CELL * rule.outputs)
+    for row in range(len(rows.labels)):
+        y, importance = rows.labels[row], rows.weights[row]
+        if not importance:
+            continue
+        begin, end = rows.starts[row], rows.starts[row + 1]
+        for output in range(rule.outputs):
+            score = _score(cells[_CELL * output :], stride, rows, begin, end)
+            scores[output] = rows.offsets[row] + score
+        if rule.loss.kind == MULTINOMIAL:
+            progressive += importance * (softmax(scores, chances) - scores[int(y)])
+        for output in range(rule.outputs):
+            target, score = y, scores[output]
+            if rule.loss.kind == MULTINOMIAL:
+                target = 1.0 if output == y else -1.0
+                if target < 0 and chances[output] < 1e-5:
+                    continue
+                score = math.log(max(chances[output], 1e-20) / max(1 - chances[output], 1e-20))
+            value, slope, _ = pointwise(rule.loss, target, score)
+            if rule.loss.kind != MULTINOMIAL:
+                progressive += importance * value
+            own = cells[_CELL * output :]
+            slots, values = rows.slots[begin:end], rows.values[begin:end]
+            if slope:
+                square = F32(importance * slope * slope)
+                constant, bias_step = (
+                    _adapt(own, U64(0), F32(rule.intercept), square) if rule.intercept else (F32(0), F32(0))
+                )
+                length, effect = constant * constant, constant * bias_step
+                for i in range(len(slots)):
+                    x, steps[i] = _adapt(own, stride * slots[i], F32(values[i]), square)
+                    length += x * x
+                    effect += x * steps[i]
+                norms[output, 0] += importance
+                norms[output, 1] += importance * length
+                if effect > 0:
+                    rate = rule.learning_rate * math.sqrt(norms[output, 0] / norms[output, 1])
+                    move = F32(invariant_step(rule.loss, target, score, rate * importance * effect) / effect)
+                    own[WEIGHT] += move * bias_step
+                    for i in range(len(slots)):
+                        own[stride * slots[i]] += move * steps[i]
+            if (rule.l1 or rule.l2) and norms[output, 1]:
+                rate = rule.learning_rate * math.sqrt(norms[output, 0] / norms[output, 1])
+                _penalise(own, stride, slots, rule, rate * importance)
+    return progressive
+
+
+@inline
+def _score(cells: Singles, stride: Any, rows: Rows, begin: int, end: int) -> Any:
+    last = U64(len(rows.slots) - 1)
+    score = cells[WEIGHT] * cells[INVERSE_SCALE]
+    for i in range(U64(begin), U64(end)):
+        prefetch(cells, stride * rows.slots[min(i + U64(_AHEAD), last)])
+        at = stride * rows.slots[i]
+        score += cells[at] * (cells[at + U64(INVERSE_SCALE)] * F32(rows.values[i]))
+    return score
+
+
+@inline
+def _adapt(cells: Singles, at: Any, value: Any, square: Any) -> tuple[Any, Any]:
+    """Takes in one feature's gradient. Returns its scaled value, and that times its learning rate."""
+    inverse = cells[at + U64(INVERSE_SCALE)]
+    x = value * inverse
+    if inverse <= 0 or abs(x) > F32(1.000001):
+        # A weight that keeps its place in units of a grown scale has shrunk, as the rule demands.
+        if inverse <= 0:
+            cells[at] *= inverse * abs(value)
+        else:
+            cells[at + U64(SQUARES)] /= x * x
+        cells[at + U64(INVERSE_SCALE)] = F32(1) / abs(value)
+        x = F32(1) if value > 0 else F32(-1)
+    squares = cells[at + U64(SQUARES)] + square * x * x
+    cells[at + U64(SQUARES)] = squares
+    return x, x / math.sqrt(squares + F32(1e-30))
+
+
+@inline
+def _penalise(cells: Singles, stride: Any, slots: Slots, rule: _Rule, rate: float) -> None:
+    """A proximal step on this row's share of each feature's penalty. A pass so applies the whole of it."""
+    for slot in slots:
+        cell = cells[stride * slot :]
+        if cell[SQUARES] > 0:
+            inverse = np.float64(cell[INVERSE_SCALE])
+            step = rate * cell[SHARE] * inverse / math.sqrt(cell[SQUARES])
+            size = max(abs(cell[WEIGHT]) - step * rule.l1, 0.0) / (1 + step * inverse * rule.l2)
+            cell[WEIGHT] = math.copysign(size, cell[WEIGHT])

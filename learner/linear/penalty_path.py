@@ -1,0 +1,130 @@
+"""`--l2 auto`: a short warm-started path of penalties, judged on held-out rows."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+
+from terafit.learner.data.block import Floats
+from terafit.learner.linear.batch import BatchSolver, Problem
+from terafit.learner.linear.curvature import Curvature
+from terafit.learner.linear.examples import Examples
+from terafit.learner.linear.objective import losses_between
+from terafit.learner.task import Json
+
+FEWEST_ROWS = 200
+FOLDS = 5
+_STRIDE = 4.0
+_ROUGH_GAP = 4e-3
+_MOST_PASSES_A_POINT = 25
+_TIE = 2e-4
+"""Held-out losses this close count as equal, and the stronger penalty wins."""
+_ENOUGH_HELD_OUT = 6000
+_MOST_FOLD_FEATURES = 2.5e6
+
+
+@dataclass
+class _Trial:
+    l2: float
+    loss: float
+
+
+class PenaltyPath:
+    def __init__(self, pairs: list[tuple[Examples, Examples]], problem: Problem, weights: Floats) -> None:
+        """Each pair is rows to fit, and rows to judge that fit by."""
+        self._pairs, self._problem = pairs, problem
+        self._solvers = [BatchSolver(fitted, problem, weights) for fitted, _ in pairs]
+        self._trials: list[_Trial] = []
+        self.weights = weights
+        """A warm start for the fit on all rows."""
+
+    @classmethod
+    def cross_validating(cls, examples: Examples, problem: Problem, weights: Floats) -> "PenaltyPath":
+        """Holds out a fifth of the rows; where that is too few to judge by, further fifths in turn."""
+        census = problem.census
+        wanted = math.ceil(_ENOUGH_HELD_OUT * FOLDS / census.rows)
+        folds = max(
+            min(wanted, int(_MOST_FOLD_FEATURES / (census.features * weights.shape[1] + 1)), FOLDS), 1
+        )
+        return cls([examples.divided(k / FOLDS, (k + 1) / FOLDS) for k in range(folds)], problem, weights)
+
+    @property
+    def passes(self) -> int:
+        return sum(solver.passes for solver in self._solvers) + len(self._trials) * len(self._solvers)
+
+    @property
+    def curvature(self) -> Curvature | None:
+        return self._solvers[0].curvature
+
+    def search(self) -> Generator[Json, None, float]:
+        """Walks down from a strong penalty until the loss rises, or else up. Yields progress."""
+        census, loss = self._problem.census, self._pairs[0][0].targets.settings.loss
+        # A penalty weighs against squared values, and a kinked loss against errors not squared.
+        scale = 1 / self._problem.unit if loss == "quantile" else 1.0
+        start = _rounded(32 * scale * census.median_square)
+        weakest, strongest = 1e-4 * scale * census.least_square, 1e7 * start
+        yield from self._try(start)
+        for sign in (-1, 1):
+            if self._best().l2 != start:
+                break
+            last, stride = self._trials[0], _STRIDE
+            while weakest < last.l2 < strongest:
+                yield from self._try(_rounded(last.l2 * stride if sign > 0 else last.l2 / stride))
+                before, last = last, self._trials[-1]
+                if last.loss > min(trial.loss for trial in self._trials) * (1 + 5 * _TIE):
+                    break
+                # On a plateau, hurry: columns of a far smaller scale may yet lie ahead.
+                stride = min(stride * stride, 256.0) if last.loss > before.loss * (1 - _TIE) else _STRIDE
+        return self._interpolated()
+
+    def _try(self, l2: float) -> Generator[Json, None, None]:
+        loss = weight = 0.0
+        for solver, (_, held_out) in zip(self._solvers, self._pairs, strict=True):
+            solver.curvature = solver.curvature or self.curvature
+            first = solver.passes
+            for iterate in solver.descend(l2):
+                if (
+                    (solver.passes > first
+                    and iterate.gap < _ROUGH_GAP)
+                    or solver.passes >= first + _MOST_PASSES_A_POINT
+                ):
+                    break
+            losses, fold_weight = losses_between(held_out, solver.weights, solver.weights[0], np.ones(1))
+            loss, weight = loss + float(losses[0]), weight + fold_weight
+        self._trials.append(_Trial(l2, loss / weight if weight else 0.0))
+        if self._best() is self._trials[-1]:
+            self.weights = self._solvers[0].weights
+        yield {
+            "stage": "choosing l2",
+            "passes": self.passes,
+            "l2": l2,
+            "held_out_loss": self._trials[-1].loss,
+        }
+
+    def _best(self) -> _Trial:
+        least = min(trial.loss for trial in self._trials)
+        return max(
+            (trial for trial in self._trials if trial.loss <= least * (1 + _TIE)), key=lambda trial: trial.l2
+        )
+
+    def _interpolated(self) -> float:
+        """The lowest point of the parabola, in log l2, through the best trial and its neighbours."""
+        trials, best = sorted(self._trials, key=lambda trial: trial.l2), self._best()
+        at = trials.index(best)
+        if not 0 < at < len(trials) - 1:
+            return best.l2
+        (a, rise_a), (b, rise_b) = (
+            (math.log(t.l2 / best.l2), t.loss - best.loss) for t in trials[at - 1 : at + 2 : 2]
+        )
+        if not (0 <= rise_a < math.inf and 0 < rise_b < math.inf):
+            return best.l2
+        shift = (a * a * rise_b - b * b * rise_a) / (2 * (a * rise_b - b * rise_a))
+        chosen = np.array([_rounded(best.l2 * math.exp(min(max(shift, -1.0), 1.0)))])
+        return float(
+            self._pairs[0][0].union.communicator.broadcast(chosen)[0]
+        )  # Logarithms differ by processor.
+
+
+def _rounded(l2: float) -> float:
+    return float(f"{l2:.2g}")

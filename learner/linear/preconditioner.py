@@ -1,0 +1,65 @@
+"""Inverts the model of the Hessian, under a given penalty."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.data.block import Floats, Positions
+from terafit.learner.linear.census import Census
+from terafit.learner.linear.curvature import Curvature
+from terafit.learner.linear.vectors import factorise, solve
+
+_L1_DAMPING = 1e-3
+"""Along dependent columns an L1 penalty has slope but no curvature, and undamped steps would be endless."""
+_LEAST_PIVOT = 1e-13
+
+
+class Preconditioner:
+    def __init__(
+        self, curvature: Curvature, census: Census, l2: float, l1: float, intercept: bool, balanced: bool
+    ) -> None:
+        """`balanced` keeps each slot's sum over the classes fixed: a multinomial loss cannot see that sum."""
+        self._frequent, self._blocks = curvature.frequent, curvature.blocks
+        self._damping, self._balanced = _L1_DAMPING if l1 else 0.0, balanced
+        diagonal = curvature.diagonal + (_ridge(curvature.diagonal, l2, census.rows) if l2 and not l1 else l2)
+        diagonal[0] = curvature.diagonal[0] * intercept
+        self._inverse = np.divide(1, diagonal, out=diagonal, where=diagonal > 1e-300)
+        self._factors: dict[int, tuple[Positions, Floats, Floats]] = {}
+
+    def __call__(self, vector: Floats, free: NDArray[np.bool_] | None) -> Floats:
+        """Multiplies by the inverse, restricted to the free weights."""
+        table = vector.reshape(self._inverse.shape)
+        result = table * self._inverse
+        chosen = np.arange(len(self._frequent))
+        for output in range(table.shape[1]):
+            if free is not None:
+                chosen = np.flatnonzero(free.reshape(table.shape)[self._frequent, output])
+            scales, factor = self._factor(output, chosen)
+            part = table[self._frequent[chosen], output] * scales
+            solve(factor, part)
+            result[self._frequent[chosen], output] = part * scales
+        if self._balanced:
+            result -= result.mean(axis=1, keepdims=True)
+        return result.reshape(-1)
+
+    def _factor(self, output: int, chosen: Positions) -> tuple[Floats, Floats]:
+        if output not in self._factors or not np.array_equal(self._factors[output][0], chosen):
+            scales = np.sqrt(self._inverse[self._frequent[chosen], output])
+            factor = self._blocks[output][np.ix_(chosen, chosen)] * np.outer(
+                scales / (1 + self._damping), scales
+            )
+            np.fill_diagonal(factor, 1)
+            factorise(factor, _LEAST_PIVOT)
+            self._factors[output] = chosen, scales, factor
+        return self._factors[output][1:]
+
+
+def _ridge(diagonal: Floats, l2: float, rows: float) -> float:
+    """The penalty, raised until the model claims fewer stiff directions than the rows can supply.
+
+    With more columns than rows, most directions feel the penalty alone. Scaling those by the diagonal would
+    spread a single eigenvalue over a wide range, and L-BFGS would need two or three times the passes.
+    """
+    sample = diagonal.reshape(-1)[:: max(diagonal.size // 10_000, 1) | 1]
+    while (sample / (sample + l2)).mean() * len(diagonal) > rows / 2:
+        l2 *= 2
+    return l2

@@ -1,0 +1,38 @@
+"""Predictions as text: a line a row, the prediction first and then any tag."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from terafit.learner.data.block import Floats, Tags
+from terafit.learner.data.tables.arrays import Array, from_numpy, from_strings, from_tags
+from terafit.learner.linear.model import LinearModel
+
+
+def prediction_columns(model: LinearModel, scores: Floats, kind: str) -> dict[str, Array]:
+    """The prediction; or, by `kind`, the class's name followed by each class's probability, or the raw scores."""
+    classes = model.targets.classes
+    if kind == "scores":
+        names = [f"score_{name}" for name in classes.names] if classes and scores.shape[1] > 1 else ["score"]
+        return dict(zip(names, map(from_numpy, scores.T), strict=True))
+    if not classes or (kind, model.targets.settings.loss) == ("prediction", "logistic"):
+        return {"prediction": from_numpy(model.predictions(scores))}
+    columns = {
+        "prediction": from_strings(classes.names).take(from_numpy(model.likeliest(scores).astype(np.int64)))
+    }
+    if kind == "probabilities":
+        for name, chances in zip(classes.names, model.probabilities(scores).T, strict=True):
+            columns[f"probability_{name}"] = from_numpy(chances)
+    return columns
+
+
+def prediction_lines(model: LinearModel, scores: Floats, tags: Tags | None, kind: str) -> bytes:
+    nothing, space, newline = from_strings(["", " ", "\n"])
+    cells = [column.cast(pa.large_string()) for column in prediction_columns(model, scores, kind).values()]
+    parts = [part for cell in cells for part in (space, cell)][1:]
+    if tags and len(tags.text):
+        tagged = from_numpy((np.diff(tags.starts) > 0).astype(np.int8))
+        text = np.where((tags.text == ord("\n")) | (tags.text == ord("\r")), np.uint8(ord(" ")), tags.text)
+        parts += [pc.choose(tagged, nothing, space), from_tags(Tags(text, tags.starts))]
+    lines = pc.binary_join_element_wise(*parts, newline, nothing)
+    return bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]) if len(lines) else b""

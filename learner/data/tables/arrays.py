@@ -132,6 +132,13 @@ def strings(array: Array) -> list[str]:
     return [(text or b"").decode(errors="replace") for text in array.cast(pa.large_binary()).to_pylist()]
 
 
+def decoded(array: Array) -> Array:
+    """Without a dictionary, and without the views that few of Arrow's functions take."""
+    if types.is_dictionary(array.type):
+        return decoded(array.dictionary).take(array.indices)
+    return as_text(array) if array.type in (pa.string_view(), pa.binary_view()) else array
+
+
 def python_values(array: Array) -> list[Any]:
     """Times come as text, since Arrow needs pandas to give nanoseconds."""
     values: list[Any] = (as_text(array) if is_date(array.type) else array).to_pylist()

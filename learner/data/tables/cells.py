@@ -7,10 +7,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.data.block import Bytes, Floats, Positions, Slots, Tags
-from terafit.learner.data.hashing import PADDING, murmur
+from terafit.learner.data.hashing import PADDING, _four_digits, _hash_short, murmur
 from terafit.learner.data.text.scanning import (
     BAR,
     COLON,
@@ -22,7 +23,7 @@ from terafit.learner.data.text.scanning import (
     is_allowed,
     read_number,
 )
-from terafit.learner.intrinsics import U64, load_word
+from terafit.learner.intrinsics import U32, U64, load_word
 
 AS_CATEGORY, AS_NUMBER, AS_OTHER = range(3)
 COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT, UNDERSCORE = b',;"%_'
@@ -30,6 +31,9 @@ _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 _EACH = 0x0101010101010101
 _LOWER_CASE = 0x20
+_BATCH = 512
+
+Words = NDArray[np.uint64]
 
 
 class Cells(NamedTuple):
@@ -56,7 +60,8 @@ class Cells(NamedTuple):
         """
         odd = np.zeros(len(jobs), np.uint8)
         scratch = np.empty(3 * len(self.text), np.uint8)  # Only the pages that a cell needs are touched.
-        _read(self.text, self.begins, self.ends, jobs, ord(decimal), scratch, out, odd)
+        words = np.empty((2, _BATCH), np.uint64)
+        _read(self.text, self.begins, self.ends, jobs, ord(decimal), words, scratch, out, odd)
         return odd.nonzero()[0].tolist()
 
 
@@ -88,26 +93,63 @@ def _read(
     all_ends: Slots,
     jobs: Positions,
     decimal: int,
+    words: Words,
     scratch: Bytes,
     out: Floats,
     odd: Bytes,
 ) -> None:
+    """Most cells are short. Copied side by side, these are read without a branch, many at once."""
+    low, high = words[0], words[1]
     for job in range(len(jobs)):
-        column, way, seed = jobs[job, 0], jobs[job, 1], jobs[job, 2]
-        begins, ends, cells = all_begins[column], all_ends[column], out[jobs[job, 3]]
-        if way == AS_CATEGORY:
-            for row in range(len(cells)):
-                begin, end = np.int64(begins[row]), np.int64(ends[row])
-                cells[row] = _category(text, begin, end, seed, decimal, scratch)
-            continue
-        for row in range(len(cells)):
-            first, last = _trim(text, begins[row], ends[row])
-            value = math.nan
-            if first < last:
-                value = _number(text, first, last, decimal, scratch) if way == AS_NUMBER else math.inf
-                if not is_allowed(value):
-                    value, odd[job] = math.inf, 1
-            cells[row] = value
+        column, way, seed, place = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
+        for first in range(0, out.shape[1], _BATCH):
+            begins, ends = all_begins[column, first:], all_ends[column, first:]
+            cells, left = out[place, first : first + _BATCH], 0
+            if way == AS_CATEGORY:
+                for i in range(len(cells)):
+                    low[i], high[i] = load_word(text, begins[i]), load_word(text, begins[i] + 8)
+                for i in range(len(cells)):
+                    cells[i] = _short_category(low[i], high[i], U32(ends[i] - begins[i]), U32(seed))
+                    left += cells[i] == math.inf
+            else:
+                for i in range(len(cells)):
+                    low[i] = load_word(text, begins[i])
+                for i in range(len(cells)):
+                    number = _short_number(low[i], U64(ends[i] - begins[i]), U64(decimal))
+                    cells[i] = number if way == AS_NUMBER else math.inf
+                    left += cells[i] == math.inf
+            for i in range(len(cells) if left else 0):
+                if cells[i] == math.inf:
+                    begin, end = _trim(text, begins[i], ends[i])
+                    if begin == end:
+                        cells[i] = math.nan
+                    elif way == AS_CATEGORY:
+                        cells[i] = _category(text, begin, end, seed, scratch)
+                    else:
+                        number = _number(text, begin, end, decimal, scratch) if way == AS_NUMBER else math.inf
+                        cells[i] = number if is_allowed(number) else math.inf
+                        odd[job] |= not is_allowed(number)
+
+
+@inline
+def _eight_digits(digits: Any) -> Any:
+    return np.int32(_four_digits(U32(digits)) * U32(10000) + _four_digits(U32(digits >> U64(32))))
+
+
+@inline
+def _short_number(word: Any, size: Any, decimal: Any) -> Any:
+    """Up to eight bytes of sign, digits and decimal mark; infinite for anything else."""
+    negative = U64(word & U64(0xFF) == U64(MINUS))
+    count = size - negative
+    digits = ((word >> U64(8) * negative) ^ U64(_EACH * ZERO)) << ((U64(64) - U64(8) * count) & U64(63))
+    mark = (((digits + U64(_EACH * 0x76)) | digits) & U64(_EACH * 0x80)) >> U64(7)
+    before, at_mark = mark - U64(mark != 0), (mark << U64(8)) - mark
+    is_mark = (digits ^ (U64(_EACH) * (decimal ^ U64(ZERO)))) & at_mark == 0
+    plain = (size <= U64(8)) & (count > U64(mark != 0)) & (mark & before == 0) & is_mark
+    # Closing the gap leaves a whole number, and a 1 in the mark's place spells its scale.
+    whole = _eight_digits((digits & ~(before | at_mark)) | (digits & before) << U64(8))
+    value = whole / max(_eight_digits(mark), np.int32(1))
+    return ((-value if negative else value) if plain else math.inf) if size else math.nan
 
 
 @inline
@@ -126,49 +168,45 @@ def _number(text: Bytes, begin: int, end: int, decimal: int, scratch: Bytes) -> 
 
 
 @inline
-def _below(word: Any, byte: int) -> Any:
-    """Sets the top bit of the first byte that is smaller, and of none before it."""
-    return (word - U64(_EACH) * U64(byte)) & ~word & U64(_EACH * 0x80)
+def _respelt(word: Any, size: Any) -> Any:
+    """Nonzero if any of a word's first bytes might be spelt otherwise in a feature's name."""
+    colons, bars, ones = word ^ U64(_EACH * COLON), word ^ U64(_EACH * BAR), U64(_EACH)
+    # A subtraction borrows from the first byte that is too small, and from none before it.
+    found = ((word - U64(_EACH * (DOT + 1))) & ~word) | ((colons - ones) & ~colons) | ((bars - ones) & ~bars)
+    used = U64(-1) >> (U64(64 - 8 * min(size, 8)) & U64(63)) if size > 0 else U64(0)
+    return found & used & U64(_EACH * 0x80)
 
 
 @inline
-def _is_truth(text: Bytes, begin: int, size: int) -> Any:
-    word = load_word(text, begin) | U64(_EACH * _LOWER_CASE)
+def _is_truth(word: Any, size: Any) -> Any:
+    word |= U64(_EACH * _LOWER_CASE)
     true, false = word & U64(2**32 - 1) == U64(_TRUE), word & U64(2**40 - 1) == U64(_FALSE)
     return (true & (size == 4)) | (false & (size == 5))
 
 
 @inline
-def _category(text: Bytes, begin: Any, end: Any, seed: int, decimal: int, scratch: Bytes) -> float:
-    if begin == end:
-        return math.nan
-    special, at = U64(0), begin
-    while at < end:
-        word = load_word(text, at)
-        found = (
-            _below(word, DOT + 1) | _below(word ^ U64(_EACH * COLON), 1) | _below(word ^ U64(_EACH * BAR), 1)
-        )
-        special |= found << U64(8 * max(at + 8 - end, 0))
-        at += 8
-    if special or _is_truth(text, begin, end - begin):
-        return _respelt_category(text, begin, end, seed, decimal, scratch)
-    return float(murmur(text, begin, end, seed))
+def _short_category(low: Any, high: Any, size: Any, seed: Any) -> Any:
+    """Up to 16 bytes that are their own name; infinite for anything else."""
+    hashed, plain = _hash_short(
+        U32(low), U32(low >> U64(32)), U32(high), U32(high >> U64(32)), size, seed, True
+    )
+    special = _respelt(low, np.int64(size)) | _respelt(high, np.int64(size) - 8)
+    return (
+        (float(hashed) if plain & (special == 0) & ~_is_truth(low, size) else math.inf) if size else math.nan
+    )
 
 
 @subroutine
-def _respelt_category(text: Bytes, begin: int, end: int, seed: int, decimal: int, scratch: Bytes) -> float:
-    begin, end = _trim(text, begin, end)
-    if begin == end:
-        return math.nan
+def _category(text: Bytes, begin: int, end: int, seed: int, scratch: Bytes) -> float:
     point = digits = begin + (text[begin] == MINUS)
     while point < end and ZERO <= text[point] <= NINE:
         point += 1
-    if digits < point < end - 1 and (text[point] == DOT or text[point] == decimal):
+    if digits < point < end - 1 and (text[point] == DOT or (text[point] == COMMA and end - point <= 3)):
         zeros = point + 1
         while zeros < end and text[zeros] == ZERO:
             zeros += 1
         end = point if zeros == end else end
-    case = _LOWER_CASE if _is_truth(text, begin, end - begin) else 0
+    case = _LOWER_CASE if _is_truth(load_word(text, begin), end - begin) else 0
     size = 0
     for at in range(begin, end):
         byte = text[U64(at)]

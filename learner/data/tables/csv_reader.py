@@ -109,7 +109,7 @@ class CsvReader(TableReader):
     def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
         width = len(header.names)
         # Without a label or an id, a row of empty cells is as good as any, and is owed a prediction.
-        only_features = all(column.role in FEATURES for column in self._used)
+        only_features = bool(self._used) and all(column.role in FEATURES for column in self._used)
         foreign = lines_not_utf8(lines)
         cells, begins, widths = cut(lines.text, lines.size, dialect, width, only_features)
         good = widths == width

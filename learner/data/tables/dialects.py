@@ -14,7 +14,7 @@ from terafit.learner.data.lines import first_lines, locate_line
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import values
 from terafit.learner.data.tables.columns import namespace
-from terafit.learner.data.tables.delimited import NO_QUOTE, Dialect, cut
+from terafit.learner.data.tables.delimited import NO_QUOTE, Dialect, cut, find_rows
 from terafit.learner.errors import DataError, OptionError
 
 NOT_UTF8 = "this is not UTF-8 text: save the file as UTF-8"
@@ -42,9 +42,13 @@ def head_of(file: FileInfo) -> bytes:
 
 
 class Row:
-    def __init__(self, text: bytes, begin: int, end: int, width: int, dialect: Dialect) -> None:
-        self.begin, self.end, self.width = begin, end, width
-        self.text, self._dialect = text[begin:end], dialect
+    def __init__(self, text: bytes, begin: int, next_begin: int, width: int, dialect: Dialect) -> None:
+        self.begin, self.width = begin, width
+        self.text, self._dialect = text[begin:next_begin], dialect
+
+    @property
+    def end(self) -> int:
+        return self.begin + find_rows(padded(self.text), len(self.text), *self._dialect, 0)[0]
 
     @cached_property
     def cells(self) -> list[str]:
@@ -111,8 +115,10 @@ def choose_dialect(head: bytes, usual: str, options: dict[str, Any], known: Coll
         rows = head_rows(head, dialect)
         width = usual_width(rows)
         even = sum(row.width == width > 1 for row in rows) / max(len(rows), 1)
-        named = max((row.matches(known) for row in rows if known and row.width > 1), default=0)
-        return named, even if even >= 0.5 else 0
+        naming = [row for row in rows if known and row.matches(known)]
+        if naming and all(row.width == 1 for row in naming):  # A table of one column.
+            return 0, 0
+        return max((row.matches(known) for row in naming), default=0), even if even >= 0.5 else 0
 
     best = max(dialects[1:] or dialects, key=fit)
     return best if any(fit(best)) else dialects[0]

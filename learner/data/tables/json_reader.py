@@ -150,7 +150,7 @@ class JsonReader(TableReader):
         return Table(file.uri, begins + lines.position, locate, lines.input_bytes, bad_rows, batch)
 
     def _completed(self, table: Table, keys: dict[str, str]) -> Table:
-        """A key that is left out is empty. One that has no role would be lost to training, so it is refused."""
+        """A key that is left out is empty. One without a role would be lost to training, and is refused."""
         present = super()._completed(table, keys).columns()
         settled = {column["name"] for column in self._layout["columns"]}
         for name in present.keys() - settled if self._layout["training"] else ():

@@ -1,8 +1,9 @@
 """Parquet. A row group belongs to the split that holds its first byte, and only columns in use are read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ import pyarrow.parquet as pq
 
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo, explained
+from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import namespace, require
 from terafit.learner.data.tables.reader import Parsers, TableReader, partition_keys
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
 
-_VALUES_A_PIECE = 1 << 19
+_VALUES_A_PIECE = 1 << 18
 _TEXT_BYTES_A_VALUE = 16
-_SMALL_DICTIONARY = 1 << 16
+_LANES = 8
+_SMALL_DICTIONARY = 1 << 15
 """Arrow copies a column's dictionary into every batch, so larger ones are cheaper decoded."""
 
 
@@ -27,30 +30,30 @@ class ParquetReader(TableReader):
         return True
 
     def tables(self, split: Split) -> Parsers:
-        """Pages can only be decoded in order, so that is done here, on Arrow's threads, a column to each."""
         uri = split.file.uri
         with split.open() as raw, _decoding(uri):
             stream = _Explained(raw, uri)
             whole = pq.ParquetFile(stream)
-            metadata = whole.metadata
-            empty = pa.RecordBatch.from_arrays(
-                [pa.nulls(0, f.type) for f in whole.schema_arrow], whole.schema_arrow.names
-            )
-            piece = partial(_table, split.file)
-            titles = None
-            if self._used:
-                names = list(piece(empty, 0, 0).batch_columns())
-                require(self._used, [*names, *partition_keys(split.file)], uri)
-                titles = self._titles(empty.schema.names)
-            else:  # The sample needs the names even where there are no rows.
-                yield partial(piece, empty, 0, 0)
-            first_row = 0
+            metadata, schema = whole.metadata, whole.schema_arrow
+            nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
+            no_rows = partial(_table, split.file, lambda: nothing, 0, 0)
+            require(self._used, [*no_rows().batch_columns(), *partition_keys(split.file)], uri)
+            if not self._used:  # The sample needs the names even where there are no rows.
+                yield no_rows
+            titles, first_row = self._titles(schema.names) or schema.names, 0
             for index in range(metadata.num_row_groups):
                 group = metadata.row_group(index)
-                if group.num_rows and split.start <= _first_byte(group.column(0)) < split.end:
-                    for batch, row, size in _batches(stream, metadata, index, titles):
-                        yield partial(piece, batch, first_row + row, size)
-                first_row += group.num_rows
+                rows = group.num_rows
+                if rows and split.start <= _first_byte(group.column(0)) < split.end:
+                    decoder = _RowGroup(stream, metadata, index, titles)
+                    for piece, row in enumerate(range(0, rows, decoder.step)):
+                        size = (
+                            decoder.size * min(row + decoder.step, rows) // rows - decoder.size * row // rows
+                        )
+                        yield partial(
+                            _table, split.file, partial(decoder.batch, piece), first_row + row, size
+                        )
+                first_row += rows
 
     def _titles(self, titles: list[str]) -> list[str]:
         """Of the top-level columns that are in use, or whose fields are."""
@@ -63,43 +66,73 @@ class ParquetReader(TableReader):
         ]
 
 
+class _Lane:
+    """Some columns of a row group. Their pages decode only in order, on whichever thread first needs them."""
+
+    def __init__(self, batches: Iterator[RecordBatch]) -> None:
+        self._batches, self._lock = enumerate(batches), Lock()
+        self._ready: dict[int, RecordBatch] = {}
+        self._decode()  # Arrow reads all its bytes now, while the file is open.
+
+    def _decode(self) -> None:
+        if not (found := next(self._batches, None)):
+            raise pa.ArrowInvalid("a column ends early")
+        self._ready[found[0]] = found[1]
+
+    def take(self, piece: int) -> RecordBatch:
+        with self._lock:
+            while piece not in self._ready:
+                self._decode()
+            return self._ready.pop(piece)
+
+
+class _RowGroup:
+    """Threads pass through its lanes one behind another, so a single large row group keeps many busy."""
+
+    def __init__(self, stream: Any, metadata: Any, index: int, titles: list[str]) -> None:
+        group = metadata.row_group(index)
+        chunks = [group.column(i) for i in range(group.num_columns)]
+        count = sum(max(c.num_values, c.total_uncompressed_size // _TEXT_BYTES_A_VALUE) for c in chunks)
+        self.size: int = sum(chunk.total_compressed_size for chunk in chunks)
+        self.step: int = max(_VALUES_A_PIECE * group.num_rows // max(count, 1), 1)
+        coded = [chunk.path_in_schema for chunk in chunks if _has_few_strings(chunk)]
+        file = pq.ParquetFile(
+            stream,
+            metadata=metadata,
+            read_dictionary=coded,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+        width = -(-len(titles) // _LANES)
+        self._lanes = [
+            _Lane(file.iter_batches(self.step, [index], titles[first : first + width], use_threads=False))
+            for first in range(0, len(titles), width)
+        ]
+
+    def batch(self, piece: int) -> RecordBatch:
+        parts = [lane.take(piece) for lane in self._lanes]
+        names = [name for part in parts for name in part.schema.names]
+        return pa.RecordBatch.from_arrays([column for part in parts for column in part.columns], names)
+
+
+def _has_few_strings(chunk: Any) -> bool:
+    return bool(
+        chunk.physical_type == "BYTE_ARRAY"
+        and "." not in chunk.path_in_schema
+        and chunk.dictionary_page_offset
+        and chunk.data_page_offset - chunk.dictionary_page_offset < _SMALL_DICTIONARY
+        and chunk.total_uncompressed_size < 2 * chunk.num_values + 4 * _SMALL_DICTIONARY
+    )
+
+
 def _first_byte(chunk: Any) -> int:
     """Some writers give 0 for a dictionary that is not there."""
     return int(chunk.dictionary_page_offset or chunk.data_page_offset)
 
 
-def _batches(
-    stream: Any, metadata: Any, index: int, titles: list[str] | None
-) -> Iterator[tuple[Any, int, int]]:
-    """Each with its first row within the group, and its share of the file's bytes."""
-    group = metadata.row_group(index)
-    chunks = [group.column(i) for i in range(group.num_columns)]
-    size = sum(chunk.total_compressed_size for chunk in chunks)
-    count = sum(
-        max(chunk.num_values, chunk.total_uncompressed_size // _TEXT_BYTES_A_VALUE) for chunk in chunks
-    )
-    coded = [
-        chunk.path_in_schema
-        for chunk in chunks
-        if chunk.physical_type == "BYTE_ARRAY"
-        and chunk.dictionary_page_offset
-        and chunk.data_page_offset - chunk.dictionary_page_offset < _SMALL_DICTIONARY
-        and chunk.total_uncompressed_size < 2 * chunk.num_values + 4 * _SMALL_DICTIONARY
-        and "." not in chunk.path_in_schema
-    ]
-    file = pq.ParquetFile(
-        stream, metadata=metadata, read_dictionary=coded, pre_buffer=False, page_checksum_verification=True
-    )
-    row = 0
-    for batch in file.iter_batches(
-        max(_VALUES_A_PIECE * group.num_rows // max(count, 1), 1), [index], titles
-    ):
-        done = row + batch.num_rows
-        yield batch, row, size * done // group.num_rows - size * row // group.num_rows
-        row = done
-
-
-def _table(file: FileInfo, batch: Any, first_row: int, input_bytes: int) -> Table:
+def _table(file: FileInfo, decode: Callable[[], RecordBatch], first_row: int, input_bytes: int) -> Table:
+    with _decoding(file.uri):
+        batch = decode()
     positions = np.arange(first_row, first_row + batch.num_rows)
     return Table(file.uri, positions, lambda row: f"{file.uri}, row {row + 1}", input_bytes, batch=batch)
 

@@ -43,7 +43,7 @@ class Reading:
             raise pa.ArrowInvalid(f"it holds {kind} inside a list or a map")
         if types.is_dictionary(kind):
             if len(array.dictionary) > len(array):
-                return self.scalars(array.dictionary_decode(), role, seed)
+                return self.scalars(arrays.decoded(array), role, seed)
             entries = np.append(self.scalars(array.dictionary, role, seed), np.nan)
             return entries.take(arrays.integers(array.indices, null=-1))
         if role == Role.CATEGORY:

@@ -40,9 +40,10 @@ class Evidence:
             self.shape, self.vector = arrays.shape_of(array.type), arrays.is_vector(array.type)
         self.filled_rows += len(array) - array.null_count
         items = arrays.items(array)[2] if types.is_nested(array.type) else array
-        items = (items.dictionary_decode() if types.is_dictionary(items.type) else items).drop_null()
-        if not types.is_null(items.type):
+        items = arrays.decoded(items).drop_null()
+        if not any(map(len, self.parts)) and not types.is_null(items.type):
             self.kind = items.type
+        if items.type == self.kind:
             if len(items) > most:  # Drawn at random: a stride could fall in step with the rows.
                 items = items.take(arrays.from_numpy(np.random.default_rng(0).permutation(len(items))[:most]))
             self.parts.append(items)

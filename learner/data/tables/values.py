@@ -55,10 +55,10 @@ def label_code(word: str) -> float:
     return math.ldexp(2**52 + (mmh3.hash64(word, signed=False)[0] >> 12), 100)
 
 
-def category(text: str, decimal: str = ".") -> str:
+def category(text: str) -> str:
     """The name of a category's feature; empty where there is none."""
     text = text.strip(BLANKS)
-    if whole := re.fullmatch(rf"(-?[0-9]+)[.{decimal}]0+", text):
+    if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", text):
         return whole[1]
     if text.isascii() and text.lower() in TRUTHS:
         return text.lower()

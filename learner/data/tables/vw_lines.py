@@ -62,7 +62,7 @@ class RowSpeller:
             )
 
     def _category(self, cell: Any) -> str | None:
-        return values.category(_text(cell), self._decimal) or None
+        return values.category(_text(cell)) or None
 
     def _number(self, cell: Any, role: Role) -> float:
         if role == Role.DATE:

@@ -1,5 +1,6 @@
 """The checkpoint file: an `.npz` of the replicated state, with a description of its run."""
 
+import errno
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,7 @@ def describe_run(spec: TaskSpec, splits: Sequence[Split]) -> Json:
 
 
 def write(file: IO[bytes], run: Json, number: int, state: State) -> None:
-    about = json.dumps({"version": VERSION, "round": number, **run}).encode()
+    about = json.dumps({"version": VERSION, "round": number, "arrays": list(state), **run}).encode()
     arrays: dict[str, Any] = {_STATE + name: array for name, array in state.items()}
     arrays[_ABOUT] = np.frombuffer(about, np.uint8)
     np.savez(file, **arrays)
@@ -33,15 +34,15 @@ def write(file: IO[bytes], run: Json, number: int, state: State) -> None:
 
 @contextmanager
 def _opened(file: IO[bytes], uri: str) -> Iterator[tuple[Json, Any]]:
-    import zipfile
-
     try:
         with np.lib.npyio.NpzFile(file) as archive:
             about = json.loads(archive[_ABOUT].tobytes())
             if about["version"] != VERSION:
                 raise KeyError("version")
             yield about, archive
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError) as error:
+    except Exception as error:  # A damaged archive raises errors of many classes.
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno != errno.EINVAL):
+            raise
         raise DataError(
             f"{uri} is damaged, or is no checkpoint of this version of terafit: run without --resume"
         ) from error
@@ -50,9 +51,7 @@ def _opened(file: IO[bytes], uri: str) -> Iterator[tuple[Json, Any]]:
 def read(file: IO[bytes], uri: str) -> tuple[int, State]:
     """The round's number and its state."""
     with _opened(file, uri) as (about, archive):
-        return about["round"], {
-            name.removeprefix(_STATE): archive[name] for name in archive if name != _ABOUT
-        }
+        return about["round"], {name: archive[_STATE + name] for name in about["arrays"]}
 
 
 def require_same_run(file: IO[bytes], uri: str, run: Json) -> int:

@@ -18,8 +18,12 @@ class Reading:
     split: Split
     since: float
     done_bytes: int = 0
-    beaten: bool = False
-    """Another worker finished this split first."""
+    beaten_at: float | None = None
+    """When another worker finished this split first."""
+
+    @property
+    def beaten(self) -> bool:
+        return self.beaten_at is not None
 
 
 @dataclass(eq=False)
@@ -145,7 +149,7 @@ class Dealer(Generic[R]):
                 and other.reading.split.index == reading.split.index
                 and not other.reading.beaten
             ):
-                other.reading.beaten = True
+                other.reading.beaten_at = now
                 other.benched |= other.reading.since < reading.since
                 losers.append(other)
         return losers

@@ -4,9 +4,11 @@ mrjob ships this file alone and runs it as a script, so it holds no more than it
 """
 
 import os
+import sys
 from pathlib import Path
 
 from terafit.jobs.startup import import_mrjob
+from terafit.learner.errors import TerafitError
 
 import_mrjob()
 
@@ -36,4 +38,7 @@ class WorkerJob(MRJob):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
-    WorkerJob.run()
+    try:
+        WorkerJob.run()
+    except TerafitError as error:
+        sys.exit(f"terafit: {error}")

@@ -28,7 +28,7 @@ class _OnlyTesting(Exception):
 class Output:
     def __init__(self, uri: str, spec: TaskSpec, splits: Sequence[Split]) -> None:
         self.uri = absolute(uri)
-        self.checkpoint_uri = f"{self.uri}.checkpoint"
+        self.checkpoint_uri = f"{self.uri}.terafit-checkpoint"
         self.run = checkpoint.describe_run(spec, splits)
         self.has_checkpoint = False
         """Whether one of this run is there, be it new or resumed."""

@@ -141,6 +141,7 @@ class Supervisor:
         if self._where.deadline and now - self._started > self._where.deadline:
             raise ClusterError(f"the run was stopped at its deadline of {self._where.deadline:g} s")
         if self._tree is None:
+            self._lose_stuck_readers(now)
             self._require_workers(now)
             awaited = self._awaited(now)
             for remote, split in self._dealer.deal(now, awaited):
@@ -155,6 +156,12 @@ class Supervisor:
         if self._job_ended or now - self._last_change > self._runner.grace:
             return 0
         return max(min(self._where.workers, self._where.tasks - self._tasks_gone) - len(self._remotes), 0)
+
+    def _lose_stuck_readers(self, now: float) -> None:
+        for remote in list(self._remotes.values()):
+            beaten_at = remote.reading.beaten_at if remote.reading else None
+            if beaten_at is not None and now - beaten_at > self._where.timeout:
+                self._lose(remote.channel, "it is stuck in a split that another worker has finished")
 
     def _require_workers(self, now: float) -> None:
         if self._remotes:

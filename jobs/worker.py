@@ -61,9 +61,7 @@ class Worker:
         try:
             self._connection = ticket.dial(CONTROL)
         except OSError as error:
-            raise SystemExit(
-                f"terafit: cannot reach the driver at {ticket.host}:{ticket.port}: {error}"
-            ) from None
+            raise ClusterError(f"cannot reach the driver at {ticket.host}:{ticket.port}: {error}") from error
         # Peers can reach whichever of this host's addresses reached the driver.
         self._node = Node(self._connection.getsockname()[0], ticket.secret, ticket.timeout)
         self._channel = Channel(self._connection, ticket.timeout)
@@ -93,6 +91,9 @@ class Worker:
     def run(self) -> None:
         try:
             if self._own_process:
+                signal.signal(
+                    signal.SIGINT, signal.SIG_DFL
+                )  # Like any other kill, this is no error of the task.
                 self._pulse_while_computing()
             self._channel.start(self._on_order, self._on_end)
             self._say("hello", at=self._node.address, **self._identity)

@@ -13,6 +13,9 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
 from terafit.learner.errors import DataError
 from terafit.learner.task import Outcome, Round, TaskSpec
+from tests.jobs.faulty import faulty
+
+MEAN = "tests.jobs.toy:Mean"
 
 
 class Mean:
@@ -84,6 +87,7 @@ class Numbers:
     def __init__(self, folder, files=8, rows=100):
         self.folder = Path(folder)
         self.folder.mkdir()
+        self.marks = self.folder.with_suffix(".marks")
         self.values = np.random.default_rng(0).uniform(1, 9, (files, rows))
         for index, values in enumerate(self.values):
             np.savetxt(self.folder / f"{index:03}.txt", values)
@@ -93,13 +97,16 @@ class Numbers:
     def splits(self):
         return [Split(i, file, 0, file.size) for i, file in enumerate(find_files([str(self.folder)]))]
 
-    def run(
-        self, task="tests.jobs.toy:Mean", *, output=None, listener=None, call=run, settings=None, **where
-    ):
+    def run(self, *faults, task=MEAN, settings=None, output=None, listener=None, call=run, **where):
         spec = TaskSpec(task, settings or {})
-        return call(
-            spec, self.splits, Where(**where), output=output and str(output), listener=listener or Recorder()
-        )
+        if faults:
+            spec = faulty(spec, self.marks, *faults)
+        self.heard = listener or Recorder()
+        return call(spec, self.splits, Where(**where), output=output and str(output), listener=self.heard)
+
+    @property
+    def strikes(self):
+        return len(list(self.marks.iterdir()))
 
     def check(self, result, rounds=5):
         assert result.rows == self.rows

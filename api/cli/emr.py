@@ -1,20 +1,26 @@
-"""`terafit emr`, and the flags of `--runner emr`. boto3 loads only when a command runs."""
+"""`terafit emr`. boto3 loads only when a command runs."""
 
 import json
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from terafit.cli.display import display, printable
+from terafit.cli.emr_options import region_flag
 from terafit.deploy.emr.options import EmrOptions
 from terafit.learner.errors import ClusterError, OptionError
 
 if TYPE_CHECKING:
     from terafit.deploy.emr.cluster import Cluster, Step
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
-region_option = click.option("--region", help="The AWS region. By default, that of your AWS settings.")
+def on_cluster(command: str, **options: Any) -> dict[str, Any]:
+    """What the step of `--runner emr` calls. Its standard error reaches the submitter."""
+    from terafit.commands import Commands
+
+    with display() as listener:
+        return asdict(getattr(Commands(listener), command)(**options))
 
 
 @click.group()
@@ -24,7 +30,7 @@ def emr() -> None:
 
 @emr.command()
 @click.argument("cluster_id", required=False)
-@region_option
+@region_flag
 def status(cluster_id: str | None, region: str | None) -> None:
     """Show how a cluster's runs are going, and why any failed.
 
@@ -35,10 +41,10 @@ def status(cluster_id: str | None, region: str | None) -> None:
     with asking(f"describe {cluster_id or 'the clusters'}"):
         clusters = [Cluster.describe(cluster_id, region)] if cluster_id else live_clusters(region)
         for cluster in clusters:
-            click.echo(f"{cluster.id}  {cluster.state}  {cluster.fields['Name']}")
+            click.echo(f"{cluster.id}  {cluster.state}  {printable(cluster.fields['Name'])}")
             for step in cluster.steps():
                 click.echo(f"  {step.id}  {step.state}  {step.folder.uri}")
-                for line in _outcome(cluster, step).splitlines():
+                for line in printable(_outcome(cluster, step)).splitlines():
                     click.echo(f"    {line}")
     if not clusters:
         click.echo("no cluster that terafit started is up in this region", err=True)
@@ -46,14 +52,18 @@ def status(cluster_id: str | None, region: str | None) -> None:
 
 def _outcome(cluster: "Cluster", step: "Step") -> str:
     if result := step.folder.result():
-        return f"failed: {result.message}" if result.error else f"succeeded: {json.dumps(result.summary)}"
+        return (
+            f"failed: {result.message}"
+            if result.error
+            else f"finished: {json.dumps(result.value['summary'])}"
+        )
     return f"failed: {cluster.cause(step)}" if cluster.has_ended(step) else ""
 
 
 @emr.command()
 @click.argument("cluster_id")
 @click.option("--step", "step_id", help="Which run. By default, the newest.")
-@region_option
+@region_flag
 def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
     """Print a run's output so far, or that of the bootstrap action that failed."""
     from terafit.deploy.emr.cluster import Cluster, asking
@@ -66,7 +76,7 @@ def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
                 f"cluster {cluster_id} has no step {f'{step_id} ' if step_id else ''}from terafit"
             )
         text = cluster.log(step)
-    click.echo(text, nl=False)
+    click.echo(printable(text), nl=False)
     if not text:
         click.echo(f"no output yet: the cluster is {cluster.state} and the step is {step.state}", err=True)
 
@@ -74,7 +84,7 @@ def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
 @emr.command()
 @click.argument("cluster_id")
 @click.option("--force", is_flag=True, help="End it even though terafit did not start it.")
-@region_option
+@region_flag
 def terminate(cluster_id: str, force: bool, region: str | None) -> None:
     """End a cluster, and whatever runs on it."""
     from terafit.deploy.emr.cluster import Cluster, asking

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from terafit.cli.emr_options import emr_flags
 from terafit.cli.hadoop_options import hadoop_flags
 from terafit.jobs.where import RUNNERS
 
@@ -79,4 +80,5 @@ where_flags = together(
         help="The silence after which a worker is lost. Default: 60.",
     ),
     hadoop_flags,
+    emr_flags,
 )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from terafit.cli.display import display
+from terafit.cli.emr_options import act_on_emr_flags
 
 
 def run_command(name: str, *arguments: Any, **options: Any) -> dict[str, Any]:
@@ -10,6 +11,7 @@ def run_command(name: str, *arguments: Any, **options: Any) -> dict[str, Any]:
     from terafit.commands import Commands
 
     with display() as listener:
+        act_on_emr_flags(name, arguments, options, listener)
         result = getattr(Commands(listener), name)(*arguments, **options)
     facts = {"workers": result.workers, "recoveries": result.recoveries, "read_locally": result.local_share}
     return {**result.summary, "run": facts}

@@ -25,7 +25,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Result:
-    summary: Any = None
+    value: Any = None
     error: str | None = None
     """The name of the error's class."""
     message: str = ""
@@ -37,7 +37,7 @@ class Result:
     def unwrap(self) -> Any:
         if self.error:
             raise getattr(errors, self.error, errors.TerafitError)(self.message)
-        return self.summary
+        return self.value
 
 
 @dataclass(frozen=True)

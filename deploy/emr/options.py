@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from terafit.learner.errors import OptionError
 
 LONGEST_DEADLINE = 7 * 24 * 3600
-_FOR_ANY_CLUSTER = {"region", "cluster_id", "staging", "deadline", "wheelhouse", "install_dir", "dry_run"}
+_FOR_ANY_CLUSTER = {"region", "cluster_id", "staging", "deadline", "wheelhouse", "install_dir"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,6 @@ class EmrOptions:
     install_dir: str = "/opt/terafit"
     deadline: float = 6 * 3600
     """Seconds from the step's start. There always is one, since a cluster is billed until it ends."""
-    dry_run: bool = False
 
     def __post_init__(self) -> None:
         _require(

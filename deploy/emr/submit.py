@@ -35,7 +35,9 @@ class Submission:
     request: dict[str, Any]
 
 
-def prepare(call: Call, data: Sequence[str], files: Sequence[str], options: EmrOptions) -> Submission:
+def prepare(
+    call: Call, title: str, data: Sequence[str], files: Sequence[str], options: EmrOptions
+) -> Submission:
     """`data` is what the workers read; `files` is all else that is read or written, the output first."""
     checks.check_reachable([*data, *files], options)
     folder = _new_folder(files, options)
@@ -51,7 +53,7 @@ def prepare(call: Call, data: Sequence[str], files: Sequence[str], options: EmrO
         workers = call.options.get("workers", options.instance_count)
         threads = max(1, cores // math.ceil(workers / options.instance_count))
         defaults = {"python": installer.python(options), "workers": workers, "threads": threads}
-    name = f"terafit {call.function.rpartition(':')[2]} {folder.uri.rpartition('/')[2]}"
+    name = f"terafit {title} {folder.uri.rpartition('/')[2]}"
     request = build_request(name, folder, installer, options, input_bytes)
     return Submission(replace(call, options=defaults | call.options), options, folder, installer, request)
 

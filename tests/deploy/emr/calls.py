@@ -12,7 +12,7 @@ from terafit.learner.errors import DataError
 
 def echo(*arguments, **options):
     print("reading\npass 1", file=sys.stderr)
-    return {"arguments": arguments, "options": options}
+    return {"summary": {"rows": 5}, "arguments": arguments, "options": options}
 
 
 def reject(**_):

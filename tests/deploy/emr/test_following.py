@@ -40,7 +40,7 @@ def prepare(account, node, monkeypatch):
     def prepare(name, *arguments, **options):
         call = Call(f"tests.deploy.emr.calls:{name}", list(arguments), {"bits": 18})
         options = EmrOptions(install_dir=str(node.prefix), **options)
-        return submit.prepare(call, [], [account.uri("model")], options)
+        return submit.prepare(call, name, [], [account.uri("model")], options)
 
     node.skip_installing()
     return prepare
@@ -67,7 +67,7 @@ def test_a_run_returns_its_summary_relays_its_output_and_ends_its_cluster(start,
     assert run.result(30)["options"] == options
     assert run.result()["arguments"] == ["it's $HOME"]
     assert (said.count("reading"), said.count("pass 1"), cluster.state) == (1, 1, "TERMINATED")
-    assert "succeeded" in command("status", cluster.id)
+    assert 'finished: {"rows": 5}' in command("status", cluster.id)
     assert command("logs", cluster.id) == "reading\npass 1\n"
     assert "no cluster" in command("status")
 

@@ -17,7 +17,7 @@ from tests.deploy.emr.account import recorded_clusters, someone_elses_cluster
 def prepared(account, data=None, output=None, **options):
     data = data or account.put("data.vw", b"1 | a\n")
     files = [output or account.uri("models/ctr")]
-    return prepare(Call("module:train", [], {}), [data], files, EmrOptions(**options))
+    return prepare(Call("module:train", [], {}), "train", [data], files, EmrOptions(**options))
 
 
 def assert_valid(request, operation):

@@ -1,0 +1,66 @@
+"""`runner="emr"`: a command is rehearsed here, then made on a cluster with the hadoop runner."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from terafit.commands import Commands
+from terafit.deploy.emr import submit
+from terafit.deploy.emr.checks import check_reachable
+from terafit.deploy.emr.folder import Call
+from terafit.deploy.emr.options import EmrOptions
+from terafit.jobs.listener import Listener, Result, WorkerReport
+from terafit.learner.errors import OptionError
+from terafit.options import Options
+from terafit.planning import Job, place_names
+
+
+def run_on_emr(command: str, places: dict[str, Any], given: dict[str, Any], listener: Listener) -> Result:
+    result = submit.run(prepare(command, places, given, listener), listener.note)
+    return Result(**result | {"reports": tuple(WorkerReport(**report) for report in result["reports"])})
+
+
+def prepare(
+    command: str, places: dict[str, Any], given: dict[str, Any], listener: Listener
+) -> submit.Submission:
+    """`places` holds the command's `data`, `model` and `output`, as far as it has them."""
+    cluster = EmrOptions(**Options(given).take_all(field.name for field in fields(EmrOptions)))
+    options = {
+        name: value
+        for name, value in given.items()
+        if value is not None and value != () and not hasattr(cluster, name)
+    } | {"runner": "hadoop"}
+    if command == "predict" and not places["output"]:
+        raise OptionError("on EMR, predictions go to a folder: give -o s3://...")
+    data = place_names(places["data"])
+    files = [
+        os.fspath(place) for place in (places.get("output"), places.get("model"), given.get("init")) if place
+    ]
+    check_reachable([*data, *files], cluster)
+    try:
+        # Through JSON first, so that the rehearsal gets exactly what the cluster will.
+        options = json.loads(json.dumps(options | places | {"data": data}, default=os.fspath))
+    except TypeError as error:
+        raise OptionError(f"on EMR, options must be plain numbers, text and lists: {error}") from None
+    if all(uri.startswith("s3://") for uri in (*data, *files)):
+        with suppress(_Ready):
+            getattr(_Rehearsal(listener), command)(**options)
+    else:  # The cluster's HDFS cannot be seen from here.
+        Options(options).where()
+        Options(options).settings()
+    return submit.prepare(
+        Call("terafit.cli.emr:on_cluster", [command], options), command, data, files, cluster
+    )
+
+
+class _Ready(Exception):
+    pass
+
+
+class _Rehearsal(Commands):
+    """Makes every check of a command, and stops where its job would start."""
+
+    def _run(self, job: Job, output: str | None = None) -> NoReturn:
+        raise _Ready

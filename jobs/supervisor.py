@@ -19,7 +19,6 @@ from terafit.allreduce.wire import Message
 from terafit.jobs import failures
 from terafit.jobs.courier import Courier
 from terafit.jobs.dealing import Dealer, host_key
-from terafit.jobs.disk_forecast import DiskForecast
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
 from terafit.jobs.remote import Remote, agreed_result
@@ -58,7 +57,12 @@ class Supervisor:
         self._runner = runner
         self._output = output
         self._listener = listener
-        self._welcome = {"task": task, "threads": where.threads or runner.threads, "memory": runner.memory}
+        self._welcome = {
+            "task": task,
+            "threads": where.threads or runner.threads,
+            "memory": runner.memory,
+            "input_bytes": sum(split.size for split in splits) // where.workers,
+        }
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._channels: list[Channel] = []
         self._remotes: dict[Channel, Remote] = {}
@@ -68,7 +72,6 @@ class Supervisor:
         repeatable = runner.one_machine and not where.spares
         lag = None if repeatable else LOCAL_LAG_SECONDS if runner.one_machine else runner.grace
         self._dealer: Dealer[Remote] = Dealer(splits, where.workers, lag)
-        self._forecast = DiskForecast(splits, 1 if runner.one_machine else where.workers)
         self._courier = Courier(output, where.timeout, self._events.put, self._note)
         self._broken_links = BrokenLinks()
         self._failed_attempts: Counter[int | None] = Counter()
@@ -153,9 +156,10 @@ class Supervisor:
                 self._form(self._dealer.members())
 
     def _awaited(self, now: float) -> int:
-        if self._job_ended or now - self._last_change > self._runner.grace:
+        missing = min(self._where.workers, self._where.tasks - self._tasks_gone) - len(self._remotes)
+        if missing <= 0 or self._job_ended:
             return 0
-        return max(min(self._where.workers, self._where.tasks - self._tasks_gone) - len(self._remotes), 0)
+        return missing if now - self._last_change <= self._runner.grace_for(len(self._remotes)) else 0
 
     def _lose_stuck_readers(self, now: float) -> None:
         for remote in list(self._remotes.values()):
@@ -303,17 +307,12 @@ class Supervisor:
             loser.order("drop", index=index)
             if loser.benched:
                 self._recover(f"{loser.name} reads slowly: {remote.name} has taken over its split")
-        if self._forecast.is_due(remote):
-            remote.order("measure")
 
     def _on_unloaded(self, remote: Remote, error: Message) -> None:
         assert remote.reading
         if not remote.reading.beaten:
             self._retry_or_raise(error, remote.reading.split.index)
         self._dealer.give_up(remote)
-
-    def _on_disk(self, remote: Remote, **usage: Any) -> None:
-        self._forecast.require_room(remote.name, self._dealer.total_bytes - self._dealer.done_bytes, **usage)
 
     def _on_unsent(self, _: Remote, transfer: int, error: Message) -> None:
         self._courier.failed_at_worker(transfer, failures.unpack(error))
@@ -333,7 +332,8 @@ class Supervisor:
             self._broken_links.forgive()
             self._failed_attempts[None] = 0
             self._listener.round(progress)
-            self._courier.checkpoint_if_due(remote, state_bytes)
+            if state_bytes:
+                self._courier.checkpoint_if_due(remote, state_bytes)
         for slow, seconds_lost in tree.slow_rounds.record(number, remote, busy):
             # Moving its splits pays once it has cost more than reading them again would.
             rereading = slow.held_bytes / (self._dealer.typical_rate(time.monotonic()) or 1)

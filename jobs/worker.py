@@ -91,9 +91,7 @@ class Worker:
     def run(self) -> None:
         try:
             if self._own_process:
-                signal.signal(
-                    signal.SIGINT, signal.SIG_DFL
-                )  # Like any other kill, this is no error of the task.
+                signal.signal(signal.SIGINT, signal.SIG_DFL)  # A kill like any other, not an error.
                 self._pulse_while_computing()
             self._channel.start(self._on_order, self._on_end)
             self._say("hello", at=self._node.address, **self._identity)
@@ -164,9 +162,13 @@ class Worker:
         if (welcome := self._orders.get())["kind"] == "exit":
             return
         self._scratch.mkdir(mode=0o700)
-        threads, memory = welcome["threads"] or machine_cores(), process_memory(welcome["memory"])
         context = Context(
-            self._scratch, threads, memory, self._on_read, lambda text: self._say("note", text=text)
+            scratch=self._scratch,
+            threads=welcome["threads"] or machine_cores(),
+            memory=process_memory(welcome["memory"]),
+            on_read=self._on_read,
+            on_note=lambda text: self._say("note", text=text),
+            input_bytes=welcome["input_bytes"],
         )
         task = build_task(welcome["task"], context)
         self._say("ready", latest=None)
@@ -176,8 +178,6 @@ class Worker:
                     self._load(task, Split.from_json(order["split"]))
                 case "drop":
                     self._drop(task, order["index"])
-                case "measure":
-                    self._measure()
                 case "form":
                     self._work(task, order)
                 case "halt":
@@ -221,12 +221,6 @@ class Worker:
         for split in [split for split in self._loaded if split.index == index]:
             self._loaded.remove(split)
             task.drop(split)
-
-    def _measure(self) -> None:
-        used = sum(path.stat().st_blocks * 512 for path in self._scratch.rglob("*"))
-        read = sum(split.size for split in self._loaded)
-        free = shutil.disk_usage(self._scratch).free
-        self._say("disk", folder=str(self._scratch_root), used=used, read=read, free=free)
 
     def _work(self, task: Task, order: Message) -> None:
         """A failure leaves the links open until the driver halts the tree, so only neighbours report it."""
@@ -286,7 +280,8 @@ class Worker:
                     outcome: Outcome = end.value
                     return outcome
                 number += 1
-                self._latest = generation, number, done.state
+                if done.state:  # An empty one has nothing worth going on from.
+                    self._latest = generation, number, done.state
                 self._say(
                     "round",
                     generation=generation,

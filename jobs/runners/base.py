@@ -58,6 +58,10 @@ class Runner(ABC):
     def start(self, launch: Launch) -> None:
         """Submits the job and returns without waiting for it."""
 
+    def grace_for(self, arrived: int) -> float:
+        """The grace while this many workers are there. Longer, if more are known to be on their way."""
+        return self.grace
+
     def discard(self, attempt: str) -> None:  # noqa: B027
         """Ends the lost task with this `mapreduce_task_attempt_id`. Must not block."""
 

@@ -21,6 +21,8 @@ _THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 class LocalRunner(SimulatedRunner):
     def __init__(self, where: Where) -> None:
         super().__init__(where)
+        self._starting_seconds = self.grace + where.tasks
+        self.patience = (ATTEMPTS + 1) * self._starting_seconds
         self._lock = threading.Lock()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._stopped = False
@@ -76,7 +78,12 @@ class LocalRunner(SimulatedRunner):
                 )
             except OSError as error:
                 raise ClusterError(f"cannot start worker {task.number}: {error}") from error
+        # One that freezes before it reaches the driver, and so before it makes its folder, is ours to notice.
+        watch = threading.Timer(self._starting_seconds, lambda: any(scratch.glob("*")) or process.kill())
+        watch.daemon = True
+        watch.start()
         status = process.wait()
+        watch.cancel()
         shutil.rmtree(scratch, ignore_errors=True)  # Its successor needs the room.
         return status
 

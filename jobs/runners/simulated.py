@@ -40,7 +40,6 @@ class SimulatedRunner(Runner):
         self.threads = max(machine_cores() // where.workers, 1)
         self.memory = machine_memory() // where.workers
         self.grace = max(where.timeout, self.grace)
-        self.patience = max(where.timeout, 60)
         self._job = threading.Thread(target=self._run_job, name="job", daemon=True)
 
     @abstractmethod

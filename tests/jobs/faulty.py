@@ -91,9 +91,9 @@ class Faulty:
     def act(self, action, argument):
         match action:
             case "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
+                signal.raise_signal(signal.SIGKILL)
             case "freeze":
-                os.kill(os.getpid(), signal.SIGSTOP)
+                signal.raise_signal(signal.SIGSTOP)
             case "sleep":
                 time.sleep(argument)
             case "compute":

@@ -13,6 +13,7 @@ from terafit.jobs.runners import local
 from terafit.jobs.runners.local import LocalRunner
 from terafit.learner.errors import ClusterError, ResourceError
 from tests.jobs.faulty import processes_under, wait_until
+from tests.jobs.odd_runners import CRAMPED, DISTANT, SPARE_LAST, Distant
 from tests.jobs.toy import Recorder
 
 PHASES = [
@@ -29,22 +30,6 @@ PHASES = [
 
 def name(phase):
     return "-".join(map(str, phase.values()))
-
-
-class Distant(LocalRunner):
-    """As on a cluster, the driver cannot kill a lost task, and goes on with whoever is there."""
-
-    one_machine = False
-
-    def __init__(self, where):
-        super().__init__(where)
-        self.grace = 2
-
-    def discard(self, attempt):
-        pass
-
-
-DISTANT = "tests.jobs.test_recovery:Distant"
 
 
 @pytest.mark.parametrize("phase", PHASES, ids=name)
@@ -77,9 +62,15 @@ def test_survivors_keep_their_caches_and_go_on_from_the_last_round(numbers, monk
 
 def test_a_spare_takes_over_the_whole_share(numbers, monkeypatch):
     monkeypatch.setattr(local, "ATTEMPTS", 1)
-    result = numbers.run({"at": "round", "rank": 0, "round": 2, "do": "kill"}, workers=2, spares=1)
+    result = numbers.run(
+        {"at": "round", "rank": 0, "round": 2, "do": "kill"},
+        workers=2,
+        spares=1,
+        runner=SPARE_LAST,
+        settings={"round_seconds": 0.5},
+    )
     numbers.check(result)
-    assert result.workers == 2
+    assert [report.input_bytes for report in result.reports] == [4 * numbers.splits[0].size] * 2
 
 
 def test_losses_during_a_recovery(numbers):
@@ -108,6 +99,14 @@ def test_workers_that_cannot_start_are_quoted(numbers, monkeypatch):
     monkeypatch.setattr(LocalRunner, "command", lambda *_: ["sh", "-c", "echo no numpy >&2; exit 3"])
     with pytest.raises(ClusterError, match="status 3, after writing: no numpy"):
         numbers.run(workers=2)
+
+
+def test_a_worker_that_freezes_before_reaching_the_driver_is_retried(numbers, monkeypatch):
+    commands = iter([["sh", "-c", "kill -STOP $$"]])
+    true_command = LocalRunner.command
+    monkeypatch.setattr(LocalRunner, "grace", 3)
+    monkeypatch.setattr(LocalRunner, "command", lambda *both: next(commands, true_command(*both)))
+    numbers.check(numbers.run(runner="local", timeout=3))
 
 
 def test_a_worker_killed_for_its_memory_is_not_retried(numbers, monkeypatch):
@@ -149,20 +148,10 @@ def test_a_worker_that_wakes_after_being_replaced_changes_nothing(numbers, model
 @pytest.mark.parametrize("seconds", [2, 3600], ids=["slow", "stuck"])
 def test_a_slow_reader_is_raced(numbers, seconds):
     slow = {"at": "read", "task": 0, "do": "sleep", "with": seconds, "times": None}
-    # The spare starts last, so that the slow one has a seat.
-    result = numbers.run(slow, workers=2, runner="tests.jobs.test_recovery:SpareLast", spares=1)
+    result = numbers.run(slow, workers=2, runner=SPARE_LAST, spares=1)
     numbers.check(result)
     assert "worker 0 on" in numbers.heard.notes[0] and "reads slowly" in numbers.heard.notes[0]
     assert sorted(report.name.split()[1] for report in result.reports) == ["1", "2"]
-
-
-class SpareLast(LocalRunner):
-    def run_task(self, task):
-        if task.number >= self.where.workers:
-            wait_until(
-                lambda: len(list(self.launch.folder.glob("attempt_*/terafit-*"))) >= self.where.workers
-            )
-        super().run_task(task)
 
 
 def test_an_owner_that_sticks_in_a_later_split_does_not_hold_up_the_tree(numbers):
@@ -176,26 +165,14 @@ def test_an_owner_that_sticks_in_a_later_split_does_not_hold_up_the_tree(numbers
 def test_a_rank_that_stays_slow_is_replaced(numbers):
     slow = {"at": "round", "task": 1, "do": "sleep", "with": 0.4, "times": None}
     settings = {"rounds": 30, "round_seconds": 0.02}
-    result = numbers.run(
-        slow, workers=2, spares=1, runner="tests.jobs.test_recovery:SpareLast", settings=settings
-    )
+    result = numbers.run(slow, workers=2, spares=1, runner=SPARE_LAST, settings=settings)
     numbers.check(result, rounds=30)
     assert any("worker 1 on" in note and "stays slow" in note for note in numbers.heard.notes)
     assert sorted(report.name.split()[1] for report in result.reports) == ["0", "2"]
 
 
-class Cramped(Distant):
-    def run_task(self, task):
-        if task.number < 2:
-            super().run_task(task)
-
-    def __init__(self, where):
-        super().__init__(where)
-        self.grace = 1
-
-
 def test_a_cluster_with_too_little_room_runs_on_those_that_came(numbers):
-    result = numbers.run(workers=50, runner="tests.jobs.test_recovery:Cramped")
+    result = numbers.run(workers=50, runner=CRAMPED)
     numbers.check(result)
     assert f"running on {result.workers} of the 50 workers asked for" in numbers.heard.notes
 

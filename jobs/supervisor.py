@@ -156,10 +156,9 @@ class Supervisor:
                 self._form(self._dealer.members())
 
     def _awaited(self, now: float) -> int:
-        missing = min(self._where.workers, self._where.tasks - self._tasks_gone) - len(self._remotes)
-        if missing <= 0 or self._job_ended:
+        if now - self._last_change > self._runner.grace_for(len(self._remotes)) or self._job_ended:
             return 0
-        return missing if now - self._last_change <= self._runner.grace_for(len(self._remotes)) else 0
+        return max(min(self._where.workers, self._where.tasks - self._tasks_gone) - len(self._remotes), 0)
 
     def _lose_stuck_readers(self, now: float) -> None:
         for remote in list(self._remotes.values()):

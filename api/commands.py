@@ -2,15 +2,17 @@
 
 import os
 import secrets
-import shutil
 import sys
 import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from terafit.jobs.listener import Listener, Quiet, Result
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.tables.columns import require_label
 from terafit.learner.errors import OptionError
+from terafit.learner.prediction_files import PredictionWriter, form_of
 from terafit.learner.scoring import part_name
 from terafit.options import Options
 from terafit.planning import Job, Place, Places, plan_scoring, plan_training
@@ -26,24 +28,35 @@ class Commands:
     """Whether jobs run in a child process, which leaves the caller's own process as it was."""
 
     def train(self, data: Places, output: Place, **options: Any) -> Result:
+        if options.get("runner") == "emr":
+            return self._on_emr("train", options, data=data, output=output)
         job = plan_training(data, output, options, self.listener.note)
         return self._run(job, absolute(os.fspath(output)))
 
     def evaluate(self, model: Place, data: Places, **given: Any) -> Result:
+        if given.get("runner") == "emr":
+            return self._on_emr("evaluate", given, model=model, data=data)
         options = Options(given)
         task = "terafit.learner.scoring:Evaluating"
-        return self._run(
-            plan_scoring(task, model, data, options, self.listener.note, max_bad_rows=options.max_bad_rows())[
-                0
-            ]
-        )
+        allowed = options.max_bad_rows()
+        job, _, found = plan_scoring(task, model, data, options, self.listener.note, max_bad_rows=allowed)
+        require_label(found.source.layout, found.name)
+        return self._run(job)
 
     def predict(self, model: Place, data: Places, output: Place | None = None, **given: Any) -> Result:
         """Writes one file, or standard output; on a cluster, a folder of part files."""
+        if given.get("runner") == "emr":
+            return self._on_emr("predict", given, model=model, data=data, output=output)
         options = Options(given)
-        kind = options.take("kind", "prediction")
+        kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
         job, fitted, found = plan_scoring(
-            "terafit.learner.scoring:Predicting", model, data, options, self.listener.note, kind=kind
+            "terafit.learner.scoring:Predicting",
+            model,
+            data,
+            options,
+            self.listener.note,
+            kind=kind,
+            form=form,
         )
         if kind == "probabilities" and fitted.targets.settings.loss not in ("logistic", "multinomial"):
             raise OptionError(f"{fitted.targets.settings.loss} loss gives no probabilities")
@@ -52,18 +65,17 @@ class Commands:
             raise OptionError(f"-o {output} is also an input, and would be overwritten")
         if job.where.runner_name == "hadoop":
             return self._predict_parts(job, target)
+        writer = PredictionWriter(fitted, found.source, kind, form)
         if target is None:
-            return self._predict_stream(job, sys.stdout.buffer)
+            return self._predict_stream(job, writer, sys.stdout.buffer)
         with explained("write", target), storage_of(target).create(target) as stream:
-            return self._predict_stream(job, stream)
+            return self._predict_stream(job, writer, stream)
 
-    def _predict_stream(self, job: Job, stream: BinaryIO) -> Result:
+    def _predict_stream(self, job: Job, writer: PredictionWriter, stream: BinaryIO) -> Result:
         with tempfile.TemporaryDirectory(prefix="terafit-predictions-") as folder:
             job.spec.settings["folder"] = folder
             result = self._run(job)
-            for split in job.splits:
-                with storage_of(folder).open(part_name(folder, split.index)) as part:
-                    shutil.copyfileobj(part, stream, 1 << 20)
+            writer.join((Path(part_name(folder, split.index)) for split in job.splits), stream)
         return result
 
     def _predict_parts(self, job: Job, target: str | None) -> Result:
@@ -87,6 +99,11 @@ class Commands:
             finally:
                 storage.remove(staging)
         return result
+
+    def _on_emr(self, command: str, given: dict[str, Any], **places: Any) -> Result:
+        from terafit.on_emr import run_on_emr
+
+        return run_on_emr(command, places, given, self.listener)
 
     def _run(self, job: Job, output: str | None = None) -> Result:
         where = job.where

@@ -20,6 +20,7 @@ from terafit.learner.data.shard import expand_block
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
+from terafit.learner.data.tables.columns import require_label
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.footprint import BASE_BYTES, least_bytes
 from terafit.learner.linear.model import LinearModel
@@ -89,7 +90,10 @@ def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note
         raise OptionError("--model must be linear")
     init = options.take("init")
     trained = load_model(os.fspath(init)).source if init else None
-    found = Input.find(data, options, note, options.features().over(trained and trained.features), trained)
+    found = Input.find(
+        data, options, note, options.features().over(trained.features if trained else None), trained
+    )
+    require_label(found.source.layout, found.name)
     if trained and found.source.features != trained.features:
         raise OptionError("--init brings its own feature options, and those given differ: leave them out")
     if absolute(os.fspath(output)) in (file.uri for file in found.files):

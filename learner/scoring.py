@@ -19,7 +19,7 @@ from terafit.learner.errors import DataError
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.metrics import Meter
 from terafit.learner.model_file import load_model
-from terafit.learner.predictions import prediction_lines
+from terafit.learner.prediction_files import PredictionWriter
 from terafit.learner.task import Context, Json, Outcome, Round, State
 from terafit.learner.threads import Turn, in_order
 
@@ -34,27 +34,31 @@ def part_name(folder: str, index: int) -> str:
 
 
 class Predicting:
-    """Settings: `model`, `source`, `folder`, and `kind` (see `prediction_lines`)."""
+    """Settings: `model`, `source`, `folder`, `kind` (see `prediction_columns`) and `form` (see `form_of`)."""
 
     def __init__(self, settings: Json, context: Context) -> None:
         compiled.on_compile = context.on_note
         self._settings, self._context = settings, context
         self._model = load_model(settings["model"])
-        self._reader = Source.from_json(settings["source"]).reader(tags=True)
+        source = Source.from_json(settings["source"])
+        self._reader = source.reader(tags=True)
+        self._writer = PredictionWriter(self._model, source, settings["kind"], settings["form"])
         self._rows: dict[int, int] = {}
 
     def load(self, split: Split) -> int:
         uri, counts = part_name(self._settings["folder"], split.index), []
-        with explained("write", uri), storage_of(uri).create(uri) as stream:
+        with (
+            explained("write", uri),
+            storage_of(uri).create(uri) as stream,
+            self._writer.part(stream) as write,
+        ):
 
             def predict(block: Block, turn: Turn) -> None:
                 Skipped(allowed=0).take(block)  # Skipping would put later predictions on the wrong lines.
-                text = prediction_lines(
-                    self._model, score_block(self._model, block), block.tags, self._settings["kind"]
-                )
+                rendered = self._writer.render(score_block(self._model, block), block.tags)
                 turn.begin()
                 self._context.on_read(block.input_bytes)
-                stream.write(text)
+                write(rendered)
                 counts.append(len(block.rows.labels))
 
             in_order(

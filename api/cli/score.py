@@ -17,7 +17,11 @@ _scoring_flags = flags.together(flags.format_flag, partial(table_options, featur
 @click.argument("model")
 @flags.data_argument
 @click.option(
-    "-o", "--output", metavar="FILE", help="Default: standard output. On a cluster, a folder of part files."
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Plain lines, or a table if it ends in .csv, .tsv or .parquet. Default: standard output. "
+    "On a cluster, a folder of part files.",
 )
 @click.option(
     "--probabilities",

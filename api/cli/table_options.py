@@ -30,7 +30,6 @@ _SYNTAX = [
     click.option("--quote", metavar="CHAR", help='Around cells, or none. Default: ", but none for tabs.'),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. Default: found."),
 ]
-_NAMES = (*_ONE, *_SEVERAL, "header", "delimiter", "quote", "decimal")
 
 
 def table_options(command: Command, *, features: bool = True) -> Command:
@@ -41,9 +40,3 @@ def table_options(command: Command, *, features: bool = True) -> Command:
     for option in reversed(options + _SYNTAX):
         command = option(command)
     return command
-
-
-def take_table_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Removes them from a command's arguments, and returns those that were given."""
-    taken = {name: arguments.pop(name, None) for name in _NAMES}
-    return {name: value for name, value in taken.items() if value not in (None, ())}

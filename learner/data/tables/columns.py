@@ -122,3 +122,11 @@ def require(columns: Iterable[Column], names: Sequence[str], where: str) -> None
         close = get_close_matches(missing[0], present.difference(needed), 1)
         hint = f"is {close[0]} meant for {missing[0]}?" if close else f"it has {listed(names)}"
         raise DataError(f"{where} lacks the column{'s' * (len(missing) > 1)} {listed(missing)}; {hint}")
+
+
+def require_label(layout: dict[str, Any], where: str) -> None:
+    """Refuses a table without a label column. Other formats have no layout, and pass."""
+    if layout and not any(column.role in LABELS for column in columns_of(layout)):
+        raise OptionError(
+            f"{where}: name the label column with --label; the columns are {listed(layout['order'], 60)}"
+        )

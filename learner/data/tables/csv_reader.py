@@ -110,15 +110,15 @@ class CsvReader(TableReader):
         width = len(header.names)
         # Without a label or an id, a row of empty cells is as good as any, and is owed a prediction.
         only_features = bool(self._used) and all(column.role in FEATURES for column in self._used)
-        foreign = lines_not_utf8(lines)
+        unwanted = dict.fromkeys(lines_not_utf8(lines), dialects.NOT_UTF8) | _totals(file, lines, dialect)
         cells, begins, widths = cut(lines.text, lines.size, dialect, width, only_features)
         good = widths == width
         faults = {row: _width_fault(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
-        if foreign:
+        if unwanted:
             kept = good.copy()
-            rows = begins.searchsorted(foreign, side="right") - 1
+            rows = begins.searchsorted(list(unwanted), side="right") - 1
             good[rows] = False
-            faults |= dict.fromkeys(rows.tolist(), dialects.NOT_UTF8)
+            faults |= dict(zip(rows.tolist(), unwanted.values(), strict=True))
             spans = (edges.take(good[kept].nonzero()[0], axis=1) for edges in (cells.begins, cells.ends))
             cells = Cells(cells.text, next(spans), next(spans), int(good.sum()))
         positions = begins[:-1] + lines.position
@@ -129,6 +129,22 @@ class CsvReader(TableReader):
             cell_names=header.names,
             cell_titles=header.titles,
         )
+
+
+def _totals(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str]:
+    """A spreadsheet's last row may sum the others, which would make one huge outlier."""
+    if lines.position + lines.size not in (file.size, file.size + 1):
+        return {}
+    text, delimiter = lines.text[: lines.size].tobytes(), re.escape(bytes([dialect.delimiter]))
+    begin = text.rstrip(b"\r\n " + bytes([dialect.delimiter])).rfind(b"\n") + 1
+    named = re.match(
+        rb'(?i)[" %b]*(grand |sub)?(totals?|sum):?[" ]*%b' % (delimiter, delimiter), text[begin:]
+    )
+    if not named or text.count(b'"', begin) % 2:  # With an odd quote, the line ends a cell from above.
+        return {}
+    if text.startswith(named[0]) != (begin == 0) or text.count(b"\n" + named[0]) > 1:
+        return {}
+    return {begin: "the last row holds totals, which are no example to learn from: remove it"}
 
 
 def _known_names(options: dict[str, Any], trained: Source | None) -> set[str]:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -153,6 +154,7 @@ _HINTS = {
     "codes": "some whole numbers look like codes; if they are not amounts, add --categorical {}",
     "counts": "some counts have heavy tails, and may fit better with --bucket {}",
     "digits": "some strings of digits are taken for categories; if they are amounts, add --numeric {}",
+    "spellings": "categories that differ only in letter case or Unicode form stay apart; to merge, --text {}",
     "unique": "some categories never repeat in the first rows; if they name the row, use --id or --drop {}",
 }
 
@@ -162,6 +164,8 @@ def _hint(column: Column, evidence: Evidence, decimal: str) -> str | None:
     if column.role == Role.CATEGORY:
         if len(texts) == texts.total() >= 100:
             return "unique"
+        if len({unicodedata.normalize("NFKC", text).lower() for text in texts}) < len(texts):
+            return "spellings"
         return "digits" if evidence.mostly_like(r"-?\d+") and not evidence.has_codes_only() else None
     if column.role != Role.NUMBER:
         return None
@@ -173,7 +177,7 @@ def _hint(column: Column, evidence: Evidence, decimal: str) -> str | None:
     if re.fullmatch(_CODE_NAME, column.name) or _spread_like_codes(numbers):
         return "codes"
     return (
-        "counts" if len(numbers) >= 100 and numbers.max() > 100 * max(np.percentile(numbers, 75), 1) else None
+        "counts" if len(numbers) >= 100 and numbers.max() > 20 * max(np.percentile(numbers, 75), 1) else None
     )
 
 

@@ -122,6 +122,8 @@ def _words(array: Array, seed: int) -> tuple[Positions, Floats]:
     text = arrays.as_text(array)
     cells = arrays.as_cells([pc.ascii_lower(text)])
     if cells.text.max() > 0x7F:
-        letters = pc.replace_substring_regex(pc.utf8_lower(text), r"[^\x00-\x7f\pL\pM\pN]", " ")
+        letters = pc.replace_substring_regex(
+            pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), r"[^\x00-\x7f\pL\pM\pN]", " "
+        )
         cells = arrays.as_cells([letters])
     return hash_words(cells, seed)

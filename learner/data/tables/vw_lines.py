@@ -87,7 +87,8 @@ def vw_line(features: Sequence[Feature]) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Runs of letters, marks, digits and underscores, each character lower-cased on its own."""
+    """Runs of letters, marks, digits and underscores, decomposed, each character lower-cased on its own."""
+    text = unicodedata.normalize("NFKD", text)
     kept = (c.lower()[0] if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
     return "".join(kept).split()
 

@@ -75,4 +75,12 @@ def test_words(texts):
 
 
 def test_what_a_word_is():
-    assert words("WIN £1000—it\u2019s FREE_now, Émile!") == ["win", "1000", "it", "s", "free_now", "émile"]
+    assert words("WIN £1000—it\u2019s FREE_now, Émile!") == [
+        "win",
+        "1000",
+        "it",
+        "s",
+        "free_now",
+        "e\u0301mile",
+    ]
+    assert words("\uff21 E\u0301") == words("a é")

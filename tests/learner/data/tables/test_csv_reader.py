@@ -92,6 +92,13 @@ def test_a_row_that_is_not_utf8_is_a_bad_row(save):
     assert "line 2: this is not UTF-8" in found.faults[0]
 
 
+def test_a_last_row_of_totals_is_a_bad_row(save):
+    found = read(save("shop,label\na,2\nb,3\nTotal,5\n,\n"))
+    assert found.labels == [2, 3]
+    assert "line 4: the last row holds totals" in found.faults[0]
+    assert read(save("kind,label\ntotal,2\nb,3\ntotal,5\n")).labels == [2, 3, 5]
+
+
 def test_the_decimal_mark_can_be_told(save):
     path = save("label;price\n1;1,500\n0;12\n")
     assert read(path, decimal=",").rows == [features(("price", 1.5)), features(("price", 12))]

@@ -1,0 +1,98 @@
+"""Public tables, as they lie, against figures from scikit-learn."""
+
+import gzip
+import json
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from terafit import cli
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Trains on one file and evaluates on another."""
+
+    def terafit(*arguments):
+        result = CliRunner().invoke(cli.terafit, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    def run(train, test, flags):
+        terafit("train", train, "-o", tmp_path / "model", *flags.split())
+        assert json.loads(terafit("inspect", tmp_path / "model", "--json"))["converged"]
+        return json.loads(terafit("evaluate", tmp_path / "model", test, "--json"))
+
+    return run
+
+
+@pytest.fixture
+def fifth(data, save):
+    """Rows 5, 10, 15, ... are the test set."""
+
+    def fifth(name, header_lines):
+        lines = gzip.decompress((data / f"{name}.gz").read_bytes()).splitlines(keepends=True)
+        header, rows = lines[:header_lines], lines[header_lines:]
+        train = [row for number, row in enumerate(rows, 1) if number % 5]
+        return save(b"".join(header + train), f"train/{name}"), save(b"".join(header + rows[4::5]), name)
+
+    return fifth
+
+
+def test_criteo(data, run):
+    files = data / "criteo.train.tsv.gz", data / "criteo.test.tsv.gz"
+    assert run(*files, "--no-header --label 1 --bucket 2-14 --l2 10")["log_loss"] <= 0.474
+
+
+def test_sms_spam(data, run, fifth):
+    flags = "--no-header --label 1 --text 2 --l2 1"
+    assert run(*fifth("sms-spam.tsv", 0), flags)["accuracy"] >= 0.97575
+    assert run(data / "sms-spam.tsv.gz", data / "sms-spam.tsv.gz", f"{flags} --ngram 2")["rows"] == 5574
+
+
+def test_bank(run, fifth):
+    metrics = run(*fifth("bank-full.csv", 1), "--label y --l2 1")
+    assert (metrics["log_loss"], metrics["auc"]) == pytest.approx((0.24370, 0.9081), abs=2e-4)
+
+
+def test_california_housing(run, fifth):
+    metrics = run(*fifth("california-housing.csv", 1), "--label median_house_value --loss squared --l2 1")
+    assert metrics["rmse"] == pytest.approx(71_077, rel=1e-3)
+
+
+def test_covtype(run, fifth):
+    metrics = run(*fifth("covtype-sample.csv", 1), "--label Cover_Type --loss multinomial --l2 1")
+    assert metrics["accuracy"] == pytest.approx(0.726, abs=1e-3)
+
+
+def test_higgs(data, run):
+    files = data / "higgs-sample.train.tsv.gz", data / "higgs-sample.test.tsv.gz"
+    train, test = (pd.read_csv(file, sep="\t", header=None).to_numpy() for file in files)
+    chances = (
+        LogisticRegression(solver="newton-cholesky").fit(train[:, 1:], train[:, 0]).predict_proba(test[:, 1:])
+    )
+    found = run(*files, "--no-header --label 1 --l2 1")["log_loss"]
+    assert found == pytest.approx(log_loss(test[:, 0], chances), abs=1e-3)
+
+
+def test_ag_news(run, fifth):
+    files = fifth("ag-news.test.csv", 0)
+    train, test = (pd.read_csv(file, header=None) for file in files)
+    words = CountVectorizer(token_pattern=r"\w+").fit(train[2])
+    expected = (
+        LogisticRegression().fit(words.transform(train[2]), train[0]).score(words.transform(test[2]), test[0])
+    )
+    found = run(*files, "--no-header --label 1 --drop 2 --text 3 --loss multinomial --l2 1")["accuracy"]
+    assert found == pytest.approx(expected, abs=3e-3)
+
+
+def test_rossmann(data, run):
+    file, flags = data / "rossmann.parquet", "--label Sales --drop Customers --loss squared --l2 1"
+    metrics = run(file, file, f"{flags} --categorical Store,DayOfWeek")
+    assert metrics["rows"] == pq.read_metadata(file).num_rows
+    assert metrics["rmse"] == pytest.approx(1518, rel=0.02)

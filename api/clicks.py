@@ -19,7 +19,7 @@ def _scrambled(values: NDArray[np.int64], salt: int) -> NDArray[np.uint32]:
     """A fixed pseudo-random number for each value, so that no table of millions is needed."""
     mixed = (values.astype(np.uint64) + np.uint64(salt << 40)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return (mixed >> np.uint64(32)).astype(np.uint32)
+    return np.array(mixed >> np.uint64(32), np.uint32)
 
 
 def click_table(rows: int, random: np.random.Generator) -> pa.Table:

@@ -33,8 +33,20 @@ class Options:
     def where(self) -> Where:
         return Where(**self.take_all(field.name for field in fields(Where)))
 
-    def settings(self) -> Settings:
-        return Settings(**self.take_all(field.name for field in fields(Settings)))
+    def settings(self, earlier: Settings | None = None) -> Settings:
+        """A fit that starts from an earlier model predicts the same thing, unless told otherwise."""
+        inherited = {name: getattr(earlier, name) for name in ("loss", "tau", "positive") if earlier}
+        given = self.take_all(field.name for field in fields(Settings))
+        if "positive" in given:
+            given["positive"] = str(given["positive"])
+        if isinstance(given.get("class_weight"), dict):
+            given["class_weight"] = {str(name): weight for name, weight in given["class_weight"].items()}
+        return Settings(**inherited | given)
+
+    def peek_reading(self) -> dict[str, Any]:
+        """The options that say how files are written, which hold for a second input too."""
+        names = "format", "header", "no_header", "delimiter", "quote", "decimal"
+        return {name: self._left[name] for name in names if name in self._left}
 
     def table(self) -> dict[str, Any]:
         if self.take("no_header"):

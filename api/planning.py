@@ -24,9 +24,9 @@ from terafit.learner.data.tables.columns import require_label
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.footprint import BASE_BYTES, least_bytes
 from terafit.learner.linear.model import LinearModel
+from terafit.learner.linear.order import Order
 from terafit.learner.linear.settings import Settings
 from terafit.learner.linear.targets import Targets, check_classes, tally_labels
-from terafit.learner.linear.training import Order
 from terafit.learner.model_file import load_model
 from terafit.learner.task import TaskSpec
 from terafit.options import Options
@@ -85,40 +85,88 @@ def place_names(data: Places) -> list[str]:
 
 def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note) -> Job:
     options = Options(given)
-    where, settings, max_bad_rows = options.where(), options.settings(), options.max_bad_rows()
+    where, max_bad_rows, validation = options.where(), options.max_bad_rows(), options.take("validation")
     if options.take("model", "linear") != "linear":
         raise OptionError("--model must be linear")
-    init = options.take("init")
-    trained = load_model(os.fspath(init)).source if init else None
+    init, prior = options.take("init"), options.take("prior")
+    if init and prior:
+        raise OptionError("--prior also starts from its model, so --init has no part beside it")
+    earlier = load_model(os.fspath(init or prior)) if init or prior else None
+    settings = options.settings(earlier.targets.settings if earlier else None)
+    trained = earlier.source if earlier else None
+    reading = options.peek_reading()
     found = Input.find(
         data, options, note, options.features().over(trained.features if trained else None), trained
     )
     require_label(found.source.layout, found.name)
-    if trained and found.source.features != trained.features:
-        raise OptionError("--init brings its own feature options, and those given differ: leave them out")
-    if absolute(os.fspath(output)) in (file.uri for file in found.files):
+    if earlier:
+        _require_same_kind(earlier, settings, found.source, "--prior" if prior else "--init")
+    held_out = None
+    if validation:
+        if settings.holdout:
+            raise OptionError("give --validation or --holdout, not both")
+        held_out = Input.find(
+            validation, Options(reading), lambda _: None, found.source.features, found.source
+        )
+        require_label(held_out.source.layout, held_out.name)
+    if absolute(os.fspath(output)) in (
+        file.uri for file in found.files + (held_out.files if held_out else [])
+    ):
         raise OptionError(f"-o {output} is also an input, and would be overwritten")
+
     sample = found.first_block()
-    assumed = _assume_classes(settings, sample, found.name, max_bad_rows) if sample else None
-    origin = {"terafit": __version__, "inputs": [absolute(pattern) for pattern in found.patterns]}
+    assumed = assume_classes(settings, sample, max_bad_rows) if sample else None
     order = Order(
-        found.source, settings, origin, found.name, assumed, init and absolute(os.fspath(init)), max_bad_rows
+        found.source,
+        settings,
+        {"terafit": __version__, "inputs": [absolute(pattern) for pattern in found.patterns]},
+        found.name,
+        earlier.targets.classes if earlier else assumed,
+        absolute(os.fspath(init or prior)) if earlier else None,
+        bool(prior),
+        held_out.source if held_out else None,
+        max_bad_rows,
     )
+    if settings.sample_negatives < 1 and not order.assumed:
+        raise OptionError(
+            "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"
+        )
     if sample and where.runner_name not in ("inline", "local"):
-        outputs = Targets(settings, assumed).outputs
+        outputs = Targets(settings, order.assumed).outputs
         where = replace(where, task_bytes=least_bytes(settings, _expected_slots(found, sample), outputs))
-    return Job(
-        TaskSpec("terafit.learner.linear.training:Training", asdict(order)),
-        found.splits(where.workers),
-        where,
-    )
+    splits = found.splits(where.workers)
+    for split in held_out.splits(where.workers) if held_out else ():
+        splits.append(replace(split, index=len(splits), held_out=True))
+    return Job(TaskSpec("terafit.learner.linear.training:Training", asdict(order)), splits, where)
 
 
-def _assume_classes(settings: Settings, sample: Block, name: str, max_bad_rows: int) -> Classes | None:
+def _require_same_kind(earlier: LinearModel, settings: Settings, source: Source, flag: str) -> None:
+    old = earlier.targets.settings
+    if source.features != earlier.source.features:
+        raise OptionError(f"{flag} brings its own feature options, and those given differ: leave them out")
+    if (old.binary, old.classifies) != (
+        settings.binary,
+        settings.classifies,
+    ) or old.positive != settings.positive:
+        raise OptionError(f"the model of {flag} was fitted with {old.loss} loss, to other classes than these")
+    if flag == "--prior" and settings.solver == "online" and (settings.l1 or settings.fixed_l2):
+        raise OptionError("the online solver goes on from --prior without a penalty: drop --l1 and --l2")
+
+
+def assume_classes(settings: Settings, sample: Block, max_bad_rows: int) -> Classes | None:
+    """The classes that the first rows suggest. What is wrong with those rows is refused here."""
     tally = tally_labels(settings, sample)
     Skipped(max_bad_rows).take(sample)
     check_classes(settings, sample, tally)
-    return Targets.settle(settings, tally, name).classes if len(tally.classes) > 1 and tally.weight else None
+    if (
+        settings.binary and not settings.positive and tally.classes.keys() in ({0}, {-1})
+    ):  # Positives can be rare, or sorted last.
+        tally.classes[1.0] = 0.0
+    return (
+        Classes.settle(tally, binary=settings.binary, positive=settings.positive)
+        if len(tally.classes) > 1
+        else None
+    )
 
 
 def _expected_slots(found: Input, sample: Block) -> float:

@@ -9,6 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+I64: Any = np.int64
 U32: Any = np.uint32
 U64: Any = np.uint64
 """Indexing with an unsigned number spares numba's test for counting from the end."""

@@ -1,20 +1,20 @@
 """How good predictions are. Everything is kept as sums, so that splits and workers merge exactly."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Floats, Positions, Rows
 from terafit.learner.linear.losses import differentiate
-from terafit.learner.linear.model import LinearModel
+from terafit.learner.linear.targets import Targets
 from terafit.learner.task import Json
 
 BINS = 1 << 20
 _REACH = 12.0
-"""Scores are binned by their asinh, within ± this: bins are 2.3e-5 wide near 0, and widen as scores grow."""
+"""Scores are binned by their asinh, within ± this: `BINS` bins are 2.3e-5 wide near 0, and widen as scores grow."""
 _LOSS_NAMES = {
     "logistic": "log_loss",
     "multinomial": "log_loss",
@@ -34,27 +34,29 @@ class _Sums(NamedTuple):
 
 
 class Meter:
-    def __init__(self, model: LinearModel) -> None:
-        self._model = model
+    def __init__(self, targets: Targets, bins: int = BINS) -> None:
+        self._targets, self._bins = targets, bins
         self._sums = np.zeros(len(_Sums._fields))
-        self._histogram = np.zeros(2 * BINS if model.targets.settings.binary else 0)
+        self._histogram = np.zeros(2 * bins if targets.settings.binary else 0)
         """The weight of the negative and of the positive rows in each bin."""
 
-    def measure(self, rows: Rows, scores: Floats) -> tuple[Floats, Positions, Floats]:
+    def measure(
+        self, rows: Rows, scores: Floats, counted: NDArray[np.bool_] | bool = True
+    ) -> tuple[Floats, Positions, Floats]:
         """What `add` takes, from encoded rows. Any thread may call this."""
-        known = ~np.isnan(rows.labels)
+        known = ~np.isnan(rows.labels) & counted
         labels, weights, scores = rows.labels[known], rows.weights[known], scores[known]
-        model, settings = self._model, self._model.targets.settings
-        loss = differentiate(model.targets.loss, labels, weights, scores).value
+        targets, settings = self._targets, self._targets.settings
+        loss = differentiate(targets.loss, labels, weights, scores).value
         correct = errors = 0.0
         bins = np.empty(0, np.int64)
         if settings.classifies:
-            correct = weights[model.likeliest(scores) == (labels > 0 if settings.binary else labels)].sum()
+            correct = weights[targets.likeliest(scores) == (labels > 0 if settings.binary else labels)].sum()
         else:
-            errors = (weights * (model.predictions(scores) - labels) ** 2).sum()
+            errors = (weights * (targets.predictions(scores) - labels) ** 2).sum()
         if settings.binary:
-            places = (np.arcsinh(scores[:, 0]) / _REACH + 1) * (BINS / 2)
-            bins = 2 * places.clip(0, BINS - 1).astype(np.int64) + (labels > 0)
+            places = (np.arcsinh(scores[:, 0]) / _REACH + 1) * (self._bins / 2)
+            bins = 2 * places.clip(0, self._bins - 1).astype(np.int64) + (labels > 0)
         return np.array(_Sums(len(labels), weights.sum(), loss, correct, errors)), bins, weights[: len(bins)]
 
     def add(self, sums: Floats, bins: Positions, weights: Floats) -> None:
@@ -66,25 +68,24 @@ class Meter:
         bins = np.flatnonzero(self._histogram)
         return self._sums, bins, self._histogram[bins]
 
-    @classmethod
-    def merged(
-        cls, model: LinearModel, parts: Iterable[tuple[Floats, Positions, Floats]], communicator: Communicator
-    ) -> "Meter":
-        meter = cls(model)
-        for part in parts:
-            meter.add(*part)
-        communicator.allreduce(meter._sums)
-        communicator.allreduce(meter._histogram)
-        return meter
+    def over_all_ranks(self, communicator: Communicator) -> "Meter":
+        communicator.allreduce(self._sums)
+        communicator.allreduce(self._histogram)
+        return self
+
+    @property
+    def loss(self) -> float:
+        sums = _Sums(*self._sums.tolist())
+        return sums.loss / sums.weight if sums.weight else 0.0
 
     def metrics(self) -> Json:
         """Each is weighted by the rows' importance."""
-        sums, settings = _Sums(*self._sums.tolist()), self._model.targets.settings
+        sums, settings = _Sums(*self._sums.tolist()), self._targets.settings
         metrics: Json = {"rows": int(sums.rows)}
         if not sums.weight:
             return metrics
         if settings.loss in _LOSS_NAMES:
-            metrics[_LOSS_NAMES[settings.loss]] = sums.loss / sums.weight
+            metrics[_LOSS_NAMES[settings.loss]] = self.loss
         if settings.binary:
             metrics["auc"] = self._auc()
         if settings.classifies:

@@ -16,12 +16,14 @@ def prediction_columns(model: LinearModel, scores: Floats, kind: str) -> dict[st
         names = [f"score_{name}" for name in classes.names] if classes and scores.shape[1] > 1 else ["score"]
         return dict(zip(names, map(from_numpy, scores.T), strict=True))
     if not classes or (kind, model.targets.settings.loss) == ("prediction", "logistic"):
-        return {"prediction": from_numpy(model.predictions(scores))}
+        return {"prediction": from_numpy(model.targets.predictions(scores))}
     columns = {
-        "prediction": from_strings(classes.names).take(from_numpy(model.likeliest(scores).astype(np.int64)))
+        "prediction": from_strings(classes.names).take(
+            from_numpy(model.targets.likeliest(scores).astype(np.int64))
+        )
     }
     if kind == "probabilities":
-        for name, chances in zip(classes.names, model.probabilities(scores).T, strict=True):
+        for name, chances in zip(classes.names, model.targets.probabilities(scores).T, strict=True):
             columns[f"probability_{name}"] = from_numpy(chances)
     return columns
 

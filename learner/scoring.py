@@ -17,6 +17,7 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import explained, storage_of
 from terafit.learner.errors import DataError
 from terafit.learner.linear.model import LinearModel
+from terafit.learner.linear.targets import Targets
 from terafit.learner.metrics import Meter
 from terafit.learner.model_file import load_model
 from terafit.learner.prediction_files import PredictionWriter
@@ -84,12 +85,13 @@ class _Measured:
 
 
 class Evaluating:
-    """Settings: `model`, `source`, `name` (of the input) and `max_bad_rows`."""
+    """Settings: `model`, `source`, `name` (of the input), `max_bad_rows` and `negative_rate`."""
 
     def __init__(self, settings: Json, context: Context, model: LinearModel | None = None) -> None:
         compiled.on_compile = context.on_note
         self._settings, self._context = settings, context
         self._model = model or load_model(settings["model"])
+        self._targets = self._model.targets.judging(settings["negative_rate"])
         self._parts: dict[int, _Measured] = {}
 
     def load(self, split: Split) -> int:
@@ -98,13 +100,13 @@ class Evaluating:
         )
 
     def load_pieces(self, index: int, pieces: Pieces) -> int:
-        meter, counts = Meter(self._model), []
+        meter, counts = Meter(self._targets), []
         skipped = Skipped(
             self._settings["max_bad_rows"], sum(part.skipped.count for part in self._parts.values())
         )
 
         def measure(block: Block, turn: Turn) -> None:
-            sums = meter.measure(encode_known(self._model, block), score_block(self._model, block))
+            sums = meter.measure(encode_known(self._targets, block), score_block(self._model, block))
             turn.begin()
             self._context.on_read(block.input_bytes)
             skipped.take(block)
@@ -124,7 +126,10 @@ class Evaluating:
             communicator, [part.skipped for part in parts], self._settings["max_bad_rows"], note
         )
         rows = int(total(communicator, sum(part.rows for part in parts))[0])
-        metrics = Meter.merged(self._model, (part.sums for part in parts), communicator).metrics()
+        meter = Meter(self._targets)
+        for part in parts:
+            meter.add(*part.sums)
+        metrics = meter.over_all_ranks(communicator).metrics()
         if len(metrics) == 1:
             raise DataError(
                 f"{self._settings['name']}: {'no row has a label and a weight above 0' if rows else 'no rows'}"
@@ -135,13 +140,12 @@ class Evaluating:
         return Outcome(rows, metrics)
 
 
-def encode_known(model: LinearModel, block: Block) -> Rows:
+def encode_known(targets: Targets, block: Block) -> Rows:
     """The block's encoded rows, after rejecting labels that the model cannot be judged by."""
-    labels, targets = block.rows.labels, model.targets
+    labels = block.rows.labels
     rows = targets.encode(block.rows)
     if targets.classes:
-        known = ", ".join(targets.classes.names[:20])
-        strange, why = np.isnan(rows.labels) & ~np.isnan(labels), f"is none of the model's classes ({known})"
+        strange, why = np.isnan(rows.labels) & ~np.isnan(labels), targets.classes.lacks
     else:
         strange = np.isin(labels, list(block.label_names)) | (
             (labels < 0) & (targets.settings.loss == "poisson")

@@ -34,10 +34,18 @@ def show(facts: Mapping[str, Any], *, as_json: bool = False, err: bool = False) 
     if as_json:
         click.echo(json.dumps(facts))
         return
+    facts = dict(_flattened(facts))
     width = max(map(len, facts), default=0)
     for name, value in facts.items():
         if value not in (None, [], ()):
             click.echo(f"{printable(name):{width}}  {spelt(value)}", err=err)
+
+
+def _flattened(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in facts.items():
+        yield from (
+            _flattened(value, f"{prefix}{name} ") if isinstance(value, dict) else [(prefix + name, value)]
+        )
 
 
 class Display:

@@ -49,6 +49,7 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **options: An
 @click.command()
 @click.argument("model")
 @flags.data_argument
+@click.option("--negative-rate", type=float, metavar="R", help="DATA has only this share of its negatives.")
 @flags.bad_rows_flag
 @_scoring_flags
 @flags.json_flag

@@ -20,6 +20,12 @@ def _number_or_word(text: str) -> float | str:
     return text
 
 
+def _class_weights(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    if texts in ((), ("balanced",)):
+        return texts[0] if texts else None
+    return {name: _number_or_word(weight) for name, _, weight in (text.rpartition("=") for text in texts)}
+
+
 @click.command()
 @flags.data_argument
 @click.option("-o", "--output", required=True, metavar="MODEL", help="Where to save the model.")
@@ -51,6 +57,42 @@ def _number_or_word(text: str) -> float | str:
     metavar="MODEL",
     help="Start from this model. It only speeds convergence: the optimum stays the same.",
 )
+@click.option(
+    "--prior",
+    metavar="MODEL",
+    help="Centre the penalty on this model's weights, and take its feature options.",
+)
+@flags.repeated(
+    "--validation",
+    metavar="DATA",
+    help="Measure each pass on these rows, choose --l2 by them, and stop early.",
+)
+@click.option("--holdout", type=float, metavar="FRACTION", help="Use this share of the rows as --validation.")
+@click.option(
+    "--early-stop",
+    type=int,
+    metavar="N",
+    help="Keep the best pass once N in a row are worse; 0 never. Default: 3.",
+)
+@click.option(
+    "--class-weight",
+    multiple=True,
+    metavar="CLASS=WEIGHT|balanced",
+    callback=_class_weights,
+    help="Multiply a class's row weights. May be repeated.",
+)
+@click.option(
+    "--negative-rate",
+    type=float,
+    metavar="R",
+    help="The data has only this share of its negatives: correct for that.",
+)
+@click.option(
+    "--sample-negatives",
+    type=float,
+    metavar="R",
+    help="Read only this share of the negatives, and correct for that.",
+)
 @flags.feature_flags
 @flags.format_flag
 @table_options
@@ -65,7 +107,7 @@ def train(data: tuple[str, ...], output: str, as_json: bool = False, **options: 
     show(summary if as_json else _headline(summary), as_json=as_json)
     seconds = time.monotonic() - started
     click.echo(f"saved {printable(output)} in {seconds:.1f} s, {describe_run(summary['run'])}", err=True)
-    if summary["converged"] is False:
+    if summary["converged"] is False and not summary.get("stopped_early"):
         raise ConvergenceError(
             f"did not converge: after {summary['passes']:,} passes the objective may be {summary['gap']:.2g} "
             "of itself above the optimum. Raise --passes, --l2 or --tol"
@@ -73,5 +115,10 @@ def train(data: tuple[str, ...], output: str, as_json: bool = False, **options: 
 
 
 def _headline(summary: dict[str, Any]) -> dict[str, Any]:
-    hidden = ("run", "gap", *(name for name in ("unlabelled_rows", "bad_rows") if not summary[name]))
+    hidden = (
+        "run",
+        "gap",
+        "table_full",
+        *(name for name in ("unlabelled_rows", "bad_rows") if not summary[name]),
+    )
     return {name: value for name, value in summary.items() if name not in hidden}

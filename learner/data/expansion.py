@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Floats, Groups, Positions, Rows, Slots
@@ -75,7 +76,7 @@ def _keep_in_range(values: Floats, starts: Positions, first_row: int) -> None:
 
 
 @kernel
-def _survey(groups: Groups, values: Floats, present: Groups) -> tuple[float, float]:
+def _survey(groups: Groups, values: Floats, present: NDArray[np.bool_]) -> tuple[float, float]:
     smallest = largest = 1.0
     for i in range(len(groups)):
         present[groups[i]] = True

@@ -10,7 +10,7 @@ import numpy as np
 
 from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.data.block import Bytes, Slots
-from terafit.learner.intrinsics import U32, U64, load_word
+from terafit.learner.intrinsics import I64, U32, U64, load_word
 
 PADDING = 64
 CONSTANT_HASH = 11650396
@@ -102,8 +102,8 @@ def _hash_spans(
             any_irregular = U32(any_irregular | U32(not regular))
         for i in range(len(seed) if any_irregular else 0):
             if irregular[i]:
-                start = np.int64(begin[i])
-                seed[i] = hash_span(text, start, start + length[i], seed[i], hash_all) & mask  # type: ignore[arg-type]
+                start = I64(begin[i])
+                seed[i] = hash_span(text, start, start + length[i], seed[i], hash_all) & mask
 
 
 @inline

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Block, Floats
 from terafit.learner.errors import DataError, OptionError
+from terafit.learner.intrinsics import U64
 
 MOST_CLASSES = 4096
 POSITIVE_WORDS = ("yes", "true", "spam")
@@ -38,8 +40,9 @@ class Tally:
             len(known), len(labels), len(block.rows.slots), float(weights.sum()), names=block.label_names
         )
         if classes:
-            distinct = np.unique(labels)
-            totals = np.bincount(np.searchsorted(distinct, labels), weights)
+            distinct, indices = np.unique(labels), np.empty_like(labels)
+            _look_up(distinct, np.arange(len(distinct), dtype=float), labels, indices)
+            totals = np.bincount(indices.astype(np.int64), weights)
             tally.classes = dict(zip((distinct + 0.0).tolist(), totals.tolist(), strict=True))
         elif tally.weight:
             tally.mean = float((weights * labels).sum()) / tally.weight
@@ -74,7 +77,7 @@ class Tally:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Tally":
-        return cls(**fields | {"classes": dict(fields["classes"]), "names": dict(fields["names"])})
+        return replace(cls(**fields), classes=dict(fields["classes"]), names=dict(fields["names"]))
 
 
 def number_text(label: float) -> str:
@@ -112,9 +115,18 @@ class Classes:
 
     def indices(self, labels: Floats) -> Floats:
         """Each label's class; NaN where it has none."""
-        known, indices = self._sorted
-        at = np.searchsorted(known, labels).clip(max=len(known) - 1)
-        return np.where(known[at] == labels, indices[at], np.nan)
+        found = np.empty_like(labels)
+        _look_up(*self._sorted, labels, found)
+        return found
+
+    def totals(self, tally: Tally) -> Floats:
+        """The weight of each class."""
+        indices = self.indices(np.array(list(tally.classes))).astype(int)
+        return np.array(np.bincount(indices, list(tally.classes.values()), len(self.labels)), np.float64)
+
+    @property
+    def lacks(self) -> str:
+        return f"is none of the model's classes ({', '.join(self.names[:20])}{', ...' if self.names[20:] else ''})"
 
     @cached_property
     def _sorted(self) -> tuple[Floats, Floats]:
@@ -123,6 +135,17 @@ class Classes:
             pairs.append((-1 - min(self.labels), self.labels.index(min(self.labels))))
         known, indices = np.array(sorted(pairs)).T.copy()
         return known, indices
+
+
+@kernel
+def _look_up(known: Floats, indices: Floats, labels: Floats, found: Floats) -> None:
+    """A binary search without branches, which random labels would mispredict."""
+    for row in range(len(labels)):
+        at, span = 0, len(known)
+        while span > 1:
+            at += (known[U64(at + span // 2)] <= labels[row]) * (span // 2)
+            span -= span // 2
+        found[row] = indices[U64(at)] if known[U64(at)] == labels[row] else math.nan
 
 
 def _as_number(text: str) -> float:

@@ -27,6 +27,8 @@ class Split:
     end: int
     hosts: tuple[str, ...] = ()
     """Where these bytes are on local disk."""
+    held_out: bool = False
+    """Whether the rows are to judge a fit by, and not to learn from."""
 
     @property
     def size(self) -> int:

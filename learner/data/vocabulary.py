@@ -16,7 +16,9 @@ from terafit.learner.intrinsics import U32, U64, prefetch, trailing_zeros
 Table = NDArray[np.uint64]
 """Open addressing, at most half full. An entry holds a number above a slot, or is 0."""
 
-_AHEAD = 48
+_AHEAD = 384
+_AHEAD_OF_NEW = 48
+"""Nearly every new slot misses the cache; few of the others do."""
 
 
 class Vocabulary:
@@ -107,7 +109,7 @@ def _add(
     for i in range(len(unknown)):
         if size == len(known):
             return i, size
-        prefetch(table, _home(slots[unknown[U64(min(i + _AHEAD, len(unknown) - 1))]], shift))
+        prefetch(table, _home(slots[unknown[U64(min(i + _AHEAD_OF_NEW, len(unknown) - 1))]], shift))
         slot = slots[unknown[i]]
         at, number = _find(table, slot, shift)
         if not number:

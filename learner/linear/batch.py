@@ -21,14 +21,15 @@ from terafit.learner.linear.census import Census
 from terafit.learner.linear.curvature import Curvature, measure_curvature
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.lbfgs import L1, Point, minimise
-from terafit.learner.linear.losses import MULTINOMIAL, SQUARED
+from terafit.learner.linear.losses import MULTINOMIAL, SQUARED, Loss
 from terafit.learner.linear.objective import Evaluation, evaluate
 from terafit.learner.linear.preconditioner import Preconditioner
 from terafit.learner.linear.vectors import add_scaled, dot
 
-MARGIN = 4.0
+MARGIN = 8.0
 KINKED_MARGIN = 40.0
 """Stints between moves of the bound are too short to show how far the decrement falls short."""
+_CLOSE = 1e-4
 _BOUND_ACCURACY = 0.01
 """The bound moves once it is minimised to this share of what the move will gain. At 0.1 the duals can thrash."""
 
@@ -40,6 +41,8 @@ class Problem:
     census: Census
     intercept: bool
     l1: float
+    centre: Floats | None
+    """Where the penalties are least, if not at 0. The solver then works on the distance from there."""
     unit: float
     """A typical error in a score."""
     floor: float
@@ -68,13 +71,14 @@ class BatchSolver:
         self.passes = self._measured_at = self._moved_at = 0
         self._stint = 2 * problem.census.work
         self._last_dual_move = 0.0
+        weights = weights if problem.centre is None else weights - problem.centre
         self._at = self._evaluate(
             weights - weights.mean(axis=1, keepdims=True) if self._balanced else weights
         )
 
     @property
     def weights(self) -> Floats:
-        return self._at.weights
+        return self._uncentred(self._at.weights)
 
     def descend(self, l2: float) -> Iterator[Iterate]:
         """Yields every iterate. It ends only when rounding error stops all progress."""
@@ -86,7 +90,7 @@ class BatchSolver:
             precondition = Preconditioner(
                 curvature, problem.census, l2, problem.l1, problem.intercept, self._balanced
             )
-            l1, stalled = L1(problem.l1, self.weights.shape[1]), True
+            l1, stalled = L1(problem.l1, self._at.weights.shape[1]), True
             del curvature
             for point, decrement in minimise(
                 penalised, penalised.at(self._at), precondition, l1, problem.history
@@ -96,7 +100,9 @@ class BatchSolver:
                 record.add(point.value, decrement)
                 yield self._iterate(point, record.shortfall * decrement, l2)
                 ripe = moved and decrement < _BOUND_ACCURACY * self._at.dual_move
-                stale = self.passes - self._measured_at > self._stint and not record.quick
+                # Close to the optimum the curvature hardly changes, and the history is worth more.
+                stint = self._stint * (1 if decrement > _CLOSE * point.value else 3)
+                stale = self.passes - self._measured_at > stint and not record.quick
                 if ripe or stale:
                     stalled = False
                     break
@@ -113,16 +119,21 @@ class BatchSolver:
         rounding = self._at.loss - self._at.smooth_loss
         gap = decrement * (KINKED_MARGIN if self._loss.kinked else MARGIN)
         if l2 and not self._problem.l1 and self.curvature:
-            outputs = self.weights.shape[1]
+            outputs = self._at.weights.shape[1]
             free, penalised = point.gradient[:outputs], point.gradient[outputs:]
             of_intercept = MARGIN * dot(free, free / self.curvature.diagonal[0]) * self._problem.intercept
             gap = min(gap, (dot(penalised, penalised) / l2 + of_intercept) / 2)
         objective = point.value + rounding
         return Iterate(self.weights, objective, (rounding + gap) / max(objective, self._problem.floor))
 
-    def _evaluate(self, weights: Floats) -> Evaluation:
+    def _uncentred(self, distance: Floats) -> Floats:
+        return distance if self._problem.centre is None else distance + self._problem.centre
+
+    def _evaluate(self, distance: Floats, duals_from: Loss | None = None) -> Evaluation:
         self.passes += 1
-        return evaluate(self._examples, self._loss, weights)
+        return evaluate(self._examples, self._loss, self._uncentred(distance), duals_from)._replace(
+            weights=distance
+        )
 
     def _measure(self) -> Curvature:
         census = self._problem.census
@@ -141,8 +152,8 @@ class BatchSolver:
         if slow and self.passes - self._moved_at < 20 and earlier.width > 1e-6 * self._problem.unit:
             self._loss, self.curvature = earlier._replace(width=0.4 * earlier.width), None
         self._last_dual_move = self._at.dual_move
-        self._at = evaluate(self._examples, self._loss, self.weights, duals_from=earlier)
-        self.passes = self._moved_at = self.passes + 1
+        self._at = self._evaluate(self._at.weights, duals_from=earlier)
+        self._moved_at = self.passes
 
 
 class _TrackRecord:

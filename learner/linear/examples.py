@@ -7,6 +7,7 @@ import numpy as np
 
 from terafit.learner.collectives import Union
 from terafit.learner.data.block import Floats, Rows
+from terafit.learner.data.sampling import draws
 from terafit.learner.data.shard import Record, Shard
 from terafit.learner.linear.targets import Targets
 from terafit.learner.threads import in_lanes
@@ -26,10 +27,12 @@ class Examples:
     """Each row draws a number from 0 to 1. Those that fall outside these ranges get weight 0."""
 
     def divided(self, low: float, high: float) -> tuple["Examples", "Examples"]:
-        """Without, and with only, the rows whose draws fall in a range."""
+        """To learn from, and to judge by: the rows whose draws fall outside a range, and inside it."""
         outside = [part for a, b in self.ranges for part in ((a, min(b, low)), (max(a, high), b))]
         inside = [(max(a, low), min(b, high)) for a, b in self.ranges]
-        return replace(self, ranges=tuple(outside)), replace(self, ranges=tuple(inside))
+        settings = self.targets.settings
+        judging = self.targets.judging(settings.negative_rate * settings.sample_negatives)
+        return replace(self, ranges=tuple(outside)), replace(self, ranges=tuple(inside), targets=judging)
 
     def every(self, nth: int) -> "Examples":
         return replace(self, records=self.records[:: max(nth, 1)])
@@ -44,8 +47,8 @@ class Examples:
         for rows in self.shard.read(record):
             place = slice(done, done := done + len(rows.labels))
             if self.ranges != Examples.ranges:
-                draws = _draws(record.first_row + place.start, len(rows.labels), self.targets.settings.seed)
-                chosen = np.any([(low <= draws) & (draws < high) for low, high in self.ranges], axis=0)
+                lots = draws(record.first_row + np.arange(place.start, done), self.targets.settings.seed)
+                chosen = np.any([(low <= lots) & (lots < high) for low, high in self.ranges], axis=0)
                 rows = rows._replace(weights=rows.weights * chosen)
             yield self.targets.encode(rows), place
 
@@ -63,13 +66,3 @@ class Examples:
     def table_shape(self) -> tuple[int, int]:
         """Of this rank's own tables."""
         return self.shard.vocabulary.size, self.targets.outputs
-
-
-def _draws(first_row: int, count: int, seed: int) -> Floats:
-    """SplitMix64 of each row's place in the input."""
-    bits = (np.arange(count, dtype=np.uint64) + np.uint64(first_row + (seed << 31) + 1)) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return (bits >> np.uint64(11)) / 2.0**53

@@ -9,7 +9,7 @@ BASE_BYTES = 300 << 20
 """Python, the compiled code and the row buffers."""
 _VOCABULARY_BYTES = 32
 _ONLINE_TABLES = 6
-_BATCH_TABLES = 10
+_BATCH_TABLES = 13
 _LANE_TABLES = 2
 _SHORTEST_HISTORY, _LONGEST_HISTORY = 3, 20
 _HISTORY_BYTES = 160 << 20
@@ -23,9 +23,7 @@ class Budget(NamedTuple):
 
 def least_bytes(settings: Settings, slots: float, outputs: int) -> int:
     tables = (
-        _ONLINE_TABLES
-        if settings.solver == "online"
-        else _BATCH_TABLES + _LANE_TABLES + 2 * _SHORTEST_HISTORY
+        _ONLINE_TABLES if settings.solver == "online" else _BATCH_TABLES + _LANE_TABLES + _SHORTEST_HISTORY
     )
     return int(BASE_BYTES + slots * (_VOCABULARY_BYTES + 8 * outputs * tables))
 
@@ -46,7 +44,5 @@ def budget(settings: Settings, slots: int, outputs: int, memory: int, threads: i
     table = 8 * slots * outputs
     spare = max(memory - least_bytes(settings, slots, outputs), 16 << 20) // 2 // table
     lanes = min(threads, 1 + spare // _LANE_TABLES)
-    affordable = _SHORTEST_HISTORY + (spare - (lanes - 1) * _LANE_TABLES) // 2
-    return Budget(
-        lanes, max(min(affordable, _HISTORY_BYTES // (2 * table), _LONGEST_HISTORY), _SHORTEST_HISTORY)
-    )
+    affordable = _SHORTEST_HISTORY + spare - (lanes - 1) * _LANE_TABLES
+    return Budget(lanes, max(min(affordable, _HISTORY_BYTES // table, _LONGEST_HISTORY), _SHORTEST_HISTORY))

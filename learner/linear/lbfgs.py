@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.data.block import Floats
+from terafit.learner.linear.preconditioner import Free, Preconditioner
 from terafit.learner.linear.vectors import add_scaled, dot
 
-Free = NDArray[np.bool_] | None
-Precondition = Callable[[Floats, Free], Floats]
-
+_LARGE = 1 << 19
+"""Past this many weights, the history is kept in float32."""
 _MOST_TRIALS = 30
 _ENOUGH_DECREASE = 1e-4
 _FLAT_ENOUGH = 0.9
@@ -48,17 +47,17 @@ class _Pair(NamedTuple):
 
 
 def minimise(
-    objective: Callable[[Floats], Point], point: Point, precondition: Precondition, l1: L1, history: int
+    objective: Callable[[Floats], Point], point: Point, preconditioner: Preconditioner, l1: L1, history: int
 ) -> Iterator[tuple[Point, float]]:
     """Yields each point, the first included, with the decrease that its quadratic model still promises.
 
     It ends when rounding error stops all progress.
     """
-    pairs: deque[_Pair] = deque(maxlen=history)
+    pairs: deque[_Pair] = deque()
     scale = 1.0
     while True:
         gradient, free = _steepest(point, l1)
-        direction = _direction(gradient, free, pairs, scale, precondition)
+        direction = _direction(gradient, free, pairs, scale, preconditioner)
         yield point, -dot(gradient, direction) / 2
         if free is not None:
             direction[l1.exempt :][((point.x == 0) & (direction * gradient >= 0))[l1.exempt :]] = 0
@@ -69,11 +68,15 @@ def minimise(
             pairs.clear()
             scale = 1.0
             continue
-        step, change = better.x - point.x, better.gradient - point.gradient
+        del direction, gradient
+        kind: Any = np.float32 if len(point.x) > _LARGE else np.float64
+        step, change = pairs.popleft()[:2] if len(pairs) == history else np.empty((2, len(point.x)), kind)
+        np.subtract(better.x, point.x, out=step)
+        np.subtract(better.gradient, point.gradient, out=change)
         if free is not None:
             change *= free
-        product = dot(step, change)
-        if product > 0 and (length := dot(change, precondition(change, free))) > 0:
+        product, length = dot(step, change), preconditioner.squared_length(change, free)
+        if 0 < product < math.inf and 0 < length < math.inf:
             pairs.append(_Pair(step, change, product))
             scale = product / length
         point = better
@@ -92,14 +95,16 @@ def _steepest(point: Point, l1: L1) -> tuple[Floats, Free]:
 
 
 def _direction(
-    gradient: Floats, free: Free, pairs: deque[_Pair], scale: float, precondition: Precondition
+    gradient: Floats, free: Free, pairs: deque[_Pair], scale: float, preconditioner: Preconditioner
 ) -> Floats:
     """The two-loop recursion."""
     direction, shares = -gradient, []
     for pair in reversed(pairs):
         shares.append(dot(pair.step, direction) / pair.product)
         add_scaled(direction, -shares[-1], pair.change)
-    direction = precondition(direction if free is None else direction * free, free)
+    if free is not None:
+        direction *= free
+    preconditioner.apply(direction, free)
     direction *= scale
     for pair, share in zip(pairs, reversed(shares), strict=True):
         add_scaled(direction, share - dot(pair.change, direction) / pair.product, pair.step)

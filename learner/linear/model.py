@@ -46,16 +46,12 @@ class LinearModel:
         targets = Targets(Settings(**header["settings"]), Classes.from_json(header["classes"]))
         slots, weights = arrays.pop("slots"), arrays.pop("weights")
         # The kernels trust these.
-        if (slots.dtype, slots.ndim, weights.dtype, weights.shape) != (
-            np.uint32,
-            1,
-            float,
-            (len(slots) + 1, targets.outputs),
-        ):
+        shapes_fit = slots.ndim == 1 and weights.shape == (len(slots) + 1, targets.outputs)
+        if not (shapes_fit and slots.dtype == np.uint32 and weights.dtype == np.float64):
             raise ValueError("its arrays do not fit each other")
         if not np.isfinite(weights).all():
             raise ValueError("its weights are not finite")
-        origin = {key: header[key] for key in ("terafit", "inputs") if key in header}
+        origin: Json = {key: header[key] for key in ("terafit", "inputs") if key in header}
         return cls(
             Source.from_json(header["source"]), targets, slots, weights, header["summary"], origin, arrays
         )
@@ -64,29 +60,12 @@ class LinearModel:
         """Of expanded rows; shape (rows, outputs)."""
         vocabulary, table = self._index
         numbered = rows._replace(slots=vocabulary.look_up(rows.slots)[0], weights=np.ones(len(rows.labels)))
-        return np.add(scores_of(numbered, table), self.weights[0])
+        scores = scores_of(numbered, table)
+        scores += self.weights[0]
+        return scores
 
     @cached_property
     def _index(self) -> tuple[Vocabulary, Floats]:
         table = self.weights.copy()
         table[0] = 0  # Unknown slots are numbered 0.
         return Vocabulary(self.slots), table
-
-    def predictions(self, scores: Floats) -> Floats:
-        """For each row a probability, a number, or (where the loss gives neither) a class's index."""
-        loss = self.targets.settings.loss
-        if loss == "logistic":
-            return self.probabilities(scores)[:, 1]
-        if self.targets.classes:
-            return self.likeliest(scores)
-        return np.exp(scores[:, 0].clip(max=700)) if loss == "poisson" else scores[:, 0]
-
-    def probabilities(self, scores: Floats) -> Floats:
-        """Of each class, under logistic or multinomial loss."""
-        if scores.shape[1] == 1:
-            return np.array(1 / (1 + np.exp((scores * [1, -1]).clip(max=700))))
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return np.array(odds / odds.sum(axis=1, keepdims=True))
-
-    def likeliest(self, scores: Floats) -> Floats:
-        return np.array(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1), np.float64)

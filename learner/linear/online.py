@@ -23,8 +23,10 @@ F32: Any = np.float32
 WEIGHT, SQUARES, INVERSE_SCALE, SHARE = range(4)
 """A cell's fields. `SQUARES` sums the squared gradients. `INVERSE_SCALE` is 0 for a feature not yet seen, and
 -1 where a starting weight awaits its scale. `SHARE` is one over the weight of all rows with the feature."""
+TABLES = ("weights", "squares", "scales")
+"""The fields of a `Memory` that have a row for each slot."""
 _CELL = 4
-_AHEAD = 48
+_AHEAD = 256
 
 
 class Memory(NamedTuple):
@@ -40,7 +42,12 @@ class Memory(NamedTuple):
 
     @classmethod
     def starting_at(cls, weights: Floats) -> "Memory":
-        return cls(weights, *np.zeros((2, *weights.shape), F32), np.zeros((weights.shape[1], 2)))
+        return cls(
+            weights,
+            np.zeros(weights.shape, F32),
+            np.zeros(weights.shape, F32),
+            np.zeros((weights.shape[1], 2)),
+        )
 
 
 class _Rule(NamedTuple):
@@ -88,14 +95,14 @@ class OnlineLearner:
         self._reserve(size)
         shape = size, self._rule.outputs
         own = Memory(np.empty(shape), np.empty(shape, F32), np.empty(shape, F32), self._norms.copy())
-        _unpack(self._cells.reshape(-1), *(table.reshape(-1) for table in own[:3]))
+        _unpack(self._cells.reshape(-1), own.weights.ravel(), own.squares.ravel(), own.scales.ravel())
         communicator = union.communicator
         if communicator.size == 1:
             return own
         [busy] = total(communicator, self.weight > 0)
         squares = own.squares * own.scales.astype(np.float64) ** 2
         if self.targets.settings.average == "uniform":
-            votes, all_votes = np.full(shape, float(self.weight > 0)), np.float64(busy)
+            votes, all_votes = np.full(shape, float(self.weight > 0)), np.array(busy)
         else:
             votes = squares + 1e-100  # A weight that no rank has moved stays as it is.
             all_votes = union.combine(votes.copy())

@@ -11,7 +11,7 @@ from terafit.learner.linear.batch import BatchSolver, Problem
 from terafit.learner.linear.curvature import Curvature
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.objective import losses_between
-from terafit.learner.task import Json
+from terafit.learner.task import Round
 
 FEWEST_ROWS = 200
 FOLDS = 5
@@ -57,7 +57,7 @@ class PenaltyPath:
     def curvature(self) -> Curvature | None:
         return self._solvers[0].curvature
 
-    def search(self) -> Generator[Json, None, float]:
+    def search(self) -> Generator[Round, None, float]:
         """Walks down from a strong penalty until the loss rises, or else up. Yields progress."""
         census, loss = self._problem.census, self._pairs[0][0].targets.settings.loss
         # A penalty weighs against squared values, and a kinked loss against errors not squared.
@@ -78,29 +78,30 @@ class PenaltyPath:
                 stride = min(stride * stride, 256.0) if last.loss > before.loss * (1 - _TIE) else _STRIDE
         return self._interpolated()
 
-    def _try(self, l2: float) -> Generator[Json, None, None]:
+    def _try(self, l2: float) -> Generator[Round, None, None]:
         loss = weight = 0.0
         for solver, (_, held_out) in zip(self._solvers, self._pairs, strict=True):
             solver.curvature = solver.curvature or self.curvature
             first = solver.passes
             for iterate in solver.descend(l2):
                 if (
-                    (solver.passes > first
-                    and iterate.gap < _ROUGH_GAP)
-                    or solver.passes >= first + _MOST_PASSES_A_POINT
-                ):
+                    solver.passes > first and iterate.gap < _ROUGH_GAP
+                ) or solver.passes >= first + _MOST_PASSES_A_POINT:
                     break
             losses, fold_weight = losses_between(held_out, solver.weights, solver.weights[0], np.ones(1))
             loss, weight = loss + float(losses[0]), weight + fold_weight
         self._trials.append(_Trial(l2, loss / weight if weight else 0.0))
         if self._best() is self._trials[-1]:
             self.weights = self._solvers[0].weights
-        yield {
-            "stage": "choosing l2",
-            "passes": self.passes,
-            "l2": l2,
-            "held_out_loss": self._trials[-1].loss,
-        }
+        yield Round(
+            {
+                "stage": "choosing l2",
+                "passes": self.passes,
+                "l2": l2,
+                "held_out_loss": self._trials[-1].loss,
+            },
+            {},
+        )
 
     def _best(self) -> _Trial:
         least = min(trial.loss for trial in self._trials)

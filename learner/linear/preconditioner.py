@@ -1,12 +1,17 @@
 """Inverts the model of the Hessian, under a given penalty."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.linear.census import Census
 from terafit.learner.linear.curvature import Curvature
-from terafit.learner.linear.vectors import factorise, solve
+from terafit.learner.linear.vectors import dot, factorise, solve, weighted_squares
+
+Free = NDArray[np.bool_] | None
+"""Which weights may move; None for all."""
 
 _L1_DAMPING = 1e-3
 """Along dependent columns an L1 penalty has slope but no curvature, and undamped steps would be endless."""
@@ -22,24 +27,37 @@ class Preconditioner:
         self._damping, self._balanced = _L1_DAMPING if l1 else 0.0, balanced
         diagonal = curvature.diagonal + (_ridge(curvature.diagonal, l2, census.rows) if l2 and not l1 else l2)
         diagonal[0] = curvature.diagonal[0] * intercept
-        self._inverse = np.divide(1, diagonal, out=diagonal, where=diagonal > 1e-300)
+        self._inverse: Floats = np.divide(1, diagonal, out=diagonal, where=diagonal > 1e-300)
         self._factors: dict[int, tuple[Positions, Floats, Floats]] = {}
 
-    def __call__(self, vector: Floats, free: NDArray[np.bool_] | None) -> Floats:
-        """Multiplies by the inverse, restricted to the free weights."""
-        table = vector.reshape(self._inverse.shape)
-        result = table * self._inverse
+    def apply(self, vector: Floats, free: Free) -> None:
+        """Multiplies in place by the inverse, restricted to the free weights."""
+        table = vector.reshape(len(self._inverse), -1)
+        solved = list(self._solve_frequent(table, free))
+        table *= self._inverse
+        for place, part in solved:
+            table[place] = part
+        if self._balanced:
+            table -= table.mean(axis=1, keepdims=True)
+
+    def squared_length(self, vector: Floats, free: Free) -> float:
+        """The vector times the inverse times the vector."""
+        table = vector.reshape(len(self._inverse), -1)
+        length = weighted_squares(vector, self._inverse.reshape(-1))
+        for place, part in self._solve_frequent(table, free):
+            length += dot(part - table[place] * self._inverse[place], table[place].astype(np.float64))
+        return length
+
+    def _solve_frequent(self, table: Floats, free: Free) -> Iterator[tuple[tuple[Positions, int], Floats]]:
         chosen = np.arange(len(self._frequent))
         for output in range(table.shape[1]):
             if free is not None:
                 chosen = np.flatnonzero(free.reshape(table.shape)[self._frequent, output])
             scales, factor = self._factor(output, chosen)
-            part = table[self._frequent[chosen], output] * scales
+            place = self._frequent[chosen], output
+            part = table[place] * scales
             solve(factor, part)
-            result[self._frequent[chosen], output] = part * scales
-        if self._balanced:
-            result -= result.mean(axis=1, keepdims=True)
-        return result.reshape(-1)
+            yield place, part * scales
 
     def _factor(self, output: int, chosen: Positions) -> tuple[Floats, Floats]:
         if output not in self._factors or not np.array_equal(self._factors[output][0], chosen):

@@ -9,12 +9,13 @@ from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Floats, Rows
 from terafit.learner.intrinsics import U64, prefetch
 
-_AHEAD = 96
+_AHEAD = 768
+"""Features. Few miss the cache, so many must pass for the latency of memory to be hidden."""
 
 
 def scores_of(rows: Rows, table: Floats) -> Floats:
     """Shape (rows, outputs). Rows of weight 0 are passed over, and score as if they had no features."""
-    scores = rows.offsets[:, None] + table[0]
+    scores: Floats = rows.offsets[:, None] + table[0]
     if table.shape[1] == 1:
         _gather(rows, table.reshape(-1), scores.reshape(-1))
     else:
@@ -67,7 +68,7 @@ def _gather_many(rows: Rows, table: Floats, scores: Floats) -> None:
     for row in range(len(scores)):
         if rows.weights[row]:
             for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
-                prefetch(table, np.int64(rows.slots[min(i + U64(16), last)]) * outputs)
+                prefetch(table, np.int64(rows.slots[min(i + U64(_AHEAD // 8), last)]) * outputs)
                 slot, value = rows.slots[i], rows.values[i]
                 for output in range(outputs):
                     scores[row, output] += table[slot, output] * value
@@ -79,7 +80,7 @@ def _scatter_many(rows: Rows, factors: Floats, table: Floats) -> None:
     for row in range(len(factors)):
         if rows.weights[row]:
             for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
-                prefetch(table, np.int64(rows.slots[min(i + U64(16), last)]) * outputs)
+                prefetch(table, np.int64(rows.slots[min(i + U64(_AHEAD // 8), last)]) * outputs)
                 slot, value = rows.slots[i], rows.values[i]
                 for output in range(outputs):
                     table[slot, output] += factors[row, output] * value

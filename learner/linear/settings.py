@@ -26,6 +26,15 @@ class Settings:
     positive: str | None = None
     learning_rate: float = 0.5
     average: str = "weighted"
+    class_weight: dict[str, float] | str | None = None
+    """`balanced`, or a weight for some of the classes, by name."""
+    holdout: float = 0.0
+    early_stop: int = 3
+    """Where rows are held out: the rounds in a row that may be worse than the best. 0 never stops."""
+    negative_rate: float = 1.0
+    """The share of the negatives that the input has."""
+    sample_negatives: float = 1.0
+    """The share of those to keep."""
 
     def __post_init__(self) -> None:
         for name, choices in ("loss", LOSSES), ("solver", SOLVERS), ("average", AVERAGES):
@@ -40,6 +49,16 @@ class Settings:
         self._require("seed", _within(self.seed, 0, 2**32), "from 0 to below 2^32")
         self._require("tau", _within(self.tau, 0, 1) and self.tau > 0, "between 0 and 1")
         self._require("learning_rate", _within(self.learning_rate, 1e-30, 1e30), "above 0")
+        self._require("holdout", _within(self.holdout, 0, 1), "from 0 to below 1")
+        self._require("early_stop", _within(self.early_stop, 0, math.inf), "0 or more")
+        for name in "negative_rate", "sample_negatives":
+            require_rate(name, getattr(self, name), self.loss)
+        if self.class_weight:
+            weights = self.class_weight.values() if isinstance(self.class_weight, dict) else [None]
+            valid = self.class_weight == "balanced" or all(_within(weight, 0, math.inf) for weight in weights)
+            self._require("class_weight", valid, "balanced, or CLASS=WEIGHT with a weight of 0 or more")
+            if not self.classifies:
+                raise OptionError(f"--class-weight is for classes, and the loss is {self.loss}")
         if self.solver == "online" and self.l2 == "auto":
             raise OptionError(
                 "--l2 auto needs a solver that converges: give a number, or drop --solver online"
@@ -69,6 +88,14 @@ class Settings:
     @property
     def most_passes(self) -> int:
         return self.passes or (1 if self.solver == "online" else MOST_BATCH_PASSES)
+
+
+def require_rate(name: str, rate: float, loss: str) -> None:
+    flag = "--" + name.replace("_", "-")
+    if not (_within(rate, 1e-9, 1) or rate == 1):
+        raise OptionError(f"{flag} must be above 0 and at most 1, not {rate!r}")
+    if rate < 1 and loss != "logistic":
+        raise OptionError(f"{flag} corrects probabilities, so it needs logistic loss, not {loss}")
 
 
 def _within(value: object, lowest: float, above_highest: float) -> bool:

@@ -1,9 +1,12 @@
-"""The solvers that `--solver` names. Each advances in rounds, from the start or from a round's state."""
+"""The solvers that `--solver` names. Each advances in rounds, from the start or from a round's state.
+
+A state holds `weights`, `l2` and `passes`, and whatever else the solver wants saved or reported.
+"""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +16,17 @@ from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Record
 from terafit.learner.linear.batch import BatchSolver, Problem, penalty
 from terafit.learner.linear.census import take_census
+from terafit.learner.linear.curvature import Curvature
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.objective import losses_between
-from terafit.learner.linear.online import Memory, OnlineLearner
+from terafit.learner.linear.online import Memory
+from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.penalty_path import FEWEST_ROWS, PenaltyPath
 from terafit.learner.linear.products import scatter
 from terafit.learner.linear.settings import Settings
-from terafit.learner.task import Json, Round, State
+from terafit.learner.task import Round, State
 
-_FREE_FEATURES = 2e8
+_FREE_FEATURES = 1e8
 """Visiting this many takes a fraction of a second, so a small fit goes on well past its tolerance."""
 
 
@@ -30,52 +35,55 @@ class Fit:
     """What a solver is given. Tables are shared: they follow the union's slots."""
 
     examples: Examples
+    held_out: Examples | None
     tally: Tally
     intercept: bool
     history: int
-    start: Memory | None
-    """From `--init`."""
-    online_pass: Callable[[Memory | None, Floats | None], OnlineLearner]
-    """This rank's learner after a pass from a shared memory, or after the first pass."""
+    earlier: Floats | None
+    """The weights of `--init` or `--prior`."""
+    prior: bool
+    online: OnlinePasses
     note: Callable[[str], None]
 
     @property
     def settings(self) -> Settings:
         return self.examples.targets.settings
 
-    def constant_model(self) -> Floats:
+    def null_model(self) -> Floats:
+        """Where the penalty is least, with a fitting intercept."""
+        if self.prior and self.earlier is not None:
+            return self.earlier
         weights = np.zeros((self.examples.union.size, self.examples.targets.outputs))
         weights[0] = self.examples.targets.constant_model(self.tally) * self.intercept
         self.examples.union.communicator.broadcast(weights[0])  # Logarithms differ by processor.
         return weights
 
 
-class Solution(NamedTuple):
-    tables: State
-    """`weights`, and whatever else the model keeps."""
-    summary: Json
+def _state(**values: Any) -> State:
+    return {name: np.asarray(value) for name, value in values.items()}
 
 
-Solving = Generator[Round, None, Solution]
-
-
-def solve_online(fit: Fit, state: State | None) -> Solving:
+def solve_online(fit: Fit, state: State | None) -> Iterator[Round]:
     """Online passes, averaged after each."""
-    settings, union = fit.settings, fit.examples.union
+    settings = fit.settings
     memory = Memory(*(state[name] for name in Memory._fields)) if state else None
-    passes, loss = (int(state["passes"]), float(state["loss"])) if state else (0, math.nan)
-    penalised = settings.l1 or settings.fixed_l2
-    feature_weights = _feature_weights(fit.examples) if penalised else None
+    passes, first_loss = (int(state["passes"]), float(state["progressive_loss"])) if state else (0, math.nan)
+    feature_weights = _feature_weights(fit.examples) if settings.l1 or settings.fixed_l2 else None
     while passes < settings.most_passes:
-        learner = fit.online_pass(memory, feature_weights)
-        memory, passes = learner.average(union, fit.examples.table_shape[0]), passes + 1
-        pass_loss = _progressive_loss(fit, learner)
-        loss = pass_loss if passes == 1 else loss  # Later passes have seen their rows before.
-        progress = {"stage": "online", "passes": passes, "progressive_loss": pass_loss}
-        yield Round(progress, memory._asdict() | {"passes": np.array(passes), "loss": np.array(loss)})
-    assert memory
-    summary = {"l2": settings.fixed_l2, "passes": passes, "progressive_loss": loss}
-    return Solution(memory._asdict(), summary | {"objective": None, "converged": None})
+        memory, loss = _averaged_pass(fit, memory, feature_weights)
+        passes += 1
+        first_loss = loss if passes == 1 else first_loss  # Later passes have seen their rows before.
+        yield Round(
+            {"stage": "online", "passes": passes, "progressive_loss": loss},
+            _state(**memory._asdict(), l2=settings.fixed_l2, passes=passes, progressive_loss=first_loss),
+        )
+
+
+def _averaged_pass(fit: Fit, memory: Memory | None, feature_weights: Floats | None) -> tuple[Memory, float]:
+    """The ranks' averaged memory, and their progressive loss."""
+    learner, union = fit.online.make(fit.examples, memory, feature_weights), fit.examples.union
+    loss, weight = total(union.communicator, learner.loss, learner.weight)
+    return learner.average(union, fit.examples.table_shape[0]), loss / weight if weight else math.nan
 
 
 def _feature_weights(examples: Examples) -> Floats:
@@ -86,76 +94,86 @@ def _feature_weights(examples: Examples) -> Floats:
     return examples.union.combine(examples.sum_over_rows([(examples.table_shape[0], 1)], add)[0])
 
 
-def _progressive_loss(fit: Fit, learner: OnlineLearner) -> float:
-    loss, weight = total(fit.examples.union.communicator, learner.loss, learner.weight)
-    return loss / weight if weight else math.nan
+class _Start(NamedTuple):
+    weights: Floats
+    l2: float
+    passes: int = 0
+    curvature: Curvature | None = None
 
 
-def solve_batch(fit: Fit, state: State | None) -> Solving:
-    """L-BFGS to the optimum: for the hybrid, from the averaged online pass, or from the path that chose l2."""
+def solve_batch(fit: Fit, state: State | None) -> Iterator[Round]:
+    """L-BFGS to the optimum, from the best start at hand."""
     settings, examples = fit.settings, fit.examples
     unit = examples.targets.unit(fit.tally)
     floor = 1e-6 * fit.tally.weight * (unit * unit if settings.loss == "squared" else unit)
-    problem = Problem(take_census(examples), fit.intercept, float(settings.l1), unit, floor, fit.history)
-    l2, curvature, passes = settings.fixed_l2, None, 0
+    centre = fit.earlier if fit.prior else None
+    problem = Problem(
+        take_census(examples), fit.intercept, float(settings.l1), centre, unit, floor, fit.history
+    )
     if state:
-        weights, l2, passes = state["weights"], float(state["l2"]), int(state["passes"])
-    elif l2 is None and fit.tally.labelled >= FEWEST_ROWS:
-        # Not from an online pass or --init, which may have seen the held-out rows.
-        path = PenaltyPath.cross_validating(examples, problem, fit.constant_model())
-        search = path.search()
-        try:
-            while True:
-                yield Round(next(search), {})
-        except StopIteration as found:
-            l2, weights, curvature = found.value, path.weights, path.curvature
-        del path, search
-        fit.note(f"chose --l2 {l2:g} on held-out rows; give that to skip the search")
+        start = _Start(state["weights"], float(state["l2"]), int(state["passes"]))
+    elif settings.fixed_l2 is None and fit.tally.labelled >= FEWEST_ROWS:
+        start = yield from _choose_l2(fit, problem)
     else:
-        if l2 is None:
-            fit.note(f"using --l2 1: under {FEWEST_ROWS} rows are too few to choose it by")
-            l2 = 1.0
-        weights = fit.constant_model()
-        if fit.start:
-            weights = _safe_start(fit, fit.start.weights, weights, l2)
-        elif settings.solver == "hybrid":
-            learner = fit.online_pass(None, None)
-            online, loss = (
-                learner.average(examples.union, examples.table_shape[0]).weights,
-                _progressive_loss(fit, learner),
-            )
-            del learner
-            yield Round({"stage": "online", "passes": 1, "progressive_loss": loss}, {})
-            weights, passes = _safe_start(fit, online, weights, l2), 1
-            del online
-
-    assert l2 is not None
-    solver = BatchSolver(examples, problem, weights, curvature)
-    del weights, curvature
+        start = yield from _warm_start(fit)
+    solver, l2, earlier_passes = (
+        BatchSolver(examples, problem, start.weights, start.curvature),
+        start.l2,
+        start.passes,
+    )
+    del start, state
     pass_work = problem.census.features * examples.targets.outputs + 100 * examples.union.size + 1e6
     for iterate in solver.descend(l2):
-        done = passes + solver.passes
-        progress = {"stage": "L-BFGS", "passes": done, "objective": iterate.objective, "gap": iterate.gap}
-        yield Round(progress, {"weights": iterate.weights, "l2": np.array(l2), "passes": np.array(done)})
+        figures = {
+            "passes": earlier_passes + solver.passes,
+            "objective": iterate.objective,
+            "gap": iterate.gap,
+        }
+        yield Round({"stage": "L-BFGS", **figures}, _state(weights=iterate.weights, l2=l2, **figures))
         wanted = settings.tol * (1e-4 if solver.passes * pass_work < _FREE_FEATURES else 1)
-        if iterate.gap <= wanted or done >= settings.most_passes:
-            break
-    summary = {"l2": l2, "passes": done, "objective": iterate.objective, "gap": iterate.gap}
-    return Solution({"weights": iterate.weights}, summary | {"converged": iterate.gap <= settings.tol})
+        if iterate.gap <= wanted or figures["passes"] >= settings.most_passes:
+            return
 
 
-def _safe_start(fit: Fit, weights: Floats, constant: Floats, l2: float) -> Floats:
+def _choose_l2(fit: Fit, problem: Problem) -> Generator[Round, None, _Start]:
+    """The path is the warm start. It cannot begin from an online pass, which has seen the held-out rows."""
+    if fit.held_out:
+        path = PenaltyPath([(fit.examples, fit.held_out)], problem, fit.null_model())
+    else:
+        path = PenaltyPath.cross_validating(fit.examples, problem, fit.null_model())
+    l2 = yield from path.search()
+    fit.note(f"chose --l2 {l2:g} on held-out rows; give that to skip the search")
+    return _Start(path.weights, l2, curvature=path.curvature)
+
+
+def _warm_start(fit: Fit) -> Generator[Round, None, _Start]:
+    l2 = fit.settings.fixed_l2
+    if l2 is None:
+        fit.note(f"using --l2 1: under {FEWEST_ROWS} rows are too few to choose it by")
+        l2 = 1.0
+    if fit.prior or (fit.earlier is None and fit.settings.solver != "hybrid"):
+        return _Start(fit.null_model(), l2)
+    if fit.earlier is not None:
+        return _Start(_safe_start(fit, fit.earlier, l2), l2)
+    memory, loss = _averaged_pass(fit, None, None)
+    yield Round({"stage": "online", "passes": 1, "progressive_loss": loss}, {})
+    return _Start(_safe_start(fit, memory.weights, l2), l2, passes=1)
+
+
+def _safe_start(fit: Fit, weights: Floats, l2: float) -> Floats:
     """The best of a few points between the constant model and a warm start.
 
     An online pass knows no penalty, and on rows sorted by label it ends far worse than no start at all.
     """
+    constant, shares = fit.null_model(), np.linspace(0, 1, 5)
     if not np.isfinite(weights).all():
         return constant
-    shares = np.linspace(0, 1, 5)
     losses, weight = losses_between(fit.examples.sample(), weights, constant[0], shares)
     penalties = shares * penalty(weights[1:], fit.settings.l1, 0) + shares**2 * penalty(weights[1:], 0, l2)
     share = shares[np.argmin(losses * (fit.tally.weight / weight if weight else 0) + penalties)]
-    return np.array(share * weights + (1 - share) * constant)
+    start: Floats = share * weights
+    start[0] += (1 - share) * constant[0]
+    return start
 
 
 SOLVERS = {"hybrid": solve_batch, "lbfgs": solve_batch, "online": solve_online}

@@ -1,7 +1,7 @@
 """From labels to what a loss is computed on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,25 +17,51 @@ from terafit.learner.linear.settings import Settings
 class Targets:
     settings: Settings
     classes: Classes | None
+    class_weights: tuple[float, ...] = ()
+    offset: float = 0.0
+    """Added to scores while learning: where negatives were sampled, the rows' odds are the true odds over the rate."""
+    negative_rate: float = 1.0
+    """While judging: each negative row stands for one over this many."""
 
     @classmethod
-    def settle(cls, settings: Settings, tally: Tally, where: str) -> "Targets":
-        """From the tally of all rows, which `where` names."""
-        try:
-            if not tally.weight:
-                raise DataError(
-                    "every row has weight 0"
-                    if tally.labelled
-                    else "no row has a label"
-                    if tally.rows
-                    else "no rows"
-                )
-            if not settings.classifies:
-                return cls(settings, None)
-            _require_few_classes(settings, tally, list(tally.classes))
-            return cls(settings, Classes.settle(tally, binary=settings.binary, positive=settings.positive))
-        except DataError as error:
-            raise DataError(f"{where}: {error}") from None
+    def trained_by(
+        cls, settings: Settings, classes: Classes | None, weights: tuple[float, ...] = ()
+    ) -> "Targets":
+        return cls(settings, classes, weights, -math.log(settings.negative_rate * settings.sample_negatives))
+
+    @classmethod
+    def settle(
+        cls, settings: Settings, tally: Tally, where: str, earlier: "Targets | None" = None
+    ) -> "Targets":
+        """From the tally of all rows, which `where` names. An earlier model's classes stay as they are."""
+        _require_labels(tally, where)
+        if not settings.classifies:
+            return cls(settings, None)
+        if earlier and earlier.classes:
+            earlier.require_fit(tally, where)
+            classes = earlier.classes
+        else:
+            try:
+                _require_few_classes(settings, tally, list(tally.classes))
+                classes = Classes.settle(tally, binary=settings.binary, positive=settings.positive)
+            except DataError as error:
+                raise DataError(f"{where}: {error}") from None
+        return cls.trained_by(settings, classes, _class_weights(settings, classes, tally))
+
+    def require_fit(self, tally: Tally, where: str) -> None:
+        """Refuses rows that have no labels, or labels that are none of the classes."""
+        _require_labels(tally, where)
+        if self.classes:
+            labels = np.array(list(tally.classes))
+            for label in labels[np.isnan(self.classes.indices(labels))]:
+                raise DataError(f"{where}: the label {tally.name(label)!r} {self.classes.lacks}")
+
+    def judging(self, negative_rate: float) -> "Targets":
+        """For measuring the model as it will be used, on rows with this share of the negatives."""
+        return replace(self, offset=0.0, negative_rate=negative_rate)
+
+    def without_class_weights(self) -> "Targets":
+        return replace(self, class_weights=())
 
     @property
     def loss(self) -> Loss:
@@ -50,6 +76,16 @@ class Targets:
         if not self.classes:
             return rows
         indices = self.classes.indices(rows.labels)
+        if self.class_weights:
+            rows = rows._replace(
+                weights=rows.weights * np.take(self.class_weights, np.nan_to_num(indices).astype(int))
+            )
+        if self.negative_rate < 1:
+            rows = rows._replace(
+                weights=np.where(indices == 0, rows.weights / self.negative_rate, rows.weights)
+            )
+        if self.offset:
+            rows = rows._replace(offsets=rows.offsets + self.offset)
         return rows._replace(labels=2 * indices - 1 if self.settings.binary else indices)
 
     def constant_model(self, tally: Tally) -> Floats:
@@ -58,17 +94,58 @@ class Targets:
             return np.array(
                 [math.log(max(tally.mean, 1e-9)) if self.settings.loss == "poisson" else tally.mean]
             )
-        shares = np.array([tally.classes[label] for label in self.classes.labels]) / tally.weight
+        totals = self.classes.totals(tally) * (self.class_weights or 1)
+        shares = totals / totals.sum()
         logarithms = np.log(shares.clip(1e-9))
         if self.settings.loss == "multinomial":
             return np.array(logarithms - logarithms.mean())
-        return np.diff(logarithms if self.settings.loss == "logistic" else shares)
+        return np.array(np.diff(logarithms if self.settings.loss == "logistic" else shares) - self.offset)
 
     def unit(self, tally: Tally) -> float:
         """The size of a typical error in a score."""
         if self.settings.loss not in ("squared", "quantile"):
             return 1.0
         return math.sqrt(tally.scatter / tally.weight) or abs(tally.mean) or 1.0
+
+    def predictions(self, scores: Floats) -> Floats:
+        """For each row a probability, a number, or (where the loss gives neither) a class's index."""
+        loss = self.settings.loss
+        if loss == "logistic":
+            return self.probabilities(scores)[:, 1]
+        if self.classes:
+            return self.likeliest(scores)
+        return np.exp(scores[:, 0].clip(max=700)) if loss == "poisson" else scores[:, 0]
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """Of each class, under logistic or multinomial loss."""
+        if scores.shape[1] == 1:
+            return np.array(1 / (1 + np.exp((scores * [1, -1]).clip(max=700))))
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return np.array(odds / odds.sum(axis=1, keepdims=True))
+
+    def likeliest(self, scores: Floats) -> Floats:
+        return np.array(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1), np.float64)
+
+
+def _require_labels(tally: Tally, where: str) -> None:
+    if not tally.weight:
+        cause = (
+            "every row has weight 0" if tally.labelled else "no row has a label" if tally.rows else "no rows"
+        )
+        raise DataError(f"{where}: {cause}")
+
+
+def _class_weights(settings: Settings, classes: Classes, tally: Tally) -> tuple[float, ...]:
+    if not settings.class_weight:
+        return ()
+    weights = np.ones(len(classes.labels))
+    if isinstance(settings.class_weight, str):
+        totals = classes.totals(tally)
+        np.divide(totals.mean(), totals, out=weights, where=totals > 0)
+    else:
+        for name, weight in settings.class_weight.items():
+            weights[classes.find(name, "--class-weight")] = weight
+    return tuple(weights.tolist())
 
 
 def tally_labels(settings: Settings, block: Block) -> Tally:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import Floats
 
@@ -11,12 +13,12 @@ def _dot(a: Floats, b: Floats) -> float:
     s0 = s1 = s2 = s3 = 0.0
     for quarter in range(len(a) // 4):
         i = 4 * quarter
-        s0 += a[i] * b[i]
-        s1 += a[i + 1] * b[i + 1]
-        s2 += a[i + 2] * b[i + 2]
-        s3 += a[i + 3] * b[i + 3]
+        s0 += np.float64(a[i]) * b[i]
+        s1 += np.float64(a[i + 1]) * b[i + 1]
+        s2 += np.float64(a[i + 2]) * b[i + 2]
+        s3 += np.float64(a[i + 3]) * b[i + 3]
     for i in range(len(a) - len(a) % 4, len(a)):
-        s0 += a[i] * b[i]
+        s0 += np.float64(a[i]) * b[i]
     return (s0 + s1) + (s2 + s3)
 
 
@@ -29,6 +31,15 @@ def _add_scaled(target: Floats, factor: float, vector: Floats) -> None:
 @kernel
 def dot(a: Floats, b: Floats) -> float:
     return _dot(a, b)
+
+
+@kernel
+def weighted_squares(vector: Floats, weights: Floats) -> float:
+    even = odd = 0.0
+    for half in range(len(vector) // 2):
+        even += weights[2 * half] * vector[2 * half] * vector[2 * half]
+        odd += weights[2 * half + 1] * vector[2 * half + 1] * vector[2 * half + 1]
+    return even + odd + (weights[-1] * vector[-1] * vector[-1] if len(vector) % 2 else 0.0)
 
 
 @kernel

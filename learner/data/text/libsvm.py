@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import Bytes, Slots
 from terafit.learner.data.text.scanning import (
@@ -22,7 +20,7 @@ from terafit.learner.data.text.scanning import (
     skip_byte_order_mark,
     stray_byte,
 )
-from terafit.learner.intrinsics import U64, load_word
+from terafit.learner.intrinsics import I64, U64, load_word
 
 LARGEST_INDEX = 2**32 - 1
 _QID = int.from_bytes(b"qid:", "little")
@@ -55,10 +53,10 @@ def _line(
     begin = skip_byte_order_mark(text, at)
     label, empty = math.nan, True
     while True:
-        end = np.int64(marks[U64(mark)])
+        end = I64(marks[U64(mark)])
         if text[U64(end)] == COLON:
             colon, mark = end, mark + 1
-            end = np.int64(marks[U64(mark)])
+            end = I64(marks[U64(mark)])
             index, index_end = read_more_digits(text, begin, 0.0)
             value = read_number(text, colon + 1, end)
             if begin < index_end == colon and index <= LARGEST_INDEX and is_allowed(value):
@@ -83,6 +81,6 @@ def _line(
         if not is_blank(byte):
             if ends_line(text, end):
                 break
-            return (Fault.PAIR if byte == COLON or byte == BAR else stray_byte(byte)), end, mark, label, count
+            return (Fault.PAIR if byte in (COLON, BAR) else stray_byte(byte)), end, mark, label, count
         begin, mark = end + 1, mark + 1
     return Fault.NONE, 0, mark, label, -1 if empty else count

@@ -71,10 +71,8 @@ class _TextReader(ABC):
         out = _make_room(line_count, delimiters, self._features.needs_groups)
         count, faults = self._fill(lines, marks, out)
         used = out.starts[count]
-        rows = Rows(
-            *(column[:count] for column in (out.labels, out.weights, out.offsets)),
-            *(out.starts[: count + 1], out.slots[:used], out.values[:used], out.groups[:used]),
-        )
+        header = out.labels[:count], out.weights[:count], out.offsets[:count], out.starts[: count + 1]
+        rows = Rows(*header, out.slots[:used], out.values[:used], out.groups[:used])
         bad_rows = [
             (lines.position + at, _CAUSES[fault].format(_token_at(lines, at)))
             for at, fault in out.faults[:faults].tolist()
@@ -147,13 +145,18 @@ def _make_room(lines: int, features: int, groups: bool) -> Parsed:
     starts = np.empty(lines + 1, np.int64)
     starts[0] = 0
     return Parsed(
-        *np.empty((3, lines)),
-        starts,
-        np.empty(lines, np.int64),
-        *np.empty((2, lines, 2), np.int64),
-        *(np.empty(features, np.uint32) for _ in range(3)),
-        np.empty(features),
-        np.empty(features if groups else 0, np.uint16),
+        labels=np.empty(lines),
+        weights=np.empty(lines),
+        offsets=np.empty(lines),
+        starts=starts,
+        line_begins=np.empty(lines, np.int64),
+        tag_spans=np.empty((lines, 2), np.int64),
+        faults=np.empty((lines, 2), np.int64),
+        name_begins=np.empty(features, np.uint32),
+        name_lengths=np.empty(features, np.uint32),
+        slots=np.empty(features, np.uint32),
+        values=np.empty(features),
+        groups=np.empty(features if groups else 0, np.uint16),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Bytes, Floats, Groups, Positions, Slots
-from terafit.learner.intrinsics import U64, byte_finder, count_ones, load_word, trailing_zeros
+from terafit.learner.intrinsics import I64, U64, byte_finder, count_ones, load_word, trailing_zeros
 
 SPACE, TAB, RETURN, NEWLINE, COLON, BAR, QUOTE, HASH = b" \t\r\n:|'#"
 PLUS, MINUS, DOT, ZERO, NINE = b"+-.09"
@@ -89,7 +89,7 @@ def read_digits(text: Bytes, at: int) -> tuple[int, int]:
     digits = digits << half << half  # In two steps: a shift by 64 is undefined.
     digits = (digits * U64(10 * 2**8 + 1)) >> U64(8) & U64(0x00FF00FF00FF00FF)
     digits = (digits * U64(100 * 2**16 + 1)) >> U64(16) & U64(0x0000FFFF0000FFFF)
-    return np.int64((digits * U64(10000 * 2**32 + 1)) >> U64(32)), count  # type: ignore[return-value]
+    return I64((digits * U64(10000 * 2**32 + 1)) >> U64(32)), count
 
 
 @inline

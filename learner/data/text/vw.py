@@ -34,7 +34,9 @@ from terafit.learner.data.text.scanning import (
     skip_byte_order_mark,
     stray_byte,
 )
-from terafit.learner.intrinsics import U32, U64
+from terafit.learner.intrinsics import I64, U32, U64
+
+_YES: Any = np.True_  # A literal would have numba compile `hash_span` a second time.
 
 
 class Namespaces(NamedTuple):
@@ -75,7 +77,7 @@ def _header(
     """Reads up to the first bar. Returns any fault, its place, and the mark reached."""
     tab = -1
     while True:
-        end = np.int64(marks[U64(mark)])
+        end = I64(marks[U64(mark)])
         byte = text[U64(end)]
         if byte == BAR or ends_line(text, end):
             break
@@ -144,16 +146,16 @@ def _body(
     text: Bytes, marks: Slots, mark: int, namespaces: Namespaces, out: Parsed, count: int
 ) -> tuple[Fault, int, int, int]:
     """Reads from a bar to the line's end. Returns any fault, its place, the mark reached and the count."""
-    end = np.int64(marks[U64(mark)])
+    end = I64(marks[U64(mark)])
     while text[U64(end)] == BAR:
         begin, mark = end + 1, mark + 1
-        end = np.int64(marks[U64(mark)])
+        end = I64(marks[U64(mark)])
         name_end, scale, seed = end, 1.0, U32(namespaces.default_hash)
         if end > begin:
             seed = hash_span(text, begin, end, U32(namespaces.seed), namespaces.hash_all)
         if text[U64(end)] == COLON:
             mark += 1
-            end = np.int64(marks[U64(mark)])
+            end = I64(marks[U64(mark)])
             scale = _read_header_number(text, name_end + 1, end)
             if name_end == begin or not is_allowed(scale) or text[U64(end)] == COLON:
                 return Fault.SCALE, begin, mark, count
@@ -165,7 +167,7 @@ def _body(
             group = _group(text, begin, name_end, namespaces)
             for i in range(U64(first), U64(count)):
                 out.groups[i] = group
-        end = np.int64(marks[U64(mark)])
+        end = I64(marks[U64(mark)])
     return (Fault.NONE if ends_line(text, end) else stray_byte(text[U64(end)])), end, mark, count
 
 
@@ -176,11 +178,11 @@ def _features(
     """Reads one namespace's features, leaving their names to be hashed together later."""
     nameless = 0
     scale_counts = counts(scale)
-    end = np.int64(marks[U64(mark)])
+    end = I64(marks[U64(mark)])
     byte = text[U64(end)]
     while is_blank(byte):
         begin, mark = end + 1, mark + 1
-        end = name_end = np.int64(marks[U64(mark)])
+        end = name_end = I64(marks[U64(mark)])
         byte = text[U64(end)]
         i = U64(count)
         out.name_begins[i], out.name_lengths[i], out.slots[i] = begin, end - begin, seed
@@ -189,7 +191,7 @@ def _features(
             count += (end > begin) & scale_counts
             continue
         mark += 1
-        end = np.int64(marks[U64(mark)])
+        end = I64(marks[U64(mark)])
         byte = text[U64(end)]
         value = read_number(text, name_end + 1, end) * scale
         if name_end == begin:
@@ -200,7 +202,7 @@ def _features(
             if fault != Fault.NONE:
                 return fault, begin, mark, count
             out.name_lengths[i], value = 0, 1.0
-            end = np.int64(marks[U64(mark)])
+            end = I64(marks[U64(mark)])
             byte = text[U64(end)]
         out.values[i] = value
         count += counts(value)
@@ -210,10 +212,10 @@ def _features(
 @subroutine
 def _word_value(text: Bytes, marks: Slots, mark: int, begin: int, seed: Any, hash_all: bool) -> Any:
     """`city:Lyon` is one feature. Returns any fault, the mark at its end, and its hash."""
-    colon = np.int64(marks[mark - 1])
+    colon = I64(marks[mark - 1])
     while text[marks[mark]] == COLON:
         mark += 1
-    first, end = colon + 1, np.int64(marks[mark])
+    first, end = colon + 1, I64(marks[mark])
     if first == end:
         return Fault.NO_VALUE, mark, seed
     if not math.isnan(_read_header_number(text, first, end)):
@@ -230,12 +232,12 @@ def _word_value(text: Bytes, marks: Slots, mark: int, begin: int, seed: Any, has
 
 
 @inline
-def _group(text: Bytes, begin: int, end: int, namespaces: Namespaces) -> int:
+def _group(text: Bytes, begin: int, end: int, namespaces: Namespaces) -> Any:
     if begin == end:
         return SPACE
     if len(namespaces.named_hashes):
-        name = hash_span(text, begin, end, U32(0), np.bool_(True))
+        name = hash_span(text, begin, end, U32(0), _YES)
         for i in range(len(namespaces.named_hashes)):
             if namespaces.named_hashes[i] == name:
-                return np.int64(namespaces.named_groups[i])
-    return np.int64(text[U64(begin)])
+                return I64(namespaces.named_groups[i])
+    return I64(text[U64(begin)])

@@ -1,0 +1,45 @@
+"""Choosing rows at random, in a way that does not depend on which worker reads them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from terafit.learner.data.block import Block, Floats, Positions, Rows
+from terafit.learner.data.labels import Classes
+
+Parse = Callable[[], Block]
+
+
+def draws(places: Positions, seed: int) -> Floats:
+    """A number from 0 to 1 for each place, by SplitMix64."""
+    start = np.uint64((seed * 0xD1342543DE82EF95 + 1) % 2**64)
+    bits = (places.astype(np.uint64) + start) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return np.array((bits >> np.uint64(11)) / 2.0**53)
+
+
+def thinned(
+    pieces: Callable[[], Iterable[Parse]], classes: Classes, rate: float, seed: int
+) -> Iterable[Parse]:
+    """The same pieces, with only this share of the negative rows."""
+
+    def thin(parse: Parse) -> Block:
+        block = parse()
+        rows = block.rows
+        kept = (classes.indices(rows.labels) != 0) | (draws(block.positions, seed) < rate)
+        lengths = np.diff(rows.starts)
+        features = np.repeat(kept, lengths)
+        header = (
+            rows.labels[kept],
+            rows.weights[kept],
+            rows.offsets[kept],
+            np.cumsum([0, *lengths[kept].tolist()]),
+        )
+        groups = rows.groups[features] if len(rows.groups) else rows.groups
+        rows = Rows(*header, rows.slots[features], rows.values[features], groups)
+        return replace(block, rows=rows, positions=block.positions[kept])
+
+    return (partial(thin, parse) for parse in pieces())

@@ -1,0 +1,84 @@
+"""From a solver's last state to the model that is saved, and its summary."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from terafit.learner.data.source import Source
+from terafit.learner.errors import ConvergenceError, DataError
+from terafit.learner.linear.model import LinearModel
+from terafit.learner.linear.online import Memory
+from terafit.learner.linear.order import Order
+from terafit.learner.linear.solvers import Fit
+from terafit.learner.linear.targets import Targets
+from terafit.learner.linear.validation import measure, round_to_keep
+from terafit.learner.task import Json, State
+
+_CROWDED = 0.25
+
+
+def finished_model(order: Order, fit: Fit, last: State, bad_rows: int) -> LinearModel:
+    settings, classes, slots = order.settings, fit.examples.targets.classes, fit.examples.union.slots
+    state, stopped_early = round_to_keep(last, settings.early_stop, online=settings.solver == "online")
+    weights = state["weights"]
+    if not np.isfinite(weights).all():
+        raise ConvergenceError("the weights overflowed, so no model was saved: rescale the labels")
+    source = _covering(order.source, int(slots.max(initial=0)))
+    figures = {
+        name: state[name].item() if name in state else None for name in ("l2", "passes", "objective", "gap")
+    }
+    summary: Json = {
+        "rows": fit.tally.labelled,
+        "unlabelled_rows": fit.tally.rows - fit.tally.labelled,
+        "bad_rows": bad_rows,
+        "slots": len(slots),
+        "table_full": _occupancy(source, len(slots), fit),
+        "positive_class": classes.names[1] if classes and settings.binary else None,
+        **figures,
+        "progressive_loss": _finite(state["progressive_loss"].item())
+        if "progressive_loss" in state
+        else None,
+        "converged": None if figures["gap"] is None else figures["gap"] <= settings.tol,
+    }
+    if fit.held_out:
+        held_out = replace(fit.held_out, targets=fit.held_out.targets.without_class_weights())
+        summary |= {"stopped_early": stopped_early, "validation": measure(held_out, weights).metrics()}
+        if not summary["validation"]["rows"]:
+            raise DataError(
+                f"--holdout {settings.holdout:g} holds out none of the {fit.tally.labelled:,} rows"
+            )
+        summary["rows"] -= summary["validation"]["rows"] if settings.holdout else 0
+    online_state = {name: state[name] for name in Memory._fields[1:] if name in state}
+    if not online_state and not (used := weights[1:].any(axis=1)).all():
+        slots, weights = slots[used], weights[np.concatenate([[True], used])]
+    return LinearModel(
+        source, Targets(settings, classes), slots, weights, summary, order.origin, online_state
+    )
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
+def _covering(source: Source, largest_slot: int) -> Source:
+    """LIBSVM's indices are not hashed, so the table grows to the largest."""
+    features = source.features
+    if features.needs_groups or largest_slot <= features.mask:
+        return source
+    return replace(source, features=replace(features, bits=largest_slot.bit_length()))
+
+
+def _occupancy(source: Source, slots: int, fit: Fit) -> float | None:
+    """The share of the hash table in use, which is also about the share of features that collide."""
+    if source.format == "libsvm" and not source.features.needs_groups:
+        return None
+    bits = source.features.bits
+    share = min(slots / 2**bits, 1.0)
+    if share > _CROWDED:
+        features = -math.log(max(1 - share, 1e-3)) * 2**bits
+        roomy = min(math.ceil(math.log2(features * 10)), 32)
+        fit.note(
+            f"the hash table is {share:.0%} full, so about that share of the features collide: try -b {roomy}"
+        )
+    return share

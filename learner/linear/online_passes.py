@@ -1,0 +1,93 @@
+"""When a worker makes its online passes: the first while it loads, if it can, and the rest from its cache."""
+
+import math
+
+import numpy as np
+
+from terafit.learner.data.block import Floats, Rows
+from terafit.learner.data.shard import Record, Shard
+from terafit.learner.linear.examples import Examples
+from terafit.learner.linear.model import LinearModel
+from terafit.learner.linear.online import TABLES, Memory, OnlineLearner
+from terafit.learner.linear.order import Order
+from terafit.learner.linear.states import memory_of
+from terafit.learner.linear.targets import Targets
+from terafit.learner.threads import Turn, in_order
+
+_PARSERS_A_LEARNER = 4
+"""One thread learns about as fast as this many parse. With more, the hybrid's warm start passes over blocks."""
+
+
+class OnlinePasses:
+    def __init__(self, order: Order, shard: Shard, earlier: LinearModel | None) -> None:
+        settings = order.settings
+        self._shard, self._earlier, self._exact = shard, earlier, settings.solver == "online"
+        self._intercept = not order.source.features.noconstant
+        self._every = 1 if self._exact else math.ceil(shard.threads / _PARSERS_A_LEARNER)
+        self._blocks = 0
+        self._first: OnlineLearner | None = None
+        """Has seen each loaded row once, or else is None."""
+        if self._exact:
+            wanted = not (settings.l1 or settings.fixed_l2)
+        else:
+            wanted = settings.solver == "hybrid" and settings.fixed_l2 is not None and not earlier
+        # Penalties, class weights and holding out all need what only the whole input can tell.
+        if (
+            wanted
+            and not (settings.class_weight or settings.holdout)
+            and (order.assumed or not settings.classifies)
+        ):
+            self._first = OnlineLearner(
+                Targets.trained_by(settings, order.assumed), intercept=self._intercept
+            )
+            if earlier:
+                self._first.recall(memory_of(earlier, shard.vocabulary.slots))
+
+    @property
+    def under_way(self) -> bool:
+        """Whether the first pass is being made while loading."""
+        return self._first is not None
+
+    def visit(self, rows: Rows) -> None:
+        if self._first and self._blocks % self._every == 0:
+            rows = self._first.targets.encode(rows)
+            if np.isnan(rows.labels[rows.weights > 0]).any():
+                self._first = None  # The driver's sample missed a class.
+            else:
+                self._first.learn(rows, self._shard.vocabulary.size)
+        self._blocks += 1
+
+    def rows_withdrawn(self) -> None:
+        if self._exact:  # A warm start is none the worse for a few extra rows.
+            self._first = None
+
+    def confirm(self, targets: Targets) -> None:
+        if self._first and self._first.targets != targets:
+            self._first = None
+
+    def make(
+        self, examples: Examples, memory: Memory | None, feature_weights: Floats | None = None
+    ) -> OnlineLearner:
+        """This rank's learner after a pass from a shared memory, or after the first pass.
+
+        With each feature's total row weight, the pass applies the penalty.
+        """
+        first, self._first = self._first, None
+        if first and not memory:
+            return first
+        settings, union, size = examples.targets.settings, examples.union, self._shard.vocabulary.size
+        l1, l2 = (0.0, 0.0) if feature_weights is None else (settings.l1, settings.fixed_l2 or 0.0)
+        learner = OnlineLearner(examples.targets, intercept=self._intercept, l1=l1, l2=l2)
+        if self._earlier and not memory:
+            memory = memory_of(self._earlier, union.slots)
+        memory = memory or Memory.starting_at(np.zeros((union.size, examples.targets.outputs)))
+        own = memory._replace(**{name: union.own(getattr(memory, name)) for name in TABLES})
+        learner.recall(own, None if feature_weights is None else union.own(feature_weights))
+
+        def learn(record: Record, turn: Turn) -> None:
+            for rows, _ in examples.batches(record):
+                turn.begin()
+                learner.learn(rows, size)
+
+        in_order(examples.every(self._every).records, min(self._shard.threads, 2), learn)
+        return learner

@@ -1,0 +1,39 @@
+"""What the driver asks the workers to train."""
+
+from dataclasses import dataclass, replace
+
+from terafit.learner.data.labels import Classes
+from terafit.learner.data.source import Source
+from terafit.learner.linear.settings import Settings
+from terafit.learner.task import Json
+
+
+@dataclass(frozen=True)
+class Order:
+    """`dataclasses.asdict` of it is the task's settings."""
+
+    source: Source
+    settings: Settings
+    origin: Json
+    """For the model's record."""
+    name: str
+    """Of the input, for messages."""
+    assumed: Classes | None = None
+    """The classes in the driver's sample, or the earlier model's."""
+    earlier: str | None = None
+    """The model of `--init` or `--prior`."""
+    prior: bool = False
+    """Whether the penalty is centred on that model's weights."""
+    validation: Source | None = None
+    """How the splits that are held out are read."""
+    max_bad_rows: int = 0
+
+    @classmethod
+    def from_json(cls, fields: Json) -> "Order":
+        return replace(
+            cls(**fields),
+            source=Source.from_json(fields["source"]),
+            settings=Settings(**fields["settings"]),
+            assumed=Classes.from_json(fields["assumed"]),
+            validation=fields["validation"] and Source.from_json(fields["validation"]),
+        )

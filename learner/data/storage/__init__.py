@@ -74,18 +74,22 @@ def _matches(pattern: str) -> Iterator[FileInfo]:
     # A folder whose own name holds brackets is meant literally.
     literal = is_local(pattern) and Path(pattern).is_dir()
     fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part) and not literal), len(parts))
-    for file in storage.walk("/".join(parts[:fixed]) or "/"):
+
+    def may_match_below(folder: str) -> bool:
+        return _selects(parts[fixed:], folder.split("/")[fixed:], partly=True)
+
+    for file in storage.walk("/".join(parts[:fixed]) or "/", may_match_below):
         if _selects(parts[fixed:], file.uri.split("/")[fixed:]):
             yield file
 
 
-def _selects(pattern: list[str], names: list[str]) -> bool:
+def _selects(pattern: list[str], names: list[str], partly: bool = False) -> bool:
     """Whether a path, or a folder above it, matches. As in Hadoop, `_SUCCESS` and hidden files do not."""
     if not names:
-        return all(part == "**" for part in pattern)
+        return partly or all(part == "**" for part in pattern)
     hidden = names[0].startswith(".") or (names[0].startswith("_") and "=" not in names[0])
     if hidden and not (pattern and pattern[0][:1] == names[0][0]):
         return False
     if pattern[:1] == ["**"]:
-        return _selects(pattern[1:], names) or _selects(pattern, names[1:])
-    return (not pattern or fnmatchcase(names[0], pattern[0])) and _selects(pattern[1:], names[1:])
+        return _selects(pattern[1:], names, partly) or _selects(pattern, names[1:], partly)
+    return (not pattern or fnmatchcase(names[0], pattern[0])) and _selects(pattern[1:], names[1:], partly)

@@ -1,6 +1,6 @@
 """What terafit needs of a place that holds files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
@@ -20,8 +20,11 @@ class Storage(Protocol):
     def stat(self, uri: str) -> FileInfo | None:
         """None where there is a folder or nothing."""
 
-    def walk(self, folder: str) -> Iterator[FileInfo]:
-        """Every file below the folder, in any order; none if it is absent."""
+    def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
+        """Every file below the folder, in any order; none if it is absent.
+
+        A subfolder whose URI `enter` refuses is not wanted, and need not be listed.
+        """
 
     def open(self, uri: str) -> BinaryIO:
         """A seekable stream with `readinto`. Text is read forwards from one seek, a megabyte at a time."""

@@ -5,7 +5,7 @@ import posixpath
 import secrets
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -65,12 +65,15 @@ class HdfsStorage:
         entry = cluster.names.entry(path)
         return _file(uri, entry) if entry and entry.is_file else None
 
-    def walk(self, folder: str) -> Iterator[FileInfo]:
+    def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
         cluster, path = self._locate(folder)
         parent = folder if folder == "hdfs://" else folder.removesuffix("/")
         for entry in cluster.names.children(path):
             uri = f"{parent}/{posixpath.basename(entry.path)}"
-            yield from [_file(uri, entry)] if entry.is_file else self.walk(uri)
+            if entry.is_file:
+                yield _file(uri, entry)
+            elif enter(uri):
+                yield from self.walk(uri, enter)
 
     def open(self, uri: str) -> BinaryIO:
         cluster, path = self._locate(uri)

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -24,12 +24,12 @@ class LocalStorage:
             raise OSError("it is a pipe or a device, and only regular files will do")
         return FileInfo(uri, status.st_size, str(status.st_mtime_ns))
 
-    def walk(self, folder: str) -> Iterator[FileInfo]:
+    def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
         if not Path(folder).is_dir():
             return
         for path in Path(folder).iterdir():
             if path.is_dir():
-                yield from self.walk(str(path))
+                yield from self.walk(str(path), enter) if enter(str(path)) else ()
             elif path.is_file() and (file := self.stat(str(path))):
                 yield file
 

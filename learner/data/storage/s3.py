@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -39,7 +39,7 @@ class S3Storage:
         # Some tools mark a folder with an empty object of the same name.
         return file if file.size or not next(_pages_below(uri), None) else None
 
-    def walk(self, folder: str) -> Iterator[FileInfo]:
+    def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
         bucket = _address(folder)["Bucket"]
         entries = [entry for page in _pages_below(folder) for entry in page]
         parents = {entry["Key"].rpartition("/")[0] for entry in entries}

@@ -140,6 +140,17 @@ def test_a_refusal_carries_the_namenodes_reason(hadoop, monkeypatch):
         write(HdfsStorage(), "hdfs:///user/model", b"")
 
 
+def test_a_glob_does_not_enter_folders_that_it_cannot_match(hadoop, hdfs_folder, monkeypatch):
+    names = [
+        f"{hdfs_folder}/{name}/part" for name in ("day-1", "day-2/hour-0", "private", "day-1/_temporary")
+    ]
+    for name in names:
+        write(storage_of(name), name, b"x")
+    hadoop.hadoop("fs", "-chmod", "700", *(name.removesuffix("/part") for name in names[2:]))
+    monkeypatch.setenv("HADOOP_USER_NAME", "guest")
+    assert [file.uri for file in find_files([f"{hdfs_folder}/day-*"])] == names[:2]
+
+
 class Relay(BaseHTTPRequestHandler):
     """Stands before the real NameNode and DataNodes, and fails as the next of `server.faults` says."""
 

@@ -45,6 +45,14 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def vectorised(function: Function) -> Function:
+    """Like `inline`, and free to reorder sums. Results then differ by processor: never use it on replicated state."""
+    loose = {"reassoc", "contract", "arcp", "afn", "nsz"}  # Not "nnan" or "ninf": overflow must stay visible.
+    return cast(
+        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, fastmath=loose, **_OPTIONS)(function)
+    )
+
+
 def subroutine(function: Function) -> Function:
     """Like `inline`, for rare paths that would only bloat the loops that call them."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

@@ -84,3 +84,17 @@ def trailing_zeros(_: Any, word: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def count_ones(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def unlikely(_: Any, condition: Any) -> Any:
+    """The condition itself. The code that it guards is moved out of the loop's way."""
+
+    def codegen(_: Any, builder: Any, __: Any, conditions: Any) -> Any:
+        bit = conditions[0].type
+        expect = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(bit, [bit, bit]), "llvm.expect.i1"
+        )
+        return builder.call(expect, [conditions[0], bit(0)])
+
+    return types.boolean(types.boolean), codegen

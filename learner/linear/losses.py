@@ -47,13 +47,13 @@ def _logistic(y: float, z: float) -> tuple[float, float, float]:
 
 
 @inline
-def _logistic_step(y: float, z: float, reach: float) -> float:
+def _logistic_step(y: float, z: float, slope: float, reach: float) -> float:
     """The margin m grows by d, where d + exp(m) (exp(d) - 1) = reach."""
+    linear, p = reach * abs(slope), 1 - abs(slope)
+    if linear < 0.25:  # The usual case, where the series is good to 1e-4.
+        third = (1 + p * (15 * p - 10)) / 24
+        return y * linear * (1 - linear * p * (0.5 - linear * (p / 2 - 1 / 6 - linear * third)))
     odds = math.exp(min(max(y * z, -50.0), 50.0))
-    linear = reach / (1 + odds)
-    if linear < 0.02:  # The usual case, where three terms of the series are enough.
-        p = odds / (1 + odds)
-        return y * linear * (1 - linear * p * (0.5 - linear * (p / 2 - 1 / 6)))
     move = min(linear, math.log(1 + reach / odds))
     for _ in range(30):  # Newton's method, from above.
         grown = odds * math.exp(move)
@@ -145,9 +145,9 @@ def pointwise(loss: Loss, y: float, z: float) -> tuple[float, float, float]:
 
 
 @inline
-def invariant_step(loss: Loss, y: float, z: float, reach: float) -> float:
+def invariant_step(loss: Loss, y: float, z: float, slope: float, reach: float) -> float:
     if loss.kind in (LOGISTIC, MULTINOMIAL):
-        return _logistic_step(y, z, reach)
+        return _logistic_step(y, z, slope, reach)
     if loss.kind == SQUARED:
         return _squared_step(y, z, reach)
     if loss.kind == SQUARED_HINGE:

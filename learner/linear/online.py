@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.collectives import Union, total
-from terafit.learner.compiled import inline, kernel
+from terafit.learner.compiled import inline, kernel, vectorised
 from terafit.learner.data.block import Floats, Rows, Slots
-from terafit.learner.intrinsics import U64, prefetch
+from terafit.learner.intrinsics import U64, prefetch, unlikely
 from terafit.learner.linear.losses import MULTINOMIAL, Loss, invariant_step, pointwise, softmax
 from terafit.learner.linear.targets import Targets
 
@@ -26,7 +26,8 @@ WEIGHT, SQUARES, INVERSE_SCALE, SHARE = range(4)
 TABLES = ("weights", "squares", "scales")
 """The fields of a `Memory` that have a row for each slot."""
 _CELL = 4
-_AHEAD = 256
+_LANES = 16
+_AHEAD = 384
 
 
 class Memory(NamedTuple):
@@ -73,9 +74,9 @@ class OnlineLearner:
     def learn(self, rows: Rows, size: int) -> None:
         """Learns from encoded rows, numbered by a vocabulary of this size."""
         self._reserve(size)
-        steps = np.empty(int(np.diff(rows.starts).max(initial=0)), F32)
+        scratch = np.empty((2, int(np.diff(rows.starts).max(initial=0)) + 1 + _LANES), F32)
         scores = np.empty((2, self._rule.outputs))
-        self.loss += _learn(rows, self._rule, self._cells.reshape(-1), self._norms, steps, *scores)
+        self.loss += _learn(rows, self._rule, self._cells.reshape(-1), self._norms, *scratch, *scores)
         self.weight += float(rows.weights.sum())
 
     def recall(self, memory: Memory, feature_weights: Floats | None = None) -> None:
@@ -134,6 +135,7 @@ def _learn(
     rule: _Rule,
     cells: Singles,
     norms: Floats,
+    inputs: Singles,
     steps: Singles,
     scores: Floats,
     chances: Floats,
@@ -163,22 +165,23 @@ def _learn(
             slots, values = rows.slots[begin:end], rows.values[begin:end]
             if slope:
                 square = F32(importance * slope * slope)
-                constant, bias_step = (
-                    _adapt(own, U64(0), F32(rule.intercept), square) if rule.intercept else (F32(0), F32(0))
-                )
-                length, effect = constant * constant, constant * bias_step
-                for i in range(len(slots)):
-                    x, steps[i] = _adapt(own, stride * slots[i], F32(values[i]), square)
-                    length += x * x
-                    effect += x * steps[i]
+                count = len(slots)
+                for i in range(count):
+                    inputs[i], steps[i] = _adapt(own, stride * slots[i], F32(values[i]), square)
+                if rule.intercept:
+                    inputs[count], steps[count] = _adapt(own, U64(0), F32(rule.intercept), square)
+                length, effect = _rate(inputs, steps, count + (rule.intercept != 0))
                 norms[output, 0] += importance
                 norms[output, 1] += importance * length
                 if effect > 0:
                     rate = rule.learning_rate * math.sqrt(norms[output, 0] / norms[output, 1])
-                    move = F32(invariant_step(rule.loss, target, score, rate * importance * effect) / effect)
-                    own[WEIGHT] += move * bias_step
-                    for i in range(len(slots)):
+                    move = F32(
+                        invariant_step(rule.loss, target, score, slope, rate * importance * effect) / effect
+                    )
+                    for i in range(count):
                         own[stride * slots[i]] += move * steps[i]
+                    if rule.intercept:
+                        own[WEIGHT] += move * steps[count]
             if (rule.l1 or rule.l2) and norms[output, 1]:
                 rate = rule.learning_rate * math.sqrt(norms[output, 0] / norms[output, 1])
                 _penalise(own, stride, slots, rule, rate * importance)
@@ -187,21 +190,26 @@ def _learn(
 
 @inline
 def _score(cells: Singles, stride: Any, rows: Rows, begin: int, end: int) -> Any:
-    last = U64(len(rows.slots) - 1)
-    score = cells[WEIGHT] * cells[INVERSE_SCALE]
-    for i in range(U64(begin), U64(end)):
-        prefetch(cells, stride * rows.slots[min(i + U64(_AHEAD), last)])
-        at = stride * rows.slots[i]
-        score += cells[at] * (cells[at + U64(INVERSE_SCALE)] * F32(rows.values[i]))
-    return score
+    even, odd = cells[WEIGHT] * cells[INVERSE_SCALE], F32(0)  # Two sums, so that neither waits for the other.
+    for i in range(begin, end - 1, 2):
+        even += _term(cells, stride, rows, U64(i))
+        odd += _term(cells, stride, rows, U64(i + 1))
+    return even + odd + (_term(cells, stride, rows, U64(end - 1)) if (end - begin) % 2 else F32(0))
+
+
+@inline
+def _term(cells: Singles, stride: Any, rows: Rows, i: Any) -> Any:
+    prefetch(cells, stride * rows.slots[min(i + U64(_AHEAD), U64(len(rows.slots) - 1))])
+    at = stride * rows.slots[i]
+    return cells[at] * (cells[at + U64(INVERSE_SCALE)] * F32(rows.values[i]))
 
 
 @inline
 def _adapt(cells: Singles, at: Any, value: Any, square: Any) -> tuple[Any, Any]:
-    """Takes in one feature's gradient. Returns its scaled value, and that times its learning rate."""
+    """Takes in one feature's gradient. Returns its scaled value and its sum of squares."""
     inverse = cells[at + U64(INVERSE_SCALE)]
     x = value * inverse
-    if inverse <= 0 or abs(x) > F32(1.000001):
+    if unlikely((inverse <= F32(0)) | (abs(x) > F32(1.000001))):
         # A weight that keeps its place in units of a grown scale has shrunk, as the rule demands.
         if inverse <= 0:
             cells[at] *= inverse * abs(value)
@@ -211,7 +219,20 @@ def _adapt(cells: Singles, at: Any, value: Any, square: Any) -> tuple[Any, Any]:
         x = F32(1) if value > 0 else F32(-1)
     squares = cells[at + U64(SQUARES)] + square * x * x
     cells[at + U64(SQUARES)] = squares
-    return x, x / math.sqrt(squares + F32(1e-30))
+    return x, squares
+
+
+@vectorised
+def _rate(inputs: Singles, steps: Singles, count: int) -> tuple[Any, Any]:
+    """Turns each sum of squares into the input times its learning rate. Returns Σ input² and Σ input·step."""
+    for i in range(_LANES):  # Padding to whole vectors spares the loop a slow tail.
+        inputs[U64(count + i)] = steps[U64(count + i)] = 0
+    length = effect = F32(0)
+    for i in range((count + _LANES - 1) // _LANES * _LANES):
+        steps[i] = inputs[i] / math.sqrt(steps[i] + F32(1e-30))
+        length += inputs[i] * inputs[i]
+        effect += inputs[i] * steps[i]
+    return length, effect
 
 
 @inline

@@ -53,7 +53,7 @@ def status(cluster_id: str | None, region: str | None) -> None:
 def _outcome(cluster: "Cluster", step: "Step") -> str:
     if result := step.folder.result():
         return (
-            f"failed: {result.message}"
+            f"failed: {result.error['text']}"
             if result.error
             else f"finished: {json.dumps(result.value['summary'])}"
         )

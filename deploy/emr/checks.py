@@ -36,7 +36,7 @@ def check_running_cluster(cluster_id: str, region: str | None) -> None:
 def check_new_cluster(options: EmrOptions) -> int:
     """Returns the number of cores on each node."""
     with asking("check the cluster's options"):
-        for check in (_check_roles, _check_subnet):
+        for check in (_check_release, _check_roles, _check_subnet):
             # What the user has no right to look at is left to EMR, which also refuses before it bills.
             with suppress(PermissionError), aws.as_os_errors():
                 check(options)
@@ -48,9 +48,13 @@ def check_wheelhouse(options: EmrOptions) -> None:
         raise OptionError(f"--wheelhouse {options.wheelhouse} holds no wheels")
 
 
-def _cores(options: EmrOptions) -> int:
+def _check_release(options: EmrOptions) -> None:
     emr = aws.client("emr", options.region)
     _require_among("--release", options.release, listed(emr.list_release_labels, "ReleaseLabels"), emr)
+
+
+def _cores(options: EmrOptions) -> int:
+    emr = aws.client("emr", options.region)
     types = listed(emr.list_supported_instance_types, "SupportedInstanceTypes", ReleaseLabel=options.release)
     cores = {entry["Type"]: int(entry["VCPU"]) for entry in types}
     _require_among("--instance-type", options.instance_type, list(cores), emr)

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from terafit.learner import errors
+from terafit.jobs.failures import pack, unpack
 from terafit.learner.data.storage import aws, explained, storage_of
+from terafit.learner.errors import TerafitError
 
 CALL = "call.json"
 OUTPUT = "output.log"
@@ -26,17 +27,16 @@ class Call:
 @dataclass(frozen=True)
 class Result:
     value: Any = None
-    error: str | None = None
-    """The name of the error's class."""
-    message: str = ""
+    error: dict[str, Any] | None = None
+    """Its classes and its text."""
 
     @classmethod
-    def of(cls, error: errors.TerafitError) -> "Result":
-        return cls(error=type(error).__name__, message=str(error))
+    def of(cls, error: TerafitError) -> "Result":
+        return cls(error=pack(error))
 
     def unwrap(self) -> Any:
         if self.error:
-            raise getattr(errors, self.error, errors.TerafitError)(self.message)
+            raise unpack(self.error)
         return self.value
 
 

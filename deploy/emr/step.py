@@ -19,6 +19,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from terafit.deploy.emr.folder import CALL, OUTPUT, RESULT, Call, Result, RunFolder
+from terafit.jobs.failures import describe_exit
 from terafit.learner.data.storage import explained
 from terafit.learner.errors import ClusterError, StorageError, TerafitError
 
@@ -53,7 +54,7 @@ def supervise(folder: RunFolder, seconds: float) -> Result:
     if cut_short:
         return Result.of(ClusterError(f"the run was stopped at its --deadline of {seconds:g} s"))
     hint = ", as when the primary node runs out of memory" if child.exitcode == -signal.SIGKILL else ""
-    return Result.of(ClusterError(f"the driver died with status {child.exitcode}{hint}"))
+    return Result.of(ClusterError(f"the driver died: {describe_exit(child.exitcode or 0)}{hint}"))
 
 
 def _make(call: Call, output: Path, result: Path) -> None:

@@ -143,9 +143,9 @@ class _Follower:
         step = next((step for step in cluster.steps() if step.folder == self._folder), None)
         if step is None:
             return None
-        self._tell(f"the cluster is {cluster.state} and the step is {step.state}")
         result = self._folder.result()
         self._show_output(to_the_end=bool(result))
+        self._tell(f"the cluster is {cluster.state} and the step is {step.state}")
         if cluster.has_ended(step):
             # The cluster is described again, since its own end may be what ended the step.
             return result or Result.of(ClusterError(Cluster.describe(cluster.id, cluster.region).cause(step)))

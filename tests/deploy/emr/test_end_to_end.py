@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -87,7 +88,8 @@ def test_a_running_cluster_predicts_and_stays_up(account, primary_node, a9a, tmp
     finish(start("train", a9a, "-o", model, "--l2", 1))
     folder = account.uri("it's $(here)/predictions")
     emr = ["--runner", "emr", "--cluster-id", cluster.id, "--install-dir", node.prefix]
-    submitter = start("predict", model, a9a, "-o", folder, *emr)
+    # Packing a Python for the other nodes is slow, and the hadoop runner's tests cover it.
+    submitter = start("predict", model, a9a, "-o", folder, "--python", sys.executable, *emr)
     fill_index(node.index)
     done = node.step(cluster_of(submitter))
     assert done.returncode == 0, done.stdout

@@ -76,7 +76,7 @@ def test_a_run_returns_its_summary_relays_its_output_and_ends_its_cluster(start,
     ("name", "kind", "message"),
     [
         ("reject", DataError, "line 7: the label is not a number"),
-        ("crash", ClusterError, "died with status -9, as when the primary node runs out of memory"),
+        ("crash", ClusterError, "signal 9 (Killed), as when the primary node runs out of memory"),
         ("slip", TerafitError, "the driver failed: KeyError"),
     ],
 )
@@ -128,7 +128,7 @@ def test_a_driver_that_will_not_stop_is_killed_with_its_children(s3, node, tmp_p
     status = Path("/proc", wait_for(lambda: pid_file.exists() and pid_file.read_text()), "stat")
     step.send_signal(signal.SIGTERM)
     assert "the step was cancelled" in step.communicate(timeout=60)[0]
-    assert folder.result().message == "the step was cancelled"
+    assert folder.result().error["text"] == "the step was cancelled"
     wait_for(lambda: not status.exists() or ") Z" in status.read_text(), 10)
 
 

@@ -1,5 +1,6 @@
 import http.client
 import io
+import itertools
 import random
 import socket
 import threading
@@ -12,6 +13,7 @@ import pytest
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 
+from terafit.commands import Commands
 from terafit.learner.data.splits import cut
 from terafit.learner.data.storage import aws, explained, find_files, storage_of
 from terafit.learner.data.storage import s3 as module
@@ -276,3 +278,28 @@ def test_a_profile_gives_keys_and_endpoint_here_and_to_workers(s3, moto_endpoint
         "AWS_EC2_METADATA_DISABLED": "true",
     }
     assert read(s3.put("f", b"x")) == b"x"
+
+
+ROWS = b"1 | a\n-1 | b\n" * 30_000
+
+
+def test_a_run_outlasts_an_s3_that_fails_every_other_request(s3, relay):
+    faults = itertools.cycle([(503, "SlowDown"), None, (500, "InternalError"), "break"])
+    relay.fault = lambda request: next(faults)
+    assert Commands().train(s3.put("rows.vw", ROWS), s3.uri("model"), l2=1).rows == 60_000
+    assert s3.keys() == ["model", "rows.vw"]
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT"])
+def test_the_previous_model_survives_an_s3_that_fails_during_the_run(s3, relay, method):
+    def fail_once_the_output_was_probed(request):
+        is_listing = "list-type" in request.path
+        if request.command == method and not is_listing and ("DELETE", None) in relay.requests:
+            return 500, "InternalError"
+
+    relay.fault = fail_once_the_output_was_probed
+    with pytest.raises(
+        StorageError, match=rf"cannot {'read' if method == 'GET' else 'write'} s3://.*InternalError"
+    ):
+        Commands().train(s3.put("rows.vw", ROWS), s3.put("model", b"previous"), l2=1)
+    assert s3.get("model") == b"previous"

@@ -46,6 +46,8 @@ class TreeCommunicator:
         self.size = place.size
         self.seconds_waited = 0.0
         """The time spent in collectives."""
+        self.is_waiting = False
+        """Whether a collective is under way."""
         self._node = node
         self._generation = place.generation
         self._patience = patience
@@ -112,6 +114,7 @@ class TreeCommunicator:
         code = OPERATIONS.index(operation)
         header = Header(self._generation, self._sequence, code, dtype.str.encode(), values.nbytes)
         self._failure = "an earlier call did not finish"
+        self.is_waiting = True
         try:
             if values.nbytes <= SMALL:
                 self._exchange_frames(header.pack(), values, fold)
@@ -122,6 +125,7 @@ class TreeCommunicator:
             error.args = (f"rank {self.rank}, in {header}: {error}",)
             raise
         finally:
+            self.is_waiting = False
             self.seconds_waited += time.perf_counter() - started
         self._failure = ""
 

@@ -169,7 +169,12 @@ def join(
         reply = replies.get()  # The coordinator's deadline ends this wait, or else its silence does.
         if "error" in reply:
             raise AllreduceError(f"cannot join: {reply['error']}")
-        return TreeCommunicator(node, Place(**reply["place"]), patience)
+        place = Place(**reply["place"])
+        try:
+            return TreeCommunicator(node, place, patience)
+        except BaseException:
+            node.release(place.generation)
+            raise
 
 
 def _reach(address: Address, secret: str, timeout: float) -> socket.socket:

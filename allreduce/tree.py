@@ -5,7 +5,6 @@ import select
 import socket
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from terafit.allreduce.errors import LinkError
@@ -117,13 +116,9 @@ class Node:
         self.address = self._gate.address
 
     def link(self, place: Place) -> tuple[Link | None, list[Link]]:
-        """The links to the parent and to the children."""
-        with ExitStack() as on_failure:
-            on_failure.callback(self.abandon, place.generation)
-            parent = self._link_parent(place) if place.rank else None
-            children = [self._link_child(place.generation, child) for child in place.children]
-            on_failure.pop_all()
-        return parent, children
+        """The links to the parent and to the children. Even if this fails, `release` is due."""
+        parent = self._link_parent(place) if place.rank else None
+        return parent, [self._link_child(place.generation, child) for child in place.children]
 
     def abandon(self, generation: int) -> None:
         """From any thread, breaks this tree and all before it, formed or not."""

@@ -15,13 +15,16 @@ from terafit.learner.task import Json, State, TaskSpec
 
 VERSION = 1
 _ABOUT, _STATE = "about", "state/"
+_FREE_SETTING = "report"
+"""It decides what is told of a run, and has no bearing on its state."""
 
 
 def describe_run(spec: TaskSpec, splits: Sequence[Split]) -> Json:
     """What must be the same on resuming. The cut into splits need not be."""
     files = sorted({(split.file.uri, split.file.size, split.file.version) for split in splits})
     data = hashlib.sha256(json.dumps(files).encode()).hexdigest()
-    run: Json = json.loads(json.dumps({"task": spec.factory, "settings": spec.settings, "data": data}))
+    settings = {name: value for name, value in spec.settings.items() if name != _FREE_SETTING}
+    run: Json = json.loads(json.dumps({"task": spec.factory, "settings": settings, "data": data}))
     return run
 
 

@@ -171,7 +171,9 @@ class Dealer(Generic[R]):
         ]:
             if reader.reading:
                 continue
-            split = self._next(reader, share, reader is lightest) if reader.seated else None
+            split = None if reader.held else next(races, None)  # A spare's first job is to relieve the slow.
+            if reader.seated and not split:
+                split = self._next(reader, share, reader is lightest)
             if split := split or next(races, None):
                 reader.reading = Reading(split, now)
                 dealt.append((reader, split))

@@ -40,7 +40,7 @@ WAITING_NOTE_SECONDS = 30
 class _Tree:
     generation: int
     ranks: list[Remote]
-    slow_rounds: SlowRounds
+    slow_rounds: SlowRounds[Remote]
     outcomes: dict[Remote, Message] = field(default_factory=dict)
 
 
@@ -73,7 +73,7 @@ class Supervisor:
         lag = None if repeatable else LOCAL_LAG_SECONDS if runner.one_machine else runner.grace
         self._dealer: Dealer[Remote] = Dealer(splits, where.workers, lag)
         self._courier = Courier(output, where.timeout, self._events.put, self._note)
-        self._broken_links = BrokenLinks()
+        self._broken_links: BrokenLinks[Remote] = BrokenLinks()
         self._failed_attempts: Counter[int | None] = Counter()
         """By split index, or None for the current round."""
         # Bounded, because a task whose rank 0 works harder would otherwise lose one worker after another.
@@ -238,6 +238,7 @@ class Supervisor:
             address=(at[0], at[1]),
             channel=channel,
         )
+        remote.benched = self._broken_links.has_convicted(remote)
         self._remotes[channel] = remote
         self._dealer.add(remote)
         self._last_change = time.monotonic()
@@ -251,8 +252,9 @@ class Supervisor:
         self._last_change = time.monotonic()
         text = f"lost {remote.name}: {cause}"
         self._last_cause = self._last_cause if self._tasks_gone or self._job_ended else text
-        if remote.reading and self._is_last_attempt(remote.reading.split.index):
-            uri = remote.reading.split.file.uri
+        reading = remote.reading
+        if reading and not reading.beaten and self._is_last_attempt(reading.split.index):
+            uri = reading.split.file.uri
             raise ClusterError(f"{MOST_ATTEMPTS} workers failed while reading the same part of {uri}; {text}")
         in_tree = self._tree is not None and remote in self._tree.ranks
         if in_tree or remote.held or remote.reading or self._unexplained_break:
@@ -294,6 +296,9 @@ class Supervisor:
 
     def _on_failed(self, _: Remote, error: Message) -> None:
         raise failures.unpack(error)
+
+    def _on_stalled(self, remote: Remote, cause: str) -> None:
+        self._lose(remote.channel, cause)
 
     def _on_progress(self, remote: Remote, index: int, done_bytes: int) -> None:
         if remote.reading and remote.reading.split.index == index:
@@ -337,7 +342,6 @@ class Supervisor:
             # Moving its splits pays once it has cost more than reading them again would.
             rereading = slow.held_bytes / (self._dealer.typical_rate(time.monotonic()) or 1)
             if self._benchings_left and self._tree and seconds_lost > rereading + 1:
-                assert isinstance(slow, Remote)
                 self._benchings_left -= 1
                 self._recover(f"{slow.name} stays slow: others take over its splits")
                 self._halt()
@@ -349,7 +353,6 @@ class Supervisor:
         self._halt()
         self._unexplained_break = f"a link broke ({cause}): forming a new tree"
         if culprit := self._broken_links.culprit(*ends):
-            assert isinstance(culprit, Remote)
             self._lose(culprit.channel, f"its links keep failing ({cause})")
 
     def _on_stopped(self, _: Remote, tree: _Tree, error: Message) -> None:

@@ -3,23 +3,32 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import median_low
+from typing import Generic
 
-from terafit.jobs.dealing import SLOWDOWN, Reader
+from terafit.jobs.dealing import SLOWDOWN, R
 
 ROUNDS_TO_JUDGE = 3
 
 
-class BrokenLinks:
+class BrokenLinks(Generic[R]):
     """Either end of a link may be at fault, so both take a strike. The guilty one goes on collecting them."""
 
     def __init__(self) -> None:
-        self._strikes: Counter[Reader] = Counter()
+        self._strikes: Counter[R] = Counter()
+        self._convicted: set[tuple[int, frozenset[str]]] = set()
 
-    def culprit(self, *ends: Reader) -> Reader | None:
+    def culprit(self, *ends: R) -> R | None:
         """Notes a broken link. One break is forgiven; after that, the end with more strikes must go."""
         self._strikes.update(ends)
         worst = max(ends, key=self._strikes.__getitem__)
-        return worst if self._strikes[worst] > 1 else None
+        if self._strikes[worst] < 2:
+            return None
+        self._convicted.add((worst.task, worst.hosts))
+        return worst
+
+    def has_convicted(self, newcomer: R) -> bool:
+        """Whether it is the retry of a culprit on the same host, which would fail in the same way."""
+        return (newcomer.task, newcomer.hosts) in self._convicted
 
     def forgive(self) -> None:
         self._strikes.clear()
@@ -32,14 +41,14 @@ class _Streak:
 
 
 @dataclass
-class SlowRounds:
+class SlowRounds(Generic[R]):
     """Finds the rank that holds up round after round of one tree."""
 
     ranks: int
-    _busy: defaultdict[int, dict[Reader, float]] = field(default_factory=lambda: defaultdict(dict))
-    _streaks: dict[Reader, _Streak] = field(default_factory=dict)
+    _busy: defaultdict[int, dict[R, float]] = field(default_factory=lambda: defaultdict(dict))
+    _streaks: dict[R, _Streak] = field(default_factory=dict)
 
-    def record(self, number: int, reader: Reader, seconds: float) -> list[tuple[Reader, float]]:
+    def record(self, number: int, reader: R, seconds: float) -> list[tuple[R, float]]:
         """Notes how long a rank computed. Returns those that stay slow, with the seconds each has cost."""
         self._busy[number][reader] = seconds
         if len(self._busy[number]) < self.ranks:

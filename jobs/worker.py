@@ -27,6 +27,7 @@ from terafit.allreduce.tree import Node, Place
 from terafit.allreduce.wire import Message
 from terafit.jobs import checkpoint, failures
 from terafit.jobs.resources import machine_cores, process_memory
+from terafit.jobs.stall import StallWatch
 from terafit.jobs.task_files import build_task
 from terafit.jobs.ticket import CONTROL, Ticket
 from terafit.jobs.transfer import as_link_error, receive_file, send_file
@@ -36,6 +37,7 @@ from terafit.learner.task import Context, Outcome, State, Task
 
 PROGRESS_SECONDS = 0.1
 STATUS_SECONDS = 10.0
+_IDLE = "waiting for the other workers"
 
 
 class Reporter(Protocol):
@@ -82,7 +84,8 @@ class Worker:
         self._next_progress = 0.0
 
         self._generation: int | None = None
-        """Of the tree that the task is working in."""
+        self._tree: TreeCommunicator | None = None
+        """That the task is working in."""
         self._latest: tuple[int, int, State] | None = None
         """The generation, number and state of the last round."""
         self._outcome: Outcome | None = None
@@ -95,7 +98,7 @@ class Worker:
                 self._pulse_while_computing()
             self._channel.start(self._on_order, self._on_end)
             self._say("hello", at=self._node.address, **self._identity)
-            threading.Thread(target=self._report_status, name="status", daemon=True).start()
+            threading.Thread(target=self._watch, name="watch", daemon=True).start()
             self._obey()
         except BaseException as error:
             self._say("failed", error=self._packed(error))
@@ -122,8 +125,14 @@ class Worker:
     def _packed(self, error: BaseException) -> Message:
         return failures.pack(failures.explain(error, self._name, self._scratch_root))
 
-    def _report_status(self) -> None:
-        while not self._ended.wait(STATUS_SECONDS):
+    def _watch(self) -> None:
+        interval, stall = min(STATUS_SECONDS, self._ticket.timeout), StallWatch(self._ticket.timeout)
+        while not self._ended.wait(interval):
+            tree = self._tree
+            excused = self._status == _IDLE or (tree and tree.is_waiting)
+            progress = None if excused else (self._status, self._read_bytes, tree and tree.seconds_waited)
+            if stall.is_stalled(interval, progress):
+                self._say("stalled", cause=f"it did nothing for {stall.seconds:g} s while {self._status}")
             with suppress(OSError, ValueError):
                 self._reporter.set_status(self._status)
 
@@ -171,6 +180,7 @@ class Worker:
             input_bytes=welcome["input_bytes"],
         )
         task = build_task(welcome["task"], context)
+        self._status = _IDLE
         self._say("ready", latest=None)
         while (order := self._orders.get())["kind"] != "exit" and not self._ended.is_set():
             match order["kind"]:
@@ -184,7 +194,7 @@ class Worker:
                     self._outcome = None
                     self._node.release(order["generation"])
                     self._say("ready", latest=self._latest and self._latest[:2])
-            self._status = "waiting for the other workers"
+            self._status = _IDLE
 
     def _on_read(self, count: int) -> None:
         split, generation = self._loading, self._generation
@@ -226,14 +236,12 @@ class Worker:
         """A failure leaves the links open until the driver halts the tree, so only neighbours report it."""
         place = Place(**order["place"])
         self._generation = generation = place.generation
-        self._status = f"rank {place.rank} of {place.size}"
-        started, tree = time.perf_counter(), None
+        started = time.perf_counter()
         try:
-            tree = TreeCommunicator(self._node, place, patience=None)
+            tree = self._tree = TreeCommunicator(self._node, place, patience=None)
             outcome = self._outcome = self._run_rounds(task, tree, generation, self._recall(tree, order))
             tree.barrier()  # A rank that is in some further collective fails here, rather than waiting.
-            self._count(tree, started)
-            tree = None
+            self._leave_tree(started)
             verdict = {"rows": outcome.rows, "checksum": outcome.checksum, "writes": bool(outcome.write)}
             summary = None if place.rank else outcome.summary
             self._say("outcome", generation=generation, figures=self._figures, summary=summary, **verdict)
@@ -241,11 +249,12 @@ class Worker:
             self._say("broken", generation=generation, peer=error.peer, cause=str(error))
         except Exception as error:
             self._say("stopped", generation=generation, error=self._packed(error))
-        if tree:
-            self._count(tree, started)
-        self._generation = None
+        self._leave_tree(started)
 
-    def _count(self, tree: TreeCommunicator, started: float) -> None:
+    def _leave_tree(self, started: float) -> None:
+        tree, self._tree, self._generation = self._tree, None, None
+        if tree is None:
+            return
         self._figures["computing"] += time.perf_counter() - started - tree.seconds_waited
         self._figures["waiting"] += tree.seconds_waited
         self._figures["bytes_sent"] += tree.bytes_sent
@@ -273,6 +282,7 @@ class Worker:
         number = start[0]
         with closing(task.rounds(tree, start[1])) as rounds:
             while not self._node.is_abandoned(generation):
+                self._status = f"in round {number + 1}, as rank {tree.rank} of {tree.size}"
                 idle = time.perf_counter() - tree.seconds_waited
                 try:
                     done = next(rounds)

@@ -12,5 +12,8 @@ class InlineRunner(SimulatedRunner):
         job = WorkerJob([*task.arguments, f"--ticket={self.launch.ticket}"])
         job.sandbox(task.stdin, task.stdout, task.stderr).execute()
 
+    def discard(self, attempt: str) -> None:
+        self.launch.events.job_ended("")
+
     def stop(self, succeeded: bool) -> None:
         self.wait(self.where.timeout if succeeded else PARTING_SECONDS)

@@ -78,14 +78,19 @@ class LocalRunner(SimulatedRunner):
                 )
             except OSError as error:
                 raise ClusterError(f"cannot start worker {task.number}: {error}") from error
-        # One that freezes before it reaches the driver, and so before it makes its folder, is ours to notice.
-        watch = threading.Timer(self._starting_seconds, lambda: any(scratch.glob("*")) or process.kill())
+        watch = threading.Timer(self._starting_seconds, _kill_unless_started, [process, scratch])
         watch.daemon = True
         watch.start()
         status = process.wait()
         watch.cancel()
         shutil.rmtree(scratch, ignore_errors=True)  # Its successor needs the room.
         return status
+
+
+def _kill_unless_started(process: subprocess.Popen[bytes], scratch: Path) -> None:
+    """The driver cannot notice a task that freezes before connecting. One that has connected has made a folder."""
+    if not any(scratch.glob("*")):
+        process.kill()
 
 
 def _last_words(log: Path) -> str:

@@ -6,6 +6,7 @@ A seed fixes a run's workers and the cues of its faults. What a signal interrupt
 """
 
 import argparse
+import itertools
 import os
 import random
 import signal
@@ -45,7 +46,7 @@ class Saboteur:
         self.struck = Counter()
         self.threads = []
         self.over = threading.Event()
-        self.cue("start", 1.0)
+        self.cue("start", 0.6)
 
     def reading(self, done_bytes, total_bytes):
         if done_bytes:
@@ -76,7 +77,10 @@ class Saboteur:
         while not (workers := processes_under(self.scratch)):
             if self.over.wait(0.02):
                 return
-        with suppress(ProcessLookupError), open(os.pidfd_open(workers[int(choice * len(workers))])) as victim:
+        with (
+            suppress(ProcessLookupError),
+            os.fdopen(os.pidfd_open(workers[int(choice * len(workers))])) as victim,
+        ):
             signal.pidfd_send_signal(victim.fileno(), signal.SIGKILL if action == "kill" else signal.SIGSTOP)
             self.struck.update([action, f"on {kind}"])
             if action == "pause" and not self.over.wait(pause):
@@ -110,7 +114,9 @@ def main():
     totals, worst, slowest, failed = Counter(), 0.0, 0.0, []
     with tempfile.TemporaryDirectory() as folder:
         problem = Problem(folder)
-        for seed in range(options.first_seed, options.first_seed + options.runs):
+        for seed in itertools.count(options.first_seed):
+            if totals["runs"] + len(failed) == options.runs:
+                break
             tempfile.tempdir = tempfile.mkdtemp(dir=folder)
             started = time.monotonic()
             try:
@@ -120,6 +126,7 @@ def main():
                 print(f"seed {seed} FAILED\n{traceback.format_exc()}", flush=True)
                 continue
             seconds = time.monotonic() - started
+            counts["runs"] = int(bool(counts))  # One that ended before its faults struck does not count.
             totals, worst, slowest = totals + counts, max(worst, error), max(slowest, seconds)
             print(f"seed {seed}: {seconds:.1f} s, {dict(counts)}", flush=True)
     print(f"{options.runs - len(failed)} of {options.runs} runs were right and left nothing: {dict(totals)}")

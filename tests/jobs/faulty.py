@@ -32,6 +32,7 @@ class Faulty:
         attempt = os.environ.get("mapreduce_task_attempt_id", "attempt_0_0")  # noqa: SIM112
         task, retry = map(int, attempt.split("_")[-2:])
         self.place = {"task": task, "retry": retry}
+        self.last_cue = None
         self.reach("build")
         self.inner = TaskSpec(settings["factory"], settings["settings"]).build(
             replace(context, on_read=self.on_read)
@@ -96,6 +97,9 @@ class Faulty:
                 signal.raise_signal(signal.SIGSTOP)
             case "sleep":
                 time.sleep(argument)
+            case "dawdle":  # Makes the time from one such cue to the next this many times longer.
+                time.sleep((argument - 1) * (time.monotonic() - (self.last_cue or time.monotonic())))
+                self.last_cue = time.monotonic()
             case "compute":
                 hold_the_gil(argument)
             case "raise":

@@ -21,7 +21,7 @@ from tests.jobs.problem import Problem
 from tests.jobs.toy import Recorder
 
 UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
-TIMEOUT = 4
+TIMEOUT = 3
 DRIVER = "10.99.0.254"
 
 
@@ -78,7 +78,7 @@ def split_the_network(hosts):
     """Rank 0 and a quarter of the hosts can reach only each other. It heals after they have been given up."""
     cut = range(0, hosts, 4)
     ip(*(f"link set port{host} master island" for host in cut))
-    healing = threading.Timer(3 * TIMEOUT, ip, [f"link set port{host} master main" for host in cut])
+    healing = threading.Timer(2 * TIMEOUT, ip, [f"link set port{host} master main" for host in cut])
     healing.start()
     return healing.join
 

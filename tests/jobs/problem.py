@@ -45,5 +45,6 @@ class Problem:
         objective = self.objective(model)
         # A row that was missed or counted twice would show here.
         assert abs(result.summary["objective"] / objective - 1) < 1e-7
-        assert (distance := abs(objective / self.optimum - 1)) < TOLERANCE
+        distance = abs(objective / self.optimum - 1)
+        assert distance < TOLERANCE
         return distance

@@ -80,7 +80,7 @@ def test_after_the_driver_is_killed_workers_exit_and_another_count_resumes(numbe
     wait_until(lambda: not processes_under(scratch))
     assert list(scratch.rglob("cache-*")) == []
     assert model.read_bytes() == b"earlier"
-    result = numbers.run(settings=settings, output=model, workers=3, resume=True)
+    result = numbers.run(settings=settings | {"report": True}, output=model, workers=3, resume=True)
     numbers.check(result, rounds=30)
     assert f"resuming after round {result.summary['first_round']} " in numbers.heard.notes[0]
     assert not checkpoint_of(model).exists()

@@ -125,6 +125,17 @@ def test_a_busy_worker_is_never_taken_for_dead_even_if_it_holds_the_gil(numbers,
     assert (result.recoveries, numbers.strikes) == (0, 1)
 
 
+def test_a_worker_that_answers_but_does_nothing_is_given_up_and_not_its_waiting_peer(numbers):
+    result = numbers.run(
+        {"at": "round", "rank": 1, "round": 2, "do": "sleep", "with": 3600}, workers=2, timeout=1
+    )
+    numbers.check(result)
+    assert (
+        "worker 1" in numbers.heard.notes[0]
+        and "did nothing for 10 s while in round 2" in numbers.heard.notes[0]
+    )
+
+
 def test_a_worker_that_wakes_after_being_replaced_changes_nothing(numbers, model, scratch):
     listener = Recorder()
 
@@ -151,7 +162,7 @@ def test_a_slow_reader_is_raced(numbers, seconds):
     result = numbers.run(slow, workers=2, runner=SPARE_LAST, spares=1)
     numbers.check(result)
     assert "worker 0 on" in numbers.heard.notes[0] and "reads slowly" in numbers.heard.notes[0]
-    assert sorted(report.name.split()[1] for report in result.reports) == ["1", "2"]
+    assert not any(report.name.startswith("worker 0") for report in result.reports)
 
 
 def test_an_owner_that_sticks_in_a_later_split_does_not_hold_up_the_tree(numbers):

@@ -15,6 +15,7 @@ from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
 from terafit.jobs.run_folder import run_folder
 from terafit.jobs.runners.base import Launch, Runner
+from terafit.jobs.startup import import_mrjob
 from terafit.jobs.supervisor import Supervisor
 from terafit.jobs.task_files import pack_task
 from terafit.jobs.ticket import Ticket
@@ -64,6 +65,7 @@ def run(
 def _runner(where: Where) -> Runner:
     if where.runner == "emr":
         raise OptionError("this cannot run with --runner emr: start it on the cluster with --runner hadoop")
+    import_mrjob()
     try:
         kind = pkgutil.resolve_name(_RUNNERS.get(where.runner_name, where.runner_name))
     except (ImportError, AttributeError, ValueError) as error:

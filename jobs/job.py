@@ -16,7 +16,7 @@ from mrjob.job import MRJob  # noqa: E402
 
 
 class WorkerJob(MRJob):  # type: ignore[misc]
-    HADOOP_INPUT_FORMAT: str | None = "org.apache.hadoop.mapred.lib.NLineInputFormat"
+    HADOOP_INPUT_FORMAT = "org.apache.hadoop.mapred.lib.NLineInputFormat"
 
     def configure_args(self) -> None:
         super().configure_args()

@@ -9,7 +9,7 @@ PARTING_SECONDS = 1.0
 
 class InlineRunner(SimulatedRunner):
     def run_task(self, task: MapTask) -> None:
-        job = WorkerJob([*task.arguments, f"--ticket={self.launch.ticket}"])
+        job = WorkerJob(task.arguments)
         job.sandbox(task.stdin, task.stdout, task.stderr).execute()
 
     def discard(self, attempt: str) -> None:

@@ -4,11 +4,16 @@ mrjob's own two would not do. Inline swaps the whole process's folder and stream
 more tasks than its pool has slots, so the first would wait for ever for the last.
 """
 
+import io
 import logging
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import IO, NamedTuple
+
+from mrjob.sim import SimMRJobRunner
+from mrjob.step import MRStep
 
 from terafit.jobs.job import WorkerJob
 from terafit.jobs.resources import machine_cores, machine_memory
@@ -60,46 +65,46 @@ class SimulatedRunner(Runner):
             with explained("write", str(folder)):
                 manifest = folder / "tasks"
                 manifest.write_text("".join(f"{task}\n" for task in range(self.where.tasks)))
-                # No mrjob.conf: its archives and setup commands are meant for a cluster's nodes.
-                options = ["--no-conf", f"--local-tmp-dir={folder}", f"--ticket={self.launch.ticket}"]
-                self._job_class()([*options, f"--scratch={folder}", str(manifest)]).make_runner().run()
+                _Gang(self, manifest).run()
         except BaseException as error:
             self.launch.events.fail(error)
         self.launch.events.job_ended("")
 
-    def _job_class(self) -> type[WorkerJob]:
-        from mrjob.sim import SimMRJobRunner
 
-        run_task, events = self.run_task, self.launch.events
+class _Gang(SimMRJobRunner):  # type: ignore[misc]
+    """Built directly, because `make_runner` spends 15 ms on parsing a command line three times."""
 
-        def guarded(function: Callable[[], None]) -> None:
-            try:
-                function()
-            except BaseException as error:
-                events.fail(error)
+    alias = "local"
 
-        class Gang(SimMRJobRunner):  # type: ignore[misc]
-            alias = "local"
+    def __init__(self, owner: SimulatedRunner, manifest: Path) -> None:
+        self._runner = owner
+        folder = str(owner.launch.folder)
+        super().__init__(
+            mr_job_script=WorkerJob.mr_job_script(),
+            steps=[MRStep(mapper=WorkerJob.mapper).description(0)],
+            input_paths=[str(manifest)],
+            extra_args=[f"--ticket={owner.launch.ticket}", f"--scratch={folder}"],
+            local_tmp_dir=folder,
+            conf_paths=[],  # The archives and setup commands in mrjob.conf are meant for a cluster's nodes.
+            stdin=io.BytesIO(),
+        )
 
-            def _pick_mapper_split_size(self, *_: object) -> int:
-                return 1  # A task a line.
+    def _pick_mapper_split_size(self, *_: object) -> int:
+        return 1  # A task a line.
 
-            def _invoke_task_func(self, kind: str, step: int, number: int) -> Callable[..., None]:
-                arguments = self._args_for_task(step, kind)
-                return lambda *setting: run_task(MapTask(number, arguments, *setting))
+    def _invoke_task_func(self, kind: str, step: int, number: int) -> Callable[..., None]:
+        arguments = self._args_for_task(step, kind)
+        return lambda *setting: self._runner.run_task(MapTask(number, arguments, *setting))
 
-            def _run_multiple(self, functions: Iterable[Callable[[], None]]) -> None:
-                threads = [threading.Thread(target=guarded, args=(run,), daemon=True) for run in functions]
-                for thread in threads:
-                    thread.start()
-                for thread in threads:
-                    thread.join()
+    def _run_multiple(self, functions: Iterable[Callable[[], None]]) -> None:
+        threads = [threading.Thread(target=self._guarded, args=(run,), daemon=True) for run in functions]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
 
-        class Job(WorkerJob):
-            HADOOP_INPUT_FORMAT = None
-            mr_job_script = WorkerJob.mr_job_script
-
-            def _runner_class(self) -> type[Gang]:
-                return Gang
-
-        return Job
+    def _guarded(self, function: Callable[[], None]) -> None:
+        try:
+            function()
+        except BaseException as error:
+            self._runner.launch.events.fail(error)

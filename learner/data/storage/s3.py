@@ -25,6 +25,7 @@ READ_AHEAD = 4 * LARGEST_RANGE
 RANGE_SECONDS = 300
 """The deadline for one range, retries included; only a server that trickles reaches it."""
 PART_BYTES = 1 << 23
+_LAST_LETTER = "\U0010ffff"
 _TRANSFER = TransferConfig(multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=4)
 
 
@@ -41,7 +42,7 @@ class S3Storage:
 
     def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
         bucket = _address(folder)["Bucket"]
-        entries = [entry for page in _pages_below(folder) for entry in page]
+        entries = [entry for page in _pages_below(folder, enter) for entry in page]
         parents = {entry["Key"].rpartition("/")[0] for entry in entries}
         for entry in entries:
             if not _is_folder_name(entry["Key"]) and (entry["Size"] or entry["Key"] not in parents):
@@ -106,12 +107,23 @@ def _head(uri: str) -> FileInfo:
     return FileInfo(uri, head["ContentLength"], head["ETag"].strip('"'))
 
 
-def _pages_below(folder: str) -> Iterator[list[dict[str, Any]]]:
+def _pages_below(folder: str, enter: Callable[[str], bool] = bool) -> Iterator[list[dict[str, Any]]]:
+    """One flat listing, however deep the folders. A page that ends in an unwanted one skips its rest."""
     bucket, prefix = _address(folder.rstrip("/") + "/").values()
-    with aws.as_os_errors():
-        for page in aws.client("s3").get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-            if page.get("Contents"):
-                yield page["Contents"]
+    onward: dict[str, str] = {}
+    while True:
+        with aws.as_os_errors():
+            page = aws.client("s3").list_objects_v2(Bucket=bucket, Prefix=prefix, **onward)
+        if entries := page.get("Contents"):
+            yield entries
+        if not page["IsTruncated"]:
+            return
+        onward = {"ContinuationToken": page["NextContinuationToken"]}
+        last = entries[-1]["Key"] if entries else ""
+        for above in (last[:at] for at in range(len(prefix), len(last)) if last[at] == "/"):
+            if not enter(f"s3://{bucket}/{above}"):
+                onward = {"StartAfter": max(last, f"{above}/{_LAST_LETTER}")}
+                break
 
 
 class _Range(NamedTuple):

@@ -213,6 +213,15 @@ def test_listing_and_removing_go_past_a_thousand_keys_and_spare_the_neighbours(s
     assert s3.keys() == ["day2/part"]
 
 
+def test_a_glob_skips_the_folders_that_it_cannot_match(s3, relay, monkeypatch):
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "5")
+    for number in range(50):
+        s3.put(f"logs/2026/{number % 7}/part-{number}", b"1")
+    wanted = [s3.put(f"logs/20260/part-{number}", b"1") for number in range(8)]
+    assert [file.uri for file in find_files([s3.uri("logs/*60")])] == wanted
+    assert relay.requests.count(("GET", None)) == 3
+
+
 @pytest.mark.parametrize("pattern", ["d", "d/", "d/*/*.vw", "*", ""])
 def test_folder_markers_and_hidden_files_are_not_data(s3, pattern):
     for marker in ["d", "d/", "d_$folder$", "d/e/", "d/e_$folder$", "d/e/_SUCCESS", "d/e/.x.vw"]:

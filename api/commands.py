@@ -10,9 +10,7 @@ from typing import Any, BinaryIO
 
 from terafit.jobs.listener import Listener, Quiet, Result
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
-from terafit.learner.data.tables.columns import require_label
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.settings import require_rate
 from terafit.learner.prediction_files import PredictionWriter, form_of
 from terafit.learner.scoring import part_name
 from terafit.options import Options
@@ -37,14 +35,9 @@ class Commands:
     def evaluate(self, model: Place, data: Places, **given: Any) -> Result:
         if given.get("runner") == "emr":
             return self._on_emr("evaluate", given, model=model, data=data)
-        options = Options(given)
-        task = "terafit.learner.scoring:Evaluating"
-        rate = options.take("negative_rate", 1.0)
-        settings = {"max_bad_rows": options.max_bad_rows(), "negative_rate": rate}
-        job, fitted, found = plan_scoring(task, model, data, options, self.listener.note, **settings)
-        require_rate("negative_rate", rate, fitted.targets.settings.loss)
-        require_label(found.source.layout, found.name)
-        return self._run(job)
+        from terafit.judging import judge
+
+        return judge(model, data, given, self.listener.note, self._run)
 
     def predict(self, model: Place, data: Places, output: Place | None = None, **given: Any) -> Result:
         """Writes one file, or standard output; on a cluster, a folder of part files."""

@@ -1,6 +1,7 @@
 """Sorts the flat options of the command line and of Python into the settings of each layer."""
 
 import difflib
+import json
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -89,6 +90,14 @@ class GivenFeatures:
     def over(self, inherited: Features | None = None) -> Features:
         """The user's feature options, on top of those of an earlier model."""
         return replace(inherited or Features(), **self.given)
+
+
+def recorded(given: dict[str, Any]) -> dict[str, Any]:
+    """For the model's record: the options that shape it, as JSON. Where it was fitted is not among them."""
+    left_out = {field.name for field in fields(Where)} | {"report"}
+    kept = {name: given[name] for name in sorted(given.keys() - left_out) if given[name] is not None}
+    plain = json.loads(json.dumps(kept, default=str, skipkeys=True))
+    return {name: value for name, value in plain.items() if value != []}
 
 
 def _texts(value: Any) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ from terafit.learner.linear.settings import Settings
 from terafit.learner.linear.targets import Targets, check_classes, tally_labels
 from terafit.learner.model_file import load_model
 from terafit.learner.task import TaskSpec
-from terafit.options import Options
+from terafit.options import Options, recorded
 
 Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
@@ -64,6 +64,14 @@ class Input:
     @property
     def name(self) -> str:
         return self.patterns[0] + (f" and {len(self.patterns) - 1} more" if self.patterns[1:] else "")
+
+    def record(self) -> dict[str, Any]:
+        patterns = [absolute(pattern) for pattern in self.patterns]
+        return {
+            "patterns": patterns,
+            "files": len(self.files),
+            "bytes": sum(file.size for file in self.files),
+        }
 
     def splits(self, workers: int) -> list[Split]:
         return cut(self.files, workers, self.source.reader().splittable)
@@ -119,7 +127,7 @@ def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note
     order = Order(
         found.source,
         settings,
-        {"terafit": __version__, "inputs": [absolute(pattern) for pattern in found.patterns]},
+        {"terafit": __version__, "inputs": found.record(), "options": recorded(given)},
         found.name,
         earlier.targets.classes if earlier else assumed,
         absolute(os.fspath(init or prior)) if earlier else None,

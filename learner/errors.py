@@ -41,3 +41,9 @@ class ResourceError(TerafitError):
     """The run does not fit in memory or on local disk."""
 
     exit_code = 7
+
+
+class GateError(TerafitError):
+    """The model was measured, and falls short of `--require` or `--baseline`."""
+
+    exit_code = 8

@@ -1,7 +1,7 @@
 """How good predictions are. Everything is kept as sums, so that splits and workers merge exactly."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,48 @@ _REACH = 12.0
 _LOSS_NAMES = {
     "logistic": "log_loss",
     "multinomial": "log_loss",
+    "squared": "rmse",
     "hinge": "hinge_loss",
     "squared-hinge": "squared_hinge_loss",
     "quantile": "quantile_loss",
     "poisson": "half_poisson_deviance",
 }
+
+
+def loss_name(loss: str) -> str:
+    """The metric that ranks models as this loss does."""
+    return _LOSS_NAMES[loss]
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+class Addend(NamedTuple):
+    sums: Floats
+    bins: Positions = np.empty(0, np.int64)
+    amounts: Floats = np.empty(0)
+
+
+class Gauge:
+    """Some sums and a histogram. Any thread may measure rows into an addend; one at a time adds."""
+
+    def __init__(self, sums: int, bins: int = 0) -> None:
+        self.sums, self.histogram = np.zeros(sums), np.zeros(bins)
+
+    def add(self, sums: Floats, bins: Positions, amounts: Floats) -> None:
+        self.sums += sums
+        np.add.at(self.histogram, bins, amounts)
+
+    def packed(self) -> Addend:
+        """All that was added, in little memory."""
+        bins = np.flatnonzero(self.histogram)
+        return Addend(self.sums, bins, self.histogram[bins])
+
+    def over_all_ranks(self, communicator: Communicator) -> Self:
+        communicator.allreduce(self.sums)
+        communicator.allreduce(self.histogram)
+        return self
 
 
 class _Sums(NamedTuple):
@@ -33,17 +70,15 @@ class _Sums(NamedTuple):
     squared_error: float
 
 
-class Meter:
-    def __init__(self, targets: Targets, bins: int = BINS) -> None:
-        self._targets, self._bins = targets, bins
-        self._sums = np.zeros(len(_Sums._fields))
-        self._histogram = np.zeros(2 * bins if targets.settings.binary else 0)
-        """The weight of the negative and of the positive rows in each bin."""
+class Meter(Gauge):
+    """For two classes, the histogram has the weight of the negative and of the positive rows by score."""
 
-    def measure(
-        self, rows: Rows, scores: Floats, counted: NDArray[np.bool_] | bool = True
-    ) -> tuple[Floats, Positions, Floats]:
-        """What `add` takes, from encoded rows. Any thread may call this."""
+    def __init__(self, targets: Targets, bins: int = BINS) -> None:
+        super().__init__(len(_Sums._fields), 2 * bins if targets.settings.binary else 0)
+        self._targets, self._bins = targets, bins
+
+    def measure(self, rows: Rows, scores: Floats, counted: NDArray[np.bool_] | bool = True) -> Addend:
+        """Of encoded rows."""
         known = ~np.isnan(rows.labels) & counted
         labels, weights, scores = rows.labels[known], rows.weights[known], scores[known]
         targets, settings = self._targets, self._targets.settings
@@ -57,44 +92,35 @@ class Meter:
         if settings.binary:
             places = (np.arcsinh(scores[:, 0]) / _REACH + 1) * (self._bins / 2)
             bins = 2 * places.clip(0, self._bins - 1).astype(np.int64) + (labels > 0)
-        return np.array(_Sums(len(labels), weights.sum(), loss, correct, errors)), bins, weights[: len(bins)]
+        sums = np.array(_Sums(len(labels), weights.sum(), loss, correct, errors))
+        return Addend(sums, bins, weights[: len(bins)])
 
-    def add(self, sums: Floats, bins: Positions, weights: Floats) -> None:
-        self._sums += sums
-        np.add.at(self._histogram, bins, weights)
-
-    def packed(self) -> tuple[Floats, Positions, Floats]:
-        """All that was added, in little memory and as `add` takes it."""
-        bins = np.flatnonzero(self._histogram)
-        return self._sums, bins, self._histogram[bins]
-
-    def over_all_ranks(self, communicator: Communicator) -> "Meter":
-        communicator.allreduce(self._sums)
-        communicator.allreduce(self._histogram)
-        return self
+    @property
+    def weight(self) -> float:
+        return _Sums(*self.sums.tolist()).weight
 
     @property
     def loss(self) -> float:
-        sums = _Sums(*self._sums.tolist())
-        return sums.loss / sums.weight if sums.weight else 0.0
+        return ratio(_Sums(*self.sums.tolist()).loss, self.weight) or 0.0
 
     def metrics(self) -> Json:
-        """Each is weighted by the rows' importance."""
-        sums, settings = _Sums(*self._sums.tolist()), self._targets.settings
-        metrics: Json = {"rows": int(sums.rows)}
-        if not sums.weight:
-            return metrics
-        if settings.loss in _LOSS_NAMES:
-            metrics[_LOSS_NAMES[settings.loss]] = self.loss
+        """Each is weighted by the rows' importance, and is None where the rows cannot tell it."""
+        sums, settings = _Sums(*self.sums.tolist()), self._targets.settings
+        metrics: Json = {"rows": int(sums.rows), loss_name(settings.loss): ratio(sums.loss, sums.weight)}
         if settings.binary:
             metrics["auc"] = self._auc()
         if settings.classifies:
-            metrics["accuracy"] = sums.correct / sums.weight
+            metrics["accuracy"] = ratio(sums.correct, sums.weight)
         else:
-            metrics["rmse"] = math.sqrt(sums.squared_error / sums.weight)
+            metrics["rmse"] = math.sqrt(sums.squared_error / sums.weight) if sums.weight else None
         return metrics
 
+    def by_score(self) -> tuple[Floats, Floats, Floats]:
+        """Of the bins in use, in rising order: the middle score, the negative weight and the positive weight."""
+        pairs = self.histogram.reshape(-1, 2)
+        used = np.flatnonzero(pairs.any(axis=1))
+        return np.sinh(((used + 0.5) * 2 / self._bins - 1) * _REACH), pairs[used, 0], pairs[used, 1]
+
     def _auc(self) -> float | None:
-        negative, positive = self._histogram.reshape(-1, 2).T
-        pairs = negative.sum() * positive.sum()
-        return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs) if pairs else None
+        negative, positive = self.histogram.reshape(-1, 2).T
+        return ratio((positive * (np.cumsum(negative) - negative / 2)).sum(), negative.sum() * positive.sum())

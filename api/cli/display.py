@@ -41,6 +41,18 @@ def show(facts: Mapping[str, Any], *, as_json: bool = False, err: bool = False) 
             click.echo(f"{printable(name):{width}}  {spelt(value)}", err=err)
 
 
+def show_table(rows: list[dict[str, Any]]) -> None:
+    """After a blank line, with the keys as its header."""
+    if rows:
+        lines = [
+            list(rows[0]),
+            *(["" if cell is None else spelt(cell) for cell in row.values()] for row in rows),
+        ]
+        lines = [[printable(cell).replace("\n", "\\n") for cell in line] for line in lines]
+        widths = [min(max(map(len, column)), 60) for column in zip(*lines, strict=True)]
+        click.echo("".join("\n" + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
 def _flattened(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in facts.items():
         yield from (

@@ -30,6 +30,21 @@ def repeated(*names: str, metavar: str, help: str) -> Callable[[Command], Comman
     return click.option(*names, multiple=True, metavar=metavar, help=help)
 
 
+def _configure(context: click.Context, _: click.Parameter, uri: str | None) -> None:
+    if uri is not None:
+        from terafit.cli.config import read_defaults
+
+        context.default_map = read_defaults(context, uri)
+
+
+config_flag = click.option(
+    "--config",
+    metavar="FILE",
+    is_eager=True,
+    expose_value=False,
+    callback=_configure,
+    help="Take options from this TOML file. Those on the command line win.",
+)
 data_argument = click.argument("data", nargs=-1, required=True)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 format_flag = click.option(

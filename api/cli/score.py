@@ -6,11 +6,13 @@ from typing import Any
 import click
 
 from terafit.cli import flags
-from terafit.cli.display import printable, show
+from terafit.cli.display import printable, show, show_table
 from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
 
-_scoring_flags = flags.together(flags.format_flag, partial(table_options, features=False), flags.where_flags)
+_scoring_flags = flags.together(
+    flags.format_flag, partial(table_options, features=False), flags.where_flags, flags.config_flag
+)
 
 
 @click.command()
@@ -50,11 +52,26 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **options: An
 @click.argument("model")
 @flags.data_argument
 @click.option("--negative-rate", type=float, metavar="R", help="DATA has only this share of its negatives.")
+@flags.repeated(
+    "--require",
+    metavar="RULE",
+    help="Exit with code 8 unless this holds, as in 'auc>=0.7' or 'log_loss<constant_log_loss'. May be repeated.",
+)
+@click.option("--baseline", metavar="MODEL", help="Exit with code 8 if this model has a lower loss on DATA.")
 @flags.bad_rows_flag
 @_scoring_flags
 @flags.json_flag
 def evaluate(model: str, data: tuple[str, ...], as_json: bool = False, **options: Any) -> None:
     """Measure a model on the labelled rows of DATA."""
+    from terafit.gates import require_passed
+
     metrics = run_command("evaluate", model, data, **options)
     del metrics["run"]
-    show(metrics, as_json=as_json)
+    if as_json:
+        show(metrics, as_json=True)
+    else:
+        show({name: value for name, value in metrics.items() if not isinstance(value, dict | list)})
+        for title, key in ("class", "classes"), ("column", "columns"):
+            show_table([{title: name} | figures for name, figures in metrics.get(key, {}).items()])
+        show_table(metrics.get("gates", []))
+    require_passed(metrics)

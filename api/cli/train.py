@@ -99,6 +99,7 @@ def _class_weights(_: click.Context, __: click.Parameter, texts: tuple[str, ...]
 @flags.bad_rows_flag
 @flags.where_flags
 @flags.switch("--resume", help="Go on from the checkpoint of a run that was lost.")
+@flags.config_flag
 @flags.json_flag
 def train(data: tuple[str, ...], output: str, as_json: bool = False, **options: Any) -> None:
     """Fit a model to DATA."""

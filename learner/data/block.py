@@ -59,3 +59,7 @@ class Block:
     tags: Tags | None = None
     label_names: dict[float, str] = field(default_factory=dict)
     """Labels that are words are coded as numbers, alike in every block; these are the words."""
+    empty_cells: Positions = field(default_factory=lambda: np.empty(0, np.int64))
+    """Of a table: how many of the rows have nothing in each of `Features.columns`."""
+    name_begins: Slots | None = None
+    """Of VW text: where in the lines each feature is written."""

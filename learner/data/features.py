@@ -1,7 +1,7 @@
 """The settings that decide which features a row has. A model carries them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -86,6 +86,10 @@ class Features:
     @property
     def needs_groups(self) -> bool:
         return bool(self.interactions or self.ngram or self.ignore or self.keep or self.ignore_linear)
+
+    def with_groups(self) -> "Features":
+        """The same features, for which readers record the groups: an empty option ignores nothing."""
+        return replace(self, ignore=(*self.ignore, ""))
 
     @cached_property
     def mentioned(self) -> list[Member]:

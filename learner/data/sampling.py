@@ -40,6 +40,9 @@ def thinned(
         )
         groups = rows.groups[features] if len(rows.groups) else rows.groups
         rows = Rows(*header, rows.slots[features], rows.values[features], groups)
-        return replace(block, rows=rows, positions=block.positions[kept])
+        empty = np.rint(block.empty_cells * (kept.sum() / max(len(kept), 1))).astype(
+            np.int64
+        )  # In proportion.
+        return replace(block, rows=rows, positions=block.positions[kept], empty_cells=empty)
 
     return (partial(thin, parse) for parse in pieces())

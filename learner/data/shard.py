@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.bad_rows import Skipped
-from terafit.learner.data.block import Block, Rows
+from terafit.learner.data.block import Block, Positions, Rows
 from terafit.learner.data.cache import Cache, Entry
 from terafit.learner.data.expansion import RowFault, expand
 from terafit.learner.data.features import Features
@@ -47,6 +47,7 @@ class Part:
     skipped: Skipped
     tally: Tally = field(default_factory=Tally)
     records: list[Record] = field(default_factory=list)
+    empty_cells: Positions | int = 0
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Shard:
         self._context.on_read(block.input_bytes)
         part.skipped.take(block)
         part.tally.add(tally)
+        part.empty_cells += block.empty_cells
         intake.check(block, part.tally)
         made: list[tuple[Record, Rows]] = []
         features = 0

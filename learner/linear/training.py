@@ -109,7 +109,8 @@ class Training:
             yield Round(done.progress, state and state | {"slots": slots})
         del solving
         assert state
-        self.model = finished_model(order, fit, state, bad_rows)
+        origin = order.origin | self._empty_shares(communicator, tally.rows)
+        self.model = finished_model(replace(order, origin=origin), fit, state, bad_rows)
         contents = self.model.contents()
         return Outcome(
             tally.rows + held_out_tally.rows, self.model.summary, contents.checksum(), contents.write
@@ -125,6 +126,13 @@ class Training:
         return [
             part for index, part in sorted(self._shard.parts.items()) if (index in self._held_out) == held_out
         ]
+
+    def _empty_shares(self, communicator: Communicator, rows: int) -> Json:
+        if not (columns := self._order.source.features.columns):
+            return {}
+        counts = sum((part.empty_cells for part in self._parts(False)), np.zeros(len(columns)))
+        shares = communicator.allreduce(np.asarray(counts)) / rows
+        return {"empty_shares": dict(zip(columns, shares.tolist(), strict=True))}
 
     def _fit(self, communicator: Communicator, targets: Targets, tally: Tally) -> Fit:
         order, settings, context = self._order, self._settings, self._context

@@ -47,6 +47,15 @@ def any_too_large(cells: Floats) -> bool:
 
 
 @kernel
+def count_absent(cells: Floats, counts: Positions) -> None:
+    for column in range(len(cells)):
+        absent = 0
+        for row in range(cells.shape[1]):
+            absent += math.isnan(cells[column, row])
+        counts[column] = absent
+
+
+@kernel
 def hash_buckets(cells: Floats, bits: Positions, hashes: Floats) -> None:
     """Replaces numbers by hashes: those of zero, then of each power of two with either sign.
 

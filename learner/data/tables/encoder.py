@@ -16,7 +16,15 @@ from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array, DataType, RecordBatch
-from terafit.learner.data.tables.assembly import POWERS, Ragged, any_too_large, assemble, hash_buckets, joined
+from terafit.learner.data.tables.assembly import (
+    POWERS,
+    Ragged,
+    any_too_large,
+    assemble,
+    count_absent,
+    hash_buckets,
+    joined,
+)
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.columns import FEATURES, LABELS, Column, Role, Shape, columns_of, require
 from terafit.learner.data.tables.reading import Reading, way_of
@@ -77,6 +85,8 @@ class Encoder:
         )
         grouped = scalars + self._ragged if features.needs_groups else []
         self._groups = np.array([features.group_of(name) for name in grouped], np.uint16)
+        order = {name: place for place, name in enumerate(scalars + self._ragged)}
+        self._column_order = np.array([order[name] for name in features.columns], np.int64)
         self._jobs = lru_cache(64)(self._list_jobs)
         self._plan: _Plan | None = None
 
@@ -113,15 +123,24 @@ class Encoder:
         bad_rows = sorted(
             table.bad_rows + [(int(table.positions[row]), fault) for row, fault in faults.items()]
         )
+        lists = joined(list(ragged.values()))
         return Block(
-            self._assemble(matrix, joined(list(ragged.values())), kept),
+            self._assemble(matrix, lists, kept),
             table.input_bytes,
             table.positions[kept],
             table.locate,
             bad_rows,
             self._ids(table, others, kept) if self._tags else None,
             reading.label_names,
+            self._count_empty(matrix[_FIRST_FEATURE:], np.diff(lists.starts), kept),
         )
+
+    def _count_empty(self, cells: Floats, lengths: Positions, kept: Positions) -> Positions:
+        counts = np.empty(len(cells) + len(lengths), np.int64)
+        count_absent(cells if len(kept) == cells.shape[1] else cells.take(kept, axis=1), counts)
+        if len(lengths):
+            counts[len(cells) :] = (lengths[:, kept] == 0).sum(axis=1)
+        return counts[self._column_order]
 
     def _list_jobs(self, names: tuple[str, ...]) -> Positions:
         jobs = [

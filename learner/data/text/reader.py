@@ -78,9 +78,8 @@ class _TextReader(ABC):
             for at, fault in out.faults[:faults].tolist()
         ]
         tags = _gather(lines.text, out.tag_spans[:count]) if self._tags else None
-        return Block(
-            rows, lines.input_bytes, out.line_begins[:count] + lines.position, locate, bad_rows, tags
-        )
+        positions = out.line_begins[:count] + lines.position
+        return Block(rows, lines.input_bytes, positions, locate, bad_rows, tags, name_begins=out.name_begins)
 
     @abstractmethod
     def _fill(self, lines: Lines, marks: Slots, out: Parsed) -> tuple[int, int]: ...
@@ -100,6 +99,7 @@ class VwReader(_TextReader):
             mmh3.hash(b"", features.hash_seed, signed=False),
             np.array([mmh3.hash(name, signed=False) for name in features.named], np.int64),
             np.array(list(features.named.values()), np.uint16),
+            source.layout.get("fields_before_number_tag", 2),
         )
 
     def _fill(self, lines: Lines, marks: Slots, out: Parsed) -> tuple[int, int]:

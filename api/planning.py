@@ -16,6 +16,7 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.features import Features
 from terafit.learner.data.formats import settle_source
 from terafit.learner.data.labels import Classes
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.shard import expand_block
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split, cut
@@ -48,21 +49,34 @@ class Input:
     patterns: list[str]
     files: list[FileInfo]
     source: Source
+    in_memory: InMemory | None = None
+    """Stands in for the files."""
 
     @classmethod
     def find(
-        cls, data: Places, options: Options, note: Note, features: Features, trained: Source | None = None
+        cls,
+        data: Places | InMemory,
+        options: Options,
+        note: Note,
+        features: Features,
+        trained: Source | None = None,
     ) -> "Input":
         """Takes the last of the options, and so refuses any that are left."""
         compiled.on_compile = note
         format_name, table = options.take("format"), options.table()
         options.finish()
+        if isinstance(data, InMemory):
+            if format_name:
+                raise OptionError(f"format= is for files, and {data.name} is in memory")
+            return cls([], [], data.settle(features, table, trained, note), data)
         patterns = place_names(data)
         files = find_files(patterns)
         return cls(patterns, files, settle_source(files, format_name, features, table, note, trained))
 
     @property
     def name(self) -> str:
+        if self.in_memory:
+            return self.in_memory.name
         return self.patterns[0] + (f" and {len(self.patterns) - 1} more" if self.patterns[1:] else "")
 
     def record(self) -> dict[str, Any]:
@@ -77,8 +91,11 @@ class Input:
         return cut(self.files, workers, self.source.reader().splittable)
 
     def first_block(self) -> Block | None:
-        file = next(file for file in self.files if file.size)
-        pieces = self.source.reader().pieces(Split(0, file, 0, file.size))
+        if self.in_memory:
+            pieces = self.in_memory.pieces(self.source)
+        else:
+            file = next(file for file in self.files if file.size)
+            pieces = self.source.reader().pieces(Split(0, file, 0, file.size))
         parse = next(pieces, None)
         pieces.close()
         return parse() if parse else None
@@ -93,7 +110,24 @@ def place_names(data: Places) -> list[str]:
 
 def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note) -> Job:
     options = Options(given)
-    where, max_bad_rows, validation = options.where(), options.max_bad_rows(), options.take("validation")
+    where = options.where()
+    order, found, held_out, sample = order_training(data, output, options, note)
+    if sample and where.runner_name not in ("inline", "local"):
+        outputs = Targets(order.settings, order.assumed).outputs
+        where = replace(
+            where, task_bytes=least_bytes(order.settings, _expected_slots(found, sample), outputs)
+        )
+    splits = found.splits(where.workers)
+    for split in held_out.splits(where.workers) if held_out else ():
+        splits.append(replace(split, index=len(splits), held_out=True))
+    return Job(TaskSpec("terafit.learner.linear.training:Training", asdict(order)), splits, where)
+
+
+def order_training(
+    data: Places | InMemory, output: Place | None, options: Options, note: Note
+) -> tuple[Order, Input, Input | None, Block | None]:
+    """What to train, the input, any input that is held out, and the first rows."""
+    max_bad_rows, validation = options.max_bad_rows(), options.take("validation")
     if options.take("model", "linear") != "linear":
         raise OptionError("--model must be linear")
     init, prior = options.take("init"), options.take("prior")
@@ -117,7 +151,7 @@ def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note
             validation, Options(reading), lambda _: None, found.source.features, found.source
         )
         require_label(held_out.source.layout, held_out.name)
-    if absolute(os.fspath(output)) in (
+    if output and absolute(os.fspath(output)) in (
         file.uri for file in found.files + (held_out.files if held_out else [])
     ):
         raise OptionError(f"-o {output} is also an input, and would be overwritten")
@@ -139,13 +173,7 @@ def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note
         raise OptionError(
             "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"
         )
-    if sample and where.runner_name not in ("inline", "local"):
-        outputs = Targets(settings, order.assumed).outputs
-        where = replace(where, task_bytes=least_bytes(settings, _expected_slots(found, sample), outputs))
-    splits = found.splits(where.workers)
-    for split in held_out.splits(where.workers) if held_out else ():
-        splits.append(replace(split, index=len(splits), held_out=True))
-    return Job(TaskSpec("terafit.learner.linear.training:Training", asdict(order)), splits, where)
+    return order, found, held_out, sample
 
 
 def _require_same_kind(earlier: LinearModel, settings: Settings, source: Source, flag: str) -> None:

@@ -31,6 +31,8 @@ class Context:
     """Told of whatever the user should read."""
     input_bytes: int = 0
     """An even share of the input, from which a task can tell early that it will not fit."""
+    row_memory: int = 0
+    """Where the input lies in memory: the bytes of rows that may stay there, and not go to the disk."""
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,9 @@ class Shard:
         self.parts: dict[int, Part] = {}
         self._context, self._max_bad_rows = context, max_bad_rows
         self._cache = Cache(context.scratch, exact=exact)
-        self._memory_left = min(MOST_BYTES_IN_MEMORY, context.memory // 16)
+        self._memory_left = max(min(MOST_BYTES_IN_MEMORY, context.memory // 16), context.row_memory)
+        # Parsing and expanding leave rows in oversized buffers, which a copy sheds.
+        self._copying = features.needs_groups or not context.row_memory
         self._bytes_cached = 0
 
     def load(self, index: int, pieces: Pieces, intake: Intake) -> Part:
@@ -114,9 +116,10 @@ class Shard:
             self._project_disk_use(block.input_bytes)
         turn.end()
         for record, rows in made:
-            record.content = (
-                Rows._make(array.copy() for array in rows) if in_memory else self._cache.store(rows)
-            )
+            if not in_memory:
+                record.content = self._cache.store(rows)
+            else:
+                record.content = Rows._make(array.copy() for array in rows) if self._copying else rows
 
     def _project_disk_use(self, input_bytes: int) -> None:
         before, self._bytes_cached = self._bytes_cached, self._bytes_cached + input_bytes

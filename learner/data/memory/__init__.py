@@ -1,0 +1,75 @@
+"""Rows that already lie in this process's memory. They give the blocks that their file would."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.features import Features
+from terafit.learner.data.source import Source
+
+PIECE_VALUES = 1 << 18
+
+Note = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Labels that are given beside the rows, coded as a reader would code them."""
+
+    values: Floats
+    names: dict[float, str] = field(default_factory=dict)
+    title: str = "label"
+    """The column that files for the same model are expected to have them in."""
+
+
+class InMemory(ABC):
+    """The caller's arrays are never changed, and are shared where their layout allows."""
+
+    name: str
+    """For messages."""
+    rows: int
+    size: int
+    """In bytes."""
+    labels: Labels | None = None
+    weights: Floats | None = None
+
+    @abstractmethod
+    def settle(
+        self, features: Features, options: dict[str, Any], trained: Source | None, note: Note
+    ) -> Source:
+        """As `Reader.settle`."""
+
+    def pieces(self, source: Source) -> Generator[Callable[[], Block], None, None]:
+        """As `Reader.pieces`."""
+        read = self._reader(source)
+
+        def block(first: int, last: int) -> Block:
+            return self._labelled(read(first, last))
+
+        return (partial(block, first, last) for first, last in pairwise(self._edges()))
+
+    def _labelled(self, block: Block) -> Block:
+        if self.labels:
+            block.rows.labels[:] = self.labels.values[block.positions]
+            block.label_names = self.labels.names
+        if self.weights is not None:
+            block.rows.weights[:] = self.weights[block.positions]
+        return block
+
+    @abstractmethod
+    def _reader(self, source: Source) -> Callable[[int, int], Block]:
+        """A function from a range of rows to their block. It runs on many threads."""
+
+    @abstractmethod
+    def _edges(self) -> list[int]:
+        """The rows at which pieces start, and then the end."""
+
+    def _even_edges(self, values: int) -> list[int]:
+        count = min(-(-(values + self.rows) // PIECE_VALUES), self.rows)
+        return np.linspace(0, self.rows, count + 1).astype(int).tolist()  # type: ignore[no-any-return]

@@ -1,0 +1,160 @@
+"""Dense and sparse matrices. As in LIBSVM, column j is slot j, so no two columns collide."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.compiled import kernel
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Block, Floats, Positions, Rows, Slots
+from terafit.learner.data.features import DEFAULT_GROUP, MOST_BITS, Features
+from terafit.learner.data.memory import PIECE_VALUES, InMemory, Note
+from terafit.learner.data.source import Source
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.intrinsics import U64
+
+_ONES = np.ones(2 * PIECE_VALUES)
+"""Shared by all pieces of indicators, whose values then stay in the processor's cache."""
+
+
+class Matrix(InMemory):
+    name = "the matrix"
+
+    def __init__(self, matrix: Any) -> None:
+        """Of a numpy array or a scipy sparse matrix."""
+        if matrix.ndim != 2:
+            raise DataError(
+                f"a matrix has rows and columns, and this has the shape {matrix.shape}: "
+                "reshape(-1, 1) makes it one column, and reshape(1, -1) one row"
+            )
+        self._dense = isinstance(matrix, np.ndarray)
+        self._matrix = matrix = _of_numbers(matrix if self._dense else matrix.tocsr())
+        self.rows, self.width = matrix.shape
+        self.size = matrix.nbytes if self._dense else matrix.data.nbytes + matrix.indices.nbytes
+        if self.width > 1 << MOST_BITS:
+            raise DataError(f"the matrix has {self.width:,} columns, past the limit of {1 << MOST_BITS:,}")
+
+    def settle(
+        self, features: Features, options: dict[str, Any], trained: Source | None, note: Note
+    ) -> Source:
+        if options:
+            raise OptionError(f"{next(iter(options))}= is for tables, and a matrix has no named columns")
+        if trained and trained.format != "libsvm":
+            raise DataError(f"a matrix has no names, and the model was trained on {trained.format} rows")
+        if features.named:
+            raise OptionError("a matrix has no namespaces to name: cross all its columns with quadratic='::'")
+        return Source("libsvm", features)
+
+    def _edges(self) -> list[int]:
+        if self._dense:
+            return self._even_edges(self.rows * self.width)
+        work = self._matrix.indptr + np.arange(self.rows + 1)
+        shares = np.linspace(0, work[-1], len(self._even_edges(self._matrix.nnz))).astype(int)
+        return np.unique(work.searchsorted(shares)).tolist()  # type: ignore[no-any-return]
+
+    def _reader(self, source: Source) -> Callable[[int, int], Block]:
+        return partial(self._block, source.features)
+
+    def _block(self, features: Features, first: int, last: int) -> Block:
+        matrix = self._matrix
+        if self._dense:
+            starts = np.arange(last - first + 1) * self.width
+            slots = np.tile(np.arange(self.width, dtype=np.uint32), last - first)
+            values = matrix[first:last]
+        else:
+            span = slice(matrix.indptr[first], matrix.indptr[last])
+            starts = matrix.indptr[first : last + 1].astype(np.int64) - span.start
+            slots, values = matrix.indices[span], matrix.data[span]
+        rows, faults = sparse_rows(starts, slots, values, features)
+        bad_rows = [(first + row, fault) for row, fault in faults.items()]
+        return Block(rows, 0, np.arange(first, last), lambda row: f"the matrix, row {row}", bad_rows)
+
+    def _labelled(self, block: Block) -> Block:
+        block = super()._labelled(block)
+        if block.bad_rows:
+            block.rows.labels[block.positions.searchsorted([row for row, _ in block.bad_rows])] = np.nan
+        return block
+
+
+def _of_numbers(matrix: Any) -> Any:
+    if matrix.dtype.kind in "biuf":
+        return matrix
+    try:
+        if matrix.dtype.kind == "O":
+            return matrix.astype(np.float64)
+        cause = f"it holds {matrix.dtype}"
+    except (TypeError, ValueError) as error:
+        cause = str(error)
+    raise DataError(f"a matrix must hold real numbers ({cause}); give categories and text in a data frame")
+
+
+def sparse_rows(
+    starts: Positions, slots: Any, values: Any, features: Features
+) -> tuple[Rows, dict[int, str]]:
+    """Unlabelled rows without their zeros, and the fault of each row that has a value out of range."""
+    slots = _for_kernels(slots.view(np.uint32) if slots.dtype == np.int32 else slots, np.uint32)
+    values = _for_kernels(values, np.float64).reshape(-1)
+    usable, ones, wrong = _survey(values)
+    faults = dict(_faults(starts, slots, values)) if wrong else {}
+    if usable < len(values):
+        whole = starts, slots, values
+        starts, slots, values = np.empty_like(starts), np.empty(usable + 1, np.uint32), np.empty(usable + 1)
+        _compact(*whole, starts, slots, values)
+        slots, values = slots[:usable], values[:usable]
+    if ones == usable <= len(_ONES):
+        values = _ONES[:usable]
+    count = len(starts) - 1
+    groups = np.full(usable if features.needs_groups else 0, DEFAULT_GROUP, np.uint16)
+    return Rows(
+        np.full(count, np.nan), np.ones(count), np.zeros(count), starts, slots, values, groups
+    ), faults
+
+
+def _for_kernels(array: Any, dtype: Any) -> Any:
+    """Read-only arrays are copied too: each kernel would be compiled once more for them."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.writeable and array.flags.aligned else array.copy()
+
+
+def _faults(starts: Positions, slots: Slots, values: Floats) -> list[tuple[int, str]]:
+    wrong = np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))
+    rows, firsts = np.unique(starts.searchsorted(wrong, side="right") - 1, return_index=True)
+    return [
+        (row, f"column {slots[at]} holds {_spelt(values[at])}, not a finite number within ±{LARGEST_VALUE:g}")
+        for row, at in zip(rows.tolist(), wrong[firsts].tolist(), strict=True)
+    ]
+
+
+def _spelt(value: float) -> str:
+    return f"{value:g}".replace("nan", "NaN")
+
+
+@kernel
+def _survey(values: Floats) -> tuple[int, int, int]:
+    """How many values count, how many are 1, and how many are out of range."""
+    usable = ones = wrong = 0
+    for i in range(len(values)):
+        size = abs(values[i])
+        usable += (size >= SMALLEST_VALUE) & (size <= LARGEST_VALUE)
+        ones += values[i] == 1
+        wrong += not size <= LARGEST_VALUE
+    return usable, ones, wrong
+
+
+@kernel
+def _compact(
+    starts: Positions,
+    slots: Slots,
+    values: Floats,
+    new_starts: Positions,
+    new_slots: Slots,
+    new_values: Floats,
+) -> None:
+    """Every value is written, and one that does not count is overwritten by the next: zeros fall at random."""
+    new_starts[0] = used = 0
+    for row in range(len(starts) - 1):
+        for i in range(U64(starts[row]), U64(starts[row + 1])):
+            new_slots[U64(used)], new_values[U64(used)] = slots[i], values[i]
+            used += (abs(values[i]) >= SMALLEST_VALUE) & (abs(values[i]) <= LARGEST_VALUE)
+        new_starts[row + 1] = used

@@ -21,6 +21,7 @@ class Options:
     """Each part takes its own; whatever is left at the end is a mistake. None and () mean "not given"."""
 
     def __init__(self, given: dict[str, Any]) -> None:
+        self.given = given
         self._left = {name: value for name, value in given.items() if value is not None and value != ()}
         self._known: set[str] = set()
 

@@ -161,7 +161,7 @@ def order_training(
     order = Order(
         found.source,
         settings,
-        {"terafit": __version__, "inputs": found.record(), "options": recorded(given)},
+        {"terafit": __version__, "inputs": found.record(), "options": recorded(options.given)},
         found.name,
         earlier.targets.classes if earlier else assumed,
         absolute(os.fspath(init or prior)) if earlier else None,

@@ -39,6 +39,9 @@ class InMemory(ABC):
     labels: Labels | None = None
     weights: Floats | None = None
 
+    def __str__(self) -> str:
+        return self.name
+
     @abstractmethod
     def settle(
         self, features: Features, options: dict[str, Any], trained: Source | None, note: Note

@@ -26,3 +26,15 @@ def outside_folder(name):
 @pytest.fixture(scope="session")
 def data():
     return outside_folder("data")
+
+
+@pytest.fixture(scope="session")
+def clicks(tmp_path_factory):
+    """A folder with a generated click log: `train.vw` and `test.vw`."""
+    from terafit.clicks import write_clicks
+
+    folder = tmp_path_factory.mktemp("clicks")
+    for seed, (name, rows) in enumerate([("train.vw", 20_000), ("test.vw", 5000)]):
+        with (folder / name).open("wb") as stream:
+            write_clicks(stream, rows, seed)
+    return folder

@@ -13,9 +13,10 @@ from terafit.cli.train import train
 @click.command()
 @click.option("--rows", type=click.IntRange(100), default=200_000, help="Of the click log. Default: 200,000.")
 @click.option("--workers", type=int, default=2, help="Default: 2.")
-@click.option("--keep", type=click.Path(file_okay=False), metavar="FOLDER", help="Leave the data and the model here.")
-@click.pass_context
-def demo(context: click.Context, rows: int, workers: int, keep: str | None) -> None:
+@click.option(
+    "--keep", type=click.Path(file_okay=False), metavar="FOLDER", help="Leave the data and the model here."
+)
+def demo(rows: int, workers: int, keep: str | None) -> None:
     """Generate a click log, train on it and print test metrics."""
     from terafit.clicks import write_clicks
     from terafit.learner.data.storage import explained, storage_of
@@ -27,6 +28,6 @@ def demo(context: click.Context, rows: int, workers: int, keep: str | None) -> N
             with explained("write", path), storage_of(path).create(path) as stream:
                 write_clicks(stream, count, seed)
         click.echo(f"\n$ terafit train train.vw -o clicks.model --workers {workers}", err=True)
-        context.invoke(train, data=(training,), output=model, workers=workers)
+        train.main([training, "-o", model, "--workers", str(workers)], standalone_mode=False)
         click.echo("\n$ terafit evaluate clicks.model test.vw", err=True)
-        context.invoke(evaluate, model=model, data=(test,))
+        evaluate.main([model, test], standalone_mode=False)

@@ -6,7 +6,8 @@ touch the loss where the rows now lie.
 
 The distance to the optimum is the gap between the loss and that bound, plus the lesser of two gradient tests:
 the duality gap ‖g‖²/(2 l2), and the Newton decrement. The decrement rests on an estimated Hessian, so it is
-multiplied by the worst factor by which it has fallen short in this fit, and by a margin.
+multiplied by the worst factor by which it has fallen short in this fit, and by a margin; and for the
+columns whose correlations that estimate leaves out, the duality gap is a floor under it.
 """
 
 import math
@@ -26,7 +27,7 @@ from terafit.learner.linear.objective import Evaluation, evaluate
 from terafit.learner.linear.preconditioner import Preconditioner
 from terafit.learner.linear.vectors import add_scaled, dot
 
-MARGIN = 8.0
+MARGIN = 5.0
 KINKED_MARGIN = 40.0
 """Stints between moves of the bound are too short to show how far the decrement falls short."""
 _CLOSE = 1e-4
@@ -92,13 +93,13 @@ class BatchSolver:
             )
             l1, stalled = L1(problem.l1, self._at.weights.shape[1]), True
             del curvature
-            for point, decrement in minimise(
+            for point, decrement, hidden in minimise(
                 penalised, penalised.at(self._at), precondition, l1, problem.history
             ):
                 moved = point.detail is not self._at
                 self._at = point.detail
                 record.add(point.value, decrement)
-                yield self._iterate(point, record.shortfall * decrement, l2)
+                yield self._iterate(point, record.shortfall * decrement, hidden, l2)
                 ripe = moved and decrement < _BOUND_ACCURACY * self._at.dual_move
                 # Close to the optimum the curvature hardly changes, and the history is worth more.
                 stint = self._stint * (1 if decrement > _CLOSE * point.value else 3)
@@ -115,9 +116,9 @@ class BatchSolver:
             if stale or stalled:
                 self.curvature = None
 
-    def _iterate(self, point: Point, decrement: float, l2: float) -> Iterate:
+    def _iterate(self, point: Point, decrement: float, hidden: float, l2: float) -> Iterate:
         rounding = self._at.loss - self._at.smooth_loss
-        gap = decrement * (KINKED_MARGIN if self._loss.kinked else MARGIN)
+        gap = max(decrement * (KINKED_MARGIN if self._loss.kinked else MARGIN), hidden)
         if l2 and not self._problem.l1 and self.curvature:
             outputs = self._at.weights.shape[1]
             free, penalised = point.gradient[:outputs], point.gradient[outputs:]

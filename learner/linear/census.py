@@ -52,8 +52,10 @@ def take_census(examples: Examples) -> Census:
     counts, squares = (examples.union.combine(table)[:, 0] for table in tables)
     seen = np.flatnonzero(counts[1:]) + 1
     mean_squares = squares[seen] / counts[seen] if len(seen) else np.ones(1)
-    most = _MOST_FREQUENT
-    while most**3 * outputs > _MOST_FREQUENT**3:  # Each output has a matrix to factorise.
+    # Each output has a matrix to factorise. That is worth more time where it covers every column.
+    factoring = min(max(100 * features * outputs, 2 * _FREE_WORK), _MOST_FREQUENT**3)
+    most = len(seen) if len(seen) ** 3 * outputs <= _MOST_FREQUENT**3 else _MOST_FREQUENT
+    while most < len(seen) and most**3 * outputs > factoring:
         most = most * 7 // 8
     frequent = seen[np.argsort(-counts[seen], kind="stable")[:most]]
     shares = counts[frequent] / counts[0]

@@ -48,8 +48,8 @@ class _Pair(NamedTuple):
 
 def minimise(
     objective: Callable[[Floats], Point], point: Point, preconditioner: Preconditioner, l1: L1, history: int
-) -> Iterator[tuple[Point, float]]:
-    """Yields each point, the first included, with the decrease that its quadratic model still promises.
+) -> Iterator[tuple[Point, float, float]]:
+    """Yields each point, the first included, with the decrease that its model still promises, and that it may miss.
 
     It ends when rounding error stops all progress.
     """
@@ -58,7 +58,7 @@ def minimise(
     while True:
         gradient, free = _steepest(point, l1)
         direction = _direction(gradient, free, pairs, scale, preconditioner)
-        yield point, -dot(gradient, direction) / 2
+        yield point, -dot(gradient, direction) / 2, preconditioner.hidden_decrease(gradient)
         if free is not None:
             direction[l1.exempt :][((point.x == 0) & (direction * gradient >= 0))[l1.exempt :]] = 0
         better = _search(objective, point, gradient, direction, l1)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from terafit.learner.data.block import Floats, Rows
+from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Record, Shard
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.model import LinearModel
@@ -54,7 +55,7 @@ class OnlinePasses:
             if np.isnan(rows.labels[rows.weights > 0]).any():
                 self._first = None  # The driver's sample missed a class.
             else:
-                self._first.learn(rows, self._shard.vocabulary.size)
+                self._learn(self._first, rows)
         self._blocks += 1
 
     def rows_withdrawn(self) -> None:
@@ -75,7 +76,7 @@ class OnlinePasses:
         first, self._first = self._first, None
         if first and not memory:
             return first
-        settings, union, size = examples.targets.settings, examples.union, self._shard.vocabulary.size
+        settings, union = examples.targets.settings, examples.union
         l1, l2 = (0.0, 0.0) if feature_weights is None else (settings.l1, settings.fixed_l2 or 0.0)
         learner = OnlineLearner(examples.targets, intercept=self._intercept, l1=l1, l2=l2)
         if self._earlier and not memory:
@@ -87,7 +88,15 @@ class OnlinePasses:
         def learn(record: Record, turn: Turn) -> None:
             for rows, _ in examples.batches(record):
                 turn.begin()
-                learner.learn(rows, size)
+                self._learn(learner, rows)
 
         in_order(examples.every(self._every).records, min(self._shard.threads, 2), learn)
         return learner
+
+    def _learn(self, learner: OnlineLearner, rows: Rows) -> None:
+        regression = not learner.targets.classes
+        if not (self._exact or learner.weight) and regression and self._intercept and rows.weights.any():
+            # Or the weights would take up the labels' mean, an error that only the penalty can see.
+            mean = np.average(np.nan_to_num(rows.labels), weights=rows.weights)
+            learner.recall(Memory.starting_at(learner.targets.constant_model(Tally(mean=mean))[None]))
+        learner.learn(rows, self._shard.vocabulary.size)

@@ -20,6 +20,7 @@ _ROUGH_GAP = 4e-3
 _MOST_PASSES_A_POINT = 25
 _TIE = 2e-4
 """Held-out losses this close count as equal, and the stronger penalty wins."""
+_MOST_SLACK = 0.003
 _ENOUGH_HELD_OUT = 6000
 _MOST_FOLD_FEATURES = 2.5e6
 
@@ -80,12 +81,16 @@ class PenaltyPath:
 
     def _try(self, l2: float) -> Generator[Round, None, None]:
         loss = weight = 0.0
+        small = self._problem.census.features * len(self._solvers) < _MOST_FOLD_FEATURES
+        wanted = (
+            _ROUGH_GAP / 10 if small else _ROUGH_GAP
+        )  # Small data has flat curves, which need more digits.
         for solver, (_, held_out) in zip(self._solvers, self._pairs, strict=True):
             solver.curvature = solver.curvature or self.curvature
             first = solver.passes
             for iterate in solver.descend(l2):
                 if (
-                    solver.passes > first and iterate.gap < _ROUGH_GAP
+                    solver.passes > first and iterate.gap < wanted
                 ) or solver.passes >= first + _MOST_PASSES_A_POINT:
                     break
             losses, fold_weight = losses_between(held_out, solver.weights, solver.weights[0], np.ones(1))
@@ -110,7 +115,7 @@ class PenaltyPath:
         )
 
     def _interpolated(self) -> float:
-        """The lowest point of the parabola, in log l2, through the best trial and its neighbours."""
+        """Just past the lowest point of the parabola, in log l2, through the best trial and its neighbours."""
         trials, best = sorted(self._trials, key=lambda trial: trial.l2), self._best()
         at = trials.index(best)
         if not 0 < at < len(trials) - 1:
@@ -120,8 +125,12 @@ class PenaltyPath:
         )
         if not (0 <= rise_a < math.inf and 0 < rise_b < math.inf):
             return best.l2
-        shift = (a * a * rise_b - b * b * rise_a) / (2 * (a * rise_b - b * rise_a))
-        chosen = np.array([_rounded(best.l2 * math.exp(min(max(shift, -1.0), 1.0)))])
+        bend = (rise_b / b - rise_a / a) / (b - a)
+        lowest = (b - rise_b / (b * bend)) / 2
+        # Few rows cannot tell close losses apart, and too weak a penalty suffers more when the data drifts.
+        slack = best.loss * min(3 / self._problem.census.rows, _MOST_SLACK)
+        shift = min(max(lowest, -1.0) + math.sqrt(slack / bend), b, 1.0)
+        chosen = np.array([_rounded(best.l2 * math.exp(shift))])
         return float(
             self._pairs[0][0].union.communicator.broadcast(chosen)[0]
         )  # Logarithms differ by processor.

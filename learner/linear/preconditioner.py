@@ -1,5 +1,6 @@
 """Inverts the model of the Hessian, under a given penalty."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,8 @@ Free = NDArray[np.bool_] | None
 _L1_DAMPING = 1e-3
 """Along dependent columns an L1 penalty has slope but no curvature, and undamped steps would be endless."""
 _LEAST_PIVOT = 1e-13
+_WORST_DEPENDENCE = 1000.0
+"""No direction is assumed to be more than this much flatter than its columns are alone."""
 
 
 class Preconditioner:
@@ -24,6 +27,7 @@ class Preconditioner:
     ) -> None:
         """`balanced` keeps each slot's sum over the classes fixed: a multinomial loss cannot see that sum."""
         self._frequent, self._blocks = curvature.frequent, curvature.blocks
+        self._l2 = l2
         self._damping, self._balanced = _L1_DAMPING if l1 else 0.0, balanced
         diagonal = curvature.diagonal + (_ridge(curvature.diagonal, l2, census.rows) if l2 and not l1 else l2)
         diagonal[0] = curvature.diagonal[0] * intercept
@@ -43,10 +47,22 @@ class Preconditioner:
     def squared_length(self, vector: Floats, free: Free) -> float:
         """The vector times the inverse times the vector."""
         table = vector.reshape(len(self._inverse), -1)
-        length = weighted_squares(vector, self._inverse.reshape(-1))
+        length = weighted_squares(vector, self._inverse.reshape(-1), math.inf)
         for place, part in self._solve_frequent(table, free):
             length += dot(part - table[place] * self._inverse[place], table[place].astype(np.float64))
         return length
+
+    def hidden_decrease(self, gradient: Floats) -> float:
+        """The decrease that may lie along dependences among the infrequent columns, which the model cannot see.
+
+        Only the penalty is sure to curve those directions, so this is their share of the duality gap,
+        doubled because such a direction runs through the frequent columns too.
+        """
+        most = 1 / (self._l2 * _WORST_DEPENDENCE) if self._l2 else math.inf
+        table, seen = gradient.reshape(len(self._inverse), -1), np.append(self._frequent, 0)
+        everywhere = weighted_squares(gradient, self._inverse.reshape(-1), most)
+        among_seen = weighted_squares(table[seen].reshape(-1), self._inverse[seen].reshape(-1), most)
+        return _WORST_DEPENDENCE * (everywhere - among_seen)
 
     def _solve_frequent(self, table: Floats, free: Free) -> Iterator[tuple[tuple[Positions, int], Floats]]:
         chosen = np.arange(len(self._frequent))

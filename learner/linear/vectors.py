@@ -34,12 +34,13 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 @kernel
-def weighted_squares(vector: Floats, weights: Floats) -> float:
+def weighted_squares(vector: Floats, weights: Floats, most: float) -> float:
+    """Σ min(weight, most)·element²."""
     even = odd = 0.0
     for half in range(len(vector) // 2):
-        even += weights[2 * half] * vector[2 * half] * vector[2 * half]
-        odd += weights[2 * half + 1] * vector[2 * half + 1] * vector[2 * half + 1]
-    return even + odd + (weights[-1] * vector[-1] * vector[-1] if len(vector) % 2 else 0.0)
+        even += min(weights[2 * half], most) * vector[2 * half] * vector[2 * half]
+        odd += min(weights[2 * half + 1], most) * vector[2 * half + 1] * vector[2 * half + 1]
+    return even + odd + (min(weights[-1], most) * vector[-1] * vector[-1] if len(vector) % 2 else 0.0)
 
 
 @kernel

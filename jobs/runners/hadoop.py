@@ -1,6 +1,7 @@
 """Workers as the map tasks of a Hadoop streaming job on YARN."""
 
 import contextlib
+import math
 import posixpath
 import secrets
 import shutil
@@ -18,10 +19,11 @@ from terafit.learner.data.storage.hdfs import default_authority
 from terafit.learner.data.storage.webhdfs import namenode_urls
 from terafit.learner.errors import ClusterError, OptionError
 
-JVM_MB = 192
+JVM_MB = 256
 """Of a container, what Hadoop's task takes."""
-PYTHON_MB = 448
-"""What a worker takes beside its task: the interpreter, its libraries and the buffers for reading."""
+LEAST_WORKER_MB = 320
+HEADROOM = 1.5
+"""A task's own estimate comes from a sample, and is the least that it can work in."""
 STARTING_SECONDS = 120
 """How long a share of the work is kept for a container that is granted: its node may be unpacking Python."""
 LINGER_SECONDS = 15
@@ -84,15 +86,16 @@ class HadoopRunner(Runner):
 
     def _size_containers(self) -> None:
         taken = JVM_MB + (libhdfs.JVM_MEMORY >> 20 if libhdfs.find_library() else 0)
-        wanted = taken + PYTHON_MB + (self.where.task_bytes >> 20)
+        least = taken + LEAST_WORKER_MB
+        wanted = max(taken + HEADROOM * self.where.task_bytes / 2**20, least)
+        # YARN rounds up in any case, and the worker may as well know.
+        step = max(_number(self._settings, "yarn.scheduler.minimum-allocation-mb", 1024), 1)
         largest = _number(self._settings, "yarn.scheduler.maximum-allocation-mb", sys.maxsize)
-        container = _number(self._jobconf, _MEMORY, min(wanted, largest))
+        container = _number(self._jobconf, _MEMORY, min(math.ceil(wanted / step) * step, largest))
         if container > largest:
             raise OptionError(f"--memory is {container} MB, but this cluster's limit is {largest} MB")
-        if container < taken + PYTHON_MB:
-            raise OptionError(
-                f"a container of {container} MB is too small: --memory must be {taken + PYTHON_MB} or more"
-            )
+        if container < least:
+            raise OptionError(f"a container of {container} MB is too small: --memory must be {least} or more")
         self.memory = (container - taken) << 20
         self.threads = _number(self._settings, _CORES, 1)
         self._jobconf[_MEMORY] = str(container)

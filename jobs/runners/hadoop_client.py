@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from terafit.jobs.runners.base import Events
-from terafit.jobs.runners.hadoop_status import application_status
+from terafit.jobs.runners.hadoop_rest import application_status, request_kill
 from terafit.learner.errors import ClusterError, ResourceError
 
 COMMAND_SECONDS = 60
@@ -75,6 +75,8 @@ class YarnJob:
                 self._kill_application(f"application_{self.id}")
 
     def _kill_application(self, application: str) -> None:
+        if request_kill(self._settings, application):
+            return
         answer = self._ask(_APPLICATION_CLIENT, "application", "-kill", application)
         if not re.search("Killed application|has already finished|doesn't exist", answer):
             self._events.note(

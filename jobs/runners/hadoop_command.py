@@ -26,12 +26,12 @@ _DEFAULT_JOBCONF = {
         "-Xmx96m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "
         "-XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=32m"
     ),
+    "mapreduce.map.env.MALLOC_ARENA_MAX": "2",
     # Hadoop's own default is a quarter of an hour.
     "yarn.resourcemanager.connect.max-wait.ms": "120000",
 }
 _DEFAULT_CMDENV = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # The other pools reserve a gigabyte of address space.
-    "MALLOC_ARENA_MAX": "2",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONDONTWRITEBYTECODE": "1",
 }

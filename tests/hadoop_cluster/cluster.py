@@ -5,6 +5,7 @@ import getpass
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -63,7 +64,7 @@ class Cluster:
     """`home` is laid out as a Hadoop distribution is, with the daemons' data and logs beside it."""
 
     def __init__(self, home):
-        self.home = Path(home)
+        self.home = Path(home).resolve()
         self.conf = self.home / "etc" / "hadoop"
         self.logs = self.home / "logs"
 
@@ -86,6 +87,24 @@ class Cluster:
     def yarn(self, resource):
         """Asks the ResourceManager's REST API, for example for `apps/ID`."""
         return self._get("yarn.resourcemanager.webapp.address", f"ws/v1/cluster/{resource}")
+
+    def application(self, output):
+        """The YARN application that a driver's output names, once it has ended and left no process."""
+        name = re.search(r"application_\d+_\d+", output)[0]
+        wait_until(lambda: self.yarn(f"apps/{name}")["app"]["finishedTime"], f"the end of {name}")
+        wait_until(lambda: not self.processes(name), f"the end of {name}'s processes")
+        return self.yarn(f"apps/{name}")["app"]
+
+    def processes(self, application):
+        """The command line of each process in the application's containers, by its id."""
+        found = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (folder := (process / "cwd").readlink()).is_relative_to(
+                    self.home
+                ) and application in folder.parts:
+                    found[int(process.name)] = (process / "cmdline").read_text().split("\0")
+        return found
 
     def is_up(self):
         try:
@@ -126,7 +145,7 @@ class Cluster:
                 with contextlib.suppress(OSError, ValueError):
                     pid = int(pid_file.read_text())
                     # After a reboot the number may be someone else's.
-                    if Path(f"/proc/{pid}/cwd").resolve().is_relative_to(self.home.resolve()):
+                    if Path(f"/proc/{pid}/cwd").resolve().is_relative_to(self.home):
                         os.killpg(pid, signal.SIGKILL)
         shutil.rmtree(self.home, ignore_errors=True)
 

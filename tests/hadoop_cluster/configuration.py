@@ -78,6 +78,8 @@ def site_files(home):
             "yarn.scheduler.maximum-allocation-mb": NODE_MEMORY_MB,
             "yarn.nodemanager.resource.memory-mb": NODE_MEMORY_MB,
             "yarn.nodemanager.pmem-check-enabled": "true",
+            # Otherwise the check is left to cgroups, even where none are set up, and nothing is killed.
+            "yarn.nodemanager.resource.memory.enforced": "false",
             "yarn.nodemanager.vmem-check-enabled": "false",
             "yarn.nodemanager.container-monitor.interval-ms": 1000,
             "yarn.nodemanager.disk-health-checker.enable": "false",

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import unavailable
-from tests.hadoop_cluster.cluster import CACHE, Cluster, missing_tools
+from tests.hadoop_cluster.cluster import Cluster, missing_tools
 
 
 @pytest.fixture(scope="session")
 def hadoop():
     """The cluster, with its `hadoop` on the path: that of `make hadoop-env` if in use, else a new one."""
-    kept = Cluster(CACHE / "cluster")
-    if shutil.which("hadoop") == str(kept.home / "bin" / "hadoop") and kept.is_up():
+    kept = Cluster(Path(shutil.which("hadoop") or "/").parent.parent)
+    if (kept.conf / "java-options").exists() and kept.is_up():  # Only a test cluster has that file.
         yield kept
         return
     if missing := missing_tools():

@@ -1,8 +1,9 @@
-"""What the ResourceManager's REST interface says of an application. A run does without, where it is closed."""
+"""The ResourceManager's REST interface: quicker than Hadoop's client, but closed on some clusters."""
 
 import contextlib
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 import urllib3
 
@@ -27,11 +28,22 @@ def resource_manager_urls(settings: Mapping[str, str]) -> list[str]:
 
 
 def application_status(settings: Mapping[str, str], application: str) -> dict[str, Any]:
-    """Empty if no ResourceManager tells. A standby redirects, which is left to the active one's own turn."""
+    """Empty if no ResourceManager tells."""
+    status: dict[str, Any] = _ask(settings, "GET", application).get("app", {})
+    return status
+
+
+def request_kill(settings: Mapping[str, str], application: str) -> bool:
+    """Whether the ResourceManager has agreed to it."""
+    return "state" in _ask(settings, "PUT", f"{application}/state", json={"state": "KILLED"})
+
+
+def _ask(settings: Mapping[str, str], method: str, resource: str, **request: Any) -> dict[str, Any]:
+    """A standby redirects, which is left to the active one's own turn."""
     for url in resource_manager_urls(settings):
-        with contextlib.suppress(urllib3.exceptions.HTTPError, ValueError, KeyError):
-            resource, user = f"{url}/ws/v1/cluster/apps/{application}", {"user.name": hadoop_install.user()}
-            answer = urllib3.request("GET", resource, fields=user, timeout=5, retries=False)
-            status: dict[str, Any] = answer.json()["app"]
-            return status
+        address = f"{url}/ws/v1/cluster/apps/{resource}?user.name={quote(hadoop_install.user())}"
+        with contextlib.suppress(urllib3.exceptions.HTTPError, ValueError):
+            response = urllib3.request(method, address, timeout=5, retries=False, **request)
+            if response.status < 300:
+                return dict(response.json())
     return {}

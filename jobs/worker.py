@@ -5,6 +5,7 @@ and cuts short whatever the order makes pointless.
 """
 
 import json
+import logging
 import os
 import queue
 import shutil
@@ -96,6 +97,7 @@ class Worker:
             if self._own_process:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)  # A kill like any other, not an error.
                 self._pulse_while_computing()
+                self._forward_warnings()
             self._channel.start(self._on_order, self._on_end)
             self._say("hello", at=self._node.address, **self._identity)
             threading.Thread(target=self._watch, name="watch", daemon=True).start()
@@ -118,6 +120,13 @@ class Worker:
         signal.siginterrupt(signal.SIGVTALRM, False)
         signal.set_wakeup_fd(os.dup(self._connection.fileno()), warn_on_full_buffer=False)
         signal.setitimer(signal.ITIMER_VIRTUAL, *[self._channel.pulse_seconds / 2] * 2)
+
+    def _forward_warnings(self) -> None:
+        """Nobody reads a container's log."""
+        handler = logging.Handler(logging.WARNING)
+        handler.emit = lambda record: self._say("note", text=handler.format(record).rstrip())  # type: ignore[method-assign]
+        logging.root.addHandler(handler)
+        logging.captureWarnings(True)
 
     def _say(self, kind: str, **fields: Any) -> None:
         self._channel.send({"kind": kind, **fields})

@@ -72,8 +72,13 @@ def test_each_workers_time_and_traffic_is_reported(numbers):
 
 
 def test_the_same_note_from_many_workers_is_shown_once(numbers):
-    numbers.run({"at": "build", "do": "note", "with": "compiling", "times": None}, workers=2)
-    assert numbers.heard.notes == ["compiling"]
+    note = {"at": "build", "do": "note", "with": "compiling", "times": None}
+    numbers.run(note, {"at": "end", "do": "call", "with": f"{__name__}:warn", "times": None}, workers=2)
+    assert numbers.heard.notes == ["compiling", "logged"]
+
+
+def warn(_):
+    logging.getLogger("library").warning("logged")
 
 
 @pytest.mark.parametrize("where", [{}, {"workers": 2}, {"call": child.run}])

@@ -1,33 +1,35 @@
 """The online pass: VW's adaptive, normalized, importance-aware update, and averaging across workers.
 
-The rule is from Ross, Mineiro and Langford, "Normalized Online Learning" (2013). Each weight is kept in units
-of its feature's largest magnitude so far, so float32 serves columns of any scale.
+The rule is from Ross, Mineiro and Langford, "Normalized Online Learning" (2013).
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.collectives import Union, total
-from terafit.learner.compiled import inline, kernel, vectorised
+from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import Floats, Rows, Slots
-from terafit.learner.intrinsics import U64, prefetch, unlikely
+from terafit.learner.intrinsics import U64
+from terafit.learner.linear.cells import (
+    CELL,
+    F32,
+    INVERSE_SCALE,
+    LANES,
+    SHARE,
+    SQUARES,
+    WEIGHT,
+    Singles,
+    adapt,
+    root_rates,
+    score_row,
+)
 from terafit.learner.linear.losses import MULTINOMIAL, Loss, invariant_step, pointwise, softmax
 from terafit.learner.linear.targets import Targets
 
-Singles = NDArray[np.float32]
-F32: Any = np.float32
-
-WEIGHT, SQUARES, INVERSE_SCALE, SHARE = range(4)
-"""A cell's fields. `SQUARES` sums the squared gradients. `INVERSE_SCALE` is 0 for a feature not yet seen, and
--1 where a starting weight awaits its scale. `SHARE` is one over the weight of all rows with the feature."""
 TABLES = ("weights", "squares", "scales")
 """The fields of a `Memory` that have a row for each slot."""
-_CELL = 4
-_LANES = 16
-_AHEAD = 384
 
 
 class Memory(NamedTuple):
@@ -66,7 +68,7 @@ class OnlineLearner:
         self.targets = targets
         outputs, rate = targets.outputs, targets.settings.learning_rate
         self._rule = _Rule(targets.loss, outputs, float(rate), float(intercept), float(l1), float(l2))
-        self._cells = np.zeros((0, outputs, _CELL), F32)
+        self._cells = np.zeros((0, outputs, CELL), F32)
         self._norms = np.zeros((outputs, 2))
         self.loss = self.weight = 0.0
         """Progressive validation: each row's loss is taken before it is learnt from."""
@@ -74,14 +76,14 @@ class OnlineLearner:
     def learn(self, rows: Rows, size: int) -> None:
         """Learns from encoded rows, numbered by a vocabulary of this size."""
         self._reserve(size)
-        scratch = np.empty((2, int(np.diff(rows.starts).max(initial=0)) + 1 + _LANES), F32)
+        scratch = np.empty((2, int(np.diff(rows.starts).max(initial=0)) + 1 + LANES), F32)
         scores = np.empty((2, self._rule.outputs))
         self.loss += _learn(rows, self._rule, self._cells.reshape(-1), self._norms, *scratch, *scores)
         self.weight += float(rows.weights.sum())
 
     def recall(self, memory: Memory, feature_weights: Floats | None = None) -> None:
         """Starts a pass from this memory. A penalty needs each feature's total row weight."""
-        self._cells = np.zeros((*memory.weights.shape, _CELL), F32)
+        self._cells = np.zeros((*memory.weights.shape, CELL), F32)
         scales = np.where(memory.scales > 0, memory.scales, F32(-1))
         self._cells[..., WEIGHT] = memory.weights * scales
         self._cells[..., SQUARES] = memory.squares
@@ -123,9 +125,9 @@ class OnlineLearner:
 @kernel
 def _unpack(cells: Singles, weights: Floats, squares: Singles, scales: Singles) -> None:
     for i in range(len(weights)):
-        inverse = cells[_CELL * i + INVERSE_SCALE]
-        weights[i] = np.float64(cells[_CELL * i + WEIGHT]) * inverse
-        squares[i] = cells[_CELL * i + SQUARES]
+        inverse = cells[CELL * i + INVERSE_SCALE]
+        weights[i] = np.float64(cells[CELL * i + WEIGHT]) * inverse
+        squares[i] = cells[CELL * i + SQUARES]
         scales[i] = F32(1) / inverse if inverse > 0 else 0
 
 
@@ -140,14 +142,14 @@ def _learn(
     scores: Floats,
     chances: Floats,
 ) -> float:
-    progressive, stride = 0.0, U64(_CELL * rule.outputs)
+    progressive, stride = 0.0, U64(CELL * rule.outputs)
     for row in range(len(rows.labels)):
         y, importance = rows.labels[row], rows.weights[row]
         if not importance:
             continue
         begin, end = rows.starts[row], rows.starts[row + 1]
         for output in range(rule.outputs):
-            score = _score(cells[_CELL * output :], stride, rows, begin, end)
+            score = score_row(cells[CELL * output :], stride, rows, begin, end)
             scores[output] = rows.offsets[row] + score
         if rule.loss.kind == MULTINOMIAL:
             progressive += importance * (softmax(scores, chances) - scores[int(y)])
@@ -161,16 +163,16 @@ def _learn(
             value, slope, _ = pointwise(rule.loss, target, score)
             if rule.loss.kind != MULTINOMIAL:
                 progressive += importance * value
-            own = cells[_CELL * output :]
+            own = cells[CELL * output :]
             slots, values = rows.slots[begin:end], rows.values[begin:end]
             if slope:
                 square = F32(importance * slope * slope)
                 count = len(slots)
                 for i in range(count):
-                    inputs[i], steps[i] = _adapt(own, stride * slots[i], F32(values[i]), square)
+                    inputs[i], steps[i] = adapt(own, stride * slots[i], F32(values[i]), square)
                 if rule.intercept:
-                    inputs[count], steps[count] = _adapt(own, U64(0), F32(rule.intercept), square)
-                length, effect = _rate(inputs, steps, count + (rule.intercept != 0))
+                    inputs[count], steps[count] = adapt(own, U64(0), F32(rule.intercept), square)
+                length, effect = root_rates(inputs, steps, count + (rule.intercept != 0))
                 norms[output, 0] += importance
                 norms[output, 1] += importance * length
                 if effect > 0:
@@ -186,53 +188,6 @@ def _learn(
                 rate = rule.learning_rate * math.sqrt(norms[output, 0] / norms[output, 1])
                 _penalise(own, stride, slots, rule, rate * importance)
     return progressive
-
-
-@inline
-def _score(cells: Singles, stride: Any, rows: Rows, begin: int, end: int) -> Any:
-    even, odd = cells[WEIGHT] * cells[INVERSE_SCALE], F32(0)  # Two sums, so that neither waits for the other.
-    for i in range(begin, end - 1, 2):
-        even += _term(cells, stride, rows, U64(i))
-        odd += _term(cells, stride, rows, U64(i + 1))
-    return even + odd + (_term(cells, stride, rows, U64(end - 1)) if (end - begin) % 2 else F32(0))
-
-
-@inline
-def _term(cells: Singles, stride: Any, rows: Rows, i: Any) -> Any:
-    prefetch(cells, stride * rows.slots[min(i + U64(_AHEAD), U64(len(rows.slots) - 1))])
-    at = stride * rows.slots[i]
-    return cells[at] * (cells[at + U64(INVERSE_SCALE)] * F32(rows.values[i]))
-
-
-@inline
-def _adapt(cells: Singles, at: Any, value: Any, square: Any) -> tuple[Any, Any]:
-    """Takes in one feature's gradient. Returns its scaled value and its sum of squares."""
-    inverse = cells[at + U64(INVERSE_SCALE)]
-    x = value * inverse
-    if unlikely((inverse <= F32(0)) | (abs(x) > F32(1.000001))):
-        # A weight that keeps its place in units of a grown scale has shrunk, as the rule demands.
-        if inverse <= 0:
-            cells[at] *= inverse * abs(value)
-        else:
-            cells[at + U64(SQUARES)] /= x * x
-        cells[at + U64(INVERSE_SCALE)] = F32(1) / abs(value)
-        x = F32(1) if value > 0 else F32(-1)
-    squares = cells[at + U64(SQUARES)] + square * x * x
-    cells[at + U64(SQUARES)] = squares
-    return x, squares
-
-
-@vectorised
-def _rate(inputs: Singles, steps: Singles, count: int) -> tuple[Any, Any]:
-    """Turns each sum of squares into the input times its learning rate. Returns Σ input² and Σ input·step."""
-    for i in range(_LANES):  # Padding to whole vectors spares the loop a slow tail.
-        inputs[U64(count + i)] = steps[U64(count + i)] = 0
-    length = effect = F32(0)
-    for i in range((count + _LANES - 1) // _LANES * _LANES):
-        steps[i] = inputs[i] / math.sqrt(steps[i] + F32(1e-30))
-        length += inputs[i] * inputs[i]
-        effect += inputs[i] * steps[i]
-    return length, effect
 
 
 @inline

@@ -46,6 +46,8 @@ class Namespaces(NamedTuple):
     named_hashes: Positions
     """Of the namespaces that are known by full name, under seed 0 and `hash_all`."""
     named_groups: Groups
+    fields_before_number_tag: int
+    """A number that touches the bar is a tag after this many fields. Sooner, it may be meant as one of them."""
 
 
 @kernel
@@ -55,7 +57,7 @@ def parse(text: Bytes, size: int, marks: Slots, namespaces: Namespaces, out: Par
     while at < size:
         begin = skip_byte_order_mark(text, at)
         if not ends_line(text, begin):
-            fault, where, mark = _header(text, marks, begin, mark, out, rows)
+            fault, where, mark = _header(text, marks, begin, mark, namespaces, out, rows)
             features = out.starts[rows]
             if fault == Fault.NONE and text[marks[U64(mark)]] == BAR:
                 fault, where, mark, features = _body(text, marks, mark, namespaces, out, features)
@@ -72,7 +74,7 @@ def parse(text: Bytes, size: int, marks: Slots, namespaces: Namespaces, out: Par
 
 @inline
 def _header(
-    text: Bytes, marks: Slots, begin: int, mark: int, out: Parsed, row: int
+    text: Bytes, marks: Slots, begin: int, mark: int, namespaces: Namespaces, out: Parsed, row: int
 ) -> tuple[Fault, int, int]:
     """Reads up to the first bar. Returns any fault, its place, and the mark reached."""
     tab = -1
@@ -95,12 +97,14 @@ def _header(
         first, last = _token(text, tab, end)
         if first < end and not math.isnan(_read_header_number(text, first, last)):
             begin = tab
-    fault, where = _header_fields(text, begin, end, out, row)
+    fault, where = _header_fields(text, begin, end, namespaces.fields_before_number_tag, out, row)
     return fault, where, mark
 
 
 @inline
-def _header_fields(text: Bytes, begin: int, end: int, out: Parsed, row: int) -> tuple[Fault, int]:
+def _header_fields(
+    text: Bytes, begin: int, end: int, sure_of_tag: int, out: Parsed, row: int
+) -> tuple[Fault, int]:
     out.labels[row], out.weights[row], out.offsets[row] = math.nan, 1.0, 0.0
     out.tag_spans[row, 0] = out.tag_spans[row, 1] = 0
     fields = 0
@@ -110,7 +114,7 @@ def _header_fields(text: Bytes, begin: int, end: int, out: Parsed, row: int) -> 
         quoted = text[U64(first)] == QUOTE
         following, following_last = _token(text, last, end)
         if last == end or (quoted and following == end):
-            if fields < 2 and is_allowed(number):
+            if fields < sure_of_tag and is_allowed(number):
                 return Fault.NUMBER_ON_BAR, first
             out.tag_spans[row, 0], out.tag_spans[row, 1] = first + quoted, last
         elif fields == 3:

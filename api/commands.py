@@ -29,6 +29,10 @@ class Commands:
     def train(self, data: Places, output: Place, **options: Any) -> Result:
         if options.get("runner") == "emr":
             return self._on_emr("train", options, data=data, output=output)
+        if options.get("report"):
+            from terafit.report import train_with_report
+
+            return train_with_report(self, data, output, options)
         job = plan_training(data, output, options, self.listener.note)
         return self._run(job, absolute(os.fspath(output)))
 

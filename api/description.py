@@ -1,18 +1,23 @@
-"""A model in plain terms, for `inspect`."""
+"""A model in plain terms: how it was fitted, and its weights by name."""
 
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.block import Floats
+from terafit.learner.data.block import Floats, Positions
 from terafit.learner.linear.model import LinearModel
+from terafit.naming import Note, find_names, unheard
+
+INTERCEPT = "(intercept)"
 
 
-def describe(model: LinearModel, top: int) -> dict[str, Any]:
-    settings, classes = model.targets.settings, model.targets.classes
-    sizes = np.abs(model.weights[1:]).max(axis=1)
-    largest = np.argsort(-sizes, kind="stable")[:top]
+def describe(
+    model: LinearModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
+) -> dict[str, Any]:
+    """`data` and `reading` are as for `weight_table`."""
+    settings, classes, largest = model.targets.settings, model.targets.classes, largest_weights(model, top)
+    names = find_names(model, model.slots[largest], data, note, reading)
     return {
         "model": "linear",
         "loss": settings.loss,
@@ -25,9 +30,53 @@ def describe(model: LinearModel, top: int) -> dict[str, Any]:
         | {"l2": model.summary["l2"], "format": model.source.format}
         | asdict(model.source.features),
         "top_weights": [
-            {"slot": int(model.slots[i]), "weight": _plain(model.weights[i + 1])} for i in largest
+            {
+                "slot": int(model.slots[i]),
+                "weight": _plain(model.weights[i + 1]),
+                "names": names.get(place, []),
+            }
+            for place, i in enumerate(largest)
         ],
     }
+
+
+def weight_table(
+    model: LinearModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
+) -> Any:
+    """An Arrow table of the intercept and the non-zero weights, largest first, with a row for each name.
+
+    Names are looked for in `data`: files, with any `reading` options such as `format`, or an Arrow table.
+    Without it, only a table's columns of numbers are named. A slot that no name was found for has a null.
+    """
+    import pyarrow as pa
+
+    largest = largest_weights(model, top)
+    names = find_names(model, model.slots[largest], data, note, reading)
+    counts = np.zeros(len(largest), np.int64)
+    counts[list(names)] = [len(sharing) for sharing in names.values()]
+    places = np.repeat(np.arange(len(largest)), counts.clip(1))
+    listed = [name for place in range(len(largest)) for name in names.get(place) or (None,)]
+    rows = np.concatenate([[0], largest[places] + 1])
+    classes = model.targets.classes
+    titles = (
+        [f"weight_{name}" for name in classes.names] if classes and model.targets.outputs > 1 else ["weight"]
+    )
+    return pa.table(
+        {
+            "name": pa.array([INTERCEPT, *listed], pa.large_string()),
+            "slot": pa.array(np.append(0, model.slots[largest[places]]), pa.int64(), mask=rows == 0),
+            **dict(zip(titles, model.weights[rows].T, strict=True)),
+            "names_in_slot": np.append(1, counts[places]),
+        }
+    )
+
+
+def largest_weights(model: LinearModel, top: int | None) -> Positions:
+    """Places among the model's slots. Of many classes, the largest weight counts."""
+    sizes = np.abs(model.weights[1:]).max(axis=1)
+    least = np.partition(sizes, -top)[-top] if top and top < len(sizes) else 0
+    places = np.flatnonzero((sizes >= least) & (sizes > 0))
+    return places[np.lexsort((model.slots[places], -sizes[places]))][:top]
 
 
 def _plain(row: Floats) -> Any:

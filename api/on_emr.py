@@ -12,14 +12,25 @@ from terafit.deploy.emr.checks import check_reachable
 from terafit.deploy.emr.folder import Call
 from terafit.deploy.emr.options import EmrOptions
 from terafit.jobs.listener import Listener, Result, WorkerReport
+from terafit.learner.data.storage import absolute, is_local
 from terafit.learner.errors import OptionError
 from terafit.options import Options
 from terafit.planning import Job, place_names
+from terafit.report import RETURNED, deliver, require_place
 
 
 def run_on_emr(command: str, places: dict[str, Any], given: dict[str, Any], listener: Listener) -> Result:
     result = submit.run(prepare(command, places, given, listener), listener.note)
-    return Result(**result | {"reports": tuple(WorkerReport(**report) for report in result["reports"])})
+    done = Result(**result | {"reports": tuple(WorkerReport(**report) for report in result["reports"])})
+    if page := _local_report(given):
+        return deliver(done, page, lambda: done.summary.get("report"), listener.note)
+    return done
+
+
+def _local_report(given: dict[str, Any]) -> str | None:
+    """Such a report is drawn here, from what the cluster returns."""
+    page = os.fspath(given.get("report") or "")
+    return page if page and is_local(absolute(page)) else None
 
 
 def prepare(
@@ -35,9 +46,13 @@ def prepare(
     if command == "predict" and not places["output"]:
         raise OptionError("on EMR, predictions go to a folder: give -o s3://...")
     data = place_names(places["data"])
-    files = [
-        os.fspath(place) for place in (places.get("output"), places.get("model"), given.get("init")) if place
-    ]
+    named = [places.get("output"), places.get("model"), *map(given.get, ("init", "prior", "baseline"))]
+    if page := _local_report(given):
+        require_place(page, [])
+        options["report"] = RETURNED
+    else:
+        named.append(given.get("report"))
+    files = [os.fspath(place) for place in named if place]
     check_reachable([*data, *files], cluster)
     try:
         # Through JSON first, so that the rehearsal gets exactly what the cluster will.

@@ -10,8 +10,9 @@ from terafit.cli import flags
 from terafit.cli.display import printable, show
 from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
-from terafit.learner.errors import ConvergenceError
+from terafit.learner.errors import ConvergenceError, TerafitError
 from terafit.learner.linear.settings import AVERAGES, LOSSES, SOLVERS
+from terafit.verdict import shortfall
 
 
 def _number_or_word(text: str) -> float | str:
@@ -99,6 +100,9 @@ def _class_weights(_: click.Context, __: click.Parameter, texts: tuple[str, ...]
 @flags.bad_rows_flag
 @flags.where_flags
 @flags.switch("--resume", help="Go on from the checkpoint of a run that was lost.")
+@click.option(
+    "--report", metavar="FILE", help="Write an HTML page of the fit's curves, top features and timings."
+)
 @flags.config_flag
 @flags.json_flag
 def train(data: tuple[str, ...], output: str, as_json: bool = False, **options: Any) -> None:
@@ -108,17 +112,17 @@ def train(data: tuple[str, ...], output: str, as_json: bool = False, **options: 
     show(summary if as_json else _headline(summary), as_json=as_json)
     seconds = time.monotonic() - started
     click.echo(f"saved {printable(output)} in {seconds:.1f} s, {describe_run(summary['run'])}", err=True)
-    if summary["converged"] is False and not summary.get("stopped_early"):
-        raise ConvergenceError(
-            f"did not converge: after {summary['passes']:,} passes the objective may be {summary['gap']:.2g} "
-            "of itself above the optimum. Raise --passes, --l2 or --tol"
-        )
+    if complaint := shortfall(summary):
+        raise ConvergenceError(complaint)
+    if "report_error" in summary:
+        raise TerafitError("the model is saved, but no report was written")
 
 
 def _headline(summary: dict[str, Any]) -> dict[str, Any]:
     hidden = (
         "run",
         "gap",
+        "report_error",
         "table_full",
         *(name for name in ("unlabelled_rows", "bad_rows") if not summary[name]),
     )

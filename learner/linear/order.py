@@ -27,6 +27,8 @@ class Order:
     validation: Source | None = None
     """How the splits that are held out are read."""
     max_bad_rows: int = 0
+    report: bool = False
+    """Whether the summary is to carry the curves for a report."""
 
     @classmethod
     def from_json(cls, fields: Json) -> "Order":

@@ -111,10 +111,12 @@ class Training:
         assert state
         origin = order.origin | self._empty_shares(communicator, tally.rows)
         self.model = finished_model(replace(order, origin=origin), fit, state, bad_rows)
-        contents = self.model.contents()
-        return Outcome(
-            tally.rows + held_out_tally.rows, self.model.summary, contents.checksum(), contents.write
-        )
+        contents, summary = self.model.contents(), self.model.summary
+        if order.report:
+            from terafit.learner.linear.curves import curves
+
+            summary = summary | {"curves": curves(fit, self.model)}
+        return Outcome(tally.rows + held_out_tally.rows, summary, contents.checksum(), contents.write)
 
     def _visit(self, held_out: bool, rows: Rows) -> None:
         outputs = Targets(self._settings, self._order.assumed).outputs

@@ -1,0 +1,86 @@
+"""Looks through the data that the user gives for the names of a model's slots."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from terafit.jobs.resources import machine_cores
+from terafit.learner.data.block import Slots
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.linear.model import LinearModel
+
+if TYPE_CHECKING:
+    from terafit.learner.names.spelling import Spelt
+
+Note = Callable[[str], None]
+
+_CELLS_A_PIECE = 200_000
+
+
+def unheard(text: str) -> None:
+    """The note that goes nowhere."""
+
+
+def find_names(
+    model: LinearModel,
+    slots: Slots,
+    data: Any,
+    note: Note,
+    reading: dict[str, Any],
+    most_bytes: int | None = None,
+) -> dict[int, list[str]]:
+    """The sorted names of each slot that has any, by its place among `slots`.
+
+    With `most_bytes`, the search ends there, or sooner once each slot has a name.
+    """
+    if data is None and (given := [name for name, value in reading.items() if value not in (None, ())]):
+        raise OptionError(f"--{given[0]} says how the data of --names is read, and there is none")
+    if not len(slots) or (data is None and not model.source.features.columns):
+        return {}
+    from terafit.learner.names.search import NameSearch
+    from terafit.learner.names.spelling import spelt_numbers
+
+    search = NameSearch(model.source.features, slots)
+
+    def go_on() -> bool:
+        return not (
+            most_bytes and search.bytes_read and (search.all_named or search.bytes_read >= most_bytes)
+        )
+
+    if model.source.features.columns:
+        with suppress(DataError):  # Crossing all columns at once may be past the limit for a row.
+            search.read([partial(spelt_numbers, model.source)])
+    if data is not None:
+        pieces = _in_memory if hasattr(data, "to_batches") else _in_files
+        search.read(pieces(model, data, reading), machine_cores(), go_on)
+    if search.skipped.count:
+        note(f"passed over {search.skipped.count:,} bad rows, the first at {search.skipped.shown[0]}")
+    names: dict[int, list[str]] = {}
+    for owner, name in zip(search.owners, search.names, strict=True):
+        names.setdefault(owner, []).append(name)
+    for sharing in names.values():
+        if len(sharing) > 1:
+            sharing[:] = sorted(set(sharing))
+    return names
+
+
+def _in_files(model: LinearModel, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+    from terafit.learner.names.spelling import spelt_pieces
+    from terafit.options import Options
+    from terafit.planning import Input
+
+    found = Input.find(data, Options(reading), unheard, model.source.features, model.source)
+    return (parse for split in found.splits(1) for parse in spelt_pieces(found.source, split))
+
+
+def _in_memory(model: LinearModel, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+    from terafit.learner.data.memory.frame import Frame
+    from terafit.learner.data.tables.table import Table
+    from terafit.learner.names.spelling import TableSpeller
+
+    speller = TableSpeller(Frame(data).settle(model.source.features, reading, model.source, unheard))
+    first_row = 0
+    for batch in data.to_batches(max(_CELLS_A_PIECE // data.num_columns, 1)):
+        yield partial(speller.read, partial(Table.in_memory, batch, first_row))
+        first_row += batch.num_rows

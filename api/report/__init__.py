@@ -1,0 +1,125 @@
+"""`train --report`: one HTML page about a run. Only `page` and `plots` load the plotting library."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from terafit.commands import Commands
+from terafit.description import largest_weights
+from terafit.jobs.listener import Listener, Result
+from terafit.jobs.output import Output
+from terafit.learner.data.storage import absolute, explained, storage_of
+from terafit.learner.errors import OptionError, TerafitError
+from terafit.learner.model_file import load_model
+from terafit.learner.task import Json, TaskSpec
+from terafit.naming import find_names
+from terafit.options import Options
+from terafit.planning import Note, Place, Places, place_names, plan_training
+
+RETURNED = "terafit:returned"
+"""As the report's place: its material is returned in the summary, for another machine to draw."""
+
+_TOP = 15
+_MOST_BYTES = 1 << 29
+"""Of the input, read in search of the top features' names."""
+
+
+@dataclass
+class _Recorder:
+    """A listener that keeps each round's figures, and passes everything on."""
+
+    listener: Listener
+    rounds: list[Json] = field(default_factory=list)
+
+    def reading(self, done_bytes: int, total_bytes: int) -> None:
+        self.listener.reading(done_bytes, total_bytes)
+
+    def round(self, progress: Json) -> None:
+        self.rounds.append(progress)
+        self.listener.round(progress)
+
+    def note(self, text: str) -> None:
+        self.listener.note(text)
+
+
+def train_with_report(commands: Commands, data: Places, output: Place, given: Json) -> Result:
+    report, model, data = os.fspath(given["report"]), absolute(os.fspath(output)), place_names(data)
+    recorder = _Recorder(commands.listener)
+    job = plan_training(data, output, given | {"report": None}, recorder.note)
+    job.spec.settings["report"] = True
+    if report != RETURNED:
+        require_place(
+            report, [model, job.spec.settings["earlier"], *(split.file.uri for split in job.splits)]
+        )
+    result = replace(commands, listener=recorder)._run(job, model)
+    reading = Options(given).peek_reading()
+    return deliver(
+        result,
+        report,
+        lambda: _gather(result, recorder.rounds, model, data, reading, recorder.note),
+        recorder.note,
+    )
+
+
+def require_place(report: str, taken: list[str]) -> None:
+    """Refuses a report that could not be written, or that would overwrite a file of the run."""
+    if absolute(report) in taken:
+        raise OptionError(f"--report {report} is also the model or an input, and would be overwritten")
+    Output(report, TaskSpec("", {}), []).require_writable()
+
+
+def _gather(
+    result: Result, rounds: list[Json], model_uri: str, data: list[str], reading: Json, note: Note
+) -> Json:
+    """All that the page shows, as JSON."""
+    summary = dict(result.summary)
+    curves, model = summary.pop("curves"), load_model(model_uri)
+    largest = largest_weights(model, _TOP)
+    try:
+        names = find_names(model, model.slots[largest], data, lambda _: None, reading, _MOST_BYTES)
+    except TerafitError as error:
+        note(f"the report goes without the features' names: {error}")
+        names = {}
+    classes = model.targets.classes
+    return {
+        "model": model_uri,
+        "origin": {key: value for key, value in model.origin.items() if key != "empty_shares"},
+        "settings": asdict(model.targets.settings),
+        "classes": list(classes.names) if classes else [],
+        "summary": summary,
+        "rounds": rounds,
+        "curves": curves,
+        "top": [
+            {
+                "slot": int(model.slots[i]),
+                "names": names.get(place, []),
+                "weights": model.weights[i + 1].tolist(),
+            }
+            for place, i in enumerate(largest)
+        ],
+        "workers": [asdict(worker) for worker in result.reports],
+        "recoveries": result.recoveries,
+    }
+
+
+def deliver(result: Result, report: str, material: Callable[[], Json | None], note: Note) -> Result:
+    """Writes the page. The model is saved by now, so a failure is only told, and kept as `report_error`."""
+    summary: dict[str, Any] = {
+        key: value for key, value in result.summary.items() if key not in ("curves", "report")
+    }
+    try:
+        if (facts := material()) is None:  # Gathering failed on the cluster, which has said why.
+            return replace(result, summary=summary)
+        if report == RETURNED:
+            return replace(result, summary=summary | {"report": facts})
+        from terafit.report.page import render
+
+        page, uri = render(facts).encode(errors="backslashreplace"), absolute(report)
+        with explained("write", report), storage_of(uri).create(uri) as stream:
+            stream.write(page)
+        note(f"wrote the report {report}")
+    except Exception as error:
+        summary["report_error"] = str(error) if isinstance(error, TerafitError) else repr(error)
+        note(f"the model is saved, but its report failed: {summary['report_error']}")
+    return replace(result, summary=summary)

@@ -1,0 +1,146 @@
+"""Each format's rows, hashed twice by its own reader, with a way to spell any of their features."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from urllib.parse import unquote
+
+import numpy as np
+
+from terafit.learner.data.block import Block, Positions, Rows, Slots
+from terafit.learner.data.features import MOST_BITS, Features
+from terafit.learner.data.hashing import hash_name
+from terafit.learner.data.lines import Lines, locate_line, read_lines
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
+from terafit.learner.data.tables import arrays
+from terafit.learner.data.tables.columns import Role, Shape, columns_of
+from terafit.learner.data.tables.encoder import Encoder
+from terafit.learner.data.tables.reader import TableReader
+from terafit.learner.data.tables.table import Table
+from terafit.learner.data.tables.vw_lines import RowSpeller
+from terafit.learner.data.text.reader import LibsvmReader, VwReader
+
+Word = tuple[str, str]
+"""A namespace and a name. Either may be empty."""
+
+_NAMESPACE = re.compile(rb"[^ \t:]*")
+_TOKEN = re.compile(rb"[^ \t\r\n|]*")
+_NAMELESS = re.compile(rb"[ \t]:")
+
+
+@dataclass(frozen=True)
+class Spelt:
+    block: Block
+    marks: Slots
+    """A second, independent hash of each feature, which tells apart the names that share a slot."""
+    spell: Callable[[Positions], list[Word]]
+    """Slow, so for few features."""
+
+
+def spelt_pieces(source: Source, split: Split) -> Iterator[Callable[[], Spelt]]:
+    """Like `Reader.pieces`."""
+    reader = source.reader()
+    if isinstance(reader, TableReader):
+        speller = TableSpeller(source)
+        with closing(reader.whole_tables(split)) as parsers:
+            yield from (partial(speller.read, parse) for parse in parsers)
+        return
+    assert isinstance(reader, VwReader | LibsvmReader)
+    marker = VwReader(replace(source, features=_marking(source.features)), tags=False)
+    locate = partial(locate_line, split.file)
+
+    def read(lines: Lines) -> Spelt:
+        block = reader.parse(lines, locate)
+        slots = block.rows.slots
+        if isinstance(reader, LibsvmReader):
+            return Spelt(block, _scrambled(slots), lambda at: [("", str(i)) for i in slots[at].tolist()])
+        return Spelt(block, marker.parse(lines, locate).rows.slots, partial(_vw_words, lines, block))
+
+    with closing(read_lines(split)) as pieces:
+        yield from (partial(read, lines) for lines in pieces)
+
+
+def _marking(features: Features) -> Features:
+    return replace(features, bits=MOST_BITS, hash="all", hash_seed=features.hash_seed ^ 0x5BD1E995)
+
+
+def _scrambled(indices: Slots) -> Slots:
+    mixed = indices * np.uint32(0x9E3779B1)
+    return mixed ^ (mixed >> np.uint32(15))
+
+
+def _vw_words(lines: Lines, block: Block, places: Positions) -> list[Word]:
+    assert block.name_begins is not None
+    text, words = lines.text[: lines.size].tobytes(), []
+    for begin in block.name_begins[places].tolist():
+        bar = text.rfind(b"|", 0, begin)
+        namespace, token = _NAMESPACE.match(text, bar + 1), _TOKEN.match(text, begin)
+        assert namespace and token
+        name, _, value = token[0].partition(b":")
+        if not name:
+            name = b"[%d]" % len(_NAMELESS.findall(text, bar, begin))
+        elif value and not re.match(rb"[-+]?\.?\d", value):
+            name = token[0]  # `city:Lyon` is one feature.
+        words.append((namespace[0].decode(errors="backslashreplace"), name.decode(errors="backslashreplace")))
+    return words
+
+
+class TableSpeller:
+    def __init__(self, source: Source) -> None:
+        self._source, self._marking = source, _marking(source.features)
+        self._encoder = Encoder(source)
+        self._marker = Encoder(replace(source, features=self._marking.with_groups()))
+        self._names = {group: name for name, group in source.features.named.items()}
+        self._columns = {fields["name"]: fields for fields in source.layout["columns"]}
+
+    def read(self, parse: Callable[[], Table]) -> Spelt:
+        table = parse()
+        marked = self._marker.encode(table)
+        return Spelt(self._encoder.encode(table), marked.rows.slots, partial(self._words, table, marked))
+
+    def _words(self, table: Table, marked: Block, places: Positions) -> list[Word]:
+        rows = np.searchsorted(marked.rows.starts, places, side="right") - 1
+        rows = np.searchsorted(table.positions, marked.positions[rows])
+        groups, columns = marked.rows.groups[places], table.columns()
+        names: dict[int, dict[int, str]] = defaultdict(dict)
+        for group in np.unique(groups).tolist():
+            column = self._names[group]
+            layout = self._source.layout | {"columns": [self._columns[column]]}
+            speller = RowSpeller(replace(self._source, layout=layout))
+            cells = arrays.decoded(columns[column]).take(arrays.from_numpy(np.unique(rows[groups == group])))
+            for cell in arrays.python_values(cells):
+                for _, name, _ in speller.features({column: cell}):
+                    names[group][_hash(self._marking, column, name)] = unquote(name)
+        return [
+            (self._names[group], names[group].get(mark, "\N{REPLACEMENT CHARACTER}"))  # It was not UTF-8.
+            for group, mark in zip(groups.tolist(), marked.rows.slots[places].tolist(), strict=True)
+        ]
+
+
+def spelt_numbers(source: Source) -> Spelt:
+    """A row with a 1 in each of a table's columns of numbers. Their names need no data."""
+    features = source.features
+    names = [
+        column.name
+        for column in (columns_of(source.layout) if "columns" in source.layout else ())
+        if column.role in (Role.NUMBER, Role.DATE) and column.shape == Shape.SCALAR
+    ]
+    slots, marks = (
+        np.array([_hash(hashing, name, "") & hashing.mask for name in names], np.uint32)
+        for hashing in (features, _marking(features))
+    )
+    groups = np.array([features.group_of(name) for name in names if features.needs_groups], np.uint16)
+    rows = Rows(
+        np.ones(1), np.ones(1), np.zeros(1), np.array([0, len(names)]), slots, np.ones(len(names)), groups
+    )
+    block = Block(rows, 0, np.zeros(1, np.int64), lambda _: "the columns of numbers")
+    return Spelt(block, marks, lambda places: [(names[place], "") for place in places.tolist()])
+
+
+def _hash(features: Features, column: str, name: str) -> int:
+    seed = hash_name(column.encode(), features.hash_seed, True)
+    return hash_name(name.encode(), seed, True) if name else seed

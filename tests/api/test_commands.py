@@ -50,7 +50,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path, clicks):
     ) as process:
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):
+        with os.fdopen(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):
             while True:
                 shown += terminal.read(4096)
     assert process.returncode == 0 and "━".encode() in shown

@@ -27,7 +27,7 @@ _CODE_NAME = (
 _PROSE_WORDS = 4
 
 _DOUBTS = {
-    "nested": "lists or maps within lists or maps, which cannot be features: add --drop {0}",
+    "unreadable": "values that cannot be features: add --drop {0}",
     "prose": "prose: add --text {0} to split it into words, or --categorical {0} or --drop {0}",
     "dressed": "numbers with units, thousands separators or another decimal mark: save them plain, "
     "or add --decimal, --categorical {0} or --drop {0}",
@@ -56,9 +56,9 @@ def guess_roles(sample: Sample, names: list[str], decimal: str) -> dict[str, Rol
 
 
 def _doubt(sample: Sample, names: list[str], doubt: str) -> str:
-    texts = sample.columns[names[0]].texts
+    texts, fault = sample.columns[names[0]].texts, sample.columns[names[0]].fault
     example = next((text for text in texts if not text.isdigit()), "")
-    shown = f" ({example[:40]!r}{'…' * (len(example) > 40)})" if example else ""
+    shown = f" ({fault})" if fault else f" ({example[:40]!r}{'…' * (len(example) > 40)})" if example else ""
     subject = (
         f"the column {names[0]}{shown} holds"
         if len(names) == 1
@@ -72,8 +72,8 @@ def _guess(name: str, sample: Sample, decimal: str) -> Role | str:
     kind = column.kind
     if column.key or re.fullmatch(_ROW_NUMBERS, name):
         return Role.DROP
-    if types.is_nested(kind):
-        return "nested"
+    if column.fault:
+        return "unreadable"
     if column.vector:
         return Role.NUMBER
     scalar = column.shape == Shape.SCALAR
@@ -97,7 +97,7 @@ def _guess_from_text(column: Evidence, declared: bool, decimal: str) -> Role | s
     if column.mostly_numbers(decimal):
         if declared:
             return "quoted" if any(re.search(r"[.,]\d*[1-9]", text) for text in texts) else Role.CATEGORY
-        return Role.NUMBER if scalar or not column.mostly_like(r"-?\d+") else Role.CATEGORY
+        return Role.CATEGORY if column.shape == Shape.LIST and column.mostly_like(r"-?\d+") else Role.NUMBER
     if scalar and column.mostly_dates():
         return Role.DATE
     if scalar and column.mostly_like(_LOCAL_DATE):
@@ -118,7 +118,9 @@ def guess_decimal(sample: Sample, names: list[str]) -> str:
     votes, unsure = {".": 0, ",": 0}, {}
     for name in names:
         column = sample.columns[name]
-        if not arrays.is_text(column.kind) or not column.mostly_like(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?"):
+        if not arrays.is_text(column.kind) or (column.plain_numbers and votes["."] > 1000):
+            continue
+        if not column.mostly_like(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?"):
             continue
         for text in column.texts:
             if grouped := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", text):
@@ -160,8 +162,8 @@ _HINTS = {
 
 
 def _hint(column: Column, evidence: Evidence, decimal: str) -> str | None:
-    texts = evidence.texts
     if column.role == Role.CATEGORY:
+        texts = evidence.texts
         if len(texts) == texts.total() >= 100:
             return "unique"
         if len({unicodedata.normalize("NFKC", text).lower() for text in texts}) < len(texts):
@@ -169,8 +171,8 @@ def _hint(column: Column, evidence: Evidence, decimal: str) -> str | None:
         return "digits" if evidence.mostly_like(r"-?\d+") and not evidence.has_codes_only() else None
     if column.role != Role.NUMBER:
         return None
-    if not texts:
-        return "empty" if arrays.is_text(evidence.kind) or types.is_null(evidence.kind) else None
+    if types.is_null(evidence.kind) or (arrays.is_text(evidence.kind) and not evidence.texts):
+        return "empty"
     numbers = evidence.whole_numbers(decimal)
     if not len(numbers) or numbers.max() <= 1:
         return None

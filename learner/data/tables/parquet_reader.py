@@ -10,18 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from terafit.learner.data.compression import _Explained
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage import FileInfo, explained
+from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import namespace, require
 from terafit.learner.data.tables.reader import Parsers, TableReader, partition_keys
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
 
-_VALUES_A_PIECE = 1 << 18
+_VALUES_A_PIECE = 1 << 19
 _TEXT_BYTES_A_VALUE = 16
 _LANES = 8
-_SMALL_DICTIONARY = 1 << 15
+_SMALL_DICTIONARY = 1 << 17
 """Arrow copies a column's dictionary into every batch, so larger ones are cheaper decoded."""
 
 
@@ -32,7 +33,7 @@ class ParquetReader(TableReader):
     def tables(self, split: Split) -> Parsers:
         uri = split.file.uri
         with split.open() as raw, _decoding(uri):
-            stream = _Explained(raw, uri)
+            stream = _Seekable(raw, uri)
             whole = pq.ParquetFile(stream)
             metadata, schema = whole.metadata, whole.schema_arrow
             nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
@@ -94,7 +95,8 @@ class _RowGroup:
         chunks = [group.column(i) for i in range(group.num_columns)]
         count = sum(max(c.num_values, c.total_uncompressed_size // _TEXT_BYTES_A_VALUE) for c in chunks)
         self.size: int = sum(chunk.total_compressed_size for chunk in chunks)
-        self.step: int = max(_VALUES_A_PIECE * group.num_rows // max(count, 1), 1)
+        step = max(_VALUES_A_PIECE * group.num_rows // max(count, 1), 1)
+        self.step: int = max(step, min(8 * step, 1024))  # Each column of a batch has a cost of its own.
         coded = [chunk.path_in_schema for chunk in chunks if _has_few_strings(chunk)]
         file = pq.ParquetFile(
             stream,
@@ -145,18 +147,7 @@ def _decoding(uri: str) -> Iterator[None]:
         raise DataError(f"{uri} is not Parquet, or is cut short or damaged ({str(error).strip()})") from error
 
 
-class _Explained:
-    """Keeps a storage's failures apart from Arrow's complaints, which are `OSError` too."""
-
-    closed = False
-
+class _Seekable(_Explained):
     def __init__(self, raw: Any, uri: str) -> None:
-        self._raw, self._uri = raw, uri
+        super().__init__(raw, uri)
         self.seek, self.tell = raw.seek, raw.tell
-
-    def read(self, size: int = -1) -> Any:
-        with explained("read", self._uri):
-            return self._raw.read(size)
-
-    def close(self) -> None:
-        """The file belongs to whoever opened it."""

@@ -30,7 +30,6 @@ from terafit.learner.errors import DataError, OptionError
 Note = Callable[[str], None]
 Parsers = Generator[Callable[[], Table], None, None]
 
-_ENOUGH_ROWS = 1000
 _ENOUGH_PIECES = 8
 
 
@@ -89,7 +88,7 @@ class TableReader(ABC):
                         raise DataError(f"{table.locate(position)}: {fault}")
                     sample.add(table)
                     seen += len(table) > 0
-                    if sample.rows >= _ENOUGH_ROWS or seen >= _ENOUGH_PIECES:
+                    if sample.full or seen >= _ENOUGH_PIECES:
                         return sample
         return sample
 
@@ -105,14 +104,21 @@ class TableReader(ABC):
         return Encoder(self._source, tags=self._tags)
 
     def pieces(self, split: Split) -> Generator[Callable[[], Block], None, None]:
-        keys, encoder = partition_keys(split.file), self._encoder
+        encoder = self._encoder
 
         def block(parse: Callable[[], Table]) -> Block:
-            return encoder.encode(self._completed(parse(), keys))
+            return encoder.encode(parse())
 
-        with closing(self.tables(split)) as parsers:
+        with closing(self.whole_tables(split)) as parsers:
             for parse in parsers:
                 yield partial(block, parse)
+
+    def whole_tables(self, split: Split) -> Parsers:
+        """Like `tables`, with the partition keys: what `Encoder` takes."""
+        keys = partition_keys(split.file)
+        with closing(self.tables(split)) as parsers:
+            for parse in parsers:
+                yield partial(lambda parse: self._completed(parse(), keys), parse)
 
     def spelt_pieces(self, split: Split) -> Iterator[tuple[Block, list[list[Feature]]]]:
         """Each block with the features of each of its rows by name. It is slow."""

@@ -95,7 +95,8 @@ class Reading:
         if role == Role.CATEGORY:
             if keys is not None:
                 equals = arrays.from_strings(["="])[0]
-                items = pc.binary_join_element_wise(arrays.as_text(keys), arrays.as_text(items), equals)
+                sides = (pc.ascii_trim(arrays.as_text(side), values.BLANKS) for side in (keys, items))
+                items = pc.binary_join_element_wise(*sides, equals)
             return Ragged(starts[None], self.scalars(items, role, seed), np.ones(len(items)))
         keys = arrays.from_numpy(arrays.places(starts)) if keys is None else keys
         return Ragged(starts[None], self.scalars(keys, Role.CATEGORY, seed), self.scalars(items, role, seed))

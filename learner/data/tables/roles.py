@@ -77,7 +77,7 @@ def settle_roles(
     layout["order"] = [name for name, evidence in sample.columns.items() if not evidence.key]
 
     if trained:
-        columns, features = _matched(sample, known, told), wanted.features
+        columns, features = _matched(sample, known, told), _named_features(wanted.features, known)
     else:
         if not set(LABELS) & set(told.values()) and "label" in sample.columns:
             told.setdefault("label", Role.LABEL)
@@ -163,11 +163,18 @@ def _matched(sample: Sample, known: list[Column], told: dict[str, Role]) -> list
     extras = {
         c.name: c.role for c in known if c.role not in FEATURES and _FLAGS[c.role] not in replaced
     } | told
-    return features + [
-        _column(name, role, sample)
-        for name, role in extras.items()
-        if name in sample.columns and role not in (*FEATURES, Role.DROP)
+    kept = {column.name: column for column in features}
+    return [
+        kept.get(name) or _column(name, extras.get(name, Role.DROP), sample)
+        for name in _in_order(sample, known)
     ]
+
+
+def _in_order(sample: Sample, known: list[Column]) -> list[str]:
+    """The model's order fixes that of a row's features, and so the last digits of its score."""
+    return list(
+        dict.fromkeys([*(column.name for column in known if column.name in sample.columns), *sample.columns])
+    )
 
 
 def _describe(columns: list[Column], note: Note) -> None:

@@ -50,7 +50,10 @@ class RowSpeller:
                 elif column.shape == Shape.LIST:
                     yield self._category(item), 1.0
                 elif item is not None:
-                    yield self._category(f"{_text(key)}={_text(item)}"), 1.0
+                    yield (
+                        self._category("=".join(_text(side).strip(values.BLANKS) for side in (key, item))),
+                        1.0,
+                    )
         elif column.role == Role.CATEGORY:
             yield self._category(cell), 1.0
         elif column.role != Role.BUCKET:

@@ -133,6 +133,12 @@ def test_without_a_header_the_label_may_be_left_out_at_prediction(save):
         read(save("1,2,3,4\n", "new.csv"), trained=trained)
 
 
+def test_a_model_that_continues_another_still_knows_every_column(save):
+    first = read(save("1,x,2\n0,y,3\n"), label=1, drop=2, header=False)
+    second = read(save("1,x,2\n0,y,3\n"), trained=first)
+    assert read(save("z,3\n", "new.csv"), trained=second).rows == first.rows[1:]
+
+
 def test_an_unlabelled_row_of_empty_cells_is_still_predicted(save):
     trained = read(save("label,a,b\n1,2,x\n"))
     assert read(save("a,b\n,\n\n3,\n", "new.csv"), trained=trained).rows == [[], features(("a", 3))]

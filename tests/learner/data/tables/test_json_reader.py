@@ -1,5 +1,7 @@
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from terafit.learner.errors import DataError, OptionError
@@ -76,6 +78,27 @@ def test_at_prediction_only_keys_that_had_gaps_may_be_missing(save):
     assert read(save(lines({"A": 5, "new": 1}), "b.jsonl"), trained=trained).rows == [features(("a", 5))]
     with pytest.raises(DataError, match="lacks the column a"):
         read(save(lines({"b": 5}), "b.jsonl"), trained=trained)
+
+
+def test_objects_with_open_keys_are_maps_as_in_parquet(save, tmp_path):
+    rows = [{"label": 1, "é": {f"w{i}": i + 1, "a:b": 2}, "tags": {f"k{i}": "x y"}} for i in range(50)]
+    rows += [{"label": 0, "é": {}, "tags": None}, {"label": 0, "é": {"late": 3}}]
+    found = read(path := save(lines(*rows, {"é": [1, 2]}), "a.jsonl"))
+    assert found.rows[0] == features(("é", "w0", 1), ("é", "a%3Ab", 2), ("tags", "k0=x%20y"))
+    assert "line 53: é is not an object" in found.faults[0]
+    kinds = {
+        "label": pa.int8(),
+        "é": pa.map_(pa.string(), pa.int8()),
+        "tags": pa.map_(pa.string(), pa.string()),
+    }
+    pq.write_table(pa.Table.from_pylist(rows, pa.schema(kinds)), tmp_path / "a.parquet")
+    trained = read(tmp_path / "a.parquet")
+    assert trained.rows == found.rows == read(path, trained=trained, split_bytes=100).rows
+
+
+def test_too_many_keys(save):
+    with pytest.raises(DataError, match="thousands of different keys"):
+        read(save(lines(*({f"w{i}": 1} for i in range(20_000))), "a.jsonl"))
 
 
 def test_a_json_document_is_refused(save):

@@ -87,3 +87,9 @@ def test_damaged_files(save, tmp_path):
             read(save(damaged, "a.parquet"))
     with pytest.raises(OptionError, match="--delimiter is for CSV"):
         read(save(whole, "a.parquet"), delimiter=";")
+
+
+def test_a_partitioned_folder_on_s3(s3, tmp_path):
+    pq.write_table(wide_table(500), path := tmp_path / "a.parquet", row_group_size=100)
+    s3.put("logs/dt=1/a.parquet", path.read_bytes())
+    assert read(s3.uri("logs"), split_bytes=9000).content == read(path).content

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
+from terafit.commands import Commands
 from terafit.learner.data.lines import read_lines
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
@@ -84,6 +85,14 @@ def test_a_stray_quote_does_not_swallow_rows_in_silence(save):
     found = read(save('label,x\n1,a\n1,a\n0,"b\n1,c\n0,"d" e\n1,f\n'))
     assert found.labels == [1, 1, 1]
     assert "line 4: text follows a closing quote" in found.faults[0]
+
+
+def test_workers_share_a_file_with_quoted_line_breaks(save, tmp_path):
+    rows = "".join(f'{i % 2},"word{i % 7}\n1,next\n""line""",{i % 5}\n' for i in range(20_000))
+    path, flags = save("label,body,n\n" + rows), {"text": "body", "l2": 1}
+    alone, shared = (Commands().train(path, tmp_path / "model", workers=n, **flags) for n in (1, 2))
+    assert alone.rows == shared.rows == 20_000
+    assert shared.summary["objective"] == pytest.approx(alone.summary["objective"], rel=2e-4)
 
 
 def test_compressed_files_and_line_numbers_after_quoted_breaks(save):

@@ -3,6 +3,8 @@ import pyarrow as pa
 import pytest
 
 from terafit.learner.data.features import Features
+from terafit.learner.data.formats import settle_source
+from terafit.learner.data.storage import find_files
 from terafit.learner.errors import DataError, OptionError
 from tests.learner.data.tables.reading import encode, features, read
 
@@ -37,6 +39,10 @@ def test_prose_is_refused_with_the_flag_to_add(save):
         *(("title", word) for word in ["all", "the", "news", "that", "fits"]),
         ("body", "and%20some%20that%20does%20not"),
     )
+
+
+def test_spellings_that_differ_only_in_case_are_pointed_out(save):
+    assert "differ only in letter case" in read(save("label,city\n1,Oslo\n0,oslo\n")).notes[-1]
 
 
 def test_codes_and_heavy_tails_are_pointed_out():
@@ -119,6 +125,8 @@ def test_feature_options_name_columns(save):
     settled = found.source.features
     assert settled.interactions == ("user,item", "::", "ui")
     assert (settled.ngram, settled.skips, settled.ignore) == (("note,2",), ("note,1",), ("n1,",))
+    again = settle_source(find_files([str(save(SHOP))]), None, wanted, {}, print, trained=found.source)
+    assert again.features == settled  # Tomorrow's run gives the same options beside today's model.
     names = ["w", "n1", "n2", "user", "item", "note", "note"]
     assert found.blocks[0].rows.groups[:7].tolist() == [settled.group_of(name) for name in names]
 

@@ -1,0 +1,107 @@
+"""Rewrites JSON Lines so that Arrow's parser loses nothing, and meets no more columns than there are.
+
+Every value becomes a string: Arrow would round a long id to a double, respell a date, and refuse a key that
+holds both 7 and "7b". An object that is a map becomes a list of keys and values by turns.
+"""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+
+from terafit.learner.compiled import kernel
+from terafit.learner.data.block import Bytes, Positions
+from terafit.learner.data.hashing import hash_name, murmur
+from terafit.learner.data.tables.cells import COMMA, DOUBLE_QUOTE
+from terafit.learner.data.text.scanning import COLON, NEWLINE, SPACE, skip_byte_order_mark
+from terafit.learner.intrinsics import U64
+
+DEEPEST = 64
+
+_BACKSLASH, _OPEN_BRACE, _CLOSE_BRACE, _OPEN_BRACKET, _CLOSE_BRACKET = b"\\{}[]"
+_NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_BARE = np.array([bytes([byte]).isalnum() or byte in b"+-." for byte in range(256)])
+_STARTS_VALUE = np.array([byte in b"-0123456789tfNI" for byte in range(256)])
+
+
+class Rewritten(NamedTuple):
+    text: Bytes
+    """Bare values have gained quotes. Strings have gained a leading space, which hides dates from Arrow."""
+    begins: Positions
+    """Of the original's lines that are not blank."""
+    sound: bool
+    """Whether each line looks like one object."""
+    keys: int
+    """About how many different ones there are, outside maps."""
+
+
+def rewrite(text: Bytes, size: int, maps: list[str]) -> Rewritten:
+    """`maps` are the top-level keys whose objects are maps."""
+    spellings = {json.dumps(key, ensure_ascii=ascii_)[1:-1] for key in maps for ascii_ in (True, False)}
+    hashes = np.array([hash_name(key.encode(), 0, True) for key in spellings], np.int64)
+    out, begins = np.empty(3 * size, np.uint8), np.empty(size // 2 + 1, np.int64)
+    seen = np.zeros(1 << 16, np.uint8)
+    used, rows, sound = _rewrite(text, size, hashes, out, begins, seen)
+    return Rewritten(out[:used], begins[:rows], sound, int(np.count_nonzero(seen)))
+
+
+@kernel
+def _rewrite(
+    text: Bytes, size: int, maps: Positions, out: Bytes, begins: Positions, seen: Bytes
+) -> tuple[int, int, bool]:
+    at = used = rows = 0
+    sound = True
+    while at < size:
+        begin, at = at, skip_byte_order_mark(text, at)
+        while text[at] <= SPACE and text[at] != NEWLINE:
+            at += 1
+        if text[at] != NEWLINE:
+            begins[rows] = begin
+            rows += 1
+            sound &= text[at] == _OPEN_BRACE
+        depth = string_begin = string_end = 0
+        is_map = False
+        while text[U64(at)] != NEWLINE:
+            byte = text[U64(at)]
+            if _STARTS_VALUE[byte]:
+                out[U64(used)] = DOUBLE_QUOTE
+                used += 1
+                while _BARE[text[U64(at)]]:
+                    out[U64(used)] = text[U64(at)]
+                    used, at = used + 1, at + 1
+                out[U64(used)] = DOUBLE_QUOTE
+                used += 1
+                continue
+            written = byte
+            if byte == DOUBLE_QUOTE:
+                out[U64(used)], out[U64(used + 1)] = byte, SPACE
+                used, at = used + 2, at + 1
+                string_begin, escaped = at, False
+                while text[U64(at)] != NEWLINE and (escaped or text[U64(at)] != DOUBLE_QUOTE):
+                    escaped = not escaped and text[U64(at)] == _BACKSLASH
+                    out[U64(used)] = text[U64(at)]
+                    used, at = used + 1, at + 1
+                string_end = at
+                if text[U64(at)] == NEWLINE:
+                    sound = False
+                    break
+            elif is_map and depth == 2 and byte in (COLON, _CLOSE_BRACE):
+                written = np.uint8(COMMA if byte == COLON else _CLOSE_BRACKET)
+            elif is_map and depth == 1 and _NESTING[byte] > 0:
+                written = np.uint8(_OPEN_BRACKET)
+                sound &= byte == _OPEN_BRACE
+            elif byte == COLON:
+                key = np.int64(murmur(text, string_begin, string_end, 0))
+                seen[key % len(seen)] = 1
+                if depth == 1:
+                    is_map = False
+                    for hashed in maps:
+                        is_map |= key == hashed
+            depth += _NESTING[byte]
+            sound &= depth <= DEEPEST
+            out[U64(used)] = written
+            used, at = used + 1, at + 1
+        sound &= depth == 0
+        out[U64(used)] = NEWLINE
+        used, at = used + 1, at + 1
+    return used, rows, sound

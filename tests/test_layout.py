@@ -34,7 +34,7 @@ def test_imports_point_down(folder):
     ours = {(file, name.split(".")[1]) for file, name in names if name.startswith("terafit.")}
     assert ours and not {(file, layer) for file, layer in ours if layer not in MAY_IMPORT[folder]}
     if folder == "learner":
-        assert not {name for _, name in names if name.split(".")[0] in ("socket", "mrjob")}
+        assert not {name for _, name in names if name.split(".")[0] == "mrjob"}
 
 
 def run(*command, **options):

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from terafit import __version__
-from terafit.cli import demo, emr, features, inspect, score, train
+from terafit.cli import coordinator, demo, emr, export, features, inspect, score, train, vw
 from terafit.cli.display import printable
 from terafit.learner.errors import ResourceError, TerafitError
 
@@ -30,6 +30,9 @@ for command in (
     score.evaluate,
     inspect.inspect,
     features.features,
+    export.export,
+    vw.vw,
+    coordinator.coordinator,
     demo.demo,
     emr.emr,
 ):

@@ -26,20 +26,33 @@ if TYPE_CHECKING:
     metavar="K",
     help="Number the slots as VW does for the first of K classes.",
 )
+@click.option("--vw", "as_vw", is_flag=True, help="Print the line of VW text that each row becomes.")
+@click.option("--like", metavar="MODEL", help="Take the columns' roles and the feature options from a model.")
 @flags.format_flag
 @table_options
-def features(data: tuple[str, ...], oaa: int, **given: Any) -> None:
+def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **given: Any) -> None:
     """Print each row of DATA as the learner sees it: a JSON line of label, weight, tag and [slot, value] pairs.
 
     The intercept is listed at the slot where Vowpal Wabbit keeps it.
     """
     from terafit.learner.data.bad_rows import Skipped
+    from terafit.learner.model_file import load_model
     from terafit.options import Options
     from terafit.planning import Input
 
     options = Options(given)
     with display() as listener:
-        found = Input.find(data, options, listener.note, options.features().over())
+        model = load_model(like) if like else None
+        trained = model.source if model else None
+        wanted = options.features().over(trained.features if trained else None)
+        found = Input.find(data, options, listener.note, wanted, trained)
+        if as_vw:
+            from terafit.vw.lines import vw_lines
+
+            for split in found.splits(1):
+                for line in vw_lines(found.source, split, model.targets if model else None):
+                    print(line)
+            return
         reader = found.source.reader(tags=True)
         for split in found.splits(1):
             for parse in reader.pieces(split):

@@ -35,6 +35,9 @@ def finished_model(order: Order, fit: Fit, last: State, bad_rows: int) -> Linear
         "slots": len(slots),
         "table_full": _occupancy(source, len(slots), fit),
         "positive_class": classes.names[1] if classes and settings.binary else None,
+        "label_size": None
+        if classes
+        else math.sqrt(fit.tally.mean**2 + fit.tally.scatter / fit.tally.weight),
         **figures,
         "progressive_loss": _finite(state["progressive_loss"].item())
         if "progressive_loss" in state

@@ -22,8 +22,3 @@ class VwRule:
     min_prediction: float | None = None
     max_prediction: float | None = None
     """Scores are clipped. A bound that is not given widens to take in the labels."""
-
-    @property
-    def state_columns(self) -> int:
-        """How many numbers VW saves for each weight."""
-        return 3 if self.ftrl else 1 + self.adaptive + self.normalized

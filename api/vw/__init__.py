@@ -1,0 +1,1 @@
+"""Vowpal Wabbit's command line and model files, on terafit's learner."""

@@ -1,0 +1,186 @@
+"""Vowpal Wabbit's two model files, binary and readable, as its version 9 lays them out."""
+
+import io
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import mmh3
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.data.block import Floats, Positions
+from terafit.learner.errors import DataError
+
+VERSION = "9.0.0"
+"""VW warns of files that are newer than itself, and the layout has not changed since."""
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
+Option = tuple[str, str | None]
+"""A flag's name, and its value unless it is a switch."""
+
+_GRAMS = ("ngram", "skips")
+_TOTALS = {
+    **{"initial_t": "f", "norm normalizer": "d", "t": "d", "sum_loss": "d", "sum_loss_since_last_dump": "d"},
+    **{"dump_interval": "f", "min_label": "f", "max_label": "f", "weighted_labeled_examples": "d"},
+    **{"weighted_labels": "d", "weighted_unlabeled_examples": "d", "example_number": "Q"},
+    **{"total_features": "Q", "total_weight": "d", "sd::oec.weighted_labeled_examples": "d"},
+    **{"current_pass": "Q", "l1_state": "d", "l2_state": "d"},
+}
+"""What precedes the weights of a model that can go on learning, with each number's type."""
+_LINES_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class VwFile:
+    bits: int
+    lowest: float
+    highest: float
+    options: list[Option]
+    indices: Positions
+    columns: Floats
+    """A row for each index: the weight, then any state of the rule."""
+    totals: dict[str, float] = field(default_factory=dict)
+    """Empty in a model that only predicts."""
+
+
+def write_binary(model: VwFile, stream: BinaryIO) -> None:
+    """Of a model that only predicts."""
+    fields, checksum = _header(model)
+    stream.write(b"".join([*_text(VERSION), *fields, struct.pack("<II?", 4, checksum, False)]))
+    entries = np.empty(len(model.indices), _entry(model.bits, 1))
+    entries["index"], entries["columns"] = model.indices, model.columns[:, :1]
+    stream.write(entries.tobytes())
+
+
+def write_readable(model: VwFile, stream: BinaryIO, names: Mapping[int, Sequence[str]] | None = None) -> None:
+    """With `names`, an index has a line for each of its names."""
+    grams, options = _split_options(model.options)
+    lines = [
+        f"Version {VERSION}\nId \nMin label:{model.lowest:g}\nMax label:{model.highest:g}\nbits:{model.bits}",
+        "lda:0",
+        *(
+            f"{len(own)} {name}:{''.join(f'{g} ' for g in own)}"
+            for name, own in zip(("ngram", "skip"), grams, strict=True)
+        ),
+        f"options:{options}\nChecksum: {_header(model)[1]}\n:{int(bool(model.totals))}",
+        *(f"{name} {model.totals.get(name, 0):.9g}" for name in _TOTALS if model.totals),
+    ]
+    stream.write("".join(f"{line}\n" for line in lines).encode())
+    pattern = "%d:" + " ".join(["%.9g"] * model.columns.shape[1]) + "\n"
+    for first in range(0, len(model.indices), _LINES_AT_ONCE):
+        part = slice(first, first + _LINES_AT_ONCE)
+        entries = zip(model.indices[part].tolist(), *model.columns[part].T.tolist(), strict=True)
+        text = (
+            name + pattern % entry
+            for entry in entries
+            for name in ([f"{name}:" for name in names[entry[0]]] if names and entry[0] in names else [""])
+        )
+        stream.write("".join(text).encode())
+
+
+def _text(text: str) -> list[bytes]:
+    return [struct.pack("<I", len(text.encode()) + 1), text.encode() + b"\0"]
+
+
+def _split_options(options: list[Option]) -> tuple[list[list[str]], str]:
+    """N-grams and skips have places of three bytes in the header. If any is longer, all go with the rest."""
+    grams = [[value or "" for name, value in options if name == kind] for kind in _GRAMS]
+    fit = all(len(gram) <= 3 for own in grams for gram in own)
+    rest = (
+        f" --{name}" if value is None else f" --{name} {value}"
+        for name, value in options
+        if not (fit and name in _GRAMS)
+    )
+    return grams if fit else [[], []], "".join(rest)
+
+
+def _header(model: VwFile) -> tuple[list[bytes], int]:
+    """The checksum hashes field after field, each seeded by the last."""
+    grams, options = _split_options(model.options)
+    numbers = zip("ffII", (model.lowest, model.highest, model.bits, 0), strict=True)
+    fields = [*_text(""), b"m", *(struct.pack(f"<{kind}", number) for kind, number in numbers)]
+    for own in grams:
+        fields += [struct.pack("<I", len(own)), *(struct.pack("3s", gram.encode()) for gram in own)]
+    fields += _text(options)
+    checksum = 0
+    for part in fields:
+        checksum = mmh3.hash(part, checksum, signed=False)
+    return fields, checksum
+
+
+def _entry(bits: int, columns: int) -> np.dtype[Any]:
+    return np.dtype([("index", "<u4" if bits < 31 else "<u8"), ("columns", "<f4", (columns,))])
+
+
+def is_vw_model(head: bytes) -> bool:
+    return bool(re.match(rb"(Version |.\0\0\0)\d+\.\d+\.\d+", head, re.DOTALL))
+
+
+def read_vw_model(content: bytes, name: str) -> VwFile:
+    try:
+        model = _read_readable(content) if content.startswith(b"Version") else _read_binary(content)
+        if not (1 <= model.bits <= 40 and ((model.indices >= 0) & (model.indices < 1 << model.bits)).all()):
+            raise ValueError("its indices do not fit its bits")
+        if not np.isfinite([*model.totals.values(), model.lowest, model.highest, model.columns.sum()]).all():
+            raise ValueError("its numbers are not finite")
+    except (ValueError, OverflowError, struct.error) as error:
+        raise DataError(f"{name} is damaged, or is not a linear model of VW 9 ({error})") from error
+    return model
+
+
+def _read_readable(content: bytes) -> VwFile:
+    header = re.match(
+        r"Version .*\nId .*\nMin label:(.*)\nMax label:(.*)\nbits:(.*)\nlda:0\n\d+ ngram:(.*)\n\d+ skip:(.*)\n"
+        r"options:(.*)\nChecksum: .*\n:([01])\n((?:[a-z][\w:. ]* [-+.\w]+\n)*)",
+        text := content.decode(errors="replace").replace("\r\n", "\n"),
+    )
+    if not header:
+        raise ValueError("its header is unlike VW's")
+    lowest, highest, bits, ngram, skips, options, resumes, totals = header.groups()
+    entries = [line.rsplit(":", 2)[-2:] for line in text[header.end() :].split("\n") if line]
+    indices = np.array([int(index) for index, _ in entries], np.int64)
+    columns: NDArray[Any] = np.array(
+        [numbers.split() for _, numbers in entries] or np.empty((0, 1)), np.float64
+    )
+    pairs = (line.rsplit(" ", 1) for line in totals.splitlines() if resumes == "1")
+    return VwFile(
+        *(int(bits), float(lowest), float(highest)),
+        list(_options(options, ngram.split(), skips.split())),
+        *(indices, columns, {name: float(number) for name, number in pairs}),
+    )
+
+
+def _read_binary(content: bytes) -> VwFile:
+    stream = io.BytesIO(content)
+
+    def take(layout: str) -> Any:
+        return struct.unpack(f"<{layout}", stream.read(struct.calcsize(f"<{layout}")))
+
+    def text(size: int | None = None) -> str:
+        return str(take(f"{size or take('I')[0]}s")[0].rstrip(b"\0").decode())
+
+    version, _ = text(), text()
+    _, lowest, highest, bits, _ = take("cffII")
+    ngram, skips = ([text(3) for _ in range(take("I")[0])] for _ in _GRAMS)
+    options = list(_options(text(), ngram, skips))
+    resumes = take("II?")[2]
+    if resumes and not version.startswith("9."):
+        raise ValueError(f"it was saved by VW {version}")
+    totals = dict(zip(_TOTALS, take("".join(_TOTALS.values())), strict=True)) if resumes else {}
+    names = {name for name, _ in options}
+    chosen = names & {"sgd", "adaptive", "normalized", "invariant"}
+    columns = 3 if "ftrl" in names or not chosen else 1 + len(chosen & {"adaptive", "normalized"})
+    entries = np.frombuffer(stream.read(), _entry(bits, columns if resumes else 1))
+    indices, numbers = entries["index"].astype(np.int64), entries["columns"].astype(np.float64)
+    return VwFile(bits, lowest, highest, options, indices, numbers, totals)
+
+
+def _options(text: str, ngram: list[str], skips: list[str]) -> Iterator[Option]:
+    yield from (("ngram", gram) for gram in ngram)
+    yield from (("skips", gram) for gram in skips)
+    for option in text.split(" --")[1:]:
+        name, space, value = option.partition(" ")  # A further space is the default namespace.
+        yield name, value if space else None

@@ -1,0 +1,165 @@
+"""Predictions, the table of progress and the closing summary, in VW's layouts."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.collectives import total
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import Floats, Rows, Tags
+from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.linear.vw_online import Guesses
+from terafit.vw.command_line import CommandLine
+
+_LINKS: dict[str, Callable[[Floats], Floats]] = {
+    "identity": lambda scores: scores,
+    "logistic": lambda scores: (1 + np.tanh(scores / 2)) / 2,
+    "glf1": lambda scores: np.tanh(scores / 2),
+    "poisson": lambda scores: np.exp(scores.clip(max=700)),
+}
+_HEADING = (
+    "average  since         example        example        current        current  current\n"
+    "loss     last          counter         weight          label        predict features"
+)
+
+
+@contextmanager
+def created(uri: str) -> Iterator[BinaryIO]:
+    """A file that appears only when whole; or a stream that is there already, such as /dev/stdout."""
+    with explained("write", uri):
+        if uri in ("stdout", "/dev/stdout", "-", "/dev/stderr"):
+            yield (sys.stderr if uri == "/dev/stderr" else sys.stdout).buffer
+        elif is_local(uri) and (
+            uri.startswith("/dev/fd/") or (Path(uri).exists() and not Path(uri).is_file())
+        ):
+            with Path(uri).open("wb") as stream:
+                yield stream
+        else:
+            with storage_of(absolute(uri)).create(absolute(uri)) as stream:
+                yield stream
+
+
+def predicted(line: CommandLine, guesses: Guesses) -> Floats:
+    """The one number or class for each row."""
+    if line.outputs > 1:
+        return np.array(guesses.clipped.argmax(axis=1) + line.flags.get("indexing", 1), np.float64)
+    if "binary" in line.flags:
+        return np.where(guesses.clipped[:, 0] > 0, 1.0, -1.0)
+    return _LINKS[line.flags.get("link", "identity")](guesses.clipped[:, 0])
+
+
+def row_losses(line: CommandLine, labels: Floats, guesses: Guesses) -> Floats:
+    """Where the prediction is a class, the loss is the error rate."""
+    if line.outputs > 1:
+        return np.array(predicted(line, guesses) != labels, np.float64)
+    if "binary" in line.flags:
+        return np.array((guesses.clipped[:, 0] > 0) != (labels > 0), np.float64)
+    return guesses.losses[:, 0]
+
+
+class Predictions:
+    def __init__(self, line: CommandLine, stack: ExitStack) -> None:
+        self._line = line
+        wanted = (line.files.predictions, self._cooked), (line.files.raw_predictions, self._raw)
+        self._outputs = [(uri, stack.enter_context(created(uri)), spell) for uri, spell in wanted if uri]
+
+    def __bool__(self) -> bool:
+        return bool(self._outputs)
+
+    def write(self, guesses: Guesses, tags: Tags | None, first_row: int) -> None:
+        for uri, stream, spell in self._outputs:
+            texts = spell(guesses)
+            if tags and len(tags.text):
+                text, starts = (
+                    tags.text.tobytes(),
+                    tags.starts[first_row : first_row + len(texts) + 1].tolist(),
+                )
+                texts = [
+                    own + b" " + text[begin:end] if end > begin else own
+                    for own, (begin, end) in zip(texts, pairwise(starts), strict=True)
+                ]
+            with explained("write", uri):
+                stream.write(b"\n".join([*texts, b""]))
+                stream.flush()
+
+    def _cooked(self, guesses: Guesses) -> list[bytes]:
+        if self._line.layout == "class":
+            return _numbers(predicted(self._line, guesses))
+        if self._line.layout == "scores":
+            return self._by_class(_LINKS[self._line.flags.get("link", "identity")](guesses.clipped), b"")
+        chances = np.exp(-np.logaddexp(0, -guesses.clipped.clip(-700)))
+        return self._by_class(chances / chances.sum(axis=1, keepdims=True), b"")
+
+    def _raw(self, guesses: Guesses) -> list[bytes]:
+        return (
+            self._by_class(guesses.clipped, b" ") if self._line.outputs > 1 else _numbers(guesses.raw[:, 0])
+        )
+
+    def _by_class(self, numbers: Floats, lead: bytes) -> list[bytes]:
+        first = self._line.flags.get("indexing", 1)
+        pattern = lead + b" ".join(b"%d:%%g" % (first + i) for i in range(self._line.outputs))
+        return [pattern % tuple(row) for row in (numbers + 0.0).tolist()]
+
+
+def _numbers(numbers: Floats) -> list[bytes]:
+    return [b"%d" % x if x.is_integer() else b"%f" % x for x in numbers.tolist()]
+
+
+class Progress:
+    """Counts the rows that are learnt from or tested, and prints a line each time their weight doubles."""
+
+    def __init__(self, line: CommandLine, say: Callable[[str], None]) -> None:
+        self._line, self._say = line, say
+        self._sums = np.zeros(6)
+        """Rows, their weight, the labelled weight, the loss, the labels and the features."""
+        self._last, self._next_weight = np.zeros(6), 1.0
+
+    def add(self, rows: Rows, guesses: Guesses, counted: NDArray[np.bool_]) -> None:
+        known = ~np.isnan(rows.labels)
+        labelled = rows.weights * counted
+        features = np.diff(rows.starts) + (not self._line.features.noconstant)
+        losses = labelled * row_losses(self._line, rows.labels, guesses)
+        labels = labelled * np.where(known, rows.labels, 0) * (self._line.outputs == 1)
+        parts = counted, np.where(known, labelled, counted), labelled, losses, labels, features * counted
+        before, self._sums = self._sums, self._sums + [part.sum() for part in parts]
+        if self._sums[1] < self._next_weight:
+            return
+        running = before[:, None] + np.cumsum(parts, axis=1)
+        while (row := int(np.searchsorted(running[1], self._next_weight))) < len(known):
+            if not self._last[0]:
+                self._say(_HEADING)
+            now = running[:, row]
+            kind = ".0f" if self._line.outputs > 1 else ".4f"
+            label = format(rows.labels[row], kind) if known[row] else "unknown"
+            self._say(
+                f"{_mean(now):8} {_mean(now - self._last):8} {now[0]:12.0f} {now[1]:14.1f} {label:>14} "
+                f"{predicted(self._line, guesses)[row]:14{kind}} {features[row]:8}"
+            )
+            self._last, self._next_weight = now, 2 * now[1]
+
+    def totals(self, communicator: Communicator) -> Floats:
+        return np.array(total(communicator, *self._sums))
+
+    def finish(self, sums: Floats, passes: int, held_out_loss: float | None) -> None:
+        rows, weight, _, _, labels, features = sums
+        self._say(
+            "\nfinished run\n"
+            + (
+                f"number of examples per pass = {rows / passes:.0f}\npasses used = {passes}\n"
+                if passes > 1
+                else f"number of examples = {rows:.0f}\n"
+            )
+            + f"weighted example sum = {weight:f}\nweighted label sum = {labels:f}\n"
+            + f"average loss = {_mean(sums) if held_out_loss is None else f'{held_out_loss:f} h'}\n"
+            + f"total feature number = {features:.0f}"
+        )
+
+
+def _mean(sums: Floats) -> str:
+    return f"{sums[3] / sums[2]:f}" if sums[2] > 0 else "n.a."

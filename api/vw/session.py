@@ -1,0 +1,122 @@
+"""One run of `terafit vw`: all in this process, as VW's is."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, fields, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from terafit.jobs.resources import machine_cores, process_memory
+from terafit.learner import compiled
+from terafit.learner.collectives import total
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.labels import Tally
+from terafit.learner.data.shard import Pieces
+from terafit.learner.errors import DataError
+from terafit.learner.linear.model import LinearModel
+from terafit.learner.task import Context
+from terafit.vw.cluster import Cluster
+from terafit.vw.command_line import CommandLine
+from terafit.vw.examples import Examples
+from terafit.vw.online import Online, Pass
+from terafit.vw.outputs import Predictions, Progress
+from terafit.vw.saving import ModelFiles
+
+Say = Callable[[str], None]
+
+
+def run(given: dict[str, Any], say: Say, warn: Say) -> None:
+    """`given` has VW's flags by their long names. `say` is told of progress."""
+    compiled.on_compile = say
+    of_cluster = {field.name: given.pop(field.name, None) for field in fields(Cluster)}
+    cluster = Cluster(**{name: value for name, value in of_cluster.items() if value is not None})
+    line = CommandLine.settle(given)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="terafit-vw-")))
+        model_files, predictions = ModelFiles(line), Predictions(line, stack)
+        communicator = stack.enter_context(cluster.joined(line.shared() if cluster.span_server else {}))
+        examples = Examples.open(line, scratch, warn)
+        size = sum(split.size for split in examples.splits)
+        context = Context(scratch, machine_cores(), process_memory(None), lambda _: None, warn, size)
+        line, pieces = _with_indexing(line, examples.pieces(), communicator)
+        session = _Session(line, examples, context, communicator, predictions, model_files, say)
+        model = (
+            session.bfgs(pieces)
+            if line.schedule.bfgs and not line.schedule.testonly
+            else session.online(pieces)
+        )
+        model_files.save(model, examples)
+
+
+def _with_indexing(
+    line: CommandLine, pieces: Pieces, communicator: Communicator
+) -> tuple[CommandLine, Pieces]:
+    """Classes count from 0 if the first rows have a 0."""
+    if line.outputs == 1 or "indexing" in line.flags or line.earlier:
+        return line, pieces
+    pieces = iter(pieces)
+    first = [parse] if (parse := next(pieces, None)) else []
+    [zeros] = total(communicator, sum(np.count_nonzero(parse().rows.labels == 0) for parse in first))
+    return replace(line, flags=line.flags | {"indexing": 0}) if zeros else line, chain(first, pieces)
+
+
+@dataclass(frozen=True)
+class _Session:
+    line: CommandLine
+    examples: Examples
+    context: Context
+    communicator: Communicator
+    predictions: Predictions
+    model_files: ModelFiles
+    say: Say
+
+    def online(self, pieces: Pieces) -> LinearModel:
+        """Returns the last pass's model, or where rows are held out, the best one's."""
+        schedule, progress = self.line.schedule, Progress(self.line, self.say)
+        learner = Online(self.line, self.context, self.communicator, self.predictions, progress)
+        best: Pass | None = None
+        best_number = 0
+        for number in range(1, schedule.passes + 1):
+            rows = self._labelled_rows(learner.read(pieces if number == 1 else self.examples.pieces()))
+            if schedule.testonly and self.line.earlier:
+                best = Pass(self.line.earlier, None)
+                break
+            done = learner.end_pass({"rows": rows, "passes": number})
+            self.model_files.save_pass(done.model, number)
+            if not best or best.held_out_loss is None or (done.held_out_loss or 0) < best.held_out_loss:
+                best, best_number = done, number
+            if 0 < schedule.early_terminate <= number - best_number:
+                break
+        assert best
+        progress.finish(progress.totals(self.communicator), number, best.held_out_loss)
+        return best.model
+
+    def bfgs(self, pieces: Pieces) -> LinearModel:
+        from terafit.vw.bfgs import fit_bfgs
+
+        models = fit_bfgs(self.line, self.examples, self.context, self.communicator, self.say)
+        for number, model in enumerate(models, 1):
+            self.model_files.save_pass(model, number)
+        testing = replace(
+            self.line, earlier=model, schedule=replace(self.line.schedule, testonly=True, passes=1)
+        )
+        return replace(self, line=testing).online(pieces)
+
+    def _labelled_rows(self, tally: Tally) -> int:
+        rows, labelled, weight, features = total(
+            self.communicator, tally.rows, tally.labelled, tally.weight, tally.features
+        )
+        if not self.line.schedule.testonly:
+            for count, cause in [
+                (rows, "no rows"),
+                (labelled or self.line.earlier, "no row has a label"),
+                (weight or not labelled, "every row has weight 0"),
+                (features, "no row has a feature"),
+            ]:
+                if not count:
+                    raise DataError(f"{self.examples.name}: {cause}")
+        return int(labelled)

@@ -40,7 +40,8 @@ class Tally:
             len(known), len(labels), len(block.rows.slots), float(weights.sum()), names=block.label_names
         )
         if classes:
-            distinct, indices = np.unique(labels), np.empty_like(labels)
+            ordered, indices = np.sort(labels), np.empty_like(labels)
+            distinct = ordered[np.diff(ordered, prepend=np.nan) != 0]  # `np.unique` would import numpy.ma.
             _look_up(distinct, np.arange(len(distinct), dtype=float), labels, indices)
             totals = np.bincount(indices.astype(np.int64), weights)
             tally.classes = dict(zip((distinct + 0.0).tolist(), totals.tolist(), strict=True))

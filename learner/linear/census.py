@@ -71,5 +71,5 @@ def take_census(examples: Examples) -> Census:
     work = 2 + (products + kept**3 / 24) / (2 * features / communicator.size + 2e5)
     return Census(
         *(rows, features, frequent[:kept], shares[:kept] * rows / every, every, kept == len(counts) - 1),
-        *(float(mean_squares.min()), float(np.median(mean_squares)), float(work)),
+        *(float(mean_squares.min()), float(np.sort(mean_squares)[len(mean_squares) // 2]), float(work)),
     )

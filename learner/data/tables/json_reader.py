@@ -107,10 +107,7 @@ def _parse(lines: Lines, maps: list[str]) -> tuple[RecordBatch, Positions]:
         _as_map(pa.concat_arrays(column.chunks)) if key[1:] in maps else pa.concat_arrays(column.chunks)
         for key, column in zip(table.column_names, table.columns, strict=True)
     ]
-    titles = [
-        key if namespace(key) else "unnamed_0" for key in table.column_names
-    ]  # Keys have no fixed place.
-    return pa.RecordBatch.from_arrays(columns, titles), begins
+    return pa.RecordBatch.from_arrays(columns, table.column_names), begins
 
 
 def _as_map(array: Array) -> Array:

@@ -16,7 +16,7 @@ from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import namespace, require
 from terafit.learner.data.tables.reader import Parsers, TableReader, partition_keys
-from terafit.learner.data.tables.table import Table
+from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
 
 _VALUES_A_PIECE = 1 << 19
@@ -60,11 +60,7 @@ class ParquetReader(TableReader):
         """Of the top-level columns that are in use, or whose fields are."""
         paths = [column.name.split(".") for column in self._used]
         wanted = {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
-        return [
-            title
-            for place, title in enumerate(titles, 1)
-            if (namespace(title) or f"unnamed_{place}") in wanted
-        ]
+        return [title for title in titles if namespace(batch_name(title)) in wanted]
 
 
 class _Lane:

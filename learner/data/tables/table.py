@@ -12,7 +12,7 @@ from terafit.learner.data.lines import Lines
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array, RecordBatch
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.columns import namespaces
+from terafit.learner.data.tables.columns import namespace, namespaces
 
 
 @dataclass
@@ -42,7 +42,9 @@ class Table:
         if self.batch is None:
             return {}
         found = list(arrays.leaves(self.batch.schema.names, self.batch.columns))
-        return dict(zip(namespaces((title for title, _ in found), self.origin), found, strict=True))
+        return dict(
+            zip(namespaces((batch_name(title) for title, _ in found), self.origin), found, strict=True)
+        )
 
     def titled_columns(self) -> dict[str, tuple[str, Array]]:
         """Likewise, of all columns."""
@@ -60,6 +62,11 @@ class Table:
         names, present = ([], []) if self.batch is None else (self.batch.schema.names, self.batch.columns)
         if columns:
             self.batch = pa.RecordBatch.from_arrays([*present, *columns.values()], [*names, *columns])
+
+
+def batch_name(title: str) -> str:
+    """A batch may hold only some columns, so one without a name cannot go by its place."""
+    return title if namespace(title) else "unnamed_0"
 
 
 def lines_not_utf8(lines: Lines) -> list[int]:

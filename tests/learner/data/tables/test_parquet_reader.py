@@ -93,3 +93,10 @@ def test_a_partitioned_folder_on_s3(s3, tmp_path):
     pq.write_table(wide_table(500), path := tmp_path / "a.parquet", row_group_size=100)
     s3.put("logs/dt=1/a.parquet", path.read_bytes())
     assert read(s3.uri("logs"), split_bytes=9000).content == read(path).content
+
+
+def test_odd_titles(tmp_path):
+    columns = {"skipped": [1], "Sepal.Length": [1.5], "s": [{"a b": 2, "deep": [[1]]}], "": [3]}
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet")
+    found = read(path, drop="skipped,s.deep", numeric="unnamed_0")
+    assert found.rows == [features(("sepal.length", 1.5), ("s.a_b", 2), ("unnamed_0", 3))]

@@ -1,3 +1,42 @@
-"""Fit classical models to data too big for one machine."""
+"""Fit classical models to data too big for one machine.
+
+The names here load on first use, so that importing terafit costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from terafit.learner.errors import DataError as DataError
+    from terafit.learner.errors import OptionError as OptionError
+    from terafit.learner.errors import TerafitError as TerafitError
+    from terafit.python.estimators import LinearClassifier as LinearClassifier
+    from terafit.python.estimators import LinearRegressor as LinearRegressor
+    from terafit.python.model import Model as Model
+    from terafit.python.model import load_model as load_model
+    from terafit.python.training import ConvergenceWarning as ConvergenceWarning
+    from terafit.python.training import train as train
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "train": "python.training",
+    "ConvergenceWarning": "python.training",
+    "load_model": "python.model",
+    "Model": "python.model",
+    "LinearClassifier": "python.estimators",
+    "LinearRegressor": "python.estimators",
+    "TerafitError": "learner.errors",
+    "OptionError": "learner.errors",
+    "DataError": "learner.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'terafit' has no attribute {name!r}")
+    return getattr(import_module(f"terafit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -6,6 +6,7 @@ from typing import Any
 
 from terafit.gates import BASELINE, rules_of
 from terafit.jobs.listener import Result
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.tables.columns import require_label
 from terafit.learner.errors import OptionError
 from terafit.learner.evaluation import blank_figures
@@ -18,10 +19,10 @@ from terafit.planning import Job, Note, Place, Places, place_names, plan_scoring
 
 
 def judge(
-    model: Place, data: Places, given: dict[str, Any], note: Note, run: Callable[[Job], Result]
+    model: Place, data: Places | InMemory, given: dict[str, Any], note: Note, run: Callable[[Job], Result]
 ) -> Result:
     """The summary's `gates` says how each condition fared; none that fails is an error here."""
-    data, baseline = place_names(data), given.get("baseline")
+    data, baseline = data if isinstance(data, InMemory) else place_names(data), given.get("baseline")
     job, fitted, blank = _plan(model, data, given, note)
     old_job, compared = None, []
     if baseline:
@@ -46,7 +47,9 @@ def judge(
     return replace(result, summary=summary)
 
 
-def _plan(model: Place, data: Places, given: dict[str, Any], note: Note) -> tuple[Job, LinearModel, Json]:
+def _plan(
+    model: Place, data: Places | InMemory, given: dict[str, Any], note: Note
+) -> tuple[Job, LinearModel, Json]:
     options = Options(given)
     options.take_all(("require", "baseline"))
     rate = options.take("negative_rate", 1.0)

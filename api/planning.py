@@ -88,7 +88,7 @@ class Input:
         }
 
     def splits(self, workers: int) -> list[Split]:
-        return cut(self.files, workers, self.source.reader().splittable)
+        return [] if self.in_memory else cut(self.files, workers, self.source.reader().splittable)
 
     def first_block(self) -> Block | None:
         if self.in_memory:
@@ -216,7 +216,7 @@ def _expected_slots(found: Input, sample: Block) -> float:
 
 
 def plan_scoring(
-    factory: str, model_place: Place, data: Places, options: Options, note: Note, **settings: Any
+    factory: str, model_place: Place, data: Places | InMemory, options: Options, note: Note, **settings: Any
 ) -> tuple[Job, LinearModel, Input]:
     where, model = options.where(), load_model(os.fspath(model_place))
     found = Input.find(data, options, note, model.source.features, model.source)

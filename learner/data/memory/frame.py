@@ -24,7 +24,7 @@ class Frame(InMemory):
     name = "the table"
 
     def __init__(self, table: Any) -> None:
-        self._table = table
+        self._given = self._table = table
         self.rows, self.size = table.num_rows, table.nbytes
 
     def settle(
@@ -42,11 +42,11 @@ class Frame(InMemory):
 
     def _add_empty_column(self, title: str) -> str:
         """Stands for labels that come separately, so that the model knows where files keep them."""
-        taken = {namespace(name) for name in self._table.column_names}
+        taken = {namespace(name) for name in self._given.column_names}
         title = "label" if namespace(title) in taken or not namespace(title) else title
         while namespace(title) in taken:
             title += "_"
-        self._table = self._table.append_column(title, pa.nulls(self.rows))
+        self._table = self._given.append_column(title, pa.nulls(self.rows))
         return title
 
     def _edges(self) -> list[int]:

@@ -1,0 +1,1 @@
+"""terafit from Python. Users reach these names through `terafit` itself."""

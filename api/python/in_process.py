@@ -1,0 +1,145 @@
+"""Work on rows in memory: the workers' own tasks, run on this process's cores as a single rank."""
+
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from terafit.jobs.listener import Listener, Result
+from terafit.jobs.resources import machine_cores, process_memory
+from terafit.jobs.where import Where
+from terafit.judging import judge
+from terafit.learner.communicator import Alone
+from terafit.learner.data.bad_rows import Skipped
+from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.memory import InMemory
+from terafit.learner.data.memory.matrix import Matrix
+from terafit.learner.data.sampling import thinned
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.evaluation import Evaluating
+from terafit.learner.linear.model import LinearModel
+from terafit.learner.linear.training import Training
+from terafit.learner.model_file import load_model
+from terafit.learner.scoring import score_block
+from terafit.learner.task import Context, Json, Outcome, Round
+from terafit.learner.threads import Turn, in_order
+from terafit.options import Options
+from terafit.planning import Input, Job, Place, order_training
+
+WIDTH = "matrix_columns"
+"""In the summary of a model that was trained on a matrix."""
+
+
+def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> LinearModel:
+    options = Options(given)
+    threads = _threads(options)
+    order, found, held_out, _ = order_training(rows, output, options, listener.note)
+    width = rows.width if isinstance(rows, Matrix) else None
+    if held_out and isinstance(held_out.in_memory, Matrix):
+        require_width(held_out.in_memory.width, width)
+    pieces, settings = partial(rows.pieces, found.source), order.settings
+    with _context(threads, listener, rows.size) as context:
+        task = Training(order, context)
+        if settings.sample_negatives < 1 and order.assumed:
+            task.load_pieces(
+                0, partial(thinned, pieces, order.assumed, settings.sample_negatives, settings.seed)
+            )
+        else:
+            task.load_pieces(0, pieces)
+        if held_out and held_out.in_memory:
+            task.load_pieces(1, partial(held_out.in_memory.pieces, held_out.source), held_out=True)
+        elif held_out:
+            for split in held_out.splits(1):
+                task.load(replace(split, index=split.index + 1, held_out=True))
+        _finish(task.rounds(Alone(), None), listener)
+    assert task.model
+    return replace(task.model, summary=task.model.summary | {WIDTH: width}) if width else task.model
+
+
+def scores(model: LinearModel, rows: InMemory, given: dict[str, Any], listener: Listener) -> Floats:
+    options = Options(given)
+    threads = _threads(options)
+    source = Input.find(rows, options, listener.note, model.source.features, model.source).source
+    _require_fit(model, rows)
+    found = np.empty((rows.rows, model.targets.outputs))
+
+    def score(block: Block, turn: Turn) -> None:
+        Skipped(allowed=0).take(block)
+        found[block.positions] = score_block(model, block)
+
+    in_order(rows.pieces(source), threads, lambda parse, turn: score(parse(), turn))
+    return found
+
+
+def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: Listener) -> Json:
+    threads = _threads(Options(given))
+
+    def run(job: Job) -> Result:
+        model = load_model(job.spec.settings["model"])
+        _require_fit(model, rows)
+        with _context(threads, listener, rows.size) as context:
+            task = Evaluating(job.spec.settings, context, model)
+            task.load_pieces(0, rows.pieces(task.source))
+            outcome = _finish(task.rounds(Alone(), None), listener)
+        return Result(outcome.summary, outcome.rows, 0, None, ())
+
+    return judge(model_place, rows, given, listener.note, run).summary
+
+
+def _require_fit(model: LinearModel, rows: InMemory) -> None:
+    if isinstance(rows, Matrix):
+        require_width(rows.width, model.summary.get(WIDTH), least_width(model))
+
+
+def least_width(model: LinearModel) -> int:
+    return 0 if model.source.features.needs_groups else int(model.slots.max(initial=0)) + 1
+
+
+def require_width(width: int, trained_width: int | None, least: int = 0) -> None:
+    """A matrix of another width most likely has its columns in other places."""
+    if trained_width and width != trained_width:
+        raise DataError(f"the input has {width:,} columns, and the model was trained on {trained_width:,}")
+    if width < least:
+        raise DataError(
+            f"the input has {width:,} columns, and the model has a weight for index {least - 1}: column j "
+            f"is LIBSVM's index j, as load_svmlight_file(..., zero_based=True, n_features={least}) gives them"
+        )
+
+
+def _threads(options: Options) -> int:
+    where = options.where()
+    alone = Where(runner=where.runner and "inline", threads=where.threads)
+    for name in (name for name, value in asdict(where).items() if value != getattr(alone, name)):
+        raise OptionError(
+            f"{name}= is for data in files; data in memory is handled in this process, on threads= cores"
+        )
+    return where.threads or machine_cores()
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="terafit-python-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def _context(threads: int, listener: Listener, input_size: int) -> Iterator[Context]:
+    """Of the memory that the input leaves, a third may go to rows. The rest is the model's, and the caller's."""
+    whole = process_memory(None)
+    room = max(whole - input_size, whole // 8)
+    with scratch() as folder:
+        yield Context(folder, threads, room - room // 3, lambda _: None, listener.note, row_memory=room // 3)
+
+
+def _finish(rounds: Generator[Round, None, Outcome], listener: Listener) -> Outcome:
+    while True:
+        try:
+            listener.round(next(rounds).progress)
+        except StopIteration as end:
+            outcome: Outcome = end.value
+            return outcome

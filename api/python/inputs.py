@@ -1,0 +1,221 @@
+"""From whatever the caller holds to paths, or to rows in memory. pandas, polars and scipy are never imported."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from terafit.learner.data.block import LARGEST_VALUE, Floats
+from terafit.learner.data.memory import InMemory, Labels
+from terafit.learner.data.memory.frame import Frame
+from terafit.learner.data.memory.matrix import Matrix
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables import arrays, guesses
+from terafit.learner.data.tables.arrays import Array
+from terafit.learner.data.tables.columns import FEATURES, Role, columns_of, listed
+from terafit.learner.data.tables.reading import Reading
+from terafit.learner.data.tables.sample import Evidence
+from terafit.learner.errors import DataError, OptionError
+from terafit.planning import Places
+
+_LABEL_SAMPLE = 1000
+
+
+def is_paths(data: Any) -> bool:
+    places = data if isinstance(data, list | tuple) else [data]
+    return all(isinstance(place, str | os.PathLike) for place in places)
+
+
+def is_table(data: Any) -> bool:
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    if isinstance(data, list):
+        return bool(data) and isinstance(data[0], Mapping)
+    if hasattr(data, "tocsr"):
+        return False
+    is_column = len(getattr(data, "shape", ())) == 1 or isinstance(data, pa.ChunkedArray)
+    return (
+        isinstance(data, Mapping)
+        or (hasattr(data, "__arrow_c_stream__") and not is_column)
+        or _is_pandas(data)
+    )
+
+
+def _is_pandas(data: Any) -> bool:
+    return hasattr(data, "iloc") and data.ndim == 2
+
+
+def is_array(option: Any) -> bool:
+    """Whether `label` or `weight` holds a value for each row, as opposed to naming a column."""
+    return isinstance(option, Labels) or (hasattr(option, "__len__") and not isinstance(option, str))
+
+
+def plain(option: Any) -> Any:
+    """As JSON would give it back: parameter grids are full of numpy's numbers."""
+    if isinstance(option, np.generic | np.ndarray) or hasattr(option, "tolist"):
+        return option.tolist()
+    if isinstance(option, list | tuple | range):
+        return tuple(map(plain, option))
+    if isinstance(option, Mapping):
+        return {plain(key): plain(value) for key, value in option.items()}
+    return os.fspath(option) if isinstance(option, os.PathLike) else option
+
+
+def gather(data: Any, y: Any, options: dict[str, Any], trained: Source | None = None) -> Places | InMemory:
+    """Takes from the options any `label` and `weight` that are arrays. `trained` is the model's source."""
+    if y is not None and not is_array(y):
+        raise OptionError(f"y holds a label for each row, and is {y!r}: is it meant as label= or output=?")
+    if y is not None and options.get("label") is not None:
+        raise OptionError("give y or label=, not both")
+    y, weights = (
+        options.pop(name) if is_array(options.get(name)) else given
+        for name, given in (("label", y), ("weight", None))
+    )
+    if is_paths(data):
+        if y is not None or weights is not None:
+            raise OptionError(
+                "files hold their own labels and weights: name a table's with label= and weight="
+            )
+        paths: Places = data
+        return paths
+    rows = _in_memory(data, trained)
+    if y is not None:
+        rows.labels = y if isinstance(y, Labels) else read_labels(y, truths=isinstance(rows, Frame))
+        _require_length(rows, "labels", rows.labels.values)
+    if weights is not None:
+        rows.weights = _read_weights(weights)
+        _require_length(rows, "weights", rows.weights)
+    return rows
+
+
+def _in_memory(data: Any, trained: Source | None) -> InMemory:
+    if is_table(data):
+        table = as_table(data)
+        if trained and trained.format == "libsvm":
+            return Matrix(np.column_stack([column.to_numpy() for column in table.columns]))
+        return Frame(table)
+    matrix = _as_matrix(data)
+    if trained and "columns" in trained.layout and matrix.ndim == 2:
+        return Frame(titled(matrix, feature_titles(trained)))
+    return Matrix(matrix)
+
+
+def _as_matrix(data: Any) -> Any:
+    if hasattr(data, "tocsr"):
+        return data
+    if getattr(data, "mask", None) is not None and isinstance(data, np.ndarray):
+        return np.ma.filled(data.astype(float), np.nan)
+    with suppress(ValueError):
+        if (matrix := np.asarray(data, object if isinstance(data, list) else None)).ndim:
+            return matrix
+    raise DataError(
+        f"cannot read a {type(data).__name__}: give paths, a numpy or scipy matrix, "
+        "a pandas or polars data frame, or an Arrow table"
+    )
+
+
+def feature_titles(source: Source) -> list[str]:
+    return [column.title or column.name for column in columns_of(source.layout) if column.role in FEATURES]
+
+
+def titled(matrix: Any, titles: list[str]) -> Any:
+    """A matrix as a table, its columns taken in order."""
+    if matrix.shape[1] != len(titles):
+        raise DataError(
+            f"the matrix has {matrix.shape[1]:,} columns, and the model takes {len(titles):,}: {listed(titles)}"
+        )
+    dense = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    return as_table(dict(zip(titles, dense.T, strict=True)))
+
+
+def as_table(data: Any) -> Any:
+    if isinstance(data, np.ndarray):
+        data = {name: data[name] for name in data.dtype.names or ()}
+    elif isinstance(data, list):
+        keys = dict.fromkeys(key for row in data for key in row)
+        data = {key: [row.get(key) for row in data] for key in keys}
+    if not (isinstance(data, Mapping) or _is_pandas(data)):
+        return pa.table(data)
+    titles, columns = [], []
+    for title, cells in data.items():
+        if not is_array(cells):
+            raise DataError(f"{title!r} is not a column of values; one row goes to predict_one")
+        titles.append(str(title))
+        columns.append(_column(cells))
+    if len(set(map(len, columns))) > 1:
+        raise DataError("the table's columns differ in length")
+    return pa.Table.from_arrays(columns, titles)
+
+
+def _column(cells: Any) -> Array:
+    """Arrow's reading of the cells; where it has none, as a CSV file would hold them."""
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return cells
+    if hasattr(cells, "to_arrow"):
+        return cells.to_arrow()
+    with suppress(pa.ArrowException, OverflowError):
+        column = pa.array(cells.sparse.to_dense() if hasattr(cells, "sparse") else cells, from_pandas=True)
+        if not types.is_dictionary(column.type):
+            return column
+        if types.is_integer(column.type.value_type):  # Declared to be categories, so not amounts.
+            return pa.DictionaryArray.from_arrays(column.indices, arrays.as_text(column.dictionary))
+        if not isinstance(column.type.value_type, pa.BaseExtensionType):
+            return column
+    absent = cells.isna() if hasattr(cells, "isna") else [cell is None or cell != cell for cell in cells]
+    return pa.array(
+        [None if gap else str(cell) for cell, gap in zip(cells, absent, strict=True)], pa.string()
+    )
+
+
+def _vector(values: Any, what: str) -> Any:
+    shape = getattr(values, "shape", (0,))
+    if shape[1:] == (1,):
+        return np.asarray(values)[:, 0]
+    if len(shape) != 1:
+        raise DataError(f"the {what} must be one for each row, and have the shape {shape}")
+    return values
+
+
+def read_labels(y: Any, *, truths: bool) -> Labels:
+    """Words are coded as a table's are. With `truths`, booleans are the words true and false, as in CSV."""
+    title, y = getattr(y, "name", None), _vector(y, "labels")
+    reading = Reading(".")
+    if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in ("iuf" if truths else "biuf"):
+        values = np.asarray(y, np.float64)
+    else:
+        column = _column(y)
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        if types.is_boolean(column.type) and not truths:
+            column = column.cast(pa.int8())
+        evidence = Evidence("")
+        evidence.add(column, _LABEL_SAMPLE)
+        try:
+            role = Role.LABEL if guesses.is_label_numeric(evidence, ".") else Role.CLASS
+            values = reading.scalars(column, role, 0)
+        except pa.ArrowException as error:
+            raise DataError(f"cannot read the labels: {error}") from None
+    wrong = np.flatnonzero(np.abs(values) > LARGEST_VALUE)
+    for row in wrong[~np.isin(values[wrong], list(reading.label_names))][:1]:
+        raise DataError(
+            f"the labels are numbers, and that of row {row} is not a finite one within ±{LARGEST_VALUE:g}"
+        )
+    return Labels(values, reading.label_names, title if isinstance(title, str) else "label")
+
+
+def _read_weights(given: Any) -> Floats:
+    try:
+        weights = np.asarray(_vector(given, "weights"), np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"cannot read the weights: {error}") from None
+    for row in np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_VALUE)))[:1]:
+        raise DataError(f"the weight of row {row} is {weights[row]:g}, and must be finite and 0 or more")
+    return weights
+
+
+def _require_length(rows: InMemory, what: str, values: Floats) -> None:
+    if values.shape != (rows.rows,):
+        raise DataError(f"{rows.name} has {rows.rows:,} rows, and there are {values.size:,} {what}")

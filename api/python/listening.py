@@ -1,0 +1,40 @@
+"""What a call from Python tells of its progress: nothing, unless asked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from terafit.cli.display import display
+from terafit.jobs.listener import Listener, Quiet
+from terafit.learner import compiled
+
+
+class Recorder:
+    """Keeps the notes and the rounds for the model, and passes all on."""
+
+    def __init__(self, shown: Listener) -> None:
+        self._shown = shown
+        self.notes: list[str] = []
+        self.rounds: list[dict[str, Any]] = []
+
+    def reading(self, done_bytes: int, total_bytes: int) -> None:
+        self._shown.reading(done_bytes, total_bytes)
+
+    def round(self, progress: dict[str, Any]) -> None:
+        self.rounds.append(progress)
+        self._shown.round(progress)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+        self._shown.note(text)
+
+
+@contextmanager
+def listening(options: dict[str, Any]) -> Iterator[Recorder]:
+    """Takes `verbose` from the options. With it, standard error shows what the command line would."""
+    try:
+        with display() if options.pop("verbose", False) else nullcontext(Quiet()) as shown:
+            yield Recorder(shown)
+    finally:
+        compiled.on_compile = None

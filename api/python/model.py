@@ -1,0 +1,211 @@
+"""A fitted model, as Python users hold it."""
+
+import io
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.commands import Commands
+from terafit.description import describe
+from terafit.learner import model_file
+from terafit.learner.data.block import LARGEST_VALUE, Floats
+from terafit.learner.data.memory import InMemory
+from terafit.learner.data.memory.matrix import Matrix
+from terafit.learner.data.memory.row import RowReader
+from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.tables import arrays
+from terafit.learner.errors import OptionError
+from terafit.learner.linear.model import LinearModel
+from terafit.learner.task import Json
+from terafit.planning import Place, Places
+from terafit.python import in_process
+from terafit.python.in_process import scratch
+from terafit.python.inputs import gather, plain
+from terafit.python.listening import listening
+
+
+def load_model(place: Place) -> "Model":
+    """Reads a model that Python or the command line saved: a local path, `hdfs://` or `s3://`."""
+    return Model(model_file.load_model(os.fspath(place)), absolute(os.fspath(place)))
+
+
+class Model:
+    """Its methods take data as `terafit.train` does, and the options of the command of the same name.
+
+    Any number of threads may use one model at once.
+    """
+
+    def __init__(
+        self,
+        fitted: LinearModel,
+        uri: str | None = None,
+        notes: Sequence[str] = (),
+        history: Sequence[Json] = (),
+    ) -> None:
+        self.fitted, self._uri = fitted, uri
+        self.notes = list(notes)
+        """What the command line would have said while training: the columns' roles, the chosen penalty."""
+        self.history = list(history)
+        """The figures of each round of training. Like the notes, they are not saved."""
+
+    @property
+    def loss(self) -> str:
+        return self.fitted.targets.settings.loss
+
+    @property
+    def summary(self) -> Json:
+        """As `terafit train --json` prints it."""
+        return dict(self.fitted.summary)
+
+    @cached_property
+    def classes(self) -> NDArray[Any] | None:
+        """In the order of `predict_proba`'s columns; of two, the positive one is last. Words are lower-cased."""
+        classes = self.fitted.targets.classes
+        if not classes:
+            return None
+        labels = np.array(classes.labels)
+        if (np.abs(labels) > LARGEST_VALUE).any():
+            truths = set(classes.names) == {"false", "true"}
+            return np.array([name == "true" for name in classes.names] if truths else classes.names)
+        return labels.astype(np.int64) if (labels == labels.clip(-(2**53), 2**53).round()).all() else labels
+
+    def predict(self, data: Any, *, output: Place | None = None, **options: Any) -> Any:
+        """For each row: the positive class's probability under logistic loss, the class under the other
+        classification losses, and otherwise the number.
+
+        For data in files, `output` has the predictions written there and not returned.
+        """
+        if output is None:
+            return self._predictions(self._scores(data, options))
+        if isinstance(rows := gather(data, None, options, self.fitted.source), InMemory):
+            raise OptionError("output= is for data in files: for data in memory, predictions are returned")
+        self._write_predictions(rows, output, options)
+        return None
+
+    def predict_proba(self, data: Any, **options: Any) -> Floats:
+        """Shape (rows, classes)."""
+        self._require_probabilities()
+        return self.fitted.targets.probabilities(self._scores(data, options))
+
+    def decision_function(self, data: Any, **options: Any) -> Floats:
+        """The raw scores: shape (rows,), or (rows, classes) where each class has its own."""
+        scores = self._scores(data, options)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_one(self, row: Any) -> Any:
+        """Like `predict`, of a dictionary, a line of VW or LIBSVM text, or a row of a matrix."""
+        return self._predictions(self._scores_of_one(row)).item()
+
+    def predict_proba_one(self, row: Any) -> Floats:
+        self._require_probabilities()
+        chances: Floats = self.fitted.targets.probabilities(self._scores_of_one(row))[0]
+        return chances
+
+    def decision_function_one(self, row: Any) -> Any:
+        scores = self._scores_of_one(row)[0]
+        return scores.item() if len(scores) == 1 else scores
+
+    def evaluate(self, data: Any, y: Any = None, **options: Any) -> Json:
+        """As `terafit evaluate --json` prints it. `baseline` may be a `Model`."""
+        rows = gather(data, y, options, self.fitted.source)
+        if isinstance(rows, Matrix) and not rows.labels:
+            raise OptionError("a matrix needs its labels: evaluate(X, y)")
+        with listening(options) as listener, scratch() as folder:
+            given = plain(placed(options | {"model": self}, folder))
+            place = given.pop("model")
+            if isinstance(rows, InMemory):
+                return in_process.evaluate(place, rows, given, listener)
+            return Commands(listener, apart=True).evaluate(place, rows, **given).summary
+
+    def describe(self, top: int = 10) -> Json:
+        """As `terafit inspect --json` prints it, with this many of the largest weights."""
+        return describe(self.fitted, top)
+
+    def save(self, place: Place) -> None:
+        """Any file that is there stays until the new one is whole."""
+        self._write(uri := absolute(os.fspath(place)))
+        self._uri = uri
+
+    def place_for(self, runner: str | None, spare: Path) -> str:
+        """Where this runner's workers can read the model. For workers on this machine, it is written to `spare`."""
+        if runner not in ("hadoop", "emr"):
+            self._write(str(spare))
+            return str(spare)
+        if self._uri is None or is_local(self._uri):
+            raise OptionError("a cluster reads the model from hdfs:// or s3://: save() it there first")
+        if model_file.load_model(self._uri).contents().checksum() != self.fitted.contents().checksum():
+            raise OptionError(f"{self._uri} now holds another model: save() this one again")
+        return self._uri
+
+    def __repr__(self) -> str:
+        summary = self.fitted.summary
+        return (
+            f"<terafit.Model: {self.loss} loss, {np.count_nonzero(self.fitted.weights[1:]):,} weights, "
+            f"l2 {summary['l2']:g}, {summary['rows']:,} rows{', not converged' * (summary['converged'] is False)}>"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model file, so it lasts as long as that format does."""
+        self.fitted.contents().write(stream := io.BytesIO())
+        return _unpickled, (stream.getvalue(), self._uri, self.notes, self.history)
+
+    def _write(self, uri: str) -> None:
+        with explained("write", uri), storage_of(uri).create(uri) as stream:
+            self.fitted.contents().write(stream)
+
+    def _require_probabilities(self) -> None:
+        if self.loss not in ("logistic", "multinomial"):
+            raise OptionError(f"{self.loss} loss gives no probabilities")
+
+    def _predictions(self, scores: Floats) -> NDArray[Any]:
+        predictions = self.fitted.targets.predictions(scores)
+        if self.classes is None or self.loss == "logistic":
+            return predictions
+        return self.classes[predictions.astype(np.intp)]
+
+    def _scores(self, data: Any, options: dict[str, Any]) -> Floats:
+        rows = gather(data, None, options, self.fitted.source)
+        if isinstance(rows, InMemory):
+            with listening(options) as listener:
+                return in_process.scores(self.fitted, rows, plain(options), listener)
+        if options.get("runner") in ("hadoop", "emr"):
+            raise OptionError("on a cluster, predictions go to a folder: call predict with output=")
+        import pyarrow.parquet as pq
+
+        with scratch() as folder:
+            output = folder / "scores.parquet"
+            self._write_predictions(rows, output, options | {"kind": "scores"})
+            columns = pq.ParquetFile(output).read().columns[: self.fitted.targets.outputs]
+        return np.column_stack([arrays.floats(column.combine_chunks()) for column in columns])
+
+    def _write_predictions(self, paths: Places, output: Place, options: dict[str, Any]) -> None:
+        if absolute(os.fspath(output)) == self._uri:
+            raise OptionError(f"{output} holds the model, and would be overwritten")
+        with listening(options) as listener, scratch() as folder:
+            place = self.place_for(options.get("runner"), folder / "model")
+            Commands(listener, apart=True).predict(place, paths, output, **plain(options))
+
+    @cached_property
+    def _row_reader(self) -> RowReader:
+        width, least = self.fitted.summary.get(in_process.WIDTH), in_process.least_width(self.fitted)
+        return RowReader(self.fitted.source, lambda found: in_process.require_width(found, width, least))
+
+    def _scores_of_one(self, row: Any) -> Floats:
+        return self.fitted.scores(self._row_reader.read(row))
+
+
+def placed(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The options, with each `Model` among them replaced by a file that holds it."""
+    return {
+        name: option.place_for(options.get("runner"), folder / name) if isinstance(option, Model) else option
+        for name, option in options.items()
+    }
+
+
+def _unpickled(file: bytes, *rest: Any) -> Model:
+    return Model(model_file.read_model(io.BytesIO(file), "the pickled model"), *rest)

@@ -1,0 +1,79 @@
+"""`terafit.train`."""
+
+import os
+import warnings
+from typing import Any
+
+from terafit.commands import Commands
+from terafit.learner.data.memory import InMemory
+from terafit.learner.data.memory.matrix import Matrix
+from terafit.learner.data.storage import absolute, explained, storage_of
+from terafit.learner.errors import OptionError
+from terafit.learner.model_file import load_model
+from terafit.planning import Place, Places
+from terafit.python import in_process
+from terafit.python.inputs import gather, is_paths, plain
+from terafit.python.listening import Recorder, listening
+from terafit.python.model import Model, placed
+from terafit.verdict import shortfall
+
+
+class ConvergenceWarning(UserWarning):
+    """The solver stopped short of the optimum. The model is returned all the same."""
+
+
+def train(data: Any, y: Any = None, *, output: Place | None = None, **options: Any) -> Model:
+    """Fits a model and returns it; with `output`, also saves it there.
+
+    `data` is a path, a list of paths, a numpy or scipy matrix, a pandas or polars data frame, or an Arrow
+    table. `y` holds the labels of data in memory, unless a table has them in the column that `label` names.
+
+    The options are those of `terafit train`, with `_` for `-`. Beyond those, `weight` may be an array,
+    `validation` a table or a pair of rows and labels, and `init` and `prior` a `Model`. `verbose=True` shows
+    progress on standard error.
+    """
+    model = fit(data, y, output, options)
+    if warning := shortfall(model.summary):
+        warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+    return model
+
+
+def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any]) -> Model:
+    """`train` without its warning."""
+    with listening(options) as listener, in_process.scratch() as folder:
+        rows = gather(data, y, options)
+        if isinstance(rows, Matrix) and not rows.labels:
+            raise OptionError("a matrix needs its labels: train(X, y)")
+        validation = _held_out(options.pop("validation", None))
+        options = plain(placed(options, folder)) | {"validation": validation}
+        if isinstance(rows, InMemory):
+            return _fit_here(rows, output, options, listener)
+        if isinstance(validation, InMemory):
+            raise OptionError("the data is in files, so the validation rows must be in files too")
+        if not output and (options.get("resume") or options.get("runner") == "emr"):
+            raise OptionError("resume= and runner='emr' need output=, the place where the model is saved")
+        target = absolute(os.fspath(output or folder / "model"))
+        Commands(listener, apart=True).train(rows, target, **options)
+        return Model(load_model(target), target if output else None, listener.notes, listener.rounds)
+
+
+def _held_out(validation: Any) -> Places | InMemory | None:
+    if validation is None or is_paths(validation):
+        paths: Places | None = plain(validation)
+        return paths
+    data, y = validation if isinstance(validation, tuple) and len(validation) == 2 else (validation, None)
+    rows = gather(data, y, {})
+    assert isinstance(rows, InMemory)
+    rows.name = "the validation data"
+    return rows
+
+
+def _fit_here(rows: InMemory, output: Place | None, options: dict[str, Any], listener: Recorder) -> Model:
+    if not output:
+        return Model(in_process.train(rows, None, options, listener), None, listener.notes, listener.rounds)
+    target = absolute(os.fspath(output))
+    # Opened first, so that a place that cannot be written is known before the work is done.
+    with explained("write", target), storage_of(target).create(target) as stream:
+        fitted = in_process.train(rows, output, options, listener)
+        fitted.contents().write(stream)
+    return Model(fitted, target, listener.notes, listener.rounds)

@@ -1,0 +1,265 @@
+"""One row at a time, for serving: the features that a file's reader would give it, without a batch's overhead."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from mmh3 import mmh3_32_uintdigest as murmur
+
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Rows
+from terafit.learner.data.expansion import RowFault, expand
+from terafit.learner.data.features import DEFAULT_GROUP
+from terafit.learner.data.hashing import PADDING, hash_name
+from terafit.learner.data.lines import Lines
+from terafit.learner.data.memory.matrix import sparse_rows
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import (
+    FEATURES,
+    Column,
+    Role,
+    Shape,
+    columns_of,
+    namespace,
+    require,
+)
+from terafit.learner.data.tables.vw_lines import RowSpeller
+from terafit.learner.data.text.reader import LibsvmReader, VwReader
+from terafit.learner.errors import DataError
+
+Terms = tuple[list[int], list[float], list[int]]
+"""Hashes, values and groups."""
+
+_EXPANDED_FEATURES = 1 << 10
+"""The room that expansion tries first."""
+_LINE_END = b"\n" + bytes(PADDING)
+_NO_LABEL, _ONE, _ZERO = np.full(1, np.nan), np.ones(1), np.zeros(1)
+_NO_GROUPS = np.empty(0, np.uint16)
+_ASCII_WORDS = re.compile(rb"\w+")
+_TRUTHS = (b"true", b"false")
+
+
+class RowReader:
+    def __init__(self, source: Source, check_width: Callable[[int], None]) -> None:
+        self._source, self._features, self._check_width = source, source.features, check_width
+        self._table = _TableRows(source) if "columns" in source.layout else None
+        self._grouped = source.features.needs_groups
+
+    def read(self, row: Any) -> Rows:
+        """The row, expanded."""
+        if isinstance(row, str | bytes):
+            rows = self._line(row.encode() if isinstance(row, str) else row)
+        elif hasattr(row, "tocsr") or not hasattr(row, "keys"):
+            rows = self._positional(row)
+        elif self._table:
+            rows = self._assembled(*self._table.terms(row if isinstance(row, dict) else dict(row)))
+        elif self._source.format == "libsvm":
+            rows = self._indexed(row) if isinstance(row, Mapping) else self._positional(row)
+        else:
+            self._add_namespace("", row, terms := ([], [], []))
+            rows = self._assembled(*terms)
+        try:
+            return next(expand(rows, self._features, _EXPANDED_FEATURES)) if self._grouped else rows
+        except RowFault as fault:
+            raise DataError(f"the row: {fault}") from None
+
+    @cached_property
+    def _line_reader(self) -> VwReader | LibsvmReader:
+        return (LibsvmReader if self._source.format == "libsvm" else VwReader)(self._source, tags=False)
+
+    def _line(self, line: bytes) -> Rows:
+        line = line.rstrip(b"\r\n")
+        text = np.frombuffer(bytearray(line + _LINE_END), np.uint8)
+        block = self._line_reader.parse(Lines(text, len(line) + 1, 0, 0), str)
+        if block.bad_rows:
+            raise DataError(f"the line: {block.bad_rows[0][1]}")
+        if len(block.positions) != 1:
+            raise DataError(f"one row is one line of text, and this has {len(block.positions)}")
+        return block.rows
+
+    def _positional(self, row: Any) -> Rows:
+        sparse = hasattr(row, "tocsr")
+        row = row if sparse else np.asarray(row, object if self._table else None)
+        if row.ndim != 1 and row.shape[:-1] != (1,):
+            raise DataError(f"one row is a dictionary, a line of text or a vector, not of shape {row.shape}")
+        if self._table:
+            cells = (row.toarray() if sparse else row).ravel().tolist()
+            return self._assembled(*self._table.terms(self._table.named(cells)))
+        if self._source.format != "libsvm":
+            raise DataError("the model was trained on named features: give a dictionary or a line of VW text")
+        self._check_width(row.shape[-1])
+        if sparse:
+            row = row.tocsr()
+            return self._numbered(row.indices, row.data)
+        return self._numbered(np.arange(row.size, dtype=np.uint32), row)
+
+    def _indexed(self, row: Mapping[Any, Any]) -> Rows:
+        indices = np.array(list(row) or np.empty(0, int))
+        if indices.dtype.kind not in "iu" or (indices >> 32).any():
+            raise DataError(
+                "the model was trained on a matrix or on LIBSVM, so keys are its columns' numbers"
+            )
+        return self._numbered(indices, np.array(list(row.values())))
+
+    def _numbered(self, slots: Any, values: Any) -> Rows:
+        try:
+            rows, faults = sparse_rows(np.array([0, len(slots)]), slots, values, self._features)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"the row must hold numbers: {error}") from None
+        if faults:
+            raise DataError(f"the row: {faults[0]}")
+        return rows
+
+    def _add_namespace(self, name: str, content: Any, terms: Terms) -> None:
+        """As in VW's JSON: a number is a value, a word is `name:word`, and anything else is a namespace."""
+        features, (hashes, values, groups) = self._features, terms
+        hash_all = features.hash == "all"
+        seed = hash_name(name.encode(), features.hash_seed, hash_all or not name)
+        group = features.group_of(name) if self._grouped else DEFAULT_GROUP
+        for key, value in content.items() if hasattr(content, "items") else ((key, 1) for key in content):
+            if isinstance(value, dict | list | tuple):
+                self._add_namespace(str(key), value, terms)
+                continue
+            spelt = str(key).encode()
+            # A name that starts with a letter and ends in no blank hashes alike under either setting.
+            hashed = (
+                murmur(spelt, seed) if spelt.isalnum() and spelt >= b"A" else hash_name(spelt, seed, hash_all)
+            )
+            if isinstance(value, str):
+                hashed, value = hash_name(value.encode(), hashed, hash_all), 1
+            if value is not None and _counts(value, key):
+                hashes.append(hashed)
+                values.append(value)
+                groups.append(group)
+
+    def _assembled(self, hashes: list[int], values: list[float], groups: list[int]) -> Rows:
+        starts = np.array([0, len(hashes)])
+        if self._grouped and self._table:
+            # Expansion plans anew for each set of groups. With all of them past the row's end, there is one set.
+            every = self._table.groups
+            hashes, values, groups = hashes + every, values + [1.0] * len(every), groups + every
+        slots = np.array(hashes, np.uint32)
+        slots &= self._features.mask
+        grouped = np.array(groups, np.uint16) if self._grouped else _NO_GROUPS
+        return Rows(_NO_LABEL, _ONE, _ZERO, starts, slots, np.array(values, np.float64), grouped)
+
+
+def _counts(value: Any, name: Any) -> bool:
+    try:
+        if (size := abs(float(value))) <= LARGEST_VALUE:
+            return size >= SMALLEST_VALUE
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise DataError(f"the row: {name} is {value!r}, not a finite number within ±{LARGEST_VALUE:g}")
+
+
+class _TableRows(RowSpeller):
+    """Hashes the commonest cells at once, and has the others spelt out."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        features = source.features
+        self._keys_may_lack = source.format == "jsonl"
+        self._plan = [
+            (
+                column,
+                column.role if column.shape == Shape.SCALAR else None,
+                hash_name(column.name.encode(), features.hash_seed, True),
+                features.group_of(column.name) if features.needs_groups else DEFAULT_GROUP,
+            )
+            for column in columns_of(source.layout)
+            if column.role in FEATURES
+        ]
+        self.groups = [group for *_, group in self._plan]
+        self._keys_for = lru_cache(64)(self._match)
+
+    def named(self, cells: list[Any]) -> dict[str, Any]:
+        if len(cells) != len(self._columns):
+            raise DataError(f"the row has {len(cells):,} values, and the model takes {len(self._columns):,}")
+        return {column.name: cell for column, cell in zip(self._columns, cells, strict=True)}
+
+    def _match(self, keys: tuple[Any, ...]) -> list[Any]:
+        """The key of each column."""
+        by_name = {namespace(str(key)): key for key in keys}
+        needed = (column for column in self._columns if not (column.gaps and self._keys_may_lack))
+        require(needed, list(by_name), "the row")
+        return [by_name.get(column.name) for column in self._columns]
+
+    def terms(self, row: dict[Any, Any]) -> Terms:
+        if self._nested:
+            row = dict(_flattened(row))
+        hashes: list[int] = []
+        values: list[float] = []
+        groups: list[int] = []
+        number, category = Role.NUMBER, Role.CATEGORY
+        for (column, role, seed, group), cell in zip(
+            self._plan, map(row.get, self._keys_for(tuple(row))), strict=True
+        ):
+            kind = type(cell)
+            if role is number and (kind is float or kind is int) and abs(cell) <= LARGEST_VALUE:
+                if abs(cell) >= SMALLEST_VALUE:
+                    hashes.append(seed)
+                    values.append(cell)
+                    groups.append(group)
+            elif (
+                role is category
+                and (kind is str or kind is int)
+                and (name := str(cell).encode()).isalnum()
+                and name.lower() not in _TRUTHS
+            ):
+                hashes.append(murmur(name, seed))
+                values.append(1.0)
+                groups.append(group)
+            elif cell is not None and not (kind is float and cell != cell):
+                for name, value in self._spelt(column, role, cell):
+                    hashes.append(murmur(name, seed) if name else seed)
+                    values.append(value)
+                    groups.append(group)
+        return hashes, values, groups
+
+    @cached_property
+    def _nested(self) -> bool:
+        return any("." in column.name for column in self._columns)
+
+    def _spelt(self, column: Column, role: Role | None, cell: Any) -> Iterable[tuple[bytes, float]]:
+        if role is Role.TEXT and type(cell) is str and cell.isascii():
+            return [(word, 1.0) for word in _ASCII_WORDS.findall(cell.encode().lower())]
+        if (cell := _plain(cell)) is None:
+            return ()
+        try:
+            if column.shape == Shape.MAP and isinstance(cell, dict):
+                cell = cell.items()
+            if isinstance(cell, list | dict) if role else isinstance(cell, str):
+                raise TypeError
+            if role is Role.BUCKET and abs(self._number(cell, role)) > LARGEST_VALUE:
+                raise ValueError
+            terms = self._terms(column, cell)
+            return [
+                (name.encode(), value)
+                for name, value in terms
+                if name is not None and not math.isnan(value) and _counts(value, column.name)
+            ]
+        except (TypeError, ValueError, OverflowError, KeyError):
+            raise DataError(
+                f"the row: the column {column.name} takes a {column.shape} as its {column.role}, "
+                f"and {cell!r:.60} is not one"
+            ) from None
+
+
+def _plain(cell: Any) -> Any:
+    """Python's own value for one of numpy's or pandas'."""
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return cell.astype(f"{cell.dtype.char}8[us]").item()
+    if isinstance(cell, np.generic | np.ndarray):
+        return cell.tolist()
+    return None if type(cell).__name__ in ("NAType", "NaTType") else cell
+
+
+def _flattened(row: dict[Any, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+    """A dictionary in a row may be a map, or a struct whose fields are columns: `user.age`."""
+    for key, cell in row.items():
+        yield f"{prefix}{key}", cell
+        if isinstance(cell, dict):
+            yield from _flattened(cell, f"{prefix}{key}.")

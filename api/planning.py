@@ -194,15 +194,16 @@ def assume_classes(settings: Settings, sample: Block, max_bad_rows: int) -> Clas
     tally = tally_labels(settings, sample)
     Skipped(max_bad_rows).take(sample)
     check_classes(settings, sample, tally)
-    if (
-        settings.binary and not settings.positive and tally.classes.keys() in ({0}, {-1})
-    ):  # Positives can be rare, or sorted last.
-        tally.classes[1.0] = 0.0
-    return (
-        Classes.settle(tally, binary=settings.binary, positive=settings.positive)
-        if len(tally.classes) > 1
-        else None
-    )
+    if settings.binary and not settings.positive and tally.classes.keys() in ({0}, {-1}):
+        tally.classes[1.0] = 0.0  # Positives can be rare, or sorted last.
+    if len(tally.classes) < 2:
+        return None
+    try:
+        return Classes.settle(tally, binary=settings.binary, positive=settings.positive)
+    except OptionError:
+        if settings.positive is None:
+            raise
+        return None  # Later rows may have the positive class.
 
 
 def _expected_slots(found: Input, sample: Block) -> float:

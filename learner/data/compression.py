@@ -46,7 +46,7 @@ class Inflated:
         codec = _codec(raw)
         self.compressed = codec is not None
         self._uri = uri
-        self._stream: Any = codec(_Explained(raw, uri)) if codec else raw  # type: ignore[arg-type]
+        self._stream: Any = codec(ExplainedFile(raw, uri)) if codec else raw  # type: ignore[arg-type]
 
     def readinto(self, buffer: memoryview) -> int:
         try:
@@ -57,7 +57,7 @@ class Inflated:
             raise DataError(f"{self._uri}: the compressed data is cut short or damaged ({error})") from error
 
 
-class _Explained:
+class ExplainedFile:
     """Keeps a storage's failures apart from a codec's, which may be `OSError` too."""
 
     closed = False

@@ -96,7 +96,7 @@ def _hash_spans(
             w0[i], w1[i], w2[i], w3[i] = low, low >> U64(32), high, high >> U64(32)
         any_irregular = U32(0)
         for i in range(len(seed)):
-            hashed, regular = _hash_short(w0[i], w1[i], w2[i], w3[i], length[i], seed[i], hash_all)
+            hashed, regular = hash_short(w0[i], w1[i], w2[i], w3[i], length[i], seed[i], hash_all)
             seed[i] = U32(hashed & mask) if regular else seed[i]
             irregular[i] = not regular
             any_irregular = U32(any_irregular | U32(not regular))
@@ -107,7 +107,7 @@ def _hash_spans(
 
 
 @inline
-def _hash_short(w0: Any, w1: Any, w2: Any, w3: Any, length: Any, seed: Any, hash_all: bool) -> Any:
+def hash_short(w0: Any, w1: Any, w2: Any, w3: Any, length: Any, seed: Any, hash_all: bool) -> Any:
     """The hash of a name given as four words, and whether it holds: long or blank-ridden names do not."""
     tail = U32(U32(U32(1) << U32(U32(length << U32(3)) & U32(24))) - U32(1))
     state, letters, blanks = _absorb(seed, U32(0), U32(0), w0, length, U32(0), tail)
@@ -115,7 +115,7 @@ def _hash_short(w0: Any, w1: Any, w2: Any, w3: Any, length: Any, seed: Any, hash
     state, letters, blanks = _absorb(state, letters, blanks, w2, length, U32(8), tail)
     state, letters, blanks = _absorb(state, letters, blanks, w3, length, U32(12), tail)
     digits = U64(U64(U64(w1) << U64(32) | U64(w0)) << U64(U32(U32(64) - U32(length << U32(3))) & U32(63)))
-    number = U32(_four_digits(U32(digits)) * U32(10000) + _four_digits(U32(digits >> U64(32))))
+    number = U32(four_digits(U32(digits)) * U32(10000) + four_digits(U32(digits >> U64(32))))
     is_number = (letters == 0) & (not hash_all)
     hashed = U32(number + seed) if is_number else _finish(state, length)
     regular = (length <= (U32(8) if is_number else U32(16))) & (blanks == 0)
@@ -136,6 +136,6 @@ def _absorb(state: Any, letters: Any, blanks: Any, word: Any, length: Any, offse
 
 
 @inline
-def _four_digits(word: Any) -> Any:
+def four_digits(word: Any) -> Any:
     pairs = U32(U32(U32(word & U32(0x0F0F0F0F)) * U32(10 * 256 + 1)) >> U32(8))
     return U32(U32(U32(pairs & U32(0x00FF00FF)) * U32(100 * 65536 + 1)) >> U32(16))

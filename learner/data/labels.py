@@ -14,6 +14,8 @@ from terafit.learner.errors import DataError, OptionError
 from terafit.learner.intrinsics import U64
 
 MOST_CLASSES = 4096
+REST = 1e38
+"""No label is this large. As a class, it holds every label but the positive one."""
 POSITIVE_WORDS = ("yes", "true", "spam")
 
 
@@ -98,9 +100,12 @@ class Classes:
         names = [tally.name(label) for label in labels]
         if len(labels) < 2:
             raise DataError(f"every label is {names[0]}, and a classifier needs two classes")
-        if binary and _positive(labels, names, tally, positive) == 0:
-            labels, names = labels[::-1], names[::-1]
-        return cls(tuple(labels), tuple(names))
+        if not binary:
+            return cls(tuple(labels), tuple(names))
+        chosen = _positive(labels, names, tally, positive)
+        if len(labels) > 2:
+            return cls((REST, labels[chosen]), (f"not {names[chosen]}", names[chosen]))
+        return cls((labels[1 - chosen], labels[chosen]), (names[1 - chosen], names[chosen]))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any] | None) -> "Classes | None":
@@ -116,6 +121,8 @@ class Classes:
 
     def indices(self, labels: Floats) -> Floats:
         """Each label's class; NaN where it has none."""
+        if self.labels[0] == REST:
+            return np.where(np.isnan(labels), np.nan, labels == self.labels[1])
         found = np.empty_like(labels)
         _look_up(*self._sorted, labels, found)
         return found

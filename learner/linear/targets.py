@@ -167,7 +167,7 @@ def tally_labels(settings: Settings, block: Block) -> Tally:
 
 def check_classes(settings: Settings, block: Block, tally: Tally) -> None:
     """Stops at the row that brings one class too many, given the tally up to and including this block."""
-    most = 2 if settings.binary else MOST_CLASSES
+    most = 2 if settings.binary and settings.positive is None else MOST_CLASSES
     if len(tally.classes) <= most:
         return
     labels, first_rows = np.unique(block.rows.labels, return_index=True)
@@ -183,9 +183,10 @@ def check_classes(settings: Settings, block: Block, tally: Tally) -> None:
 def _require_few_classes(settings: Settings, tally: Tally, labels: list[float]) -> None:
     if len(labels) > MOST_CLASSES:
         raise DataError(f"more than {MOST_CLASSES:,} classes; to predict a number, use --loss squared")
-    if settings.binary and len(labels) > 2:
+    if settings.binary and settings.positive is None and len(labels) > 2:
         names = ", ".join(map(tally.name, labels[:5])) + (", ..." if labels[5:] else "")
         raise DataError(
             f"{settings.loss} loss takes two classes, but the labels are {names}; "
-            "use --loss multinomial for more classes, or --loss squared to predict a number"
+            "use --loss multinomial for them all, --positive for one against the rest, "
+            "or --loss squared to predict a number"
         )

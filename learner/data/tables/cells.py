@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.data.block import Bytes, Floats, Positions, Slots, Tags
-from terafit.learner.data.hashing import PADDING, _four_digits, _hash_short, murmur
+from terafit.learner.data.hashing import PADDING, four_digits, hash_short, murmur
 from terafit.learner.data.text.scanning import (
     BAR,
     COLON,
@@ -133,7 +133,7 @@ def _read(
 
 @inline
 def _eight_digits(digits: Any) -> Any:
-    return np.int32(_four_digits(U32(digits)) * U32(10000) + _four_digits(U32(digits >> U64(32))))
+    return np.int32(four_digits(U32(digits)) * U32(10000) + four_digits(U32(digits >> U64(32))))
 
 
 @inline
@@ -187,7 +187,7 @@ def _is_truth(word: Any, size: Any) -> Any:
 @inline
 def _short_category(low: Any, high: Any, size: Any, seed: Any) -> Any:
     """Up to 16 bytes that are their own name; infinite for anything else."""
-    hashed, plain = _hash_short(
+    hashed, plain = hash_short(
         U32(low), U32(low >> U64(32)), U32(high), U32(high >> U64(32)), size, seed, True
     )
     special = _respelt(low, np.int64(size)) | _respelt(high, np.int64(size) - 8)

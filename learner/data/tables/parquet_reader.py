@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from terafit.learner.data.compression import _Explained
+from terafit.learner.data.compression import ExplainedFile
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
@@ -143,7 +143,7 @@ def _decoding(uri: str) -> Iterator[None]:
         raise DataError(f"{uri} is not Parquet, or is cut short or damaged ({str(error).strip()})") from error
 
 
-class _Seekable(_Explained):
+class _Seekable(ExplainedFile):
     def __init__(self, raw: Any, uri: str) -> None:
         super().__init__(raw, uri)
         self.seek, self.tell = raw.seek, raw.tell

@@ -68,6 +68,8 @@ def test_california_housing(run, fifth):
 def test_covtype(run, fifth):
     metrics = run(*fifth("covtype-sample.csv", 1), "--label Cover_Type --loss multinomial --l2 1")
     assert metrics["accuracy"] == pytest.approx(0.726, abs=1e-3)
+    metrics = run(*fifth("covtype-sample.csv", 1), "--label Cover_Type --positive 2 --l2 1")
+    assert metrics["accuracy"] == pytest.approx(0.7544, abs=1e-3)
 
 
 def test_higgs(data, run):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.commands import Commands
-from terafit.description import describe
+from terafit.description import describe, weight_table
 from terafit.learner import model_file
 from terafit.learner.data.block import LARGEST_VALUE, Floats
 from terafit.learner.data.memory import InMemory
@@ -25,7 +25,7 @@ from terafit.learner.task import Json
 from terafit.planning import Place, Places
 from terafit.python import in_process
 from terafit.python.in_process import scratch
-from terafit.python.inputs import gather, plain
+from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
 from terafit.python.listening import listening
 
 
@@ -122,9 +122,15 @@ class Model:
                 return in_process.evaluate(place, rows, given, listener)
             return Commands(listener, apart=True).evaluate(place, rows, **given).summary
 
-    def describe(self, top: int = 10) -> Json:
-        """As `terafit inspect --json` prints it, with this many of the largest weights."""
-        return describe(self.fitted, top)
+    def describe(self, names: Any = None, *, top: int = 10, **options: Any) -> Json:
+        """As `terafit inspect --json` prints it. The largest weights' names are looked for in `names`."""
+        with listening(options) as listener:
+            return describe(self.fitted, top, _named_in(names), listener.note, **plain(options))
+
+    def weights(self, names: Any = None, *, top: int | None = None, **options: Any) -> Any:
+        """An Arrow table of the weights, largest first, by the names that they have in some files or a table."""
+        with listening(options) as listener:
+            return weight_table(self.fitted, _named_in(names), top, listener.note, **plain(options))
 
     def save(self, place: Place) -> None:
         """Any file that is there stays until the new one is whole."""
@@ -197,6 +203,14 @@ class Model:
 
     def _scores_of_one(self, row: Any) -> Floats:
         return self.fitted.scores(self._row_reader.read(row))
+
+
+def _named_in(data: Any) -> Any:
+    if data is None or is_paths(data):
+        return data
+    if not is_table(data):
+        raise OptionError("names are looked for in files or in a table; a matrix's columns are its slots")
+    return as_table(data)
 
 
 def placed(options: dict[str, Any], folder: Path) -> dict[str, Any]:

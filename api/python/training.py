@@ -69,6 +69,10 @@ def _held_out(validation: Any) -> Places | InMemory | None:
 
 
 def _fit_here(rows: InMemory, output: Place | None, options: dict[str, Any], listener: Recorder) -> Model:
+    if options.get("report"):
+        raise OptionError(
+            "report= is for data in files; for data in memory, see the model's history and weights()"
+        )
     if not output:
         return Model(in_process.train(rows, None, options, listener), None, listener.notes, listener.rounds)
     target = absolute(os.fspath(output))

@@ -58,7 +58,8 @@ class RowReader:
         elif self._source.format == "libsvm":
             rows = self._indexed(row) if isinstance(row, Mapping) else self._positional(row)
         else:
-            self._add_namespace("", row, terms := ([], [], []))
+            terms: Terms = [], [], []
+            self._add_namespace("", row, terms)
             rows = self._assembled(*terms)
         try:
             return next(expand(rows, self._features, _EXPANDED_FEATURES)) if self._grouped else rows
@@ -194,6 +195,7 @@ class _TableRows(RowSpeller):
         values: list[float] = []
         groups: list[int] = []
         number, category = Role.NUMBER, Role.CATEGORY
+        cell: Any
         for (column, role, seed, group), cell in zip(
             self._plan, map(row.get, self._keys_for(tuple(row))), strict=True
         ):

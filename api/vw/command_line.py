@@ -13,7 +13,7 @@ from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.vw_rule import VwRule
 from terafit.learner.task import Json
 from terafit.options import Options
-from terafit.vw.conversion import KEPT_FLAGS, RULE_SWITCHES, class_bits, load_any_model, vw_record
+from terafit.vw.conversion import KEPT_FLAGS, RATE_FLAGS, RULE_SWITCHES, class_bits, load_any_model, vw_record
 
 _DEFAULT_BITS = 18
 _WIDEST_SCORE = 50.0
@@ -151,6 +151,7 @@ def _features(given: dict[str, Any], outputs: int, earlier: LinearModel | None) 
 
 def _rule(options: Options, flags: Json) -> VwRule:
     given = options.take_all(field.name for field in fields(VwRule))
+    given |= {name: flags[name] for name in RATE_FLAGS if name in flags}
     if flags.keys() & {"sgd", "adaptive", "normalized", "invariant"}:
         given |= {name: name in flags for name in ("adaptive", "normalized", "invariant")}
         if not (given["adaptive"] and given["normalized"]):

@@ -30,9 +30,12 @@ from terafit.vw.model_files import LARGEST_FLOAT, Option, VwFile, is_vw_model, r
 from terafit.vw.spelling import FULL_NAMES, in_vw_order, vw_options
 
 RULE_SWITCHES = ("sgd", "adaptive", "normalized", "invariant", "ftrl")
+RATE_FLAGS = ("learning_rate", "power_t")
+"""Kept only by a model that has the state to go on learning."""
 KEPT_FLAGS = {
     **dict.fromkeys((*RULE_SWITCHES, "binary"), bool),
     **{"link": str, "oaa": int, "indexing": int, "loss_function": str, "quantile_tau": float},
+    **dict.fromkeys(RATE_FLAGS, float),
 }
 """What a model remembers of its command line, beside the features."""
 _UNKNOWN_TO_VW_FILES = ("loss_function", "quantile_tau")
@@ -104,6 +107,10 @@ def to_vw(model: LinearModel, rule: VwRule | None = None) -> VwFile:
     features, record = model.source.features, vw_record(model)
     if model.source.format == "libsvm":  # Its indices are slots, as VW's digits are by default.
         features = replace(features, hash="strings", hash_seed=0)
+    if (largest := int(model.slots.max(initial=0))) > features.mask:
+        raise OptionError(
+            f"VW would fold the index {largest} onto another: train with -b {largest.bit_length()}"
+        )
     flags = {name: value for name, value in record["flags"].items() if name not in _UNKNOWN_TO_VW_FILES}
     options: list[Option] = [(name, None if value is True else str(value)) for name, value in flags.items()]
     memory = memory_of(model, model.slots)

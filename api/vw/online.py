@@ -18,7 +18,7 @@ from terafit.learner.linear.vw_online import VwLearner
 from terafit.learner.task import Context, Json
 from terafit.learner.threads import Turn, in_order
 from terafit.vw.command_line import CommandLine
-from terafit.vw.conversion import constant_slot, model_of, shared_with_constant, targets_for
+from terafit.vw.conversion import RATE_FLAGS, constant_slot, model_of, shared_with_constant, targets_for
 from terafit.vw.examples import check_labels, encoded
 from terafit.vw.outputs import Predictions, Progress, row_losses
 
@@ -47,9 +47,7 @@ class Online:
         rule, earlier, frozen = line.rule, line.earlier, line.schedule.testonly
         average = "weighted" if rule.adaptive and not rule.ftrl else "uniform"
         self._targets = targets_for(line.flags, solver="online", average=average)
-        self._learner = VwLearner(
-            self._targets, line.loss, rule, intercept=not line.features.noconstant, frozen=frozen
-        )
+        self._learner = VwLearner(self._targets, line.loss, rule, intercept=not line.features.noconstant)
         self._learner.gauges = line.starting_gauges
         vocabulary = self._shard.vocabulary
         self._one_constant = not (line.features.noconstant or frozen) and not (
@@ -136,9 +134,11 @@ class Online:
             for name in TABLES:
                 table = getattr(memory, name)
                 table[1:][union.slots == vocabulary.slots[0]] = table[0]
+        flags = self._line.flags
         if self._line.files.predict_only_model:
-            memory = Memory.starting_at(memory.weights)
-        record = {"flags": self._line.flags, "lowest": lowest, "highest": highest, "time": time}
+            memory, time = Memory.starting_at(memory.weights), 0.0
+            flags = {name: value for name, value in flags.items() if name not in RATE_FLAGS}
+        record = {"flags": flags, "lowest": lowest, "highest": highest, "time": time}
         model = model_of(self._line.features, self._targets, union.slots, memory, record, summary)
         loss, weight = total(communicator, *self._held_out)
         return Pass(model, loss / weight if weight else None)

@@ -45,12 +45,22 @@ class Guesses(NamedTuple):
     losses: Floats
 
 
+class _Scratch(NamedTuple):
+    """For each feature of the row at hand."""
+
+    inputs: Singles
+    squares: Singles
+    steps: Singles
+
+
 class _Step(NamedTuple):
     loss: Loss
     outputs: int
     intercept: bool
     rate: float
     square_power: float
+    scale_power: float
+    """A feature's rate is squares ** -square_power * scale ** (2 * scale_power - 2)."""
     time_power: float
     first_squares: float
     normalized: bool
@@ -66,10 +76,11 @@ class _Step(NamedTuple):
 class VwLearner(OnlineLearner):
     """Labels are as the loss takes them, or with several outputs, a class's index. NaN is none."""
 
-    def __init__(self, targets: Targets, loss: Loss, rule: VwRule, *, intercept: bool, frozen: bool) -> None:
+    def __init__(self, targets: Targets, loss: Loss, rule: VwRule, *, intercept: bool) -> None:
         super().__init__(targets, intercept=intercept)
         self.rule = rule
         self._gauges = np.array([0, 0, rule.initial_t, 1, 0], np.float64)
+        self._norms += rule.initial_t
         adaptive = rule.adaptive and not rule.ftrl
         self._step = _Step(
             loss,
@@ -77,6 +88,7 @@ class VwLearner(OnlineLearner):
             intercept,
             rule.ftrl_alpha if rule.ftrl else rule.learning_rate * (rule.initial_t or 1) ** self._clock_power,
             square_power=rule.power_t * adaptive,
+            scale_power=rule.power_t * (adaptive or rule.power_t != 0.5),
             time_power=rule.power_t * (not adaptive),
             first_squares=rule.initial_t * adaptive,
             normalized=rule.normalized and not rule.ftrl,
@@ -85,8 +97,8 @@ class VwLearner(OnlineLearner):
             ftrl_beta=rule.ftrl_beta,
             l1=rule.l1,
             l2=rule.l2,
-            widen_down=rule.min_prediction is None and not frozen,
-            widen_up=rule.max_prediction is None and not frozen,
+            widen_down=rule.min_prediction is None and targets.outputs == 1,
+            widen_up=rule.max_prediction is None and targets.outputs == 1,
         )
 
     @property
@@ -106,9 +118,9 @@ class VwLearner(OnlineLearner):
     def guess_and_learn(self, rows: Rows, size: int) -> Guesses:
         """Rows of weight 0 are only guessed at."""
         self._reserve(size)
-        inputs, steps = np.empty((2, int(np.diff(rows.starts).max(initial=0)) + 1 + LANES), F32)
+        scratch = _Scratch(*np.empty((3, int(np.diff(rows.starts).max(initial=0)) + 1 + LANES), F32))
         out = Guesses(*np.zeros((3, len(rows.labels), self._step.outputs)))
-        _learn(rows, self._step, self._cells.reshape(-1), self._norms, self._gauges, inputs, steps, out)
+        _learn(rows, self._step, self._cells.reshape(-1), self._norms, self._gauges, scratch, out)
         self.weight += float(rows.weights.sum())
         return out
 
@@ -151,8 +163,7 @@ def _learn(
     cells: Singles,
     norms: Floats,
     gauges: Floats,
-    inputs: Singles,
-    steps: Singles,
+    scratch: _Scratch,
     out: Guesses,
 ) -> None:
     stride = U64(CELL * step.outputs)
@@ -161,10 +172,10 @@ def _learn(
         label, importance = rows.labels[row], rows.weights[row]
         begin, end = rows.starts[row], rows.starts[row + 1]
         slots, values = rows.slots[begin:end], rows.values[begin:end]
-        if step.outputs == 1 and step.widen_down and label < gauges[_LOWEST]:
-            gauges[_LOWEST] = label
-        if step.outputs == 1 and step.widen_up and label > gauges[_HIGHEST]:
-            gauges[_HIGHEST] = label
+        if importance and step.widen_down:
+            gauges[_LOWEST] = min(gauges[_LOWEST], label)
+        if importance and step.widen_up:
+            gauges[_HIGHEST] = max(gauges[_HIGHEST], label)
         for output in range(step.outputs):
             own = cells[CELL * output :]
             if gauges[_GRAVITY]:
@@ -189,7 +200,7 @@ def _learn(
             if step.loss.kind == LOGISTIC and F32(1) + F32(value) == F32(1):
                 continue  # In VW's float32 there is no loss here.
             square = F32(importance * (gain * slope) ** 2)
-            length, effect = _rates(own, stride, slots, values, step, square, inputs, steps)
+            length, effect = _rates(own, stride, slots, values, step, square, scratch)
             if not effect > 0:
                 continue
             rate = step.rate * importance * _pace(step, norms[output], gauges[_TIME], importance, length)
@@ -198,44 +209,60 @@ def _learn(
                 move = invariant_step(step.loss, target, score, slope, gain * rate * effect) / effect
             if step.l1 or step.l2:
                 move = _penalise(gauges, step, move, gain * slope, _multiplier(step, norms[output]))
-            for i in range(len(slots)):
-                own[stride * slots[i]] += F32(move) * steps[i]
-            if step.intercept:
-                own[WEIGHT] += F32(move) * steps[len(slots)]
+            _move(own, stride, slots, values, step, F32(move), scratch)
             if gauges[_CONTRACTION] < 1e-9 or gauges[_GRAVITY] > 1e3:
                 _fold(cells, gauges)
 
 
 @inline
 def _rates(
-    cells: Singles,
-    stride: Any,
-    slots: Slots,
-    values: Floats,
-    step: _Step,
-    square: Any,
-    inputs: Singles,
-    steps: Singles,
+    cells: Singles, stride: Any, slots: Slots, values: Floats, step: _Step, square: Any, scratch: _Scratch
 ) -> tuple[Any, Any]:
     """Takes in a row's gradient, and does for any power what `root_rates` does for a half."""
+    inputs, squares, steps = scratch
     count = len(slots)
     if step.normalized and step.square_power == 0.5 and not step.first_squares:
         for i in range(count):
-            inputs[i], steps[i] = adapt(cells, stride * slots[i], F32(values[i]), square)
+            inputs[i], squares[i] = adapt(cells, stride * slots[i], F32(values[i]), square)
     else:
         for i in range(count):
-            inputs[i], steps[i] = _take_in(cells, stride * slots[i], F32(values[i]), square, step)
+            inputs[i], squares[i] = _take_in(cells, stride * slots[i], F32(values[i]), square, step)
     if step.intercept:
-        inputs[count], steps[count] = _take_in(cells, U64(0), F32(1), square, step)
+        inputs[count], squares[count] = _take_in(cells, U64(0), F32(1), square, step)
         count += 1
     if step.square_power == 0.5:
+        for i in range(count):
+            steps[i] = squares[i]
         return root_rates(inputs, steps, count)
     length = effect = F32(0)
     for i in range(count):
-        steps[i] = inputs[i] * ((steps[i] + 1e-30) ** -step.square_power if step.square_power else 1)
+        inverse = cells[stride * slots[i] + U64(INVERSE_SCALE)] if i < len(slots) else F32(1)
+        steps[i] = inputs[i] * _rate(step, squares[i], inverse)
         length += inputs[i] * inputs[i]
         effect += inputs[i] * steps[i]
     return length, effect
+
+
+@inline
+def _rate(step: _Step, squares: Any, inverse_scale: Any) -> Any:
+    if step.square_power:
+        return (squares + 1e-30) ** -step.square_power
+    return inverse_scale ** (-2 * step.scale_power) if step.normalized and step.scale_power else 1.0
+
+
+@inline
+def _move(
+    cells: Singles, stride: Any, slots: Slots, values: Floats, step: _Step, move: Any, scratch: _Scratch
+) -> None:
+    for i in range(len(slots)):
+        at, along = stride * slots[i], scratch.steps[i]
+        squares = cells[at + U64(SQUARES)]
+        if unlikely(squares != scratch.squares[i]):  # The slot recurs in the row, and its last rate holds.
+            inverse = cells[at + U64(INVERSE_SCALE)]
+            along = F32(values[i] * inverse * _rate(step, squares, inverse))
+        cells[at] += move * along
+    if step.intercept:
+        cells[WEIGHT] += move * scratch.steps[len(slots)]
 
 
 @inline
@@ -248,7 +275,7 @@ def _take_in(cells: Singles, at: Any, value: Any, square: Any, step: _Step) -> t
         cells[at + U64(SQUARES)] += square * value * value
         return value, cells[at + U64(SQUARES)]
     if unlikely(inverse * abs(value) > F32(1.000001)):
-        cells[at] *= (inverse * abs(value)) ** (2 * step.square_power - 1)
+        cells[at] *= (inverse * abs(value)) ** (2 * step.scale_power - 1)
     return adapt(cells, at, value, square)
 
 
@@ -271,7 +298,7 @@ def _multiplier(step: _Step, norms: Floats) -> float:
     if not step.normalized:
         return 1.0
     ratio: float = norms[0] / norms[1]
-    return math.sqrt(ratio) if step.square_power == 0.5 else ratio ** (1 - step.square_power)
+    return math.sqrt(ratio) if step.scale_power == 0.5 else ratio ** (1 - step.scale_power)
 
 
 @inline

@@ -14,8 +14,8 @@ class VwRule:
     invariant: bool = True
     ftrl: bool = False
     """FTRL-Proximal, which takes the place of all of the above."""
-    ftrl_alpha: float = 0.005
-    ftrl_beta: float = 0.1
+    ftrl_alpha: float = 0.5
+    ftrl_beta: float = 1.0
     l1: float = 0.0
     l2: float = 0.0
     """Both apply at each row; under FTRL, once to all the rows so far."""

@@ -1,0 +1,12 @@
+import pytest
+
+from tests.api.vw.both import made_rows, write
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "TERAFIT_SECRET", "TERAFIT_SECRET_FILE":
+        monkeypatch.delenv(name, raising=False)
+    write("two.vw", made_rows())
+    write("three.vw", made_rows(classes=3))

@@ -1,0 +1,183 @@
+"""`terafit vw` against the real one, on the same command lines."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.api.vw.both import ours, predicted, predictions, theirs, weights
+
+LOG = "--loss_function logistic"
+
+
+def assert_alike(arguments, tolerance=1e-3):
+    assert_allclose(predicted(ours, arguments), predicted(theirs, arguments), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        *(("rcv1-small.train", flags) for flags in ("", LOG, f"{LOG} --ftrl --ftrl_alpha 0.5 --l1 0.1")),
+        *(
+            ("rcv1-small.train", flags)
+            for flags in ("--loss_function hinge", f"{LOG} --sgd", "-b 8 --l2 1e-4")
+        ),
+        *(("rcv1-small.test", flags) for flags in ("", f"{LOG} --l1 1e-5 --link logistic")),
+        *(
+            ("vw-0001", flags)
+            for flags in ("", "--ngram 3 --skips 1", "-l 20 --initial_t 128000 --power_t 1")
+        ),
+        *(("vw-0002", flags) for flags in ("", "-q Tf -q ff", "--loss_function quantile", "--invariant")),
+    ],
+)
+def test_one_pass_on_public_files(data, name, flags):
+    assert_alike(f"-d {data}/{name}.vw.gz {flags}")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("", LOG, "--loss_function hinge", "--loss_function quantile --quantile_tau 0.8"),
+        *(
+            "--sgd -l 0.05",
+            "--adaptive -l 0.2",
+            "--normalized -l 0.3",
+            "--invariant",
+            "--adaptive --normalized",
+        ),
+        *(
+            f"{LOG} --adaptive --invariant -l 1",
+            f"{LOG} --normalized --invariant",
+            "--sgd -l 0.02 --initial_t 9",
+        ),
+        *("--power_t 0", "--power_t 0.3 -l 2", "--initial_t 5", "--normalized --power_t 0.2 -l 0.1"),
+        *("--l1 1e-3", "--l2 1e-2", f"{LOG} --l1 1e-3 --l2 1e-2", "--sgd -l 0.05 --l2 0.1"),
+        *("--ftrl", f"{LOG} --ftrl --ftrl_alpha 0.3 --ftrl_beta 1 --l1 0.5 --l2 2"),
+        *("--min_prediction -0.3 --max_prediction 0.4", "--link glf1", "--binary", "--noconstant", "-b 4"),
+        *("-q ui --cubic uin --ngram i2", "-q :: --ignore u --hash all --hash_seed 7", "--keep un"),
+        *("-c -k --passes 3 --holdout_off --decay_learning_rate 0.7", "-c -k --passes 3 -q ui"),
+        *("-c -k --passes 3 --holdout_period 4 --sgd -l 0.05", "--holdout_after 300"),
+        "-c -k --passes 3 --holdout_off --l1 1e-3 --l2 1e-2 --predict_only_model",
+    ],
+)
+def test_each_rule_and_switch(flags):
+    assert_alike(f"-d two.vw {flags}")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--scores",
+        f"{LOG} --probabilities",
+        "--scores -b 6 -q ui",
+        "--scores --ftrl",
+        "--scores --l2 1e-3",
+    ],
+)
+def test_one_against_all(flags):
+    assert_alike(f"-d three.vw --oaa 3 {flags}")
+
+
+def test_poisson():
+    assert_alike("-d three.vw --loss_function poisson --link poisson")
+
+
+@pytest.mark.parametrize("flags", [f"-d two.vw {LOG}", "-d two.vw --binary", "-d three.vw --oaa 3"])
+def test_layouts(flags):
+    def layouts(program):
+        program(f"{flags} -p p -r r")
+        return [re.sub(r"-?\d\.\d+(e-\d+)?", "X", Path(name).read_text()).splitlines()[:60] for name in "pr"]
+
+    assert layouts(ours) == layouts(theirs)
+
+
+@pytest.mark.parametrize(
+    "flags", ["-d two.vw", f"-d two.vw {LOG} -c -k --passes 3", "-d three.vw --oaa 3", "-d two.vw --binary"]
+)
+def test_average_loss(flags, capsys):
+    real = subprocess.run(
+        [sys.executable, "-m", "vowpalwabbit", *flags.split()], capture_output=True, text=True
+    )
+    ours(flags)
+    mine, wanted = (
+        re.search(r"average loss = (\S+)( h)?", text) for text in (capsys.readouterr().err, real.stderr)
+    )
+    assert (float(mine[1]), mine[2]) == (pytest.approx(float(wanted[1]), abs=1e-4), wanted[2])
+
+
+def test_cached_passes_give_the_model_of_reread_ones():
+    flags = "-d two.vw --passes 3 --holdout_off -q ui --predict_only_model --readable_model"
+    ours(f"{flags} cached")
+    ours(f"{flags} reread -p p")
+    theirs(f"{flags} real -c")
+    assert weights("cached") == pytest.approx(weights("reread"), abs=1e-5)
+    assert weights("cached") == pytest.approx(weights("real"), abs=1e-4)
+
+
+@pytest.mark.parametrize("saving", ["-f m", "--readable_model m", "--invert_hash m"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-d two.vw -q ui --ngram i2 --link glf1",
+        "-d two.vw --l1 1e-3 --l2 1e-2",
+        "-d two.vw --predict_only_model --ignore n --noconstant",
+        "-d three.vw --oaa 3 -b 7",
+    ],
+)
+def test_the_models_of_vw_predict_alike_here(flags, saving):
+    data = flags.split()[1]
+    theirs(f"{flags} -f real")
+    theirs(f"{flags} {saving}")
+    assert_allclose(
+        predicted(ours, f"-d {data} -t -i m"), predicted(theirs, f"-d {data} -t -i real"), atol=2e-5
+    )
+
+
+@pytest.mark.parametrize("flags", ["", "--sgd -l 0.05", "--adaptive -l 0.2", "--normalized -l 0.3", "--ftrl"])
+def test_learning_goes_on_from_any_saved_model(flags):
+    lines = Path("two.vw").read_text().splitlines(keepends=True)
+    Path("first.vw").write_text("".join(lines[:200]))
+    Path("second.vw").write_text("".join(lines[200:]))
+    unbroken = predicted(theirs, f"-d two.vw {flags}")[200:]
+    ours(f"-d first.vw {flags} -f own --readable_model own.txt")
+    theirs(f"-d first.vw {flags} -f real --readable_model real.txt")
+    for model in "own", "own.txt", "real", "real.txt":
+        assert_allclose(predicted(ours, f"-d second.vw -i {model}"), unbroken, atol=1e-3, err_msg=model)
+
+
+@pytest.mark.parametrize("flags", ["-d two.vw -q ui --ngram i2", "-d three.vw --oaa 3"])
+def test_names_of_weights(flags):
+    def named(program):
+        program(f"{flags} -b 24 --predict_only_model --invert_hash names")
+        lines = Path("names").read_text().split("\n:0\n")[1].splitlines()
+        return {name: float(weight) for name, weight in (line.rsplit(":", 1) for line in lines)}
+
+    assert named(ours) == pytest.approx(named(theirs), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        f"-d two.vw {LOG} -q ui",
+        f"-d two.vw {LOG} --no_bias_regularization",
+        f"-d two.vw {LOG} --keep ui -b 5",
+        "-d two.vw --min_prediction -9 --max_prediction 9",
+        f"-d three.vw --oaa 3 {LOG}",
+    ],
+)
+def test_bfgs_reaches_the_optimum_of_vws_objective(flags):
+    flags += " --bfgs --l2 3 --passes 200 -c -k --holdout_off --predict_only_model --termination 1e-9"
+    ours(f"{flags} --readable_model own")
+    theirs(f"{flags} --readable_model real")
+    assert weights("own") == pytest.approx(weights("real"), abs=3e-3)
+
+
+def test_raw_scores_are_not_clipped():
+    ours("-d two.vw --min_prediction 0 --max_prediction 0.1 -p p -r r")
+    assert np.ptp(predictions("r")) > 1
+    assert_allclose(predictions("p"), predictions("r").clip(0, 0.1), atol=1e-6)

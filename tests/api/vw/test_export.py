@@ -1,0 +1,152 @@
+"""Exported models, loaded and scored by the real VW."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from terafit.learner.errors import OptionError
+from tests.api.vw.both import ours, predicted, predictions, run, theirs, write
+
+
+@pytest.fixture
+def served(capsys):
+    def serve(data, training, *, kind="", serving="", exporting=""):
+        """terafit's predictions, and VW's from the export."""
+        run(f"train {data} -o model --l2 1 {training}")
+        run(f"predict model {data} -o own {kind}")
+        run(f"export model -o model.vw --to vw {exporting}")
+        if ".vw" not in str(data):
+            capsys.readouterr()
+            run(f"features {data} --vw --like model")
+            write(data := "lines.vw", capsys.readouterr().out)
+        theirs(f"-d {data} -t -i model.vw -p p {serving}")
+        real = predictions().reshape(len(predictions()), -1)
+        own = [line.split()[: real.shape[1]] for line in Path("own").read_text().splitlines()]
+        return np.array(own, float), real
+
+    return serve
+
+
+def write_table(rows=300):
+    random = np.random.default_rng(1)
+    lines = ["label,user,url,item,price,note"]
+    for _ in range(rows):
+        user, url, item = random.integers(6, size=3)
+        note = " ".join(random.choice(["Good", "bad", "so", "very", "café"], 4))
+        price = "" if url == 0 else round(random.uniform(1, 90), 2)
+        label = "yes" if random.normal() + (user + item) % 2 > 0.5 else "no"
+        lines.append(f"{label},user {user},http://site/{url}|x,00{item}a,{price},{note}")
+    write("shop.csv", "\n".join(lines) + "\n")
+
+
+@pytest.mark.parametrize(
+    "training",
+    [
+        *("", "--noconstant", "-q ui --cubic uin --ngram i2 --skips i1", "-q :: --ignore_linear n"),
+        *("--hash all --hash_seed 9 --ignore u", "-q ii --permutations", "--ngram i3 --skips 10 --keep i"),
+        *("-q ui -q iu --leave_duplicate_interactions", "-q item,user", "--loss quantile"),
+        "--solver online --negative-rate 0.25",
+    ],
+)
+def test_vw_text(served, training):
+    assert_allclose(*served("two.vw", training), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["rcv1-small.train.vw.gz", "a9a.test.libsvm.gz"])
+def test_public_files(served, data, name):
+    assert_allclose(*served(data / name, ""), atol=1e-5, rtol=0)
+
+
+def test_a_public_table(served, data):
+    training = "--no-header --label 1 --bucket 2-14 --categorical 15-40"
+    assert_allclose(*served(data / "criteo.test.tsv.gz", training), atol=1e-5, rtol=0)
+
+
+def test_libsvm_with_interactions(served):
+    write(
+        "rows.libsvm",
+        "".join(f"{i % 3 % 2} {i % 5 + 1}:0.5 {i % 3 + 70000}:{i % 7 + 1}\n" for i in range(99)),
+    )
+    assert_allclose(*served("rows.libsvm", "-q :: -b 17 --hash all"), atol=1e-5, rtol=0)
+    with pytest.raises(OptionError, match="train with -b 17"):
+        served("rows.libsvm", "-q :: -b 12")
+
+
+@pytest.mark.parametrize("training", ["", "-q ::", "-q price,item", "-q item,user", "--ngram note,2 -q ui"])
+def test_tables(served, training):
+    write_table()
+    assert_allclose(*served("shop.csv", f"--text note {training}"), atol=1e-5, rtol=0)
+
+
+def test_multiclass_scores(served):
+    own, real = served("three.vw", "--loss multinomial -b 16 -q ui", kind="--scores", serving="--scores")
+    assert_allclose(own, real, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("data", "loss"), [("three.vw", "multinomial"), ("two.vw", "hinge")])
+def test_classes(served, data, loss):
+    assert_allclose(*served(data, f"--loss {loss} -b 18"))
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_predictions_are_not_clipped(served, loss):
+    write("rows.vw", "1 | x:1\n2 | x:2\n3 | x:3\n" * 50 + "| x:6\n")
+    own, real = served("rows.vw", f"--loss {loss}")
+    assert real[-1] > 5
+    assert_allclose(own, real, atol=1e-5, rtol=0)
+
+
+def test_a_model_of_terafit_vw_keeps_its_link_and_range():
+    ours("-d two.vw -q ui -b 6 --link glf1 -f model")
+    run("export model -o model.vw --to vw")
+    real = predicted(theirs, "-d two.vw -t -i model.vw")
+    assert_allclose(predicted(ours, "-d two.vw -t -i model"), real, atol=1e-5)
+
+
+def test_a_readable_export_comes_back(served):
+    own, _ = served("two.vw", "-q item,user")
+    run("export model -o model.txt --to vw-readable")
+    assert_allclose(predicted(ours, "-d two.vw -t -i model.txt"), own[:, 0], atol=1e-5)
+
+
+def test_a_feature_in_the_intercepts_slot(served, capsys):
+    write("rows.vw", "1 | 11650396\n1 | 11650396 3\n-1 | 3\n-1 | 4\n-1 | 4\n")
+    with pytest.raises(OptionError, match="where VW keeps the intercept"):
+        served("rows.vw", "")
+    assert not Path("model.vw").exists()
+    own, _ = served("rows.vw", "", kind="--scores", serving="-r raw", exporting="--without-intercept")
+    intercept = float(capsys.readouterr().err.split("the intercept: ")[1].split()[0])
+    assert_allclose(predictions("raw") + intercept, own[:, 0], atol=1e-5)
+
+
+def test_columns_far_from_zero_are_refused(served):
+    write("rows.vw", "".join(f"{int(i % 28 + i % 5 > 16)} | day:{20240101 + i % 28}\n" for i in range(200)))
+    for exporting in "", "--check rows.vw":
+        with pytest.raises(OptionError, match="32-bit floats"):
+            served("rows.vw", "", exporting=exporting)
+    own, real = served("rows.vw", "", exporting="--tolerance 10")
+    assert np.abs(own - real).max() > 1e-3
+
+
+def test_a_check_finds_columns_that_cancel_each_other(served):
+    rows = ((10**4 * (1 + i % 7), i % 9) for i in range(200))
+    write("rows.vw", "".join(f"{span} | start:{start} end:{start + span}\n" for start, span in rows))
+    with pytest.raises(OptionError, match="floats move"):
+        served("rows.vw", "--loss squared", exporting="--check rows.vw")
+    served("two.vw", "", exporting="--check two.vw")
+
+
+@pytest.mark.parametrize(
+    ("data", "training", "remedy"),
+    [
+        ("shop.csv", "--text note -q user,item", "train with item,user"),
+        ("shop.csv", "--text note,url --ngram 2", r"rename columns.*\(url, user\)"),
+        ("two.vw", "--ignore user,", "train with first letters"),
+    ],
+)
+def test_feature_options_that_vw_lacks(served, data, training, remedy):
+    write_table()
+    with pytest.raises(OptionError, match=remedy):
+        served(data, training)

@@ -124,7 +124,7 @@ def test_metrics_are_merged_on_the_nodes_own_python_and_through_libhdfs(a9a, lib
     conf = {"runners": {"hadoop": {"cmdenv": {**libhdfs, "HADOOP_HOME": str(home)}}}}
     (tmp_path / "mrjob.conf").write_text(json.dumps(conf))
     monkeypatch.setenv("MRJOB_CONF", str(tmp_path / "mrjob.conf"))
-    flags = ["--workers", 2, "--python", sys.executable, "--memory", "1g", *closed]
+    flags = ["--workers", 2, "--python", sys.executable, "--memory", "1.25g", *closed]
     done = on_yarn("evaluate", *inputs, *flags)
     merged = json.loads(done.stdout)
     assert "workers asked for" not in done.stderr, "both took part"
@@ -144,11 +144,11 @@ def test_a_workers_error_reaches_the_terminal(hadoop, hdfs_folder):
 
 
 def test_one_large_gzip_file_whose_cache_is_three_times_the_container(hadoop, hdfs_folder):
-    container_mb, copies = 640, 850
+    container_mb, copies = 640, 950
     generator = np.random.default_rng(0)
     labels = generator.integers(2, size=1000)
     words = generator.choice([f"{letter}:{n}" for letter in "abcdefghij" for n in (2, 3)], (1000, 250))
-    # The date needs float64, so the cache grows by ten bytes for every four of text.
+    # The date needs float64, so the cache grows by nine bytes for every four of text.
     rows = "".join(
         f"{label} |f day:20240131 {' '.join(row)}\n" for label, row in zip(labels, words, strict=True)
     )

@@ -1,36 +1,27 @@
 """Workers as the map tasks of a Hadoop streaming job on YARN."""
 
 import contextlib
-import math
 import posixpath
 import secrets
 import shutil
 import socket
-import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from terafit.jobs.runners.base import Launch, Runner
 from terafit.jobs.runners.hadoop_client import YarnJob
 from terafit.jobs.runners.hadoop_command import mrjob_options, streaming_command
+from terafit.jobs.runners.hadoop_sizing import MEMORY_SETTING, size_container
 from terafit.jobs.where import Where
-from terafit.learner.data.storage import explained, hadoop_install, libhdfs, storage_of
+from terafit.learner.data.storage import explained, hadoop_install, storage_of
 from terafit.learner.data.storage.hdfs import default_authority
 from terafit.learner.data.storage.webhdfs import namenode_urls
 from terafit.learner.errors import ClusterError, OptionError
 
-JVM_MB = 256
-"""Of a container, what Hadoop's task takes."""
-LEAST_WORKER_MB = 320
-HEADROOM = 1.5
-"""A task's own estimate comes from a sample, and is the least that it can work in."""
 STARTING_SECONDS = 120
 """How long a share of the work is kept for a container that is granted: its node may be unpacking Python."""
 LINGER_SECONDS = 15
 """How long a finished run's application may take to end by itself, and so to count as a success on YARN."""
-
-_MEMORY = "mapreduce.map.memory.mb"
-_CORES = "mapreduce.map.cpu.vcores"
 
 
 class HadoopRunner(Runner):
@@ -49,7 +40,9 @@ class HadoopRunner(Runner):
         self._storage = storage_of(self._folder)
         self._job: YarnJob | None = None
         self._most_granted = 0
-        self._size_containers()
+        container = size_container(where.task_bytes, self._jobconf, self._settings)
+        self._jobconf[MEMORY_SETTING] = str(container.megabytes)
+        self.memory, self.threads = container.worker_bytes, container.cores
 
     def start(self, launch: Launch) -> None:
         self._events = launch.events
@@ -83,22 +76,6 @@ class HadoopRunner(Runner):
         with contextlib.suppress(OSError, OptionError):
             for folder in leftovers:
                 storage_of(folder).remove(folder)
-
-    def _size_containers(self) -> None:
-        taken = JVM_MB + (libhdfs.JVM_MEMORY >> 20 if libhdfs.find_library() else 0)
-        least = taken + LEAST_WORKER_MB
-        wanted = max(taken + HEADROOM * self.where.task_bytes / 2**20, least)
-        # YARN rounds up in any case, and the worker may as well know.
-        step = max(_number(self._settings, "yarn.scheduler.minimum-allocation-mb", 1024), 1)
-        largest = _number(self._settings, "yarn.scheduler.maximum-allocation-mb", sys.maxsize)
-        container = _number(self._jobconf, _MEMORY, min(math.ceil(wanted / step) * step, largest))
-        if container > largest:
-            raise OptionError(f"--memory is {container} MB, but this cluster's limit is {largest} MB")
-        if container < least:
-            raise OptionError(f"a container of {container} MB is too small: --memory must be {least} or more")
-        self.memory = (container - taken) << 20
-        self.threads = _number(self._settings, _CORES, 1)
-        self._jobconf[_MEMORY] = str(container)
 
     def _uploaded(self, archive: Path) -> str:
         """An archive stays on HDFS under its content's name, so each node also unpacks it only once."""
@@ -140,10 +117,3 @@ def _own_address(uri: str, settings: dict[str, str]) -> str:
         probe.connect((namenode.hostname, namenode.port))  # This picks a route, and sends nothing.
         address: str = probe.getsockname()[0]
     return address
-
-
-def _number(settings: dict[str, str], name: str, default: int) -> int:
-    try:
-        return int(settings.get(name, default))
-    except ValueError:
-        raise OptionError(f"{name} must be a whole number, not {settings[name]!r}") from None

@@ -115,7 +115,7 @@ class YarnJob:
             self.id = found[1]
         if found := _TRACKING.search(line):
             self._events.note(f"YARN application_{self.id}: {found[1]}")
-        elif found := _MEMORY_KILL.search(line):
+        elif not self._verdict and (found := _MEMORY_KILL.search(line)):  # After it, the master is meant.
             kind, usage = found[1].lower(), found[2]
             self._events.fail(
                 ResourceError(f"YARN killed a worker for its {kind} memory ({usage}): raise --memory")

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from terafit.jobs.job import WorkerJob
+from terafit.jobs.runners.hadoop_sizing import CORES_SETTING, MEMORY_SETTING
 from terafit.jobs.where import Where
 from terafit.learner.data.storage import hadoop_install
+from terafit.learner.data.storage.libhdfs import SMALL_JVM
 from terafit.learner.errors import ClusterError, OptionError
 
 # isort: split
@@ -21,11 +23,8 @@ _TASK_SCRIPT = Path(__file__).with_name("hadoop_task.sh")
 
 _DEFAULT_JOBCONF = {
     "mapreduce.job.name": "terafit",
-    # The task's JVM relays a few lines, yet would take 80% of the container. Address space counts too.
-    "mapreduce.map.java.opts": (
-        "-Xmx96m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 "
-        "-XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=32m"
-    ),
+    # The task's JVM only relays a few lines, yet would take 80% of the container.
+    "mapreduce.map.java.opts": f"{SMALL_JVM} -XX:TieredStopAtLevel=1",
     "mapreduce.map.env.MALLOC_ARENA_MAX": "2",
     # Hadoop's own default is a quarter of an hour.
     "yarn.resourcemanager.connect.max-wait.ms": "120000",
@@ -90,8 +89,8 @@ def mrjob_options(where: Where) -> dict[str, Any]:
     flags = dict(setting.split("=", 1) for setting in where.jobconf)
     named = {
         "mapreduce.job.queuename": where.queue,
-        "mapreduce.map.memory.mb": where.memory,
-        "mapreduce.map.cpu.vcores": where.threads,
+        MEMORY_SETTING: where.memory,
+        CORES_SETTING: where.threads,
     }
     flags.update((name, str(value)) for name, value in named.items() if value)
     try:

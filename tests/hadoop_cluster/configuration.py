@@ -80,7 +80,7 @@ def site_files(home):
             "yarn.nodemanager.pmem-check-enabled": "true",
             # Otherwise the check is left to cgroups, even where none are set up, and nothing is killed.
             "yarn.nodemanager.resource.memory.enforced": "false",
-            "yarn.nodemanager.vmem-check-enabled": "false",
+            "yarn.nodemanager.vmem-check-enabled": "true",
             "yarn.nodemanager.container-monitor.interval-ms": 1000,
             "yarn.nodemanager.disk-health-checker.enable": "false",
             "yarn.nodemanager.aux-services": "mapreduce_shuffle",
@@ -92,7 +92,10 @@ def site_files(home):
             "mapreduce.client.progressmonitor.pollinterval": 250,
             "mapreduce.admin.map.child.java.opts": java_options,
             "yarn.app.mapreduce.am.admin-command-opts": java_options,
-            "yarn.app.mapreduce.am.command-opts": "-Xmx192m",
+            "yarn.app.mapreduce.am.command-opts": (
+                "-Xmx192m -XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=32m"
+            ),
+            "yarn.app.mapreduce.am.env": "MALLOC_ARENA_MAX=1",
             "yarn.app.mapreduce.am.resource.mb": 512,
             "yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms": 200,
         },

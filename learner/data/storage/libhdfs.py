@@ -13,10 +13,8 @@ from typing import Any, BinaryIO
 from terafit.learner.data.storage import hadoop_install
 from terafit.learner.data.storage.webhdfs import Entry
 
-JVM_MEMORY = 256 << 20
-"""What the embedded JVM may add to a process."""
-# -Xrs leaves Ctrl-C to Python.
-_JVM_OPTIONS = "-Xmx128m -Xrs -XX:+UseSerialGC"
+SMALL_JVM = "-Xmx128m -XX:+UseSerialGC -XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=32m"
+"""YARN may limit address space as well as memory, and a JVM reserves gigabytes by default."""
 
 
 class _PathInfo(ctypes.Structure):
@@ -55,7 +53,8 @@ def _load() -> ctypes.CDLL:
     os.environ["CLASSPATH"] = classpath.strip()
     os.environ["JAVA_HOME"] = str(java_home)
     os.environ["ARROW_LIBHDFS_DIR"] = str(library.parent)
-    os.environ["LIBHDFS_OPTS"] = f"{_JVM_OPTIONS} {os.environ.get('LIBHDFS_OPTS', '')}".strip()
+    # -Xrs leaves Ctrl-C to Python.
+    os.environ["LIBHDFS_OPTS"] = f"{SMALL_JVM} -Xrs {os.environ.get('LIBHDFS_OPTS', '')}".strip()
     loaded.hdfsConnect.restype = ctypes.c_void_p
     loaded.hdfsGetPathInfo.restype = ctypes.POINTER(_PathInfo)
     loaded.hdfsGetHosts.restype = ctypes.POINTER(ctypes.POINTER(ctypes.c_char_p))

@@ -26,7 +26,7 @@ ENDLESS = {"rounds": 10_000, "round_seconds": 0.1}
 GREEDY = """
 import time
 def Task(settings, context):
-    held = b"x" * 2 * context.memory
+    held = b"x" * (2100 << 20)
     time.sleep(30)
 """
 
@@ -142,7 +142,7 @@ def test_a_container_that_outgrows_its_memory_ends_the_run(hadoop, numbers, tmp_
     (tmp_path / "greedy.py").write_text(GREEDY)
     watcher = Watcher()
     with pytest.raises(ResourceError, match=r"physical memory .* raise --memory"):
-        on_yarn(numbers, task=f"{tmp_path / 'greedy.py'}:Task", listener=watcher)
+        on_yarn(numbers, task=f"{tmp_path / 'greedy.py'}:Task", memory=2048, listener=watcher)
     assert hadoop.application(watcher.text)["finalStatus"] == "KILLED"
 
 

@@ -71,9 +71,9 @@ def weight_table(
     )
 
 
-def largest_weights(model: LinearModel, top: int | None) -> Positions:
+def largest_weights(model: LinearModel, top: int | None, *, signed: bool = False) -> Positions:
     """Places among the model's slots. Of many classes, the largest weight counts."""
-    sizes = np.abs(model.weights[1:]).max(axis=1)
+    sizes = (model.weights[1:] if signed else np.abs(model.weights[1:])).max(axis=1)
     least = np.partition(sizes, -top)[-top] if top and top < len(sizes) else 0
     places = np.flatnonzero((sizes >= least) & (sizes > 0))
     return places[np.lexsort((model.slots[places], -sizes[places]))][:top]

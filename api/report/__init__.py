@@ -75,7 +75,7 @@ def _gather(
     """All that the page shows, as JSON."""
     summary = dict(result.summary)
     curves, model = summary.pop("curves"), load_model(model_uri)
-    largest = largest_weights(model, _TOP)
+    largest = largest_weights(model, _TOP, signed=model.targets.outputs > 1)
     try:
         names = find_names(model, model.slots[largest], data, lambda _: None, reading, _MOST_BYTES)
     except TerafitError as error:

@@ -45,14 +45,20 @@ def render(facts: Json) -> str:
         fit_cards=list(_fit_cards(facts, judged)),
         run_cards=list(_run_cards(facts)),
         features=list(_features(facts)),
-        options={f"--{name.replace('_', '-')}": value for name, value in facts["origin"]["options"].items()},
+        options={name: _as_typed(value) for name, value in facts["origin"]["options"].items()},
     )
 
 
 def _shown(value: Any) -> Any:
     if hasattr(value, "__html__"):  # What a macro made.
         return value
-    return printable(f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e4 else spelt(value))
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:#.4g}"
+    return printable(spelt(value))
+
+
+def _as_typed(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _title(metric: str) -> str:
@@ -65,7 +71,9 @@ def _card(title: str, caption: str, draw: Callable[[Any, Json], None], facts: Js
 
 def _fit_cards(facts: Json, judged: str) -> Iterator[_Card]:
     curves = facts["curves"]
-    yield _card("Loss by pass", "The mean over the rows, after each round.", plots.loss_by_pass, facts)
+    classes = len(curves.get("confusion", ()))
+    size = (4.0, 3.1) if not classes else (5.9, 3.4) if classes < 9 else (5.9, 5.2)
+    yield _card("Loss by pass", "The mean over the rows, after each round.", plots.loss_by_pass, facts, size)
     if curves.get("roc"):
         yield _card("ROC", f"On {judged}.", plots.roc, facts)
     if curves.get("calibration"):
@@ -77,8 +85,7 @@ def _fit_cards(facts: Json, judged: str) -> Iterator[_Card]:
         )
         yield _card("Labels and predictions", f"{caption}.", plots.fitted, facts)
         yield _card("Residuals", f"{caption}.", plots.residuals, facts)
-    if matrix := curves.get("confusion"):
-        size = (4.0, 3.1) if len(matrix) < 9 else (5.5, 5.0)
+    if classes:
         yield _card(
             "Confusion matrix", f"Per cent of each true class, on {judged}.", plots.confusion, facts, size
         )
@@ -86,7 +93,7 @@ def _fit_cards(facts: Json, judged: str) -> Iterator[_Card]:
 
 def _run_cards(facts: Json) -> Iterator[_Card]:
     height = min(max(1.0 + 0.2 * len(facts["workers"]), 1.7), 4.0)
-    caption = "Waiting is the time in AllReduce, on the network or on slower workers."
+    caption = "Waiting is for the network, or for slower workers."
     yield _card("Workers' time", caption, plots.worker_times, facts, (4.0, height))
     if len(plots.series(facts, "held_out_loss", over="l2")[0]):
         caption = "Rough fits, judged on rows left out of them."
@@ -94,11 +101,11 @@ def _run_cards(facts: Json) -> Iterator[_Card]:
 
 
 def _features(facts: Json) -> Iterator[Json]:
-    """Of many classes, each feature is shown with the one that it weighs most on."""
-    largest = max((abs(weight) for feature in facts["top"] for weight in feature["weights"]), default=1.0)
+    """Of many classes, each feature is shown with the one that it speaks most for."""
+    largest = max((abs(max(feature["weights"])) for feature in facts["top"]), default=0) or 1
     for feature in facts["top"]:
         weights, names = feature["weights"], feature["names"]
-        output = int(np.abs(weights).argmax())
+        output = int(np.argmax(weights))
         yield {
             "slot": str(feature["slot"]),
             "names": [name if len(name) <= 120 else name[:119] + "…" for name in names[:_NAMES_A_SLOT]],

@@ -9,7 +9,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from terafit.learner.metrics import loss_name
 from terafit.learner.task import Json
@@ -79,10 +79,12 @@ def loss_by_pass(axes: Axes, facts: Json) -> None:
 
 
 def penalty_path(axes: Axes, facts: Json) -> None:
-    axes.semilogx(*series(facts, "held_out_loss", over="l2"), "o-", color=ORANGE)
+    penalties, losses = series(facts, "held_out_loss", over="l2")
+    axes.semilogx(penalties, losses, "o-", color=ORANGE)
     axes.axvline(chosen := facts["summary"]["l2"], color=INK, linestyle=":", label=f"chosen: {chosen:g}")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    ticks = penalties[:: len(penalties) // 5 + 1]
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    axes.minorticks_off()
     axes.set(xlabel="l2", ylabel="held-out loss")
     axes.legend()
 

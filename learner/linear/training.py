@@ -47,7 +47,7 @@ class Training:
                 self._earlier.slots
             )  # Weights that these rows do not touch are kept.
         self._online = OnlinePasses(order, self._shard, self._earlier)
-        self._caching = not (
+        self._caching = order.report or not (
             self._online.under_way and settings.solver == "online" and settings.most_passes == 1
         )
         self.model: LinearModel | None = None

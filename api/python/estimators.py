@@ -30,6 +30,7 @@ from terafit.learner.data.vocabulary import relocated
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.linear.settings import BINARY_LOSSES, Settings
 from terafit.python import training
+from terafit.python.in_process import WIDTH
 from terafit.python.inputs import as_table, feature_titles, is_paths, is_table, plain, read_labels, titled
 from terafit.verdict import shortfall
 
@@ -130,7 +131,11 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
         options = {name: value for name, value in self._options().items() if name in _READING}
         if not _are_files(X):
             options = {name: options[name] for name in ("threads", "verbose")}
-            if not hasattr(self, "feature_names_in_"):
+            if self.model_.fitted.source.format == "libsvm" and WIDTH not in self.model_.summary:
+                X = check_array(
+                    X, **_AS_MATRIX
+                )  # A file does not say how many columns follow the last in use.
+            elif not hasattr(self, "feature_names_in_"):
                 X = validate_data(self, X, reset=False, **_AS_MATRIX)
             elif not _has_names(X):
                 X = titled(

@@ -64,16 +64,19 @@ def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener:
 def scores(model: LinearModel, rows: InMemory, given: dict[str, Any], listener: Listener) -> Floats:
     options = Options(given)
     threads = _threads(options)
-    source = Input.find(rows, options, listener.note, model.source.features, model.source).source
+    given_rows = Input.find(rows, options, listener.note, model.source.features, model.source)
     _require_fit(model, rows)
-    found = np.empty((rows.rows, model.targets.outputs))
+    found, selected = np.empty((rows.rows, model.targets.outputs)), np.zeros(rows.rows, bool)
 
     def score(block: Block, turn: Turn) -> None:
         Skipped(allowed=0).take(block)
         found[block.positions] = score_block(model, block)
+        selected[block.positions] = True
 
-    in_order(rows.pieces(source), threads, lambda parse, turn: score(parse(), turn))
-    return found
+    in_order(rows.pieces(given_rows.source), threads, lambda parse, turn: score(parse(), turn))
+    if given_rows.selection and not selected.any():
+        raise DataError(f"{given_rows.name}: no rows")
+    return found[selected] if given_rows.selection else found
 
 
 def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: Listener) -> Json:

@@ -9,7 +9,7 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.features import Features
 from terafit.learner.data.memory import InMemory, Note
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.arrays import Array, RecordBatch
+from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import namespace
 from terafit.learner.data.tables.encoder import Encoder
 from terafit.learner.data.tables.roles import settle_batch
@@ -64,11 +64,7 @@ class Frame(InMemory):
 
     def _batch(self, first: int, last: int) -> RecordBatch:
         part = self._table.slice(first, last - first)
-        return pa.RecordBatch.from_arrays(list(map(_in_one_piece, part.columns)), part.column_names)
-
-
-def _in_one_piece(column: Any) -> Array:
-    """Text is always copied: Arrow's `ascii_lower` garbles a slice of strings that has been cast."""
-    if column.num_chunks == 1 and (pa.types.is_primitive(column.type) or pa.types.is_dictionary(column.type)):
-        return column.chunk(0)
-    return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
+        columns = [
+            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in part.columns
+        ]
+        return pa.RecordBatch.from_arrays(columns, part.column_names)

@@ -120,7 +120,7 @@ def _hash_whole_numbers(array: Array, seed: int) -> Floats | None:
 
 
 def _words(array: Array, seed: int) -> tuple[Positions, Floats]:
-    text = arrays.as_text(array)
+    text = pa.concat_arrays([arrays.as_text(array)])  # `ascii_lower` garbles a slice that has been cast.
     cells = arrays.as_cells([pc.ascii_lower(text)])
     if cells.text.max() > 0x7F:
         letters = pc.replace_substring_regex(

@@ -115,7 +115,7 @@ def test_files_are_fitted_and_scored(tmp_path):
     ours, theirs = LinearClassifier().fit(path), LogisticRegression(tol=1e-10).fit(rows, labels)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-3)
     assert_array_equal(ours.predict(path), theirs.predict(rows))
-    assert_array_equal(ours.predict(rows), theirs.predict(rows))
+    assert_array_equal(ours.predict(np.c_[rows, np.zeros(len(rows))]), theirs.predict(rows))
 
 
 def test_a_search_over_a_pipeline_agrees_with_scikit_learns():

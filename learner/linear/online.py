@@ -70,6 +70,7 @@ class OnlineLearner:
         self._rule = _Rule(targets.loss, outputs, float(rate), float(intercept), float(l1), float(l2))
         self._cells = np.zeros((0, outputs, CELL), F32)
         self._norms = np.zeros((outputs, 2))
+        self._fresh = True
         self.loss = self.weight = 0.0
         """Progressive validation: each row's loss is taken before it is learnt from."""
 
@@ -91,6 +92,7 @@ class OnlineLearner:
         if feature_weights is not None:
             self._cells[1:, :, SHARE] = 1 / feature_weights[1:].clip(1e-30)
         self._norms = memory.norms.copy()
+        self._fresh = not memory.weights[1:].any()
         self.loss = self.weight = 0.0
 
     def average(self, union: Union, size: int) -> Memory:
@@ -105,7 +107,9 @@ class OnlineLearner:
         [busy] = total(communicator, self.weight > 0)
         squares = own.squares * own.scales.astype(np.float64) ** 2
         if self.targets.settings.average == "uniform":
-            votes, all_votes = np.full(shape, float(self.weight > 0)), np.array(busy)
+            # A rank without a slot has left it at 0 in a first pass. Later that would erase what was learnt.
+            votes = np.full(shape, float(self.weight > 0) or 1e-100)
+            all_votes = np.array(busy) if self._fresh_everywhere(union) else union.combine(votes.copy())
         else:
             votes = squares + 1e-100  # A weight that no rank has moved stays as it is.
             all_votes = union.combine(votes.copy())
@@ -113,6 +117,9 @@ class OnlineLearner:
         squares = union.combine(votes * squares) / all_votes / scales.astype(np.float64).clip(1e-100) ** 2
         weights = union.combine(votes * own.weights) / all_votes
         return Memory(weights, squares.astype(F32), scales, communicator.allreduce(own.norms) / busy)
+
+    def _fresh_everywhere(self, union: Union) -> bool:
+        return not total(union.communicator, not self._fresh)[0]
 
     def _reserve(self, size: int) -> None:
         if size > len(self._cells):

@@ -87,6 +87,13 @@ def test_averaging_weighs_workers_by_their_squared_gradients(tmp_path):
         np.testing.assert_allclose(model.weights[:, 0], wanted, rtol=1e-5)
 
 
+def test_uniform_averaging_keeps_what_one_worker_alone_has_learnt(tmp_path):
+    shards = [write_lines(tmp_path / f"{i}.vw", [f"1 | {i}"] * 50) for i in (1, 2)]
+    options = {"loss": "squared", "noconstant": True, "solver": "online", "average": "uniform"}
+    model = train(shards, tmp_path, workers=2, passes=5, **options)
+    np.testing.assert_allclose(model.weights[1:, 0], [1, 1], atol=0.01)
+
+
 @pytest.mark.parametrize("flag", ["init", "prior"])
 def test_it_goes_on_from_a_saved_model_as_if_it_had_never_stopped(tmp_path, clicks, flag):
     train([clicks / "train.vw", clicks / "test.vw"], tmp_path, solver="online")

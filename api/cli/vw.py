@@ -1,12 +1,13 @@
 """`terafit vw`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from terafit.cli import flags
 from terafit.cli.display import printable
-from terafit.cli.flags import switch
+from terafit.cli.flags import Command, switch
 from terafit.learner.errors import OptionError
 
 _ABOVE_0 = click.FloatRange(0, min_open=True)
@@ -14,15 +15,15 @@ _FROM_0 = click.FloatRange(0)
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
 
 
-def _file(*names: str, help: str) -> Any:
+def _file(*names: str, help: str) -> Callable[[Command], Command]:
     return click.option(*names, metavar="FILE", help=help)
 
 
-def _number(*names: str, kind: Any = _FROM_0, help: str) -> Any:
+def _number(*names: str, kind: Any = _FROM_0, help: str) -> Callable[[Command], Command]:
     return click.option(*names, type=kind, metavar="N", help=help)
 
 
-def _needless(*names: str, is_flag: bool = True) -> Any:
+def _needless(*names: str, is_flag: bool = True) -> Callable[[Command], Command]:
     return click.option(*names, is_flag=is_flag, expose_value=False, help="Accepted, and not needed.")
 
 

@@ -135,7 +135,7 @@ def _features(given: dict[str, Any], outputs: int, earlier: LinearModel | None) 
             raise OptionError(f"-b {given['bits']} leaves no room for features")
         given["bits"] -= class_bits(outputs)
     if not earlier:
-        return Features(**{"bits": _DEFAULT_BITS - class_bits(outputs)} | given)
+        return replace(Features(bits=_DEFAULT_BITS - class_bits(outputs)), **given)
     kept = earlier.source.features
     if earlier.source.format == "libsvm":
         kept = replace(kept, hash="strings", hash_seed=0)

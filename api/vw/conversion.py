@@ -4,7 +4,7 @@ In VW's table, the classes of a feature lie side by side, and the intercept is t
 """
 
 import io
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -184,7 +184,7 @@ def _from_vw(file: VwFile, name: str) -> LinearModel:
 
 def _sorted_options(options: list[Option]) -> tuple[dict[str, Any], Json]:
     """Into the fields of `Features`, and the kept flags."""
-    defaults = {field.name: field.default for field in fields(Features)}
+    defaults = asdict(Features())
     given: dict[str, Any] = {}
     flags: Json = {}
     for written, value in options:

@@ -24,6 +24,7 @@ from terafit.learner.data.storage import absolute, explained, find_files, is_loc
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
 from terafit.vw.command_line import CommandLine
+from terafit.vw.destinations import created, is_stream
 
 Pieces = Generator[Callable[[], Block], None, None]
 
@@ -47,12 +48,13 @@ class Examples:
         reader = VwReader(source, tags=bool(wanted.predictions or wanted.raw_predictions))
         place, name = wanted.data, wanted.data or "standard input"
         if stream := _stream(place):
-            again = schedule.passes > 1 or schedule.bfgs or wanted.invert_hash or wanted.cache_file
+            cache = None if not wanted.cache_file or is_stream(wanted.cache_file) else wanted.cache_file
+            again = schedule.passes > 1 or schedule.bfgs or wanted.invert_hash or cache
             if not (again or wanted.compressed or stream.peek(1).startswith(_GZIP)):
                 return cls(name, source, reader, [], stream)
-            place = absolute(wanted.cache_file or str(scratch / "standard-input"))
+            place = absolute(cache or str(scratch / "standard-input"))
             if not stream.isatty() and stream.peek(1):
-                with explained("write", place), storage_of(place).create(place) as copy:
+                with created(place) as copy:
                     shutil.copyfileobj(stream, copy, PIECE_BYTES)
             elif wanted.kill_cache or not storage_of(place).stat(place):
                 return cls(name, source, reader, [])

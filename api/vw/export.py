@@ -9,13 +9,14 @@ import numpy as np
 from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Floats, Rows
 from terafit.learner.data.shard import expand_block
-from terafit.learner.data.storage import absolute, explained, storage_of
+from terafit.learner.data.storage import absolute
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.model import LinearModel
 from terafit.options import Options
 from terafit.planning import Input
 from terafit.vw.conversion import load_any_model, require_room_for_constant, to_vw, vw_record
+from terafit.vw.destinations import created
 from terafit.vw.model_files import write_binary, write_readable
 
 WRITERS = {"vw": write_binary, "vw-readable": write_readable}
@@ -54,7 +55,7 @@ def export(
             f"{tolerance:g}: large terms cancel, as with columns far from zero. Centre or --bucket those columns"
             + ("" if check else ", or measure the error with --check DATA")
         )
-    with explained("write", output), storage_of(target).create(target) as stream:
+    with created(output) as stream:
         WRITERS[to](file, stream)
     if check:
         note(f"32-bit floats move the predictions for those rows by about {error:.1e} at most")

@@ -1,11 +1,8 @@
 """Predictions, the table of progress and the closing summary, in VW's layouts."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import pairwise
-from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +10,10 @@ from numpy.typing import NDArray
 from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Floats, Rows, Tags
-from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.storage import explained
 from terafit.learner.linear.vw_online import Guesses
 from terafit.vw.command_line import CommandLine
+from terafit.vw.destinations import created
 
 _LINKS: dict[str, Callable[[Floats], Floats]] = {
     "identity": lambda scores: scores,
@@ -29,22 +27,6 @@ _HEADING = (
 )
 
 
-@contextmanager
-def created(uri: str) -> Iterator[BinaryIO]:
-    """A file that appears only when whole; or a stream that is there already, such as /dev/stdout."""
-    with explained("write", uri):
-        if uri in ("stdout", "/dev/stdout", "-", "/dev/stderr"):
-            yield (sys.stderr if uri == "/dev/stderr" else sys.stdout).buffer
-        elif is_local(uri) and (
-            uri.startswith("/dev/fd/") or (Path(uri).exists() and not Path(uri).is_file())
-        ):
-            with Path(uri).open("wb") as stream:
-                yield stream
-        else:
-            with storage_of(absolute(uri)).create(absolute(uri)) as stream:
-                yield stream
-
-
 def predicted(line: CommandLine, guesses: Guesses) -> Floats:
     """The one number or class for each row."""
     if line.outputs > 1:
@@ -52,6 +34,11 @@ def predicted(line: CommandLine, guesses: Guesses) -> Floats:
     if "binary" in line.flags:
         return np.where(guesses.clipped[:, 0] > 0, 1.0, -1.0)
     return _LINKS[line.flags.get("link", "identity")](guesses.clipped[:, 0])
+
+
+def _chances(guesses: Guesses) -> Floats:
+    each = np.exp(-np.logaddexp(0, -guesses.clipped.clip(-700)))
+    return np.array(each / each.sum(axis=1, keepdims=True))
 
 
 def row_losses(line: CommandLine, labels: Floats, guesses: Guesses) -> Floats:
@@ -93,8 +80,7 @@ class Predictions:
             return _numbers(predicted(self._line, guesses))
         if self._line.layout == "scores":
             return self._by_class(_LINKS[self._line.flags.get("link", "identity")](guesses.clipped), b"")
-        chances = np.exp(-np.logaddexp(0, -guesses.clipped.clip(-700)))
-        return self._by_class(chances / chances.sum(axis=1, keepdims=True), b"")
+        return self._by_class(_chances(guesses), b"")
 
     def _raw(self, guesses: Guesses) -> list[bytes]:
         return (
@@ -119,6 +105,7 @@ class Progress:
         self._sums = np.zeros(6)
         """Rows, their weight, the labelled weight, the loss, the labels and the features."""
         self._last, self._next_weight = np.zeros(6), 1.0
+        self._log_loss = 0.0
 
     def add(self, rows: Rows, guesses: Guesses, counted: NDArray[np.bool_]) -> None:
         known = ~np.isnan(rows.labels)
@@ -126,6 +113,9 @@ class Progress:
         features = np.diff(rows.starts) + (not self._line.features.noconstant)
         losses = labelled * row_losses(self._line, rows.labels, guesses)
         labels = labelled * np.where(known, rows.labels, 0) * (self._line.outputs == 1)
+        if self._line.layout == "probabilities":
+            classes = (rows.labels[known] - self._line.flags.get("indexing", 1)).astype(int)
+            self._log_loss -= float((labelled[known] * np.log(_chances(guesses)[known, classes])).sum())
         parts = counted, np.where(known, labelled, counted), labelled, losses, labels, features * counted
         before, self._sums = self._sums, self._sums + [part.sum() for part in parts]
         if self._sums[1] < self._next_weight:
@@ -143,22 +133,17 @@ class Progress:
             )
             self._last, self._next_weight = now, 2 * now[1]
 
-    def totals(self, communicator: Communicator) -> Floats:
-        return np.array(total(communicator, *self._sums))
-
-    def finish(self, sums: Floats, passes: int, held_out_loss: float | None) -> None:
-        rows, weight, _, _, labels, features = sums
-        self._say(
-            "\nfinished run\n"
-            + (
-                f"number of examples per pass = {rows / passes:.0f}\npasses used = {passes}\n"
-                if passes > 1
-                else f"number of examples = {rows:.0f}\n"
-            )
-            + f"weighted example sum = {weight:f}\nweighted label sum = {labels:f}\n"
-            + f"average loss = {_mean(sums) if held_out_loss is None else f'{held_out_loss:f} h'}\n"
-            + f"total feature number = {features:.0f}"
-        )
+    def finish(self, communicator: Communicator, passes: int, held_out_loss: float | None) -> None:
+        """Sums up the rows of all nodes."""
+        sums = np.array(total(communicator, *self._sums, self._log_loss))
+        rows, weight, labelled, _, labels, features, log_loss = sums
+        lines = ["\nfinished run", f"number of examples{' per pass' * (passes > 1)} = {rows / passes:.0f}"]
+        lines += [f"passes used = {passes}"] * (passes > 1)
+        lines += [f"weighted example sum = {weight:f}", f"weighted label sum = {labels:f}"]
+        lines.append(f"average loss = {_mean(sums) if held_out_loss is None else f'{held_out_loss:f} h'}")
+        if self._line.layout == "probabilities" and labelled:
+            lines.append(f"average multiclass log loss = {log_loss / labelled:f}")
+        self._say("\n".join([*lines, f"total feature number = {features:.0f}"]))
 
 
 def _mean(sums: Floats) -> str:

@@ -1,18 +1,12 @@
 """The model files that a VW command line asks for."""
 
-from contextlib import suppress
-
 from terafit.jobs.resources import machine_cores
 from terafit.learner.linear.model import LinearModel
 from terafit.vw.command_line import CommandLine
 from terafit.vw.conversion import class_bits, constant_slot, require_room_for_constant, to_vw
+from terafit.vw.destinations import created, require_writable
 from terafit.vw.examples import Examples
 from terafit.vw.model_files import write_readable
-from terafit.vw.outputs import created
-
-
-class _OnlyTesting(Exception):
-    pass
 
 
 class ModelFiles:
@@ -22,8 +16,7 @@ class ModelFiles:
         for uri in filter(
             None, (line.files.final_regressor, line.files.readable_model, line.files.invert_hash)
         ):
-            with suppress(_OnlyTesting), created(uri):
-                raise _OnlyTesting
+            require_writable(uri)
 
     def save_pass(self, model: LinearModel, number: int) -> None:
         if self._line.files.save_per_pass:

@@ -8,8 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from terafit.jobs.resources import machine_cores, process_memory
 from terafit.learner import compiled
 from terafit.learner.collectives import total
@@ -41,7 +39,9 @@ def run(given: dict[str, Any], say: Say, warn: Say) -> None:
         communicator = stack.enter_context(cluster.joined(line.shared() if cluster.span_server else {}))
         examples = Examples.open(line, scratch, warn)
         size = sum(split.size for split in examples.splits)
-        context = Context(scratch, machine_cores(), process_memory(None), lambda _: None, warn, size)
+        # A second thread would be waiting for more of a stream when the first has an error to report.
+        threads = 1 if examples.stream else machine_cores()
+        context = Context(scratch, threads, process_memory(None), lambda _: None, warn, size)
         line, pieces = _with_indexing(line, examples.pieces(), communicator)
         session = _Session(line, examples, context, communicator, predictions, model_files, say)
         model = (
@@ -60,7 +60,7 @@ def _with_indexing(
         return line, pieces
     pieces = iter(pieces)
     first = [parse] if (parse := next(pieces, None)) else []
-    [zeros] = total(communicator, sum(np.count_nonzero(parse().rows.labels == 0) for parse in first))
+    [zeros] = total(communicator, any(0 in parse().rows.labels for parse in first))
     return replace(line, flags=line.flags | {"indexing": 0}) if zeros else line, chain(first, pieces)
 
 
@@ -92,7 +92,7 @@ class _Session:
             if 0 < schedule.early_terminate <= number - best_number:
                 break
         assert best
-        progress.finish(progress.totals(self.communicator), number, best.held_out_loss)
+        progress.finish(self.communicator, number, best.held_out_loss)
         return best.model
 
     def bfgs(self, pieces: Pieces) -> LinearModel:

@@ -64,7 +64,8 @@ def _same_features(features: Features, plain: Features) -> bool:
     if not features.columns:
         return not features.named
     try:
-        return np.array_equal(*(_slots_of_full_row(own, features.columns) for own in (features, plain)))
+        ours, theirs = (_slots_of_full_row(own, features.columns) for own in (features, plain))
+        return np.array_equal(ours, theirs)
     except RowFault:
         return False
 

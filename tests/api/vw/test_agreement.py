@@ -97,17 +97,26 @@ def test_layouts(flags):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-d two.vw", f"-d two.vw {LOG} -c -k --passes 3", "-d three.vw --oaa 3", "-d two.vw --binary"]
+    "flags",
+    [
+        "-d two.vw",
+        f"-d two.vw {LOG} -c -k --passes 3",
+        f"-d three.vw --oaa 3 {LOG} --probabilities",
+        "-d two.vw --binary",
+    ],
 )
 def test_average_loss(flags, capsys):
+    # With --probabilities, VW counts each unlabelled row as an error.
+    Path("three.vw").write_text(re.sub(r"(?m)^\D.*\n", "", Path("three.vw").read_text()))
     real = subprocess.run(
         [sys.executable, "-m", "vowpalwabbit", *flags.split()], capture_output=True, text=True
     )
     ours(flags)
     mine, wanted = (
-        re.search(r"average loss = (\S+)( h)?", text) for text in (capsys.readouterr().err, real.stderr)
+        {name + held: float(loss) for name, loss, held in re.findall(r"(average.* loss) = (\S+)( h)?", text)}
+        for text in (capsys.readouterr().err, real.stderr)
     )
-    assert (float(mine[1]), mine[2]) == (pytest.approx(float(wanted[1]), abs=1e-4), wanted[2])
+    assert wanted and mine == pytest.approx(wanted, abs=1e-4)
 
 
 def test_cached_passes_give_the_model_of_reread_ones():

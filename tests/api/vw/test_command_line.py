@@ -1,6 +1,8 @@
 """Streams, refusals, and the traps of VW that `terafit vw` repairs."""
 
 import gzip
+import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -32,9 +34,9 @@ def test_each_line_is_answered_before_the_next_is_sent():
         for line, answer in ("1 | a:2 b", 0), ("-1 2 | a", 0.289690), ("1 | b:3", 0.410740):
             print(line, file=process.stdin)
             assert float(process.stdout.readline()) == pytest.approx(answer, abs=1e-5)
-        _, error = process.communicate("1 | a:1x\n")
-    assert process.returncode == 3
-    assert "standard input, line 4" in error
+        print("1 | a:1x", file=process.stdin)
+        assert process.wait(60) == 3
+        assert "standard input, line 4" in process.stderr.read()
 
 
 def test_a_cache_file_keeps_standard_input_for_the_next_command():
@@ -169,3 +171,23 @@ def test_models_that_do_not_fit():
             ours(f"two.vw -i {flags}")
     with pytest.raises(OptionError, match="-b differs"):
         ours("two.vw -i good -b 20")
+
+
+def test_a_pipe_is_written_to_and_not_replaced():
+    os.mkfifo("pipe")
+    with subprocess.Popen(["cat", "pipe"], stdout=subprocess.PIPE) as reader:
+        ours("two.vw --readable_model pipe")
+        assert reader.stdout.read().startswith(b"Version")
+    assert Path("pipe").is_fifo()
+
+
+@pytest.mark.parametrize("flags", [LOG, f"{LOG} --bfgs --l2 1 -b 5"])
+def test_the_other_commands_take_its_models(flags, capsys):
+    ours(f"two.vw {flags} -q ui -f m")
+    run("predict m two.vw -o own")
+    assert_allclose(predictions("own"), predicted(ours, "two.vw -t -i m --link logistic"), atol=1e-5)
+    for command, key in ("inspect m --names two.vw", "top_weights"), ("evaluate m two.vw", "log_loss"):
+        capsys.readouterr()
+        run(f"{command} --json")
+        assert json.loads(capsys.readouterr().out)[key]
+    run("train two.vw --init m --l2 1 -o next")

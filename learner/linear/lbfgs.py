@@ -18,6 +18,7 @@ from terafit.learner.linear.vectors import add_scaled, dot
 
 _LARGE = 1 << 19
 """Past this many weights, the history is kept in float32."""
+_VALUE_NOISE = 1e-14
 _MOST_TRIALS = 30
 _ENOUGH_DECREASE = 1e-4
 _FLAT_ENOUGH = 0.9
@@ -116,8 +117,8 @@ def _search(
 ) -> Point | None:
     """A point along the direction that meets Wolfe's conditions. The first trial usually does."""
     slope = dot(gradient, direction)
-    if not -slope > 1e-15 * abs(start.value):
-        return None
+    if not -slope > _VALUE_NOISE * abs(start.value):
+        return None if l1.strength else _step_by_slope(objective, start, direction, slope)
     length, best = 1.0, None
     for _ in range(_MOST_TRIALS):
         x = direction * length
@@ -139,3 +140,14 @@ def _search(
             excess = gain - slope * length
             length *= min(max(-slope * length / (2 * excess), 0.02), 0.5) if 0 < excess < math.inf else 0.02
     return best
+
+
+def _step_by_slope(
+    objective: Callable[[Floats], Point], start: Point, direction: Floats, slope: float
+) -> Point | None:
+    """Where the value no longer shows a decrease, the slope still does (Hager and Zhang's approximate Wolfe)."""
+    if not -slope > _VALUE_NOISE**2 * abs(start.value):
+        return None
+    trial = objective(start.x + direction)
+    level = trial.value <= start.value + _VALUE_NOISE * abs(start.value)
+    return trial if level and abs(dot(trial.gradient, direction)) < 0.9 * -slope else None

@@ -28,6 +28,8 @@ from terafit.learner.task import Round, State
 
 _FREE_FEATURES = 1e8
 """Visiting this many takes a fraction of a second, so a small fit goes on well past its tolerance."""
+_TINY_FEATURES = 10_000
+"""With fewer, a fit goes on to the last digits, so that a row of weight 2 gives just what two rows give."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ def solve_batch(fit: Fit, state: State | None) -> Iterator[Round]:
     )
     del start, state
     pass_work = problem.census.features * examples.targets.outputs + 100 * examples.union.size + 1e6
+    tiny = problem.census.features < _TINY_FEATURES and not examples.targets.loss.kinked
+    tightening = 1e-16 if tiny else 1e-4
     for iterate in solver.descend(l2):
         figures = {
             "passes": earlier_passes + solver.passes,
@@ -130,7 +134,7 @@ def solve_batch(fit: Fit, state: State | None) -> Iterator[Round]:
             "gap": iterate.gap,
         }
         yield Round({"stage": "L-BFGS", **figures}, _state(weights=iterate.weights, l2=l2, **figures))
-        wanted = settings.tol * (1e-4 if solver.passes * pass_work < _FREE_FEATURES else 1)
+        wanted = settings.tol * (tightening if solver.passes * pass_work < _FREE_FEATURES else 1)
         if iterate.gap <= wanted or figures["passes"] >= settings.most_passes:
             return
 

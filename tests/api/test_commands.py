@@ -221,3 +221,14 @@ def test_a_newer_model_is_refused(tmp_path):
         archive.writestr("model.json", json.dumps({"format_version": 2, "terafit": "9.0"}))
     with pytest.raises(DataError, match=r"saved by a newer terafit \(9.0, format 2\)"):
         load_model(str(tmp_path / "m"))
+
+
+def test_a_pipe_is_written_to_and_a_private_file_stays_private(tmp_path, rows):
+    train(rows, tmp_path)
+    (tmp_path / "model").chmod(0o600)
+    train(rows, tmp_path)
+    assert (tmp_path / "model").stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        terafit("predict", tmp_path / "model", rows, "-o", pipe)
+        assert len(reader.read().splitlines()) == len(ROWS) and pipe.is_fifo()

@@ -5,11 +5,17 @@ import secrets
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from terafit.learner.data.storage.base import FileInfo
+
+
+def is_stream(path: str) -> bool:
+    """A pipe, a device or an open file of this process: written to as it is, and never replaced."""
+    descriptor = path in ("/dev/stdout", "/dev/stderr") or path.startswith(("/dev/fd/", "/proc/self/fd/"))
+    return descriptor or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir())
 
 
 class LocalStorage:
@@ -39,10 +45,16 @@ class LocalStorage:
     @contextmanager
     def create(self, uri: str) -> Iterator[BinaryIO]:
         target = Path(uri)
+        if is_stream(uri) or target.is_dir():  # Opening a folder fails, as it should.
+            with target.open("ab") as stream:
+                yield stream
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".terafit-{secrets.token_hex(6)}")
         try:
             with partial.open("xb") as stream:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, partial)  # A private file stays private.
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())

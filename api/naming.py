@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from terafit.jobs.resources import machine_cores
 from terafit.learner.data.block import Slots
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.linear.model import LinearModel
 
@@ -16,6 +18,13 @@ if TYPE_CHECKING:
 Note = Callable[[str], None]
 
 _CELLS_A_PIECE = 200_000
+
+
+class Settled(NamedTuple):
+    """Data whose files and way of reading are decided already, as a job's are."""
+
+    source: Source
+    splits: list[Split]
 
 
 def unheard(text: str) -> None:
@@ -70,8 +79,10 @@ def _in_files(model: LinearModel, data: Any, reading: dict[str, Any]) -> Iterato
     from terafit.options import Options
     from terafit.planning import Input
 
-    found = Input.find(data, Options(reading), unheard, model.source.features, model.source)
-    return (parse for split in found.splits(1) for parse in spelt_pieces(found.source, split))
+    if not isinstance(data, Settled):
+        found = Input.find(data, Options(reading), unheard, model.source.features, model.source)
+        data = Settled(found.source, found.splits(1))
+    return (parse for split in data.splits for parse in spelt_pieces(data.source, split))
 
 
 def _in_memory(model: LinearModel, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:

@@ -1,6 +1,9 @@
 """How much of some rows a model knows: the features that it has no weight for, and a table's empty cells."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block
 from terafit.learner.data.features import MOST_NAMED_GROUPS
@@ -24,7 +27,7 @@ class Coverage(Gauge):
 
     def measure(self, block: Block, features: int, unseen: int) -> Addend:
         """The counts are of the block's features after n-grams and interactions."""
-        sums = [np.array([len(block.rows.labels), features, unseen], np.float64)]
+        sums: list[NDArray[Any]] = [np.array([len(block.rows.labels), features, unseen], np.float64)]
         if self._columns:
             groups, size = block.rows.groups, self._groups.max() + 1
             novel = groups[self._model.lacks(block.rows.slots)] if unseen else groups[:0]

@@ -9,13 +9,13 @@ from terafit.commands import Commands
 from terafit.description import largest_weights
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
+from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import OptionError, TerafitError
 from terafit.learner.model_file import load_model
 from terafit.learner.task import Json, TaskSpec
-from terafit.naming import find_names
-from terafit.options import Options
-from terafit.planning import Note, Place, Places, place_names, plan_training
+from terafit.naming import Settled, find_names, unheard
+from terafit.planning import Note, Place, Places, plan_training
 
 RETURNED = "terafit:returned"
 """As the report's place: its material is returned in the summary, for another machine to draw."""
@@ -44,7 +44,7 @@ class _Recorder:
 
 
 def train_with_report(commands: Commands, data: Places, output: Place, given: Json) -> Result:
-    report, model, data = os.fspath(given["report"]), absolute(os.fspath(output)), place_names(data)
+    report, model = os.fspath(given["report"]), absolute(os.fspath(output))
     recorder = _Recorder(commands.listener)
     job = plan_training(data, output, given | {"report": None}, recorder.note)
     job.spec.settings["report"] = True
@@ -53,11 +53,12 @@ def train_with_report(commands: Commands, data: Places, output: Place, given: Js
             report, [model, job.spec.settings["earlier"], *(split.file.uri for split in job.splits)]
         )
     result = replace(commands, listener=recorder)._run(job, model)
-    reading = Options(given).peek_reading()
+    source = Source.from_json(job.spec.settings["source"])
+    rows = Settled(source, [split for split in job.splits if not split.held_out])
     return deliver(
         result,
         report,
-        lambda: _gather(result, recorder.rounds, model, data, reading, recorder.note),
+        lambda: _gather(result, recorder.rounds, model, rows, recorder.note),
         recorder.note,
     )
 
@@ -69,15 +70,13 @@ def require_place(report: str, taken: list[str]) -> None:
     Output(report, TaskSpec("", {}), []).require_writable()
 
 
-def _gather(
-    result: Result, rounds: list[Json], model_uri: str, data: list[str], reading: Json, note: Note
-) -> Json:
+def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, note: Note) -> Json:
     """All that the page shows, as JSON."""
     summary = dict(result.summary)
     curves, model = summary.pop("curves"), load_model(model_uri)
     largest = largest_weights(model, _TOP, signed=model.targets.outputs > 1)
     try:
-        names = find_names(model, model.slots[largest], data, lambda _: None, reading, _MOST_BYTES)
+        names = find_names(model, model.slots[largest], rows, unheard, {}, _MOST_BYTES)
     except TerafitError as error:
         note(f"the report goes without the features' names: {error}")
         names = {}

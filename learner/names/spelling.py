@@ -69,7 +69,7 @@ def _marking(features: Features) -> Features:
 
 
 def _scrambled(indices: Slots) -> Slots:
-    mixed = indices * np.uint32(0x9E3779B1)
+    mixed: Slots = indices * np.uint32(0x9E3779B1)
     return mixed ^ (mixed >> np.uint32(15))
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from dataclasses import fields
 from typing import Any, NoReturn
 
@@ -59,23 +58,27 @@ def prepare(
         options = json.loads(json.dumps(options | places | {"data": data}, default=os.fspath))
     except TypeError as error:
         raise OptionError(f"on EMR, options must be plain numbers, text and lists: {error}") from None
+    input_bytes = None
     if all(uri.startswith("s3://") for uri in (*data, *files)):
-        with suppress(_Ready):
+        try:
             getattr(_Rehearsal(listener), command)(**options)
+        except _Ready as ready:
+            input_bytes = sum(split.size for split in ready.job.splits)
     else:  # The cluster's HDFS cannot be seen from here.
         Options(options).where()
         Options(options).settings()
     return submit.prepare(
-        Call("terafit.cli.emr:on_cluster", [command], options), command, data, files, cluster
+        Call("terafit.cli.emr:on_cluster", [command], options), command, data, files, cluster, input_bytes
     )
 
 
 class _Ready(Exception):
-    pass
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
 
 class _Rehearsal(Commands):
     """Makes every check of a command, and stops where its job would start."""
 
     def _run(self, job: Job, output: str | None = None) -> NoReturn:
-        raise _Ready
+        raise _Ready(job)

@@ -3,12 +3,15 @@
 import difflib
 import json
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from terafit.jobs.where import Where
 from terafit.learner.data.features import Features, members
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.settings import Settings
+
+if TYPE_CHECKING:
+    from terafit.learner.data.selection.files import Selection
 
 TABLE_OPTIONS = (
     *("label", "weight", "id", "text", "categorical", "numeric", "bucket", "drop"),
@@ -69,6 +72,13 @@ class Options:
                     )
                 given["interactions"] = (*given.get("interactions", ()), term)
         return GivenFeatures(given)
+
+    def selection(self, name: str = "where") -> "Selection | None":
+        if (texts := self.take(name, [])) == []:
+            return None
+        from terafit.learner.data.selection.files import Selection
+
+        return Selection(_texts(texts), "--" + name.replace("_", "-"))
 
     def max_bad_rows(self) -> int:
         allowed = self.take("max_bad_rows", 0)

@@ -2,9 +2,11 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from terafit.learner.data.formats import settle_source
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.shard import expand_block
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
 from terafit.learner.data.tables.columns import require_label
@@ -32,9 +34,14 @@ from terafit.learner.model_file import load_model
 from terafit.learner.task import TaskSpec
 from terafit.options import Options, recorded
 
+if TYPE_CHECKING:
+    from terafit.learner.data.selection.files import Selection
+
 Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
 Note = Callable[[str], None]
+
+_MOST_PIECES_SEARCHED = 128
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class Input:
     source: Source
     in_memory: InMemory | None = None
     """Stands in for the files."""
+    selection: "Selection | None" = None
 
     @classmethod
     def find(
@@ -60,24 +68,30 @@ class Input:
         note: Note,
         features: Features,
         trained: Source | None = None,
+        selection: "Selection | None" = None,
     ) -> "Input":
         """Takes the last of the options, and so refuses any that are left."""
         compiled.on_compile = note
         format_name, table = options.take("format"), options.table()
+        selection = selection or options.selection()
         options.finish()
         if isinstance(data, InMemory):
             if format_name:
                 raise OptionError(f"format= is for files, and {data.name} is in memory")
-            return cls([], [], data.settle(features, table, trained, note), data)
-        patterns = place_names(data)
-        files = find_files(patterns)
-        return cls(patterns, files, settle_source(files, format_name, features, table, note, trained))
+            found = cls([], [], data.settle(features, table, trained, note), data)
+        else:
+            patterns = place_names(data)
+            files = selection.find_files(patterns, note) if selection else find_files(patterns)
+            found = cls(patterns, files, settle_source(files, format_name, features, table, note, trained))
+        if not selection:
+            return found
+        return replace(found, source=selection.applied(found.source, found.files), selection=selection)
 
     @property
     def name(self) -> str:
-        if self.in_memory:
-            return self.in_memory.name
-        return self.patterns[0] + (f" and {len(self.patterns) - 1} more" if self.patterns[1:] else "")
+        more = f" and {len(self.patterns) - 1} more" if self.patterns[1:] else ""
+        name = self.in_memory.name if self.in_memory else self.patterns[0] + more
+        return f"{name} where {self.selection}" if self.selection else name
 
     def record(self) -> dict[str, Any]:
         patterns = [absolute(pattern) for pattern in self.patterns]
@@ -91,14 +105,17 @@ class Input:
         return [] if self.in_memory else cut(self.files, workers, self.source.reader().splittable)
 
     def first_block(self) -> Block | None:
+        """Under a filter, the first that has rows, unless that is far in."""
+        with closing(self._pieces()) as pieces:
+            blocks = (parse() for parse in islice(pieces, _MOST_PIECES_SEARCHED))
+            filtered = ROW_FILTER in self.source.layout
+            return next((block for block in blocks if len(block.positions) or not filtered), None)
+
+    def _pieces(self) -> Generator[Callable[[], Block], None, None]:
         if self.in_memory:
-            pieces = self.in_memory.pieces(self.source)
-        else:
-            file = next(file for file in self.files if file.size)
-            pieces = self.source.reader().pieces(Split(0, file, 0, file.size))
-        parse = next(pieces, None)
-        pieces.close()
-        return parse() if parse else None
+            yield from self.in_memory.pieces(self.source)
+        for file in (file for file in self.files if file.size):
+            yield from self.source.reader().pieces(Split(0, file, 0, file.size))
 
 
 def place_names(data: Places) -> list[str]:
@@ -128,6 +145,10 @@ def order_training(
 ) -> tuple[Order, Input, Input | None, Block | None]:
     """What to train, the input, any input that is held out, and the first rows."""
     max_bad_rows, validation = options.max_bad_rows(), options.take("validation")
+    held_out_selection = options.selection("validation_where")
+    data = data if isinstance(data, InMemory) else place_names(data)
+    if held_out_selection and not validation:
+        validation = data
     if options.take("model", "linear") != "linear":
         raise OptionError("--model must be linear")
     init, prior = options.take("init"), options.take("prior")
@@ -148,9 +169,16 @@ def order_training(
         if settings.holdout:
             raise OptionError("give --validation or --holdout, not both")
         held_out = Input.find(
-            validation, Options(reading), lambda _: None, found.source.features, found.source
+            validation,
+            Options(reading),
+            lambda _: None,
+            found.source.features,
+            found.source,
+            held_out_selection,
         )
         require_label(held_out.source.layout, held_out.name)
+        if held_out_selection:
+            _require_apart(found, held_out)
     if output and absolute(os.fspath(output)) in (
         file.uri for file in found.files + (held_out.files if held_out else [])
     ):
@@ -174,6 +202,19 @@ def order_training(
             "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"
         )
     return order, found, held_out, sample
+
+
+def _require_apart(found: Input, held_out: Input) -> None:
+    """Refuses selections that are sure to hold out rows that are also learnt from."""
+    whole = {file.uri for file in found.files if not found.selection or found.selection.takes_whole(file)}
+    shared = [file.uri for file in held_out.files if file.size and file.uri in whole]
+    if found.in_memory and found.in_memory is held_out.in_memory and not found.selection:
+        shared = [found.name]
+    if shared:
+        raise OptionError(
+            f"--validation-where selects from {shared[0]}, all of which is trained on: "
+            "leave those rows out with --where"
+        )
 
 
 def _require_same_kind(earlier: LinearModel, settings: Settings, source: Source, flag: str) -> None:

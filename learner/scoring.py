@@ -10,9 +10,10 @@ from terafit.learner.communicator import Communicator
 from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Block, Floats
 from terafit.learner.data.shard import expand_block
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import explained, storage_of
+from terafit.learner.errors import DataError
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.model_file import load_model
 from terafit.learner.prediction_files import PredictionWriter
@@ -39,6 +40,7 @@ class Predicting:
         source = Source.from_json(settings["source"])
         self._reader = source.reader(tags=True)
         self._writer = PredictionWriter(self._model, source, settings["kind"], settings["form"])
+        self._filtered = ROW_FILTER in source.layout
         self._rows: dict[int, int] = {}
 
     def load(self, split: Split) -> int:
@@ -68,5 +70,7 @@ class Predicting:
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
         rows = int(total(communicator, sum(self._rows.values()))[0])
+        if self._filtered and not rows:
+            raise DataError(f"{self._settings['name']}: no rows")
         yield from ()
         return Outcome(rows, {"rows": rows})

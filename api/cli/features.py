@@ -10,10 +10,12 @@ import click
 from terafit.cli import flags
 from terafit.cli.display import display
 from terafit.cli.table_options import table_options
+from terafit.learner.errors import DataError
 
 if TYPE_CHECKING:
     from terafit.learner.data.block import Block
     from terafit.learner.data.features import Features
+    from terafit.planning import Input
 
 
 @click.command()
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 )
 @click.option("--vw", "as_vw", is_flag=True, help="Print the line of VW text that each row becomes.")
 @click.option("--like", metavar="MODEL", help="Take the columns' roles and the feature options from a model.")
+@flags.selection_flag
 @flags.format_flag
 @table_options
 def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **given: Any) -> None:
@@ -35,7 +38,6 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
 
     The intercept is listed at the slot where Vowpal Wabbit keeps it.
     """
-    from terafit.learner.data.bad_rows import Skipped
     from terafit.learner.model_file import load_model
     from terafit.options import Options
     from terafit.planning import Input
@@ -49,17 +51,27 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
         if as_vw:
             from terafit.vw.lines import vw_lines
 
-            for split in found.splits(1):
-                for line in vw_lines(found.source, split, model.targets if model else None):
-                    print(line)
-            return
-        reader = found.source.reader(tags=True)
-        for split in found.splits(1):
-            for parse in reader.pieces(split):
-                block = parse()
-                Skipped(allowed=0).take(block)
-                for row in _rows(block, found.source.features, 1 << (oaa - 1).bit_length()):
-                    print(json.dumps(row))
+            targets = model.targets if model else None
+            lines = (line for split in found.splits(1) for line in vw_lines(found.source, split, targets))
+        else:
+            lines = (json.dumps(row) for row in _all_rows(found, 1 << (oaa - 1).bit_length()))
+        printed = False
+        for line in lines:
+            print(line)
+            printed = True
+        if found.selection and not printed:
+            raise DataError(f"{found.name}: no rows")
+
+
+def _all_rows(found: "Input", stride: int) -> Iterator[dict[str, Any]]:
+    from terafit.learner.data.bad_rows import Skipped
+
+    reader = found.source.reader(tags=True)
+    for split in found.splits(1):
+        for parse in reader.pieces(split):
+            block = parse()
+            Skipped(allowed=0).take(block)
+            yield from _rows(block, found.source.features, stride)
 
 
 def _rows(block: "Block", settings: "Features", stride: int) -> Iterator[dict[str, Any]]:

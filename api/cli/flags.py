@@ -50,6 +50,11 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print the resu
 format_flag = click.option(
     "--format", metavar="NAME", help="vw, libsvm, csv, tsv, jsonl or parquet. Default: by extension."
 )
+selection_flag = repeated(
+    "--where",
+    metavar="CONDITION",
+    help="Read only the partitions or table rows that match, as in 'dt >= 2027-01-01'. May be repeated.",
+)
 bad_rows_flag = click.option(
     "--max-bad-rows", type=int, metavar="N", help="Skip, count and show up to N malformed rows. Default: 0."
 )

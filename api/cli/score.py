@@ -11,7 +11,11 @@ from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
 
 _scoring_flags = flags.together(
-    flags.format_flag, partial(table_options, features=False), flags.where_flags, flags.config_flag
+    flags.selection_flag,
+    flags.format_flag,
+    partial(table_options, features=False),
+    flags.where_flags,
+    flags.config_flag,
 )
 
 

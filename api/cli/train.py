@@ -68,6 +68,12 @@ def _class_weights(_: click.Context, __: click.Parameter, texts: tuple[str, ...]
     metavar="DATA",
     help="Measure each pass on these rows, choose --l2 by them, and stop early.",
 )
+@flags.selection_flag
+@flags.repeated(
+    "--validation-where",
+    metavar="CONDITION",
+    help="Like --where, for --validation; without that, it selects from DATA.",
+)
 @click.option("--holdout", type=float, metavar="FRACTION", help="Use this share of the rows as --validation.")
 @click.option(
     "--early-stop",

@@ -36,12 +36,21 @@ class Submission:
 
 
 def prepare(
-    call: Call, title: str, data: Sequence[str], files: Sequence[str], options: EmrOptions
+    call: Call,
+    title: str,
+    data: Sequence[str],
+    files: Sequence[str],
+    options: EmrOptions,
+    input_bytes: int | None = None,
 ) -> Submission:
-    """`data` is what the workers read; `files` is all else that is read or written, the output first."""
+    """`data` is what the workers read; `files` is all else that is read or written, the output first.
+
+    `input_bytes` sizes the disks. By default it is all of `data`.
+    """
     checks.check_reachable([*data, *files], options)
     folder = _new_folder(files, options)
-    input_bytes = sum(file.size for file in find_files(uri for uri in data if uri.startswith("s3://")))
+    if input_bytes is None:
+        input_bytes = sum(file.size for file in find_files(uri for uri in data if uri.startswith("s3://")))
     checks.check_wheelhouse(options)
     options = replace(options, region=checks.region_of(options))
     installer = Installer.of_this_install(options)

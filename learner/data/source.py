@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from terafit.learner.data.block import Block
@@ -18,6 +18,8 @@ READERS = {
     "jsonl": "terafit.learner.data.tables.json_reader:JsonReader",
     "parquet": "terafit.learner.data.tables.parquet_reader:ParquetReader",
 }
+ROW_FILTER = "where"
+"""In a table's layout: the texts of `--where`, if it has rows to choose among."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Source:
     def from_json(cls, fields: dict[str, Any]) -> "Source":
         """The inverse of `dataclasses.asdict`."""
         return cls(fields["format"], Features.from_json(fields["features"]), fields["layout"])
+
+    def unfiltered(self) -> "Source":
+        """As a model keeps it: a filter belongs to one run's input."""
+        return replace(self, layout={key: value for key, value in self.layout.items() if key != ROW_FILTER})
 
     def reader(self, *, tags: bool = False) -> "Reader":
         return reader_class(self.format)(self, tags=tags)

@@ -24,7 +24,9 @@ def finished_model(order: Order, fit: Fit, last: State, bad_rows: int) -> Linear
     weights = state["weights"]
     if not np.isfinite(weights).all():
         raise ConvergenceError("the weights overflowed, so no model was saved: rescale the labels")
-    source = _covering(order.source, int(slots.max(initial=0)))
+    if settings.loss == "multinomial" and settings.solver != "online":
+        weights = np.vstack([weights[0] - weights[0].mean(), weights[1:]])  # Only their differences count.
+    source = _covering(order.source.unfiltered(), int(slots.max(initial=0)))
     figures = {
         name: state[name].item() if name in state else None for name in ("l2", "passes", "objective", "gap")
     }

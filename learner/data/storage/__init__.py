@@ -3,7 +3,7 @@
 import glob
 import pkgutil
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache
@@ -53,19 +53,22 @@ def explained(action: str, uri: str) -> Iterator[None]:
         raise StorageError(f"cannot {action} {uri}: {error.strerror or error}") from error
 
 
-def find_files(patterns: Iterable[str]) -> list[FileInfo]:
-    """The files that each file name, folder or glob stands for, in the order given and then by name."""
+def find_files(patterns: Iterable[str], enter: Callable[[str], bool] = bool) -> list[FileInfo]:
+    """The files that each file name, folder or glob stands for, in the order given and then by name.
+
+    Subfolders that `enter` refuses need not be listed.
+    """
     found: dict[str, FileInfo] = {}
     for pattern in patterns:
         with explained("read", pattern):
-            files = sorted(_matches(absolute(pattern)), key=lambda file: file.uri)
+            files = sorted(_matches(absolute(pattern), enter), key=lambda file: file.uri)
         if not files:
             raise DataError(f"{pattern}: no such file, and no folder or pattern with files in it")
         found.update((file.uri, file) for file in files)
     return list(found.values())
 
 
-def _matches(pattern: str) -> Iterator[FileInfo]:
+def _matches(pattern: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
     storage = storage_of(pattern)
     if file := storage.stat(pattern):
         yield file
@@ -76,7 +79,7 @@ def _matches(pattern: str) -> Iterator[FileInfo]:
     fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part) and not literal), len(parts))
 
     def may_match_below(folder: str) -> bool:
-        return _selects(parts[fixed:], folder.split("/")[fixed:], partly=True)
+        return _selects(parts[fixed:], folder.split("/")[fixed:], partly=True) and enter(folder)
 
     for file in storage.walk("/".join(parts[:fixed]) or "/", may_match_below):
         if _selects(parts[fixed:], file.uri.split("/")[fixed:]):

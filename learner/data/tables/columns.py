@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any
+from urllib.parse import unquote
 
 from terafit.learner.errors import DataError, OptionError
 
@@ -77,14 +78,22 @@ def namespaces(titles: Iterable[str], where: str) -> list[str]:
     return list(names)
 
 
+def partition_keys(uri: str) -> dict[str, str]:
+    """From folders named as Hive and Spark name them: `dt=2027-01-31`."""
+    return {
+        namespace(unquote(key)): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", uri)
+    }
+
+
 def listed(names: Sequence[str], most: int = 12) -> str:
     shown = ", ".join(name if len(name) <= 40 else name[:39] + "…" for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def suggestion(name: str, names: Sequence[str]) -> str:
+def suggestion(name: str, names: Sequence[str], what: str = "columns") -> str:
     close = get_close_matches(name, names, 1)
-    return f"did you mean {close[0]}?" if close else f"the columns are {listed(names)}"
+    return f"did you mean {close[0]}?" if close else f"the {what} are {listed(names)}"
 
 
 def option_items(option: Any) -> list[str]:

@@ -19,10 +19,11 @@ from terafit.learner.data.tables.columns import (
     namespace,
     namespaces,
     option_items,
+    partition_keys,
     require,
 )
 from terafit.learner.data.tables.delimited import NO_QUOTE, STRAY_QUOTE, Dialect, cut
-from terafit.learner.data.tables.reader import Note, Parsers, TableReader, partition_keys
+from terafit.learner.data.tables.reader import Note, Parsers, TableReader
 from terafit.learner.data.tables.records import read_rows
 from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table, lines_not_utf8
@@ -99,7 +100,7 @@ class CsvReader(TableReader):
         dialect = Dialect(*self._layout["syntax"])
         if not (header := self._header(split.file, dialect)):
             return
-        require(self._used, [*header.names, *partition_keys(split.file)], split.file.uri)
+        require(self._used, [*header.names, *partition_keys(split.file.uri)], split.file.uri)
         if not self._used:  # The sample needs the names even where there are no rows.
             nothing = Lines(dialects.padded(b""), 0, 0, 0)
             yield partial(self._parse, split.file, nothing, dialect, header)

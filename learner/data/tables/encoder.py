@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Positions, Rows, Tags
 from terafit.learner.data.hashing import hash_name
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array, DataType, RecordBatch
 from terafit.learner.data.tables.assembly import (
@@ -30,6 +30,9 @@ from terafit.learner.data.tables.columns import FEATURES, LABELS, Column, Role, 
 from terafit.learner.data.tables.reading import Reading, way_of
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
+
+if TYPE_CHECKING:
+    from terafit.learner.data.selection.rows import RowFilter
 
 _LABEL, _WEIGHT, _FIRST_FEATURE = range(3)
 _BUCKETS = [values.bucket(0, 0), *(values.bucket(sign, power) for power in POWERS for sign in (1, -1))]
@@ -89,6 +92,7 @@ class Encoder:
         self._column_order = np.array([order[name] for name in features.columns], np.int64)
         self._jobs = lru_cache(64)(self._list_jobs)
         self._plan: _Plan | None = None
+        self._filter = filter_of(source)
 
     def _scalars(self, *roles: Role) -> list[str]:
         return [c.name for c in self._columns.values() if c.role in roles and c.shape == Shape.SCALAR]
@@ -119,7 +123,12 @@ class Encoder:
                 ragged[name] = reading.ragged(array, column.role, self._seeds[name])
 
         faults = dict(self._faults(table, matrix, ragged, reading.label_names))
-        kept = np.delete(np.arange(len(table)), list(faults)) if faults else np.arange(len(table))
+        wanted = np.ones(len(table), bool)
+        if self._filter:
+            wanted[:], undecided = self._filter.select(table)
+            faults = {row: fault for row, fault in faults.items() if wanted[row]} | undecided
+        wanted[list(faults)] = False
+        kept = np.flatnonzero(wanted)
         bad_rows = sorted(
             table.bad_rows + [(int(table.positions[row]), fault) for row, fault in faults.items()]
         )
@@ -268,6 +277,14 @@ class Encoder:
                 with self._reading(table, self._columns[name], others[name]):
                     return arrays.as_cells([arrays.as_text(others[name])]).gather(0, kept)
         return Tags(np.empty(0, np.uint8), np.zeros(len(kept) + 1, np.int64))
+
+
+def filter_of(source: Source) -> "RowFilter | None":
+    if ROW_FILTER not in source.layout:
+        return None
+    from terafit.learner.data.selection.rows import RowFilter
+
+    return RowFilter(source)
 
 
 def _fits_tensor(kind: DataType, role: Role) -> bool:

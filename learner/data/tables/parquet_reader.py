@@ -14,8 +14,8 @@ from terafit.learner.data.compression import ExplainedFile
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
-from terafit.learner.data.tables.columns import namespace, require
-from terafit.learner.data.tables.reader import Parsers, TableReader, partition_keys
+from terafit.learner.data.tables.columns import namespace, partition_keys, require
+from terafit.learner.data.tables.reader import Parsers, TableReader
 from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
 
@@ -38,14 +38,18 @@ class ParquetReader(TableReader):
             metadata, schema = whole.metadata, whole.schema_arrow
             nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
             no_rows = partial(_table, split.file, lambda: nothing, 0, 0)
-            require(self._used, [*no_rows().batch_columns(), *partition_keys(split.file)], uri)
+            require(self._used, [*no_rows().batch_columns(), *partition_keys(split.file.uri)], uri)
             if not self._used:  # The sample needs the names even where there are no rows.
                 yield no_rows
             titles, first_row = self._titles(schema.names) or schema.names, 0
             for index in range(metadata.num_row_groups):
                 group = metadata.row_group(index)
                 rows = group.num_rows
-                if rows and split.start <= _first_byte(group.column(0)) < split.end:
+                if (
+                    rows
+                    and split.start <= _first_byte(group.column(0)) < split.end
+                    and self._may_match(uri, group)
+                ):
                     decoder = _RowGroup(stream, metadata, index, titles)
                     for piece, row in enumerate(range(0, rows, decoder.step)):
                         size = (
@@ -56,9 +60,13 @@ class ParquetReader(TableReader):
                         )
                 first_row += rows
 
+    def _may_match(self, uri: str, group: Any) -> bool:
+        return not self._filter or self._filter.may_match(uri, group)
+
     def _titles(self, titles: list[str]) -> list[str]:
         """Of the top-level columns that are in use, or whose fields are."""
-        paths = [column.name.split(".") for column in self._used]
+        names = [*(column.name for column in self._used), *(self._filter.names if self._filter else ())]
+        paths = [name.split(".") for name in names]
         wanted = {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
         return [title for title in titles if namespace(batch_name(title)) in wanted]
 

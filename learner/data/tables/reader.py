@@ -1,13 +1,11 @@
 """What the readers of table files share: sampling, partition keys, and hashing what they parse."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +17,8 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
-from terafit.learner.data.tables.columns import Role, columns_of, namespace
-from terafit.learner.data.tables.encoder import Encoder
+from terafit.learner.data.tables.columns import Role, columns_of, partition_keys
+from terafit.learner.data.tables.encoder import Encoder, filter_of
 from terafit.learner.data.tables.roles import settle_roles
 from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table
@@ -33,18 +31,11 @@ Parsers = Generator[Callable[[], Table], None, None]
 _ENOUGH_PIECES = 8
 
 
-def partition_keys(file: FileInfo) -> dict[str, str]:
-    """From folders named as Hive and Spark name them: `dt=2027-01-31`."""
-    return {
-        namespace(unquote(key)): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", file.uri)
-    }
-
-
 class TableReader(ABC):
     def __init__(self, source: Source, *, tags: bool) -> None:
         self._source, self._layout, self._tags = source, source.layout, tags
         self._used = [column for column in columns_of(source.layout) if column.role != Role.DROP]
+        self._filter = filter_of(source)
 
     @classmethod
     def settle(
@@ -61,7 +52,7 @@ class TableReader(ABC):
         sample = cls(replace(wanted, layout={**layout, "columns": []}), tags=False)._sample(files)
         if not sample.columns or not (sample.rows or trained):
             raise DataError(f"{files[0].uri}{' and the other files' * (len(files) > 1)}: there are no rows")
-        sample.add_keys([partition_keys(file) for file in files])
+        sample.add_keys([partition_keys(file.uri) for file in files])
         return settle_roles(replace(wanted, layout=layout), sample, options, trained, note)
 
     @classmethod
@@ -115,7 +106,7 @@ class TableReader(ABC):
 
     def whole_tables(self, split: Split) -> Parsers:
         """Like `tables`, with the partition keys: what `Encoder` takes."""
-        keys = partition_keys(split.file)
+        keys = partition_keys(split.file.uri)
         with closing(self.tables(split)) as parsers:
             for parse in parsers:
                 yield partial(lambda parse: self._completed(parse(), keys), parse)
@@ -124,7 +115,7 @@ class TableReader(ABC):
         """Each block with the features of each of its rows by name. It is slow."""
         speller = RowSpeller(self._source)
         for parse in self.tables(split):
-            table = self._completed(parse(), partition_keys(split.file))
+            table = self._completed(parse(), partition_keys(split.file.uri))
             block, columns = self._encoder.encode(table), table.columns()
             cells = {column.name: arrays.python_values(columns[column.name]) for column in self._used}
             kept = np.searchsorted(table.positions, block.positions).tolist()

@@ -1,0 +1,1 @@
+"""`--where`: which files, row groups and rows of the input a run reads."""

@@ -1,0 +1,101 @@
+"""A selection applied to the rows of a table."""
+
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import types
+
+from terafit.learner.data.selection import row_groups
+from terafit.learner.data.selection.conditions import (
+    MAYBE,
+    NO,
+    YES,
+    Comparison,
+    Kind,
+    Verdicts,
+    decide,
+    names_in,
+)
+from terafit.learner.data.selection.language import parse
+from terafit.learner.data.source import ROW_FILTER, Source
+from terafit.learner.data.tables import arrays, values
+from terafit.learner.data.tables.arrays import Array
+from terafit.learner.data.tables.columns import Role, partition_keys
+from terafit.learner.data.tables.reading import Reading
+from terafit.learner.data.tables.table import Table
+from terafit.learner.errors import DataError
+
+_TEXT_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+
+
+class RowFilter:
+    def __init__(self, source: Source) -> None:
+        self._condition = parse(source.layout[ROW_FILTER])
+        self.names = names_in(self._condition)
+        self._decimal: str = source.layout.get("decimal", ".")
+        self._keys_may_be_absent = source.format == "jsonl"
+
+    def may_match(self, uri: str, row_group: Any) -> bool:
+        return row_groups.may_match(self._condition, partition_keys(uri), row_group)
+
+    def select(self, table: Table) -> tuple[NDArray[np.bool_], dict[int, str]]:
+        """Which rows are not ruled out, and the fault of each among them that cannot be judged."""
+        keys, column = partition_keys(table.origin), cache(partial(self._column, table))
+
+        @cache
+        def judge(part: Comparison) -> Verdicts:
+            try:
+                return self._judge(part, column(part.name))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+                raise DataError(
+                    f"{table.origin}: --where cannot compare {part.name}, which holds "
+                    f"{column(part.name).type}, with {'a ' * (part.kind != Kind.TEXT)}{part.kind}"
+                ) from error
+
+        verdicts = decide(self._condition, keys, lambda _: MAYBE)
+        if verdicts == MAYBE and len(table):
+            verdicts = decide(self._condition, keys, judge)
+        verdicts = np.broadcast_to(verdicts, len(table))
+        faults: dict[int, str] = {}
+        for part in self._condition.comparisons() if (verdicts == MAYBE).any() else ():
+            if part.name not in keys:
+                rows = np.flatnonzero((verdicts == MAYBE) & (judge(part) == MAYBE))
+                texts = arrays.strings(arrays.as_text(column(part.name)).take(arrays.from_numpy(rows)))
+                causes = (f"in --where, {part.misfit(text)}" for text in texts)
+                faults.update(zip(rows.tolist(), causes, strict=True))
+        return verdicts != NO, faults
+
+    def _column(self, table: Table, name: str) -> Array:
+        if table.cells and name in table.cell_names:
+            return arrays.from_tags(table.cells.gather(table.cell_names.index(name)))
+        if found := table.batch_columns().get(name):
+            return arrays.decoded(found[1])
+        if self._keys_may_be_absent:
+            return pa.nulls(len(table))
+        raise DataError(f"{table.origin} has no column or partition key {name}, which --where needs")
+
+    def _judge(self, part: Comparison, array: Array) -> Verdicts:
+        if part.kind == Kind.TEXT:
+            return _of_texts(part, array)
+        if types.is_decimal(array.type):  # Arrow's own cast may miss the nearest float.
+            return part.of_numbers(Reading(".").scalars(arrays.as_text(array), Role.NUMBER, 0))
+        role = Role.NUMBER if part.kind == Kind.NUMBER else Role.DATE
+        numbers = Reading(self._decimal).scalars(array, role, 0)
+        return part.of_numbers(numbers.astype(np.float32) if types.is_float32(array.type) else numbers)
+
+
+def _of_texts(part: Comparison, array: Array) -> Verdicts:
+    texts = pc.ascii_trim(arrays.as_text(array), values.BLANKS)
+    filled = arrays.integers(pc.binary_length(texts)) > 0
+    if not part.wanted:
+        return (filled == (part.sign == "is not null")) * np.int8(YES)
+    wanted = arrays.from_strings(part.wanted)
+    if part.sign in _TEXT_ORDERINGS:
+        holds = pc.call_function(_TEXT_ORDERINGS[part.sign], [texts, wanted[0]])
+    else:
+        holds = pc.is_in(texts, wanted) if part.sign == "in" else pc.invert(pc.is_in(texts, wanted))
+    return (filled & (arrays.integers(holds.cast(pa.int8())) > 0)) * np.int8(YES)

@@ -16,7 +16,7 @@ import pytest
 
 from tests.conftest import ROOT
 
-RUN_ELSEWHERE = {"docs/allreduce.md"}
+RUN_ELSEWHERE = {"docs/allreduce.md", "docs/production.md"}
 """Pages whose examples another test runs, by their path in the repository."""
 
 RUNNER = """

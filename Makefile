@@ -39,3 +39,15 @@ $(DEV_INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 .PHONY: hadoop-up hadoop-down hadoop-env
 hadoop-up hadoop-down hadoop-env:
 	@$(PYTHON) -m tests.hadoop_cluster $(@:hadoop-%=%)
+
+# The table of docs/performance.md, or with ARGS="--only ..." a part of it.
+.PHONY: bench
+bench: $(VENV)/bench-installed $(INSTALLED)
+	command -v liblinear-train >/dev/null && command -v mpirun >/dev/null || \
+		{ apt-get update && apt-get install --yes liblinear-tools openmpi-bin; } || \
+		echo "Without liblinear-tools and openmpi-bin, their rows will fail."
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/bench-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[bench]'
+	touch $@ $(INSTALLED)

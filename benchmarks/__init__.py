@@ -1,0 +1,1 @@
+"""terafit beside its peers: `python -m benchmarks --help`. The method is in docs/performance.md."""

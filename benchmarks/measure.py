@@ -1,0 +1,94 @@
+"""The wall time and peak memory of whole processes."""
+
+import os
+import re
+import select
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+Command = Sequence[object]
+DEADLINE = 1800.0
+_NOT_CONVERGED = 4
+"""terafit's exit code when `--passes` stops it. The model is saved."""
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak: int
+    log: str
+    stopped: bool = False
+
+
+class ToolError(Exception):
+    pass
+
+
+def run(
+    steps: Sequence[Command],
+    log: Path,
+    cap: float = DEADLINE,
+    enough: Callable[[str], object] = lambda _: False,
+) -> Run:
+    """Runs commands one after another. They are stopped at the cap, or once their output shows enough."""
+    started, peak = time.perf_counter(), 0
+    with log.open("wb") as stream:
+        for step in steps:
+            words = list(map(str, step))
+            process = psutil.Popen(words, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream)
+            try:
+                ended, step_peak = _watch(process, started + cap, lambda: enough(log.read_text()))
+                seconds, peak = time.perf_counter() - started, max(peak, step_peak)
+            finally:
+                _kill(process)
+            if not ended:
+                return Run(seconds, peak, log.read_text(), stopped=True)
+            if process.returncode not in (0, _NOT_CONVERGED):
+                raise ToolError(
+                    f"{' '.join(words)} exited with {process.returncode}:\n{log.read_text()[-1500:]}"
+                )
+    return Run(seconds, peak, log.read_text())
+
+
+def _watch(process: psutil.Popen, deadline: float, enough: Callable[[], object]) -> tuple[bool, int]:
+    """Whether it ended by itself, and the largest sum of its family's high-water marks.
+
+    `ru_maxrss` would not do: it leaves out sibling workers, and starts from this process's own peak.
+    """
+    peak, ticks = 0, 0
+    with os.fdopen(os.pidfd_open(process.pid)) as ending:
+        while not select.select([ending], [], [], 0.02)[0]:
+            if ticks % 25 == 0:
+                family = [process, *process.children(recursive=True)]
+                if time.perf_counter() > deadline or enough():
+                    return False, peak
+            peak, ticks = max(peak, sum(map(_high_water_mark, family))), ticks + 1
+    return True, peak
+
+
+def _high_water_mark(process: psutil.Process) -> int:
+    with suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            return int(found[1]) << 10
+    return 0
+
+
+def _kill(process: psutil.Popen) -> None:
+    for member in [*process.children(recursive=True), process]:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.wait()
+
+
+def read_through(*paths: Path) -> None:
+    """So that the first tool does not pay for the disk."""
+    buffer = bytearray(1 << 22)
+    for path in paths:
+        with path.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass

@@ -1,0 +1,1 @@
+"""The measurements behind docs/scale.md: `python -m benchmarks.scale --help`."""

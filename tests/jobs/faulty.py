@@ -98,7 +98,8 @@ class Faulty:
             case "sleep":
                 time.sleep(argument)
             case "dawdle":  # Makes the time from one such cue to the next this many times longer.
-                time.sleep((argument - 1) * (time.monotonic() - (self.last_cue or time.monotonic())))
+                if self.last_cue:
+                    time.sleep((argument - 1) * (time.monotonic() - self.last_cue))
                 self.last_cue = time.monotonic()
             case "compute":
                 hold_the_gil(argument)

@@ -14,6 +14,7 @@ from terafit.learner.data.block import Rows
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.sampling import thinned
 from terafit.learner.data.shard import Intake, Part, Pieces, Shard
+from terafit.learner.data.source import ROW_FILTER
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError
 from terafit.learner.linear.examples import Examples
@@ -34,6 +35,8 @@ class Training:
     def __init__(self, order: Order | Json, context: Context, earlier: LinearModel | None = None) -> None:
         compiled.on_compile = context.on_note
         self._order = order = order if isinstance(order, Order) else Order.from_json(order)
+        if any(source and ROW_FILTER in source.layout for source in (order.source, order.validation)):
+            context = replace(context, input_bytes=0)  # The first rows do not tell how many will match.
         self._context = context
         self._settings = settings = order.settings
         self._shard = Shard(

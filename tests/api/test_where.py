@@ -7,6 +7,7 @@ import pyarrow.csv
 import pytest
 
 import terafit as python_api
+from terafit.learner.data.cache import Cache
 from terafit.learner.errors import DataError, OptionError
 from tests.running import evaluate, predict, terafit, train, write_lines
 
@@ -82,6 +83,18 @@ def test_a_late_match_still_tells_the_classes(tmp_path):
     lines = ["label,day", *["0,1"] * 400_000, *["0,2", "1,2"] * 50]
     model = train(write_lines(tmp_path / "rows.csv", lines), tmp_path, where="day = 2", sample_negatives=0.5)
     assert 60 < model.summary["rows"] < 90
+
+
+def test_early_matches_foretell_no_lack_of_disk(tmp_path, monkeypatch):
+    needs = []
+    monkeypatch.setattr("terafit.learner.data.shard._PROJECT_AFTER", 1)
+    monkeypatch.setattr("terafit.learner.data.shard.MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(Cache, "require_room", lambda _, size: needs.append(size))
+    logs = partitions(tmp_path, "csv")
+    train(logs, tmp_path, where="x < 5")
+    assert not any(needs)
+    train(logs, tmp_path)
+    assert any(needs)
 
 
 def test_no_match_is_an_error(tmp_path):

@@ -67,6 +67,15 @@ def test_a_wrong_command_fails_before_anything_is_billed(command, line, kind, me
         command(f"{line} --runner emr")
 
 
+def test_disks_are_sized_for_the_selected_partitions(account, monkeypatch):
+    monkeypatch.setattr("terafit.deploy.emr.request._CACHE_PER_INPUT_BYTE", 2**30)
+    for day, rows in (1, 100), (2, 5):
+        account.put(f"logs/day={day}/rows.vw", b"1 | a\n0 | b\n" * rows)
+    line = f"train {account.uri('logs')} -o {account.uri('new')} --runner emr --dry-run --instance-count 1"
+    printed = CliRunner().invoke(terafit, [*line.split(), "--where", "day = 2"]).stdout
+    assert f'"SizeInGB": {64 + 5 * 12}' in printed
+
+
 @pytest.mark.parametrize("flag", ["--dry-run", "--spot", "--cluster-id j-1"])
 def test_the_flags_need_the_runner(command, flag):
     with pytest.raises(OptionError, match=f"{flag.split()[0]} needs --runner emr"):

@@ -1,0 +1,291 @@
+"""A scorer that follows docs/model-file.md, and shares no code with terafit."""
+
+import json
+import math
+import re
+import struct
+import unicodedata
+import zipfile
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import combinations, combinations_with_replacement, pairwise, product
+from urllib.parse import unquote
+
+import mmh3
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+BLANKS = "".join(map(chr, range(0x21)))
+EMPTY = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "."}
+WILDCARD = (ord(":"), "")
+
+
+class Model:
+    def __init__(self, path):
+        with zipfile.ZipFile(path) as archive:
+            self.header = json.loads(archive.read("model.json"))
+            slots, weights = (
+                numbers_in(archive.read("slots.npy"), "I"),
+                numbers_in(archive.read("weights.npy"), "d"),
+            )
+        assert self.header["format_version"] == 1
+        k = len(weights) // (len(slots) + 1)
+        self.intercepts, *rows = (weights[at : at + k] for at in range(0, len(weights), k))
+        self.weights = dict(zip(slots, rows, strict=True))
+
+    def predict_file(self, path):
+        options, layout = self.header["source"]["features"], self.header["source"]["layout"]
+        if layout:
+            rows = [(0, table_features(row, layout, options)) for row in table_rows(path)]
+        else:
+            read = vw_row if path.suffix == ".vw" else libsvm_row
+            rows = [read(line, options) for line in path.read_text(encoding="utf-8").splitlines()]
+        return [self.predict(initial, expanded(features, options)) for initial, features in rows]
+
+    def predict(self, initial, features):
+        known = [(self.weights[slot], value) for slot, value in features if slot in self.weights]
+        scores = [
+            initial + intercept + sum(weights[k] * value for weights, value in known)
+            for k, intercept in enumerate(self.intercepts)
+        ]
+        z, classes = scores[0], self.header["classes"]
+        match self.header["settings"]["loss"]:
+            case "logistic":
+                return 1 / (1 + math.exp(-z))
+            case "hinge" | "squared-hinge":
+                return classes["names"][z > 0]
+            case "multinomial":
+                return classes["names"][scores.index(max(scores))]
+            case "poisson":
+                return math.exp(min(z, 700))
+        return z
+
+
+def numbers_in(npy, code):
+    return [
+        number
+        for (number,) in struct.iter_unpack(f"<{code}", npy[10 + int.from_bytes(npy[8:10], "little") :])
+    ]
+
+
+def hashed(text, seed, options):
+    if options["hash"] == "strings":
+        text = text.strip(BLANKS)
+        if re.fullmatch("[0-9]*", text):
+            return (int(text or 0) + seed) % 2**32
+    return mmh3.hash(text, seed, signed=False)
+
+
+def namespace_hash(namespace, options):
+    seed = options["hash_seed"]
+    return hashed(namespace, seed, options) if namespace else mmh3.hash("", seed, signed=False)
+
+
+def is_number(text):
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text))
+
+
+def vw_row(line, options):
+    head, *sections = line.split("|")
+    after_tab = head.partition("\t")[2]
+    head = after_tab if is_number([*after_tab.split(), ""][0]) else head
+    numbers = [token for token in re.split("[ \t]", head)[:-1] if token and token[0] != "'"]
+    features = []
+    for section in sections:
+        first, *tokens = re.split("[ \t]", section)
+        namespace, _, scale = first.partition(":")
+        seed, scale, nameless = namespace_hash(namespace, options), float(scale or 1), 0
+        for token in filter(None, tokens):
+            name, _, rest = token.partition(":")
+            if rest and not is_number(rest):
+                code, value = hashed(rest, hashed(name, seed, options), options), 1
+            else:
+                code, value = (
+                    hashed(name, seed, options) if name else seed + nameless,
+                    float(rest or 1) * scale,
+                )
+                nameless += not name
+            features.append((namespace, code % 2 ** options["bits"], value))
+    return float(numbers[2]) if numbers[2:] else 0, features
+
+
+def libsvm_row(line, options):
+    pairs = [token.split(":") for token in line.partition("#")[0].split() if ":" in token]
+    return 0, [("", int(index), float(value)) for index, value in pairs if index != "qid"]
+
+
+def table_rows(path):
+    if path.suffix == ".parquet":
+        table = pyarrow.parquet.ParquetFile(path).read()
+    else:
+        as_text = dict.fromkeys(pyarrow.csv.open_csv(path).schema.names, pa.string())
+        table = pyarrow.csv.read_csv(path, convert_options=pyarrow.csv.ConvertOptions(column_types=as_text))
+    keys = dict(map(unquote, folder.split("=")) for folder in path.parent.parts if "=" in folder)
+    return [dict(named_cells(keys | row)) for row in table.to_pylist()]
+
+
+def named_cells(row, prefix=""):
+    for title, cell in row.items():
+        name = prefix + re.sub(r"[\s\x00-\x1f:|,]+", "_", unicodedata.normalize("NFC", title).strip().lower())
+        yield name, cell
+        if isinstance(cell, dict):
+            yield from named_cells(cell, f"{name}.")
+
+
+def table_features(row, layout, options):
+    features = []
+    for column in layout["columns"]:
+        seed = namespace_hash(column["name"], options)
+        if (cell := row.get(column["name"])) is not None:
+            for name, value in cell_features(cell, column["role"], column["shape"], layout["decimal"]):
+                if name != "" and not math.isnan(value):
+                    code = seed if name is None else hashed(name, seed, options)
+                    features.append((column["name"], code % 2 ** options["bits"], value))
+    return features
+
+
+def cell_features(cell, role, shape, decimal):
+    if shape == "single value":
+        items = [(None, cell)]
+    elif isinstance(cell, dict):
+        items = zip(cell["indices"] or range(len(cell["values"])), cell["values"], strict=True)
+    else:
+        items = cell if shape == "map" else enumerate(cell)
+    for key, item in items:
+        if item is None:
+            continue
+        if role == "number":
+            yield None if key is None else category(key), number(item, decimal)
+        elif role == "date":
+            yield None, days(item)
+        elif role == "bucket" and not math.isnan(x := number(item, decimal)):
+            yield "0" if abs(x) < 1e-37 else f"{'-' * (x < 0)}2^{math.frexp(x)[1] - 1}", 1
+        elif role == "category":
+            sides = (key, item) if shape == "map" else (item,)
+            yield category("=".join(text_of(side).strip(BLANKS) for side in sides)), 1
+        elif role == "text":
+            text = unicodedata.normalize("NFKD", text_of(item))
+            letters = (c.lower() if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
+            yield from ((word, 1) for word in "".join(letters).split())
+
+
+def number(cell, decimal):
+    if isinstance(cell, time):
+        cell = datetime.combine(date.min, cell) - datetime.min
+    if not isinstance(cell, str):
+        return cell.total_seconds() if isinstance(cell, timedelta) else float(cell)
+    text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+    return math.nan if text in EMPTY else float({"true": 1, "false": 0}.get(text, text.replace(decimal, ".")))
+
+
+def days(cell):
+    if str(cell).strip().lower() in EMPTY:
+        return math.nan
+    moment = datetime.fromisoformat(str(cell).strip())
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400
+
+
+def text_of(cell):
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() and abs(cell) < 2**63 else cell)
+    if isinstance(cell, datetime):
+        cell = cell.astimezone(UTC).replace(tzinfo=None) if cell.tzinfo else cell
+        return str(cell).removesuffix(" 00:00:00")
+    return str(cell)
+
+
+def category(cell):
+    text = re.sub(r"^(-?[0-9]+)(\.0+|,00?)$", r"\1", text_of(cell).strip(BLANKS))
+    text = text.lower() if text.isascii() and text.lower() in ("true", "false") else text
+    return "".join(f"%{ord(c):02X}" if c in BLANKS + "%:|" else c for c in text)
+
+
+def members(text):
+    """Each as a first byte and a name, which is empty for a byte. Groups are written alike."""
+    if "," in text:
+        names = filter(None, map(str.strip, text.split(",")))
+        return [WILDCARD if name == ":" else (name.encode()[0], name) for name in names]
+    return [
+        (byte, "")
+        for byte in re.sub(rb"\\x(..)", lambda code: bytes.fromhex(code[1].decode()), text.encode())
+    ]
+
+
+def covers(some_members, group):
+    return group in some_members or (group[0], "") in some_members
+
+
+def gram_option(text):
+    front, count = re.fullmatch(r"(.*,|\\x..|\D?)(\d+)", text).groups()
+    return members(front), int(count)
+
+
+def expanded(features, options):
+    """From (namespace, slot, value) to the row's (slot, value) pairs."""
+    size = 2 ** options["bits"]
+    lists = "ignore", "keep", "ignore_linear", "interactions"
+    given = {key: [member for text in options[key] for member in members(text)] for key in lists}
+    given["grams"] = [
+        member for text in options["ngram"] + options["skips"] for member in gram_option(text)[0]
+    ]
+    named = {*options["columns"], *(name for some in given.values() for _, name in some)}
+    groups = {}
+    for namespace, slot, value in features:
+        group = (namespace or " ").encode()[0], namespace if namespace in named else ""
+        wanted = not covers(given["ignore"], group) and (not options["keep"] or covers(given["keep"], group))
+        if wanted and abs(value) >= 1e-37:
+            groups.setdefault(group, []).append((slot, value))
+    for group, own in groups.items():
+        own += [(code % size, 1) for code in grams([slot for slot, _ in own], group, options)]
+    found = [
+        pair for group, own in groups.items() if not covers(given["ignore_linear"], group) for pair in own
+    ]
+    for term in terms(sorted(groups), options):
+        for places in product(*(range(len(groups[group])) for group in term)):
+            chosen = list(zip(term, places, strict=True))
+            if options["permutations"] or not any(a == b and j < i for (a, i), (b, j) in pairwise(chosen)):
+                slots, values = zip(*(groups[group][place] for group, place in chosen), strict=True)
+                code = 0
+                for slot in slots[:-1]:
+                    code = (code ^ slot) * 16777619 % 2**32
+                found.append(((code ^ slots[-1]) % size, math.prod(values)))
+    return found
+
+
+def grams(slots, group, options):
+    longest, skips = (
+        [0, *(count for some, count in map(gram_option, options[key]) if not some or covers(some, group))][-1]
+        for key in ("ngram", "skips")
+    )
+    for n in range(2, longest + 1):
+        for distances in combinations(range(1, n + skips), n - 1):
+            for i in range(len(slots) - distances[-1]):
+                code = 0
+                for distance in 0, *distances:
+                    code = code * 27942141 + slots[i + distance]
+                yield code
+
+
+def terms(groups, options):
+    duplicates = options["leave_duplicate_interactions"]
+
+    def tidy(some_terms):
+        kept = []
+        for term in sorted(some_terms):
+            if duplicates or sorted(term) not in map(sorted, kept):
+                kept.append(tuple(sorted(term)) if len(set(term)) < len(term) else term)
+        return kept
+
+    def choices(member):
+        return [WILDCARD] if member == WILDCARD else [group for group in groups if covers([member], group)]
+
+    fillers = [group for group in groups if group[1] or 0x20 <= group[0] <= 0x7E]
+    filled = []
+    for term in tidy(
+        term for text in options["interactions"] for term in product(*map(choices, members(text)))
+    ):
+        count = term.count(WILDCARD)
+        in_order = combinations_with_replacement(fillers[:: -1 if count >= 3 else 1], count)
+        for way in map(iter, product(fillers, repeat=count) if duplicates else in_order):
+            filled.append(tuple(next(way) if group == WILDCARD else group for group in term))
+    return tidy(filled)

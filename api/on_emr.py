@@ -51,6 +51,7 @@ def prepare(
         options["report"] = RETURNED
     else:
         named.append(given.get("report"))
+    named += place_names(given["validation"]) if given.get("validation") else []
     files = [os.fspath(place) for place in named if place]
     check_reachable([*data, *files], cluster)
     try:

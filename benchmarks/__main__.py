@@ -33,7 +33,7 @@ def _chosen(patterns: str) -> list[str]:
 @click.option(
     "--cap", type=click.FloatRange(1), default=6.0, help="Stop a peer at this times our time. Default: 6."
 )
-@click.option("--calibrate", is_flag=True, help="Search anew for the peers' settings; keep no times.")
+@click.option("--calibrate", is_flag=True, help="Try every solver of the peers; keep no times.")
 @click.option(
     "--render", "page", type=click.Path(exists=True, path_type=Path), help="Only fill in this page."
 )

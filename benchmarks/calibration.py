@@ -1,4 +1,8 @@
-"""Each tool's quickest way to within `GAP` of the best objective: its solver and its loosest stopping setting."""
+"""Each tool's quickest way to within `GAP` of the best objective: its solver and its loosest stopping setting.
+
+The settings keep, for each solver, the level below which it is known to miss the gap. That holds on any machine.
+Which solver is quickest does not, and is found again by `--calibrate`.
+"""
 
 import os
 from typing import Any
@@ -57,21 +61,20 @@ def to_gap(bench: Bench, tool: Tool, cap: float = DEADLINE) -> Entry:
     if tool.name == Terafit.name:
         return _climb(bench, tool, tool.solvers[0], best["passes"] - 1, cap)[0]
     key = f"{tool.workload.name}/{tool.name}"
-    if (known := bench.settings.get(key)) and not bench.calibrating:
-        starts = {known["solver"]: known["level"]}
-    else:
-        starts = dict.fromkeys(tool.solvers, None if tool.traced else 0)
-    tried = []
-    for solver, start in starts.items():
-        entry, level = _climb(bench, tool, solver, start, cap)
-        tried.append((entry, {"solver": solver, "level": level, "meaning": entry.setting}))
+    known = bench.settings.get(key, {})
+    levels, tried = known.get("levels", {}), {}
+    for solver in [known["solver"]] if "solver" in known and not bench.calibrating else tool.solvers:
+        start = levels.get(solver, None if tool.traced else 0)
+        entry, levels[solver] = _climb(bench, tool, solver, start, cap)
+        tried[solver], bench.settings[key] = entry, known | {"levels": levels}
         if reached(entry):
             cap = entry.seconds
         elif entry.stopped and tool.shares_slow_loader(entry.runs[0].log):
             entry.setting = "still loading"
             break
-    entry, bench.settings[key] = min(tried, key=lambda pair: _rank(pair[0]))
-    return entry
+    solver = min(tried, key=lambda solver: _rank(tried[solver]))
+    bench.settings[key] = {"levels": levels, "solver": solver}
+    return tried[solver]
 
 
 def _rank(entry: Entry) -> tuple[int, float]:

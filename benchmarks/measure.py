@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,14 +61,14 @@ def _watch(process: psutil.Popen, deadline: float, enough: Callable[[], object])
 
     `ru_maxrss` would not do: it leaves out sibling workers, and starts from this process's own peak.
     """
-    peak, ticks = 0, 0
+    peak, ticks = 0, count()
     with os.fdopen(os.pidfd_open(process.pid)) as ending:
         while not select.select([ending], [], [], 0.02)[0]:
-            if ticks % 25 == 0:
+            if looking := next(ticks) % 25 == 0:
                 family = [process, *process.children(recursive=True)]
-                if time.perf_counter() > deadline or enough():
-                    return False, peak
-            peak, ticks = max(peak, sum(map(_high_water_mark, family))), ticks + 1
+            peak = max(peak, sum(map(_high_water_mark, family)))
+            if looking and (time.perf_counter() > deadline or enough()):
+                return False, peak
     return True, peak
 
 

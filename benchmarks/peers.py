@@ -58,7 +58,7 @@ def spark(solver, stop, l2, path, rows, columns, scratch):
     data = session.read.format("libsvm").option("numFeatures", columns).load(path)
     # Spark penalises the mean loss, and with standardization the weights of the scaled columns.
     learner = LogisticRegression(regParam=l2 / int(rows), standardization=False, maxIter=int(stop), tol=0)
-    model = learner.fit(data)
+    model = learner.fit(data.withColumn("label", (data["label"] + 1) / 2))
     return np.append(model.intercept, model.coefficients.toArray())[:, None]
 
 

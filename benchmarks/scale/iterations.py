@@ -21,9 +21,16 @@ from terafit.commands import Commands
 from terafit.jobs.listener import Quiet
 from terafit.learner.compiled import FOLDER_VARIABLE, kernel_folder
 from terafit.learner.data.features import Features
+from terafit.learner.data.storage.libhdfs import SMALL_JVM
 
 WORKERS = 2
 _FEATURES = Features()
+_JOB_SETTINGS = (
+    f"mapreduce.job.maps={WORKERS}",
+    "mapreduce.job.reduces=1",
+    *(f"mapreduce.{stage}.memory.mb=2048" for stage in ("map", "reduce")),
+    *(f"mapreduce.{stage}.java.opts={SMALL_JVM} -Xmx512m" for stage in ("map", "reduce")),
+)
 
 
 class _Clock(Quiet):
@@ -70,16 +77,7 @@ def measure_on_hadoop(workload: Workload) -> Iterator[Json]:
             for repeat in range(3):
                 started = time.monotonic()
                 cluster.hadoop(
-                    *(
-                        "jar",
-                        jar,
-                        "-files",
-                        model,
-                        "-D",
-                        f"mapreduce.job.maps={WORKERS}",
-                        "-numReduceTasks",
-                        1,
-                    ),
+                    *("jar", jar, "-files", model, *(f"-D{setting}" for setting in _JOB_SETTINGS)),
                     *("-cmdenv", f"PYTHONPATH={ROOT}", "-cmdenv", f"{FOLDER_VARIABLE}={kernel_folder()}"),
                     *("-mapper", f"{program} map", "-reducer", f"{program} reduce"),
                     *("-input", data, "-output", f"{remote}/{repeat}"),

@@ -32,6 +32,7 @@ TICK_SECONDS = 0.1
 """Events are handled at once. This only bounds how late a timer is noticed."""
 MOST_ATTEMPTS = 4
 """At one split, or at one round, before a failure counts as one that would recur."""
+MOST_REPORTS_A_SECOND = 500
 LOCAL_LAG_SECONDS = 0.5
 WAITING_NOTE_SECONDS = 30
 
@@ -62,6 +63,7 @@ class Supervisor:
             "threads": where.threads or runner.threads,
             "memory": runner.memory,
             "input_bytes": sum(split.size for split in splits) // where.workers,
+            "progress_seconds": max(TICK_SECONDS, where.workers / MOST_REPORTS_A_SECOND),
         }
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._channels: list[Channel] = []

@@ -36,7 +36,6 @@ from terafit.learner.data.splits import Split
 from terafit.learner.errors import ClusterError
 from terafit.learner.task import Context, Outcome, State, Task
 
-PROGRESS_SECONDS = 0.1
 STATUS_SECONDS = 10.0
 _IDLE = "waiting for the other workers"
 
@@ -82,7 +81,7 @@ class Worker:
         self._loading: Split | None = None
         self._unwanted: set[int] = set()
         self._read_bytes = 0
-        self._next_progress = 0.0
+        self._next_progress = self._progress_seconds = 0.0
 
         self._generation: int | None = None
         self._tree: TreeCommunicator | None = None
@@ -188,6 +187,7 @@ class Worker:
             on_note=lambda text: self._say("note", text=text),
             input_bytes=welcome["input_bytes"],
         )
+        self._progress_seconds = welcome["progress_seconds"]
         task = build_task(welcome["task"], context)
         self._status = _IDLE
         self._say("ready", latest=None)
@@ -216,7 +216,7 @@ class Worker:
         with self._lock:
             self._read_bytes += count
             if split and time.monotonic() >= self._next_progress:
-                self._next_progress = time.monotonic() + PROGRESS_SECONDS
+                self._next_progress = time.monotonic() + self._progress_seconds
                 self._say("progress", index=split.index, done_bytes=self._read_bytes)
 
     def _load(self, task: Task, split: Split) -> None:

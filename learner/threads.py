@@ -1,15 +1,20 @@
-"""Two ways to use a worker's cores, both with results that do not depend on timing."""
+"""Ways to use a worker's cores, all with results that do not depend on timing."""
 
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from itertools import count
 from typing import Generic, TypeVar
 
 import numpy as np
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+cores = ContextVar("cores", default=1)
+_CHUNK = 1 << 16
+"""Elements: a chunk stays in a core's own cache while several steps are applied to it."""
 
 
 def _recycle_buffers() -> None:
@@ -27,6 +32,16 @@ def in_lanes(items: list[Item], lanes: int, work: Callable[[Item, int], None]) -
                 work(item, lane)
 
     _together(min(lanes, len(items)), run, stop.set)
+
+
+def in_chunks(length: int, work: Callable[[slice], Result]) -> list[Result]:
+    """Calls `work` on slices of a long vector, on `cores` threads. The slices do not depend on their number."""
+    if length <= _CHUNK:
+        return [work(slice(0, length))]
+    starts = list(range(0, length, _CHUNK))
+    results: dict[int, Result] = {}
+    in_lanes(starts, cores.get(), lambda at, _: results.__setitem__(at, work(slice(at, at + _CHUNK))))
+    return [results[at] for at in starts]
 
 
 def in_order(items: Iterable[Item], threads: int, work: Callable[[Item, "Turn"], None]) -> None:

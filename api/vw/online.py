@@ -9,6 +9,7 @@ from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Block, Rows, Tags
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake, Pieces, Record, Shard
+from terafit.learner.data.source import Source
 from terafit.learner.errors import ConvergenceError
 from terafit.learner.linear.footprint import require_memory
 from terafit.learner.linear.model import LinearModel
@@ -43,7 +44,7 @@ class Online:
     ) -> None:
         self._line, self._context, self._communicator = line, context, communicator
         self._predictions, self._progress = predictions, progress
-        self._shard = Shard(line.features, context, exact=False)
+        self._shard = Shard(Source("vw", line.features), context, exact=False)
         rule, earlier, frozen = line.rule, line.earlier, line.schedule.testonly
         average = "weighted" if rule.adaptive and not rule.ftrl else "uniform"
         self._targets = targets_for(line.flags, solver="online", average=average)

@@ -15,6 +15,7 @@ from terafit.learner.data.cache import Cache, Entry
 from terafit.learner.data.expansion import RowFault, expand
 from terafit.learner.data.features import Features
 from terafit.learner.data.labels import Tally
+from terafit.learner.data.source import Source
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
 from terafit.learner.task import Context
@@ -65,13 +66,15 @@ class Intake:
 
 
 class Shard:
-    def __init__(self, features: Features, context: Context, *, exact: bool, max_bad_rows: int = 0) -> None:
-        self.features, self.threads = features, context.threads
-        self.vocabulary = Vocabulary()
+    def __init__(self, source: Source, context: Context, *, exact: bool, max_bad_rows: int = 0) -> None:
+        self.features = features = source.features
+        self.threads = context.threads
+        self.vocabulary = Vocabulary() if source.format == "libsvm" else Vocabulary(hash_bits=features.bits)
         self.parts: dict[int, Part] = {}
         self._context, self._max_bad_rows = context, max_bad_rows
         self._cache = Cache(context.scratch, exact=exact)
-        self._memory_left = max(min(MOST_BYTES_IN_MEMORY, context.memory // 16), context.row_memory)
+        allowance = min(MOST_BYTES_IN_MEMORY, context.memory // 16)  # Of no use to a much larger input.
+        self._memory_left = max(allowance if context.input_bytes < allowance else 0, context.row_memory)
         # Parsing and expanding leave rows in oversized buffers, which a copy sheds.
         self._copying = features.needs_groups or not context.row_memory
         self._bytes_cached = 0
@@ -89,9 +92,7 @@ class Shard:
         batches = (
             (rows, *self.vocabulary.look_up(rows.slots)) for rows in expand_block(block, self.features)
         )
-        ready = list(
-            islice(batches, 1)
-        )  # There is seldom a second; making all now would take unbounded memory.
+        ready = list(islice(batches, 1))  # Seldom is there a second; all would take unbounded memory.
         turn.begin()
         self._context.on_read(block.input_bytes)
         part.skipped.take(block)

@@ -25,7 +25,7 @@ from terafit.learner.linear.lbfgs import L1, Point, minimise
 from terafit.learner.linear.losses import MULTINOMIAL, SQUARED, Loss
 from terafit.learner.linear.objective import Evaluation, evaluate
 from terafit.learner.linear.preconditioner import Preconditioner
-from terafit.learner.linear.vectors import add_scaled, dot
+from terafit.learner.linear.vectors import combination, dot
 
 MARGIN = 5.0
 KINKED_MARGIN = 40.0
@@ -187,7 +187,7 @@ class _Penalised:
         self._evaluate, self._means, self._l2, self._l1 = evaluate, means, l2, l1
 
     def __call__(self, x: Floats) -> Point:
-        weights = x.reshape(self._means.shape).copy()
+        weights = combination((1.0, x)).reshape(self._means.shape)
         weights[0] -= self._average_scores(weights)
         return self._point(x, self._evaluate(weights))
 
@@ -202,12 +202,14 @@ class _Penalised:
         return np.array((self._means * weights).sum(axis=0))
 
     def _point(self, x: Floats, evaluation: Evaluation) -> Point:
-        gradient = self._means * -evaluation.gradient[0]
-        gradient += evaluation.gradient
-        penalised = x[gradient.shape[1] :]
-        add_scaled(gradient[1:].reshape(-1), self._l2, penalised)
-        value = evaluation.smooth_loss + penalty(penalised, self._l1, self._l2)
-        return Point(x, value if math.isfinite(value) else math.inf, gradient.reshape(-1), evaluation)
+        of_intercept, outputs = evaluation.gradient[0], self._means.shape[1]
+        centring = (-of_intercept[0], self._means) if outputs == 1 else (-1.0, self._means * of_intercept)
+        gradient = combination(
+            (centring[0], centring[1].reshape(-1)), (1.0, evaluation.gradient.reshape(-1)), (self._l2, x)
+        )
+        gradient[:outputs] = of_intercept
+        value = evaluation.smooth_loss + penalty(x[outputs:], self._l1, self._l2)
+        return Point(x, value if math.isfinite(value) else math.inf, gradient, evaluation)
 
 
 def penalty(weights: Floats, l1: float, l2: float) -> float:

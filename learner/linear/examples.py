@@ -10,6 +10,7 @@ from terafit.learner.data.block import Floats, Rows
 from terafit.learner.data.sampling import draws
 from terafit.learner.data.shard import Record, Shard
 from terafit.learner.linear.targets import Targets
+from terafit.learner.linear.vectors import combination
 from terafit.learner.threads import in_lanes
 
 _SAMPLE_FEATURES = 2_000_000
@@ -57,9 +58,8 @@ class Examples:
         lanes = max(min(self.lanes, len(self.records)), 1)
         sums = [[np.zeros(shape) for shape in shapes] for _ in range(lanes)]
         in_lanes(self.records, lanes, lambda record, lane: add(record, *sums[lane]))
-        for others in sums[1:]:
-            for total, other in zip(sums[0], others, strict=True):
-                total += other
+        for tables in zip(*sums, strict=True) if lanes > 1 else ():
+            combination(*((1.0, table.reshape(-1)) for table in tables), out=tables[0].reshape(-1))
         return sums[0]
 
     @property

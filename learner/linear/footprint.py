@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from terafit.learner.errors import ResourceError
 from terafit.learner.linear.settings import Settings
+from terafit.learner.task import Context
 
 BASE_BYTES = 300 << 20
 """Python, the compiled code and the row buffers."""
@@ -13,7 +14,7 @@ _BATCH_TABLES = 13
 _LANE_TABLES = 2
 _SHORTEST_HISTORY, _LONGEST_HISTORY = 3, 20
 _HISTORY_BYTES = 160 << 20
-"""Past this, a longer history costs more time than it saves."""
+"""Past this, and past a byte for each of the worker's features, a longer history costs more time than it saves."""
 
 
 class Budget(NamedTuple):
@@ -38,11 +39,18 @@ def require_memory(settings: Settings, slots: int, outputs: int, memory: int) ->
         )
 
 
-def budget(settings: Settings, slots: int, outputs: int, memory: int, threads: int) -> Budget:
+def budget(settings: Settings, slots: int, outputs: int, features: int, context: Context) -> Budget:
     """Spare memory goes first to a table for each thread, then to L-BFGS's history."""
+    memory, threads = context.memory, context.threads
     require_memory(settings, slots, outputs, memory)
     table = 8 * slots * outputs
     spare = max(memory - least_bytes(settings, slots, outputs), 16 << 20) // 2 // table
     lanes = min(threads, 1 + spare // _LANE_TABLES)
     affordable = _SHORTEST_HISTORY + spare - (lanes - 1) * _LANE_TABLES
-    return Budget(lanes, max(min(affordable, _HISTORY_BYTES // table, _LONGEST_HISTORY), _SHORTEST_HISTORY))
+    return Budget(
+        lanes,
+        max(
+            min(affordable, max(_HISTORY_BYTES, features * outputs) // table, _LONGEST_HISTORY),
+            _SHORTEST_HISTORY,
+        ),
+    )

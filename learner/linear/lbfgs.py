@@ -14,7 +14,7 @@ import numpy as np
 
 from terafit.learner.data.block import Floats
 from terafit.learner.linear.preconditioner import Free, Preconditioner
-from terafit.learner.linear.vectors import add_scaled, dot
+from terafit.learner.linear.vectors import combination, dot, dots, elementwise
 
 _LARGE = 1 << 19
 """Past this many weights, the history is kept in float32."""
@@ -44,7 +44,8 @@ class _Pair(NamedTuple):
     step: Floats
     change: Floats
     """In the gradient."""
-    product: float
+    overlaps: list[float]
+    """The change times each step of the history as it then was, ending with this pair's own."""
 
 
 def minimise(
@@ -59,10 +60,12 @@ def minimise(
     while True:
         gradient, free = _steepest(point, l1)
         direction = _direction(gradient, free, pairs, scale, preconditioner)
-        yield point, -dot(gradient, direction) / 2, preconditioner.hidden_decrease(gradient)
+        slope = dot(gradient, direction)
+        yield point, -slope / 2, preconditioner.hidden_decrease(gradient)
         if free is not None:
             direction[l1.exempt :][((point.x == 0) & (direction * gradient >= 0))[l1.exempt :]] = 0
-        better = _search(objective, point, gradient, direction, l1)
+            slope = dot(gradient, direction)
+        better = _search(objective, point, gradient, direction, slope, l1)
         if better is None:
             if not pairs:
                 return
@@ -72,14 +75,15 @@ def minimise(
         del direction, gradient
         kind: Any = np.float32 if len(point.x) > _LARGE else np.float64
         step, change = pairs.popleft()[:2] if len(pairs) == history else np.empty((2, len(point.x)), kind)
-        np.subtract(better.x, point.x, out=step)
-        np.subtract(better.gradient, point.gradient, out=change)
+        elementwise(np.subtract, better.x, point.x, step)
+        elementwise(np.subtract, better.gradient, point.gradient, change)
         if free is not None:
             change *= free
-        product, length = dot(step, change), preconditioner.squared_length(change, free)
-        if 0 < product < math.inf and 0 < length < math.inf:
-            pairs.append(_Pair(step, change, product))
-            scale = product / length
+        overlaps = dots(change, [*(pair.step for pair in pairs), step])
+        length = preconditioner.squared_length(change, free)
+        if 0 < overlaps[-1] < math.inf and 0 < length < math.inf:
+            pairs.append(_Pair(step, change, overlaps))
+            scale = overlaps[-1] / length
         point = better
 
 
@@ -98,31 +102,44 @@ def _steepest(point: Point, l1: L1) -> tuple[Floats, Free]:
 def _direction(
     gradient: Floats, free: Free, pairs: deque[_Pair], scale: float, preconditioner: Preconditioner
 ) -> Floats:
-    """The two-loop recursion."""
-    direction, shares = -gradient, []
-    for pair in reversed(pairs):
-        shares.append(dot(pair.step, direction) / pair.product)
-        add_scaled(direction, -shares[-1], pair.change)
+    """The two-loop recursion, carried out on inner products so that each long vector is read only twice."""
+    count = len(pairs)
+    overlaps = [pair.overlaps[-1 - j :] for j, pair in enumerate(pairs)]  # [j][i] is change j times step i.
+    alphas = [-product for product in dots(gradient, [pair.step for pair in pairs])]
+    for j in reversed(range(count)):
+        alphas[j] /= overlaps[j][j]
+        for i in range(j):
+            alphas[i] -= alphas[j] * overlaps[j][i]
+    changes = [pair.change for pair in pairs]
+    direction = combination(
+        (-scale, gradient), *((-scale * a, y) for a, y in zip(alphas, changes, strict=True))
+    )
     if free is not None:
         direction *= free
     preconditioner.apply(direction, free)
-    direction *= scale
-    for pair, share in zip(pairs, reversed(shares), strict=True):
-        add_scaled(direction, share - dot(pair.change, direction) / pair.product, pair.step)
+    shares: list[float] = []
+    for j, product in enumerate(dots(direction, changes)):
+        for i in range(j):
+            product += shares[i] * overlaps[j][i]
+        shares.append(alphas[j] - product / overlaps[j][j])
+    combination((1.0, direction), *zip(shares, (pair.step for pair in pairs), strict=True), out=direction)
     return direction if free is None else direction * free
 
 
 def _search(
-    objective: Callable[[Floats], Point], start: Point, gradient: Floats, direction: Floats, l1: L1
+    objective: Callable[[Floats], Point],
+    start: Point,
+    gradient: Floats,
+    direction: Floats,
+    slope: float,
+    l1: L1,
 ) -> Point | None:
     """A point along the direction that meets Wolfe's conditions. The first trial usually does."""
-    slope = dot(gradient, direction)
     if not -slope > _VALUE_NOISE * abs(start.value):
         return None if l1.strength else _step_by_slope(objective, start, direction, slope)
     length, best = 1.0, None
     for _ in range(_MOST_TRIALS):
-        x = direction * length
-        x += start.x
+        x = combination((length, direction), (1.0, start.x))
         promised = slope * length
         if l1.strength:
             x[l1.exempt :][(x * start.x < 0)[l1.exempt :]] = 0

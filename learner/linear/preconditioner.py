@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.linear.census import Census
 from terafit.learner.linear.curvature import Curvature
-from terafit.learner.linear.vectors import dot, factorise, solve, weighted_squares
+from terafit.learner.linear.vectors import dot, elementwise, factorise, solve, weighted_squares
 
 Free = NDArray[np.bool_] | None
 """Which weights may move; None for all."""
@@ -38,7 +38,7 @@ class Preconditioner:
         """Multiplies in place by the inverse, restricted to the free weights."""
         table = vector.reshape(len(self._inverse), -1)
         solved = list(self._solve_frequent(table, free))
-        table *= self._inverse
+        elementwise(np.multiply, vector, self._inverse.reshape(-1), vector)
         for place, part in solved:
             table[place] = part
         if self._balanced:

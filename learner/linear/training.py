@@ -29,6 +29,7 @@ from terafit.learner.linear.targets import Targets, check_classes, tally_labels
 from terafit.learner.linear.validation import watched
 from terafit.learner.model_file import load_model
 from terafit.learner.task import Context, Json, Outcome, Round, State
+from terafit.learner.threads import cores
 
 
 class Training:
@@ -40,15 +41,14 @@ class Training:
         self._context = context
         self._settings = settings = order.settings
         self._shard = Shard(
-            order.source.features, context, exact=settings.fixed_l2 == 0, max_bad_rows=order.max_bad_rows
+            order.source, context, exact=settings.fixed_l2 == 0, max_bad_rows=order.max_bad_rows
         )
         self._inputs: dict[int, Callable[[], Pieces]] = {}
         self._held_out: set[int] = set()
         self._earlier = earlier or (load_model(order.earlier) if order.earlier else None)
         if self._earlier and (order.prior or settings.solver == "online"):
-            self._shard.vocabulary.extend(
-                self._earlier.slots
-            )  # Weights that these rows do not touch are kept.
+            # Weights that these rows do not touch are kept.
+            self._shard.vocabulary.extend(self._earlier.slots)
         self._online = OnlinePasses(order, self._shard, self._earlier)
         self._caching = order.report or not (
             self._online.under_way and settings.solver == "online" and settings.most_passes == 1
@@ -83,6 +83,7 @@ class Training:
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
         order, note = self._order, self._context.on_note
+        cores.set(self._context.threads)
         parts = self._shard.parts.values()
         bad_rows = settle_skipped(communicator, [part.skipped for part in parts], order.max_bad_rows, note)
         tally, held_out_tally = (
@@ -143,7 +144,9 @@ class Training:
         order, settings, context = self._order, self._settings, self._context
         self._shard.number_rows(communicator)
         union = Union(communicator, self._shard.vocabulary.slots)
-        lanes, history = budget(settings, union.size, targets.outputs, context.memory, context.threads)
+        lanes, history = budget(
+            settings, union.size, targets.outputs, tally.features // communicator.size, context
+        )
         history = int(communicator.allreduce(np.array([history]), "min")[0])
         records, held_out_records = (
             [r for part in self._parts(held) for r in part.records] for held in (False, True)

@@ -1,11 +1,15 @@
 """Arithmetic on replicated state. It runs in a fixed order, without BLAS, so every processor gets the same bits."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import Floats
+from terafit.learner.threads import in_chunks
 
 
 @inline
@@ -28,24 +32,57 @@ def _add_scaled(target: Floats, factor: float, vector: Floats) -> None:
         target[i] += factor * vector[i]
 
 
-@kernel
+def dots(vector: Floats, others: Sequence[Floats]) -> list[float]:
+    parts = in_chunks(len(vector), lambda part: [_dot_kernel(other[part], vector[part]) for other in others])
+    return [reduce(add, column) for column in zip(*parts, strict=True)]
+
+
 def dot(a: Floats, b: Floats) -> float:
+    return dots(b, [a])[0]
+
+
+def weighted_squares(vector: Floats, weights: Floats, most: float) -> float:
+    """Σ min(weight, most)·element²."""
+    return reduce(
+        add, in_chunks(len(vector), lambda part: _weighted_squares(vector[part], weights[part], most))
+    )
+
+
+def combination(*terms: tuple[float, Floats], out: Floats | None = None) -> Floats:
+    """Σ factor·vector. `out` may be the first of the vectors."""
+    (factor, first), *rest = terms
+    result = np.empty(len(first)) if out is None else out
+
+    def work(part: slice) -> None:
+        np.multiply(first[part], factor, out=result[part])
+        for other_factor, other in rest:
+            _add_scaled_kernel(result[part], other_factor, other[part])
+
+    in_chunks(len(result), work)
+    return result
+
+
+def elementwise(operation: np.ufunc, a: Floats, b: Floats, out: Floats) -> None:
+    in_chunks(len(out), lambda part: operation(a[part], b[part], out=out[part]))
+
+
+@kernel
+def _dot_kernel(a: Floats, b: Floats) -> float:
     return _dot(a, b)
 
 
 @kernel
-def weighted_squares(vector: Floats, weights: Floats, most: float) -> float:
-    """Σ min(weight, most)·element²."""
+def _add_scaled_kernel(target: Floats, factor: float, vector: Floats) -> None:
+    _add_scaled(target, factor, vector)
+
+
+@kernel
+def _weighted_squares(vector: Floats, weights: Floats, most: float) -> float:
     even = odd = 0.0
     for half in range(len(vector) // 2):
         even += min(weights[2 * half], most) * vector[2 * half] * vector[2 * half]
         odd += min(weights[2 * half + 1], most) * vector[2 * half + 1] * vector[2 * half + 1]
     return even + odd + (min(weights[-1], most) * vector[-1] * vector[-1] if len(vector) % 2 else 0.0)
-
-
-@kernel
-def add_scaled(target: Floats, factor: float, vector: Floats) -> None:
-    _add_scaled(target, factor, vector)
 
 
 @kernel

@@ -76,8 +76,9 @@ def chart(lines: list[Json], path: Path) -> None:
     figure, places = Figure((8, 1 + 0.24 * len(lines)), layout="constrained"), range(len(lines))
     axes = figure.subplots()
     colours = ["#3b7ea1" if line["met"] else "#d1814a" for line in lines]
-    bars = axes.barh(places, [line["ratio"] for line in lines], color=colours)
-    axes.bar_label(bars, list(map(_ratio, lines)), padding=4, fontsize=8)
+    axes.barh(places, [line["ratio"] for line in lines], color=colours)
+    for place, line in enumerate(lines):
+        axes.text(max(line["ratio"], line["least"]), place, f"  {_ratio(line)}", va="center", fontsize=8)
     axes.plot([line["least"] for line in lines], places, "k|", markersize=12)
     names = [f"{line['work'].replace('`', '')}: {line['other']['name']}" for line in lines]
     axes.set_yticks(places, names, fontsize=8)

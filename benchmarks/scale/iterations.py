@@ -27,9 +27,9 @@ WORKERS = 2
 _FEATURES = Features()
 _JOB_SETTINGS = (
     f"mapreduce.job.maps={WORKERS}",
-    "mapreduce.job.reduces=1",
-    *(f"mapreduce.{stage}.memory.mb=2048" for stage in ("map", "reduce")),
-    *(f"mapreduce.{stage}.java.opts={SMALL_JVM} -Xmx512m" for stage in ("map", "reduce")),
+    "mapreduce.job.reduces=0",
+    "mapreduce.map.memory.mb=2048",
+    f"mapreduce.map.java.opts={SMALL_JVM} -Xmx512m",
 )
 
 
@@ -72,18 +72,18 @@ def measure_on_hadoop(workload: Workload) -> Iterator[Json]:
     try:
         cluster.hadoop("fs", "-put", workload.text(), data)
         with tempfile.TemporaryDirectory() as folder:
-            model, program = Path(folder, "model"), f"{sys.executable} -m {__name__}"
+            model = Path(folder, "model")
             found = _timed_fit(workload, data, model, runner="hadoop", workers=WORKERS, python=sys.executable)
             for repeat in range(3):
                 started = time.monotonic()
                 cluster.hadoop(
                     *("jar", jar, "-files", model, *(f"-D{setting}" for setting in _JOB_SETTINGS)),
                     *("-cmdenv", f"PYTHONPATH={ROOT}", "-cmdenv", f"{FOLDER_VARIABLE}={kernel_folder()}"),
-                    *("-mapper", f"{program} map", "-reducer", f"{program} reduce"),
+                    *("-mapper", f"{sys.executable} -m {__name__}"),
                     *("-input", data, "-output", f"{remote}/{repeat}"),
                 )
                 seconds.append(time.monotonic() - started)
-            summed = _unpacked(cluster.hadoop("fs", "-cat", f"{remote}/0/part-*"))
+            summed = sum(map(_unpacked, cluster.hadoop("fs", "-cat", f"{remote}/0/part-*").splitlines()))
             if not np.allclose(summed, _gradient(workload.text(), model), atol=1e-6):
                 raise ToolError("the MapReduce job gave another gradient")
     finally:
@@ -121,4 +121,4 @@ def _map() -> np.ndarray:
 
 
 if __name__ == "__main__":
-    print(_packed(_map() if sys.argv[1] == "map" else sum(map(_unpacked, sys.stdin))))
+    print(_packed(_map()))

@@ -17,7 +17,7 @@ from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Block
 from terafit.learner.data.features import Features
 from terafit.learner.data.formats import settle_source
-from terafit.learner.data.labels import Classes
+from terafit.learner.data.labels import Classes, Tally
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.shard import expand_block
 from terafit.learner.data.source import ROW_FILTER, Source
@@ -32,6 +32,7 @@ from terafit.learner.linear.settings import Settings
 from terafit.learner.linear.targets import Targets, check_classes, tally_labels
 from terafit.learner.model_file import load_model
 from terafit.learner.task import TaskSpec
+from terafit.mistakes import require_no_data_at, require_same_kind, require_shared_features
 from terafit.options import Options, recorded
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
 Note = Callable[[str], None]
 
+_WORTH_SHARING = 64 << 20
 _MOST_PIECES_SEARCHED = 128
 
 
@@ -135,6 +137,8 @@ def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note
             where, task_bytes=least_bytes(order.settings, _expected_slots(found, sample), outputs)
         )
     splits = found.splits(where.workers)
+    if len(splits) < where.workers and sum(split.size for split in splits) > _WORTH_SHARING:
+        note(f"only {len(splits)} of the workers will have rows, since these files cannot be split")
     for split in held_out.splits(where.workers) if held_out else ():
         splits.append(replace(split, index=len(splits), held_out=True))
     return Job(TaskSpec("terafit.learner.linear.training:Training", asdict(order)), splits, where)
@@ -163,7 +167,8 @@ def order_training(
     )
     require_label(found.source.layout, found.name)
     if earlier:
-        _require_same_kind(earlier, settings, found.source, "--prior" if prior else "--init")
+        require_same_kind(earlier, settings, found.source, "--prior" if prior else "--init")
+        require_shared_features(found.name, found.source, found.first_block, earlier.source, earlier.slots)
     held_out = None
     if validation:
         if settings.holdout:
@@ -183,9 +188,17 @@ def order_training(
         file.uri for file in found.files + (held_out.files if held_out else [])
     ):
         raise OptionError(f"-o {output} is also an input, and would be overwritten")
+    if output:
+        require_no_data_at(output)
 
     sample = found.first_block()
     assumed = assume_classes(settings, sample, max_bad_rows) if sample else None
+    if sample and held_out:
+        require_shared_features(
+            held_out.name, held_out.source, held_out.first_block, found.source, sample.rows.slots
+        )
+    if sample and settings.solver == "online" and "learning_rate" not in options.given:
+        settings = replace(settings, learning_rate=_learning_rate(settings, sample, earlier, note))
     order = Order(
         found.source,
         settings,
@@ -217,19 +230,6 @@ def _require_apart(found: Input, held_out: Input) -> None:
         )
 
 
-def _require_same_kind(earlier: LinearModel, settings: Settings, source: Source, flag: str) -> None:
-    old = earlier.targets.settings
-    if source.features != earlier.source.features:
-        raise OptionError(f"{flag} brings its own feature options, and those given differ: leave them out")
-    if (old.binary, old.classifies) != (
-        settings.binary,
-        settings.classifies,
-    ) or old.positive != settings.positive:
-        raise OptionError(f"the model of {flag} was fitted with {old.loss} loss, to other classes than these")
-    if flag == "--prior" and settings.solver == "online" and (settings.l1 or settings.fixed_l2):
-        raise OptionError("the online solver goes on from --prior without a penalty: drop --l1 and --l2")
-
-
 def assume_classes(settings: Settings, sample: Block, max_bad_rows: int) -> Classes | None:
     """The classes that the first rows suggest. What is wrong with those rows is refused here."""
     tally = tally_labels(settings, sample)
@@ -247,6 +247,19 @@ def assume_classes(settings: Settings, sample: Block, max_bad_rows: int) -> Clas
         return None  # Later rows may have the positive class.
 
 
+def _learning_rate(settings: Settings, sample: Block, earlier: LinearModel | None, note: Note) -> float:
+    """VW's rate is in units of the score, so it learns nothing of labels far from 1 in size."""
+    if earlier and earlier.online_state:
+        return earlier.targets.settings.learning_rate
+    tally = Tally.of(sample, classes=False)
+    size = math.sqrt(tally.mean**2 + tally.scatter / tally.weight) if tally.weight else 0
+    if settings.loss not in ("squared", "quantile") or not 1e-20 < size < 1e20 or 0.01 < size < 5:
+        return settings.learning_rate
+    rate = float(f"{settings.learning_rate * size:.2g}")
+    note(f"using --learning-rate {rate:g}, to suit the size of the labels")
+    return rate
+
+
 def _expected_slots(found: Input, sample: Block) -> float:
     """Vocabularies grow as a power of the text (Heaps' law), here fitted to the sample and its first half."""
     slots = next(expand_block(sample, found.source.features), sample.rows).slots
@@ -262,6 +275,7 @@ def plan_scoring(
 ) -> tuple[Job, LinearModel, Input]:
     where, model = options.where(), load_model(os.fspath(model_place))
     found = Input.find(data, options, note, model.source.features, model.source)
+    require_shared_features(found.name, found.source, found.first_block, model.source, model.slots)
     settings |= {
         "model": absolute(os.fspath(model_place)),
         "source": asdict(found.source),

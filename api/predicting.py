@@ -13,6 +13,7 @@ from terafit.learner.data.storage import absolute, explained, is_local, storage_
 from terafit.learner.errors import OptionError
 from terafit.learner.prediction_files import PredictionWriter, form_of
 from terafit.learner.scoring import part_name
+from terafit.mistakes import require_no_data_at
 from terafit.options import Options
 from terafit.planning import Job, Note, Place, Places, plan_scoring
 
@@ -36,6 +37,8 @@ def predict(
     for uri in job.spec.settings["model"], *(file.uri for file in found.files):
         if target and (uri == target or uri.startswith(f"{target}/")):
             raise OptionError(f"-o {output} is or holds an input, which would be overwritten")
+    if output:
+        require_no_data_at(output, ("vw", "libsvm"))
     if job.where.runner_name == "hadoop":
         return _into_folder(job, run, target)
     writer = PredictionWriter(fitted, found.source, kind, form)

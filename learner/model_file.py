@@ -81,7 +81,9 @@ def read_model(stream: BinaryIO, name: str) -> "LinearModel":
         ValueError,
         RuntimeError,
     ) as error:
-        raise DataError(f"{name} is damaged, or is not a terafit model ({error})") from error
+        raise DataError(
+            f"{name} is damaged, or is not a terafit model ({error}); the model is named before the data"
+        ) from error
     return model
 
 

@@ -18,7 +18,7 @@ from terafit.learner.errors import ResourceError, TerafitError
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def terafit() -> None:
-    """Fit classical models to data too big for one machine.
+    """Fit linear models to data too big for one machine.
 
     DATA is a file, a folder or a glob: local, hdfs:// or s3://.
     """
@@ -64,7 +64,9 @@ def _run() -> int:
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted", 130)
     except SystemExit as stop:
-        return int(stop.code or 0)
+        return (
+            0 if isinstance(stop.__context__, BrokenPipeError) else int(stop.code or 0)
+        )  # As after `| head`.
 
 
 def _fail(message: str, code: int) -> int:

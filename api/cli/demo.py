@@ -1,7 +1,7 @@
 """`terafit demo`."""
 
 import tempfile
-from contextlib import nullcontext
+from contextlib import chdir
 from pathlib import Path
 
 import click
@@ -21,13 +21,19 @@ def demo(rows: int, workers: int, keep: str | None) -> None:
     from terafit.clicks import write_clicks
     from terafit.learner.data.storage import explained, storage_of
 
-    with nullcontext(keep) if keep else tempfile.TemporaryDirectory(prefix="terafit-demo-") as name:
-        training, test, model = (str(Path(name, file)) for file in ("train.vw", "test.vw", "clicks.model"))
-        click.echo(f"generating {rows:,} rows of clicks, and {rows // 4:,} more to test on", err=True)
-        for seed, (path, count) in enumerate([(training, rows), (test, rows // 4)]):
-            with explained("write", path), storage_of(path).create(path) as stream:
-                write_clicks(stream, count, seed)
-        click.echo(f"\n$ terafit train train.vw -o clicks.model --workers {workers}", err=True)
-        train.main([training, "-o", model, "--workers", str(workers)], standalone_mode=False)
-        click.echo("\n$ terafit evaluate clicks.model test.vw", err=True)
-        evaluate.main([model, test], standalone_mode=False)
+    with tempfile.TemporaryDirectory(prefix="terafit-demo-") as temporary:
+        with explained("write", keep or temporary):
+            Path(keep or temporary).mkdir(parents=True, exist_ok=True)
+        with chdir(keep or temporary):
+            click.echo(f"generating {rows:,} rows of clicks, and {rows // 4:,} more to test on", err=True)
+            for seed, (name, count) in enumerate([("train.vw", rows), ("test.vw", rows // 4)]):
+                with explained("write", name), storage_of(name).create(name) as stream:
+                    write_clicks(stream, count, seed)
+            for command, line in (
+                (train, f"train.vw -o clicks.model --workers {workers}"),
+                (evaluate, "clicks.model test.vw"),
+            ):
+                click.echo(f"\n$ terafit {command.name} {line}", err=True)
+                command.main(line.split(), standalone_mode=False)
+    if not keep:
+        click.echo("\nthe files are gone again; --keep FOLDER leaves them there", err=True)

@@ -49,6 +49,10 @@ def _detect(files: Sequence[FileInfo], trained: Source | None) -> str:
     for format_name, pattern in _UNMISTAKABLE.items():
         if re.match(pattern, head[:4096] + b"\n"):
             return format_name
+    if head.startswith(b"PK\x03\x04"):
+        raise DataError(
+            f"{files[0].uri} is {'a model' if b'model.json' in head[:64] else 'a zip archive'}, not rows"
+        )
     if trained:
         return trained.format
     raise OptionError(f"cannot tell the format of {files[0].uri}: give --format ({', '.join(READERS)})")

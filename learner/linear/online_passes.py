@@ -1,6 +1,7 @@
 """When a worker makes its online passes: the first while it loads, if it can, and the rest from its cache."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class OnlinePasses:
         self._first: OnlineLearner | None = None
         """Has seen each loaded row once, or else is None."""
         if self._exact:
-            wanted = not (settings.l1 or settings.fixed_l2)
+            wanted = not (settings.l1 or settings.fixed_l2 or (earlier and not earlier.online_state))
         else:
             wanted = settings.solver == "hybrid" and settings.fixed_l2 is not None and not earlier
         # Penalties, class weights and holding out all need what only the whole input can tell.
@@ -77,11 +78,22 @@ class OnlinePasses:
         if first and not memory:
             return first
         settings, union = examples.targets.settings, examples.union
-        l1, l2 = (0.0, 0.0) if feature_weights is None else (settings.l1, settings.fixed_l2 or 0.0)
-        learner = OnlineLearner(examples.targets, intercept=self._intercept, l1=l1, l2=l2)
         if self._earlier and not memory:
             memory = memory_of(self._earlier, union.slots)
+            if not self._earlier.online_state:
+                # A batch model has no scales or sums of squares, and first steps without them would wreck it.
+                idle = replace(examples.targets, settings=replace(settings, learning_rate=1e-30))
+                surveyed = self._pass(OnlineLearner(idle, intercept=self._intercept), examples, memory, None)
+                memory = surveyed.average(union, self._shard.vocabulary.size)._replace(weights=memory.weights)
         memory = memory or Memory.starting_at(np.zeros((union.size, examples.targets.outputs)))
+        l1, l2 = (0.0, 0.0) if feature_weights is None else (settings.l1, settings.fixed_l2 or 0.0)
+        learner = OnlineLearner(examples.targets, intercept=self._intercept, l1=l1, l2=l2)
+        return self._pass(learner, examples, memory, feature_weights)
+
+    def _pass(
+        self, learner: OnlineLearner, examples: Examples, memory: Memory, feature_weights: Floats | None
+    ) -> OnlineLearner:
+        union = examples.union
         own = memory._replace(**{name: union.own(getattr(memory, name)) for name in TABLES})
         learner.recall(own, None if feature_weights is None else union.own(feature_weights))
 

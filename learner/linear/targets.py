@@ -8,7 +8,7 @@ import numpy as np
 from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Floats, Rows
 from terafit.learner.data.labels import MOST_CLASSES, Classes, Tally, number_text
-from terafit.learner.errors import DataError
+from terafit.learner.errors import DataError, OptionError
 from terafit.learner.linear.losses import Loss
 from terafit.learner.linear.settings import Settings
 
@@ -145,6 +145,8 @@ def _class_weights(settings: Settings, classes: Classes, tally: Tally) -> tuple[
     else:
         for name, weight in settings.class_weight.items():
             weights[classes.find(name, "--class-weight")] = weight
+    if np.count_nonzero(weights) < 2:
+        raise OptionError("--class-weight must leave two classes with a weight above 0")
     return tuple(weights.tolist())
 
 

@@ -55,6 +55,8 @@ class _TextReader(ABC):
         if options:
             flag = "--" + next(iter(options)).replace("_", "-")
             raise OptionError(f"{flag} is for tables, and {files[0].uri} is read as {wanted.format}")
+        if trained and wanted.format == "libsvm" and wanted.features.named:
+            raise DataError(f"{files[0].uri} is LIBSVM, and the model was trained on named features")
         cls._check_sample(wanted.features, files[0], note)
         return wanted
 
@@ -123,7 +125,10 @@ class VwReader(_TextReader):
             if isinstance(member, str):
                 if member not in spaces:
                     note(f"no namespace is called {member!r} in the first lines of {file.uri}")
-            elif len(sharing := [name for name in spaces if name.encode()[0] == member]) > 1:
+            elif not (sharing := [name for name in spaces if name.encode()[0] == member]):
+                if member not in b" :":
+                    note(f"no namespace starts with {chr(member)!r} in the first lines of {file.uri}")
+            elif len(sharing) > 1:
                 note(
                     f"{chr(member)!r} stands for each of {', '.join(sharing[:6])}; "
                     f"to tell them apart, give full names with commas, as in -q {sharing[0]},{sharing[1]}"

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.running import evaluate, predict, train, write_lines
+from tests.running import evaluate, predict, train, write_lines, write_matrix
 
 
 def vw_predictions(folder, training, test, *flags):
@@ -121,3 +121,28 @@ def test_classes_that_the_first_rows_lack_are_learnt(tmp_path):
         train(tmp_path / "all.vw.gz", tmp_path, solver="online", loss="multinomial").weights, redone.weights
     )
     assert evaluate(tmp_path, [first, last])["accuracy"] == 1
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_it_does_not_wreck_a_batch_model_that_it_starts_from(tmp_path, clicks, workers):
+    train(clicks / "train.vw", tmp_path, l2=10)
+    (tmp_path / "model").rename(tmp_path / "batch")
+    losses = []
+    for options in {"init": tmp_path / "batch", "learning_rate": 1e-9}, {"init": tmp_path / "batch"}, {}:
+        train(clicks / "test.vw", tmp_path, solver="online", workers=workers, **options)
+        losses.append(evaluate(tmp_path, clicks / "train.vw")["log_loss"])
+    (tmp_path / "batch").replace(tmp_path / "model")
+    assert losses[0] == pytest.approx(evaluate(tmp_path, clicks / "train.vw")["log_loss"], rel=1e-4)
+    assert losses[1] < (losses[0] + losses[2]) / 2
+
+
+@pytest.mark.parametrize("loss", ["squared", "quantile"])
+@pytest.mark.parametrize("size", [1e-6, 1e6])
+def test_labels_of_any_size_are_learnt(tmp_path, loss, size):
+    random = np.random.default_rng(0)
+    columns = random.normal(size=(5000, 5))
+    rows = write_matrix(
+        tmp_path / "rows.vw", columns, size * (3 + columns.sum(axis=1) + random.normal(size=5000))
+    )
+    train(rows, tmp_path, solver="online", loss=loss)
+    assert evaluate(tmp_path, rows)["rmse"] < 1.05 * size

@@ -14,12 +14,14 @@ from benchmarks.measure import Run, run
 from benchmarks.peers import CORES
 from benchmarks.scoring import Quality, prediction_loss, quality
 from benchmarks.tools import TERAFIT, Liblinear, ScikitLearn, SnapMl, Spark, Terafit, TerafitFit, Tool, Vw
-from benchmarks.workloads import MAIN, REAL, REAL_DATA, SHAPES
+from benchmarks.workloads import MAIN, REAL, REAL_DATA, SHAPES, Workload
 
 Lines = Iterator[Json]
 _ONLINE = "--solver", "online"
 _LOSS_MARGIN = 1.005
 _LEAST_MEMORY = 900 << 20
+_TIMED: dict[tuple[Workload, bool], Entry] = {}
+"""terafit's runs to the gap. They serve again beside a peer that is stopped, and so takes no turns."""
 
 
 def line(
@@ -76,10 +78,15 @@ def online(bench: Bench, name: str, least: float | None = None, *, gzipped: bool
 
 def batch(bench: Bench, name: str, peers: list[type[Tool]], least: float | None = None) -> Lines:
     workload, fit_only = bench.workload(name), peers[0].fit_only
-    ours = to_gap(bench, (TerafitFit if fit_only else Terafit)(workload, bench.scratch))
+    terafit = (TerafitFit if fit_only else Terafit)(workload, bench.scratch)
+    earlier = _TIMED.get((workload, fit_only))
+    ours = earlier or to_gap(bench, terafit)
     cap = bench.cap(ours, 0.5 if fit_only else 1)
     others = [to_gap(bench, peer(workload, bench.scratch), cap) for peer in peers]
+    if earlier and any(map(reached, others)):
+        ours = to_gap(bench, terafit)
     bench.contest(ours, *filter(reached, others))
+    _TIMED[workload, fit_only] = ours
     for other in others:
         note = "" if other.stopped or reached(other) else f"{other.name} ends short of the gap"
         work = f"{'`fit` in memory to' if fit_only else 'To'} within 1e-3, {name}"

@@ -184,7 +184,7 @@ class ScikitLearn(Tool):
 
     @property
     def solvers(self) -> tuple[str, ...]:
-        return "lbfgs", "newton-cg", "sag", *(["liblinear"] if self.workload.recipe.classes == 2 else [])
+        return "newton-cg", "sag", "lbfgs", *(["liblinear"] if self.workload.recipe.classes == 2 else [])
 
     def steps(self, solver: str, level: int) -> list[Command]:
         return self._library("scikit_learn", solver, level)

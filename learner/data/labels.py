@@ -16,6 +16,7 @@ from terafit.learner.intrinsics import U64
 MOST_CLASSES = 4096
 REST = 1e38
 """No label is this large. As a class, it holds every label but the positive one."""
+_FEW = 16
 POSITIVE_WORDS = ("yes", "true", "spam")
 
 
@@ -147,12 +148,14 @@ class Classes:
 
 @kernel
 def _look_up(known: Floats, indices: Floats, labels: Floats, found: Floats) -> None:
-    """A binary search without branches, which random labels would mispredict."""
+    """A binary search that ends by counting, since random labels would have every branch mispredicted."""
     for row in range(len(labels)):
         at, span = 0, len(known)
-        while span > 1:
+        while span > _FEW:
             at += (known[U64(at + span // 2)] <= labels[row]) * (span // 2)
             span -= span // 2
+        for later in known[at + 1 : at + span]:
+            at += later <= labels[row]
         found[row] = indices[U64(at)] if known[U64(at)] == labels[row] else math.nan
 
 

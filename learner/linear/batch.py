@@ -71,7 +71,7 @@ class BatchSolver:
         self.curvature = curvature
         self.passes = self._measured_at = self._moved_at = 0
         self._stint = 2 * problem.census.work
-        self._last_dual_move = 0.0
+        self._last_dual_move = self._measured_loss = 0.0
         weights = weights if problem.centre is None else weights - problem.centre
         self._at = self._evaluate(
             weights - weights.mean(axis=1, keepdims=True) if self._balanced else weights
@@ -101,8 +101,9 @@ class BatchSolver:
                 record.add(point.value, decrement)
                 yield self._iterate(point, record.shortfall * decrement, hidden, l2)
                 ripe = moved and decrement < _BOUND_ACCURACY * self._at.dual_move
-                # Close to the optimum the curvature hardly changes, and the history is worth more.
-                stint = self._stint * (1 if decrement > _CLOSE * point.value else 3)
+                # While the objective hardly changes nor does the curvature, and the history is worth more.
+                changed = decrement > _CLOSE * point.value and (problem.census.complete or self._loss.kinked)
+                stint = self._stint * (1 if changed or self._at.loss < 0.8 * self._measured_loss else 4)
                 stale = self.passes - self._measured_at > stint and not record.quick
                 if ripe or stale:
                     stalled = False
@@ -144,6 +145,7 @@ class BatchSolver:
             self._examples, self._loss, self.weights, census, self._problem.intercept
         )
         self.passes = self._measured_at = self.passes + 1
+        self._measured_loss = self._at.loss
         return self.curvature
 
     def _move_bound(self) -> None:

@@ -21,6 +21,8 @@ _LARGE = 1 << 19
 _VALUE_NOISE = 1e-14
 _MOST_TRIALS = 30
 _ENOUGH_DECREASE = 1e-4
+_MILD = 10
+"""An overshoot beyond this many times the promised decrease says little about the curvature nearby."""
 _FLAT_ENOUGH = 0.9
 
 
@@ -56,7 +58,7 @@ def minimise(
     It ends when rounding error stops all progress.
     """
     pairs: deque[_Pair] = deque()
-    scale = 1.0
+    scale, stayed = 1.0, False
     while True:
         gradient, free = _steepest(point, l1)
         direction = _direction(gradient, free, pairs, scale, preconditioner)
@@ -65,7 +67,7 @@ def minimise(
         if free is not None:
             direction[l1.exempt :][((point.x == 0) & (direction * gradient >= 0))[l1.exempt :]] = 0
             slope = dot(gradient, direction)
-        better = _search(objective, point, gradient, direction, slope, l1)
+        better = _search(objective, point, gradient, direction, slope, l1, may_stay=not stayed)
         if better is None:
             if not pairs:
                 return
@@ -84,7 +86,9 @@ def minimise(
         if 0 < overlaps[-1] < math.inf and 0 < length < math.inf:
             pairs.append(_Pair(step, change, overlaps))
             scale = overlaps[-1] / length
-        point = better
+        stayed = better.value > point.value + _VALUE_NOISE * abs(point.value)
+        point = point if stayed else better
+        del better
 
 
 def _steepest(point: Point, l1: L1) -> tuple[Floats, Free]:
@@ -133,8 +137,15 @@ def _search(
     direction: Floats,
     slope: float,
     l1: L1,
+    *,
+    may_stay: bool,
 ) -> Point | None:
-    """A point along the direction that meets Wolfe's conditions. The first trial usually does."""
+    """A point along the direction that meets Wolfe's conditions. The first trial usually does.
+
+    With `may_stay`, a first trial that overshoots is returned all the same. Its gradient then enters the history,
+    and the next direction both steps back along this line and explores a new one, where backtracking would
+    spend a pass on the first alone.
+    """
     if not -slope > _VALUE_NOISE * abs(start.value):
         return None if l1.strength else _step_by_slope(objective, start, direction, slope)
     length, best = 1.0, None
@@ -152,6 +163,13 @@ def _search(
             best, length = trial, length * 8
         elif best is not None:
             break
+        elif (
+            may_stay
+            and length == 1
+            and not l1.strength
+            and _VALUE_NOISE * abs(start.value) < gain < -_MILD * slope
+        ):
+            return trial
         else:
             # The lowest point of the parabola through what is known; far back if the trial overflowed.
             excess = gain - slope * length

@@ -42,8 +42,9 @@ class Loss(NamedTuple):
 def _logistic(y: float, z: float) -> tuple[float, float, float]:
     small = math.exp(-abs(z))
     likelier = 1 / (1 + small)
-    value = (math.log(1 + small) if small > 1e-8 else small) + max(-y * z, 0.0)
-    return value, -y * (small * likelier if y * z > 0 else likelier), small * likelier * likelier
+    value = (math.log(1 + small) if small > 1e-8 else small) + (abs(z) - y * z) / 2
+    right = y * z > 0  # As a factor, not a branch, which would often be mispredicted.
+    return value, -y * likelier * (right * small + (1 - right)), small * likelier * likelier
 
 
 @inline

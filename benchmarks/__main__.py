@@ -31,7 +31,7 @@ def _chosen(patterns: str) -> list[str]:
 @click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Of the inputs' rows.")
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option(
-    "--cap", type=click.FloatRange(1), default=6.0, help="Stop a peer at this times our time. Default: 6."
+    "--cap", type=click.FloatRange(1), default=5.3, help="Stop a peer at this times our time. Default: 5.3."
 )
 @click.option("--calibrate", is_flag=True, help="Try every solver of the peers; keep no times.")
 @click.option(

@@ -88,14 +88,23 @@ def _supervise(
         except OSError as error:
             raise ClusterError(f"cannot listen for workers on {runner.host}: {error}") from error
         ending.callback(supervisor.hang_up)
-        ending.callback(lambda: runner.stop(succeeded=result is not None))
-        ending.callback(supervisor.dismiss)
+        ending.callback(lambda: _stop(runner, supervisor, succeeded=result is not None))
         ending.callback(gate.close)
         with explained("write", str(folder)):
             Ticket(*gate.address, secret, runner.where.timeout, environment).write(folder / "ticket.json")
         runner.start(Launch(folder, folder / "ticket.json", supervisor))
         result = supervisor.run()
     return result
+
+
+def _stop(runner: Runner, supervisor: Supervisor, *, succeeded: bool) -> None:
+    """A cluster's failed job is killed first: with its tasks gone quietly, it might be recorded as a success."""
+    steps = [supervisor.dismiss, lambda: runner.stop(succeeded)]
+    first, second = steps if succeeded or runner.one_machine else reversed(steps)
+    try:
+        first()
+    finally:
+        second()
 
 
 def _storage_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:

@@ -67,4 +67,4 @@ class Runner(ABC):
 
     @abstractmethod
     def stop(self, succeeded: bool) -> None:
-        """Leaves no task or file. Called once, after workers are told to exit, even if `start` raised."""
+        """Leaves no task or file. Called once, even if `start` raised."""

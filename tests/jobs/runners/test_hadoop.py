@@ -66,11 +66,10 @@ def workers_of(hadoop, application):
 
 
 def hdfs_leftovers(application):
-    """The job's staging files. The run's own folder is named in their job.xml."""
+    """The job's staging files, but for the empty markers that a dying master may still write."""
     job = application["id"].replace("application", "job")
-    return list(
-        storage_of("hdfs://").walk(f"hdfs:///tmp/hadoop-yarn/staging/{hadoop_install.user()}/.staging/{job}")
-    )
+    staging = f"hdfs:///tmp/hadoop-yarn/staging/{hadoop_install.user()}/.staging/{job}"
+    return [file for file in storage_of("hdfs://").walk(staging) if file.size]
 
 
 def others_can_read(path, top):

@@ -99,12 +99,14 @@ def _supervise(
 
 def _stop(runner: Runner, supervisor: Supervisor, *, succeeded: bool) -> None:
     """A cluster's failed job is killed first: with its tasks gone quietly, it might be recorded as a success."""
-    steps = [supervisor.dismiss, lambda: runner.stop(succeeded)]
-    first, second = steps if succeeded or runner.one_machine else reversed(steps)
+    if succeeded or runner.one_machine:
+        supervisor.dismiss()
+        runner.stop(succeeded)
+        return
     try:
-        first()
+        runner.stop(succeeded)
     finally:
-        second()
+        supervisor.dismiss()
 
 
 def _storage_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:

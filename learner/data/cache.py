@@ -46,6 +46,20 @@ class Entry:
         return sum(column.length * column.stored.itemsize for column in self.columns if column.stored)
 
 
+class Packed(NamedTuple):
+    """Arrays in their narrowest types."""
+
+    columns: tuple[_Column, ...]
+    parts: tuple[Array, ...]
+
+    def unpacked(self) -> list[Array]:
+        """The arrays as they were. They may be shared, and must not be changed."""
+        return [
+            part.astype(column.dtype, copy=False) if column.stored else _filled(column)
+            for column, part in zip(self.columns, self.parts, strict=True)
+        ]
+
+
 class Cache:
     """Any thread may store or fetch."""
 
@@ -56,8 +70,11 @@ class Cache:
         self._lock = threading.Lock()
         self.size = 0
 
+    def pack(self, arrays: tuple[Array, ...]) -> Packed:
+        return Packed(*zip(*map(self._narrowed, arrays), strict=True))
+
     def store(self, arrays: tuple[Array, ...]) -> Entry:
-        columns, parts = zip(*map(self._narrowed, arrays), strict=True)
+        columns, parts = self.pack(arrays)
         try:
             with self._lock:
                 if not self._idle:
@@ -75,14 +92,10 @@ class Cache:
         return entry
 
     def fetch(self, entry: Entry) -> list[Array]:
-        """The arrays as they were stored. They may be shared, and must not be changed."""
         parts = [np.empty(column.length if column.stored else 0, column.stored) for column in entry.columns]
         if os.preadv(entry.file, [part.data for part in parts], entry.offset) != entry.size:
             raise ResourceError(f"the cache in {self._folder} was cut short")
-        return [
-            part.astype(column.dtype, copy=False) if column.stored else _filled(column)
-            for column, part in zip(entry.columns, parts, strict=True)
-        ]
+        return Packed(entry.columns, tuple(parts)).unpacked()
 
     def replace(self, entry: Entry, state: NDArray[np.float32]) -> None:
         """Overwrites an entry that holds one such array."""

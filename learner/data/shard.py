@@ -11,7 +11,7 @@ from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Block, Positions, Rows
-from terafit.learner.data.cache import Cache, Entry
+from terafit.learner.data.cache import Cache, Entry, Packed
 from terafit.learner.data.expansion import RowFault, expand
 from terafit.learner.data.features import Features
 from terafit.learner.data.labels import Tally
@@ -35,7 +35,7 @@ class Record:
     rows: int
     features: int
     """After n-grams and interactions."""
-    content: Rows | Entry | None = None
+    content: Rows | Packed | Entry | None = None
     first_row: int = 0
     """Its place among the rows of all workers, once `Shard.number_rows` has run."""
     state: NDArray[np.float32] | Entry | None = None
@@ -73,10 +73,12 @@ class Shard:
         self.parts: dict[int, Part] = {}
         self._context, self._max_bad_rows = context, max_bad_rows
         self._cache = Cache(context.scratch, exact=exact)
-        allowance = min(MOST_BYTES_IN_MEMORY, context.memory // 16)  # Of no use to a much larger input.
-        self._memory_left = max(allowance if context.input_bytes < allowance else 0, context.row_memory)
-        # Parsing and expanding leave rows in oversized buffers, which a copy sheds.
-        self._copying = features.needs_groups or not context.row_memory
+        allowance = min(MOST_BYTES_IN_MEMORY, context.memory // 16)
+        self._unpacked_room = (
+            allowance if context.input_bytes < allowance else 0
+        )  # Of no use to a large input.
+        self._memory_room = max(self._unpacked_room, context.row_memory)
+        self._row_bytes = 0
         self._bytes_cached = 0
 
     def load(self, index: int, pieces: Pieces, intake: Intake) -> Part:
@@ -111,16 +113,16 @@ class Shard:
         if self.features.interactions and intake.keep:  # They would multiply the cache, so are made afresh.
             made.append((Record(len(block.rows.labels), features), block.rows))
         part.records += [record for record, _ in made]
-        self._memory_left -= sum(array.nbytes for _, rows in made for array in rows)
-        in_memory = self._memory_left >= 0
+        self._row_bytes += sum(array.nbytes for _, rows in made for array in rows)
+        unpacked, in_memory = self._row_bytes <= self._unpacked_room, self._row_bytes <= self._memory_room
         if made and not in_memory:
             self._project_disk_use(block.input_bytes)
         turn.end()
         for record, rows in made:
-            if not in_memory:
-                record.content = self._cache.store(rows)
+            if unpacked:  # Parsing and expanding leave rows in oversized buffers, which a copy sheds.
+                record.content = Rows._make(array.copy() for array in rows)
             else:
-                record.content = Rows._make(array.copy() for array in rows) if self._copying else rows
+                record.content = self._cache.pack(rows) if in_memory else self._cache.store(rows)
 
     def _project_disk_use(self, input_bytes: int) -> None:
         before, self._bytes_cached = self._bytes_cached, self._bytes_cached + input_bytes
@@ -139,10 +141,10 @@ class Shard:
 
     def read(self, record: Record) -> Iterator[Rows]:
         """A record's numbered rows, in one batch or several."""
-        assert record.content is not None
-        rows = (
-            record.content if isinstance(record.content, Rows) else Rows(*self._cache.fetch(record.content))
-        )
+        rows = record.content
+        assert rows is not None
+        if not isinstance(rows, Rows):
+            rows = Rows(*(rows.unpacked() if isinstance(rows, Packed) else self._cache.fetch(rows)))
         if not self.features.interactions:
             yield rows
             return
@@ -156,7 +158,7 @@ class Shard:
         return self._cache.fetch(record.state)[0] if isinstance(record.state, Entry) else record.state
 
     def set_row_state(self, record: Record, state: NDArray[np.float32]) -> None:
-        if isinstance(record.content, Rows):
+        if not isinstance(record.content, Entry):
             record.state = state
         elif isinstance(record.state, Entry):
             self._cache.replace(record.state, state)

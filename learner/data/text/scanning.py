@@ -13,6 +13,7 @@ from terafit.learner.intrinsics import I64, U64, byte_finder, count_ones, load_w
 SPACE, TAB, RETURN, NEWLINE, COLON, BAR, QUOTE, HASH = b" \t\r\n:|'#"
 PLUS, MINUS, DOT, ZERO, NINE = b"+-.09"
 BYTE_ORDER_MARK = 0xBFBBEF
+_ZEROS = 0x3030303030303030
 _LOWER_CASE = 0x20
 _POWERS_OF_TEN = 10.0 ** np.arange(23)  # All that a float64 holds exactly.
 _find_delimiters = byte_finder(b" \t\r\n:|\0")
@@ -80,16 +81,26 @@ def mark_delimiters(text: Bytes, size: int, marks: Slots) -> tuple[int, int]:
 
 
 @inline
-def read_digits(text: Bytes, at: int) -> tuple[int, int]:
-    """The value and the length of a run of digits, or of its first eight."""
-    digits = load_word(text, at) ^ U64(0x3030303030303030)
-    others = ((digits + U64(0x7676767676767676)) | digits) & U64(0x8080808080808080)
-    count = trailing_zeros(others) >> 3
+def _non_digits(digits: Any) -> Any:
+    """The top bit of each byte that is no digit, of eight from which "0" has been taken away."""
+    return ((digits + U64(0x7676767676767676)) | digits) & U64(0x8080808080808080)
+
+
+@inline
+def _value_of(digits: Any, count: int) -> Any:
     half = U64(32 - 4 * count)
     digits = digits << half << half  # In two steps: a shift by 64 is undefined.
     digits = (digits * U64(10 * 2**8 + 1)) >> U64(8) & U64(0x00FF00FF00FF00FF)
     digits = (digits * U64(100 * 2**16 + 1)) >> U64(16) & U64(0x0000FFFF0000FFFF)
-    return I64((digits * U64(10000 * 2**32 + 1)) >> U64(32)), count
+    return I64((digits * U64(10000 * 2**32 + 1)) >> U64(32))
+
+
+@inline
+def read_digits(text: Bytes, at: int) -> tuple[int, int]:
+    """The value and the length of a run of digits, or of its first eight."""
+    digits = load_word(text, at) ^ U64(_ZEROS)
+    count = trailing_zeros(_non_digits(digits)) >> 3
+    return _value_of(digits, count), count
 
 
 @inline
@@ -108,28 +119,65 @@ def read_number(text: Bytes, begin: int, end: int) -> float:
     """The number that fills a span: infinite where it is spelt `inf` or `nan`, NaN where there is none."""
     sign = text[U64(begin)]
     first = begin + ((sign == MINUS) | (sign == PLUS))
-    value, at = read_more_digits(text, first, 0.0)
-    digits = at - first
-    if at < end or not digits:
-        exponent = 0.0
-        if text[U64(at)] == DOT:
-            point = at + 1
-            value, at = read_more_digits(text, point, value)
-            digits += at - point
-            exponent = float(point - at)
-        if at < end and text[U64(at)] | _LOWER_CASE == 0x65:
-            marker = text[U64(at + 1)]
-            power_begin = at + 1 + ((marker == MINUS) | (marker == PLUS))
-            power, at = read_more_digits(text, power_begin, 0.0)
-            exponent += -power if marker == MINUS else power
-            digits *= at > power_begin
-        if at < end or not digits:
-            value = _read_rare_number(text, first, end)
-        elif -len(_POWERS_OF_TEN) < exponent <= 0:
-            value /= _POWERS_OF_TEN[U64(int(-exponent))]
-        elif value and value < math.inf:
-            value *= math.pow(10.0, exponent)
+    value = (
+        _read_short_number(text, first, end) if end - first <= 8 else _read_medium_number(text, first, end)
+    )
+    if value < 0:
+        value = _read_any_number(text, first, end)
     return -value if sign == MINUS else value
+
+
+@inline
+def _read_short_number(text: Bytes, begin: int, end: int) -> float:
+    """`12` or `0.0298`, from one word. Like `_read_medium_number`, it gives -1 for anything else."""
+    length, word = end - begin, load_word(text, begin) ^ U64(_ZEROS)
+    if length <= 0:
+        return -1.0
+    others = _non_digits(word) & (U64(-1) >> U64(64 - 8 * length))
+    if not others:
+        return float(_value_of(word, length))
+    whole = trailing_zeros(others) >> 3
+    if (others & (others - U64(1)) != 0) | (text[U64(begin + whole)] != DOT) | (length == 1):
+        return -1.0
+    head = (U64(1) << U64(8 * whole)) - U64(1)
+    digits = _value_of(word & head | word >> U64(8) & ~head, length - 1)
+    return float(digits / _POWERS_OF_TEN[U64(length - 1 - whole)])
+
+
+@inline
+def _read_medium_number(text: Bytes, begin: int, end: int) -> float:
+    """`0.01234567` or `3.9656971e-02`, without a loop."""
+    whole, digits = read_digits(text, begin)
+    fraction, decimals = read_digits(text, begin + digits + 1)
+    at, power = begin + digits + 1 + decimals, decimals
+    if (end - at == 4) & (load_word(text, at) & U64(0xF0FFFFDF) == 0x30302D45):  # e-0 and a digit
+        at, power = end, power + I64(text[U64(end - 1)]) - ZERO
+        at -= text[U64(end - 1)] > NINE
+    if (at != end) | (text[U64(begin + digits)] != DOT):
+        return -1.0
+    return float((whole * _POWERS_OF_TEN[U64(decimals)] + fraction) / _POWERS_OF_TEN[U64(power)])
+
+
+@subroutine
+def _read_any_number(text: Bytes, begin: int, end: int) -> float:
+    value, at = read_more_digits(text, begin, 0.0)
+    digits, exponent = at - begin, 0.0
+    if text[U64(at)] == DOT:
+        point = at + 1
+        value, at = read_more_digits(text, point, value)
+        digits += at - point
+        exponent = float(point - at)
+    if at < end and text[U64(at)] | _LOWER_CASE == 0x65:
+        marker = text[U64(at + 1)]
+        power_begin = at + 1 + ((marker == MINUS) | (marker == PLUS))
+        power, at = read_more_digits(text, power_begin, 0.0)
+        exponent += -power if marker == MINUS else power
+        digits *= at > power_begin
+    if at < end or not digits:
+        return _read_rare_number(text, begin, end)
+    if -len(_POWERS_OF_TEN) < exponent <= 0:
+        return float(value / _POWERS_OF_TEN[U64(int(-exponent))])
+    return value * math.pow(10.0, exponent) if 0 < value < math.inf else value
 
 
 @subroutine

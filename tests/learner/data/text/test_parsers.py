@@ -1,3 +1,4 @@
+import contextlib
 import io
 import random
 
@@ -25,6 +26,24 @@ def test_numbers_read_as_python_reads_them(text):
         assert (block.bad_rows, block.rows.values.tolist()) == ([], [])
     elif 1.0001e-37 < abs(wanted) < 0.9999e37:
         assert block.rows.values.tolist() == [pytest.approx(wanted, rel=1e-15, abs=0)]
+
+
+def test_short_strings_are_numbers_just_where_python_says_so():
+    chance = random.Random(0)
+    texts = [
+        "".join(chance.choices("0123456789.e-", [3] * 10 + [4, 1, 1], k=chance.randint(1, 14)))
+        for _ in range(20_000)
+    ]
+    texts += [
+        f"{chance.random() / 10 ** chance.randint(0, 11):.{chance.randint(0, 9)}e}{chance.choice(['', '', ';'])}"
+        for _ in range(3000)
+    ]
+    wanted = []
+    for text in texts:
+        with contextlib.suppress(ValueError):
+            wanted += [float(text)] if abs(float(text)) <= 1e37 else []
+    labels = parse("\n".join(f"{text} 1:1" for text in texts).encode(), "libsvm").rows.labels
+    np.testing.assert_allclose(labels, wanted, rtol=1e-15, atol=1e-290)
 
 
 @pytest.mark.parametrize(

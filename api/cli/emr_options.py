@@ -4,15 +4,14 @@ import inspect
 import json
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from terafit.cli.decorators import Command, together
 from terafit.deploy.emr.options import EmrOptions, flag
 from terafit.jobs.listener import Listener
 from terafit.learner.errors import OptionError
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _tags(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
@@ -50,9 +49,7 @@ _FLAGS = (
 
 
 def emr_flags(command: Command) -> Command:
-    for decorate in reversed(_FLAGS):
-        command = decorate(command)
-    return command
+    return together(*_FLAGS)(command)
 
 
 def act_on_emr_flags(

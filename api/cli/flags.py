@@ -1,25 +1,13 @@
 """Options that several commands share. None has a default here: each layer's settings hold their own."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import click
 
+from terafit.cli.decorators import Command, together
 from terafit.cli.emr_options import emr_flags
 from terafit.cli.hadoop_options import hadoop_flags
 from terafit.jobs.where import RUNNERS
-
-Command = TypeVar("Command", bound=Callable[..., Any])
-Decorator = Callable[[Command], Command]
-
-
-def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
 
 
 def switch(*names: str, help: str) -> Callable[[Command], Command]:

@@ -2,12 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+from terafit.cli.decorators import Command, together
 
 
 def _megabytes(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -41,6 +39,4 @@ _FLAGS = (
 
 
 def hadoop_flags(command: Command) -> Command:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
+    return together(*_FLAGS)(command)

@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from terafit.cli import flags
+from terafit.cli.decorators import together
 from terafit.cli.display import printable, show, show_table
 from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
 
-_scoring_flags = flags.together(
+_scoring_flags = together(
     flags.selection_flag,
     flags.format_flag,
     partial(table_options, features=False),

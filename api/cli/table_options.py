@@ -1,11 +1,8 @@
 """The options that say how a table is read. Only those that the user gives reach the readers."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+from terafit.cli.decorators import Command, together
 
 _ONE = {
     "label": "The column to predict, by name or by number from 1. Default: the one called label.",
@@ -37,6 +34,4 @@ def table_options(command: Command, *, features: bool = True) -> Command:
     options = [click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in _ONE.items()]
     for name, text in _SEVERAL.items() if features else ():
         options.append(click.option(f"--{name}", metavar="COLUMNS", multiple=True, help=text))
-    for option in reversed(options + _SYNTAX):
-        command = option(command)
-    return command
+    return together(*options, *_SYNTAX)(command)

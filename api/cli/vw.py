@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from terafit.cli import flags
+from terafit.cli.decorators import Command
 from terafit.cli.display import printable
-from terafit.cli.flags import Command, switch
+from terafit.cli.flags import switch
 from terafit.learner.errors import OptionError
 
 _ABOVE_0 = click.FloatRange(0, min_open=True)

@@ -7,12 +7,9 @@ from typing import Any
 from terafit.gates import BASELINE, rules_of
 from terafit.jobs.listener import Result
 from terafit.learner.data.memory import InMemory
-from terafit.learner.data.tables.columns import require_label
 from terafit.learner.errors import OptionError
 from terafit.learner.evaluation import blank_figures
-from terafit.learner.linear.model import LinearModel
-from terafit.learner.linear.settings import require_rate
-from terafit.learner.metrics import Meter, loss_name
+from terafit.learner.model import Model
 from terafit.learner.task import Json
 from terafit.options import Options
 from terafit.planning import Job, Note, Place, Places, place_names, plan_scoring
@@ -28,10 +25,8 @@ def judge(
     if baseline:
         old_job, old, _ = _plan(baseline, data, given, lambda _: None)
         _require_comparable(fitted, old)
-        compared = [name for name in Meter(old.targets, 1).metrics() if name != "rows"]
-    rules = rules_of(
-        given.get("require") or (), loss_name(fitted.targets.settings.loss) if baseline else None
-    )
+        compared = [name for name in old.judge().gauges[0].metrics() if name != "rows"]
+    rules = rules_of(given.get("require") or (), fitted.loss_name if baseline else None)
     for rule in rules:
         rule.check(blank | dict.fromkeys(BASELINE + name for name in compared))
 
@@ -49,27 +44,20 @@ def judge(
 
 def _plan(
     model: Place, data: Places | InMemory, given: dict[str, Any], note: Note
-) -> tuple[Job, LinearModel, Json]:
+) -> tuple[Job, Model, Json]:
     options = Options(given)
     options.take_all(("require", "baseline"))
     rate = options.take("negative_rate", 1.0)
     settings = {"max_bad_rows": options.max_bad_rows(), "negative_rate": rate}
     task = "terafit.learner.evaluation:Evaluating"
     job, fitted, found = plan_scoring(task, model, data, options, note, **settings)
-    require_rate("negative_rate", rate, fitted.targets.settings.loss)
-    require_label(found.source.layout, found.name)
-    return job, fitted, blank_figures(fitted, found.source)
+    blank = blank_figures(fitted, found.source, rate)
+    found.require_labels_for(fitted.settings)
+    return job, fitted, blank
 
 
-def _require_comparable(model: LinearModel, old: LinearModel) -> None:
-    ours, theirs = _aim(model), _aim(old)
-    if ours != theirs:
+def _require_comparable(model: Model, old: Model) -> None:
+    if model.aim != old.aim:
         raise OptionError(
-            f"--baseline was fitted {theirs} and the model {ours}, so their losses do not compare"
+            f"--baseline was fitted {old.aim} and the model {model.aim}, so their losses do not compare"
         )
-
-
-def _aim(model: LinearModel) -> str:
-    settings, classes = model.targets.settings, model.targets.classes
-    aim = f"with {settings.loss} loss" + f" at --tau {settings.tau:g}" * (settings.loss == "quantile")
-    return aim + (f" to the class {classes.names[1]!r}" if classes and settings.binary else "")

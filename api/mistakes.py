@@ -10,24 +10,8 @@ from terafit.learner.data.block import Block, Slots
 from terafit.learner.data.source import READERS, Source
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.model import LinearModel
-from terafit.learner.linear.settings import Settings
 
 _LEAST_SHARED = 0.02
-
-
-def require_same_kind(earlier: LinearModel, settings: Settings, source: Source, flag: str) -> None:
-    old = earlier.targets.settings
-    if source.features != earlier.source.features:
-        raise OptionError(f"{flag} brings its own feature options, and those given differ: leave them out")
-    if (old.binary, old.classifies) != (settings.binary, settings.classifies):
-        raise OptionError(
-            f"the model of {flag} has {old.loss} loss, which cannot start a fit of {settings.loss} loss"
-        )
-    if old.positive != settings.positive:
-        raise OptionError(f"{flag} brings its own classes: leave --positive out")
-    if flag == "--prior" and settings.solver == "online" and (settings.l1 or settings.fixed_l2):
-        raise OptionError("the online solver goes on from --prior without a penalty: drop --l1 and --l2")
 
 
 def require_shared_features(

@@ -10,7 +10,7 @@ from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.model import LinearModel
+from terafit.learner.model import Model
 
 if TYPE_CHECKING:
     from terafit.learner.names.spelling import Spelt
@@ -32,7 +32,7 @@ def unheard(text: str) -> None:
 
 
 def find_names(
-    model: LinearModel,
+    model: Model,
     slots: Slots,
     data: Any,
     note: Note,
@@ -74,7 +74,7 @@ def find_names(
     return names
 
 
-def _in_files(model: LinearModel, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+def _in_files(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
     from terafit.learner.names.spelling import spelt_pieces
     from terafit.options import Options
     from terafit.planning import Input
@@ -85,7 +85,7 @@ def _in_files(model: LinearModel, data: Any, reading: dict[str, Any]) -> Iterato
     return (parse for split in data.splits for parse in spelt_pieces(data.source, split))
 
 
-def _in_memory(model: LinearModel, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+def _in_memory(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
     from terafit.learner.data.memory.frame import Frame
     from terafit.learner.data.tables.table import Table
     from terafit.learner.names.spelling import TableSpeller

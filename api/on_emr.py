@@ -67,7 +67,8 @@ def prepare(
             input_bytes = sum(split.size for split in ready.job.splits)
     else:  # The cluster's HDFS cannot be seen from here.
         Options(options).where()
-        Options(options).settings()
+        if command == "train":
+            Options(options).settings(Options(options).family())
     return submit.prepare(
         Call("terafit.cli.emr:on_cluster", [command], options), command, data, files, cluster, input_bytes
     )

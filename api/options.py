@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from terafit.jobs.where import Where
 from terafit.learner.data.features import Features, members
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.settings import Settings
+from terafit.learner.families import FAMILIES, Family, family_named
+from terafit.learner.settings import Settings, flag
 
 if TYPE_CHECKING:
     from terafit.learner.data.selection.files import Selection
@@ -38,15 +39,22 @@ class Options:
     def where(self) -> Where:
         return Where(**self.take_all(field.name for field in fields(Where)))
 
-    def settings(self, earlier: Settings | None = None) -> Settings:
+    def family(self) -> Family:
+        """The model's. Options that only other families have are refused."""
+        family = family_named(self.take("model", "linear"))
+        for name in sorted(self._left.keys() - _names_of(family)):
+            if others := [other.name for other in FAMILIES.values() if name in _names_of(other)]:
+                raise OptionError(
+                    f"{flag(name)} does not apply to a {family.name} model: it is for {', '.join(others)}"
+                )
+        return family
+
+    def settings(self, family: Family, earlier: Settings | None = None) -> Settings:
         """A fit that starts from an earlier model predicts the same thing, unless told otherwise."""
-        inherited = {name: getattr(earlier, name) for name in ("loss", "tau", "positive") if earlier}
-        given = self.take_all(field.name for field in fields(Settings))
-        if "positive" in given:
-            given["positive"] = str(given["positive"])
-        if isinstance(given.get("class_weight"), dict):
-            given["class_weight"] = {str(name): weight for name, weight in given["class_weight"].items()}
-        return Settings(**inherited | given)
+        inherited = {name: getattr(earlier, name) for name in earlier.INHERITED} if earlier else {}
+        return family.settings.given(
+            inherited | self.take_all(field.name for field in fields(family.settings))
+        )
 
     def peek_reading(self) -> dict[str, Any]:
         """The options that say how files are written, which hold for a second input too."""
@@ -109,6 +117,10 @@ def recorded(given: dict[str, Any]) -> dict[str, Any]:
     kept = {name: given[name] for name in sorted(given.keys() - left_out) if given[name] is not None}
     plain = json.loads(json.dumps(kept, default=str, skipkeys=True))
     return {name: value for name, value in plain.items() if value != []}
+
+
+def _names_of(family: Family) -> set[str]:
+    return {field.name for field in fields(family.settings)} | family.settings.STARTS.keys()
 
 
 def _texts(value: Any) -> tuple[str, ...]:

@@ -13,11 +13,9 @@ import numpy as np
 from terafit import __version__
 from terafit.jobs.where import Where
 from terafit.learner import compiled
-from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Block
 from terafit.learner.data.features import Features
 from terafit.learner.data.formats import settle_source
-from terafit.learner.data.labels import Classes, Tally
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.shard import expand_block
 from terafit.learner.data.source import ROW_FILTER, Source
@@ -25,14 +23,15 @@ from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
 from terafit.learner.data.tables.columns import require_label
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.footprint import BASE_BYTES, least_bytes
-from terafit.learner.linear.model import LinearModel
-from terafit.learner.linear.order import Order
-from terafit.learner.linear.settings import Settings
-from terafit.learner.linear.targets import Targets, check_classes, tally_labels
+from terafit.learner.families import FAMILIES
+from terafit.learner.model import Model
 from terafit.learner.model_file import load_model
+from terafit.learner.order import Order
+from terafit.learner.settings import Settings
+from terafit.learner.supervised.aim import Aim
 from terafit.learner.task import TaskSpec
-from terafit.mistakes import require_no_data_at, require_same_kind, require_shared_features
+from terafit.learner.training import BASE_BYTES
+from terafit.mistakes import require_no_data_at, require_shared_features
 from terafit.options import Options, recorded
 
 if TYPE_CHECKING:
@@ -103,6 +102,10 @@ class Input:
             "bytes": sum(file.size for file in self.files),
         }
 
+    def require_labels_for(self, settings: Settings) -> None:
+        if isinstance(settings, Aim):
+            require_label(self.source.layout, self.name)
+
     def splits(self, workers: int) -> list[Split]:
         return [] if self.in_memory else cut(self.files, workers, self.source.reader().splittable)
 
@@ -131,43 +134,45 @@ def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note
     options = Options(given)
     where = options.where()
     order, found, held_out, sample = order_training(data, output, options, note)
+    family = FAMILIES[order.family]
     if sample and where.runner_name not in ("inline", "local"):
-        outputs = Targets(order.settings, order.assumed).outputs
-        where = replace(
-            where, task_bytes=least_bytes(order.settings, _expected_slots(found, sample), outputs)
-        )
+        where = replace(where, task_bytes=family.training.least_bytes(order, _expected_slots(found, sample)))
     splits = found.splits(where.workers)
     if len(splits) < where.workers and sum(split.size for split in splits) > _WORTH_SHARING:
         note(f"only {len(splits)} of the workers will have rows, since these files cannot be split")
     for split in held_out.splits(where.workers) if held_out else ():
         splits.append(replace(split, index=len(splits), held_out=True))
-    return Job(TaskSpec("terafit.learner.linear.training:Training", asdict(order)), splits, where)
+    return Job(TaskSpec(family.task, asdict(order)), splits, where)
 
 
 def order_training(
     data: Places | InMemory, output: Place | None, options: Options, note: Note
-) -> tuple[Order, Input, Input | None, Block | None]:
+) -> tuple[Order[Any], Input, Input | None, Block | None]:
     """What to train, the input, any input that is held out, and the first rows."""
     max_bad_rows, validation = options.max_bad_rows(), options.take("validation")
     held_out_selection = options.selection("validation_where")
     data = data if isinstance(data, InMemory) else place_names(data)
     if held_out_selection and not validation:
         validation = data
-    if options.take("model", "linear") != "linear":
-        raise OptionError("--model must be linear")
+    family = options.family()
     init, prior = options.take("init"), options.take("prior")
     if init and prior:
         raise OptionError("--prior also starts from its model, so --init has no part beside it")
     earlier = load_model(os.fspath(init or prior)) if init or prior else None
-    settings = options.settings(earlier.targets.settings if earlier else None)
+    start = "--prior" if prior else "--init"
+    if earlier and family.name != earlier.FAMILY:
+        raise OptionError(f"{start} names a {earlier.FAMILY} model, which cannot start a {family.name} model")
+    settings = options.settings(family, earlier.settings if earlier else None)
     trained = earlier.source if earlier else None
-    reading = options.peek_reading()
-    found = Input.find(
-        data, options, note, options.features().over(trained.features if trained else None), trained
-    )
-    require_label(found.source.layout, found.name)
+    reading, wanted = options.peek_reading(), options.features()
+    features = wanted.over(trained.features) if trained else settings.features(wanted.over(), wanted.given)
+    found = Input.find(data, options, note, features, trained)
+    found.require_labels_for(settings)
     if earlier:
-        require_same_kind(earlier, settings, found.source, "--prior" if prior else "--init")
+        if found.source.features != earlier.source.features:
+            raise OptionError(
+                f"{start} brings its own feature options, and those given differ: leave them out"
+            )
         require_shared_features(found.name, found.source, found.first_block, earlier.source, earlier.slots)
     held_out = None
     if validation:
@@ -181,7 +186,7 @@ def order_training(
             found.source,
             held_out_selection,
         )
-        require_label(held_out.source.layout, held_out.name)
+        held_out.require_labels_for(settings)
         if held_out_selection:
             _require_apart(found, held_out)
     if output and absolute(os.fspath(output)) in (
@@ -192,27 +197,21 @@ def order_training(
         require_no_data_at(output)
 
     sample = found.first_block()
-    assumed = assume_classes(settings, sample, max_bad_rows) if sample else None
-    if sample and held_out:
-        require_shared_features(
-            held_out.name, held_out.source, held_out.first_block, found.source, sample.rows.slots
-        )
-    if sample and settings.solver == "online" and "learning_rate" not in options.given:
-        settings = replace(settings, learning_rate=_learning_rate(settings, sample, earlier, note))
     order = Order(
+        family.name,
         found.source,
         settings,
         {"terafit": __version__, "inputs": found.record(), "options": recorded(options.given)},
         found.name,
-        earlier.targets.classes if earlier else assumed,
-        absolute(os.fspath(init or prior)) if earlier else None,
-        bool(prior),
-        held_out.source if held_out else None,
-        max_bad_rows,
+        earlier=absolute(os.fspath(init or prior)) if earlier else None,
+        prior=bool(prior),
+        validation=held_out.source if held_out else None,
+        max_bad_rows=max_bad_rows,
     )
-    if settings.sample_negatives < 1 and not order.assumed:
-        raise OptionError(
-            "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"
+    order = family.training.prepare(order, sample, options.given, earlier, note)
+    if sample and held_out:
+        require_shared_features(
+            held_out.name, held_out.source, held_out.first_block, found.source, sample.rows.slots
         )
     return order, found, held_out, sample
 
@@ -230,36 +229,6 @@ def _require_apart(found: Input, held_out: Input) -> None:
         )
 
 
-def assume_classes(settings: Settings, sample: Block, max_bad_rows: int) -> Classes | None:
-    """The classes that the first rows suggest. What is wrong with those rows is refused here."""
-    tally = tally_labels(settings, sample)
-    Skipped(max_bad_rows).take(sample)
-    check_classes(settings, sample, tally)
-    if settings.binary and not settings.positive and tally.classes.keys() in ({0}, {-1}):
-        tally.classes[1.0] = 0.0  # Positives can be rare, or sorted last.
-    if len(tally.classes) < 2:
-        return None
-    try:
-        return Classes.settle(tally, binary=settings.binary, positive=settings.positive)
-    except OptionError:
-        if settings.positive is None:
-            raise
-        return None  # Later rows may have the positive class.
-
-
-def _learning_rate(settings: Settings, sample: Block, earlier: LinearModel | None, note: Note) -> float:
-    """VW's rate is in units of the score, so it learns nothing of labels far from 1 in size."""
-    if earlier and earlier.online_state:
-        return earlier.targets.settings.learning_rate
-    tally = Tally.of(sample, classes=False)
-    size = math.sqrt(tally.mean**2 + tally.scatter / tally.weight) if tally.weight else 0
-    if settings.loss not in ("squared", "quantile") or not 1e-20 < size < 1e20 or 0.01 < size < 5:
-        return settings.learning_rate
-    rate = float(f"{settings.learning_rate * size:.2g}")
-    note(f"using --learning-rate {rate:g}, to suit the size of the labels")
-    return rate
-
-
 def _expected_slots(found: Input, sample: Block) -> float:
     """Vocabularies grow as a power of the text (Heaps' law), here fitted to the sample and its first half."""
     slots = next(expand_block(sample, found.source.features), sample.rows).slots
@@ -272,7 +241,7 @@ def _expected_slots(found: Input, sample: Block) -> float:
 
 def plan_scoring(
     factory: str, model_place: Place, data: Places | InMemory, options: Options, note: Note, **settings: Any
-) -> tuple[Job, LinearModel, Input]:
+) -> tuple[Job, Model, Input]:
     where, model = options.where(), load_model(os.fspath(model_place))
     found = Input.find(data, options, note, model.source.features, model.source)
     require_shared_features(found.name, found.source, found.first_block, model.source, model.slots)
@@ -281,5 +250,6 @@ def plan_scoring(
         "source": asdict(found.source),
         "name": found.name,
     }
-    where = replace(where, task_bytes=BASE_BYTES + 4 * model.weights.nbytes + 48 * len(model.slots))
+    size = sum(array.nbytes for array in model.contents().arrays.values())
+    where = replace(where, task_bytes=BASE_BYTES + 4 * size + 48 * len(model.slots))
     return Job(TaskSpec(factory, settings), found.splits(where.workers), where), model, found

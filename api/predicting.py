@@ -31,8 +31,9 @@ def predict(
     kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
     task = "terafit.learner.scoring:Predicting"
     job, fitted, found = plan_scoring(task, model, data, options, note, kind=kind, form=form)
-    if kind == "probabilities" and fitted.targets.settings.loss not in ("logistic", "multinomial"):
-        raise OptionError(f"{fitted.targets.settings.loss} loss gives no probabilities")
+    writer = PredictionWriter(
+        fitted, found.source, kind, form
+    )  # It refuses a kind that the model cannot give.
     target = absolute(os.fspath(output)) if output else None
     for uri in job.spec.settings["model"], *(file.uri for file in found.files):
         if target and (uri == target or uri.startswith(f"{target}/")):
@@ -41,7 +42,6 @@ def predict(
         require_no_data_at(output, ("vw", "libsvm"))
     if job.where.runner_name == "hadoop":
         return _into_folder(job, run, target)
-    writer = PredictionWriter(fitted, found.source, kind, form)
     if target is None:
         return _into_stream(job, run, writer, sys.stdout.buffer)
     with explained("write", target), storage_of(target).create(target) as stream:

@@ -5,7 +5,7 @@ from typing import Any
 
 def shortfall(summary: dict[str, Any]) -> str | None:
     """What to tell the user, if the fit with this summary did not converge."""
-    if summary["converged"] is not False or summary.get("stopped_early"):
+    if summary.get("converged") is not False or summary.get("stopped_early"):
         return None
     return (
         f"did not converge: after {summary['passes']:,} passes the objective may be {summary['gap']:.2g} "

@@ -11,7 +11,7 @@ import click
 from benchmarks import render
 from benchmarks.contest import Bench, Store
 from benchmarks.measure import ToolError
-from benchmarks.rows import ROWS
+from benchmarks.rows import PAGES, ROWS
 from benchmarks.workloads import ROOT
 
 
@@ -35,18 +35,21 @@ def _chosen(patterns: str) -> list[str]:
 )
 @click.option("--calibrate", is_flag=True, help="Try every solver of the peers; keep no times.")
 @click.option(
-    "--render", "page", type=click.Path(exists=True, path_type=Path), help="Only fill in this page."
+    "--render",
+    "docs",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Only fill in this folder's pages.",
 )
 @click.option("--folder", type=click.Path(path_type=Path), help="For the inputs. Default: build/bench.")
 def main(
-    only: str, scale: float, repeats: int, cap: float, calibrate: bool, page: Path | None, folder: Path | None
+    only: str, scale: float, repeats: int, cap: float, calibrate: bool, docs: Path | None, folder: Path | None
 ) -> None:
     """Time terafit beside its peers. Results accumulate, so a row can be run again alone."""
     inputs = (folder or ROOT / "build/bench").resolve() / f"{scale:g}"
     records = Path(__file__).parent if scale == 1 and not folder else inputs
     results, failed = Store(records / "results.json"), []
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the tools are stopped too.
-    for name in [] if page else _chosen(only):
+    for name in [] if docs else _chosen(only):
         started, settings = time.monotonic(), Store(records / "settings.json")
         click.echo(name, err=True)
         try:
@@ -59,11 +62,12 @@ def main(
         if not calibrate:
             results[name] = lines
         click.echo(f"{render.table(lines)}\n{name} took {time.monotonic() - started:.0f} s\n", err=True)
-    lines = [line for name in ROWS for line in results.get(name, [])]
-    if page:
-        render.publish(lines, page)
-    elif not calibrate:
-        click.echo(render.table(lines))
+    for page, rows in PAGES.items():
+        lines = [line for name in rows for line in results.get(name, [])]
+        if lines and docs:
+            render.publish(lines, docs / page)
+        elif lines and not calibrate:
+            click.echo(f"{render.table(lines)}\n")
     if failed:
         raise click.ClickException(f"failed: {', '.join(failed)}")
 

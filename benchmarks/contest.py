@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -18,6 +18,7 @@ from benchmarks.scoring import Quality
 from benchmarks.workloads import Workload
 
 Json = dict[str, Any]
+Lines = Iterator[Json]
 COMPILING = "compiling the inner loops"
 _SHORTEST_CAP = 10.0
 
@@ -125,3 +126,29 @@ class Bench:
         done = run(entry.steps, log, enough=lambda text: fitting_time(text) > cap)
         fitted = re.search(r"fitted in (\S+)", done.log)
         return done._replace(seconds=float(fitted[1]) if fitted and not done.stopped else cap)
+
+
+def line(
+    work: str,
+    ours: Entry,
+    other: Entry | None,
+    least: float | None,
+    *,
+    target: str = "",
+    holds: bool = True,
+    ratio: float | None = None,
+    note: str = "",
+) -> Json:
+    """The target is a ratio of at least `least`, by default the other's time over ours, and whatever `holds` says."""
+    if other and ratio is None:
+        ratio = other.seconds / ours.seconds
+    return {
+        "work": work,
+        "ours": ours.record(),
+        "other": other and other.record(),
+        "ratio": ratio,
+        "least": least,
+        "target": target or (f"{least:g}x" if least else ""),
+        "met": bool(holds and (least is None or ratio >= least)),
+        "note": note,
+    }

@@ -8,6 +8,7 @@ from benchmarks.contest import Json
 
 _HEADS = "Work", "Beside", "Ours", "Theirs", "Ratio", "Target", "Peak MiB", "Quality", "Verdict"
 _MEASURES = {"gap": ".1e", "test_loss": ".4f", "loss": ".4f"}
+_UNSHOWN = {"objective"}
 
 
 def _is_peer(line: Json) -> bool:
@@ -41,9 +42,9 @@ def _cells(line: Json) -> list[str]:
 
     def figures(measure: str) -> Iterable[str]:
         values = (entry["quality"].get(measure) for entry in entries)
-        return ("-" if value is None else format(value, _MEASURES[measure]) for value in values)
+        return ("-" if value is None else format(value, _MEASURES.get(measure, ".5g")) for value in values)
 
-    shown = [measure for measure in _MEASURES if measure in line["ours"]["quality"]]
+    shown = sorted(line["ours"]["quality"].keys() - _UNSHOWN)
     return [
         line["work"],
         other["name"] + (f" ({other['setting']})" if other["setting"] else "") if other else "",

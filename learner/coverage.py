@@ -7,17 +7,18 @@ from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block
 from terafit.learner.data.features import MOST_NAMED_GROUPS
+from terafit.learner.data.shard import expand_block
 from terafit.learner.data.source import Source
 from terafit.learner.data.terms import recipe
-from terafit.learner.linear.model import LinearModel
-from terafit.learner.metrics import Addend, Gauge, ratio
+from terafit.learner.gauges import Addend, Gauge, ratio
+from terafit.learner.model import Model
 from terafit.learner.task import Json
 
 
 class Coverage(Gauge):
     """Sums rows, features and unseen features; then by column, empty cells, features and unseen features."""
 
-    def __init__(self, model: LinearModel, source: Source) -> None:
+    def __init__(self, model: Model, source: Source) -> None:
         self._model, self._features = model, source.features
         self._columns = source.features.columns if len(source.features.columns) <= MOST_NAMED_GROUPS else ()
         self._groups = np.array([source.features.group_of(name) for name in self._columns], np.int64)
@@ -25,8 +26,11 @@ class Coverage(Gauge):
         """What blocks must be read with, so that each feature's column is known."""
         super().__init__(3 + 3 * len(self._columns))
 
-    def measure(self, block: Block, features: int, unseen: int) -> Addend:
-        """The counts are of the block's features after n-grams and interactions."""
+    def measure(self, block: Block) -> Addend:
+        features = unseen = 0
+        for batch in expand_block(block, self._model.source.features):
+            features += len(batch.slots)
+            unseen += int(np.count_nonzero(self._model.lacks(batch.slots)))
         sums: list[NDArray[Any]] = [np.array([len(block.rows.labels), features, unseen], np.float64)]
         if self._columns:
             groups, size = block.rows.groups, self._groups.max() + 1

@@ -2,7 +2,6 @@
 
 import io
 import json
-import pkgutil
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -14,13 +13,13 @@ from numpy.typing import NDArray
 
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import DataError
+from terafit.learner.families import FAMILIES
 
 if TYPE_CHECKING:
-    from terafit.learner.linear.model import LinearModel
+    from terafit.learner.model import Model
 
 FORMAT_VERSION = 1
 _HEADER = "model.json"
-_FAMILIES = {"linear": "terafit.learner.linear.model:LinearModel"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Contents:
         return digest.digest().hex()
 
 
-def load_model(uri: str) -> "LinearModel":
+def load_model(uri: str) -> "Model":
     place = absolute(uri)
     with explained("read", uri):
         if not storage_of(place).stat(place):
@@ -56,20 +55,18 @@ def load_model(uri: str) -> "LinearModel":
             return read_model(stream, uri)
 
 
-def read_model(stream: BinaryIO, name: str) -> "LinearModel":
+def read_model(stream: BinaryIO, name: str) -> "Model":
     try:
         with zipfile.ZipFile(stream) as archive:
             header = json.loads(archive.read(_HEADER))
-            if header["format_version"] > FORMAT_VERSION or header["model"] not in _FAMILIES:
+            if header["format_version"] > FORMAT_VERSION or header["model"] not in FAMILIES:
                 raise DataError(
                     f"{name} was saved by a newer terafit ({header.get('terafit')}, "
                     f"format {header['format_version']}): upgrade to read it"
                 )
             members = (member for member in archive.namelist() if member.endswith(".npy"))
             arrays = {member[:-4]: _read_array(archive, member) for member in members}
-        model: LinearModel = pkgutil.resolve_name(_FAMILIES[header["model"]]).from_contents(
-            Contents(header, arrays)
-        )
+        return FAMILIES[header["model"]].model.from_contents(Contents(header, arrays))
     except DataError:
         raise
     except (
@@ -84,7 +81,6 @@ def read_model(stream: BinaryIO, name: str) -> "LinearModel":
         raise DataError(
             f"{name} is damaged, or is not a terafit model ({error}); the model is named before the data"
         ) from error
-    return model
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,7 +16,7 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.tables.arrays import Array, RecordBatch, from_strings, from_tags
 from terafit.learner.data.tables.columns import Role, columns_of
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.model import LinearModel
+from terafit.learner.model import Model
 from terafit.learner.predictions import joined_lines, prediction_columns, prediction_lines
 
 LINES = "lines"
@@ -35,12 +36,12 @@ def form_of(output: str | None) -> str:
 class PredictionWriter:
     """Tables have a header, the prediction first, and last the id column or VW's tags, as text."""
 
-    def __init__(self, model: LinearModel, source: Source, kind: str, form: str) -> None:
+    def __init__(self, model: Model, source: Source, kind: str, form: str) -> None:
         self._model, self._kind, self._form = model, kind, form
         columns = columns_of(source.layout) if source.layout else []
         ids = [column.title or "id" for column in columns if column.role == Role.ID]
         self._id = ids[0] if ids else "tag" if source.format == "vw" else None
-        self._no_rows = self._batch(model.weights[:0].astype(float), None)
+        self._no_rows = self._batch(np.empty((0, model.outputs)), None)
 
     def _batch(self, scores: Floats, tags: Tags | None) -> RecordBatch:
         columns = prediction_columns(self._model, scores, self._kind)

@@ -6,29 +6,19 @@ import pyarrow.compute as pc
 
 from terafit.learner.data.block import Floats, Tags
 from terafit.learner.data.tables.arrays import Array, from_numpy, from_strings, from_tags
-from terafit.learner.linear.model import LinearModel
+from terafit.learner.model import Model, Named
 
 
-def prediction_columns(model: LinearModel, scores: Floats, kind: str) -> dict[str, Array]:
-    """The prediction; or, by `kind`, the class's name followed by each class's probability, or the raw scores."""
-    classes = model.targets.classes
-    if kind == "scores":
-        names = [f"score_{name}" for name in classes.names] if classes and scores.shape[1] > 1 else ["score"]
-        return dict(zip(names, map(from_numpy, scores.T), strict=True))
-    if not classes or (kind, model.targets.settings.loss) == ("prediction", "logistic"):
-        return {"prediction": from_numpy(model.targets.predictions(scores))}
-    columns = {
-        "prediction": from_strings(classes.names).take(
-            from_numpy(model.targets.likeliest(scores).astype(np.int64))
-        )
+def prediction_columns(model: Model, scores: Floats, kind: str) -> dict[str, Array]:
+    return {
+        name: from_strings(column.names).take(from_numpy(column.places.astype(np.int64)))
+        if isinstance(column, Named)
+        else from_numpy(column)
+        for name, column in model.columns(scores, kind).items()
     }
-    if kind == "probabilities":
-        for name, chances in zip(classes.names, model.targets.probabilities(scores).T, strict=True):
-            columns[f"probability_{name}"] = from_numpy(chances)
-    return columns
 
 
-def prediction_lines(model: LinearModel, scores: Floats, tags: Tags | None, kind: str) -> bytes:
+def prediction_lines(model: Model, scores: Floats, tags: Tags | None, kind: str) -> bytes:
     nothing, space = from_strings(["", " "])
     cells = [column.cast(pa.large_string()) for column in prediction_columns(model, scores, kind).values()]
     parts = [part for cell in cells for part in (space, cell)][1:]

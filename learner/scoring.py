@@ -2,28 +2,19 @@
 
 from collections.abc import Generator
 
-import numpy as np
-
 from terafit.learner import compiled
 from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.bad_rows import Skipped
-from terafit.learner.data.block import Block, Floats
-from terafit.learner.data.shard import expand_block
+from terafit.learner.data.block import Block
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import explained, storage_of
 from terafit.learner.errors import DataError
-from terafit.learner.linear.model import LinearModel
 from terafit.learner.model_file import load_model
 from terafit.learner.prediction_files import PredictionWriter
 from terafit.learner.task import Context, Json, Outcome, Round, State
 from terafit.learner.threads import Turn, in_order
-
-
-def score_block(model: LinearModel, block: Block) -> Floats:
-    scores = [model.scores(rows) for rows in expand_block(block, model.source.features)]
-    return np.concatenate(scores) if scores else np.empty((0, model.targets.outputs))
 
 
 def part_name(folder: str, index: int) -> str:
@@ -31,7 +22,7 @@ def part_name(folder: str, index: int) -> str:
 
 
 class Predicting:
-    """Settings: `model`, `source`, `folder`, `kind` (see `prediction_columns`) and `form` (see `form_of`)."""
+    """Settings: `model`, `source`, `folder`, `kind` (see `Model.columns`) and `form` (see `form_of`)."""
 
     def __init__(self, settings: Json, context: Context) -> None:
         compiled.on_compile = context.on_note
@@ -53,7 +44,7 @@ class Predicting:
 
             def predict(block: Block, turn: Turn) -> None:
                 Skipped(allowed=0).take(block)  # Skipping would put later predictions on the wrong lines.
-                rendered = self._writer.render(score_block(self._model, block), block.tags)
+                rendered = self._writer.render(self._model.score_block(block), block.tags)
                 turn.begin()
                 self._context.on_read(block.input_bytes)
                 write(rendered)

@@ -26,10 +26,10 @@ def test_rows_are_measured_and_fill_in_a_page(tmp_path):
     assert online["ours"]["quality"] == pytest.approx(online["other"]["quality"], rel=0.005)
     assert all(-1e-5 < batch[side]["quality"]["gap"] <= 1e-3 for side in ("ours", "other"))
 
-    (page := tmp_path / "page.md").write_text(
+    (page := tmp_path / "performance.md").write_text(
         "Above\n<!-- results -->\nstale\n<!-- end of results -->\nBelow"
     )
-    bench("--render", page)
+    bench("--render", tmp_path)
     text = page.read_text()
     assert "| To within 1e-3, text | VW" in text and "stale" not in text and text.endswith("Below")
     assert "One online pass, cross: VW" in page.with_suffix(".svg").read_text()

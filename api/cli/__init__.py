@@ -18,7 +18,7 @@ from terafit.learner.errors import ResourceError, TerafitError
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def terafit() -> None:
-    """Fit linear models to data too big for one machine.
+    """Fit classical models to data too big for one machine.
 
     DATA is a file, a folder or a glob: local, hdfs:// or s3://.
     """

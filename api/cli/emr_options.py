@@ -21,7 +21,9 @@ def _tags(_context: click.Context, _option: click.Parameter, texts: tuple[str, .
 def _flag(name: str, metavar: str | None, help: str, **settings: Any) -> Callable[[Command], Command]:
     default = getattr(EmrOptions, name, None)
     help += f" Default: {default}." if default else ""
-    return click.option(flag(name), name, metavar=metavar, help=f"EMR: {help}", default=None, **settings)
+    return click.option(
+        flag(name), name, metavar=metavar, help=help[0].upper() + help[1:], default=None, **settings
+    )
 
 
 region_flag = click.option(

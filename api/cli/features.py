@@ -39,6 +39,7 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
     The intercept is listed at the slot where Vowpal Wabbit keeps it.
     """
     from terafit.learner.model_file import load_model
+    from terafit.learner.supervised.model import SupervisedModel
     from terafit.options import Options
     from terafit.planning import Input
 
@@ -51,7 +52,7 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
         if as_vw:
             from terafit.vw.lines import vw_lines
 
-            targets = model.targets if model else None
+            targets = model.targets if isinstance(model, SupervisedModel) else None
             lines = (line for split in found.splits(1) for line in vw_lines(found.source, split, targets))
         else:
             lines = (json.dumps(row) for row in _all_rows(found, 1 << (oaa - 1).bit_length()))

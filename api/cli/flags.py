@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from terafit.cli.decorators import Command, together
+from terafit.cli.decorators import Command, group, together
 from terafit.cli.emr_options import emr_flags
 from terafit.cli.hadoop_options import hadoop_flags
 from terafit.jobs.where import RUNNERS
@@ -47,7 +47,8 @@ bad_rows_flag = click.option(
     "--max-bad-rows", type=int, metavar="N", help="Skip, count and show up to N malformed rows. Default: 0."
 )
 
-feature_flags = together(
+feature_flags = group(
+    "Hashed features",
     click.option(
         "-b", "--bits", "--bit_precision", "bits", type=int, help="Hash into 2^bits slots. Default: 24."
     ),
@@ -73,7 +74,8 @@ feature_flags = together(
     click.option("--hash_seed", type=int, help="Default: 0."),
 )
 
-where_flags = together(
+RUNNING = "Running"
+_RUNNER_FLAGS = (
     click.option(
         "--runner", metavar="|".join(RUNNERS), help="Default: inline for one worker, local for more."
     ),
@@ -87,6 +89,9 @@ where_flags = together(
         metavar="SECONDS",
         help="The silence after which a worker is lost. Default: 60.",
     ),
-    hadoop_flags,
-    emr_flags,
+)
+where_flags = together(
+    group(RUNNING, *_RUNNER_FLAGS),
+    group("With --runner hadoop", hadoop_flags),
+    group("With --runner emr", emr_flags),
 )

@@ -11,7 +11,6 @@ from terafit.cli.table_options import table_options
 from terafit.learner.errors import OptionError
 
 _TOP = 10
-_NAMES_A_LINE = 8
 
 
 @click.command()
@@ -39,8 +38,8 @@ def inspect(
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Show how a model was fitted, and its largest weights."""
-    from terafit.description import describe
+    """Show how a model was fitted, and what it learnt: its largest weights, or their like."""
+    from terafit.description import description_of
     from terafit.learner.model_file import load_model
 
     if more_data and not names:
@@ -49,26 +48,25 @@ def inspect(
     if output:
         _export(model, data, top, output, reading)
         return
+    description = description_of(fitted := load_model(model))
     with display() as listener:
-        facts = describe(load_model(model), _TOP if top is None else top, data, listener.note, **reading)
+        facts = description.describe(fitted, _TOP if top is None else top, data, listener.note, **reading)
     if as_json:
         show(facts, as_json=True)
         return
-    weights, settings = facts.pop("top_weights"), facts.pop("settings")
+    own, settings = description.shown(facts), facts.pop("settings")
     shown = {name: value for name, value in facts.items() if name not in ("options", "empty_shares")}
     show(shown | {name: value for name, value in settings.items() if value and name not in facts})
-    show_table([entry | {"slot": str(entry["slot"]), "names": _some(entry["names"])} for entry in weights])
-    if not data and not all(entry["names"] for entry in weights):
+    for table in own.tables:
+        show_table(table)
+    for line in own.lines:
+        click.echo(printable(line).replace("\n", "\\n"))
+    if own.unnamed and not data:
         click.echo("add --names DATA to see the features' names", err=True)
 
 
-def _some(names: list[str]) -> list[str]:
-    hidden = len(names) - _NAMES_A_LINE
-    return names if hidden < 2 else [*names[:_NAMES_A_LINE], f"and {hidden:,} more (see --json or -o)"]
-
-
 def _export(model: str, data: tuple[str, ...] | None, top: int | None, output: str, reading: Any) -> None:
-    from terafit.description import weight_table
+    from terafit.description import description_of
     from terafit.learner.data.storage import absolute, find_files
     from terafit.learner.model_file import load_model
     from terafit.weight_files import weight_file
@@ -77,7 +75,7 @@ def _export(model: str, data: tuple[str, ...] | None, top: int | None, output: s
     if absolute(output) in (absolute(model), *(file.uri for file in find_files(data or ()))):
         raise OptionError(f"-o {output} is also an input, and would be overwritten")
     with display() as listener, weight_file(output) as write:
-        write(table := weight_table(fitted, data, top, listener.note, **reading))
+        write(table := description_of(fitted).table(fitted, data, top, listener.note, **reading))
     nameless = table["name"].null_count
     click.echo(
         f"wrote {table.num_rows:,} weights to {printable(output)}"

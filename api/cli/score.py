@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from terafit.cli import flags
-from terafit.cli.decorators import together
+from terafit.cli.decorators import Grouped, together
 from terafit.cli.display import printable, show, show_table
 from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
@@ -20,7 +20,7 @@ _scoring_flags = together(
 )
 
 
-@click.command()
+@click.command(cls=Grouped)
 @click.argument("model")
 @flags.data_argument
 @click.option(
@@ -53,7 +53,7 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **options: An
         )
 
 
-@click.command()
+@click.command(cls=Grouped)
 @click.argument("model")
 @flags.data_argument
 @click.option("--negative-rate", type=float, metavar="R", help="DATA has only this share of its negatives.")

@@ -2,7 +2,7 @@
 
 import click
 
-from terafit.cli.decorators import Command, together
+from terafit.cli.decorators import Command, group
 
 _ONE = {
     "label": "The column to predict, by name or by number from 1. Default: the one called label.",
@@ -34,4 +34,4 @@ def table_options(command: Command, *, features: bool = True) -> Command:
     options = [click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in _ONE.items()]
     for name, text in _SEVERAL.items() if features else ():
         options.append(click.option(f"--{name}", metavar="COLUMNS", multiple=True, help=text))
-    return together(*options, *_SYNTAX)(command)
+    return group("Tables", *options, *_SYNTAX)(command)

@@ -4,30 +4,23 @@ import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.resources import machine_cores, process_memory
 from terafit.jobs.where import Where
 from terafit.judging import judge
 from terafit.learner.communicator import Alone
-from terafit.learner.data.bad_rows import Skipped
-from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.block import Floats
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
-from terafit.learner.data.sampling import thinned
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.evaluation import Evaluating
-from terafit.learner.linear.model import LinearModel
-from terafit.learner.linear.training import Training
+from terafit.learner.families import FAMILIES
+from terafit.learner.model import Model
 from terafit.learner.model_file import load_model
-from terafit.learner.scoring import score_block
 from terafit.learner.task import Context, Json, Outcome, Round
-from terafit.learner.threads import Turn, in_order
 from terafit.options import Options
 from terafit.planning import Input, Job, Place, order_training
 
@@ -35,24 +28,18 @@ WIDTH = "matrix_columns"
 """In the summary of a model that was trained on a matrix."""
 
 
-def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> LinearModel:
+def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> Model:
     options = Options(given)
     threads = _threads(options)
-    order, found, held_out, _ = order_training(rows, output, options, listener.note)
+    order, _, held_out, _ = order_training(rows, output, options, listener.note)
     width = rows.width if isinstance(rows, Matrix) else None
     if held_out and isinstance(held_out.in_memory, Matrix):
         require_width(held_out.in_memory.width, width)
-    pieces, settings = partial(rows.pieces, found.source), order.settings
     with _context(threads, listener, rows.size) as context:
-        task = Training(order, context)
-        if settings.sample_negatives < 1 and order.assumed:
-            task.load_pieces(
-                0, partial(thinned, pieces, order.assumed, settings.sample_negatives, settings.seed)
-            )
-        else:
-            task.load_pieces(0, pieces)
+        task = FAMILIES[order.family].training(order, context)
+        task.load_memory(0, rows, order.source)
         if held_out and held_out.in_memory:
-            task.load_pieces(1, partial(held_out.in_memory.pieces, held_out.source), held_out=True)
+            task.load_memory(1, held_out.in_memory, held_out.source, held_out=True)
         elif held_out:
             for split in held_out.splits(1):
                 task.load(replace(split, index=split.index + 1, held_out=True))
@@ -61,22 +48,15 @@ def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener:
     return replace(task.model, summary=task.model.summary | {WIDTH: width}) if width else task.model
 
 
-def scores(model: LinearModel, rows: InMemory, given: dict[str, Any], listener: Listener) -> Floats:
+def scores(model: Model, rows: InMemory, given: dict[str, Any], listener: Listener) -> Floats:
     options = Options(given)
     threads = _threads(options)
     given_rows = Input.find(rows, options, listener.note, model.source.features, model.source)
     _require_fit(model, rows)
-    found, selected = np.empty((rows.rows, model.targets.outputs)), np.zeros(rows.rows, bool)
-
-    def score(block: Block, turn: Turn) -> None:
-        Skipped(allowed=0).take(block)
-        found[block.positions] = score_block(model, block)
-        selected[block.positions] = True
-
-    in_order(rows.pieces(given_rows.source), threads, lambda parse, turn: score(parse(), turn))
-    if given_rows.selection and not selected.any():
+    found = model.score_memory(rows, given_rows.source, threads)
+    if given_rows.selection and not len(found):
         raise DataError(f"{given_rows.name}: no rows")
-    return found[selected] if given_rows.selection else found
+    return found
 
 
 def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: Listener) -> Json:
@@ -94,12 +74,12 @@ def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: 
     return judge(model_place, rows, given, listener.note, run).summary
 
 
-def _require_fit(model: LinearModel, rows: InMemory) -> None:
+def _require_fit(model: Model, rows: InMemory) -> None:
     if isinstance(rows, Matrix):
         require_width(rows.width, model.summary.get(WIDTH), least_width(model))
 
 
-def least_width(model: LinearModel) -> int:
+def least_width(model: Model) -> int:
     return 0 if model.source.features.needs_groups else int(model.slots.max(initial=0)) + 1
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.commands import Commands
-from terafit.description import describe, weight_table
+from terafit.description import description_of
 from terafit.learner import model_file
 from terafit.learner.data.block import LARGEST_VALUE, Floats
 from terafit.learner.data.memory import InMemory
@@ -20,7 +20,8 @@ from terafit.learner.data.memory.row import RowReader
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.model import LinearModel
+from terafit.learner.model import Model as Fitted
+from terafit.learner.supervised.aim import Aim
 from terafit.learner.task import Json
 from terafit.planning import Place, Places
 from terafit.python import in_process
@@ -42,7 +43,7 @@ class Model:
 
     def __init__(
         self,
-        fitted: LinearModel,
+        fitted: Fitted,
         uri: str | None = None,
         notes: Sequence[str] = (),
         history: Sequence[Json] = (),
@@ -54,8 +55,14 @@ class Model:
         """The figures of each round of training. Like the notes, they are not saved."""
 
     @property
-    def loss(self) -> str:
-        return self.fitted.targets.settings.loss
+    def family(self) -> str:
+        return self.fitted.FAMILY
+
+    @property
+    def loss(self) -> str | None:
+        """None for a model that was fitted without labels."""
+        settings = self.fitted.settings
+        return settings.loss if isinstance(settings, Aim) else None
 
     @property
     def summary(self) -> Json:
@@ -65,7 +72,7 @@ class Model:
     @cached_property
     def classes(self) -> NDArray[Any] | None:
         """In the order of `predict_proba`'s columns; of two, the positive one is last. Words are lower-cased."""
-        classes = self.fitted.targets.classes
+        classes = self.fitted.classes
         if not classes:
             return None
         labels = np.array(classes.labels)
@@ -90,7 +97,7 @@ class Model:
     def predict_proba(self, data: Any, **options: Any) -> Floats:
         """Shape (rows, classes)."""
         self._require_probabilities()
-        return self.fitted.targets.probabilities(self._scores(data, options))
+        return self.fitted.probabilities(self._scores(data, options))
 
     def decision_function(self, data: Any, **options: Any) -> Floats:
         """The raw scores: shape (rows,), or (rows, classes) where each class has its own."""
@@ -103,7 +110,7 @@ class Model:
 
     def predict_proba_one(self, row: Any) -> Floats:
         self._require_probabilities()
-        chances: Floats = self.fitted.targets.probabilities(self._scores_of_one(row))[0]
+        chances: Floats = self.fitted.probabilities(self._scores_of_one(row))[0]
         return chances
 
     def decision_function_one(self, row: Any) -> Any:
@@ -113,7 +120,7 @@ class Model:
     def evaluate(self, data: Any, y: Any = None, **options: Any) -> Json:
         """As `terafit evaluate --json` prints it. `baseline` may be a `Model`."""
         rows = gather(data, y, options, self.fitted.source)
-        if isinstance(rows, Matrix) and not rows.labels:
+        if isinstance(rows, Matrix) and not rows.labels and self.loss:
             raise OptionError("a matrix needs its labels: evaluate(X, y)")
         with listening(options) as listener, scratch() as folder:
             given = plain(placed(options | {"model": self}, folder))
@@ -125,12 +132,17 @@ class Model:
     def describe(self, names: Any = None, *, top: int = 10, **options: Any) -> Json:
         """As `terafit inspect --json` prints it. The largest weights' names are looked for in `names`."""
         with listening(options) as listener:
-            return describe(self.fitted, top, _named_in(names), listener.note, **plain(options))
+            facts: Json = description_of(self.fitted).describe(
+                self.fitted, top, _named_in(names), listener.note, **plain(options)
+            )
+        return facts
 
     def weights(self, names: Any = None, *, top: int | None = None, **options: Any) -> Any:
-        """An Arrow table of the weights, largest first, by the names that they have in some files or a table."""
+        """What `terafit inspect -o` writes, as an Arrow table. Names are looked for in some files or a table."""
         with listening(options) as listener:
-            return weight_table(self.fitted, _named_in(names), top, listener.note, **plain(options))
+            return description_of(self.fitted).table(
+                self.fitted, _named_in(names), top, listener.note, **plain(options)
+            )
 
     def save(self, place: Place) -> None:
         """Any file that is there stays until the new one is whole."""
@@ -151,8 +163,8 @@ class Model:
     def __repr__(self) -> str:
         summary = self.fitted.summary
         return (
-            f"<terafit.Model: {self.loss} loss, {np.count_nonzero(self.fitted.weights[1:]):,} weights, "
-            f"l2 {summary['l2']:g}, {summary['rows']:,} rows{', not converged' * (summary['converged'] is False)}>"
+            f"<terafit.Model: {description_of(self.fitted).headline(self.fitted)}, "
+            f"{summary['rows']:,} rows{', not converged' * (summary.get('converged') is False)}>"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -165,11 +177,10 @@ class Model:
             self.fitted.contents().write(stream)
 
     def _require_probabilities(self) -> None:
-        if self.loss not in ("logistic", "multinomial"):
-            raise OptionError(f"{self.loss} loss gives no probabilities")
+        self.fitted.probabilities(np.empty((0, self.fitted.outputs)))  # Before any rows are read.
 
     def _predictions(self, scores: Floats) -> NDArray[Any]:
-        predictions = self.fitted.targets.predictions(scores)
+        predictions = self.fitted.predictions(scores)
         if self.classes is None or self.loss == "logistic":
             return predictions
         return self.classes[predictions.astype(np.intp)]
@@ -186,7 +197,7 @@ class Model:
         with scratch() as folder:
             output = folder / "scores.parquet"
             self._write_predictions(rows, output, options | {"kind": "scores"})
-            columns = pq.ParquetFile(output).read().columns[: self.fitted.targets.outputs]
+            columns = pq.ParquetFile(output).read().columns[: self.fitted.outputs]
         return np.column_stack([arrays.floats(column.combine_chunks()) for column in columns])
 
     def _write_predictions(self, paths: Places, output: Place, options: dict[str, Any]) -> None:

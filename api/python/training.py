@@ -9,7 +9,9 @@ from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import OptionError
+from terafit.learner.families import family_named
 from terafit.learner.model_file import load_model
+from terafit.learner.supervised.aim import Aim
 from terafit.planning import Place, Places
 from terafit.python import in_process
 from terafit.python.inputs import gather, is_paths, plain
@@ -42,7 +44,8 @@ def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any]) -> Mod
     """`train` without its warning."""
     with listening(options) as listener, in_process.scratch() as folder:
         rows = gather(data, y, options)
-        if isinstance(rows, Matrix) and not rows.labels:
+        family = family_named(options.get("model") or "linear")
+        if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, Aim):
             raise OptionError("a matrix needs its labels: train(X, y)")
         validation = _held_out(options.pop("validation", None))
         options = plain(placed(options, folder)) | {"validation": validation}

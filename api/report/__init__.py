@@ -1,4 +1,4 @@
-"""`train --report`: one HTML page about a run. Only `page` and `plots` load the plotting library."""
+"""`train --report`: one HTML page about a run. The plotting library loads only once the model is saved."""
 
 import os
 from collections.abc import Callable
@@ -6,12 +6,13 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from terafit.commands import Commands
-from terafit.description import largest_weights
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
+from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import OptionError, TerafitError
+from terafit.learner.families import FAMILIES
 from terafit.learner.model_file import load_model
 from terafit.learner.task import Json, TaskSpec
 from terafit.naming import Settled, find_names, unheard
@@ -20,7 +21,6 @@ from terafit.planning import Note, Place, Places, plan_training
 RETURNED = "terafit:returned"
 """As the report's place: its material is returned in the summary, for another machine to draw."""
 
-_TOP = 15
 _MOST_BYTES = 1 << 29
 """Of the input, read in search of the top features' names."""
 
@@ -74,29 +74,24 @@ def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, n
     """All that the page shows, as JSON."""
     summary = dict(result.summary)
     curves, model = summary.pop("curves"), load_model(model_uri)
-    largest = largest_weights(model, _TOP, signed=model.targets.outputs > 1)
-    try:
-        names = find_names(model, model.slots[largest], rows, unheard, {}, _MOST_BYTES)
-    except TerafitError as error:
-        note(f"the report goes without the features' names: {error}")
-        names = {}
-    classes = model.targets.classes
+
+    def named(slots: Slots) -> dict[int, list[str]]:
+        try:
+            return find_names(model, slots, rows, unheard, {}, _MOST_BYTES)
+        except TerafitError as error:
+            note(f"the report goes without the features' names: {error}")
+            return {}
+
     return {
         "model": model_uri,
+        "family": model.FAMILY,
         "origin": {key: value for key, value in model.origin.items() if key != "empty_shares"},
-        "settings": asdict(model.targets.settings),
-        "classes": list(classes.names) if classes else [],
+        "settings": asdict(model.settings),
+        "classes": list(model.classes.names) if model.classes else [],
         "summary": summary,
         "rounds": rounds,
         "curves": curves,
-        "top": [
-            {
-                "slot": int(model.slots[i]),
-                "names": names.get(place, []),
-                "weights": model.weights[i + 1].tolist(),
-            }
-            for place, i in enumerate(largest)
-        ],
+        **FAMILIES[model.FAMILY].module_in(__name__).gather(model, named),
         "workers": [asdict(worker) for worker in result.reports],
         "recoveries": result.recoveries,
     }

@@ -13,9 +13,9 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.vocabulary import relocated
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online import Memory
-from terafit.learner.linear.order import Order
 from terafit.learner.linear.settings import MOST_BATCH_PASSES
-from terafit.learner.linear.training import Training
+from terafit.learner.linear.training import LinearTraining
+from terafit.learner.order import Order
 from terafit.learner.task import Context, Json
 from terafit.vw.command_line import CommandLine
 from terafit.vw.conversion import constant_slot, model_of, targets_for
@@ -75,7 +75,7 @@ def _penalises_constant(line: CommandLine) -> bool:
     return not (line.features.noconstant or line.schedule.no_bias_regularization)
 
 
-def _training(line: CommandLine, name: str, context: Context, output: int) -> Training:
+def _training(line: CommandLine, name: str, context: Context, output: int) -> LinearTraining:
     features: Features = line.features
     if _penalises_constant(line):
         keep = features.keep and (*features.keep, f"\\x{_CONSTANT_GROUP:x}")
@@ -94,8 +94,8 @@ def _training(line: CommandLine, name: str, context: Context, output: int) -> Tr
         weights[0] *= not features.noconstant
     # A start brings the classes with it, so the data need not have both.
     start = model_of(features, targets, slots, Memory.starting_at(weights), {}, {})
-    return Training(
-        Order(Source("vw", features), targets.settings, {}, name, targets.classes), context, start
+    return LinearTraining(
+        Order("linear", Source("vw", features), targets.settings, {}, name, targets.classes), context, start
     )
 
 

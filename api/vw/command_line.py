@@ -8,9 +8,9 @@ from terafit.learner.data.features import Features
 from terafit.learner.data.labels import MOST_CLASSES
 from terafit.learner.data.storage import absolute
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.losses import Loss
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.vw_rule import VwRule
+from terafit.learner.supervised.losses import Loss
 from terafit.learner.task import Json
 from terafit.options import Options
 from terafit.vw.conversion import KEPT_FLAGS, RATE_FLAGS, RULE_SWITCHES, class_bits, load_any_model, vw_record

@@ -17,14 +17,14 @@ from terafit.learner.data.labels import Classes
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.model import LinearModel
+from terafit.learner.linear.model import LinearModel, linear
 from terafit.learner.linear.online import Memory
-from terafit.learner.linear.settings import Settings
+from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.states import memory_of
-from terafit.learner.linear.targets import Targets
 from terafit.learner.linear.vw_online import ftrl_duals
 from terafit.learner.linear.vw_rule import VwRule
 from terafit.learner.model_file import read_model
+from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 from terafit.vw.model_files import LARGEST_FLOAT, Option, VwFile, is_vw_model, read_vw_model
 from terafit.vw.spelling import FULL_NAMES, in_vw_order, vw_options
@@ -66,24 +66,38 @@ def vw_record(model: LinearModel) -> Json:
     return {"flags": flags, "lowest": -LARGEST_FLOAT, "highest": LARGEST_FLOAT, "time": 0.0}
 
 
-def targets_for(flags: Json, **settings: Any) -> Targets:
+def targets_for(flags: Json, **settings: Any) -> Targets[LinearSettings]:
     """What the rest of terafit makes of a model with these flags."""
     loss = flags.get("loss_function", "squared")
     labels = [-1, 1]
     if "oaa" in flags:
         loss, labels = "multinomial", [flags.get("indexing", 1) + i for i in range(flags["oaa"])]
-    made = Settings(loss=loss, tau=flags.get("quantile_tau", 0.5), **settings)
+    made = LinearSettings(loss=loss, tau=flags.get("quantile_tau", 0.5), **settings)
     classes = Classes(tuple(map(float, labels)), tuple(map(str, labels)))
     return Targets(made, classes if made.classifies else None)
 
 
 def model_of(
-    features: Features, targets: Targets, slots: Slots, memory: Memory, vw: Json, summary: Json
+    features: Features,
+    targets: Targets[LinearSettings],
+    slots: Slots,
+    memory: Memory,
+    vw: Json,
+    summary: Json,
 ) -> LinearModel:
     state = {name: getattr(memory, name) for name in Memory._fields[1:]} if memory.scales.any() else {}
     summary = {"rows": None, "slots": len(slots), "l2": None, "converged": None} | summary
     origin = {"terafit": __version__}
-    return LinearModel(Source("vw", features), targets, slots, memory.weights, summary, origin, state, vw)
+    return LinearModel(
+        source=Source("vw", features),
+        targets=targets,
+        slots=slots,
+        weights=memory.weights,
+        summary=summary,
+        origin=origin,
+        online_state=state,
+        vw=vw,
+    )
 
 
 def shared_with_constant(model: LinearModel) -> Floats | None:
@@ -156,7 +170,7 @@ def load_any_model(uri: str) -> LinearModel:
             content = stream.read()
     if is_vw_model(content):
         return _from_vw(read_vw_model(content, uri), uri)
-    return read_model(io.BytesIO(content), uri)
+    return linear(read_model(io.BytesIO(content), uri), "Vowpal Wabbit's format")
 
 
 def _from_vw(file: VwFile, name: str) -> LinearModel:

@@ -15,10 +15,11 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.tables.reader import TableReader
 from terafit.learner.data.tables.vw_lines import Feature, vw_line
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.targets import Targets
+from terafit.learner.linear.settings import LinearSettings
+from terafit.learner.supervised.targets import Targets
 
 
-def vw_lines(source: Source, split: Split, targets: Targets | None) -> Iterator[str]:
+def vw_lines(source: Source, split: Split, targets: Targets[LinearSettings] | None) -> Iterator[str]:
     """With a model's targets, labels are numbered as in its export."""
     for block, rows in _spelt(source, split):
         Skipped(allowed=0).take(block)
@@ -40,7 +41,7 @@ def _spelt(source: Source, split: Split) -> Iterator[tuple[Block, list[list[Feat
         raise OptionError(f"{split.file.uri} is VW text already")
 
 
-def _headers(block: Block, targets: Targets | None) -> Iterator[str]:
+def _headers(block: Block, targets: Targets[LinearSettings] | None) -> Iterator[str]:
     labels, tags = block.rows.labels, block.tags
     if targets and targets.classes:
         labels = targets.encode(block.rows).labels + (not targets.settings.binary)

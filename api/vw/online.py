@@ -77,6 +77,7 @@ class Online:
 
     def _tally(self, block: Block) -> Tally:
         check_labels(self._line, block)
+        block.rows.weights[np.isnan(block.rows.labels)] = 0
         return Tally.of(block, classes=False)
 
     def _begin_block(self, block: Block, _: Tally) -> None:

@@ -57,9 +57,9 @@ class Intake:
 
     tally: Callable[[Block], Tally]
     """Runs on many threads. It may reject rows."""
-    check: Callable[[Block, Tally], None]
+    check: Callable[[Block, Tally], None] = lambda block, tally: None
     """Runs in row order, with the split's tally so far."""
-    visit: Callable[[Rows], None]
+    visit: Callable[[Rows], None] = lambda rows: None
     """Runs in row order, on numbered rows."""
     keep: bool = True
     """Whether later passes will want the rows."""
@@ -90,7 +90,6 @@ class Shard:
 
     def _take(self, block: Block, turn: Turn, part: Part, intake: Intake) -> None:
         tally = intake.tally(block)
-        block.rows.weights[np.isnan(block.rows.labels)] = 0
         batches = (
             (rows, *self.vocabulary.look_up(rows.slots)) for rows in expand_block(block, self.features)
         )

@@ -22,10 +22,10 @@ from terafit.learner.linear.census import Census
 from terafit.learner.linear.curvature import Curvature, measure_curvature
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.lbfgs import L1, Point, minimise
-from terafit.learner.linear.losses import MULTINOMIAL, SQUARED, Loss
 from terafit.learner.linear.objective import Evaluation, evaluate
 from terafit.learner.linear.preconditioner import Preconditioner
 from terafit.learner.linear.vectors import combination, dot
+from terafit.learner.supervised.losses import MULTINOMIAL, SQUARED, Loss
 
 MARGIN = 5.0
 KINKED_MARGIN = 40.0

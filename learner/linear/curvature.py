@@ -16,8 +16,8 @@ from terafit.learner.data.shard import Record
 from terafit.learner.intrinsics import U64
 from terafit.learner.linear.census import Census
 from terafit.learner.linear.examples import Examples
-from terafit.learner.linear.losses import Loss, differentiate
 from terafit.learner.linear.products import scatter, scores_of
+from terafit.learner.supervised.losses import Loss, differentiate
 
 _FAR_FROM_ZERO = 1e-4
 """A column whose variance is below this share of its mean square loses digits unless it is shifted first."""

@@ -9,8 +9,9 @@ from terafit.learner.collectives import Union
 from terafit.learner.data.block import Floats, Rows
 from terafit.learner.data.sampling import draws
 from terafit.learner.data.shard import Record, Shard
-from terafit.learner.linear.targets import Targets
+from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.vectors import combination
+from terafit.learner.supervised.targets import Targets
 from terafit.learner.threads import in_lanes
 
 _SAMPLE_FEATURES = 2_000_000
@@ -20,7 +21,7 @@ _SAMPLE_FEATURES = 2_000_000
 class Examples:
     shard: Shard
     union: Union
-    targets: Targets
+    targets: Targets[LinearSettings]
     records: list[Record]
     lanes: int
     """How many threads can each be given tables of their own."""
@@ -31,8 +32,7 @@ class Examples:
         """To learn from, and to judge by: the rows whose draws fall outside a range, and inside it."""
         outside = [part for a, b in self.ranges for part in ((a, min(b, low)), (max(a, high), b))]
         inside = [(max(a, low), min(b, high)) for a, b in self.ranges]
-        settings = self.targets.settings
-        judging = self.targets.judging(settings.negative_rate * settings.sample_negatives)
+        judging = self.targets.judging(self.targets.settings.kept_negatives)
         return replace(self, ranges=tuple(outside)), replace(self, ranges=tuple(inside), targets=judging)
 
     def every(self, nth: int) -> "Examples":

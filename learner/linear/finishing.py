@@ -9,37 +9,32 @@ from terafit.learner.data.source import Source
 from terafit.learner.errors import ConvergenceError, DataError
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online import Memory
-from terafit.learner.linear.order import Order
 from terafit.learner.linear.solvers import Fit
-from terafit.learner.linear.targets import Targets
 from terafit.learner.linear.validation import measure, round_to_keep
+from terafit.learner.supervised.targets import Targets
+from terafit.learner.supervised.training import label_summary
 from terafit.learner.task import Json, State
+from terafit.learner.training import Stock
 
 _CROWDED = 0.25
 
 
-def finished_model(order: Order, fit: Fit, last: State, bad_rows: int) -> LinearModel:
-    settings, classes, slots = order.settings, fit.examples.targets.classes, fit.examples.union.slots
+def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> LinearModel:
+    settings, classes, slots = fit.settings, fit.examples.targets.classes, fit.examples.union.slots
     state, stopped_early = round_to_keep(last, settings.early_stop, online=settings.solver == "online")
     weights = state["weights"]
     if not np.isfinite(weights).all():
         raise ConvergenceError("the weights overflowed, so no model was saved: rescale the labels")
     if settings.loss == "multinomial" and settings.solver != "online":
         weights = np.vstack([weights[0] - weights[0].mean(), weights[1:]])  # Only their differences count.
-    source = _covering(order.source.unfiltered(), int(slots.max(initial=0)))
+    source = _covering(source.unfiltered(), int(slots.max(initial=0)))
     figures = {
         name: state[name].item() if name in state else None for name in ("l2", "passes", "objective", "gap")
     }
     summary: Json = {
-        "rows": fit.tally.labelled,
-        "unlabelled_rows": fit.tally.rows - fit.tally.labelled,
-        "bad_rows": bad_rows,
+        **label_summary(fit.examples.targets, stock),
         "slots": len(slots),
         "table_full": _occupancy(source, len(slots), fit),
-        "positive_class": classes.names[1] if classes and settings.binary else None,
-        "label_size": None
-        if classes
-        else math.sqrt(fit.tally.mean**2 + fit.tally.scatter / fit.tally.weight),
         **figures,
         "progressive_loss": _finite(state["progressive_loss"].item())
         if "progressive_loss" in state
@@ -58,7 +53,13 @@ def finished_model(order: Order, fit: Fit, last: State, bad_rows: int) -> Linear
     if not online_state and not (used := weights[1:].any(axis=1)).all():
         slots, weights = slots[used], weights[np.concatenate([[True], used])]
     return LinearModel(
-        source, Targets(settings, classes), slots, weights, summary, order.origin, online_state
+        source=source,
+        targets=Targets(settings, classes),
+        slots=slots,
+        weights=weights,
+        summary=summary,
+        origin=stock.origin,
+        online_state=online_state,
     )
 
 

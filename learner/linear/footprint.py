@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 from terafit.learner.errors import ResourceError
-from terafit.learner.linear.settings import Settings
+from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.task import Context
+from terafit.learner.training import BASE_BYTES
 
-BASE_BYTES = 300 << 20
-"""Python, the compiled code and the row buffers."""
 _VOCABULARY_BYTES = 32
 _ONLINE_TABLES = 6
 _BATCH_TABLES = 13
@@ -22,14 +21,14 @@ class Budget(NamedTuple):
     history: int
 
 
-def least_bytes(settings: Settings, slots: float, outputs: int) -> int:
+def least_bytes(settings: LinearSettings, slots: float, outputs: int) -> int:
     tables = (
         _ONLINE_TABLES if settings.solver == "online" else _BATCH_TABLES + _LANE_TABLES + _SHORTEST_HISTORY
     )
     return int(BASE_BYTES + slots * (_VOCABULARY_BYTES + 8 * outputs * tables))
 
 
-def require_memory(settings: Settings, slots: int, outputs: int, memory: int) -> None:
+def require_memory(settings: LinearSettings, slots: int, outputs: int, memory: int) -> None:
     needed = least_bytes(settings, slots, outputs)
     if needed > max(memory, BASE_BYTES * 1.1):
         classes = f" for each of {outputs:,} classes" if outputs > 1 else ""
@@ -39,7 +38,7 @@ def require_memory(settings: Settings, slots: int, outputs: int, memory: int) ->
         )
 
 
-def budget(settings: Settings, slots: int, outputs: int, features: int, context: Context) -> Budget:
+def budget(settings: LinearSettings, slots: int, outputs: int, features: int, context: Context) -> Budget:
     """Spare memory goes first to a table for each thread, then to L-BFGS's history."""
     memory, threads = context.memory, context.threads
     require_memory(settings, slots, outputs, memory)

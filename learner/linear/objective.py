@@ -7,8 +7,8 @@ import numpy as np
 from terafit.learner.data.block import Floats
 from terafit.learner.data.shard import Record
 from terafit.learner.linear.examples import Examples
-from terafit.learner.linear.losses import Loss, differentiate
 from terafit.learner.linear.products import scatter, scores_of
+from terafit.learner.supervised.losses import Loss, differentiate
 
 
 class Evaluation(NamedTuple):

@@ -25,8 +25,9 @@ from terafit.learner.linear.cells import (
     root_rates,
     score_row,
 )
-from terafit.learner.linear.losses import MULTINOMIAL, Loss, invariant_step, pointwise, softmax
-from terafit.learner.linear.targets import Targets
+from terafit.learner.linear.settings import LinearSettings
+from terafit.learner.supervised.losses import MULTINOMIAL, Loss, invariant_step, pointwise, softmax
+from terafit.learner.supervised.targets import Targets
 
 TABLES = ("weights", "squares", "scales")
 """The fields of a `Memory` that have a row for each slot."""
@@ -64,7 +65,9 @@ class _Rule(NamedTuple):
 
 
 class OnlineLearner:
-    def __init__(self, targets: Targets, *, intercept: bool, l1: float = 0.0, l2: float = 0.0) -> None:
+    def __init__(
+        self, targets: Targets[LinearSettings], *, intercept: bool, l1: float = 0.0, l2: float = 0.0
+    ) -> None:
         self.targets = targets
         outputs, rate = targets.outputs, targets.settings.learning_rate
         self._rule = _Rule(targets.loss, outputs, float(rate), float(intercept), float(l1), float(l2))

@@ -11,9 +11,10 @@ from terafit.learner.data.shard import Record, Shard
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online import TABLES, Memory, OnlineLearner
-from terafit.learner.linear.order import Order
+from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.states import memory_of
-from terafit.learner.linear.targets import Targets
+from terafit.learner.order import Order
+from terafit.learner.supervised.targets import Targets
 from terafit.learner.threads import Turn, in_order
 
 _PARSERS_A_LEARNER = 4
@@ -21,7 +22,7 @@ _PARSERS_A_LEARNER = 4
 
 
 class OnlinePasses:
-    def __init__(self, order: Order, shard: Shard, earlier: LinearModel | None) -> None:
+    def __init__(self, order: Order[LinearSettings], shard: Shard, earlier: LinearModel | None) -> None:
         settings = order.settings
         self._shard, self._earlier, self._exact = shard, earlier, settings.solver == "online"
         self._intercept = not order.source.features.noconstant
@@ -63,7 +64,7 @@ class OnlinePasses:
         if self._exact:  # A warm start is none the worse for a few extra rows.
             self._first = None
 
-    def confirm(self, targets: Targets) -> None:
+    def confirm(self, targets: Targets[LinearSettings]) -> None:
         if self._first and self._first.targets != targets:
             self._first = None
 

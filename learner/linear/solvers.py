@@ -23,7 +23,7 @@ from terafit.learner.linear.online import Memory
 from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.penalty_path import FEWEST_ROWS, PenaltyPath
 from terafit.learner.linear.products import scatter
-from terafit.learner.linear.settings import Settings
+from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.task import Round, State
 
 _FREE_FEATURES = 1e8
@@ -48,7 +48,7 @@ class Fit:
     note: Callable[[str], None]
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> LinearSettings:
         return self.examples.targets.settings
 
     def null_model(self) -> Floats:

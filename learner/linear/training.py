@@ -1,166 +1,174 @@
-"""Training a linear model, as a worker's task: take splits in, agree on classes and slots, run the solver."""
+"""Training a linear model: the online pass as rows arrive, then the solver on the slots of all ranks."""
 
-from collections.abc import Callable, Generator, Iterator
+import math
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from terafit.learner import compiled
-from terafit.learner.collectives import Union, gather_json
+from terafit.learner.collectives import Union
 from terafit.learner.communicator import Communicator
-from terafit.learner.data.bad_rows import settle_skipped
-from terafit.learner.data.block import Rows
+from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.sampling import thinned
-from terafit.learner.data.shard import Intake, Part, Pieces, Shard
-from terafit.learner.data.source import ROW_FILTER
+from terafit.learner.data.shard import Intake, Pieces
+from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.errors import DataError
+from terafit.learner.errors import DataError, OptionError
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.finishing import finished_model
-from terafit.learner.linear.footprint import budget, require_memory
+from terafit.learner.linear.footprint import budget, least_bytes, require_memory
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online_passes import OnlinePasses
-from terafit.learner.linear.order import Order
+from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.solvers import SOLVERS, Fit
 from terafit.learner.linear.states import memory_of, moved
-from terafit.learner.linear.targets import Targets, check_classes, tally_labels
 from terafit.learner.linear.validation import watched
-from terafit.learner.model_file import load_model
-from terafit.learner.task import Context, Json, Outcome, Round, State
-from terafit.learner.threads import cores
+from terafit.learner.model import Model
+from terafit.learner.order import Order
+from terafit.learner.supervised.targets import Targets
+from terafit.learner.supervised.training import SupervisedTraining
+from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.training import Fitted, Stock
+
+if TYPE_CHECKING:
+    from terafit.learner.data.memory import InMemory
+
+Note = Callable[[str], None]
 
 
-class Training:
-    def __init__(self, order: Order | Json, context: Context, earlier: LinearModel | None = None) -> None:
-        compiled.on_compile = context.on_note
-        self._order = order = order if isinstance(order, Order) else Order.from_json(order)
-        if any(source and ROW_FILTER in source.layout for source in (order.source, order.validation)):
-            context = replace(context, input_bytes=0)  # The first rows do not tell how many will match.
-        self._context = context
-        self._settings = settings = order.settings
-        self._shard = Shard(
-            order.source, context, exact=settings.fixed_l2 == 0, max_bad_rows=order.max_bad_rows
-        )
+class LinearTraining(SupervisedTraining[LinearSettings]):
+    earlier: LinearModel | None
+    model: LinearModel | None
+
+    def __init__(
+        self, order: Order[LinearSettings] | Json, context: Context, earlier: Model | None = None
+    ) -> None:
+        super().__init__(order, context, earlier)
+        order, settings = self.order, self.order.settings
         self._inputs: dict[int, Callable[[], Pieces]] = {}
-        self._held_out: set[int] = set()
-        self._earlier = earlier or (load_model(order.earlier) if order.earlier else None)
-        if self._earlier and (order.prior or settings.solver == "online"):
-            # Weights that these rows do not touch are kept.
-            self._shard.vocabulary.extend(self._earlier.slots)
-        self._online = OnlinePasses(order, self._shard, self._earlier)
+        if self.earlier and (order.prior or settings.solver == "online"):
+            self.shard.vocabulary.extend(self.earlier.slots)  # Weights that these rows do not touch are kept.
+        self._online = OnlinePasses(order, self.shard, self.earlier)
         self._caching = order.report or not (
             self._online.under_way and settings.solver == "online" and settings.most_passes == 1
         )
-        self.model: LinearModel | None = None
 
-    def load(self, split: Split) -> int:
-        order, rate = self._order, self._settings.sample_negatives
-        source = order.validation if split.held_out and order.validation else order.source
-        pieces: Callable[[], Pieces] = partial(source.reader().pieces, split)
-        if rate < 1 and order.assumed and not split.held_out:
-            pieces = partial(thinned, pieces, order.assumed, rate, self._settings.seed + split.file.size)
-        return self.load_pieces(split.index, pieces, held_out=split.held_out)
+    @classmethod
+    def prepare(
+        cls,
+        order: Order[LinearSettings],
+        sample: Block | None,
+        given: Mapping[str, Any],
+        earlier: Model | None,
+        note: Note,
+    ) -> Order[LinearSettings]:
+        assert earlier is None or isinstance(earlier, LinearModel)
+        settings = order.settings
+        if earlier:
+            _require_same_aim(earlier.settings, settings, "--prior" if order.prior else "--init")
+        order = super().prepare(order, sample, given, earlier, note)
+        if settings.sample_negatives < 1 and not order.assumed:
+            raise OptionError(
+                "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"
+            )
+        if sample and settings.solver == "online" and "learning_rate" not in given:
+            settings = replace(settings, learning_rate=_learning_rate(settings, sample, earlier, note))
+        return replace(order, settings=settings)
+
+    @classmethod
+    def least_bytes(cls, order: Order[LinearSettings], slots: float) -> int:
+        return least_bytes(order.settings, slots, Targets(order.settings, order.assumed).outputs)
+
+    @property
+    def exact(self) -> bool:
+        return self.order.settings.fixed_l2 == 0
+
+    def intake(self, held_out: bool) -> Intake:
+        intake = super().intake(held_out)
+        return replace(intake, visit=partial(self._visit, held_out), keep=self._caching or held_out)
+
+    def pieces_of(self, split: Split) -> Callable[[], Pieces]:
+        return self._sampled(super().pieces_of(split), split.held_out, split.file.size)
+
+    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+        return self.load_pieces(
+            index, self._sampled(partial(rows.pieces, source), held_out), held_out=held_out
+        )
 
     def load_pieces(self, index: int, pieces: Callable[[], Pieces], *, held_out: bool = False) -> int:
-        """Takes in rows from anywhere. It may ask for them again."""
-        tally, check = partial(tally_labels, self._settings), partial(check_classes, self._settings)
-        intake = Intake(tally, check, partial(self._visit, held_out), self._caching or held_out)
         try:
-            rows = self._shard.load(index, pieces(), intake).tally.rows
+            rows = super().load_pieces(index, pieces, held_out=held_out)
         except BaseException:
             self._online.rows_withdrawn()
             raise
-        if held_out:
-            self._held_out.add(index)
         self._inputs[index] = pieces
         return rows
 
     def drop(self, split: Split) -> None:
-        del self._shard.parts[split.index], self._inputs[split.index]
+        super().drop(split)
+        del self._inputs[split.index]
         self._online.rows_withdrawn()
 
-    def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
-        order, note = self._order, self._context.on_note
-        cores.set(self._context.threads)
-        parts = self._shard.parts.values()
-        bad_rows = settle_skipped(communicator, [part.skipped for part in parts], order.max_bad_rows, note)
-        tally, held_out_tally = (
-            _merged_tally(communicator, self._parts(held_out)) for held_out in (False, True)
-        )
-        targets = Targets.settle(
-            self._settings, tally, order.name, self._earlier.targets if self._earlier else None
-        )
-        if order.validation:
-            targets.require_fit(held_out_tally, "--validation")
-        if self._settings.sample_negatives < 1 and targets.classes != order.assumed:
+    def fit(
+        self, communicator: Communicator, stock: Stock, settings: LinearSettings, state: State | None
+    ) -> Generator[Round, None, Fitted]:
+        order, targets = self.order, self.settle_targets(stock, settings)
+        if settings.sample_negatives < 1 and targets.classes != order.assumed:
             raise DataError(f"{order.name}: the first rows misled --sample-negatives about the classes")
-        if not tally.features:
+        if not stock.tally.features:
             raise DataError(f"{order.name}: no row has a feature")
         self._online.confirm(targets)
         if not (self._caching or self._online.under_way or state):
             self._caching = True
-            for index in sorted(self._inputs.keys() - self._held_out):
+            for index in sorted(self._inputs.keys() - self.held_out):
                 self.load_pieces(index, self._inputs[index])
+        self.shard.number_rows(communicator)
 
-        fit = self._fit(communicator, targets, tally)
+        fit = self._fit(communicator, targets, stock.tally)
         slots = fit.examples.union.slots
         state = moved(state, slots) if state else None
-        solving = _overflow_allowed(SOLVERS[self._settings.solver](fit, state))
+        solving = _overflow_allowed(SOLVERS[settings.solver](fit, state))
         for done in watched(solving, fit.held_out, state) if fit.held_out else solving:
             state = done.state
             yield Round(done.progress, state and state | {"slots": slots})
         del solving
         assert state
-        origin = order.origin | self._empty_shares(communicator, tally.rows)
-        self.model = finished_model(replace(order, origin=origin), fit, state, bad_rows)
-        contents, summary = self.model.contents(), self.model.summary
-        if order.report:
-            from terafit.learner.linear.curves import curves
+        model = finished_model(order.source, stock, fit, state)
+        return Fitted(model, partial(_curves, fit, model))
 
-            summary = summary | {"curves": curves(fit, self.model)}
-        return Outcome(tally.rows + held_out_tally.rows, summary, contents.checksum(), contents.write)
+    def _sampled(self, pieces: Callable[[], Pieces], held_out: bool, salt: int = 0) -> Callable[[], Pieces]:
+        order, rate = self.order, self.order.settings.sample_negatives
+        if rate < 1 and order.assumed and not held_out:
+            return partial(thinned, pieces, order.assumed, rate, order.settings.seed + salt)
+        return pieces
 
     def _visit(self, held_out: bool, rows: Rows) -> None:
-        outputs = Targets(self._settings, self._order.assumed).outputs
-        require_memory(self._settings, self._shard.vocabulary.size, outputs, self._context.memory)
+        settings = self.order.settings
+        outputs = Targets(settings, self.order.assumed).outputs
+        require_memory(settings, self.shard.vocabulary.size, outputs, self.context.memory)
         if not held_out:
             self._online.visit(rows)
 
-    def _parts(self, held_out: bool) -> list[Part]:
-        return [
-            part for index, part in sorted(self._shard.parts.items()) if (index in self._held_out) == held_out
-        ]
-
-    def _empty_shares(self, communicator: Communicator, rows: int) -> Json:
-        if not (columns := self._order.source.features.columns):
-            return {}
-        counts = sum((part.empty_cells for part in self._parts(False)), np.zeros(len(columns)))
-        shares = communicator.allreduce(np.asarray(counts)) / rows
-        return {"empty_shares": dict(zip(columns, shares.tolist(), strict=True))}
-
-    def _fit(self, communicator: Communicator, targets: Targets, tally: Tally) -> Fit:
-        order, settings, context = self._order, self._settings, self._context
-        self._shard.number_rows(communicator)
-        union = Union(communicator, self._shard.vocabulary.slots)
+    def _fit(self, communicator: Communicator, targets: Targets[LinearSettings], tally: Tally) -> Fit:
+        order, settings, context = self.order, targets.settings, self.context
+        union = Union(communicator, self.shard.vocabulary.slots)
         lanes, history = budget(
             settings, union.size, targets.outputs, tally.features // communicator.size, context
         )
         history = int(communicator.allreduce(np.array([history]), "min")[0])
-        records, held_out_records = (
-            [r for part in self._parts(held) for r in part.records] for held in (False, True)
-        )
-        examples, held_out = Examples(self._shard, union, targets, records, lanes), None
+        examples, held_out = Examples(self.shard, union, targets, self.records(False), lanes), None
         if order.validation:
             held_out = replace(
-                examples, records=held_out_records, targets=targets.judging(settings.negative_rate)
+                examples, records=self.records(True), targets=targets.judging(settings.negative_rate)
             )
         elif settings.holdout:
             examples, held_out = examples.divided(1 - settings.holdout, 1)
         start = (
-            memory_of(self._earlier, union.slots).weights
-            if self._earlier and settings.solver != "online"
+            memory_of(self.earlier, union.slots).weights
+            if self.earlier and settings.solver != "online"
             else None
         )
         intercept = not order.source.features.noconstant
@@ -169,9 +177,34 @@ class Training:
         )
 
 
-def _merged_tally(communicator: Communicator, parts: list[Part]) -> Tally:
-    own = Tally.merged(part.tally for part in parts)
-    return Tally.merged(map(Tally.from_json, gather_json(communicator, own.to_json())))
+def _require_same_aim(old: LinearSettings, settings: LinearSettings, flag: str) -> None:
+    if (old.binary, old.classifies) != (settings.binary, settings.classifies):
+        raise OptionError(
+            f"the model of {flag} has {old.loss} loss, which cannot start a fit of {settings.loss} loss"
+        )
+    if old.positive != settings.positive:
+        raise OptionError(f"{flag} brings its own classes: leave --positive out")
+    if flag == "--prior" and settings.solver == "online" and (settings.l1 or settings.fixed_l2):
+        raise OptionError("the online solver goes on from --prior without a penalty: drop --l1 and --l2")
+
+
+def _learning_rate(settings: LinearSettings, sample: Block, earlier: LinearModel | None, note: Note) -> float:
+    """VW's rate is in units of the score, so it learns nothing of labels far from 1 in size."""
+    if earlier and earlier.online_state:
+        return earlier.settings.learning_rate
+    tally = Tally.of(sample, classes=False)
+    size = math.sqrt(tally.mean**2 + tally.scatter / tally.weight) if tally.weight else 0
+    if settings.loss not in ("squared", "quantile") or not 1e-20 < size < 1e20 or 0.01 < size < 5:
+        return settings.learning_rate
+    rate = float(f"{settings.learning_rate * size:.2g}")
+    note(f"using --learning-rate {rate:g}, to suit the size of the labels")
+    return rate
+
+
+def _curves(fit: Fit, model: LinearModel) -> Json:
+    from terafit.learner.linear.curves import curves
+
+    return curves(fit, model)
 
 
 def _overflow_allowed(rounds: Iterator[Round]) -> Iterator[Round]:

@@ -8,7 +8,7 @@ from terafit.learner.data.block import Floats
 from terafit.learner.data.shard import Record
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.products import scores_of
-from terafit.learner.metrics import BINS, Meter
+from terafit.learner.supervised.metrics import BINS, Meter
 from terafit.learner.task import Round, State
 from terafit.learner.threads import Turn, in_order
 

@@ -26,10 +26,11 @@ from terafit.learner.linear.cells import (
     root_rates,
     score_row,
 )
-from terafit.learner.linear.losses import LOGISTIC, POISSON, SQUARED, Loss, invariant_step, pointwise
 from terafit.learner.linear.online import Memory, OnlineLearner
-from terafit.learner.linear.targets import Targets
+from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.vw_rule import VwRule
+from terafit.learner.supervised.losses import LOGISTIC, POISSON, SQUARED, Loss, invariant_step, pointwise
+from terafit.learner.supervised.targets import Targets
 
 _LOWEST, _HIGHEST, _TIME, _CONTRACTION, _GRAVITY = range(5)
 """The gauges, which all weights share. A weight counts as its cell's, less the gravity, times the contraction."""
@@ -76,7 +77,9 @@ class _Step(NamedTuple):
 class VwLearner(OnlineLearner):
     """Labels are as the loss takes them, or with several outputs, a class's index. NaN is none."""
 
-    def __init__(self, targets: Targets, loss: Loss, rule: VwRule, *, intercept: bool) -> None:
+    def __init__(
+        self, targets: Targets[LinearSettings], loss: Loss, rule: VwRule, *, intercept: bool
+    ) -> None:
         super().__init__(targets, intercept=intercept)
         self.rule = rule
         self._gauges = np.array([0, 0, rule.initial_t, 1, 0], np.float64)

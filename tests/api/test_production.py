@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import click
 import numpy as np
 import pytest
 
@@ -77,4 +78,4 @@ def test_vws_issue_2006_retraining_with_a_penalty_erases_old_weights(tmp_path):
     for option, wanted in ("init", fresh), ("prior", before + fresh):
         after = coefficients(train(new_rows, tmp_path, l2=1, **{option: old}), 1024)[0]
         np.testing.assert_allclose(after, wanted, atol=1e-4)
-    assert "only speeds convergence" in next(flag.help for flag in command.params if flag.name == "init")
+    assert "only speeds convergence" in " ".join(command.get_help(click.Context(command)).split())

@@ -11,7 +11,7 @@ import pytest
 import vowpalwabbit
 from pyarrow import csv, parquet
 
-from terafit.description import weight_table
+from terafit.description.linear import table as weight_table
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import cut

@@ -1,10 +1,10 @@
-"""A model in plain terms: how it was fitted, and its weights by name."""
+"""A linear model's weights, by name."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from terafit.description import Shown, record, some
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.linear.model import LinearModel
 from terafit.naming import Note, find_names, unheard
@@ -12,23 +12,22 @@ from terafit.naming import Note, find_names, unheard
 INTERCEPT = "(intercept)"
 
 
+def headline(model: LinearModel) -> str:
+    weights = np.count_nonzero(model.weights[1:])
+    return f"{model.settings.loss} loss, {weights:,} weights, l2 {model.summary['l2']:g}"
+
+
 def describe(
     model: LinearModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
 ) -> dict[str, Any]:
-    """`data` and `reading` are as for `weight_table`."""
-    settings, classes, largest = model.targets.settings, model.targets.classes, largest_weights(model, top)
+    """`data` and `reading` are as for `table`."""
+    largest = largest_weights(model, top)
     names = find_names(model, model.slots[largest], data, note, reading)
-    return {
-        "model": "linear",
-        "loss": settings.loss,
-        "classes": classes and list(classes.names),
-        **model.summary,
-        "nonzero_weights": int(np.count_nonzero(model.weights[1:])),
-        "intercept": _plain(model.weights[0]),
-        **model.origin,
-        "settings": asdict(settings)
-        | {"l2": model.summary["l2"], "format": model.source.format}
-        | asdict(model.source.features),
+    facts = record(
+        model, nonzero_weights=int(np.count_nonzero(model.weights[1:])), intercept=_plain(model.weights[0])
+    )
+    facts["settings"]["l2"] = model.summary["l2"]
+    return facts | {
         "top_weights": [
             {
                 "slot": int(model.slots[i]),
@@ -40,7 +39,13 @@ def describe(
     }
 
 
-def weight_table(
+def shown(facts: dict[str, Any]) -> Shown:
+    weights = facts.pop("top_weights")
+    rows = [entry | {"slot": str(entry["slot"]), "names": some(entry["names"])} for entry in weights]
+    return Shown([rows], unnamed=not all(entry["names"] for entry in weights))
+
+
+def table(
     model: LinearModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
 ) -> Any:
     """An Arrow table of the intercept and the non-zero weights, largest first, with a row for each name.

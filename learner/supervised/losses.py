@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import Floats
-from terafit.learner.linear.settings import LOSSES
+from terafit.learner.supervised.aim import LOSSES
 
 LOGISTIC, MULTINOMIAL, SQUARED, HINGE, SQUARED_HINGE, QUANTILE, POISSON = range(len(LOSSES))
 

@@ -1,19 +1,24 @@
 """What the driver asks the workers to train."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.source import Source
-from terafit.learner.linear.settings import Settings
+from terafit.learner.families import FAMILIES
+from terafit.learner.settings import Settings
 from terafit.learner.task import Json
+
+SomeSettings = TypeVar("SomeSettings", bound=Settings)
 
 
 @dataclass(frozen=True)
-class Order:
+class Order(Generic[SomeSettings]):
     """`dataclasses.asdict` of it is the task's settings."""
 
+    family: str
     source: Source
-    settings: Settings
+    settings: SomeSettings
     origin: Json
     """For the model's record."""
     name: str
@@ -31,11 +36,11 @@ class Order:
     """Whether the summary is to carry the curves for a report."""
 
     @classmethod
-    def from_json(cls, fields: Json) -> "Order":
-        return replace(
-            cls(**fields),
-            source=Source.from_json(fields["source"]),
-            settings=Settings(**fields["settings"]),
-            assumed=Classes.from_json(fields["assumed"]),
-            validation=fields["validation"] and Source.from_json(fields["validation"]),
-        )
+    def from_json(cls, fields: Json) -> "Order[Any]":
+        parts: Json = {
+            "source": Source.from_json(fields["source"]),
+            "settings": FAMILIES[fields["family"]].settings(**fields["settings"]),
+            "assumed": Classes.from_json(fields["assumed"]),
+            "validation": fields["validation"] and Source.from_json(fields["validation"]),
+        }
+        return cls(**fields | parts)

@@ -1,15 +1,15 @@
-"""How good predictions are. Everything is kept as sums, so that splits and workers merge exactly."""
+"""How good predictions are."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.communicator import Communicator
-from terafit.learner.data.block import Floats, Positions, Rows
-from terafit.learner.linear.losses import differentiate
-from terafit.learner.linear.targets import Targets
+from terafit.learner.data.block import Floats, Rows
+from terafit.learner.gauges import Addend, Gauge, ratio
+from terafit.learner.supervised.losses import differentiate
+from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 
 BINS = 1 << 20
@@ -31,37 +31,6 @@ def loss_name(loss: str) -> str:
     return _LOSS_NAMES[loss]
 
 
-def ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
-
-
-class Addend(NamedTuple):
-    sums: Floats
-    bins: Positions = np.empty(0, np.int64)
-    amounts: Floats = np.empty(0)
-
-
-class Gauge:
-    """Some sums and a histogram. Any thread may measure rows into an addend; one at a time adds."""
-
-    def __init__(self, sums: int, bins: int = 0) -> None:
-        self.sums, self.histogram = np.zeros(sums), np.zeros(bins)
-
-    def add(self, sums: Floats, bins: Positions, amounts: Floats) -> None:
-        self.sums += sums
-        np.add.at(self.histogram, bins, amounts)
-
-    def packed(self) -> Addend:
-        """All that was added, in little memory."""
-        bins = np.flatnonzero(self.histogram)
-        return Addend(self.sums, bins, self.histogram[bins])
-
-    def over_all_ranks(self, communicator: Communicator) -> Self:
-        communicator.allreduce(self.sums)
-        communicator.allreduce(self.histogram)
-        return self
-
-
 class _Sums(NamedTuple):
     rows: float
     weight: float
@@ -73,7 +42,7 @@ class _Sums(NamedTuple):
 class Meter(Gauge):
     """For two classes, the histogram has the weight of the negative and of the positive rows by score."""
 
-    def __init__(self, targets: Targets, bins: int = BINS) -> None:
+    def __init__(self, targets: Targets[Any], bins: int = BINS) -> None:
         super().__init__(len(_Sums._fields), 2 * bins if targets.settings.binary else 0)
         self._targets, self._bins = targets, bins
 

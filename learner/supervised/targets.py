@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -9,13 +10,15 @@ from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Floats, Rows
 from terafit.learner.data.labels import MOST_CLASSES, Classes, Tally, number_text
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.losses import Loss
-from terafit.learner.linear.settings import Settings
+from terafit.learner.supervised.aim import Aim
+from terafit.learner.supervised.losses import Loss
+
+SomeAim = TypeVar("SomeAim", bound=Aim)
 
 
 @dataclass(frozen=True)
-class Targets:
-    settings: Settings
+class Targets(Generic[SomeAim]):
+    settings: SomeAim
     classes: Classes | None
     class_weights: tuple[float, ...] = ()
     offset: float = 0.0
@@ -24,15 +27,13 @@ class Targets:
     """While judging: each negative row stands for one over this many."""
 
     @classmethod
-    def trained_by(
-        cls, settings: Settings, classes: Classes | None, weights: tuple[float, ...] = ()
-    ) -> "Targets":
-        return cls(settings, classes, weights, -math.log(settings.negative_rate * settings.sample_negatives))
+    def trained_by(cls, settings: SomeAim, classes: Classes | None, weights: tuple[float, ...] = ()) -> Self:
+        return cls(settings, classes, weights, -math.log(settings.kept_negatives))
 
     @classmethod
     def settle(
-        cls, settings: Settings, tally: Tally, where: str, earlier: "Targets | None" = None
-    ) -> "Targets":
+        cls, settings: SomeAim, tally: Tally, where: str, earlier: "Targets[Any] | None" = None
+    ) -> Self:
         """From the tally of all rows, which `where` names. An earlier model's classes stay as they are."""
         _require_labels(tally, where)
         if not settings.classifies:
@@ -56,11 +57,11 @@ class Targets:
             for label in labels[np.isnan(self.classes.indices(labels))]:
                 raise DataError(f"{where}: the label {tally.name(label)!r} {self.classes.lacks}")
 
-    def judging(self, negative_rate: float) -> "Targets":
+    def judging(self, negative_rate: float) -> Self:
         """For measuring the model as it will be used, on rows with this share of the negatives."""
         return replace(self, offset=0.0, negative_rate=negative_rate)
 
-    def without_class_weights(self) -> "Targets":
+    def without_class_weights(self) -> Self:
         return replace(self, class_weights=())
 
     @property
@@ -135,7 +136,7 @@ def _require_labels(tally: Tally, where: str) -> None:
         raise DataError(f"{where}: {cause}")
 
 
-def _class_weights(settings: Settings, classes: Classes, tally: Tally) -> tuple[float, ...]:
+def _class_weights(settings: Aim, classes: Classes, tally: Tally) -> tuple[float, ...]:
     if not settings.class_weight:
         return ()
     weights = np.ones(len(classes.labels))
@@ -150,8 +151,8 @@ def _class_weights(settings: Settings, classes: Classes, tally: Tally) -> tuple[
     return tuple(weights.tolist())
 
 
-def tally_labels(settings: Settings, block: Block) -> Tally:
-    """Tallies a block for training, after rejecting the labels that the loss cannot take."""
+def tally_labels(settings: Aim, block: Block) -> Tally:
+    """Tallies a block for training. Labels that the loss cannot take are rejected; rows without one get weight 0."""
     labels = block.rows.labels
     if block.label_names and not settings.classifies:
         names = block.label_names
@@ -164,10 +165,11 @@ def tally_labels(settings: Settings, block: Block) -> Tally:
             labels < 0,
             lambda label: f"Poisson loss needs counts, and the label is {number_text(label)}",
         )
+    block.rows.weights[np.isnan(labels)] = 0
     return Tally.of(block, classes=settings.classifies)
 
 
-def check_classes(settings: Settings, block: Block, tally: Tally) -> None:
+def check_classes(settings: Aim, block: Block, tally: Tally) -> None:
     """Stops at the row that brings one class too many, given the tally up to and including this block."""
     most = 2 if settings.binary and settings.positive is None else MOST_CLASSES
     if len(tally.classes) <= most:
@@ -182,7 +184,7 @@ def check_classes(settings: Settings, block: Block, tally: Tally) -> None:
         raise DataError(f"{block.locate(int(block.positions[first_row[rarest]]))}: {error}") from None
 
 
-def _require_few_classes(settings: Settings, tally: Tally, labels: list[float]) -> None:
+def _require_few_classes(settings: Aim, tally: Tally, labels: list[float]) -> None:
     if len(labels) > MOST_CLASSES:
         raise DataError(f"more than {MOST_CLASSES:,} classes; to predict a number, use --loss squared")
     if settings.binary and settings.positive is None and len(labels) > 2:

@@ -1,12 +1,14 @@
 """What a model is held against: the mean label beside the mean prediction, and the best constant prediction."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from terafit.learner.data.block import Floats, Positions, Rows
-from terafit.learner.linear.targets import Targets
-from terafit.learner.metrics import Addend, Gauge, loss_name, ratio
+from terafit.learner.gauges import Addend, Gauge, ratio
+from terafit.learner.supervised.metrics import loss_name
+from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 
 _LABEL_BITS = 20
@@ -16,7 +18,7 @@ _LABEL_BITS = 20
 class ClassLevels(Gauge):
     """Sums each class's weight among the labels, and then among the predictions."""
 
-    def __init__(self, targets: Targets) -> None:
+    def __init__(self, targets: Targets[Any]) -> None:
         assert targets.classes
         self._settings, self._targets, self._names = targets.settings, targets, targets.classes.names
         super().__init__(2 * len(self._names))
@@ -24,7 +26,7 @@ class ClassLevels(Gauge):
     def measure(self, rows: Rows, scores: Floats) -> Addend:
         known, count = ~np.isnan(rows.labels), len(self._names)
         labels, weights, scores = rows.labels[known].clip(0), rows.weights[known], scores[known]
-        if self._settings.loss in ("logistic", "multinomial"):
+        if self._settings.gives_probabilities:
             predicted = np.einsum("r,rc->c", weights, self._targets.probabilities(scores))
         else:
             predicted = np.bincount(self._targets.likeliest(scores).astype(np.int64), weights, count)
@@ -52,7 +54,7 @@ class ClassLevels(Gauge):
 class NumberLevels(Gauge):
     """Under quantile loss, the histogram has each bin's weight and its weighted sum of labels."""
 
-    def __init__(self, targets: Targets) -> None:
+    def __init__(self, targets: Targets[Any]) -> None:
         self._settings, self._targets = targets.settings, targets
         super().__init__(5, 2 << _LABEL_BITS if self._settings.loss == "quantile" else 0)
 

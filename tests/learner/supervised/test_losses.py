@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from terafit.learner.linear.losses import Loss, differentiate, invariant_step, pointwise
-from terafit.learner.linear.settings import LOSSES
+from terafit.learner.supervised.aim import LOSSES
+from terafit.learner.supervised.losses import Loss, differentiate, invariant_step, pointwise
 
 LABELS = {"multinomial": [0, 1, 2], "squared": [-3.5, 2], "quantile": [-3.5, 2], "poisson": [0, 1, 7]}
 

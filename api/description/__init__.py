@@ -1,0 +1,51 @@
+"""A model in plain terms, for `inspect` and the report. Each family has a module here with four functions:
+
+`headline(model)` is a few words; `describe(model, top, data, note, **reading)` is JSON; `shown(facts)` takes out of
+that what is not a plain figure; `table(model, data, top, note, **reading)` is an Arrow table with a column `name`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from terafit.learner.families import FAMILIES
+from terafit.learner.model import Model
+from terafit.learner.supervised.aim import Aim
+
+_NAMES_A_LINE = 8
+
+
+class Shown(NamedTuple):
+    """What `inspect` prints below the figures."""
+
+    tables: Sequence[list[dict[str, Any]]] = ()
+    lines: Sequence[str] = ()
+    unnamed: bool = False
+    """Whether `--names` would tell more."""
+
+
+def description_of(model: Model) -> Any:
+    return FAMILIES[model.FAMILY].module_in(__name__)
+
+
+def record(model: Model, **figures: Any) -> dict[str, Any]:
+    """How it was fitted, with the family's own figures."""
+    settings, classes = model.settings, model.classes
+    aim = (
+        {"loss": settings.loss, "classes": classes and list(classes.names)}
+        if isinstance(settings, Aim)
+        else {}
+    )
+    return {
+        "model": model.FAMILY,
+        **aim,
+        **model.summary,
+        **figures,
+        **model.origin,
+        "settings": asdict(settings) | {"format": model.source.format} | asdict(model.source.features),
+    }
+
+
+def some(names: list[str]) -> list[str]:
+    hidden = len(names) - _NAMES_A_LINE
+    return names if hidden < 2 else [*names[:_NAMES_A_LINE], f"and {hidden:,} more (see --json or -o)"]

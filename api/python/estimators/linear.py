@@ -1,0 +1,109 @@
+"""The linear estimators."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from terafit.learner.data.block import Floats, Slots
+from terafit.learner.data.features import MOST_BITS
+from terafit.learner.data.hashing import hash_name
+from terafit.learner.data.tables import arrays
+from terafit.learner.data.tables.columns import FEATURES, Role, Shape, columns_of, namespace
+from terafit.learner.data.vocabulary import relocated
+from terafit.learner.linear.model import linear
+from terafit.python.estimators.base import Estimator
+from terafit.python.estimators.supervised import Classifier, Regressor
+from terafit.python.inputs import is_table
+
+_WIDEST_DENSE_COEFFICIENTS = 1 << 24
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Linear(Estimator):
+    FAMILY = "linear"
+
+    l2: float | str = 1.0
+    l1: float = 0.0
+    solver: str = "hybrid"
+    tol: float = 1e-4
+    passes: int | None = None
+    noconstant: bool = False
+    bits: int | None = None
+    quadratic: Any = None
+    interactions: Any = None
+    ngram: Any = None
+
+    def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
+        if self.bits is None and is_table(data) and all(map(arrays.is_plain_number, data.schema.types)):
+            options["bits"] = MOST_BITS  # So that each column has a coefficient of its own.
+        return super()._fit(data, y, options)
+
+    @property
+    def _weights(self) -> Floats:
+        check_is_fitted(self)
+        return linear(self.model_.fitted, "coef_").weights
+
+    def _column_slots(self) -> Slots | None:
+        """The slot of each column, unless a column gives anything but one number."""
+        source = self.model_.fitted.source
+        if source.features.needs_groups or source.format == "vw":
+            return None
+        if source.format == "libsvm":
+            wide = self.n_features_in_ > _WIDEST_DENSE_COEFFICIENTS
+            return None if wide else np.arange(self.n_features_in_, dtype=np.uint32)
+        used = [column for column in columns_of(source.layout) if column.role in FEATURES]
+        if any(
+            column.role not in (Role.NUMBER, Role.DATE) or column.shape != Shape.SCALAR for column in used
+        ):
+            return None
+        names = (namespace(title).encode() for title in self.feature_names_in_)
+        hashes = np.array([hash_name(name, source.features.hash_seed, True) for name in names], np.uint32)
+        return hashes & np.uint32(source.features.mask)
+
+    def _coefficients(self, weights: Floats) -> Any:
+        """Shape (outputs, columns); or where features are hashed, a sparse array with a column for each slot."""
+        fitted = self.model_.fitted
+        if (slots := self._column_slots()) is not None:
+            return relocated(weights, fitted.slots, slots)[1:].T
+        rows, outputs = np.nonzero(weights[1:])
+        exact = fitted.source.format == "libsvm" and not fitted.source.features.needs_groups
+        width = max(0 if exact else 1 << fitted.source.features.bits, getattr(self, "n_features_in_", 0))
+        shape = weights.shape[1], width
+        return sparse.csr_array((weights[rows + 1, outputs], (outputs, fitted.slots[rows])), shape)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LinearClassifier(_Linear, Classifier):
+    """Logistic regression, or with hinge loss a linear SVM. `l2` is scikit-learn's 1/C.
+
+    Logistic loss turns multinomial for more than two classes. The other parameters are the options of
+    `terafit.train`, and `options` takes any that have no parameter. `model_` is the fitted `terafit.Model`.
+    """
+
+    @property
+    def coef_(self) -> Any:
+        return self._coefficients(self._by_class(self._weights))
+
+    @property
+    def intercept_(self) -> Floats:
+        return self._by_class(self._weights[:1]).flatten()
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LinearRegressor(_Linear, Regressor):
+    """Ridge, lasso and elastic net, and quantile and Poisson regression. With squared loss, `l2` is ridge's alpha.
+
+    The other parameters are the options of `terafit.train`, and `options` takes any that have no parameter.
+    `model_` is the fitted `terafit.Model`.
+    """
+
+    @property
+    def coef_(self) -> Any:
+        return self._coefficients(self._weights)[0]
+
+    @property
+    def intercept_(self) -> float:
+        return float(self._weights[0, 0])

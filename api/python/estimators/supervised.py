@@ -1,0 +1,173 @@
+"""Classifiers and regressors, of any family."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from terafit.learner.data.block import Floats
+from terafit.learner.data.labels import number_text
+from terafit.learner.data.memory import Labels
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.supervised.aim import BINARY_LOSSES, Aim
+from terafit.python import training
+from terafit.python.estimators.base import Estimator
+from terafit.python.inputs import is_paths, is_table, plain, read_labels
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Supervised(Estimator):
+    loss: str
+
+    def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
+        if Aim(loss=self.loss).classifies != isinstance(self, ClassifierMixin):
+            raise OptionError(f"{type(self).__name__} cannot take {self.loss} loss")
+        if y is not None:
+            title = getattr(y, "name", None)
+            self._fit_labels(
+                data, column_or_1d(y, warn=True), title if isinstance(title, str) else "label", options
+            )
+        elif is_paths(data) or (is_table(data) and self.label is not None):
+            self._fit_labelled(data, options)
+        else:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        return y is not None
+
+    def _fit_labels(self, data: Any, y: NDArray[Any], title: str, options: dict[str, Any]) -> None:
+        values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        self.model_ = training.fit(data, Labels(values, title=title), None, options)
+
+    def _fit_labelled(self, data: Any, options: dict[str, Any]) -> None:
+        self.model_ = training.fit(data, None, None, options)
+
+
+def _gives_probabilities(estimator: "Classifier") -> bool:
+    return estimator.loss in ("logistic", "multinomial")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
+    """Logistic loss turns multinomial for more than two classes."""
+
+    loss: str = "logistic"
+    class_weight: dict[Any, float] | str | None = None
+    positive: Any = None
+
+    def _fit_labels(self, data: Any, y: NDArray[Any], title: str, options: dict[str, Any]) -> None:
+        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        classes, indices = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise DataError(f"every label is {classes[0]}: that is one class, and a classifier needs two")
+        if len(classes) > 2 and self.loss == "logistic":
+            options["loss"] = "multinomial"
+        elif len(classes) > 2 and self.loss in BINARY_LOSSES:
+            raise DataError(
+                f"Only binary classification is supported. {self.loss} loss takes two classes, and there are "
+                f"{len(classes)}: use logistic loss, or OneVsRestClassifier"
+            )
+        coded = _coded(classes, truths=is_table(data))
+        names = {
+            label: coded.names.get(code) or number_text(code)
+            for label, code in zip(classes.tolist(), coded.values.tolist(), strict=True)
+        }
+
+        def name_of(label: Any, parameter: str) -> str:
+            if label not in names:
+                raise OptionError(f"{parameter} names {label!r}, but the classes are {classes[:20].tolist()}")
+            return names[label]
+
+        if options["loss"] in BINARY_LOSSES:
+            options["positive"] = name_of(classes[1] if self.positive is None else self.positive, "positive")
+        if isinstance(self.class_weight, dict):
+            # A fold of a cross-validation may lack a class.
+            complete = names.keys() <= self.class_weight.keys()
+            options["class_weight"] = {
+                name_of(label, "class_weight"): weight
+                for label, weight in plain(self.class_weight).items()
+                if label in names or not complete
+            }
+        self.model_ = training.fit(data, Labels(coded.values[indices], coded.names, title), None, options)
+        self.classes_ = classes
+        self._places = self._places_of(coded.values)
+
+    def _fit_labelled(self, data: Any, options: dict[str, Any]) -> None:
+        try:
+            super()._fit_labelled(data, dict(options))
+        except DataError as error:  # Only reading the labels tells how many classes there are.
+            if "logistic loss takes two classes" not in str(error):
+                raise
+            super()._fit_labelled(data, options | {"loss": "multinomial"})
+        assert self.model_.classes is not None
+        self._places = np.argsort(self.model_.classes)
+        self.classes_ = self.model_.classes[self._places]
+
+    def _places_of(self, codes: Floats) -> NDArray[np.intp]:
+        """Where the model keeps each of `classes_`."""
+        classes = self.model_.fitted.classes
+        assert classes
+        return classes.indices(codes).astype(np.intp)
+
+    def _by_class(self, table: Floats) -> Floats:
+        """A column for each of the model's outputs, in scikit-learn's convention: of two classes, for the second."""
+        if table.shape[1] == 1:
+            return table if self._places[1] else -table
+        ordered = table[:, self._places]
+        return np.diff(ordered) if len(self._places) == 2 else ordered
+
+    def decision_function(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        scores = self._by_class(scores)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        scores = self.decision_function(X)
+        likeliest: NDArray[Any] = self.classes_[
+            (scores > 0) * 1 if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
+        return likeliest
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return self.model_.fitted.probabilities(scores)[:, self._places]
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = _gives_probabilities(self)
+        return tags
+
+
+def _coded(classes: NDArray[Any], *, truths: bool) -> Labels:
+    """The labels themselves, so that the saved model fits files; or, where files would confuse them, numbers."""
+    try:
+        coded = read_labels(classes, truths=truths)
+        if len(np.unique(coded.values[~np.isnan(coded.values)])) == len(classes):
+            return coded
+    except DataError:
+        pass
+    return Labels(np.arange(len(classes), dtype=np.float64))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
+    loss: str = "squared"
+    tau: float = 0.5
+
+    def predict(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return self.model_.fitted.predictions(scores)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags

@@ -1,0 +1,64 @@
+"""What a family puts on the page. Its module here has two functions:
+
+`gather(model, find_names)` gives JSON, which joins the run's facts; `content(facts)` draws from them.
+"""
+
+import base64
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from terafit.learner.data.block import Slots
+from terafit.learner.task import Json
+from terafit.report import plots
+
+FindNames = Callable[[Slots], dict[int, list[str]]]
+
+_TITLES = {"auc": "AUC", "rmse": "RMSE", "half_poisson_deviance": "half Poisson deviance"}
+
+
+class Card(NamedTuple):
+    title: str
+    caption: str
+    image: str
+
+
+class Names(NamedTuple):
+    """A cell of the user's own words."""
+
+    names: Sequence[str]
+    most: int = 4
+    otherwise: str = ""
+
+
+class Listing(NamedTuple):
+    title: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    bars: Sequence[float] = ()
+    """A length for each row, to either side of zero."""
+    otherwise: str = ""
+    """Stands in for no rows."""
+
+
+class Content(NamedTuple):
+    subject: str
+    """As in "A linear model"."""
+    tiles: Json
+    cards: Sequence[Card]
+    listings: Sequence[Listing] = ()
+    side_cards: Sequence[Card] = ()
+    judged: str = ""
+    """The rows that the metrics are from."""
+
+
+def card(title: str, caption: str, draw: Callable[[Any, Json], None], facts: Json, *size: Any) -> Card:
+    return Card(title, caption, base64.b64encode(plots.svg(draw, facts, *size)).decode())
+
+
+def metric_tiles(metrics: Json) -> Json:
+    return {
+        _TITLES.get(name, name.replace("_", " ")): value
+        for name, value in metrics.items()
+        if name != "rows" and value is not None
+    }

@@ -1,0 +1,55 @@
+"""The model families. Each is a folder here, and a module of the same name wherever `api` shows or wraps models."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from terafit.learner.errors import OptionError
+
+if TYPE_CHECKING:
+    from terafit.learner.model import Model
+    from terafit.learner.settings import Settings
+    from terafit.learner.training import Training
+
+
+@dataclass(frozen=True)
+class Family:
+    """Its parts load when they are first asked for, so that no run pays for another family's imports."""
+
+    name: str
+    folder: str
+    stem: str
+    """The folder's `settings.py`, `training.py` and `model.py` each hold a class whose name starts so."""
+    command: str = "train"
+
+    @property
+    def settings(self) -> "type[Settings]":
+        return self._class("settings")  # type: ignore[no-any-return]
+
+    @property
+    def training(self) -> "type[Training[Any]]":
+        return self._class("training")  # type: ignore[no-any-return]
+
+    @property
+    def model(self) -> "type[Model]":
+        return self._class("model")  # type: ignore[no-any-return]
+
+    @property
+    def task(self) -> str:
+        """The factory of a `TaskSpec`."""
+        return f"terafit.learner.{self.folder}.training:{self.stem}Training"
+
+    def module_in(self, package: str) -> Any:
+        return import_module(f"{package}.{self.folder}")
+
+    def _class(self, part: str) -> Any:
+        return getattr(import_module(f"terafit.learner.{self.folder}.{part}"), self.stem + part.title())
+
+
+FAMILIES = {family.name: family for family in (Family("linear", "linear", "Linear"),)}
+
+
+def family_named(name: str) -> Family:
+    if name not in FAMILIES:
+        raise OptionError(f"--model must be one of {', '.join(FAMILIES)}, not {name!r}")
+    return FAMILIES[name]

@@ -1,0 +1,146 @@
+"""What the commands ask of a fitted model, whatever its family."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.data.bad_rows import Skipped
+from terafit.learner.data.block import Block, Floats, Rows, Slots
+from terafit.learner.data.labels import Classes
+from terafit.learner.data.shard import expand_block
+from terafit.learner.data.source import Source
+from terafit.learner.errors import OptionError
+from terafit.learner.gauges import Judge
+from terafit.learner.model_file import Contents
+from terafit.learner.settings import Settings
+from terafit.learner.task import Json
+from terafit.learner.threads import Turn, in_order
+
+if TYPE_CHECKING:
+    from terafit.learner.data.memory import InMemory
+
+_ORIGIN = ("terafit", "inputs", "options", "empty_shares")
+
+
+class Named(NamedTuple):
+    """A column of words, as places among a few."""
+
+    names: tuple[str, ...]
+    places: NDArray[Any]
+
+
+Columns = dict[str, NDArray[Any] | Named]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """Every prediction derives from a row's *scores*: `outputs` numbers. Any thread may ask for them."""
+
+    FAMILY: ClassVar[str]
+
+    source: Source
+    slots: Slots
+    """The features that it knows."""
+    summary: Json
+    origin: Json = field(default_factory=dict)
+    """The version of terafit, the inputs and the options; of a table, each column's share of empty cells."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> Settings: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def loss_name(self) -> str:
+        """The metric, lower for better, that ranks such models."""
+
+    @property
+    def aim(self) -> str:
+        """Ends "it was fitted ...". Losses compare where this is the same."""
+        return f"as {self.FAMILY}"
+
+    @property
+    def classes(self) -> Classes | None:
+        return None
+
+    @property
+    def has_zeroed_features(self) -> bool:
+        """Whether features that were met in training may be among those that it lacks."""
+        return False
+
+    @abstractmethod
+    def contents(self) -> Contents: ...
+
+    @classmethod
+    @abstractmethod
+    def from_contents(cls, contents: Contents) -> Self:
+        """Raises ValueError for arrays that a kernel could not trust."""
+
+    @abstractmethod
+    def scores(self, rows: Rows) -> Floats:
+        """Of expanded rows; shape (rows, outputs)."""
+
+    @abstractmethod
+    def lacks(self, slots: Slots) -> NDArray[np.bool_]:
+        """Whether each of these slots means nothing to it."""
+
+    @abstractmethod
+    def predictions(self, scores: Floats) -> NDArray[Any]:
+        """A number for each row; of classes without a probability to give, the class's place."""
+
+    @abstractmethod
+    def columns(self, scores: Floats, kind: str) -> Columns:
+        """What `predict` writes: for the `kind` prediction or probabilities, `prediction` first; or the scores."""
+
+    @abstractmethod
+    def judge(self, negative_rate: float = 1.0) -> Judge: ...
+
+    def probabilities(self, scores: Floats) -> Floats:
+        raise OptionError(f"a {self.FAMILY} model gives no probabilities")
+
+    def score_block(self, block: Block) -> Floats:
+        scores = [self.scores(rows) for rows in expand_block(block, self.source.features)]
+        return np.concatenate(scores) if scores else np.empty((0, self.outputs))
+
+    def score_memory(self, rows: "InMemory", source: Source, threads: int) -> Floats:
+        """Of the rows that `source` selects."""
+        found, selected = np.empty((rows.rows, self.outputs)), np.zeros(rows.rows, bool)
+
+        def score(block: Block, turn: Turn) -> None:
+            Skipped(allowed=0).take(block)
+            found[block.positions] = self.score_block(block)
+            selected[block.positions] = True
+
+        in_order(rows.pieces(source), threads, lambda parse, turn: score(parse(), turn))
+        return found if selected.all() else found[selected]
+
+    def _contents(self, arrays: dict[str, NDArray[Any]], **more: Any) -> Contents:
+        """With what every model's file has."""
+        header = {
+            "model": self.FAMILY,
+            **self.origin,
+            "settings": asdict(self.settings),
+            "source": asdict(self.source),
+            "classes": asdict(self.classes) if self.classes else None,
+            "summary": self.summary,
+        }
+        return Contents(header | more, {"slots": self.slots} | arrays)
+
+    @staticmethod
+    def _shared_fields(contents: Contents) -> dict[str, Any]:
+        header, slots = contents.header, contents.arrays["slots"]
+        if slots.ndim != 1 or slots.dtype != np.uint32:
+            raise ValueError("its arrays do not fit each other")
+        return {
+            "source": Source.from_json(header["source"]),
+            "slots": slots,
+            "summary": header["summary"],
+            "origin": {key: header[key] for key in _ORIGIN if key in header},
+        }

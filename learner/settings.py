@@ -1,0 +1,87 @@
+"""What the user may ask of a model. A field is declared once, and is then a flag, a Python option and a line of help.
+
+Light to import, as every family's settings must be: the command line's help reads them.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+from terafit.learner.data.features import Features
+from terafit.learner.errors import OptionError
+
+Value = TypeVar("Value")
+
+
+class Option(NamedTuple):
+    help: str
+    metavar: str | None = None
+    choices: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    """Where they are not just the field's name."""
+    only: Mapping[str, tuple[Any, ...]] = {}
+    """The values that other settings must have for this one to be given."""
+
+
+def option(default: Value, help: str, **more: Any) -> Value:
+    """A field of some settings. The help gains the default, unless that is None or nothing."""
+    return field(default=default, metadata={"option": Option(help, **more)})
+
+
+def option_of(setting: Field[Any]) -> Option:
+    described: Option = setting.metadata["option"]
+    return described
+
+
+def flag(name: str) -> str:
+    return "-" * min(len(name), 2) + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`dataclasses.asdict` of it is JSON."""
+
+    seed: int = option(0, "Decides the random draws, such as which rows are held out. Default: 0.")
+    holdout: float = option(0.0, "Use this share of the rows as --validation.", metavar="FRACTION")
+
+    STARTS: ClassVar[Mapping[str, str]] = {}
+    """The help of `init` and `prior`, if the family can start from an earlier model."""
+    INHERITED: ClassVar[tuple[str, ...]] = ()
+    """What a fit takes over from that model, unless told otherwise."""
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            choices, value = option_of(setting).choices, getattr(self, setting.name)
+            holds = not choices or value in choices or value is setting.default
+            self._require(setting.name, holds, f"one of {', '.join(choices)}")
+        self._require("seed", within(self.seed, 0, 2**32), "from 0 to below 2^32")
+        self._require("holdout", within(self.holdout, 0, 1), "from 0 to below 1")
+
+    @classmethod
+    def given(cls, options: dict[str, Any]) -> Self:
+        """From the user's own options, of which none may be without effect."""
+        settings = cls(**options)
+        for setting in (setting for setting in fields(cls) if setting.name in options):
+            for other, values in option_of(setting).only.items():
+                if getattr(settings, other) not in values:
+                    raise OptionError(
+                        f"{flag(setting.name)} applies only with {flag(other)} {' or '.join(map(str, values))}"
+                    )
+        return settings
+
+    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+        """How this family needs rows hashed. It refuses any `given` feature option that it cannot serve."""
+        return wanted
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            raise OptionError(f"{flag(name)} must be {wanted}, not {getattr(self, name)!r}")
+
+
+def within(value: object, lowest: float, above_highest: float = math.inf) -> bool:
+    return isinstance(value, int | float) and lowest <= value < above_highest
+
+
+def whole(value: object, lowest: int, highest: float = math.inf) -> bool:
+    return isinstance(value, int) and lowest <= value <= highest

@@ -1,0 +1,1 @@
+"""What the families that learn from labels share: losses, classes, metrics and curves."""

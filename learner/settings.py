@@ -24,6 +24,26 @@ class Option(NamedTuple):
     """The values that other settings must have for this one to be given."""
 
 
+class Range(NamedTuple):
+    """Values that a search draws from, both ends included. Whole ends give whole values."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+Space = Mapping[str, Range | list[Any]]
+"""By setting: a range, or the values to choose among."""
+
+
+class Budget(NamedTuple):
+    """The setting that buys a fit more work, and the least and most of it that a search gives a trial."""
+
+    setting: str
+    least: int
+    most: int
+
+
 def option(default: Value, help: str, **more: Any) -> Value:
     """A field of some settings. The help gains the default, unless that is None or nothing."""
     return field(default=default, metadata={"option": Option(help, **more)})
@@ -49,6 +69,8 @@ class Settings:
     """The help of `init` and `prior`, if the family can start from an earlier model."""
     INHERITED: ClassVar[tuple[str, ...]] = ()
     """What a fit takes over from that model, unless told otherwise."""
+    UNTUNABLE: ClassVar[tuple[str, ...]] = ("holdout",)
+    """What all trials of a search must share: it decides how rows are taken in, or what judges them."""
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -73,6 +95,14 @@ class Settings:
     def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         """How this family needs rows hashed. It refuses any `given` feature option that it cannot serve."""
         return wanted
+
+    def budget(self) -> Budget | None:
+        """Given more of it and its last round's state, a fit goes on from there."""
+        return None
+
+    def search_space(self) -> Space:
+        """What a search varies, unless the user names something. Settings that the user gave stay as given."""
+        return {}
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:

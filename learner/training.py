@@ -94,6 +94,10 @@ class Training(ABC, Generic[SomeSettings]):
     ) -> Generator[Round, None, Fitted]:
         """As `Task.rounds`. A search calls it again and again, on the same rows, with settings of its own."""
 
+    def warm_start(self, state: State, before: SomeSettings, settings: SomeSettings) -> State | None:
+        """From the last state of a fit with other settings: one that reaches the same model sooner, if any does."""
+        return None
+
     def load(self, split: Split) -> int:
         return self.load_pieces(split.index, self.pieces_of(split), held_out=split.held_out)
 

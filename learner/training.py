@@ -20,6 +20,7 @@ from terafit.learner.data.splits import Split
 from terafit.learner.model import Model
 from terafit.learner.model_file import load_model
 from terafit.learner.order import Order, SomeSettings
+from terafit.learner.settings import Space
 from terafit.learner.task import Context, Json, Outcome, Round, State
 from terafit.learner.threads import cores
 
@@ -93,6 +94,10 @@ class Training(ABC, Generic[SomeSettings]):
         self, communicator: Communicator, stock: Stock, settings: SomeSettings, state: State | None
     ) -> Generator[Round, None, Fitted]:
         """As `Task.rounds`. A search calls it again and again, on the same rows, with settings of its own."""
+
+    def search_space(self, communicator: Communicator, stock: Stock, settings: SomeSettings) -> Space:
+        """That of the settings, with its ranges moved to suit these rows. The names stay the same."""
+        return settings.search_space()
 
     def warm_start(self, state: State, before: SomeSettings, settings: SomeSettings) -> State | None:
         """From the last state of a fit with other settings: one that reaches the same model sooner, if any does."""

@@ -69,7 +69,7 @@ class Shard:
     def __init__(self, source: Source, context: Context, *, exact: bool, max_bad_rows: int = 0) -> None:
         self.features = features = source.features
         self.threads = context.threads
-        self.vocabulary = Vocabulary() if source.format == "libsvm" else Vocabulary(hash_bits=features.bits)
+        self.vocabulary = Vocabulary(hash_bits=source.slot_bits)
         self.parts: dict[int, Part] = {}
         self._context, self._max_bad_rows = context, max_bad_rows
         self._cache = Cache(context.scratch, exact=exact)

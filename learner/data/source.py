@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from terafit.learner.data.block import Block
-from terafit.learner.data.features import Features
+from terafit.learner.data.features import MOST_BITS, Features
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 
@@ -33,6 +33,11 @@ class Source:
     def from_json(cls, fields: dict[str, Any]) -> "Source":
         """The inverse of `dataclasses.asdict`."""
         return cls(fields["format"], Features.from_json(fields["features"]), fields["layout"])
+
+    @property
+    def slot_bits(self) -> int:
+        """Every slot fits this many. LIBSVM's indices are not hashed, so they may be past the table's end."""
+        return MOST_BITS if self.format == "libsvm" else self.features.bits
 
     def unfiltered(self) -> "Source":
         """As a model keeps it: a filter belongs to one run's input."""

@@ -15,11 +15,14 @@ from terafit.learner.intrinsics import U32, U64, prefetch
 
 
 class _Index(NamedTuple):
+    """Of the two tables, one is empty."""
+
+    direct: Slots
+    """The number of every slot that there can be."""
     table: NDArray[np.uint64]
     """Open addressing, at most half full. An entry holds a number above a slot, or is 0."""
-    factor: Any
     shift: Any
-    """A slot's home is `slot * factor >> shift`."""
+    """A slot's home there is `slot * _FIBONACCI >> shift`."""
 
 
 _FIBONACCI = 0x9E3779B97F4A7C15
@@ -35,13 +38,18 @@ class Vocabulary:
     Any thread may `look_up` while one thread adds: an entry is written at one stroke and never moves.
     """
 
-    def __init__(self, slots: Slots | None = None, *, hash_bits: int = 64) -> None:
-        """Where all slots are known to fit `hash_bits`, a table that large needs no probing."""
+    def __init__(self, slots: Slots | None = None, *, hash_bits: int = 32) -> None:
+        """All slots that are added fit `hash_bits`. A place for each of those is soon the smaller table."""
         self.size, self._hash_bits = 1, hash_bits
         self._slots: Slots = np.zeros(1, np.uint32)
         self._make_room(2048 if slots is None else len(slots) + 2)
         if slots is not None:
             self.extend(np.array(slots))
+
+    @classmethod
+    def closed(cls, slots: Slots) -> "Vocabulary":
+        """Of these slots, to which none will be added."""
+        return cls(slots, hash_bits=int(slots.max(initial=1)).bit_length())
 
     @property
     def slots(self) -> Slots:
@@ -67,16 +75,17 @@ class Vocabulary:
 
     def _make_room(self, count: int) -> None:
         known, bits = self.slots, (count - 1).bit_length() + 1
-        factor = 1 << (64 - bits) if bits >= self._hash_bits else _FIBONACCI
-        index = _Index(np.zeros(1 << bits, np.uint64), U64(factor), U64(64 - bits))
-        self._slots = np.zeros(1 << (bits - 1), np.uint32)
+        direct = bits + 1 >= self._hash_bits
+        sizes = (1 << self._hash_bits, 0) if direct else (0, 1 << bits)
+        index = _Index(np.zeros(sizes[0], np.uint32), np.zeros(sizes[1], np.uint64), U64(64 - bits))
+        self._slots = np.zeros(sizes[0] + 2 if direct else sizes[1] // 2, np.uint32)
         _add(index, self._slots, 1, known, np.empty_like(known), np.arange(len(known), dtype=np.uint32))
         self._index = index
 
 
 def relocated(table: Array, slots: Slots, new_slots: Slots) -> Array:
     """A table with a first row and then one for each of `slots`, rearranged for others. New rows are 0."""
-    numbers, unknown = Vocabulary(slots).look_up(np.array(new_slots))
+    numbers, unknown = Vocabulary.closed(slots).look_up(np.array(new_slots))
     result = table.take(np.concatenate([[0], numbers]), axis=0)
     result[unknown + 1] = 0
     return cast(Array, result)
@@ -84,7 +93,7 @@ def relocated(table: Array, slots: Slots, new_slots: Slots) -> Array:
 
 @inline
 def _home(index: _Index, slot: Any) -> Any:
-    return (U64(slot) * index.factor) >> index.shift
+    return (U64(slot) * U64(_FIBONACCI)) >> index.shift
 
 
 @inline
@@ -101,8 +110,14 @@ def _find(index: _Index, slot: Any) -> tuple[Any, Any]:
 def _look_up(index: _Index, slots: Slots, numbers: Slots, unknown: Slots) -> int:
     missed = 0
     for i in range(len(slots)):
-        prefetch(index.table, _home(index, slots[U64(min(i + _AHEAD, len(slots) - 1))]))
-        numbers[i] = number = _find(index, slots[i])[1]
+        later = slots[U64(min(i + _AHEAD, len(slots) - 1))]
+        if len(index.direct):
+            prefetch(index.direct, later)
+            number = U64(index.direct[slots[i]] if slots[i] < len(index.direct) else 0)
+        else:
+            prefetch(index.table, _home(index, later))
+            number = _find(index, slots[i])[1]
+        numbers[i] = number
         if not number:
             unknown[U64(missed)] = i
             missed += 1
@@ -117,12 +132,20 @@ def _add(
     for i in range(len(unknown)):
         if size == len(known):
             return i, size
-        prefetch(index.table, _home(index, slots[unknown[U64(min(i + _AHEAD_OF_NEW, len(unknown) - 1))]]))
-        slot = slots[unknown[i]]
-        at, number = _find(index, slot)
+        slot, later = slots[unknown[i]], slots[unknown[U64(min(i + _AHEAD_OF_NEW, len(unknown) - 1))]]
+        if len(index.direct):
+            prefetch(index.direct, later)
+            at = U64(slot & U32(len(index.direct) - 1))
+            number = U64(index.direct[at])
+        else:
+            prefetch(index.table, _home(index, later))
+            at, number = _find(index, slot)
         if not number:
-            number = U64(size)
-            index.table[at], known[number] = number << U64(32) | U64(slot), slot
+            number, known[size] = U64(size), slot
             size += 1
+            if len(index.direct):
+                index.direct[at] = number
+            else:
+                index.table[at] = number << U64(32) | U64(slot)
         numbers[unknown[i]] = number
     return len(unknown), size

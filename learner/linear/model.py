@@ -71,7 +71,7 @@ class LinearModel(SupervisedModel[LinearSettings]):
     def _index(self) -> tuple[Vocabulary, Floats]:
         table = self.weights.copy()
         table[0] = 0  # Unknown slots are numbered 0.
-        return Vocabulary(self.slots), table
+        return Vocabulary.closed(self.slots), table
 
 
 def linear(model: Model, user: str) -> LinearModel:

@@ -7,7 +7,8 @@ def shortfall(summary: dict[str, Any]) -> str | None:
     """What to tell the user, if the fit with this summary did not converge."""
     if summary.get("converged") is not False or summary.get("stopped_early"):
         return None
+    remedy = "Raise --passes or --tol, or lower -C" if "C" in summary else "Raise --passes, --l2 or --tol"
     return (
         f"did not converge: after {summary['passes']:,} passes the objective may be {summary['gap']:.2g} "
-        "of itself above the optimum. Raise --passes, --l2 or --tol"
+        f"of itself above the optimum. {remedy}"
     )

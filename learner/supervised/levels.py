@@ -36,7 +36,7 @@ class ClassLevels(Gauge):
         totals, predicted = self.sums.reshape(2, -1)
         weight, present = float(totals.sum()), totals[totals > 0]
         if self._settings.loss == "hinge":
-            loss = 2 * totals.min()
+            loss = min(2 * np.sort(totals)[:-1].sum(), weight)
         elif self._settings.loss == "squared-hinge":
             loss = 4 * totals.prod() / (weight or 1)
         else:

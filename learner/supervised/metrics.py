@@ -31,6 +31,13 @@ def loss_name(loss: str) -> str:
     return _LOSS_NAMES[loss]
 
 
+def _hinge_of_many(labels: Floats, weights: Floats, scores: Floats) -> float:
+    """Crammer and Singer's, as in scikit-learn: the margin is the lead over the best other class."""
+    own = np.arange(scores.shape[1]) == labels[:, None]
+    margins = scores[own] - np.where(own, -np.inf, scores).max(axis=1)
+    return float((weights * np.maximum(1 - margins, 0)).sum())
+
+
 class _Sums(NamedTuple):
     rows: float
     weight: float
@@ -51,7 +58,10 @@ class Meter(Gauge):
         known = ~np.isnan(rows.labels) & counted
         labels, weights, scores = rows.labels[known], rows.weights[known], scores[known]
         targets, settings = self._targets, self._targets.settings
-        loss = differentiate(targets.loss, labels, weights, scores).value
+        if settings.loss == "hinge" and not settings.binary:
+            loss = _hinge_of_many(labels, weights, scores)
+        else:
+            loss = differentiate(targets.loss, labels, weights, scores).value
         correct = errors = 0.0
         bins = np.empty(0, np.int64)
         if settings.classifies:

@@ -7,6 +7,7 @@ import numpy as np
 
 from terafit.learner.communicator import Array, Communicator, Reduction
 from terafit.learner.data.block import Positions, Slots
+from terafit.learner.data.vocabulary import Vocabulary
 
 
 def gather_json(communicator: Communicator, value: Any) -> list[Any]:
@@ -39,9 +40,8 @@ class Union:
             used = np.flatnonzero(communicator.allreduce(bitmap, "or"))
             bits = np.flatnonzero(np.unpackbits(bitmap[used], bitorder="little"))
             self.slots = (used[bits >> 3] * 8 + (bits & 7)).astype(np.uint32)
-            order = np.argsort(own)  # Searching for sorted keys is many times faster.
             self.places = np.zeros(len(own) + 1, np.int64)
-            self.places[order + 1] = np.searchsorted(self.slots, own[order]) + 1
+            self.places[1:] = Vocabulary.closed(self.slots).look_up(own)[0]
 
     @property
     def size(self) -> int:
@@ -51,7 +51,7 @@ class Union:
         return shared if isinstance(self.places, slice) else cast(Array, shared.take(self.places, axis=0))
 
     def combine(self, own: Array, op: Reduction = "sum") -> Array:
-        """The shared table of all ranks' own tables, which count as 0 where they have no row. It may reuse `own`."""
+        """The shared table of all ranks' own tables, which count as 0 where they have no row. A lone rank gets `own` back."""
         shared = own
         if not isinstance(self.places, slice):
             shared = cast(Array, np.zeros((self.size, *own.shape[1:]), own.dtype))

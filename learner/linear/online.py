@@ -99,27 +99,44 @@ class OnlineLearner:
         self.loss = self.weight = 0.0
 
     def average(self, union: Union, size: int) -> Memory:
-        """The shared memory of all ranks. By default a rank counts, for each weight, by its squared gradients."""
+        """The shared memory of all ranks."""
+        own, communicator = self._memory(size), union.communicator
+        if communicator.size == 1:
+            return own
+        [busy] = total(communicator, self.weight > 0)
+        votes, all_votes = self._votes(union, own)
+        scales, weights = union.combine(own.scales, "max"), union.combine(votes * own.weights) / all_votes
+        squares = union.combine(votes * _raw_squares(own)) / all_votes
+        squares /= scales.astype(np.float64).clip(1e-100) ** 2
+        return Memory(weights, squares.astype(F32), scales, communicator.allreduce(own.norms) / busy)
+
+    def average_weights(self, union: Union, size: int) -> Floats:
+        """Those of `average`, at half the traffic: all that a warm start needs."""
+        own = self._memory(size)
+        if union.communicator.size == 1:
+            return own.weights
+        votes, all_votes = self._votes(union, own)
+        weights = union.combine(np.multiply(votes, own.weights, out=votes))
+        return np.divide(weights, all_votes, out=weights)
+
+    def _memory(self, size: int) -> Memory:
         self._reserve(size)
         shape = size, self._rule.outputs
         own = Memory(np.empty(shape), np.empty(shape, F32), np.empty(shape, F32), self._norms.copy())
         _unpack(self._cells.reshape(-1), own.weights.ravel(), own.squares.ravel(), own.scales.ravel())
-        communicator = union.communicator
-        if communicator.size == 1:
-            return own
-        [busy] = total(communicator, self.weight > 0)
-        squares = own.squares * own.scales.astype(np.float64) ** 2
-        if self.targets.settings.average == "uniform":
-            # A rank without a slot has left it at 0 in a first pass. Later that would erase what was learnt.
-            votes = np.full(shape, float(self.weight > 0) or 1e-100)
-            all_votes = np.array(busy) if self._fresh_everywhere(union) else union.combine(votes.copy())
+        return own
+
+    def _votes(self, union: Union, own: Memory) -> tuple[Floats, Floats]:
+        """This rank's say in each weight, by default its squared gradients; and that of all ranks."""
+        if self.targets.settings.average == "weighted":
+            votes = _raw_squares(own)
+            votes += 1e-100  # A weight that no rank has moved stays as it is.
         else:
-            votes = squares + 1e-100  # A weight that no rank has moved stays as it is.
-            all_votes = union.combine(votes.copy())
-        scales = union.combine(own.scales, "max")
-        squares = union.combine(votes * squares) / all_votes / scales.astype(np.float64).clip(1e-100) ** 2
-        weights = union.combine(votes * own.weights) / all_votes
-        return Memory(weights, squares.astype(F32), scales, communicator.allreduce(own.norms) / busy)
+            votes = np.full(own.weights.shape, float(self.weight > 0) or 1e-100)
+            # A rank without a slot has left it at 0 in a first pass. Later that would erase what was learnt.
+            if self._fresh_everywhere(union):
+                return votes, np.array(total(union.communicator, self.weight > 0)[0])
+        return votes, union.combine(votes)
 
     def _fresh_everywhere(self, union: Union) -> bool:
         return not total(union.communicator, not self._fresh)[0]
@@ -130,6 +147,12 @@ class OnlineLearner:
             cells = np.zeros((max(4 * size, (1 << 22) // self._rule.outputs), *self._cells.shape[1:]), F32)
             cells[: len(self._cells)] = self._cells
             self._cells = cells
+
+
+def _raw_squares(memory: Memory) -> Floats:
+    squares: Floats = np.square(memory.scales, dtype=np.float64)
+    squares *= memory.squares
+    return squares
 
 
 @kernel

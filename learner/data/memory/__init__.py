@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.block import Block, Floats, Rows
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
 
@@ -56,6 +57,17 @@ class InMemory(ABC):
             return self._labelled(read(first, last))
 
         return (partial(block, first, last) for first, last in pairwise(self._edges()))
+
+    def dense_matrix(self) -> NDArray[Any] | None:
+        """The rows as they lie, if they are a dense matrix. Its values have not been checked."""
+        return None
+
+    def headers(self, first: int, last: int) -> Block:
+        """These rows with their labels and weights, but without features."""
+        count = last - first
+        features = np.zeros(count + 1, np.int64), np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint16)
+        rows = Rows(np.full(count, np.nan), np.ones(count), np.zeros(count), *features)
+        return self._labelled(Block(rows, 0, np.arange(first, last), lambda row: f"{self.name}, row {row}"))
 
     def _labelled(self, block: Block) -> Block:
         if self.labels:

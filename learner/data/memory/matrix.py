@@ -46,6 +46,9 @@ class Matrix(InMemory):
             raise OptionError("a matrix has no namespaces to name: cross all its columns with quadratic='::'")
         return Source("libsvm", features)
 
+    def dense_matrix(self) -> Any:
+        return self._matrix if self._dense else None
+
     def _edges(self) -> list[int]:
         if self._dense:
             return self._even_edges(self.rows * self.width)

@@ -1,0 +1,1 @@
+"""Rows as points in space, for the families that work with distances and inner products."""

@@ -1,0 +1,255 @@
+"""From a training's rows to its cloud of points."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.collectives import Union, total
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Rows
+from terafit.learner.data.cache import Cache
+from terafit.learner.data.shard import Record
+from terafit.learner.data.source import Source
+from terafit.learner.errors import DataError
+from terafit.learner.points.cloud import Batch, Cloud, Patch
+from terafit.learner.points.mapping import Entries, Places, add_matrix_moments, add_moments, merged
+from terafit.learner.points.points import Points, joined
+from terafit.learner.points.space import Geometry, Space, as_floats
+from terafit.learner.threads import in_lanes
+from terafit.learner.training import Training
+
+if TYPE_CHECKING:
+    from terafit.learner.data.memory import InMemory
+
+_PATCH_VALUES = 1 << 20
+_PATCH_ROWS = 1 << 14
+_DENSE_FILL = 0.1
+"""From this share of filled cells on, BLAS on dense points beats sparse loops."""
+_FAR = 4.0
+"""In standard deviations. Such a column is filled in 94% of rows, so centring keeps sparse points sparse."""
+
+
+class _Run(NamedTuple):
+    """The records of one patch."""
+
+    records: list[Record]
+    held_out: bool
+    matrix: NDArray[Any] | None
+
+
+class _Columns(NamedTuple):
+    filled: Floats
+    """The share of rows."""
+    mean: Floats
+    variance: Floats
+    indicator: NDArray[np.bool_]
+
+
+class Gathering:
+    """A training makes one, hands `load_memory` on to it, and asks it for the `cloud` in each fit."""
+
+    def __init__(self, training: Training[Any]) -> None:
+        self._shard, self._context, self._held_out = training.shard, training.context, training.held_out
+        self._matrices: dict[int, NDArray[Any]] = {}
+        self._matrix_moments: dict[int, Floats] = {}
+        self._unrepeated: set[Record] = set()
+        self._kept: tuple[Any, Cloud] | None = None
+
+    def load_memory(
+        self, training: Training[Any], index: int, rows: "InMemory", source: Source, *, held_out: bool = False
+    ) -> int:
+        """A dense matrix stays where it is, and only its labels and weights go through the shard."""
+        matrix, known = rows.dense_matrix(), self._shard.vocabulary.slots
+        if matrix is not None and matrix.size and not source.features.needs_groups:
+            columns = np.arange(matrix.shape[1], dtype=np.uint32)
+            weights = np.ones(len(matrix)) if rows.weights is None else np.array(rows.weights, np.float64)
+            moments = self._survey(matrix, weights, np.zeros(len(columns)))
+            sound = moments[:, 2].max() <= LARGEST_VALUE  # Otherwise the usual way names the faulty row.
+            if sound and (not len(known) or np.array_equal(known, columns)):
+                self._shard.vocabulary.extend(columns)
+                self._matrices[index], self._matrix_moments[index] = matrix, moments
+                return training.load_pieces(index, partial(_headers, rows, len(columns)), held_out=held_out)
+        return training.load_pieces(index, partial(rows.pieces, source), held_out=held_out)
+
+    def cloud(self, communicator: Communicator, geometry: Geometry | Space, room: int | None = None) -> Cloud:
+        """A collective, after `take_stock`. The last cloud is given again while no rank's rows have changed.
+
+        A space, as from a round's state, is used as it is. `room` is the bytes of points that may stay in
+        memory; by default a third of the worker's.
+        """
+        parts = sorted(self._shard.parts.items())
+        wanted = (
+            geometry if isinstance(geometry, Geometry) else [a.tobytes() for a in geometry.arrays().values()]
+        )
+        key = (
+            wanted,
+            communicator.size,
+            [(record, record.first_row) for _, p in parts for record in p.records],
+        )
+        if total(communicator, not self._kept or self._kept[0] != key)[0]:
+            self._kept = None
+            cloud = self._gather(communicator, geometry, self._context.memory // 3 if room is None else room)
+            self._kept = key, cloud
+        assert self._kept
+        return self._kept[1]
+
+    def _gather(self, communicator: Communicator, geometry: Geometry | Space, room: int) -> Cloud:
+        own = self._shard.vocabulary.slots
+        slots = np.sort(Union(communicator, own).slots) if isinstance(geometry, Geometry) else geometry.slots
+        if not len(slots):
+            raise DataError("no row has a feature")
+        column_of = _columns_of(own, slots)
+        weight, columns = self._columns(communicator, column_of, len(slots))
+        space = geometry if isinstance(geometry, Space) else _space(slots, geometry, columns, weight)
+        if isinstance(geometry, Geometry):
+            communicator.broadcast(space.scale)
+            space = replace(space, dense=space.dense or bool(self._matrices))
+        mean, variance = (columns.mean - space.shift) * space.scale, columns.variance * space.scale**2
+        cache = Cache(self._context.scratch, exact=True)
+        cloud, work = Cloud(space, [], self._context.threads, cache, mean, variance), []
+        for run in self._runs(space):
+            rows, make = (
+                sum(record.rows for record in run.records),
+                partial(self._batch, run, space, column_of),
+            )
+            if run.matrix is None or not space.shares(run.matrix):
+                room -= sum(_values(record, space) for record in run.records) * (4 if space.dense else 8)
+            room -= 32 * rows
+            cloud.patches.append(Patch(run.records[0].first_row, rows, run.held_out, make))
+            if room >= 0 or run.matrix is None:
+                work.append((cloud.patches[-1], room >= 0))
+
+        def fill(item: tuple[Patch, bool], _: int) -> None:
+            batch = cloud.batch(item[0])
+            item[0].content = batch if item[1] else cloud.spill(batch)
+
+        in_lanes(work, cloud.threads, fill)
+        return cloud
+
+    def _runs(self, space: Space) -> Iterator[_Run]:
+        for index, part in sorted(self._shard.parts.items()):
+            matrix, records, done = self._matrices.get(index), [r for r in part.records if r.rows], 0
+            while records:
+                count, rows, values = 0, 0, 0
+                while count < len(records) and rows < _PATCH_ROWS // 2 and values < _PATCH_VALUES * 3 // 4:
+                    rows, values = rows + records[count].rows, values + _values(records[count], space)
+                    count += 1
+                own = None if matrix is None else matrix[done : done + rows]
+                yield _Run(records[:count], index in self._held_out, own)
+                records, done = records[count:], done + rows
+
+    def _batch(self, run: _Run, space: Space, column_of: Places) -> Batch:
+        headers: list[tuple[Floats, ...]] = []
+        runs: list[Points] = []
+        for record in run.records:
+            for rows in self._shard.read(record):
+                headers.append((rows.labels, rows.weights, rows.offsets))
+                if run.matrix is None:
+                    runs.append(space.of_entries(self._entries(record, rows), column_of))
+        if run.matrix is not None:
+            runs.append(_of_matrix(run.matrix, space, column_of))
+        return Batch(joined(runs), *map(np.concatenate, zip(*headers, strict=True)))
+
+    def _entries(self, record: Record, rows: Rows) -> Entries:
+        if record in self._unrepeated:
+            return Entries(rows.starts, rows.slots, rows.values)
+        entries = merged(rows)
+        if len(entries.numbers) == record.features and len(rows.labels) == record.rows:
+            self._unrepeated.add(record)
+        return entries
+
+    def _columns(self, communicator: Communicator, column_of: Places, width: int) -> tuple[float, _Columns]:
+        """The weight of the training rows, and their columns' statistics."""
+        pivots, known = np.zeros(width), column_of >= 0
+        while True:
+            own_weight, own = self._moments(np.where(known, pivots[column_of], 0))
+            moments = np.zeros((width, 4))
+            moments[column_of[known]] = own[known]
+            weight = total(communicator, own_weight)[0]
+            filled, first, second, other = communicator.allreduce(moments).T / (weight or 1)
+            empty = np.where(filled < 1 - 1e-12, 1 - filled, 0)
+            first, second = first - empty * pivots, second + empty * pivots**2
+            mean, variance = pivots + first, np.maximum(second - first**2, 0)
+            if pivots.any() or not ((variance < 1e-6 * mean**2) & (other > 0)).any():
+                return weight, _Columns(
+                    filled, mean, np.where(variance > 1e-24 * mean**2, variance, 0), other == 0
+                )
+            pivots = mean  # Rounding has eaten into some variance.
+
+    def _moments(self, pivots: Floats) -> tuple[float, Floats]:
+        threads, shard = self._context.threads, self._shard
+        lanes = max(1, min(threads, self._context.memory // (256 * len(pivots))))
+        moments, weights = np.zeros((lanes, len(pivots), 4)), np.zeros(lanes)
+
+        def add(record: Record, lane: int) -> None:
+            for rows in shard.read(record):
+                weights[lane] += rows.weights.sum()
+                if len(rows.slots):
+                    add_moments(self._entries(record, rows), rows.weights, pivots, moments[lane])
+
+        parts = {index: part for index, part in sorted(shard.parts.items()) if index not in self._held_out}
+        in_lanes([record for part in parts.values() for record in part.records], lanes, add)
+        for index in parts.keys() & self._matrices.keys():
+            found = self._matrix_moments[index]
+            if pivots.any():
+                given = [rows.weights for record in parts[index].records for rows in shard.read(record)]
+                found = self._survey(self._matrices[index], np.concatenate(given), pivots[1 : len(found) + 1])
+            moments[0, 1 : len(found) + 1] += found
+        return float(weights.sum()), moments.sum(axis=0)
+
+    def _survey(self, matrix: NDArray[Any], weights: Floats, pivots: Floats) -> Floats:
+        moments = np.zeros((self._context.threads, 4, len(pivots)))
+        in_lanes(
+            _slices(*matrix.shape),
+            len(moments),
+            lambda rows, lane: add_matrix_moments(
+                as_floats(matrix[rows]), weights[rows], pivots, moments[lane]
+            ),
+        )
+        return np.array(moments.sum(axis=0).T)
+
+
+def _slices(rows: int, width: int) -> list[slice]:
+    step = max(min(_PATCH_ROWS, _PATCH_VALUES // width), 1)
+    return [slice(first, last) for first, last in pairwise([*range(0, rows, step), rows])]
+
+
+def _headers(rows: "InMemory", width: int) -> Iterator[Callable[[], Block]]:
+    return (partial(rows.headers, part.start, part.stop) for part in _slices(rows.rows, width))
+
+
+def _values(record: Record, space: Space) -> int:
+    return record.rows * space.width if space.dense else record.features
+
+
+def _columns_of(own: NDArray[np.uint32], slots: NDArray[np.uint32]) -> Places:
+    """For each number of the shard's vocabulary; -1 where the space lacks its slot."""
+    order, column_of = np.argsort(own), np.full(len(own) + 1, -1, np.int32)
+    places = np.minimum(slots.searchsorted(own[order]), len(slots) - 1)
+    column_of[order + 1] = np.where(slots[places] == own[order], places, -1)
+    return column_of
+
+
+def _of_matrix(matrix: NDArray[Any], space: Space, column_of: Places) -> Points:
+    count, width = matrix.shape
+    if space.dense and width == space.width and space.slots[-1] == width - 1:
+        return space.of_matrix(matrix)
+    numbers = np.tile(np.arange(1, width + 1, dtype=np.uint32), count)
+    values = matrix.astype(np.float64).reshape(-1)
+    return space.of_entries(Entries(np.arange(count + 1) * width, numbers, values), column_of)
+
+
+def _space(slots: NDArray[np.uint32], geometry: Geometry, columns: _Columns, weight: float) -> Space:
+    deviation, scale = np.sqrt(columns.variance), np.ones(len(slots))
+    if geometry.scaling == "standard":
+        np.divide(1, deviation, out=scale, where=(deviation > 0) & ~columns.indicator)
+    elif geometry.scaling == "idf":
+        scale = np.log((1 + weight) / (1 + columns.filled * weight)) + 1
+    far = (np.abs(columns.mean) > _FAR * deviation) & ~columns.indicator & geometry.movable
+    shift = np.where(far & (not geometry.unit), columns.mean, 0)
+    return Space(slots, shift, scale, geometry.unit, bool(columns.filled.mean() >= _DENSE_FILL))

@@ -1,0 +1,171 @@
+"""The inner loops that turn rows into points."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.compiled import inline, kernel, vectorised
+from terafit.learner.data.block import Floats, Positions, Rows, Slots
+from terafit.learner.intrinsics import U64
+
+Singles = NDArray[np.float32]
+Places = NDArray[np.int32]
+
+
+class Entries(NamedTuple):
+    """Sparse rows in which no row has a number twice."""
+
+    starts: Positions
+    numbers: Slots
+    values: Floats
+
+
+class Affine(NamedTuple):
+    """A point's column is (value - shift) * scale. With `unit`, the point is then scaled to length 1."""
+
+    shift: Floats
+    scale: Floats
+    shifted: Positions
+    """The columns whose shift is not 0."""
+    unit: bool
+
+
+def merged(rows: Rows) -> Entries:
+    """A repeated feature, such as a word, becomes one entry with the sum of its values."""
+    longest = int(np.diff(rows.starts).max(initial=0))
+    out = Entries(np.empty_like(rows.starts), np.empty_like(rows.slots), np.empty(len(rows.slots)))
+    count = _merge(rows.starts, rows.slots, rows.values, np.full(8 << longest.bit_length(), -1), out)
+    return Entries(out.starts, out.numbers[:count], out.values[:count])
+
+
+@kernel
+def _merge(starts: Positions, slots: Slots, values: Floats, table: Positions, out: Entries) -> int:
+    """`table` hashes a slot to its place in the output; places before the row's start count as vacant."""
+    mask = U64(len(table) - 1)
+    count = out.starts[0] = 0
+    for row in range(len(starts) - 1):
+        first = count
+        for i in range(U64(starts[row]), U64(starts[row + 1])):
+            slot = slots[i]
+            at = (U64(slot) * U64(0x9E3779B97F4A7C15) >> U64(36)) & mask
+            while table[at] >= first and out.numbers[U64(table[at])] != slot:
+                at = (at + U64(1)) & mask
+            if table[at] >= first:
+                out.values[U64(table[at])] += values[i]
+            else:
+                table[at], out.numbers[U64(count)], out.values[U64(count)] = count, slot, values[i]
+                count += 1
+        out.starts[row + 1] = count
+    return count
+
+
+@kernel
+def add_moments(entries: Entries, weights: Floats, pivots: Floats, moments: Floats) -> None:
+    """By number: the weight of the entries, of their offsets from the pivot, of the squares, and of non-ones."""
+    for row in range(len(weights)):
+        weight = weights[row]
+        for i in range(U64(entries.starts[row]), U64(entries.starts[row + 1])):
+            number, value = entries.numbers[i], entries.values[i]
+            offset = value - pivots[number]
+            moments[number, 0] += weight
+            moments[number, 1] += weight * offset
+            moments[number, 2] += weight * offset * offset
+            moments[number, 3] += weight * (value != 1)
+
+
+@kernel
+def add_matrix_moments(matrix: NDArray[Any], weights: Floats, pivots: Floats, moments: Floats) -> None:
+    """As `add_moments`, with a row of `moments` for each of the four."""
+    for row in range(len(weights)):
+        for column in range(matrix.shape[1]):
+            value = np.float64(matrix[row, column])
+            weight, offset = weights[row] if value != 0 else 0.0, value - pivots[column]
+            moments[0, column] += weight
+            moments[1, column] += weight * offset
+            moments[2, column] += weight * offset * offset
+            moments[3, column] += weight if value != 1 else 0.0
+
+
+@vectorised
+def _squared(values: Singles) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += np.float64(values[i]) * np.float64(values[i])
+    return total
+
+
+@inline
+def _finish(values: Singles, outside: float, unit: bool) -> float:
+    """The point's squared norm."""
+    norm = _squared(values) + outside
+    if not unit or norm == 0:
+        return norm
+    factor = 1 / np.sqrt(norm)
+    for i in range(len(values)):
+        values[i] *= factor
+    return _squared(values) + outside / norm
+
+
+@kernel
+def fill_norms(matrix: Singles, norms: Floats) -> None:
+    for row in range(len(norms)):
+        norms[row] = _squared(matrix[row])
+
+
+@kernel
+def map_matrix(matrix: NDArray[Any], affine: Affine, out: Singles, norms: Floats) -> None:
+    for row in range(len(norms)):
+        for column in range(out.shape[1]):
+            out[row, column] = (matrix[row, column] - affine.shift[column]) * affine.scale[column]
+        norms[row] = _finish(out[row], 0.0, affine.unit)
+
+
+@kernel
+def map_dense(entries: Entries, column_of: Places, affine: Affine, out: Singles, norms: Floats) -> None:
+    for row in range(len(norms)):
+        point, outside = out[row], 0.0
+        for column in range(len(point)):
+            point[column] = 0
+        for column in affine.shifted:
+            point[column] = -affine.shift[column] * affine.scale[column]
+        for i in range(U64(entries.starts[row]), U64(entries.starts[row + 1])):
+            column, value = column_of[entries.numbers[i]], entries.values[i]
+            if column < 0:
+                outside += value * value
+            else:
+                point[U64(column)] = (value - affine.shift[U64(column)]) * affine.scale[U64(column)]
+        norms[row] = _finish(point, outside, affine.unit)
+
+
+@kernel
+def map_sparse(
+    entries: Entries,
+    column_of: Places,
+    affine: Affine,
+    starts: Positions,
+    columns: Slots,
+    values: Singles,
+    norms: Floats,
+) -> None:
+    """Every point starts with the shifted columns."""
+    count = starts[0] = 0
+    for row in range(len(norms)):
+        first, outside = count, 0.0
+        for column in affine.shifted:
+            columns[count], values[count] = column, -affine.shift[column] * affine.scale[column]
+            count += 1
+        for i in range(U64(entries.starts[row]), U64(entries.starts[row + 1])):
+            column, value = column_of[entries.numbers[i]], entries.values[i]
+            if column < 0:
+                outside += value * value
+            elif len(affine.shifted) and affine.shift[U64(column)] != 0:
+                at = first
+                while columns[U64(at)] != column:
+                    at += 1
+                values[U64(at)] = (value - affine.shift[U64(column)]) * affine.scale[U64(column)]
+            else:
+                columns[U64(count)], values[U64(count)] = column, value * affine.scale[U64(column)]
+                count += 1
+        starts[row + 1] = count
+        norms[row] = _finish(values[first:count], outside, affine.unit)

@@ -1,0 +1,149 @@
+"""Blocks of inner products and squared distances, in float32."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from os import environ
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.compiled import kernel
+from terafit.learner.data.block import Floats, Positions, Slots
+from terafit.learner.intrinsics import U64
+from terafit.learner.points.points import Dense, Points, Singles, Sparse
+from terafit.learner.threads import in_lanes
+
+_TILE = 1 << 20
+"""Products that one thread makes at a time."""
+_TABLE_SPARSITY = 16
+"""Sparse anchors that fill less than one cell in this many are indexed by column, not laid out as a table."""
+
+
+class Anchors:
+    """Points that many others are compared with, prepared once. Any thread may use them.
+
+    The others must be of the same space, or sparse against dense anchors. Results have a row for each of them.
+    """
+
+    def __init__(self, points: Points, *, for_sparse: bool = False) -> None:
+        self.norms = points.norms
+        self._index: tuple[Positions, Slots, Singles] | None = None
+        if isinstance(points, Dense):
+            self._table = np.ascontiguousarray(points.values.T) if for_sparse else points.values.T
+        elif len(points.values) * _TABLE_SPARSITY >= len(points) * points.width:
+            self._table = np.zeros((points.width, len(points)), np.float32)
+            self._table[points.columns, points.owners()] = points.values
+        else:
+            self._index = _by_column(points)
+
+    def __len__(self) -> int:
+        return len(self.norms)
+
+    def products(self, points: Points, threads: int = 1, out: Singles | None = None) -> Singles:
+        return self._tiled(self._multiply, points, threads, out)
+
+    def distances(self, points: Points, threads: int = 1, out: Singles | None = None) -> Singles:
+        """Squared, and never negative. Their error is about 1e-6 of the two norms."""
+        return self._tiled(self._measure, points, threads, out)
+
+    def _tiled(
+        self, fill: Callable[[Points, Singles], None], points: Points, threads: int, out: Singles | None
+    ) -> Singles:
+        result = np.empty((len(points), len(self)), np.float32) if out is None else out
+        if threads == 1:
+            fill(points, result)
+            return result
+        tiles = threads * -(-result.size // (threads * _TILE))
+        step = max(-(-len(points) // max(tiles, 1)), 1)
+        in_lanes(
+            [slice(first, first + step) for first in range(0, len(points), step)],
+            threads,
+            lambda rows, _: fill(points[rows], result[rows]),
+        )
+        return result
+
+    def _multiply(self, points: Points, out: Singles) -> None:
+        if isinstance(points, Dense):
+            np.matmul(points.values, self._table, out=out)
+        elif self._index:
+            _times_index(points.starts, points.columns, points.values, *self._index, out)
+        else:
+            _times_table(points.starts, points.columns, points.values, self._table, out)
+
+    def _measure(self, points: Points, out: Singles) -> None:
+        self._multiply(points, out)
+        _to_distances(out, points.norms, self.norms)
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """While our own threads call BLAS, it must start none of its own. The command line sees to that already."""
+    if environ.get("OPENBLAS_NUM_THREADS") == "1":
+        return nullcontext()
+    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _by_column(points: Sparse) -> tuple[Positions, Slots, Singles]:
+    starts = np.zeros(points.width + 2, np.int64)
+    np.cumsum(np.bincount(points.columns, minlength=points.width), out=starts[2:])
+    owners, values = np.empty_like(points.columns), np.empty_like(points.values)
+    _transpose(points.starts, points.columns, points.values, starts[1:], owners, values)
+    return starts[:-1], owners, values
+
+
+@kernel
+def _transpose(
+    starts: Positions, columns: Slots, values: Singles, ends: Positions, owners: Slots, moved: Singles
+) -> None:
+    for row in range(len(starts) - 1):
+        for i in range(U64(starts[row]), U64(starts[row + 1])):
+            at = U64(ends[columns[i]])
+            owners[at], moved[at] = row, values[i]
+            ends[columns[i]] += 1
+
+
+@kernel
+def _times_table(starts: Positions, columns: Slots, values: Singles, table: Singles, out: Singles) -> None:
+    for row in range(len(out)):
+        sums = out[row]
+        for j in range(len(sums)):
+            sums[j] = 0
+        for i in range(U64(starts[row]), U64(starts[row + 1])):
+            line, value = table[columns[i]], values[i]
+            for j in range(len(sums)):
+                sums[j] += value * line[j]
+
+
+@kernel
+def _times_index(
+    starts: Positions,
+    columns: Slots,
+    values: Singles,
+    column_starts: Positions,
+    owners: Slots,
+    owned: Singles,
+    out: Singles,
+) -> None:
+    for row in range(len(out)):
+        sums = out[row]
+        for j in range(len(sums)):
+            sums[j] = 0
+        for i in range(U64(starts[row]), U64(starts[row + 1])):
+            column, value = U64(columns[i]), values[i]
+            for j in range(U64(column_starts[column]), U64(column_starts[column + U64(1)])):
+                sums[owners[j]] += value * owned[j]
+
+
+@kernel
+def _to_distances(products: Singles, norms: Floats, other_norms: Floats) -> None:
+    for row in range(len(norms)):
+        for j in range(len(other_norms)):
+            products[row, j] = max(norms[row] + other_norms[j] - 2.0 * products[row, j], 0.0)

@@ -16,7 +16,7 @@ demo: $(INSTALLED)
 	$(BIN)/terafit demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: $(DEV_INSTALLED) $(INSTALLED)
 	$(BIN)/ruff check .

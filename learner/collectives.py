@@ -51,7 +51,7 @@ class Union:
         return shared if isinstance(self.places, slice) else cast(Array, shared.take(self.places, axis=0))
 
     def combine(self, own: Array, op: Reduction = "sum") -> Array:
-        """The shared table of all ranks' own tables, which count as 0 where they have no row. A lone rank gets `own` back."""
+        """The shared table of all ranks' own, which count as 0 where they have no row. A lone rank gets its own."""
         shared = own
         if not isinstance(self.places, slice):
             shared = cast(Array, np.zeros((self.size, *own.shape[1:]), own.dtype))

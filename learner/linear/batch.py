@@ -59,7 +59,9 @@ class Iterate(NamedTuple):
 
 
 class BatchSolver:
-    """Each `descend` goes on from where the last one was left."""
+    """Each `descend` goes on from where the last one was left. A subclass may put another method in L-BFGS's place."""
+
+    most_passes = math.inf
 
     def __init__(
         self, examples: Examples, problem: Problem, weights: Floats, curvature: Curvature | None = None
@@ -83,19 +85,17 @@ class BatchSolver:
 
     def descend(self, l2: float) -> Iterator[Iterate]:
         """Yields every iterate. It ends only when rounding error stops all progress."""
-        problem, record = self._problem, _TrackRecord()
+        problem, record = self._problem, TrackRecord()
         while True:
             curvature = self.curvature or self._measure()
             fresh, start = self._measured_at == self.passes, self._at.smooth_loss
-            penalised = _Penalised(self._evaluate, curvature.means, l2, problem.l1)
+            penalised = Penalised(self._evaluate, curvature.means, l2, problem.l1, self._spent)
             precondition = Preconditioner(
                 curvature, problem.census, l2, problem.l1, problem.intercept, self._balanced
             )
-            l1, stalled = L1(problem.l1, self._at.weights.shape[1]), True
+            stalled = True
             del curvature
-            for point, decrement, hidden in minimise(
-                penalised, penalised.at(self._at), precondition, l1, problem.history
-            ):
+            for point, decrement, hidden in self._minimise(penalised, penalised.at(self._at), precondition):
                 moved = point.detail is not self._at
                 self._at = point.detail
                 record.add(point.value, decrement)
@@ -116,6 +116,15 @@ class BatchSolver:
                 record.forget()
             if stale or stalled:
                 self.curvature = None
+
+    def _minimise(
+        self, objective: "Penalised", point: Point, preconditioner: Preconditioner
+    ) -> Iterator[tuple[Point, float, float]]:
+        l1 = L1(self._problem.l1, self._at.weights.shape[1])
+        return minimise(objective, point, preconditioner, l1, self._problem.history)
+
+    def _spent(self) -> bool:
+        return self.passes >= self.most_passes
 
     def _iterate(self, point: Point, decrement: float, hidden: float, l2: float) -> Iterate:
         rounding = self._at.loss - self._at.smooth_loss
@@ -159,7 +168,7 @@ class BatchSolver:
         self._moved_at = self.passes
 
 
-class _TrackRecord:
+class TrackRecord:
     """Compares the decrease that each iterate promised with the decrease that has followed."""
 
     def __init__(self) -> None:
@@ -182,16 +191,31 @@ class _TrackRecord:
         return len(self._promises) > 2 and self._promises[-1][1] < 0.1 * self._promises[-3][1]
 
 
-class _Penalised:
+class Penalised:
     """The objective as L-BFGS sees it: flat vectors, in which the intercept is the score of an average row."""
 
-    def __init__(self, evaluate: Callable[[Floats], Evaluation], means: Floats, l2: float, l1: float) -> None:
+    def __init__(
+        self,
+        evaluate: Callable[[Floats], Evaluation],
+        means: Floats,
+        l2: float,
+        l1: float,
+        spent: Callable[[], bool] = bool,
+    ) -> None:
         self._evaluate, self._means, self._l2, self._l1 = evaluate, means, l2, l1
+        self.spent = spent
+        """Whether the passes have run out."""
 
     def __call__(self, x: Floats) -> Point:
+        return self._point(x, self._evaluate(self.weights_at(x)))
+
+    def weights_at(self, x: Floats) -> Floats:
         weights = combination((1.0, x)).reshape(self._means.shape)
         weights[0] -= self._average_scores(weights)
-        return self._point(x, self._evaluate(weights))
+        return weights
+
+    def hessian_product(self, of_loss: Callable[[Floats], Floats], x: Floats) -> Floats:
+        return self._gradient(x, of_loss(self.weights_at(x)))
 
     def at(self, evaluation: Evaluation) -> Point:
         x = evaluation.weights.copy()
@@ -203,14 +227,18 @@ class _Penalised:
             return np.array([dot(self._means.reshape(-1), weights.reshape(-1))])
         return np.array((self._means * weights).sum(axis=0))
 
-    def _point(self, x: Floats, evaluation: Evaluation) -> Point:
-        of_intercept, outputs = evaluation.gradient[0], self._means.shape[1]
+    def _gradient(self, x: Floats, of_loss: Floats) -> Floats:
+        of_intercept, outputs = of_loss[0], self._means.shape[1]
         centring = (-of_intercept[0], self._means) if outputs == 1 else (-1.0, self._means * of_intercept)
         gradient = combination(
-            (centring[0], centring[1].reshape(-1)), (1.0, evaluation.gradient.reshape(-1)), (self._l2, x)
+            (centring[0], centring[1].reshape(-1)), (1.0, of_loss.reshape(-1)), (self._l2, x)
         )
         gradient[:outputs] = of_intercept
-        value = evaluation.smooth_loss + penalty(x[outputs:], self._l1, self._l2)
+        return gradient
+
+    def _point(self, x: Floats, evaluation: Evaluation) -> Point:
+        value = evaluation.smooth_loss + penalty(x[self._means.shape[1] :], self._l1, self._l2)
+        gradient = self._gradient(x, evaluation.gradient)
         return Point(x, value if math.isfinite(value) else math.inf, gradient, evaluation)
 
 

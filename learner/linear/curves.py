@@ -12,7 +12,7 @@ from terafit.learner.data.vocabulary import relocated
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.products import scores_of
-from terafit.learner.linear.solvers import Fit
+from terafit.learner.linear.solvers.fit import Fit
 from terafit.learner.supervised.curves import Scored, survey
 from terafit.learner.task import Json
 

@@ -9,7 +9,8 @@ from terafit.learner.data.source import Source
 from terafit.learner.errors import ConvergenceError, DataError
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online import Memory
-from terafit.learner.linear.solvers import Fit
+from terafit.learner.linear.solvers.choice import chosen
+from terafit.learner.linear.solvers.fit import Fit
 from terafit.learner.linear.validation import measure, round_to_keep
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.supervised.training import label_summary
@@ -21,7 +22,7 @@ _CROWDED = 0.25
 
 def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> LinearModel:
     settings, classes, slots = fit.settings, fit.examples.targets.classes, fit.examples.union.slots
-    state, stopped_early = round_to_keep(last, settings.early_stop, online=settings.solver == "online")
+    state, stopped_early = round_to_keep(last, settings.early_stop, online=settings.method.streams)
     weights = state["weights"]
     if not np.isfinite(weights).all():
         raise ConvergenceError("the weights overflowed, so no model was saved: rescale the labels")
@@ -35,6 +36,8 @@ def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> Linea
         **label_summary(fit.examples.targets, stock),
         "slots": len(slots),
         "table_full": _occupancy(source, len(slots), fit),
+        "solver": chosen(fit),
+        **({"handed_over": int(state["handed_over"])} if "handed_over" in state else {}),
         **figures,
         "progressive_loss": _finite(state["progressive_loss"].item())
         if "progressive_loss" in state
@@ -49,7 +52,9 @@ def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> Linea
                 f"--holdout {settings.holdout:g} holds out none of the {fit.tally.labelled:,} rows"
             )
         summary["rows"] -= summary["validation"]["rows"] if settings.holdout else 0
-    online_state = {name: state[name] for name in Memory._fields[1:] if name in state}
+    online_state = {
+        name: state[name] for name in Memory._fields[1:] if name in state and settings.solver == "online"
+    }
     if not online_state and not (used := weights[1:].any(axis=1)).all():
         slots, weights = slots[used], weights[np.concatenate([[True], used])]
     return LinearModel(

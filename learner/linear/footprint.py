@@ -8,8 +8,6 @@ from terafit.learner.task import Context
 from terafit.learner.training import BASE_BYTES
 
 _VOCABULARY_BYTES = 32
-_ONLINE_TABLES = 6
-_BATCH_TABLES = 13
 _LANE_TABLES = 2
 _SHORTEST_HISTORY, _LONGEST_HISTORY = 3, 20
 _HISTORY_BYTES = 160 << 20
@@ -19,12 +17,12 @@ _HISTORY_BYTES = 160 << 20
 class Budget(NamedTuple):
     lanes: int
     history: int
+    room: int
+    """Bytes for the rows or columns that a solver works on most."""
 
 
 def least_bytes(settings: LinearSettings, slots: float, outputs: int) -> int:
-    tables = (
-        _ONLINE_TABLES if settings.solver == "online" else _BATCH_TABLES + _LANE_TABLES + _SHORTEST_HISTORY
-    )
+    tables = settings.method.tables + 2 * settings.bootstrap
     return int(BASE_BYTES + slots * (_VOCABULARY_BYTES + 8 * outputs * tables))
 
 
@@ -52,4 +50,5 @@ def budget(settings: LinearSettings, slots: int, outputs: int, features: int, co
             min(affordable, max(_HISTORY_BYTES, features * outputs) // table, _LONGEST_HISTORY),
             _SHORTEST_HISTORY,
         ),
+        max(memory - least_bytes(settings, slots, outputs), 64 << 20) // 4,
     )

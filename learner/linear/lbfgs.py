@@ -18,7 +18,7 @@ from terafit.learner.linear.vectors import combination, dot, dots, elementwise
 
 _LARGE = 1 << 19
 """Past this many weights, the history is kept in float32."""
-_VALUE_NOISE = 1e-14
+VALUE_NOISE = 1e-14
 _MOST_TRIALS = 30
 _ENOUGH_DECREASE = 1e-4
 _MILD = 10
@@ -86,7 +86,7 @@ def minimise(
         if 0 < overlaps[-1] < math.inf and 0 < length < math.inf:
             pairs.append(_Pair(step, change, overlaps))
             scale = overlaps[-1] / length
-        stayed = better.value > point.value + _VALUE_NOISE * abs(point.value)
+        stayed = better.value > point.value + VALUE_NOISE * abs(point.value)
         point = point if stayed else better
         del better
 
@@ -146,7 +146,7 @@ def _search(
     and the next direction both steps back along this line and explores a new one, where backtracking would
     spend a pass on the first alone.
     """
-    if not -slope > _VALUE_NOISE * abs(start.value):
+    if not -slope > VALUE_NOISE * abs(start.value):
         return None if l1.strength else _step_by_slope(objective, start, direction, slope)
     length, best = 1.0, None
     for _ in range(_MOST_TRIALS):
@@ -167,7 +167,7 @@ def _search(
             may_stay
             and length == 1
             and not l1.strength
-            and _VALUE_NOISE * abs(start.value) < gain < -_MILD * slope
+            and VALUE_NOISE * abs(start.value) < gain < -_MILD * slope
         ):
             return trial
         else:
@@ -181,8 +181,8 @@ def _step_by_slope(
     objective: Callable[[Floats], Point], start: Point, direction: Floats, slope: float
 ) -> Point | None:
     """Where the value no longer shows a decrease, the slope still does (Hager and Zhang's approximate Wolfe)."""
-    if not -slope > _VALUE_NOISE**2 * abs(start.value):
+    if not -slope > VALUE_NOISE**2 * abs(start.value):
         return None
     trial = objective(start.x + direction)
-    level = trial.value <= start.value + _VALUE_NOISE * abs(start.value)
+    level = trial.value <= start.value + VALUE_NOISE * abs(start.value)
     return trial if level and abs(dot(trial.gradient, direction)) < 0.9 * -slope else None

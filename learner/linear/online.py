@@ -85,6 +85,12 @@ class OnlineLearner:
         self.loss += _learn(rows, self._rule, self._cells.reshape(-1), self._norms, *scratch, *scores)
         self.weight += float(rows.weights.sum())
 
+    def scores(self, rows: Rows, size: int) -> Floats:
+        """What the first output would predict now, without the rows' offsets."""
+        self._reserve(size)
+        _score(rows, self._cells.reshape(-1), self._rule.outputs, scores := np.empty(len(rows.labels)))
+        return scores
+
     def recall(self, memory: Memory, feature_weights: Floats | None = None) -> None:
         """Starts a pass from this memory. A penalty needs each feature's total row weight."""
         self._cells = np.zeros((*memory.weights.shape, CELL), F32)
@@ -162,6 +168,12 @@ def _unpack(cells: Singles, weights: Floats, squares: Singles, scales: Singles) 
         weights[i] = np.float64(cells[CELL * i + WEIGHT]) * inverse
         squares[i] = cells[CELL * i + SQUARES]
         scales[i] = F32(1) / inverse if inverse > 0 else 0
+
+
+@kernel
+def _score(rows: Rows, cells: Singles, outputs: int, scores: Floats) -> None:
+    for row in range(len(scores)):
+        scores[row] = score_row(cells, U64(CELL * outputs), rows, rows.starts[row], rows.starts[row + 1])
 
 
 @kernel

@@ -33,11 +33,11 @@ class OnlinePasses:
         if self._exact:
             wanted = not (settings.l1 or settings.fixed_l2 or (earlier and not earlier.online_state))
         else:
-            wanted = settings.solver == "hybrid" and settings.fixed_l2 is not None and not earlier
+            wanted = settings.starts_online and not earlier
         # Penalties, class weights and holding out all need what only the whole input can tell.
         if (
             wanted
-            and not (settings.class_weight or settings.holdout)
+            and not (settings.class_weight or settings.holdout or settings.bootstrap)
             and (order.assumed or not settings.classifies)
         ):
             self._first = OnlineLearner(

@@ -5,25 +5,42 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from terafit.learner.errors import OptionError
-from terafit.learner.settings import option, within
+from terafit.learner.linear.catalogue import SOLVERS, Solver
+from terafit.learner.settings import option, whole, within
 from terafit.learner.supervised.aim import Aim, require_rate
 
-SOLVERS = ("hybrid", "lbfgs", "online")
 AVERAGES = ("weighted", "uniform")
 MOST_BATCH_PASSES = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinearSettings(Aim):
-    solver: str = option("hybrid", "The hybrid is an online pass and then L-BFGS.", choices=SOLVERS)
+    solver: str = option(
+        "auto", "auto picks the quickest of those that reach the optimum.", choices=tuple(SOLVERS)
+    )
     l1: float = option(0.0, "The L1 penalty on the summed loss. It gives exact zeros. Default: 0.")
     l2: float | str | None = option(
-        None, "The L2 penalty: scikit-learn's 1/C. Default: auto; online, 0.", metavar="FLOAT|auto"
+        None,
+        "The L2 penalty: scikit-learn's 1/C. Default: auto; for solvers that stream, 0.",
+        metavar="FLOAT|auto",
     )
-    passes: int | None = option(None, "Of the online solver (default: 1); for the others, a limit.")
+    passes: int | None = option(None, "Of a solver that streams (default: 1); for the others, a limit.")
     tol: float = option(1e-4, "How close to the optimum to come, as a share of it.")
-    learning_rate: float = option(0.5, "Of the online pass.")
+    learning_rate: float = option(0.5, "Of online passes and mini-batches.")
     average: str = option("weighted", "How workers' online weights are averaged.", choices=AVERAGES)
+    aggregation: str = option(
+        "add",
+        "How workers' dual steps are joined: average is the cautious way.",
+        choices=("add", "average"),
+        only={"solver": ("cocoa",)},
+    )
+    batch_size: int = option(1024, "The rows of a step, over all workers.", only={"solver": ("minibatch",)})
+    shards: int | None = option(
+        None,
+        "How many parts the features form. Default: one a worker, and at least 2.",
+        only={"solver": ("feature-shard",)},
+    )
+    bootstrap: int = option(0, "Average K fits to reweighted rows, for predict --interval.", metavar="K")
     early_stop: int = option(3, "Keep the best pass once N in a row are worse; 0 never.", metavar="N")
     negative_rate: float = option(
         1.0, "The data has only this share of its negatives: correct for that.", metavar="R"
@@ -47,10 +64,36 @@ class LinearSettings(Aim):
         self._require("early_stop", within(self.early_stop, 0), "0 or more")
         for name in "negative_rate", "sample_negatives":
             require_rate(name, getattr(self, name), self.loss)
-        if self.solver == "online" and self.l2 == "auto":
-            raise OptionError(
-                "--l2 auto needs a solver that converges: give a number, or drop --solver online"
-            )
+        self._require("batch_size", whole(self.batch_size, 1, 1 << 24), "from 1 to 16,777,216")
+        self._require("shards", self.shards is None or whole(self.shards, 1, 1024), "from 1 to 1,024")
+        self._require("bootstrap", self.bootstrap == 0 or whole(self.bootstrap, 2, 1000), "from 2 to 1,000")
+        if self.bootstrap and self.loss == "multinomial":
+            raise OptionError("--bootstrap needs one score a row, which multinomial loss does not give")
+        if fault := self.unserved_by(self.solver):
+            able = [name for name in SOLVERS if not self.unserved_by(name)]
+            raise OptionError(f"--solver {self.solver} {fault}; these solvers can do that: {', '.join(able)}")
+
+    def unserved_by(self, name: str) -> str | None:
+        """What keeps this solver from these settings, if anything."""
+        solver = SOLVERS[name]
+        faults = {
+            f"cannot fit {self.loss} loss": self.loss not in solver.losses,
+            "cannot take --l1": self.l1 and not solver.l1,
+            "cannot take --l2": name == "feature-shard" and self.l2,
+            "cannot fit without a penalty": solver.needs_penalty and self.l2 == 0 and not self.l1,
+            "cannot choose a penalty, as --l2 auto needs a solver that converges": solver.streams
+            and self.l2 == "auto",
+        }
+        return next((fault for fault, holds in faults.items() if holds), None)
+
+    @property
+    def method(self) -> Solver:
+        return SOLVERS[self.solver]
+
+    @property
+    def starts_online(self) -> bool:
+        """Whether to make the hybrid's online pass while reading."""
+        return self.solver in ("auto", "hybrid") and self.fixed_l2 is not None
 
     @property
     def kept_negatives(self) -> float:
@@ -60,9 +103,9 @@ class LinearSettings(Aim):
     def fixed_l2(self) -> float | None:
         """None where it is to be chosen from the data."""
         if self.l2 is None or self.l2 == "auto":
-            return 0.0 if self.solver == "online" else None
+            return 0.0 if self.method.streams else None
         return float(self.l2)
 
     @property
     def most_passes(self) -> int:
-        return self.passes or (1 if self.solver == "online" else MOST_BATCH_PASSES)
+        return self.passes or (1 if self.method.streams else MOST_BATCH_PASSES)

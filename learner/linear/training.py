@@ -23,7 +23,8 @@ from terafit.learner.linear.footprint import budget, least_bytes, require_memory
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.settings import LinearSettings
-from terafit.learner.linear.solvers import SOLVERS, Fit
+from terafit.learner.linear.solvers.choice import rounds_of
+from terafit.learner.linear.solvers.fit import Fit
 from terafit.learner.linear.states import memory_of, moved
 from terafit.learner.linear.validation import watched
 from terafit.learner.model import Model
@@ -74,7 +75,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             raise OptionError(
                 "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"
             )
-        if sample and settings.solver == "online" and "learning_rate" not in given:
+        if sample and settings.method.streams and "learning_rate" not in given:
             settings = replace(settings, learning_rate=_learning_rate(settings, sample, earlier, note))
         return replace(order, settings=settings)
 
@@ -130,7 +131,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         fit = self._fit(communicator, targets, stock.tally)
         slots = fit.examples.union.slots
         state = moved(state, slots) if state else None
-        solving = _overflow_allowed(SOLVERS[settings.solver](fit, state))
+        solving = _overflow_allowed(rounds_of(fit, state))
         for done in watched(solving, fit.held_out, state) if fit.held_out else solving:
             state = done.state
             yield Round(done.progress, state and state | {"slots": slots})
@@ -155,10 +156,10 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
     def _fit(self, communicator: Communicator, targets: Targets[LinearSettings], tally: Tally) -> Fit:
         order, settings, context = self.order, targets.settings, self.context
         union = Union(communicator, self.shard.vocabulary.slots)
-        lanes, history = budget(
+        lanes, *limits = budget(
             settings, union.size, targets.outputs, tally.features // communicator.size, context
         )
-        history = int(communicator.allreduce(np.array([history]), "min")[0])
+        history, room = communicator.allreduce(np.array(limits), "min").tolist()
         examples, held_out = Examples(self.shard, union, targets, self.records(False), lanes), None
         if order.validation:
             held_out = replace(
@@ -173,11 +174,22 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         )
         intercept = not order.source.features.noconstant
         return Fit(
-            examples, held_out, tally, intercept, history, start, order.prior, self._online, context.on_note
+            examples,
+            held_out,
+            tally,
+            intercept,
+            history,
+            room,
+            start,
+            order.prior,
+            self._online,
+            context.on_note,
         )
 
 
 def _require_same_aim(old: LinearSettings, settings: LinearSettings, flag: str) -> None:
+    if not settings.method.starts:
+        raise OptionError(f"--solver {settings.solver} cannot take {flag}")
     if (old.binary, old.classifies) != (settings.binary, settings.classifies):
         raise OptionError(
             f"the model of {flag} has {old.loss} loss, which cannot start a fit of {settings.loss} loss"

@@ -27,7 +27,7 @@ class _Linear(Estimator):
 
     l2: float | str = 1.0
     l1: float = 0.0
-    solver: str = "hybrid"
+    solver: str = "auto"
     tol: float = 1e-4
     passes: int | None = None
     noconstant: bool = False

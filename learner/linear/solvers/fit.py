@@ -1,0 +1,100 @@
+"""What a solver is given."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.collectives import total
+from terafit.learner.communicator import Alone, Communicator
+from terafit.learner.data.block import Floats
+from terafit.learner.data.labels import Tally
+from terafit.learner.data.shard import Record
+from terafit.learner.linear.batch import Problem
+from terafit.learner.linear.census import take_census
+from terafit.learner.linear.examples import Examples
+from terafit.learner.linear.online_passes import OnlinePasses
+from terafit.learner.linear.products import scatter
+from terafit.learner.linear.settings import LinearSettings
+from terafit.learner.task import State
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Tables are shared: they follow the union's slots."""
+
+    examples: Examples
+    held_out: Examples | None
+    tally: Tally
+    intercept: bool
+    history: int
+    room: int
+    """The bytes of rows that a solver may hold in memory: the same on every rank."""
+    earlier: Floats | None
+    """The weights of `--init` or `--prior`."""
+    prior: bool
+    online: OnlinePasses
+    note: Callable[[str], None]
+
+    @property
+    def settings(self) -> LinearSettings:
+        return self.examples.targets.settings
+
+    @property
+    def communicator(self) -> Communicator:
+        return self.examples.union.communicator
+
+    @property
+    def centre(self) -> Floats | None:
+        return self.earlier if self.prior else None
+
+    @property
+    def unit(self) -> float:
+        return self.examples.targets.unit(self.tally)
+
+    @property
+    def floor(self) -> float:
+        """Gaps are relative to the objective, or to this if it is more."""
+        return 1e-6 * self.tally.weight * self.unit * (self.unit if self.settings.loss == "squared" else 1)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """A collective, the first time."""
+        census, l1 = take_census(self.examples), float(self.settings.l1)
+        return Problem(census, self.intercept, l1, self.centre, self.unit, self.floor, self.history)
+
+    def null_model(self) -> Floats:
+        """Where the penalty is least, with a fitting intercept."""
+        if self.centre is not None:
+            return self.centre
+        weights = np.zeros((self.examples.union.size, self.examples.targets.outputs))
+        weights[0] = self.examples.targets.constant_model(self.tally) * self.intercept
+        self.communicator.broadcast(weights[0])  # Logarithms differ by processor.
+        return weights
+
+    def own_share(self) -> tuple[Examples, float]:
+        """This rank's rows, whose sums then leave the other ranks out, and their share of all row weight."""
+        union = copy(self.examples.union)
+        union.communicator = Alone()
+        own = replace(self.examples, union=union)
+        weight = sum(float(rows.weights.sum()) for record in own.records for rows, _ in own.batches(record))
+        return own, weight / (total(self.communicator, weight)[0] or 1.0)
+
+
+def column_moments(examples: Examples, *powers: int) -> list[Floats]:
+    """For each power, a shared table of Σ row weight·valueᵖ over the values that are not zero."""
+
+    def add(record: Record, *tables: Floats) -> None:
+        for rows, _ in examples.batches(record):
+            for power, table in zip(powers, tables, strict=True):
+                scatter(rows._replace(values=rows.values**power), rows.weights[:, None].copy(), table)
+
+    tables = examples.sum_over_rows([(examples.table_shape[0], 1)] * len(powers), add)
+    return [examples.union.combine(table) for table in tables]
+
+
+def state_of(**values: Any) -> State:
+    return {name: np.asarray(value) for name, value in values.items()}

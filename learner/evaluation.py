@@ -61,7 +61,7 @@ class Evaluating:
         self._parts: dict[int, _Measured] = {}
 
     def load(self, split: Split) -> int:
-        return self.load_pieces(split.index, self.source.reader().pieces(split))
+        return self.load_pieces(split.index, self._model.pieces(split, self.source))
 
     def load_pieces(self, index: int, pieces: Pieces) -> int:
         gauges, counts = self._gauges(), []

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Block, Floats, Rows, Slots
 from terafit.learner.data.labels import Classes
-from terafit.learner.data.shard import expand_block
+from terafit.learner.data.shard import Pieces, expand_block
 from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
 from terafit.learner.errors import OptionError
 from terafit.learner.gauges import Judge
 from terafit.learner.model_file import Contents
@@ -105,6 +106,14 @@ class Model(ABC):
     def probabilities(self, scores: Floats) -> Floats:
         raise OptionError(f"a {self.FAMILY} model gives no probabilities")
 
+    def pieces(self, rows: "Split | InMemory", source: Source, *, tags: bool = False) -> Pieces:
+        """Blocks with the slots that `scores` takes. Most models take the readers' own."""
+        return source.reader(tags=tags).pieces(rows) if isinstance(rows, Split) else rows.pieces(source)
+
+    def one_row(self, given: Any, hashed: Rows) -> Rows:
+        """Likewise, of a row that `predict_one` was given and has hashed."""
+        return hashed
+
     def score_block(self, block: Block) -> Floats:
         scores = [self.scores(rows) for rows in expand_block(block, self.source.features)]
         return np.concatenate(scores) if scores else np.empty((0, self.outputs))
@@ -118,7 +127,7 @@ class Model(ABC):
             found[block.positions] = self.score_block(block)
             selected[block.positions] = True
 
-        in_order(rows.pieces(source), threads, lambda parse, turn: score(parse(), turn))
+        in_order(self.pieces(rows, source), threads, lambda parse, turn: score(parse(), turn))
         return found if selected.all() else found[selected]
 
     def _contents(self, arrays: dict[str, NDArray[Any]], **more: Any) -> Contents:

@@ -28,8 +28,7 @@ class Predicting:
         compiled.on_compile = context.on_note
         self._settings, self._context = settings, context
         self._model = load_model(settings["model"])
-        source = Source.from_json(settings["source"])
-        self._reader = source.reader(tags=True)
+        self._source = source = Source.from_json(settings["source"])
         self._writer = PredictionWriter(self._model, source, settings["kind"], settings["form"])
         self._filtered = ROW_FILTER in source.layout
         self._rows: dict[int, int] = {}
@@ -50,9 +49,8 @@ class Predicting:
                 write(rendered)
                 counts.append(len(block.rows.labels))
 
-            in_order(
-                self._reader.pieces(split), self._context.threads, lambda parse, turn: predict(parse(), turn)
-            )
+            pieces = self._model.pieces(split, self._source, tags=True)
+            in_order(pieces, self._context.threads, lambda parse, turn: predict(parse(), turn))
         self._rows[split.index] = sum(counts)
         return sum(counts)
 

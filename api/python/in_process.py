@@ -67,7 +67,7 @@ def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: 
         _require_fit(model, rows)
         with _context(threads, listener, rows.size) as context:
             task = Evaluating(job.spec.settings, context, model)
-            task.load_pieces(0, rows.pieces(task.source))
+            task.load_pieces(0, model.pieces(rows, task.source))
             outcome = _finish(task.rounds(Alone(), None), listener)
         return Result(outcome.summary, outcome.rows, 0, None, ())
 

@@ -213,7 +213,7 @@ class Model:
         return RowReader(self.fitted.source, lambda found: in_process.require_width(found, width, least))
 
     def _scores_of_one(self, row: Any) -> Floats:
-        return self.fitted.scores(self._row_reader.read(row))
+        return self.fitted.scores(self.fitted.one_row(row, self._row_reader.read(row)))
 
 
 def _named_in(data: Any) -> Any:

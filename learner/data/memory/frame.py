@@ -54,13 +54,12 @@ class Frame(InMemory):
 
     def _reader(self, source: Source) -> Callable[[int, int], Block]:
         encoder = Encoder(source)
+        return lambda first, last: encoder.encode(self.table(first, last))
 
-        def block(first: int, last: int) -> Block:
-            table = Table.in_memory(self._batch(first, last), first)
-            table.locate = lambda row: f"the table, row {row}"  # From 0, as Python counts.
-            return encoder.encode(table)
-
-        return block
+    def table(self, first: int, last: int) -> Table:
+        table = Table.in_memory(self._batch(first, last), first)
+        table.locate = lambda row: f"the table, row {row}"  # From 0, as Python counts.
+        return table
 
     def _batch(self, first: int, last: int) -> RecordBatch:
         part = self._table.slice(first, last - first)

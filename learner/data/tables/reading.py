@@ -120,6 +120,11 @@ def _hash_whole_numbers(array: Array, seed: int) -> Floats | None:
 
 
 def _words(array: Array, seed: int) -> tuple[Positions, Floats]:
+    return hash_words(lower_cased(array), seed)
+
+
+def lower_cased(array: Array) -> Cells:
+    """Text as it is split into words: beyond ASCII, it holds only letters, marks and digits."""
     text = pa.concat_arrays([arrays.as_text(array)])  # `ascii_lower` garbles a slice that has been cast.
     cells = arrays.as_cells([pc.ascii_lower(text)])
     if cells.text.max() > 0x7F:
@@ -127,4 +132,4 @@ def _words(array: Array, seed: int) -> tuple[Positions, Floats]:
             pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), r"[^\x00-\x7f\pL\pM\pN]", " "
         )
         cells = arrays.as_cells([letters])
-    return hash_words(cells, seed)
+    return cells

@@ -23,28 +23,27 @@ files_flags = together(
     flags.config_flag,
     flags.json_flag,
 )
-fitting_flags = together(
-    group(
-        "Choosing rows",
-        flags.format_flag,
-        flags.selection_flag,
-        flags.bad_rows_flag,
-        flags.repeated(
-            "--validation",
-            metavar="DATA",
-            help="Measure the fit on these rows, choose by them, and stop early.",
-        ),
-        flags.repeated(
-            "--validation-where",
-            metavar="CONDITION",
-            help="Like --where, for --validation; without that, it selects from DATA.",
-        ),
+rows_flags = group(
+    "Choosing rows",
+    flags.format_flag,
+    flags.selection_flag,
+    flags.bad_rows_flag,
+    flags.repeated(
+        "--validation",
+        metavar="DATA",
+        help="Measure the fit on these rows, choose by them, and stop early.",
     ),
-    table_options,
-    flags.feature_flags,
+    flags.repeated(
+        "--validation-where",
+        metavar="CONDITION",
+        help="Like --where, for --validation; without that, it selects from DATA.",
+    ),
+)
+running_flags = together(
     flags.where_flags,
     group(flags.RUNNING, flags.switch("--resume", help="Go on from the checkpoint of a run that was lost.")),
 )
+fitting_flags = together(rows_flags, table_options, flags.feature_flags, running_flags)
 
 
 @click.command(cls=Grouped)

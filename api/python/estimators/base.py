@@ -85,7 +85,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.feature_names_in_, self.n_features_in_ = np.array(titles, object), len(titles)
 
     def _scores(self, X: Any) -> Floats:
-        """Shape (rows, outputs). A data frame's columns are matched by name, and a matrix's by place."""
+        """Shape (rows, outputs)."""
+        rows, options = self._to_score(X)
+        scores = self.model_.decision_function(rows, **options)
+        return scores[:, None] if scores.ndim == 1 else scores
+
+    def _to_score(self, X: Any) -> tuple[Any, dict[str, Any]]:
+        """The rows, and how to read them. A data frame's columns are matched by name, and a matrix's by place."""
         check_is_fitted(self)
         options = {name: value for name, value in self._options().items() if name in _READING}
         if not _are_files(X):
@@ -103,8 +109,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 )
         elif options["runner"] in ("hadoop", "emr"):  # The predictions are wanted here.
             options["runner"] = options["workers"] = None
-        scores = self.model_.decision_function(X, **options)
-        return scores[:, None] if scores.ndim == 1 else scores
+        return X, options
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

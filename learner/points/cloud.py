@@ -11,7 +11,7 @@ from terafit.learner.data.block import Floats, Positions
 from terafit.learner.data.cache import Cache, Entry
 from terafit.learner.data.sampling import draws
 from terafit.learner.points.points import Points, from_arrays
-from terafit.learner.points.space import Space
+from terafit.learner.points.space import Columns, Space
 from terafit.learner.threads import in_lanes
 
 Result = TypeVar("Result")
@@ -61,6 +61,8 @@ class Cloud:
     mean: Floats
     variance: Floats
     """Of each column of the training rows of all ranks: in the space, but before points get length 1."""
+    columns: Columns
+    """In the units of the input."""
 
     def batch(self, patch: Patch) -> Batch:
         content = patch.content

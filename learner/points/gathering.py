@@ -19,7 +19,7 @@ from terafit.learner.errors import DataError
 from terafit.learner.points.cloud import Batch, Cloud, Patch
 from terafit.learner.points.mapping import Entries, Places, add_matrix_moments, add_moments, merged
 from terafit.learner.points.points import Points, joined
-from terafit.learner.points.space import Geometry, Space, as_floats
+from terafit.learner.points.space import Columns, Geometry, Space, as_floats
 from terafit.learner.threads import in_lanes
 from terafit.learner.training import Training
 
@@ -40,14 +40,6 @@ class _Run(NamedTuple):
     records: list[Record]
     held_out: bool
     matrix: NDArray[Any] | None
-
-
-class _Columns(NamedTuple):
-    filled: Floats
-    """The share of rows."""
-    mean: Floats
-    variance: Floats
-    indicator: NDArray[np.bool_]
 
 
 class Gathering:
@@ -111,7 +103,7 @@ class Gathering:
             space = replace(space, dense=space.dense or bool(self._matrices))
         mean, variance = (columns.mean - space.shift) * space.scale, columns.variance * space.scale**2
         cache = Cache(self._context.scratch, exact=True)
-        cloud, work = Cloud(space, [], self._context.threads, cache, mean, variance), []
+        cloud, work = Cloud(space, [], self._context.threads, cache, mean, variance, columns), []
         for run in self._runs(space):
             rows, make = (
                 sum(record.rows for record in run.records),
@@ -163,7 +155,7 @@ class Gathering:
             self._unrepeated.add(record)
         return entries
 
-    def _columns(self, communicator: Communicator, column_of: Places, width: int) -> tuple[float, _Columns]:
+    def _columns(self, communicator: Communicator, column_of: Places, width: int) -> tuple[float, Columns]:
         """The weight of the training rows, and their columns' statistics."""
         pivots, known = np.zeros(width), column_of >= 0
         while True:
@@ -176,7 +168,7 @@ class Gathering:
             first, second = first - empty * pivots, second + empty * pivots**2
             mean, variance = pivots + first, np.maximum(second - first**2, 0)
             if pivots.any() or not ((variance < 1e-6 * mean**2) & (other > 0)).any():
-                return weight, _Columns(
+                return weight, Columns(
                     filled, mean, np.where(variance > 1e-24 * mean**2, variance, 0), other == 0
                 )
             pivots = mean  # Rounding has eaten into some variance.
@@ -244,12 +236,14 @@ def _of_matrix(matrix: NDArray[Any], space: Space, column_of: Places) -> Points:
     return space.of_entries(Entries(np.arange(count + 1) * width, numbers, values), column_of)
 
 
-def _space(slots: NDArray[np.uint32], geometry: Geometry, columns: _Columns, weight: float) -> Space:
+def _space(slots: NDArray[np.uint32], geometry: Geometry, columns: Columns, weight: float) -> Space:
     deviation, scale = np.sqrt(columns.variance), np.ones(len(slots))
-    if geometry.scaling == "standard":
+    far = (np.abs(columns.mean) > _FAR * deviation) & ~columns.indicator & geometry.movable
+    shift = np.where(far & (not geometry.unit), columns.mean, 0)
+    if callable(geometry.scaling):
+        shift, scale = geometry.scaling(columns, shift)
+    elif geometry.scaling == "standard":
         np.divide(1, deviation, out=scale, where=(deviation > 0) & ~columns.indicator)
     elif geometry.scaling == "idf":
         scale = np.log((1 + weight) / (1 + columns.filled * weight)) + 1
-    far = (np.abs(columns.mean) > _FAR * deviation) & ~columns.indicator & geometry.movable
-    shift = np.where(far & (not geometry.unit), columns.mean, 0)
     return Space(slots, shift, scale, geometry.unit, bool(columns.filled.mean() >= _DENSE_FILL))

@@ -1,6 +1,6 @@
 """How rows become points. A model keeps its space, so new rows are mapped as the training rows were."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,11 +27,20 @@ LONGEST_POINT = 1e18
 """Squared distances between such points still fit a float32."""
 
 
+class Columns(NamedTuple):
+    filled: Floats
+    """The share of rows."""
+    mean: Floats
+    variance: Floats
+    indicator: NDArray[np.bool_]
+
+
 class Geometry(NamedTuple):
     """What a family asks of its space."""
 
-    scaling: str = "none"
-    """`standard` divides by the standard deviation, except columns of 0 and 1; `idf` is scikit-learn's."""
+    scaling: str | Callable[[Columns, Floats], tuple[Floats, Floats]] = "none"
+    """`standard` divides by the standard deviation, except columns of 0 and 1; `idf` is scikit-learn's.
+    A function gets the columns and their usual shift, and gives a shift and a scale."""
     movable: bool = True
     """Whether only distances matter. Columns far from zero are then centred, so float32 keeps their spread."""
     unit: bool = False

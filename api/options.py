@@ -18,6 +18,7 @@ TABLE_OPTIONS = (
     *("label", "weight", "id", "text", "categorical", "numeric", "bucket", "drop"),
     *("header", "delimiter", "quote", "decimal"),
 )
+_NO_OPTIONS = ("columns", "dense")
 _CROSSES = {"quadratic": 2, "q": 2, "cubic": 3}
 
 
@@ -67,7 +68,7 @@ class Options:
         return self.take_all(TABLE_OPTIONS)
 
     def features(self) -> "GivenFeatures":
-        given = self.take_all(field.name for field in fields(Features) if field.name != "columns")
+        given = self.take_all(field.name for field in fields(Features) if field.name not in _NO_OPTIONS)
         for field in fields(Features):
             if field.default == () and field.name in given:
                 given[field.name] = _texts(given[field.name])

@@ -55,6 +55,8 @@ class Features:
     ignore_linear: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     """Namespaces that form groups of their own even where no option names them: a table's columns."""
+    dense: bool = False
+    """Whether tables and dense matrices give `DenseBlock`s, and NaN in a matrix is an empty cell."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.bits <= MOST_BITS:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Block, Floats, Rows
+from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.dense import featureless
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
 
@@ -65,8 +66,7 @@ class InMemory(ABC):
     def headers(self, first: int, last: int) -> Block:
         """These rows with their labels and weights, but without features."""
         count = last - first
-        features = np.zeros(count + 1, np.int64), np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint16)
-        rows = Rows(np.full(count, np.nan), np.ones(count), np.zeros(count), *features)
+        rows = featureless(np.full(count, np.nan), np.ones(count))
         return self._labelled(Block(rows, 0, np.arange(first, last), lambda row: f"{self.name}, row {row}"))
 
     def _labelled(self, block: Block) -> Block:

@@ -8,6 +8,7 @@ import numpy as np
 
 from terafit.learner.compiled import kernel
 from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Block, Floats, Positions, Rows, Slots
+from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features import DEFAULT_GROUP, MOST_BITS, Features
 from terafit.learner.data.memory import PIECE_VALUES, InMemory, Note
 from terafit.learner.data.source import Source
@@ -57,7 +58,17 @@ class Matrix(InMemory):
         return np.unique(work.searchsorted(shares)).tolist()  # type: ignore[no-any-return]
 
     def _reader(self, source: Source) -> Callable[[int, int], Block]:
+        if self._dense and source.features.dense:
+            return self._dense_block
         return partial(self._block, source.features)
+
+    def _dense_block(self, first: int, last: int) -> DenseBlock:
+        cells, block = self._matrix[first:last], self.headers(first, last)
+        if cells.dtype not in (np.float32, np.float64):
+            cells = cells.astype(np.float64)
+        if np.fmax.reduce(np.abs(cells), axis=None, initial=0) > LARGEST_VALUE:
+            block.bad_rows = self._block(Features(dense=True), first, last).bad_rows
+        return DenseBlock(**vars(block), numbers=cells.T, categories=np.empty((0, len(cells)), np.uint32))
 
     def _block(self, features: Features, first: int, last: int) -> Block:
         matrix = self._matrix
@@ -95,12 +106,21 @@ def _of_numbers(matrix: Any) -> Any:
 def sparse_rows(
     starts: Positions, slots: Any, values: Any, features: Features
 ) -> tuple[Rows, dict[int, str]]:
-    """Unlabelled rows without their zeros, and the fault of each row that has a value out of range."""
+    """Unlabelled rows without their zeros, and the fault of each row that has a value out of range.
+
+    Under `Features.dense` they keep every value, NaN too.
+    """
     slots = _for_kernels(slots.view(np.uint32) if slots.dtype == np.int32 else slots, np.uint32)
     values = _for_kernels(values, np.float64).reshape(-1)
     usable, ones, wrong = _survey(values)
-    faults = dict(_faults(starts, slots, values)) if wrong else {}
-    if usable < len(values):
+    faults = (
+        dict(_faults(starts, slots, np.where(np.isnan(values), 0, values) if features.dense else values))
+        if wrong
+        else {}
+    )
+    if features.dense:
+        usable = len(values)
+    elif usable < len(values):
         whole = starts, slots, values
         starts, slots, values = np.empty_like(starts), np.empty(usable + 1, np.uint32), np.empty(usable + 1)
         _compact(*whole, starts, slots, values)

@@ -71,6 +71,8 @@ class RowReader:
         return (LibsvmReader if self._source.format == "libsvm" else VwReader)(self._source, tags=False)
 
     def _line(self, line: bytes) -> Rows:
+        if self._table and self._features.dense:
+            raise DataError("the model was trained on a table: give a dictionary or a vector")
         line = line.rstrip(b"\r\n")
         text = np.frombuffer(bytearray(line + _LINE_END), np.uint8)
         block = self._line_reader.parse(Lines(text, len(line) + 1, 0, 0), str)
@@ -163,6 +165,7 @@ class _TableRows(RowSpeller):
         super().__init__(source)
         features = source.features
         self._keys_may_lack = source.format == "jsonl"
+        self._least = 0.0 if features.dense else SMALLEST_VALUE
         self._plan = [
             (
                 column,
@@ -201,7 +204,7 @@ class _TableRows(RowSpeller):
         ):
             kind = type(cell)
             if role is number and (kind is float or kind is int) and abs(cell) <= LARGEST_VALUE:
-                if abs(cell) >= SMALLEST_VALUE:
+                if abs(cell) >= self._least:
                     hashes.append(seed)
                     values.append(cell)
                     groups.append(group)
@@ -241,7 +244,9 @@ class _TableRows(RowSpeller):
             return [
                 (name.encode(), value)
                 for name, value in terms
-                if name is not None and not math.isnan(value) and _counts(value, column.name)
+                if name is not None
+                and not math.isnan(value)
+                and (_counts(value, column.name) or not self._least)
             ]
         except (TypeError, ValueError, OverflowError, KeyError):
             raise DataError(

@@ -70,10 +70,8 @@ class RowFilter:
         return verdicts != NO, faults
 
     def _column(self, table: Table, name: str) -> Array:
-        if table.cells and name in table.cell_names:
-            return arrays.from_tags(table.cells.gather(table.cell_names.index(name)))
-        if found := table.batch_columns().get(name):
-            return arrays.decoded(found[1])
+        if (found := table.column(name)) is not None:
+            return arrays.decoded(found)
         if self._keys_may_be_absent:
             return pa.nulls(len(table))
         raise DataError(f"{table.origin} has no column or partition key {name}, which --where needs")

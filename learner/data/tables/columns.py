@@ -58,6 +58,13 @@ def columns_of(layout: dict[str, Any]) -> list[Column]:
     ]
 
 
+def dense_columns(layout: dict[str, Any]) -> tuple[list[Column], list[Column]]:
+    """A table's columns of single numbers, and those of single categories."""
+    single = [column for column in columns_of(layout) if column.shape == Shape.SCALAR]
+    numbers = [column for column in single if column.role in (Role.NUMBER, Role.DATE)]
+    return numbers, [column for column in single if column.role == Role.CATEGORY]
+
+
 def namespace(title: str) -> str:
     """The name that a column goes by: it ignores case and stray spaces, and is fit for VW text and `-q`."""
     return re.sub(r"[\x00-\x20\s:|,]+", "_", unicodedata.normalize("NFC", title).strip().lower())

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Positions, Rows, Tags
+from terafit.learner.data.dense import DenseBlock, featureless
 from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.tables import arrays, values
@@ -133,7 +135,7 @@ class Encoder:
             table.bad_rows + [(int(table.positions[row]), fault) for row, fault in faults.items()]
         )
         lists = joined(list(ragged.values()))
-        return Block(
+        block = Block(
             self._assemble(matrix, lists, kept),
             table.input_bytes,
             table.positions[kept],
@@ -142,6 +144,19 @@ class Encoder:
             self._ids(table, others, kept) if self._tags else None,
             reading.label_names,
             self._count_empty(matrix[_FIRST_FEATURE:], np.diff(lists.starts), kept),
+        )
+        return self._dense(block, table, matrix, kept) if self._features.dense else block
+
+    def _dense(self, block: Block, table: Table, matrix: Floats, kept: Positions) -> DenseBlock:
+        def spell(column: int, rows: Positions) -> list[str]:
+            cells = arrays.decoded(table.column(self._names[self._first_category + column]))
+            texts = arrays.strings(arrays.as_text(cells.take(arrays.from_numpy(kept[rows]))))
+            return [unquote(values.category(text)) for text in texts]
+
+        cells = matrix if len(kept) == len(table) else matrix.take(kept, axis=1)
+        numbers, hashes = cells[_FIRST_FEATURE : self._first_bucket], cells[self._first_category :]
+        return DenseBlock(
+            **vars(block), numbers=numbers, categories=np.fmax(hashes, 0).astype(np.uint32), spell=spell
         )
 
     def _count_empty(self, cells: Floats, lengths: Positions, kept: Positions) -> Positions:
@@ -255,10 +270,16 @@ class Encoder:
         )
 
     def _assemble(self, matrix: Floats, ragged: Ragged, kept: Positions) -> Rows:
-        if len(self._bucket_hashes):
+        labels, weights = matrix[_LABEL][kept], matrix[_WEIGHT][kept]
+        weights[np.isnan(weights)] = 1
+        if self._features.dense and not self._features.needs_groups:
+            if not self._ragged:
+                return featureless(labels, weights)
+            matrix = matrix[:_FIRST_FEATURE]
+        elif len(self._bucket_hashes):
             buckets = matrix[self._first_bucket : self._first_category]
             hash_buckets(buckets, buckets.view(np.int64), self._bucket_hashes)
-        room = (self._height - _FIRST_FEATURE) * len(kept) + len(ragged.hashes)
+        room = (len(matrix) - _FIRST_FEATURE) * len(kept) + len(ragged.hashes)
         starts, slots, amounts = np.empty(len(kept) + 1, np.int64), np.empty(room, np.uint32), np.empty(room)
         groups = np.empty(room if len(self._groups) else 0, np.uint16)
         numbers, hashes = matrix[_FIRST_FEATURE : self._first_bucket], matrix[self._first_bucket :]
@@ -266,9 +287,7 @@ class Encoder:
             *(kept, numbers, self._number_hashes, hashes, *ragged, self._groups, self._features.mask),
             *(starts, slots, amounts, groups),
         )
-        used, weights = starts[-1], matrix[_WEIGHT][kept]
-        weights[np.isnan(weights)] = 1
-        labels, offsets = matrix[_LABEL][kept], np.zeros(len(kept))
+        used, offsets = starts[-1], np.zeros(len(kept))
         return Rows(labels, weights, offsets, starts, slots[:used], amounts[:used], groups[:used])
 
     def _ids(self, table: Table, others: dict[str, Array], kept: Positions) -> Tags:

@@ -58,6 +58,12 @@ class Table:
     def columns(self) -> dict[str, Array]:
         return {name: array for name, (_, array) in self.titled_columns().items()}
 
+    def column(self, name: str) -> Array | None:
+        if self.cells and name in self.cell_names:
+            return arrays.from_tags(self.cells.gather(self.cell_names.index(name)))
+        found = self.batch_columns().get(name)
+        return found[1] if found else None
+
     def add_columns(self, columns: dict[str, Array]) -> None:
         names, present = ([], []) if self.batch is None else (self.batch.schema.names, self.batch.columns)
         if columns:

@@ -10,22 +10,28 @@ if TYPE_CHECKING:
     from terafit.learner.errors import DataError as DataError
     from terafit.learner.errors import OptionError as OptionError
     from terafit.learner.errors import TerafitError as TerafitError
+    from terafit.python.estimators import KernelSVC as KernelSVC
+    from terafit.python.estimators import LatentDirichletAllocation as LatentDirichletAllocation
     from terafit.python.estimators import LinearClassifier as LinearClassifier
     from terafit.python.estimators import LinearRegressor as LinearRegressor
     from terafit.python.model import Model as Model
     from terafit.python.model import load_model as load_model
     from terafit.python.training import ConvergenceWarning as ConvergenceWarning
+    from terafit.python.training import topics as topics
     from terafit.python.training import train as train
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "train": "python.training",
+    "topics": "python.training",
     "ConvergenceWarning": "python.training",
     "load_model": "python.model",
     "Model": "python.model",
     "LinearClassifier": "python.estimators",
     "LinearRegressor": "python.estimators",
+    "KernelSVC": "python.estimators",
+    "LatentDirichletAllocation": "python.estimators",
     "TerafitError": "learner.errors",
     "OptionError": "learner.errors",
     "DataError": "learner.errors",

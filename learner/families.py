@@ -46,7 +46,14 @@ class Family:
         return getattr(import_module(f"terafit.learner.{self.folder}.{part}"), self.stem + part.title())
 
 
-FAMILIES = {family.name: family for family in (Family("linear", "linear", "Linear"),)}
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("linear", "linear", "Linear"),
+        Family("kernel-svm", "kernel", "Kernel"),
+        Family("lda", "topics", "Lda", command="topics"),
+    )
+}
 
 
 def family_named(name: str) -> Family:

@@ -40,8 +40,20 @@ def train(data: Any, y: Any = None, *, output: Place | None = None, **options: A
     return model
 
 
+def topics(data: Any, *, output: Place | None = None, **options: Any) -> Model:
+    """Like `train`, for `terafit topics`. `vocabulary` and `stop_words` may also be lists of words."""
+    return fit(data, None, output, options | {"model": "lda"})
+
+
 def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any]) -> Model:
-    """`train` without its warning."""
+    """`train` without its warning of not converging."""
+    model = _fit(data, y, output, options)
+    if warning := model.summary.get("warning"):
+        warnings.warn(warning, stacklevel=3)
+    return model
+
+
+def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any]) -> Model:
     with listening(options) as listener, in_process.scratch() as folder:
         rows = gather(data, y, options)
         family = family_named(options.get("model") or "linear")

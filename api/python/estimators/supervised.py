@@ -1,7 +1,7 @@
 """Classifiers and regressors, of any family."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,8 @@ def _gives_probabilities(estimator: "Classifier") -> bool:
 class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
     """Logistic loss turns multinomial for more than two classes."""
 
+    HINGE_TAKES_MANY: ClassVar[bool] = False
+
     loss: str = "logistic"
     class_weight: dict[Any, float] | str | None = None
     positive: Any = None
@@ -65,7 +67,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
             raise DataError(f"every label is {classes[0]}: that is one class, and a classifier needs two")
         if len(classes) > 2 and self.loss == "logistic":
             options["loss"] = "multinomial"
-        elif len(classes) > 2 and self.loss in BINARY_LOSSES:
+        elif len(classes) > 2 and self.loss in BINARY_LOSSES and not self.HINGE_TAKES_MANY:
             raise DataError(
                 f"Only binary classification is supported. {self.loss} loss takes two classes, and there are "
                 f"{len(classes)}: use logistic loss, or OneVsRestClassifier"
@@ -81,7 +83,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
                 raise OptionError(f"{parameter} names {label!r}, but the classes are {classes[:20].tolist()}")
             return names[label]
 
-        if options["loss"] in BINARY_LOSSES:
+        if options["loss"] in BINARY_LOSSES and len(classes) == 2:
             options["positive"] = name_of(classes[1] if self.positive is None else self.positive, "positive")
         if isinstance(self.class_weight, dict):
             # A fold of a cross-validation may lack a class.
@@ -143,7 +145,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = _gives_probabilities(self)
+        tags.classifier_tags.multi_class = _gives_probabilities(self) or self.HINGE_TAKES_MANY
         return tags
 
 

@@ -1,0 +1,196 @@
+"""The exact solver: parallel decomposition with shrinking (Joachims 1999; Zanni, Serafini and Zanghirati 2006).
+
+In each step the ranks pool the rows that violate the optimum most. Rank 0 optimises that working set, and every
+rank brings its own rows' errors up to date. Only the working set's square of the kernel matrix is ever stored.
+It stops as LIBSVM does, once no pair of rows violates the optimum by more than `tol`.
+"""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from terafit.learner.collectives import total
+from terafit.learner.data.block import Floats, Positions
+from terafit.learner.data.sampling import draws
+from terafit.learner.kernel import smo
+from terafit.learner.kernel.problem import Problem, Solution, Solving, Step
+from terafit.learner.kernel.settings import KernelSettings
+from terafit.learner.task import State
+
+_LEAST_SET = 256
+_MOST_SET = 2048
+_STEPS_A_ROUND = 32
+_SHRINK_TO = 0.6
+_PROGRESS = 0.1
+_LEVEL = 0.1
+_KEPT = 0.5
+_GROW = 1.0
+_AGG = 0.0
+"""Of its violation, what a working set or a shrunken problem may keep: more accuracy would soon be undone."""
+
+
+class Gram(Protocol):
+    """The kernel matrix, a piece at a time. Rows are places among this rank's points."""
+
+    def pooled(self, rows: Positions) -> Any:
+        """A collective: these rows of all ranks, in rank order."""
+
+    def square(self, pool: Any, coefficient: float) -> smo.Singles:
+        """Up to terms that no step can see, and precise enough for coefficients of this size."""
+
+    def sums(self, rows: Positions, pool: Any, coefficients: Floats) -> Floats:
+        """Σ coefficient·K(row, pooled row), for each row."""
+
+    def sums_over_ranks(self, rows: Positions, others: Positions, coefficients: Floats) -> Floats:
+        """A collective: the same, over the `others` of all ranks, however many they are."""
+
+
+class _Survey(NamedTuple):
+    highest: float
+    """Of the errors of rows whose coefficients can rise."""
+    lowest: float
+    """Of those that can fall."""
+    rows: int
+    chosen: Positions
+    """This rank's part of the next working set."""
+    suspects: Positions
+    """Its rows that violate the optimum, and so cannot be set aside."""
+    all_suspects: int
+
+    @property
+    def violation(self) -> float:
+        return self.highest - self.lowest
+
+
+def solve(problem: Problem, gram: Gram, settings: KernelSettings, state: State | None) -> Solving:
+    return Decomposition(problem, gram, state, settings.seed).solve(settings.tol, settings.most_passes)
+
+
+class Decomposition:
+    def __init__(self, problem: Problem, gram: Gram, state: State | None, seed: int) -> None:
+        self._problem, self._gram = problem, gram
+        self._low, self._high = problem.bounds.clip(max=0), problem.bounds.clip(min=0)
+        self._rows = total(problem.communicator, len(problem.rows))[0]
+        self._entered = np.zeros(len(problem.rows))
+        self._steps, self._size = 0, _LEAST_SET
+        self.passes = float(state["passes"][0]) if state else 0.0
+        self.coefficients = np.zeros(len(problem.rows))
+        self._errors = problem.targets + 1e-10 * draws(problem.numbers, seed)  # Ties break at random.
+        if state:
+            self.coefficients = problem.own(state["numbers"], state["coefficients"])
+            self._catch_up(np.arange(len(problem.rows)), np.arange(len(problem.rows)), self.coefficients)
+
+    def solve(self, tol: float, most_passes: float) -> Solving:
+        last = yield from self._solve(np.arange(len(self._errors)), tol, most_passes)
+        state = self._state()
+        intercept = self._intercept(last)
+        targets, errors = self._problem.targets, self._errors
+        linear, square = total(
+            self._problem.communicator, self.coefficients @ targets, self.coefficients @ (targets - errors)
+        )
+        objective = square / 2 + self._problem.hinge_loss(errors - intercept)
+        gap = max(objective - (linear - square / 2), 0.0)
+        figures = self.passes, objective, gap, bool(last.violation <= tol)
+        return Solution(state["numbers"], state["coefficients"], intercept, *figures), state
+
+    def _solve(self, active: Positions, tol: float, most_passes: float) -> Generator[Step, None, _Survey]:
+        """Optimises the active rows alone. Only their errors are kept current."""
+        may_shrink = False
+        while (survey := self._survey(active)).violation > tol and self.passes < most_passes:
+            if may_shrink and survey.all_suspects < _SHRINK_TO * survey.rows and survey.rows > self._size:
+                kept = active[survey.suspects]
+                before = self.coefficients[kept]
+                yield from self._solve(kept, max(tol, _LEVEL * survey.violation), most_passes)
+                self._catch_up(np.delete(active, survey.suspects), kept, self.coefficients[kept] - before)
+                continue
+            self._step(active, survey, tol)
+            may_shrink = True
+            if not self._steps % _STEPS_A_ROUND:
+                state = self._state()
+                figures = {"violation": survey.violation, "support_vectors": len(state["numbers"])}
+                yield Step({"passes": round(self.passes, 2)} | figures, state)
+        return survey
+
+    def _survey(self, active: Positions) -> _Survey:
+        communicator = self._problem.communicator
+        errors, coefficients = self._errors[active], self.coefficients[active]
+        rising, falling = coefficients < self._high[active], coefficients > self._low[active]
+        ups, downs = np.where(rising, errors, -np.inf), np.where(falling, -errors, -np.inf)
+        extremes = np.array([ups.max(initial=-np.inf), downs.max(initial=-np.inf)])
+        highest, lowest = communicator.allreduce(extremes, "max") * [1, -1]
+        free = np.flatnonzero(rising & falling)
+        cut = _AGG * (highest - lowest)
+        suspect = (ups >= lowest + cut) | (downs >= -highest + cut)
+        suspect[free] = True
+        suspects = np.flatnonzero(suspect)
+        rows, all_free, all_suspects = map(int, total(communicator, len(active), len(free), len(suspects)))
+        self._size = size = int(min(max(_GROW * all_free, _LEAST_SET), _MOST_SET))
+        chosen = np.full(len(active), rows <= size)
+        if rows > size:
+            kept = min(all_free, int(size * _KEPT))
+            chosen[free[self._best(self._entered[active[free]], kept)]] = True
+            for merits in ups, downs:
+                best = self._best(merits[suspects], (size - kept) // 2)
+                chosen[suspects[best]] = True
+        return _Survey(highest, lowest, rows, np.flatnonzero(chosen), suspects, all_suspects)
+
+    def _best(self, merits: Floats, count: int) -> Positions:
+        """This rank's share of the `count` highest finite merits of all ranks."""
+        communicator = self._problem.communicator
+        own = _highest(merits, count)
+        offers = communicator.allgather(merits[own])
+        if communicator.size == 1:
+            return own
+        first = sum(map(len, offers[: communicator.rank]))
+        won = np.argsort(-np.concatenate(offers), kind="stable")[:count] - first
+        return own[won[(won >= 0) & (won < len(own))]]
+
+    def _step(self, active: Positions, survey: _Survey, tol: float) -> None:
+        problem, chosen = self._problem, active[survey.chosen]
+        pool = self._gram.pooled(problem.rows[chosen])
+        own = np.column_stack(
+            [part[chosen] for part in (self._errors, self.coefficients, self._low, self._high)]
+        )
+        parts = problem.communicator.allgather(own.ravel())
+        errors, before, low, high = np.concatenate(parts).reshape(-1, 4).T.copy()
+        after = np.empty_like(before)
+        if problem.communicator.rank == 0:
+            enough = 0.9 * tol if len(before) == survey.rows else max(0.9 * tol, _PROGRESS * survey.violation)
+            errors -= (survey.highest + survey.lowest) / 2
+            after = smo.optimised(
+                self._gram.square(pool, (high - low).max()),
+                errors,
+                before,
+                low,
+                high,
+                enough,
+                100 * len(before),
+            )
+        problem.communicator.broadcast(after)
+        first = sum(map(len, parts[: problem.communicator.rank])) // 4
+        self.coefficients[chosen] = after[first : first + len(chosen)]
+        self._errors[active] -= self._gram.sums(problem.rows[active], pool, after - before)
+        self._steps += 1
+        self._entered[chosen] = self._steps + (self._entered[chosen] < self._steps - 1) / 2
+        self.passes += len(before) / self._rows
+
+    def _catch_up(self, stale: Positions, others: Positions, changes: Floats) -> None:
+        rows, changed = self._problem.rows, np.flatnonzero(changes)
+        self._errors[stale] -= self._gram.sums_over_ranks(
+            rows[stale], rows[others[changed]], changes[changed]
+        )
+
+    def _intercept(self, survey: _Survey) -> float:
+        free = (self.coefficients > self._low) & (self.coefficients < self._high)
+        errors, count = total(self._problem.communicator, self._errors[free].sum(), free.sum())
+        return errors / count if count else float(survey.highest + survey.lowest) / 2
+
+    def _state(self) -> State:
+        numbers, coefficients = self._problem.listed(self.coefficients)
+        return {"numbers": numbers, "coefficients": coefficients, "passes": np.array([self.passes])}
+
+
+def _highest(merits: Floats, count: int) -> Positions:
+    finite = np.flatnonzero(merits > -np.inf)
+    return finite[np.argpartition(-merits[finite], count)[:count]] if count < len(finite) else finite

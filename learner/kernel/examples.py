@@ -1,0 +1,70 @@
+"""A rank's rows, all in memory, since any of them may be wanted in any step."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import Positions, Rows
+from terafit.learner.errors import ResourceError
+from terafit.learner.kernel.problem import Problem
+from terafit.learner.points.cloud import Batch, Cloud
+from terafit.learner.points.points import Points, joined
+from terafit.learner.supervised.targets import Targets
+
+
+@dataclass(frozen=True)
+class Table:
+    """In the order of the input."""
+
+    cloud: Cloud
+    points: Points
+    header: Rows
+    """Without features."""
+    numbers: Positions
+
+    @classmethod
+    def of(cls, cloud: Cloud) -> Self:
+        batches = [patch.content for patch in cloud.patches if isinstance(patch.content, Batch)]
+        if len(batches) < len(cloud.patches):
+            raise ResourceError(
+                f"a kernel SVM keeps its rows in memory, and a worker's {sum(p.rows for p in cloud.patches):,} "
+                "do not fit in a third of it: use more workers, or give each more memory"
+            )
+        batches.append(Batch(cloud.space.nothing(), *np.empty((3, 0))))
+        labels, weights, offsets = (np.concatenate([batch[i] for batch in batches]) for i in (1, 2, 3))
+        header = Rows(labels, weights, offsets, *(np.empty(0, kind) for kind in ("i8", "u4", "f8", "u2")))
+        numbers = np.concatenate([np.empty(0, np.int64), *(patch.places for patch in cloud.patches)])
+        return cls(cloud, joined([batch.points for batch in batches]), header, numbers)
+
+    def held_out(self, holdout: float, seed: int) -> NDArray[np.bool_]:
+        return np.concatenate(
+            [np.empty(0, bool), *(patch.drawn_out(holdout, seed) for patch in self.cloud.patches)]
+        )
+
+
+class Examples:
+    """The rows that one fit learns from."""
+
+    def __init__(self, communicator: Communicator, table: Table, targets: Targets[Any]) -> None:
+        assert targets.classes
+        self.communicator, self.table, self._binary = communicator, table, targets.settings.binary
+        self._encoded = encoded = targets.encode(table.header)
+        self.held_out = table.held_out(targets.settings.holdout, targets.settings.seed)
+        self.classes = np.nan_to_num(encoded.labels).clip(0).astype(np.int64)
+        used = np.flatnonzero(~self.held_out & (encoded.weights > 0))
+        count = len(targets.classes.labels)
+        self._members = [used[self.classes[used] == index] for index in range(count)]
+        self.weights = communicator.allreduce(
+            np.array([encoded.weights[rows].sum() for rows in self._members])
+        )
+        """Of each class, over all ranks."""
+
+    def problem(self, negative: int, positive: int, cost: float) -> Problem:
+        rows = np.sort(np.concatenate([self._members[negative], self._members[positive]]))
+        labels = np.where(self.classes[rows] == positive, 1.0, -1.0)
+        targets = labels - self._encoded.offsets[rows] * self._binary  # Of many classes, all move alike.
+        bounds = cost * self._encoded.weights[rows] * labels
+        return Problem(self.communicator, rows, self.table.numbers[rows], targets, bounds)

@@ -1,0 +1,89 @@
+"""From the pairs' solutions to the model's arrays and summary, and measuring the model on rows."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.collectives import total
+from terafit.learner.data.block import Positions
+from terafit.learner.data.labels import Tally
+from terafit.learner.data.sampling import draws
+from terafit.learner.kernel.examples import Examples
+from terafit.learner.kernel.model import KernelModel
+from terafit.learner.kernel.problem import Solution, locate
+from terafit.learner.points.points import gathered
+from terafit.learner.points.products import serial_blas
+from terafit.learner.supervised.curves import Scored, survey
+from terafit.learner.supervised.metrics import Meter
+from terafit.learner.task import Json
+
+_ROWS_AT_ONCE = 4096
+_REPORTED_ROWS = 20_000
+
+
+def support_of(examples: Examples, solutions: list[Solution]) -> dict[str, Any]:
+    """A collective: the model's fields that come of the solutions."""
+    communicator, table, count = examples.communicator, examples.table, len(examples.weights)
+    is_support = np.zeros(len(table.numbers), bool)
+    for solution in solutions:
+        is_support[locate(table.numbers, solution.numbers)[0]] = True
+    own = np.flatnonzero(is_support)
+    numbers, classes = (
+        np.concatenate(communicator.allgather(a[own])) for a in (table.numbers, examples.classes)
+    )
+    coefficients, by_number = np.zeros((len(numbers), count - 1)), np.argsort(numbers)
+    rising = numbers[by_number]
+    for (earlier, later), solution in zip(combinations(range(count), 2), solutions, strict=True):
+        places = by_number[rising.searchsorted(solution.numbers)]
+        coefficients[places, np.where(classes[places] == earlier, later - 1, earlier)] = solution.coefficients
+    order = np.lexsort((numbers, classes))
+    return {
+        "support": gathered(communicator, table.points[own])[order],
+        "counts": np.bincount(classes, minlength=count),
+        "rows": numbers[order],
+        "coefficients": coefficients[order],
+        "intercepts": np.array([solution.intercept for solution in solutions]),
+    }
+
+
+def figures_of(solutions: list[Solution]) -> Json:
+    objective, gap = sum(each.objective for each in solutions), sum(each.gap for each in solutions)
+    certain = not math.isnan(gap)
+    return {
+        "passes": max(math.ceil(max(each.passes for each in solutions)), 1),
+        "objective": objective,
+        "gap": gap / (objective or 1) if certain else None,
+        "converged": all(each.converged for each in solutions) if certain else None,
+    }
+
+
+def held_out_metrics(model: KernelModel, examples: Examples, threads: int) -> Json:
+    meter, rows = Meter(model.targets), np.flatnonzero(examples.held_out)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        for found in _scored(model, examples, rows[first : first + _ROWS_AT_ONCE], threads):
+            meter.add(*meter.measure(found.rows, found.scores))
+    return meter.over_all_ranks(examples.communicator).metrics()
+
+
+def curves(model: KernelModel, examples: Examples, tally: Tally) -> Json:
+    """From the held-out rows, or else from a sample of the others."""
+    held_out, numbers = "validation" in model.summary, examples.table.numbers
+    sample = draws(numbers, model.settings.seed + 2) < _REPORTED_ROWS / tally.rows
+    rows = np.flatnonzero(examples.held_out if held_out else sample)
+    runs = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
+    pieces = [partial(_scored, model, examples, run) for run in runs]
+    count = total(examples.communicator, len(rows))[0]
+    with serial_blas():
+        return {"held_out": held_out} | survey(examples.communicator, model.targets, tally, pieces, count)
+
+
+def _scored(model: KernelModel, examples: Examples, rows: Positions, threads: int = 1) -> Iterator[Scored]:
+    table = examples.table
+    labels, weights, offsets = (part[rows] for part in table.header[:3])
+    header = table.header._replace(labels=labels, weights=weights, offsets=offsets)
+    scores = model.scores_at(table.points[rows], threads) + offsets[:, None]
+    yield Scored(model.targets.encode(header), scores, table.numbers[rows])

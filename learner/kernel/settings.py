@@ -1,0 +1,99 @@
+"""What the user may ask of a kernel SVM."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, ClassVar
+
+from terafit.learner.data.features import Features
+from terafit.learner.errors import OptionError
+from terafit.learner.settings import Budget, Range, Space, option, option_of, whole, within
+from terafit.learner.supervised.aim import Aim
+
+MOST_CLASSES = 256
+"""Each pair of them is a fit of its own."""
+_HIGHEST_DEGREE = 15
+_POLY = {"kernel": ("poly",)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelSettings(Aim):
+    loss: str = option("hinge", "", choices=("hinge",))
+    tau: float = option(0.5, "The quantile that quantile loss predicts.", only={"loss": ("quantile",)})
+    C: float = option(1.0, "What a unit of hinge loss costs, as in LIBSVM. More fits more closely.")
+    gamma: float | None = option(
+        None, "More makes the kernel narrower. Default: 1 / the columns' total variance."
+    )
+    kernel: str = option(
+        "rbf", "exp(-gamma |x-z|^2), or (gamma x.z + coef0)^degree.", choices=("rbf", "poly")
+    )
+    degree: int = option(3, "Of the polynomial kernel.", only=_POLY)
+    coef0: float = option(1.0, "Of the polynomial kernel.", only=_POLY)
+    scale: str = option(
+        "auto",
+        "Whether to standardise the columns. auto: those of a table that is not scaled yet.",
+        choices=("auto", "standard", "none"),
+    )
+    solver: str = option(
+        "exact",
+        "LIBSVM's optimum; a low-rank kernel by incomplete Cholesky; or packed kernel SGD.",
+        choices=("exact", "icf", "packed-sgd"),
+    )
+    rank: int = option(
+        1500, "The most support vectors that icf gives two classes.", only={"solver": ("icf",)}
+    )
+    passes: int | None = option(None, "Of packed-sgd (default: 20); for the others, a limit.")
+    tol: float = option(
+        1e-3, "How far a row may violate the optimum, as LIBSVM's -e.", only={"solver": ("exact", "icf")}
+    )
+
+    UNTUNABLE: ClassVar[tuple[str, ...]] = (*Aim.UNTUNABLE, "scale")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("C", within(self.C, 1e-12, 1e12), "from 1e-12 to below 1e12")
+        self._require("gamma", self.gamma is None or within(self.gamma, 1e-30, 1e30), "a number above 0")
+        self._require("degree", whole(self.degree, 1, _HIGHEST_DEGREE), f"from 1 to {_HIGHEST_DEGREE}")
+        self._require("coef0", within(self.coef0, 0), "0 or more")
+        self._require("rank", whole(self.rank, 1), "1 or more")
+        self._require("passes", self.passes is None or whole(self.passes, 1), "1 or more")
+        self._require("tol", within(self.tol, 1e-6, 1), "from 1e-6 to below 1")
+
+    @property
+    def most_passes(self) -> int:
+        return self.passes or (20 if self.solver == "packed-sgd" else 1000)
+
+    def for_classes(self, count: int) -> "KernelSettings":
+        """With `positive`, any number of labels make two classes."""
+        many = count > 2 and self.positive is None
+        return (_ManyClasses if many else KernelSettings)(**asdict(self))
+
+    def without_effect(self) -> list[str]:
+        """The settings of other kernels and solvers."""
+        return [
+            setting.name
+            for setting in fields(self)
+            if any(getattr(self, other) not in values for other, values in option_of(setting).only.items())
+        ]
+
+    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+        if wanted.noconstant:
+            raise OptionError(
+                "--noconstant does not apply to a kernel-svm model, which always has an intercept"
+            )
+        return wanted
+
+    def budget(self) -> Budget | None:
+        return {"icf": Budget("rank", 55, 1500), "packed-sgd": Budget("passes", 1, 27)}.get(self.solver)
+
+    def search_space(self) -> Space:
+        return {"C": Range(0.1, 300.0, log=True), "gamma": Range(0.03, 30.0, log=True)}
+
+
+class _ManyClasses(KernelSettings):
+    @property
+    def binary(self) -> bool:
+        return False
+
+    @property
+    def classifies(self) -> bool:
+        return True

@@ -1,0 +1,170 @@
+"""Training a kernel SVM: rows become points, each pair of classes is solved, and the result is looked over."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from terafit.learner.collectives import total
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import Block
+from terafit.learner.data.labels import Tally
+from terafit.learner.data.shard import Intake
+from terafit.learner.data.source import Source
+from terafit.learner.errors import DataError, OptionError, ResourceError
+from terafit.learner.kernel.examples import Examples, Table
+from terafit.learner.kernel.finishing import curves, figures_of, held_out_metrics, support_of
+from terafit.learner.kernel.gram import KernelGram
+from terafit.learner.kernel.model import KernelModel, kernel_of
+from terafit.learner.kernel.pairs import solve_pairs
+from terafit.learner.kernel.scaling import Scaling, suitable_gamma
+from terafit.learner.kernel.settings import MOST_CLASSES, KernelSettings
+from terafit.learner.model import Model
+from terafit.learner.order import Order
+from terafit.learner.points.gathering import Gathering
+from terafit.learner.points.products import serial_blas
+from terafit.learner.points.space import Geometry
+from terafit.learner.settings import Range, Space
+from terafit.learner.supervised.targets import Targets, tally_labels
+from terafit.learner.supervised.training import SupervisedTraining, label_summary
+from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.training import Fitted, Stock
+
+if TYPE_CHECKING:
+    from terafit.learner.data.memory import InMemory
+
+_LARGEST_VALUE = 1e15
+"""Of a polynomial kernel. Sums of larger values, times C, could overflow a float32."""
+_ENOUGH_TO_TELL = 200
+"""Rows."""
+
+
+class KernelTraining(SupervisedTraining[KernelSettings]):
+    def __init__(
+        self, order: Order[KernelSettings] | Json, context: Context, earlier: Model | None = None
+    ) -> None:
+        super().__init__(order, context, earlier)
+        self._gathering = Gathering(self)
+        self._scaling = Scaling(self.order.settings.scale, bool(self.order.source.features.columns))
+        self._kept: Table | None = None
+
+    @classmethod
+    def prepare(
+        cls,
+        order: Order[KernelSettings],
+        sample: Block | None,
+        given: Mapping[str, Any],
+        earlier: Model | None,
+        note: Callable[[str], None],
+    ) -> Order[KernelSettings]:
+        if earlier:
+            raise OptionError("a kernel-svm model cannot start from an earlier one: drop --init and --prior")
+        undecided = replace(order, settings=order.settings.for_classes(MOST_CLASSES))
+        super().prepare(undecided, sample, given, earlier, note)
+        return order
+
+    def intake(self, held_out: bool) -> Intake:
+        return Intake(
+            partial(tally_labels, self.order.settings), lambda _, tally: self._require_few_classes(tally)
+        )
+
+    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+        return self._gathering.load_memory(self, index, rows, source, held_out=held_out)
+
+    def search_space(self, communicator: Communicator, stock: Stock, settings: KernelSettings) -> Space:
+        space, cloud = dict(settings.search_space()), self._table(communicator, settings).cloud
+        factors, usual = space["gamma"], suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
+        assert isinstance(factors, Range)
+        return space | {"gamma": Range(factors.low * usual, factors.high * usual, log=True)}
+
+    def fit(
+        self, communicator: Communicator, stock: Stock, settings: KernelSettings, state: State | None
+    ) -> Generator[Round, None, Fitted]:
+        self._require_few_classes(stock.tally)
+        targets = self.settle_targets(stock, settings.for_classes(len(stock.tally.classes)))
+        table, threads = self._table(communicator, settings), self.context.threads
+        cloud, examples = table.cloud, Examples(communicator, table, targets)
+        gamma = settings.gamma or suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
+        settings = replace(targets.settings, gamma=gamma)
+        gram = KernelGram(communicator, kernel_of(settings), table.points, threads)
+        self._require_solvable(examples, gram, settings)
+        if standardised := self._scaling.standardises(cloud.columns):
+            self.context.on_note(
+                "standardising the columns, other than those of 0 and 1; --gamma applies to the result, "
+                "and --scale none leaves them as they are"
+            )
+        with serial_blas():
+            solutions = yield from solve_pairs(examples, gram, settings, state)
+            support = support_of(examples, solutions)
+            summary = label_summary(targets, stock) | {
+                "standardised": standardised,
+                "C": settings.C,
+                "gamma": gamma,
+            }
+            model = KernelModel(
+                source=self.order.source.unfiltered(),
+                slots=cloud.space.slots,
+                summary=summary | {"support_vectors": len(support["rows"])} | figures_of(solutions),
+                origin=stock.origin,
+                targets=Targets(settings, targets.classes),
+                space=cloud.space,
+                variances=cloud.variance,
+                **support,
+            )
+            if self.order.validation or settings.holdout:
+                model.summary["validation"] = metrics = held_out_metrics(model, examples, threads)
+                if not metrics["rows"]:
+                    raise DataError(
+                        f"--holdout {settings.holdout:g} holds out none of the {summary['rows']:,} rows"
+                    )
+                model.summary["rows"] -= metrics["rows"] if settings.holdout else 0
+        if warning := self._scaling.warning(cloud.columns) or _poor_fit(model, examples):
+            model.summary["warning"] = warning
+        return Fitted(model, partial(curves, model, examples, stock.tally))
+
+    def _table(self, communicator: Communicator, settings: KernelSettings) -> Table:
+        cloud = self._gathering.cloud(communicator, Geometry(self._scaling, movable=settings.kernel == "rbf"))
+        if not (kept := self._kept) or kept.cloud is not cloud:
+            self._kept = None
+            self._kept = kept = Table.of(cloud)
+        return kept
+
+    def _require_few_classes(self, tally: Tally) -> None:
+        if len(tally.classes) > MOST_CLASSES and self.order.settings.positive is None:
+            raise DataError(
+                f"{self.order.name}: more than {MOST_CLASSES} classes, and a kernel SVM fits every pair of them; "
+                "use --positive for one against the rest, or another --model"
+            )
+
+    def _require_solvable(self, examples: Examples, gram: KernelGram, settings: KernelSettings) -> None:
+        if np.count_nonzero(examples.weights) < 2:
+            raise DataError(f"{self.order.name}: only one class has weight among the rows to learn from")
+        longest = gram.communicator.allreduce(np.array([gram.points.norms.max(initial=0)]), "max")
+        with np.errstate(over="ignore"):
+            if not (largest := gram.kernel.diagonal(longest)[0]) < _LARGEST_VALUE:
+                raise OptionError(
+                    f"the polynomial kernel reaches {largest:.1g} on these rows, past the limit of "
+                    f"{_LARGEST_VALUE:g}: lower --gamma or --degree, or give --scale standard"
+                )
+        rank = min(settings.rank, total(gram.communicator, len(gram.points))[0])
+        needed = 4 * rank * (len(gram.points) + 2 * rank)
+        if settings.solver == "icf" and needed > self.context.memory / 2:
+            raise ResourceError(
+                f"--rank {settings.rank:,} needs {needed / 1e9:.1f} GB on a worker that has "
+                f"{self.context.memory / 1e9:.1f} GB in all: lower it, use more workers, or drop --solver icf"
+            )
+
+
+def _poor_fit(model: KernelModel, examples: Examples) -> str | None:
+    """What the two ways to learn nothing look like from within."""
+    settings, summary, weights = model.settings, model.summary, np.sort(examples.weights)
+    if settings.solver != "exact" or summary["rows"] < _ENOUGH_TO_TELL or not summary["converged"]:
+        return None
+    constant = 2 * settings.C * weights @ np.arange(len(weights))[::-1]
+    if summary["objective"] > 0.98 * constant:
+        return "the model is hardly better than a constant: raise -C, or try another --gamma"
+    if summary["support_vectors"] > 0.98 * summary["rows"] and settings.gamma * model.variances.sum() > 5:
+        return "nearly every row is a support vector, so the model has learnt them by heart: lower --gamma"
+    return None

@@ -13,6 +13,7 @@ from terafit.deploy.emr.options import EmrOptions
 from terafit.jobs.listener import Listener, Result, WorkerReport
 from terafit.learner.data.storage import absolute, is_local
 from terafit.learner.errors import OptionError
+from terafit.learner.topics.settings import WORD_LISTS
 from terafit.options import Options
 from terafit.planning import Job, place_names
 from terafit.report import RETURNED, deliver, require_place
@@ -51,6 +52,7 @@ def prepare(
         options["report"] = RETURNED
     else:
         named.append(given.get("report"))
+    named += [given[name] for name in WORD_LISTS if isinstance(given.get(name), str | os.PathLike)]
     named += place_names(given["validation"]) if given.get("validation") else []
     files = [os.fspath(place) for place in named if place]
     check_reachable([*data, *files], cluster)

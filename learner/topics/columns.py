@@ -1,0 +1,73 @@
+"""Which columns of a table hold words."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from terafit.learner.data.features import MOST_NAMED_GROUPS
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import (
+    FEATURES,
+    Column,
+    Role,
+    Shape,
+    columns_of,
+    listed,
+    option_items,
+    pick,
+)
+from terafit.learner.errors import OptionError
+
+
+def word_columns(source: Source, given: Mapping[str, Any], note: Callable[[str], None]) -> Source:
+    """Those that options name; else the lists and maps; else, in a table of numbers alone, a word a column."""
+    columns = columns_of(source.layout)
+    names = [column.name for column in columns]
+    features = [column for column in columns if column.role in FEATURES]
+    told = {
+        name
+        for option in ("text", "categorical", "numeric", "bucket")
+        for item in option_items(given.get(option) or [])
+        for name in pick(f"--{option}", item, names)
+    }
+    chosen = (
+        [column for column in features if column.name in told]
+        or [column for column in features if column.shape != Shape.SCALAR and _holds_words(column)]
+        or (features if all(column.role == Role.NUMBER for column in features) else [])
+    )
+    if not chosen:
+        likely = [column.name for column in features if column.role == Role.CATEGORY] or ["COLUMN"]
+        raise OptionError(
+            f"name the columns that hold the words, as in --text {likely[-1]}; "
+            f"there are {listed([column.name for column in features])}"
+        )
+    for column in chosen:
+        if not _holds_words(column):
+            raise OptionError(f"the column {column.name} holds neither words nor counts: --drop it")
+    if len(chosen) > MOST_NAMED_GROUPS:
+        raise OptionError(
+            f"topics take up to {MOST_NAMED_GROUPS:,} columns: give the counts as a map, or LIBSVM"
+        )
+    if len(chosen) < len(features):
+        note(f"topics come from {listed([column.name for column in chosen])} alone")
+    return narrowed(source, [column.name for column in chosen])
+
+
+def _holds_words(column: Column) -> bool:
+    if column.role == Role.CATEGORY:
+        return column.shape != Shape.MAP
+    return column.role in (Role.TEXT, Role.NUMBER)
+
+
+def narrowed(source: Source, names: Collection[str]) -> Source:
+    """With all other features dropped, so that later inputs need not have them."""
+    if "columns" not in source.layout:
+        return source
+    kept = set(names)
+    columns = [
+        fields | {"role": Role.DROP} if fields["role"] in FEATURES and fields["name"] not in kept else fields
+        for fields in source.layout["columns"]
+    ]
+    return Source(
+        source.format, replace(source.features, columns=tuple(names)), source.layout | {"columns": columns}
+    )

@@ -1,0 +1,123 @@
+"""LDA by online variational Bayes (Hoffman, Blei and Bach 2010).
+
+An update splits the words of a random batch of documents over the topics, sums these counts over the workers, scales
+them to the whole corpus, and moves the estimate towards them by the rate (updates + delay)^-decay.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import chain, islice, repeat
+
+import numpy as np
+
+from terafit.learner.collectives import total
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.sampling import draws
+from terafit.learner.task import Context
+from terafit.learner.threads import in_lanes
+from terafit.learner.topics.corpus import Corpus
+from terafit.learner.topics.documents import Documents, Singles, even_ranges, regrouped, shares_of_work
+from terafit.learner.topics.estimate import Estimate
+from terafit.learner.topics.inference import Effort, add_counts, expect, infer
+from terafit.learner.topics.settings import LdaSettings
+
+
+_ALPHA, _ETA = 0.1, 0.1
+_DELAY, _DECAY = 1, 0.5
+_EFFORT = Effort(int(30), 0.005)
+_LARGEST_BATCH = 4096
+_SHUFFLED_ENTRIES = 1 << 22
+_MOST_CELLS = 1 << 22
+"""Of documents by topics, held at once."""
+
+
+def _batches(corpus: Corpus, updates: int, seed: int) -> Iterator[Documents | None]:
+    """As many on every rank. Records come in random order, and a few dozen at a time are shuffled together."""
+    windows = regrouped(corpus.learnt.stream(seed), lambda some: np.diff(some.starts) + 1, _SHUFFLED_ENTRIES)
+    shuffled = (window.taken(draws(window.rows, seed).argsort()) for window in windows)
+    batches = regrouped(shuffled, lambda some: np.ones(some.size), corpus.own_documents / updates)
+    return islice(chain(batches, repeat(None)), updates)
+
+
+class _Splitter:
+    """Splits words over the topics, on all threads."""
+
+    def __init__(self, estimate: Estimate, threads: int) -> None:
+        self._alpha, self._eta, self._threads = estimate.alpha.astype(np.float32), estimate.eta, threads
+        self._phi = np.empty_like(estimate.counts)
+        self._ranges = even_ranges(len(self._phi), threads)
+        self.logs = self.words = 0.0
+        """The weighted log likelihood of the words so far, and their number."""
+
+    def counts(self, documents: Documents | None, counts: Singles) -> Singles:
+        found = np.zeros(counts.shape, np.float32)
+        if documents:
+            sizes = np.ones(len(counts), np.float32) @ counts + len(counts) * self._eta
+            scale = (1 / np.maximum(sizes - 0.5, sizes / 2)).astype(
+                np.float32
+            )  # exp(digamma), for a large sum.
+            in_lanes(
+                self._ranges,
+                self._threads,
+                lambda words, _: expect(counts, self._eta, scale, *words, self._phi),
+            )
+            for first, last in even_ranges(documents.size, documents.size * len(scale) // _MOST_CELLS + 1):
+                self._add(documents.part(first, last), found)
+        return found
+
+    def _add(self, documents: Documents, found: Singles) -> None:
+        phi, alpha, threads = self._phi, self._alpha, self._threads
+        gamma, weights = np.empty((2, documents.size, len(alpha)), np.float32)
+        ratios = np.empty_like(documents.counts)
+
+        def split(share: tuple[int, int], _: int) -> None:
+            infer(documents, *share, phi, alpha, True, _EFFORT, np.zeros_like(alpha), gamma, weights, ratios)
+
+        in_lanes(shares_of_work(documents.starts, 4 * threads), threads, split)
+        in_lanes(
+            self._ranges, threads, lambda words, _: add_counts(documents, phi, weights, ratios, *words, found)
+        )
+        sizes = np.diff(documents.starts)
+        amounts = documents.counts * np.repeat(documents.weights, sizes)
+        chances = documents.counts / ratios / np.repeat(weights.sum(axis=1), sizes)
+        self.logs += float((amounts * np.log(chances.clip(1e-35))).sum())
+        self.words += float(amounts.sum())
+
+
+def _first_estimate(corpus: Corpus, settings: LdaSettings) -> Estimate:
+    """Nearly flat topics. The noise comes from exact arithmetic, so all ranks have the same."""
+    shape = len(corpus.words.keys), settings.k
+    noise = np.random.default_rng(settings.seed).random(shape, np.float32)
+    counts = (noise * np.float32(0.4) + np.float32(1 - 0.4 / 2)) * np.float32(1)
+    return Estimate(
+        0, counts, np.full(settings.k, float(settings.alpha or _ALPHA)), float(settings.eta or _ETA)
+    )
+
+
+def learn(
+    communicator: Communicator,
+    corpus: Corpus,
+    settings: LdaSettings,
+    context: Context,
+    start: Estimate | None,
+) -> Iterator[tuple[Estimate, float]]:
+    """After each pass: the estimate, and the perplexity of each batch before its update."""
+    updates = math.ceil(
+        corpus.documents / (settings.batch_size or min(corpus.documents // 10 + 1, _LARGEST_BATCH))
+    )
+    passes = settings.passes or min(max(200 // updates, 2), 20)
+    estimate = start or _first_estimate(corpus, settings)
+    for done in range(estimate.passes, passes):
+        splitter, counts = _Splitter(estimate, context.threads), estimate.counts.copy()
+        for update, documents in enumerate(_batches(corpus, updates, settings.seed + (done + 1 << 32))):
+            context.on_read(0)
+            found = communicator.allreduce(splitter.counts(documents, counts))
+            (size,) = total(communicator, documents.size if documents else 0)
+            rate = communicator.broadcast(np.array([(_DELAY + done * updates + update + 1) ** -_DECAY]))[0]
+            if size:
+                counts *= np.float32(1 - rate)
+                counts += np.multiply(found, np.float32(rate * corpus.documents / size), out=found)
+        counts[counts < 1e-12] = 0  # They would decay into slow, subnormal floats.
+        logs, words = total(communicator, splitter.logs, splitter.words)
+        estimate = estimate._replace(passes=done + 1, counts=counts)
+        yield estimate, math.exp(-logs / words)

@@ -1,0 +1,128 @@
+"""The words of a model: those of all workers, less the rare ones, the very common ones and any stop words."""
+
+import unicodedata
+import zlib
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.collectives import gather_json
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import Positions
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.topics.settings import LdaSettings
+
+
+class Words(NamedTuple):
+    keys: list[str]
+    """As the input spells them, sorted."""
+    names: list[str] | None
+    """Where the keys are indices into a vocabulary: the words that they stand for."""
+    tokens: Positions
+    """How often each occurs."""
+    too_common: list[str]
+    """The words that --max-df left out, the commonest first."""
+
+
+def choose_words(
+    communicator: Communicator,
+    own: list[str],
+    own_documents: Positions,
+    own_tokens: Positions,
+    documents: int,
+    settings: LdaSettings,
+    name: str,
+) -> tuple[Words, Positions]:
+    """Also gives the place of each of this rank's own words among those kept, or -1."""
+    if not documents:
+        raise DataError(f"{name}: no rows to learn from")
+    indices = _Indices(communicator, own, settings) if settings.vocabulary is not None else None
+    hopeful = _may_be_frequent(communicator, own, own_documents, settings.min_df)
+    keys = _union(communicator, offered := list(compress(own, hopeful)))
+    place_of = {key: place for place, key in enumerate(keys)}
+    places = np.array([place_of[key] for key in offered], np.int64)
+    figures = np.zeros((2, len(keys)), np.int64)
+    figures[:, places] = own_documents[hopeful], own_tokens[hopeful]
+    spread, tokens = communicator.allreduce(figures)
+
+    names = indices.names(keys) if indices else keys
+    common = spread > settings.max_df * documents
+    wanted = (spread >= settings.min_df) & ~common & ~_stopped(names, settings)
+    ranking = np.argsort(-spread, kind="stable")
+    kept = np.sort(ranking[wanted[ranking]][: settings.max_words])
+    if not len(kept):
+        raise DataError(
+            f"{name}: no word is left, since none is in at least {settings.min_df:,} and at most "
+            f"{settings.max_df:.0%} of the {documents:,} documents: see --min-df and --max-df"
+        )
+    number_of, own_numbers = np.full(len(keys), -1), np.full(len(own), -1)
+    number_of[kept] = np.arange(len(kept))
+    own_numbers[hopeful] = number_of[places]
+    words = Words(
+        [keys[place] for place in kept.tolist()],
+        [names[place] for place in kept.tolist()] if indices else None,
+        tokens[kept],
+        [names[place] for place in ranking[common[ranking]].tolist()],
+    )
+    return words, own_numbers
+
+
+def _may_be_frequent(
+    communicator: Communicator, words: list[str], documents: Positions, least: int
+) -> NDArray[np.bool_]:
+    """Most words are too rare to keep. Sums by hash bound their counts, so that few of them need be sent."""
+    if communicator.size == 1 or least == 1:
+        return documents >= least
+    sizes = communicator.allgather(np.array([len(words)]))
+    buckets = min(4 * int(np.sum(sizes)) + 1, 1 << 25)
+    homes = np.array([zlib.crc32(word.encode()) for word in words], np.int64) % buckets
+    bounds = communicator.allreduce(np.bincount(homes, documents, buckets).astype(np.float32))
+    return np.array((bounds[homes] >= min(least, 1 << 20)) & (documents > 0))
+
+
+def _union(communicator: Communicator, words: list[str]) -> list[str]:
+    """Ranks have most of their words in common, so rank 0 speaks first and the others add what it lacks."""
+    if communicator.size == 1:
+        return sorted(words)
+    known = set(gather_json(communicator, [] if communicator.rank else words)[0])
+    return sorted(known.union(*gather_json(communicator, [word for word in words if word not in known])))
+
+
+def _stopped(names: list[str], settings: LdaSettings) -> NDArray[np.bool_]:
+    """A stop word also stops its lower-cased, decomposed form, which is how text is read."""
+    listed = set(settings.stop_words or ())
+    listed |= {unicodedata.normalize("NFKD", word).lower() for word in listed}
+    return np.array([name in listed for name in names], bool)
+
+
+def is_index(word: str) -> bool:
+    return word.isascii() and word.isdigit() and len(word) <= 10 and int(word) < 2**32
+
+
+class _Indices:
+    """How the indices in use line up with --vocabulary."""
+
+    def __init__(self, communicator: Communicator, own: list[str], settings: LdaSettings) -> None:
+        assert settings.vocabulary is not None
+        self._vocabulary, size = settings.vocabulary, len(settings.vocabulary)
+        stranger = next((word for word in own if not is_index(word)), None)
+        for word in filter(None, gather_json(communicator, stranger)):
+            raise OptionError(
+                f"--vocabulary names indices, and the input has the word {word!r}: leave it out"
+            )
+        indices = np.array(list(map(int, own)), np.int64)
+        ends = np.array([-indices.min(initial=size), indices.max(initial=0)])
+        lowest, highest = np.abs(communicator.allreduce(ends, "max")).tolist()
+        given = (0, 1) if settings.first_index is None else (settings.first_index,)
+        fitting = [first for first in given if first <= lowest and highest < first + size]
+        facts = f"--vocabulary has {size:,} words, and the indices run from {lowest:,} to {highest:,}"
+        if not fitting:
+            raise DataError(f"{facts}, so it does not name them all")
+        if len(fitting) > 1:
+            raise OptionError(f"{facts}: say with --first-index whether its first word is index 0 or 1")
+        self._first = fitting[0]
+
+    def names(self, keys: list[str]) -> list[str]:
+        return [self._vocabulary[int(key) - self._first] for key in keys]

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from terafit.learner.errors import DataError as DataError
     from terafit.learner.errors import OptionError as OptionError
     from terafit.learner.errors import TerafitError as TerafitError
+    from terafit.learner.settings import Range as Range
     from terafit.python.estimators import KernelSVC as KernelSVC
     from terafit.python.estimators import LatentDirichletAllocation as LatentDirichletAllocation
     from terafit.python.estimators import LinearClassifier as LinearClassifier
@@ -19,11 +20,14 @@ if TYPE_CHECKING:
     from terafit.python.training import ConvergenceWarning as ConvergenceWarning
     from terafit.python.training import topics as topics
     from terafit.python.training import train as train
+    from terafit.python.training import tune as tune
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "train": "python.training",
+    "tune": "python.training",
+    "Range": "learner.settings",
     "topics": "python.training",
     "ConvergenceWarning": "python.training",
     "load_model": "python.model",

@@ -1,4 +1,4 @@
-"""Train, predict and evaluate, as both the command line and Python run them."""
+"""Train, tune, predict and evaluate, as both the command line and Python run them."""
 
 import os
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any
 
 from terafit.jobs.listener import Listener, Quiet, Result
 from terafit.learner.data.storage import absolute
-from terafit.planning import Job, Place, Places, plan_training
+from terafit.planning import Job, Place, Places, Plan, plan_training, plan_tuning
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,21 @@ class Commands:
     def train(self, data: Places, output: Place, **options: Any) -> Result:
         if options.get("runner") == "emr":
             return self._on_emr("train", options, data=data, output=output)
-        if options.get("report"):
-            from terafit.report import train_with_report
+        return self._fit(plan_training, data, output, options)
 
-            return train_with_report(self, data, output, options)
-        job = plan_training(data, output, options, self.listener.note)
-        return self._run(job, absolute(os.fspath(output)))
+    def tune(self, data: Places, output: Place, table: Place | None = None, **options: Any) -> Result:
+        """The table of trials is written from here, wherever the job runs."""
+        from terafit.trials import require_table_place, write_trials
+
+        if table:
+            require_table_place(os.fspath(table), data, output, options)
+        if options.get("runner") == "emr":
+            result = self._on_emr("tune", options, data=data, output=output)
+        else:
+            result = self._fit(plan_tuning, data, output, options)
+        if table:
+            write_trials(os.fspath(table), result.summary)
+        return result
 
     def evaluate(self, model: Place, data: Places, **given: Any) -> Result:
         if given.get("runner") == "emr":
@@ -39,6 +48,13 @@ class Commands:
         from terafit.predicting import predict
 
         return predict(model, data, output, given, self.listener.note, self._run)
+
+    def _fit(self, plan: Plan, data: Places, output: Place, options: dict[str, Any]) -> Result:
+        if options.get("report"):
+            from terafit.report import fit_with_report
+
+            return fit_with_report(self, plan, data, output, options)
+        return self._run(plan(data, output, options, self.listener.note), absolute(os.fspath(output)))
 
     def _on_emr(self, command: str, given: dict[str, Any], **places: Any) -> Result:
         from terafit.on_emr import run_on_emr

@@ -17,6 +17,7 @@ from terafit.learner.topics.settings import WORD_LISTS
 from terafit.options import Options
 from terafit.planning import Job, place_names
 from terafit.report import RETURNED, deliver, require_place
+from terafit.tuning import Request
 
 
 def run_on_emr(command: str, places: dict[str, Any], given: dict[str, Any], listener: Listener) -> Result:
@@ -71,6 +72,8 @@ def prepare(
         Options(options).where()
         if command == "train":
             Options(options).settings(Options(options).family())
+        elif command == "tune":
+            Request.read(options)
     return submit.prepare(
         Call("terafit.cli.emr:on_cluster", [command], options), command, data, files, cluster, input_bytes
     )

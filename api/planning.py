@@ -52,6 +52,9 @@ class Job:
     where: Where
 
 
+Plan = Callable[[Places, Place, dict[str, Any], Note], Job]
+
+
 @dataclass(frozen=True)
 class Input:
     patterns: list[str]
@@ -131,6 +134,19 @@ def place_names(data: Places) -> list[str]:
 
 
 def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note) -> Job:
+    return _plan_fit(data, output, given, note)[0]
+
+
+def plan_tuning(data: Places, output: Place, given: dict[str, Any], note: Note) -> Job:
+    from terafit.tuning import Request
+
+    request = Request.read(given)
+    job, order = _plan_fit(data, output, request.options, note)
+    spec = request.spec(order, sum(split.size for split in job.splits), note)
+    return replace(job, spec=spec)
+
+
+def _plan_fit(data: Places, output: Place, given: dict[str, Any], note: Note) -> tuple[Job, Order[Any]]:
     options = Options(given)
     where = options.where()
     order, found, held_out, sample = order_training(data, output, options, note)
@@ -142,7 +158,7 @@ def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note
         note(f"only {len(splits)} of the workers will have rows, since these files cannot be split")
     for split in held_out.splits(where.workers) if held_out else ():
         splits.append(replace(split, index=len(splits), held_out=True))
-    return Job(TaskSpec(family.task, asdict(order)), splits, where)
+    return Job(TaskSpec(family.task, asdict(order)), splits, where), order
 
 
 def order_training(

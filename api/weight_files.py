@@ -20,19 +20,26 @@ class Write(Protocol):
     def __call__(self, table: Any) -> None: ...
 
 
+def table_suffix(output: str, flag: str) -> str:
+    if (suffix := PurePosixPath(output).suffix.lower()) not in (*_DELIMITERS, ".parquet"):
+        raise OptionError(f"{flag} {output}: give a name that ends in .csv, .tsv or .parquet")
+    return suffix
+
+
 @contextmanager
-def weight_file(output: str) -> Iterator[Write]:
+def weight_file(output: str, flag: str = "-o") -> Iterator[Write]:
     """Opens the file first, so that a place that cannot be written costs no search for names."""
-    suffix, uri = PurePosixPath(output).suffix.lower(), absolute(output)
-    if suffix not in (*_DELIMITERS, ".parquet"):
-        raise OptionError(f"-o {output}: give a name that ends in .csv, .tsv or .parquet")
+    suffix, uri = table_suffix(output, flag), absolute(output)
 
     def write(table: Any) -> None:
         if suffix == ".parquet":
             parquet.write_table(table, stream)
         else:
-            inert = table.set_column(0, "name", pc.replace_substring_regex(table["name"], _FORMULA, r"'\1"))
-            csv.write_csv(inert, stream, csv.WriteOptions(delimiter=_DELIMITERS[suffix]))
+            for place, column in enumerate(table.schema):
+                if column.type in ("string", "large_string"):
+                    inert = pc.replace_substring_regex(table[place], _FORMULA, r"'\1")
+                    table = table.set_column(place, column, inert)
+            csv.write_csv(table, stream, csv.WriteOptions(delimiter=_DELIMITERS[suffix]))
 
     with explained("write", output), storage_of(uri).create(uri) as stream:
         yield write

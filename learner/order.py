@@ -34,6 +34,8 @@ class Order(Generic[SomeSettings]):
     max_bad_rows: int = 0
     report: bool = False
     """Whether the summary is to carry the curves for a report."""
+    many_fits: bool = False
+    """Whether a search will fit the rows again and again."""
 
     @classmethod
     def from_json(cls, fields: Json) -> "Order[Any]":

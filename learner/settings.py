@@ -6,7 +6,7 @@ Light to import, as every family's settings must be: the command line's help rea
 import math
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
@@ -42,6 +42,8 @@ class Budget(NamedTuple):
     setting: str
     least: int
     most: int
+    is_limit: bool = False
+    """Whether fits end by themselves, so that those of the last rung need none."""
 
 
 def option(default: Value, help: str, **more: Any) -> Value:
@@ -52,6 +54,13 @@ def option(default: Value, help: str, **more: Any) -> Value:
 def option_of(setting: Field[Any]) -> Option:
     described: Option = setting.metadata["option"]
     return described
+
+
+def kinds_of(setting: Field[Any]) -> frozenset[Any]:
+    """The types of its values, other than None."""
+    return frozenset(get_origin(kind) or kind for kind in get_args(setting.type) or [setting.type]) - {
+        type(None)
+    }
 
 
 def flag(name: str) -> str:
@@ -69,8 +78,10 @@ class Settings:
     """The help of `init` and `prior`, if the family can start from an earlier model."""
     INHERITED: ClassVar[tuple[str, ...]] = ()
     """What a fit takes over from that model, unless told otherwise."""
-    UNTUNABLE: ClassVar[tuple[str, ...]] = ("holdout",)
-    """What all trials of a search must share: it decides how rows are taken in, or what judges them."""
+    UNTUNABLE: ClassVar[tuple[str, ...]] = ("holdout", "seed")
+    """What all trials of a search must share, or their losses would not compare."""
+    AT_INTAKE: ClassVar[tuple[str, ...]] = ()
+    """What decides how parsed rows are taken in. A trial that changes it takes them in again."""
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -103,6 +114,14 @@ class Settings:
     def search_space(self) -> Space:
         """What a search varies, unless the user names something. Settings that the user gave stay as given."""
         return {}
+
+    def in_trials(self) -> Mapping[str, Any]:
+        """Values that are good enough to rank trials by, and quicker than the defaults."""
+        return {}
+
+    def place_on_path(self) -> float | None:
+        """Where `Training.warm_start` helps: trials run in the order of this, each from the one before."""
+        return None
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:

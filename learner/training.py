@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from terafit.learner import compiled
 from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.bad_rows import settle_skipped
-from terafit.learner.data.block import Block
+from terafit.learner.data.block import Block, Slots
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake, Part, Pieces, Record, Shard
 from terafit.learner.data.source import ROW_FILTER, Source
@@ -103,6 +103,14 @@ class Training(ABC, Generic[SomeSettings]):
         """From the last state of a fit with other settings: one that reaches the same model sooner, if any does."""
         return None
 
+    def sibling(self, order: Order[SomeSettings], context: Context) -> Self:
+        """Another, with no rows yet, that can take in the blocks that this one has parsed."""
+        return type(self)(order, context, self.earlier)
+
+    def renumberings(self, communicator: Communicator) -> list[Slots] | None:
+        """A collective. Where workers give out slots as they parse: each rank's slots, as this one has them."""
+        return None
+
     def load(self, split: Split) -> int:
         return self.load_pieces(split.index, self.pieces_of(split), held_out=split.held_out)
 
@@ -111,7 +119,10 @@ class Training(ABC, Generic[SomeSettings]):
         return partial(source.reader().pieces, split)
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
-        return self.load_pieces(index, partial(rows.pieces, source), held_out=held_out)
+        return self.load_pieces(index, self.pieces_in(rows, source, held_out), held_out=held_out)
+
+    def pieces_in(self, rows: "InMemory", source: Source, held_out: bool) -> Callable[[], Pieces]:
+        return partial(rows.pieces, source)
 
     def load_pieces(self, index: int, pieces: Callable[[], Pieces], *, held_out: bool = False) -> int:
         """Takes in rows from anywhere. It may ask for them again."""
@@ -129,6 +140,9 @@ class Training(ABC, Generic[SomeSettings]):
         del state  # It may be large, and the fit soon has a newer one.
         fitted = yield from fitting
         self.model = fitted.model
+        return self.outcome(stock, fitted)
+
+    def outcome(self, stock: Stock, fitted: Fitted) -> Outcome:
         contents, summary = fitted.model.contents(), fitted.model.summary
         if self.order.report:
             summary = summary | {"curves": fitted.curves()}

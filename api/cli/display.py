@@ -13,6 +13,7 @@ import click
 _BAR_AFTER = 0.5
 """Seconds. Shorter runs are spared the bar, and the time to import it."""
 _LINE_EVERY = 5.0
+_TRIALS_SHOWN = 20
 
 
 def printable(text: str) -> str:
@@ -51,6 +52,20 @@ def show_table(rows: list[dict[str, Any]]) -> None:
         lines = [[printable(cell).replace("\n", "\\n") for cell in line] for line in lines]
         widths = [min(max(map(len, column)), 60) for column in zip(*lines, strict=True)]
         click.echo("".join("\n" + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def show_trials(summary: dict[str, Any]) -> None:
+    """The best few of a search, and the options that repeat the best."""
+    from terafit.trials import pins, trial_rows
+
+    rows = trial_rows(summary)
+    show_table(rows[:_TRIALS_SHOWN])
+    if rest := rows[_TRIALS_SHOWN:]:
+        failed = sum(row["status"] == "failed" for row in rest)
+        click.echo(
+            f"and {len(rest):,} more{f', of which {failed:,} failed' if failed else ''}: see --table or --json"
+        )
+    click.echo(f"\nto pin the best: {printable(pins(summary['tuning']))}")
 
 
 def _flattened(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

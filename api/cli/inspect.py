@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from terafit.cli import flags
-from terafit.cli.display import display, printable, show, show_table
+from terafit.cli.display import display, printable, show, show_table, show_trials
 from terafit.cli.table_options import table_options
 from terafit.learner.errors import OptionError
 
@@ -55,12 +55,16 @@ def inspect(
         show(facts, as_json=True)
         return
     own, settings = description.shown(facts), facts.pop("settings")
-    shown = {name: value for name, value in facts.items() if name not in ("options", "empty_shares")}
+    shown = {
+        name: value for name, value in facts.items() if name not in ("options", "empty_shares", "tuning")
+    }
     show(shown | {name: value for name, value in settings.items() if value and name not in facts})
     for table in own.tables:
         show_table(table)
     for line in own.lines:
         click.echo(printable(line).replace("\n", "\\n"))
+    if "tuning" in facts:
+        show_trials(facts)
     if own.unnamed and not data:
         click.echo("add --names DATA to see the features' names", err=True)
 

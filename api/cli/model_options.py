@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import Field, fields
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple
 
 import click
 
 from terafit.cli.decorators import Command, list_under
 from terafit.learner.families import FAMILIES, Family
-from terafit.learner.settings import Option, flag, option_of
+from terafit.learner.settings import Option, flag, kinds_of, option_of
 
 _METAVARS: dict[Any, str] = {int: "INTEGER", float: "FLOAT", str: "TEXT"}
 
@@ -23,13 +23,17 @@ class _Use(NamedTuple):
     kinds: frozenset[Any]
     flags: tuple[str, ...]
     choices: tuple[str, ...] = ()
+    tunable: bool = False
 
 
 def families_of(command: str) -> list[Family]:
     return [family for family in FAMILIES.values() if family.command == command]
 
 
-def model_flags(families: Sequence[Family], chooser: str = "--model") -> Callable[[Command], Command]:
+def model_flags(
+    families: Sequence[Family], chooser: str = "--model", *, spans: bool = False
+) -> Callable[[Command], Command]:
+    """With `spans`, values stay text, which may be a list or a range."""
     users: dict[_Use, list[str]] = {}
     for family in families:
         for use in _uses(family):
@@ -42,7 +46,7 @@ def model_flags(families: Sequence[Family], chooser: str = "--model") -> Callabl
         widest_first = sorted(users, key=lambda use: len(users[use]) < len(families))
         for name in reversed(dict.fromkeys(use.name for use in widest_first)):
             uses = [use for use in users if use.name == name]
-            command = _click_option(uses)(command)
+            command = _click_option(uses, spans and any(use.tunable for use in uses))(command)
             sections = ((heading(users[use]), use.spelling, use.help) for use in uses)
             list_under(vars(command)["__click_params__"][-1], *sections)
         return command
@@ -53,8 +57,7 @@ def model_flags(families: Sequence[Family], chooser: str = "--model") -> Callabl
 def _uses(family: Family) -> Iterator[_Use]:
     for setting in fields(family.settings):
         described = option_of(setting)
-        kinds = frozenset(get_origin(kind) or kind for kind in get_args(setting.type) or [setting.type])
-        flags, kinds = described.flags or (flag(setting.name),), kinds - {type(None)}
+        flags, kinds = described.flags or (flag(setting.name),), kinds_of(setting)
         metavar = described.metavar or "|".join(described.choices) or _METAVARS.get(next(iter(kinds)), "")
         yield _Use(
             setting.name,
@@ -63,6 +66,7 @@ def _uses(family: Family) -> Iterator[_Use]:
             kinds,
             flags,
             described.choices,
+            setting.name not in family.settings.UNTUNABLE,
         )
     for name, text in family.settings.STARTS.items():
         yield _Use(name, f"{flag(name)} MODEL", text, frozenset([str]), (flag(name),))
@@ -75,7 +79,7 @@ def _help(setting: Field[Any], described: Option) -> str:
     return f"{described.help} Default: {f'{default:g}' if isinstance(default, float) else default}.".strip()
 
 
-def _click_option(uses: list[_Use]) -> Callable[[Command], Command]:
+def _click_option(uses: list[_Use], spans: bool) -> Callable[[Command], Command]:
     """The settings check the values, for Python's sake too, so a flag only gives them their type."""
     kinds = frozenset().union(*(use.kinds for use in uses))
     parsing: dict[str, Any]
@@ -83,6 +87,8 @@ def _click_option(uses: list[_Use]) -> Callable[[Command], Command]:
         parsing = {"multiple": True, "callback": _pairs}
     elif kinds == {bool}:
         parsing = {"is_flag": True, "default": None}
+    elif spans:
+        parsing = {"multiple": True}
     elif all(use.choices for use in uses):
         parsing = {"type": click.Choice(dict.fromkeys(choice for use in uses for choice in use.choices))}
     elif len(kinds) == 1:

@@ -7,7 +7,7 @@ import click
 
 from terafit.cli import flags
 from terafit.cli.decorators import Grouped, group, together
-from terafit.cli.display import printable, show
+from terafit.cli.display import printable, show, show_trials
 from terafit.cli.model_options import families_of, model_flags
 from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
@@ -63,6 +63,8 @@ def run_fit(command: str, data: tuple[str, ...], output: str, as_json: bool = Fa
     started = time.monotonic()
     summary = run_command(command, data, output, **options)
     show(summary if as_json else _headline(summary), as_json=as_json)
+    if "tuning" in summary and not as_json:
+        show_trials(summary)
     seconds = time.monotonic() - started
     click.echo(f"saved {printable(output)} in {seconds:.1f} s, {describe_run(summary['run'])}", err=True)
     if complaint := shortfall(summary):
@@ -73,5 +75,14 @@ def run_fit(command: str, data: tuple[str, ...], output: str, as_json: bool = Fa
 
 def _headline(summary: dict[str, Any]) -> dict[str, Any]:
     nothing_to_say = (name for name in ("unlabelled_rows", "bad_rows") if not summary.get(name))
-    hidden = "run", "gap", "report_error", "table_full", *nothing_to_say
+    hidden = (
+        "run",
+        "gap",
+        "report_error",
+        "table_full",
+        "tuning",
+        "trial_seconds",
+        "trials_at_once",
+        *nothing_to_say,
+    )
     return {name: value for name, value in summary.items() if name not in hidden}

@@ -1,11 +1,11 @@
 """Work on rows in memory: the workers' own tasks, run on this process's cores as a single rank."""
 
 import tempfile
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.resources import machine_cores, process_memory
@@ -20,15 +20,49 @@ from terafit.learner.evaluation import Evaluating
 from terafit.learner.families import FAMILIES
 from terafit.learner.model import Model
 from terafit.learner.model_file import load_model
+from terafit.learner.order import Order
 from terafit.learner.task import Context, Json, Outcome, Round
 from terafit.options import Options
 from terafit.planning import Input, Job, Place, order_training
+
+if TYPE_CHECKING:
+    from terafit.learner.training import Training
+    from terafit.learner.tuning.task import Tuning
 
 WIDTH = "matrix_columns"
 """In the summary of a model that was trained on a matrix."""
 
 
 def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> Model:
+    return _fit(
+        rows, output, given, listener, lambda order, context: FAMILIES[order.family].training(order, context)
+    )[0]
+
+
+def tune(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> Model:
+    from terafit.learner.tuning.task import Tuning
+    from terafit.trials import require_table_place, write_trials
+    from terafit.tuning import Request
+
+    def search(order: Order[Any], context: Context) -> Tuning:
+        return Tuning(request.spec(order, rows.size, listener.note).settings, context)
+
+    if table := given.pop("table", None):
+        require_table_place(table, rows, output, given)
+    request = Request.read(given)
+    model, outcome = _fit(rows, output, request.options, listener, search)
+    if table:
+        write_trials(table, outcome.summary)
+    return model
+
+
+def _fit(
+    rows: InMemory,
+    output: Place | None,
+    given: dict[str, Any],
+    listener: Listener,
+    make: Callable[[Order[Any], Context], "Training[Any] | Tuning"],
+) -> tuple[Model, Outcome]:
     options = Options(given)
     threads = _threads(options)
     order, _, held_out, _ = order_training(rows, output, options, listener.note)
@@ -36,16 +70,16 @@ def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener:
     if held_out and isinstance(held_out.in_memory, Matrix):
         require_width(held_out.in_memory.width, width)
     with _context(threads, listener, rows.size) as context:
-        task = FAMILIES[order.family].training(order, context)
+        task = make(order, context)
         task.load_memory(0, rows, order.source)
         if held_out and held_out.in_memory:
             task.load_memory(1, held_out.in_memory, held_out.source, held_out=True)
         elif held_out:
             for split in held_out.splits(1):
                 task.load(replace(split, index=split.index + 1, held_out=True))
-        _finish(task.rounds(Alone(), None), listener)
+        outcome = _finish(task.rounds(Alone(), None), listener)
     assert task.model
-    return replace(task.model, summary=task.model.summary | {WIDTH: width}) if width else task.model
+    return replace(task.model, summary=task.model.summary | {WIDTH: width}) if width else task.model, outcome
 
 
 def scores(model: Model, rows: InMemory, given: dict[str, Any], listener: Listener) -> Floats:
@@ -120,9 +154,10 @@ def _context(threads: int, listener: Listener, input_size: int) -> Iterator[Cont
 
 
 def _finish(rounds: Generator[Round, None, Outcome], listener: Listener) -> Outcome:
-    while True:
-        try:
-            listener.round(next(rounds).progress)
-        except StopIteration as end:
-            outcome: Outcome = end.value
-            return outcome
+    with closing(rounds):
+        while True:
+            try:
+                listener.round(next(rounds).progress)
+            except StopIteration as end:
+                outcome: Outcome = end.value
+                return outcome

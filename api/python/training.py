@@ -11,6 +11,7 @@ from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import OptionError
 from terafit.learner.families import family_named
 from terafit.learner.model_file import load_model
+from terafit.learner.settings import Range
 from terafit.learner.supervised.aim import Aim
 from terafit.planning import Place, Places
 from terafit.python import in_process
@@ -45,30 +46,45 @@ def topics(data: Any, *, output: Place | None = None, **options: Any) -> Model:
     return fit(data, None, output, options | {"model": "lda"})
 
 
-def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any]) -> Model:
+def tune(data: Any, y: Any = None, *, output: Place | None = None, **options: Any) -> Model:
+    """Like `train`, for `terafit tune`: searches for the best settings, and returns their model.
+
+    A setting may be a list of values, a `Range`, or text as on the command line. The model's
+    `summary["tuning"]` has the trials, and under `best` the options to give to `train`.
+    """
+    for name, span in options.items():
+        if isinstance(span, Range):
+            options[name] = f"{span.low}:{span.high}:{'log' if span.log else 'linear'}"
+    model = fit(data, y, output, options, "tune")
+    if warning := shortfall(model.summary):
+        warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+    return model
+
+
+def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], command: str = "train") -> Model:
     """`train` without its warning of not converging."""
-    model = _fit(data, y, output, options)
+    model = _fit(data, y, output, options, command)
     if warning := model.summary.get("warning"):
         warnings.warn(warning, stacklevel=3)
     return model
 
 
-def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any]) -> Model:
+def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], command: str) -> Model:
     with listening(options) as listener, in_process.scratch() as folder:
         rows = gather(data, y, options)
         family = family_named(options.get("model") or "linear")
         if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, Aim):
-            raise OptionError("a matrix needs its labels: train(X, y)")
+            raise OptionError(f"a matrix needs its labels: {command}(X, y)")
         validation = _held_out(options.pop("validation", None))
         options = plain(placed(options, folder)) | {"validation": validation}
         if isinstance(rows, InMemory):
-            return _fit_here(rows, output, options, listener)
+            return _fit_here(rows, output, options, listener, command)
         if isinstance(validation, InMemory):
             raise OptionError("the data is in files, so the validation rows must be in files too")
         if not output and (options.get("resume") or options.get("runner") == "emr"):
             raise OptionError("resume= and runner='emr' need output=, the place where the model is saved")
         target = absolute(os.fspath(output or folder / "model"))
-        Commands(listener, apart=True).train(rows, target, **options)
+        getattr(Commands(listener, apart=True), command)(rows, target, **options)
         return Model(load_model(target), target if output else None, listener.notes, listener.rounds)
 
 
@@ -83,16 +99,19 @@ def _held_out(validation: Any) -> Places | InMemory | None:
     return rows
 
 
-def _fit_here(rows: InMemory, output: Place | None, options: dict[str, Any], listener: Recorder) -> Model:
+def _fit_here(
+    rows: InMemory, output: Place | None, options: dict[str, Any], listener: Recorder, command: str
+) -> Model:
+    run = in_process.tune if command == "tune" else in_process.train
     if options.get("report"):
         raise OptionError(
             "report= is for data in files; for data in memory, see the model's history and weights()"
         )
     if not output:
-        return Model(in_process.train(rows, None, options, listener), None, listener.notes, listener.rounds)
+        return Model(run(rows, None, options, listener), None, listener.notes, listener.rounds)
     target = absolute(os.fspath(output))
     # Opened first, so that a place that cannot be written is known before the work is done.
     with explained("write", target), storage_of(target).create(target) as stream:
-        fitted = in_process.train(rows, output, options, listener)
+        fitted = run(rows, output, options, listener)
         fitted.contents().write(stream)
     return Model(fitted, target, listener.notes, listener.rounds)

@@ -15,8 +15,9 @@ from terafit.learner.errors import OptionError, TerafitError
 from terafit.learner.families import FAMILIES
 from terafit.learner.model_file import load_model
 from terafit.learner.task import Json, TaskSpec
+from terafit.learner.tuning.search import STAGE
 from terafit.naming import Settled, find_names, unheard
-from terafit.planning import Note, Place, Places, plan_training
+from terafit.planning import Note, Place, Places, Plan
 
 RETURNED = "terafit:returned"
 """As the report's place: its material is returned in the summary, for another machine to draw."""
@@ -43,10 +44,10 @@ class _Recorder:
         self.listener.note(text)
 
 
-def train_with_report(commands: Commands, data: Places, output: Place, given: Json) -> Result:
+def fit_with_report(commands: Commands, plan: Plan, data: Places, output: Place, given: Json) -> Result:
     report, model = os.fspath(given["report"]), absolute(os.fspath(output))
     recorder = _Recorder(commands.listener)
-    job = plan_training(data, output, given | {"report": None}, recorder.note)
+    job = plan(data, output, given | {"report": None}, recorder.note)
     job.spec.settings["report"] = True
     if report != RETURNED:
         require_place(
@@ -89,7 +90,7 @@ def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, n
         "settings": asdict(model.settings),
         "classes": list(model.classes.names) if model.classes else [],
         "summary": summary,
-        "rounds": rounds,
+        "rounds": [done for done in rounds if done.get("stage") != STAGE],
         "curves": curves,
         **FAMILIES[model.FAMILY].module_in(__name__).gather(model, named),
         "workers": [asdict(worker) for worker in result.reports],

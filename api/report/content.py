@@ -56,9 +56,9 @@ def card(title: str, caption: str, draw: Callable[[Any, Json], None], facts: Jso
     return Card(title, caption, base64.b64encode(plots.svg(draw, facts, *size)).decode())
 
 
+def title_of(name: str) -> str:
+    return _TITLES.get(name, name.replace("_", " "))
+
+
 def metric_tiles(metrics: Json) -> Json:
-    return {
-        _TITLES.get(name, name.replace("_", " ")): value
-        for name, value in metrics.items()
-        if name != "rows" and value is not None
-    }
+    return {title_of(name): value for name, value in metrics.items() if name != "rows" and value is not None}

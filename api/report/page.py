@@ -10,6 +10,7 @@ from terafit.learner.families import FAMILIES
 from terafit.learner.task import Json
 from terafit.report import plots
 from terafit.report.content import Card, Names, card
+from terafit.report.tuning import trials
 from terafit.verdict import shortfall
 
 
@@ -27,6 +28,7 @@ def render(facts: Json) -> str:
         facts,
         content=FAMILIES[facts["family"]].module_in(__package__).content(facts),
         shortfall=shortfall(facts["summary"]),
+        trials=trials(facts["summary"]) if "tuning" in facts["summary"] else None,
         times=_times(facts),
         options={name: _as_typed(value) for name, value in facts["origin"]["options"].items()},
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block, Floats, Positions, Rows
 from terafit.learner.data.labels import Classes
@@ -28,21 +29,18 @@ def thinned(
 
     def thin(parse: Parse) -> Block:
         block = parse()
-        rows = block.rows
-        kept = (classes.indices(rows.labels) != 0) | (draws(block.positions, seed) < rate)
-        lengths = np.diff(rows.starts)
-        features = np.repeat(kept, lengths)
-        header = (
-            rows.labels[kept],
-            rows.weights[kept],
-            rows.offsets[kept],
-            np.cumsum([0, *lengths[kept].tolist()]),
-        )
-        groups = rows.groups[features] if len(rows.groups) else rows.groups
-        rows = Rows(*header, rows.slots[features], rows.values[features], groups)
-        empty = np.rint(block.empty_cells * (kept.sum() / max(len(kept), 1))).astype(
-            np.int64
-        )  # In proportion.
-        return replace(block, rows=rows, positions=block.positions[kept], empty_cells=empty)
+        negative = classes.indices(block.rows.labels) == 0
+        return rows_chosen(block, ~negative | (draws(block.positions, seed) < rate))
 
     return (partial(thin, parse) for parse in pieces())
+
+
+def rows_chosen(block: Block, kept: NDArray[np.bool_]) -> Block:
+    rows = block.rows
+    lengths = np.diff(rows.starts)
+    features = np.repeat(kept, lengths)
+    header = rows.labels[kept], rows.weights[kept], rows.offsets[kept], np.append(0, np.cumsum(lengths[kept]))
+    groups = rows.groups[features] if len(rows.groups) else rows.groups
+    rows = Rows(*header, rows.slots[features], rows.values[features], groups)
+    empty = np.rint(block.empty_cells * (kept.sum() / max(len(kept), 1))).astype(np.int64)  # In proportion.
+    return replace(block, rows=rows, positions=block.positions[kept], empty_cells=empty)

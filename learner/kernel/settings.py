@@ -46,7 +46,7 @@ class KernelSettings(Aim):
         1e-3, "How far a row may violate the optimum, as LIBSVM's -e.", only={"solver": ("exact", "icf")}
     )
 
-    UNTUNABLE: ClassVar[tuple[str, ...]] = (*Aim.UNTUNABLE, "scale")
+    AT_INTAKE: ClassVar[tuple[str, ...]] = ("scale",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

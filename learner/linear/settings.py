@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.catalogue import SOLVERS, Solver
-from terafit.learner.settings import option, whole, within
+from terafit.learner.settings import Budget, Range, Space, option, whole, within
 from terafit.learner.supervised.aim import Aim, require_rate
 
 AVERAGES = ("weighted", "uniform")
@@ -53,6 +53,8 @@ class LinearSettings(Aim):
         "init": "Start from this model. It only speeds convergence: the optimum stays the same.",
         "prior": "Centre the penalty on this model's weights, and take its feature options.",
     }
+    UNTUNABLE: ClassVar[tuple[str, ...]] = (*Aim.UNTUNABLE, "negative_rate", "sample_negatives")
+    AT_INTAKE: ClassVar[tuple[str, ...]] = ("solver",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +87,24 @@ class LinearSettings(Aim):
             and self.l2 == "auto",
         }
         return next((fault for fault, holds in faults.items() if holds), None)
+
+    def budget(self) -> Budget:
+        return Budget("passes", 1, 27) if self.method.streams else Budget("passes", 4, 108, is_limit=True)
+
+    def search_space(self) -> Space:
+        if not self.method.streams:
+            return {"l2": Range(0.01, 1e4, log=True)}
+        rates = {"learning_rate": Range(self.learning_rate / 30, self.learning_rate * 30, log=True)}
+        return rates if self.solver == "feature-shard" else rates | {"l2": Range(0.01, 1000.0, log=True)}
+
+    def in_trials(self) -> Mapping[str, Any]:
+        """A fit that stopped early would say nothing of the optimum, which a fit on all rows goes on to."""
+        return {} if self.method.streams else {"tol": 1e-3, "early_stop": 0}
+
+    def place_on_path(self) -> float | None:
+        """From strong penalties to weak ones."""
+        follows = self.method.starts and not (self.method.streams or self.bootstrap)
+        return -(self.l1 + self.fixed_l2) if follows and self.fixed_l2 is not None else None
 
     @property
     def method(self) -> Solver:

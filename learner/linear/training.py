@@ -24,11 +24,12 @@ from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.solvers.choice import rounds_of
-from terafit.learner.linear.solvers.fit import Fit
+from terafit.learner.linear.solvers.fit import Fit, state_of
 from terafit.learner.linear.states import memory_of, moved
 from terafit.learner.linear.validation import watched
 from terafit.learner.model import Model
 from terafit.learner.order import Order
+from terafit.learner.settings import Range, Space
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.supervised.training import SupervisedTraining
 from terafit.learner.task import Context, Json, Round, State
@@ -53,8 +54,10 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         if self.earlier and (order.prior or settings.solver == "online"):
             self.shard.vocabulary.extend(self.earlier.slots)  # Weights that these rows do not touch are kept.
         self._online = OnlinePasses(order, self.shard, self.earlier)
-        self._caching = order.report or not (
-            self._online.under_way and settings.solver == "online" and settings.most_passes == 1
+        self._caching = (
+            order.report
+            or order.many_fits
+            or not (self._online.under_way and settings.solver == "online" and settings.most_passes == 1)
         )
 
     @classmethod
@@ -94,10 +97,8 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
     def pieces_of(self, split: Split) -> Callable[[], Pieces]:
         return self._sampled(super().pieces_of(split), split.held_out, split.file.size)
 
-    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
-        return self.load_pieces(
-            index, self._sampled(partial(rows.pieces, source), held_out), held_out=held_out
-        )
+    def pieces_in(self, rows: "InMemory", source: Source, held_out: bool) -> Callable[[], Pieces]:
+        return self._sampled(super().pieces_in(rows, source, held_out), held_out)
 
     def load_pieces(self, index: int, pieces: Callable[[], Pieces], *, held_out: bool = False) -> int:
         try:
@@ -132,13 +133,29 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         slots = fit.examples.union.slots
         state = moved(state, slots) if state else None
         solving = _overflow_allowed(rounds_of(fit, state))
-        for done in watched(solving, fit.held_out, state) if fit.held_out else solving:
+        held_out = fit.held_out if settings.early_stop or not order.many_fits else None
+        for done in watched(solving, held_out, state) if held_out else solving:
             state = done.state
             yield Round(done.progress, state and state | {"slots": slots})
         del solving
         assert state
         model = finished_model(order.source, stock, fit, state)
         return Fitted(model, partial(_curves, fit, model))
+
+    def search_space(self, communicator: Communicator, stock: Stock, settings: LinearSettings) -> Space:
+        """A penalty weighs against squared values, and a kinked loss against errors not squared."""
+        space = dict(settings.search_space())
+        if isinstance(usual := space.get("l2"), Range):
+            problem = self._fit(communicator, self.settle_targets(stock, settings), stock.tally).problem
+            scale = problem.census.median_square / (problem.unit if settings.loss == "quantile" else 1)
+            low, high = (float(f"{end * scale:.1g}") for end in usual[:2])
+            space["l2"] = Range(low, high, log=True)
+        return space
+
+    def warm_start(self, state: State, before: LinearSettings, settings: LinearSettings) -> State | None:
+        if before.place_on_path() is None or settings.place_on_path() is None:
+            return None
+        return state_of(weights=state["weights"], slots=state["slots"], l2=settings.fixed_l2, passes=0)
 
     def _sampled(self, pieces: Callable[[], Pieces], held_out: bool, salt: int = 0) -> Callable[[], Pieces]:
         order, rate = self.order, self.order.settings.sample_negatives

@@ -42,7 +42,7 @@ def watched(rounds: Iterator[Round], held_out: Examples, state: State | None) ->
     settings = held_out.targets.settings
     slack = 0.0 if settings.method.streams else _BATCH_SLACK
     best = {name: array for name, array in (state or {}).items() if name.startswith(_BEST)}
-    worse = int(state["worse"]) if state else 0
+    worse = int(state.get("worse", 0)) if state else 0
     while not 0 < settings.early_stop <= worse and (done := next(rounds, None)):
         if not done.state:
             yield done

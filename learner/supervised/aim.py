@@ -22,6 +22,7 @@ class Aim(Settings):
     )
 
     INHERITED: ClassVar[tuple[str, ...]] = ("loss", "tau", "positive")
+    UNTUNABLE: ClassVar[tuple[str, ...]] = (*Settings.UNTUNABLE, *INHERITED)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -36,8 +36,11 @@ class Lexicon:
         with self._lock:
             return np.array([numbers.setdefault(word, len(numbers)) for word in words], np.uint32)
 
+    def words(self) -> list[str]:
+        return list(self._numbers)
+
     def spelt(self, numbers: Slots) -> list[str]:
-        words = list(self._numbers)
+        words = self.words()
         return [words[number] for number in numbers.tolist()]
 
 

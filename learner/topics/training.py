@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -90,8 +90,17 @@ class LdaTraining(Training[LdaSettings]):
         order = self.order
         return self._pieces(split, order.validation if split.held_out and order.validation else order.source)
 
-    def load_memory(self, index: int, rows: InMemory, source: Source, *, held_out: bool = False) -> int:
-        return self.load_pieces(index, self._pieces(rows, source), held_out=held_out)
+    def pieces_in(self, rows: InMemory, source: Source, held_out: bool) -> Callable[[], Pieces]:
+        return self._pieces(rows, source)
+
+    def sibling(self, order: Order[LdaSettings], context: Context) -> Self:
+        other = super().sibling(order, context)
+        other._lexicon = self._lexicon
+        return other
+
+    def renumberings(self, communicator: Communicator) -> list[Slots] | None:
+        lexicon = self._lexicon
+        return list(map(lexicon, gather_json(communicator, lexicon.words()))) if lexicon else None
 
     def _pieces(self, rows: Split | InMemory, source: Source) -> Callable[[], Pieces]:
         source = narrowed(source, self.order.source.features.columns)

@@ -1,0 +1,51 @@
+"""How a search shares its work out. Light to import.
+
+Successive halving (Jamieson and Talwalkar 2016) gives many trials a small budget, and the best third of them three
+times as much, rung by rung. Hyperband (Li et al. 2018) runs several such brackets, each from a higher rung than
+the last, in case small budgets mislead. Random search is one bracket that starts at the top.
+"""
+
+import math
+from itertools import cycle
+from typing import NamedTuple
+
+from terafit.learner.settings import Budget
+
+
+class Bracket(NamedTuple):
+    trials: range
+    lowest: int
+    """The rung at which they start."""
+
+    def places(self, rung: int, factor: int) -> int:
+        """How many of its trials reach that rung."""
+        return max(int(len(self.trials) // factor ** (rung - self.lowest)), 1)
+
+
+def rungs(budget: Budget, factor: int) -> list[int]:
+    """The budget at each."""
+    found = [budget.most]
+    while (lower := round(budget.most / factor ** len(found))) >= budget.least and lower < found[-1]:
+        found.append(lower)
+    return found[::-1]
+
+
+def bracket_sizes(strategy: str, top: int, factor: int) -> list[int]:
+    """Of one whole turn of the strategy. Hyperband's brackets each cost about the same."""
+    if strategy == "hyperband":
+        return [math.ceil((top + 1) / (cuts + 1) * factor**cuts) for cuts in range(top, -1, -1)]
+    return [factor**top]
+
+
+def brackets(strategy: str, trials: int, top: int, factor: int) -> list[Bracket]:
+    """One with too few trials for its cuts starts higher."""
+    sizes = bracket_sizes(strategy, top, factor) if strategy == "hyperband" else [trials]
+    found, first = [], 0
+    for lowest, size in cycle(enumerate(sizes)):
+        size = min(size, trials - first)
+        while lowest < top and factor ** (top - lowest) > size:
+            lowest += 1
+        found.append(Bracket(range(first, first := first + size), lowest))
+        if first == trials:
+            break
+    return found

@@ -1,0 +1,111 @@
+"""Trials side by side. Every worker has all the rows, and fits alone in one or more threads: its lanes.
+
+The main threads meanwhile meet every few milliseconds to tell of results. All then know the same, and so deal the
+ready steps to the free lanes in the same way. No trial waits for another.
+"""
+
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+
+from terafit.learner.collectives import gather_json
+from terafit.learner.communicator import Alone, Communicator
+from terafit.learner.task import Json, Round, State
+from terafit.learner.tuning.copies import Copies
+from terafit.learner.tuning.schedule import Result, Schedule, Step
+from terafit.learner.tuning.states import States
+from terafit.learner.tuning.trial import run_step
+
+MEETING_SECONDS = 0.01
+OVERDUE_SECONDS = 10.0
+_SLOWDOWN = 3
+"""A step that has run this many times the longest so far, and `OVERDUE_SECONDS` more, is raced by an idle worker."""
+
+
+class Lanes:
+    """They outlast a tree: what survivors are fitting goes on through a recovery."""
+
+    def __init__(self, lanes: list[Copies], states: States) -> None:
+        self._free, self._states = lanes, states
+        self._running: dict[Step, tuple[Copies, float]] = {}
+        self._ended: queue.SimpleQueue[tuple[Result, State | None]] = queue.SimpleQueue()
+        self._results: list[Result] = []
+        self._stopping = threading.Event()
+
+    def run(self, communicator: Communicator, schedule: Schedule) -> Iterator[None]:
+        """Yields whenever the schedule has new results."""
+        ready = schedule.ready()
+        while ready:
+            news = gather_json(communicator, self._news(schedule))
+            results = [Result(*result) for each in news for result in each["results"]]
+            for result in results:
+                schedule.add(result)
+            if results:
+                ready = schedule.ready()
+            for rank, step in _deal(ready, news, schedule):
+                state = self._states.fetch(communicator, schedule.origin(step), rank)
+                if rank == communicator.rank:
+                    self._start(schedule, step, state)
+            if results:
+                self._states.keep_only(schedule.needed())
+                yield
+            if ready:
+                self._collect(MEETING_SECONDS if communicator.size > 1 else None)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _news(self, schedule: Schedule) -> Json:
+        now = time.monotonic()
+        return {
+            "results": [result for result in self._results if result.step not in schedule.results],
+            "running": [(step, now - since) for step, (_, since) in self._running.items()],
+            "free": len(self._free),
+            "held": self._states.held() if self._free else [],
+        }
+
+    def _start(self, schedule: Schedule, step: Step, state: State | None) -> None:
+        lane = self._free.pop()
+        self._running[step] = lane, time.monotonic()
+        rounds = run_step(lane, Alone(), schedule, step, state)
+        threading.Thread(target=self._work, args=(rounds,), name="trial", daemon=True).start()
+
+    def _work(self, rounds: Generator[Round, None, tuple[Result, State | None]]) -> None:
+        with closing(rounds):
+            try:
+                while not self._stopping.is_set():
+                    next(rounds)
+            except StopIteration as end:
+                self._ended.put(end.value)
+
+    def _collect(self, seconds: float | None) -> None:
+        with suppress(queue.Empty):
+            result, state = self._ended.get(timeout=seconds)
+            self._results.append(result)
+            if state:
+                self._states.put(result.step, state)
+            self._free.append(self._running.pop(result.step)[0])
+
+
+def _deal(ready: list[Step], news: list[Json], schedule: Schedule) -> Iterator[tuple[int, Step]]:
+    """A step goes to the worker that has its starting state, if that one is free."""
+    free = Counter({rank: each["free"] for rank, each in enumerate(news)})
+    runners: dict[Step, list[tuple[int, float]]] = {}
+    for rank, each in enumerate(news):
+        for step, seconds in each["running"]:
+            runners.setdefault(Step(*step), []).append((rank, seconds))
+    longest = max((result.seconds for result in schedule.results.values()), default=float("inf"))
+    for step in sorted(ready, key=lambda step: step in runners) if free.total() else ():
+        rivals = dict(runners.get(step, []))
+        ranks = [rank for rank, _ in (+free).most_common() if rank not in rivals]
+        overdue = len(rivals) < 2 and all(
+            age > OVERDUE_SECONDS + _SLOWDOWN * longest for age in rivals.values()
+        )
+        if ranks and overdue:
+            origin = list(schedule.origin(step) or ())
+            rank = next((rank for rank in ranks if origin in news[rank]["held"]), ranks[0])
+            free[rank] -= 1
+            yield rank, step

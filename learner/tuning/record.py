@@ -1,0 +1,91 @@
+"""What a search leaves in the model's summary."""
+
+from terafit.learner.errors import TerafitError
+from terafit.learner.settings import Range, flag
+from terafit.learner.task import Json
+from terafit.learner.tuning.schedule import Result, Schedule
+from terafit.learner.tuning.search import space_to_json
+from terafit.learner.tuning.space import Values, value_at
+
+_EDGE = 0.05
+
+
+def winner(schedule: Schedule) -> Result:
+    if ranking := schedule.ranking():
+        return ranking[0]
+    first = min(result for result in schedule.results.values() if result.error)
+    kinds = {kind.exit_code: kind for kind in TerafitError.__subclasses__()}
+    raise kinds.get(first.exit_code, TerafitError)(
+        f"every trial failed; trial {first.trial + 1}: {first.error}"
+    )
+
+
+def pinned(schedule: Schedule, best: Result) -> Values:
+    """The options with which a plain fit repeats the trial, also without rows to stop early by."""
+    options, budget = schedule.options(best.step), schedule.search.budget
+    return options | (
+        {budget.setting: max(best.kept, 1)}
+        if budget and not budget.is_limit and best.kept is not None
+        else {}
+    )
+
+
+def edge_notes(schedule: Schedule, best: Result) -> list[str]:
+    notes = []
+    for name, value in schedule.values[best.trial].items():
+        span = schedule.space[name]
+        if (
+            isinstance(span, Range)
+            and span.log
+            and not value_at(span, _EDGE) <= value <= value_at(span, 1 - _EDGE)
+        ):
+            notes.append(
+                f"the best {flag(name)}, {value:g}, is near an end of its range, "
+                f"{span.low:g}:{span.high:g}: a better one may lie beyond"
+            )
+    return notes
+
+
+def record(schedule: Schedule, best: Result, *, refitted: bool) -> Json:
+    """It has no timings, so that a search that is repeated saves the same file."""
+    search, steps = schedule.search, _steps_by_trial(schedule)
+    failed = [results[-1] for results in steps.values() if results[-1].error]
+    trials = [_trial(schedule, shown, steps[shown.trial]) for shown in schedule.ranking() + failed]
+    trials[0]["status"] = "best"
+    return {
+        "strategy": search.strategy,
+        "metric": best.metric,
+        "space": space_to_json(schedule.space),
+        "budget": search.budget and search.budget.setting,
+        "work": search.budget and sum(max(each.spent or 0 for each in results) for results in steps.values()),
+        "best": pinned(schedule, best),
+        "validation": best.validation,
+        "refitted": refitted,
+        "trials": trials,
+    }
+
+
+def seconds(schedule: Schedule) -> list[float]:
+    """Of each trial, in the order of their numbers."""
+    return [sum(result.seconds for result in results) for results in _steps_by_trial(schedule).values()]
+
+
+def _steps_by_trial(schedule: Schedule) -> dict[int, list[Result]]:
+    steps: dict[int, list[Result]] = {}
+    for step, result in sorted(schedule.results.items()):
+        steps.setdefault(step.trial, []).append(result)
+    return steps
+
+
+def _trial(schedule: Schedule, shown: Result, results: list[Result]) -> Json:
+    last = results[-1]
+    status = "finished" if last.converged else "not converged"
+    return {
+        "trial": shown.trial + 1,
+        "status": "failed" if last.error else "dropped" if last.rung < schedule.top else status,
+        "options": schedule.values[shown.trial],
+        "budget": shown.kept,
+        "validation": shown.validation,
+        "rungs": [[each.spent, each.validation[each.metric]] for each in results if not each.error],
+        "error": last.error or None,
+    }

@@ -1,0 +1,150 @@
+"""Which trial may run next. All follows from the results so far, whatever the order in which they came.
+
+A trial moves up as soon as it is sure of its place, however the rest of its rung turns out. So nothing waits for
+a rung to end, and yet the same trials move up as if everything had.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from terafit.learner.errors import OptionError
+from terafit.learner.settings import Settings, Space
+from terafit.learner.task import Json
+from terafit.learner.tuning.brackets import Bracket, brackets, rungs
+from terafit.learner.tuning.search import Search
+from terafit.learner.tuning.space import Values, draw, values_at
+
+
+class Step(NamedTuple):
+    """One trial's fit to one rung's budget."""
+
+    trial: int
+    rung: int
+
+
+class Result(NamedTuple):
+    trial: int
+    rung: int
+    seconds: float
+    score: float | None = None
+    """Lower is better. None where the step failed."""
+    metric: str = ""
+    validation: Json = {}  # noqa: RUF012
+    spent: int | None = None
+    """Of the budget, by the trial so far."""
+    kept: int | None = None
+    """The part of that which its model has, and so less after an early stop."""
+    converged: bool = True
+    error: str = ""
+    exit_code: int = 1
+
+    @property
+    def step(self) -> Step:
+        return Step(self.trial, self.rung)
+
+
+class Schedule:
+    def __init__(self, search: Search, space: Space, settings: Settings, paths: int) -> None:
+        """Where fits can start from each other, they are lined up in this many `paths`."""
+        self.search, self.space, self.base, self.paths = search, space, settings, paths
+        self.results: dict[Step, Result] = {}
+        self.budgets: list[int | None] = [None]
+        if budget := search.budget:
+            amounts = [budget.most] if search.strategy == "random" else rungs(budget, search.factor)
+            self.budgets = [*amounts[:-1], None if budget.is_limit else budget.most]
+        self.top = len(self.budgets) - 1
+        self.brackets = brackets(search.strategy, search.trials, self.top, search.factor)
+        drawn = draw(space, settings, [len(bracket.trials) for bracket in self.brackets])
+        self.values = [values_at(space, point, settings) for points in drawn for point in points]
+        self._before = {} if self.top else self._line_up()
+
+    @property
+    def steps(self) -> int:
+        """In all, unless some fail."""
+        return sum(
+            bracket.places(rung, self.search.factor)
+            for bracket in self.brackets
+            for rung in range(bracket.lowest, self.top + 1)
+        )
+
+    def add(self, result: Result) -> None:
+        self.results.setdefault(result.step, result)
+
+    def options(self, step: Step) -> Values:
+        budget, amount = self.search.budget, self.budgets[step.rung]
+        return self.values[step.trial] | (
+            {budget.setting: amount} if budget and amount and not self.search.by_rows else {}
+        )
+
+    def share(self, step: Step) -> float:
+        """Of the rows."""
+        return (self.budgets[step.rung] or 100) / 100 if self.search.by_rows else 1.0
+
+    def settings(self, step: Step) -> Settings:
+        """Raises OptionError for values that do not go together."""
+        return replace(self.base, **{**self.search.trial_settings, **self.options(step)})
+
+    def ready(self) -> list[Step]:
+        """The steps that can run now, the most urgent first. With none, the search is over."""
+        return [
+            step
+            for bracket in self.brackets
+            for step in sorted(self._entrants(bracket), key=lambda step: -step.rung)
+            if step not in self.results and (step not in self._before or self._before[step] in self.results)
+        ]
+
+    def origin(self, step: Step) -> Step | None:
+        """The step from whose state this one starts."""
+        found = self.results.get(self._before.get(step) or Step(step.trial, step.rung - 1))
+        return found.step if found and found.score is not None else None
+
+    def ranking(self) -> list[Result]:
+        """Each sound trial's best result, the best first. One that was cut short of its optimum comes later."""
+        failed = {result.trial for result in self.results.values() if result.score is None}
+        limited = bool(self.search.budget and self.search.budget.is_limit)
+        best: dict[int, Result] = {}
+        for result in sorted(
+            (result for result in self.results.values() if result.trial not in failed),
+            key=lambda result: (-result.rung * limited, result.score, result.trial, -result.rung),
+        ):
+            best.setdefault(result.trial, result)
+        return list(best.values())
+
+    def needed(self) -> set[Step]:
+        """The steps whose states may yet be asked for."""
+        steps = {result.step for result in self.ranking()[:1]}
+        steps |= {before for step, before in self._before.items() if step not in self.results}
+        for bracket in self.brackets:
+            for rung in range(bracket.lowest, self.top):
+                leaders = self._leaders(bracket, rung)
+                steps |= {Step(trial, rung) for trial in leaders if (trial, rung + 1) not in self.results}
+        return steps
+
+    def _leaders(self, bracket: Bracket, rung: int) -> list[int]:
+        """The trials that would move up from a rung if it ended now, the best first."""
+        results = (self.results.get(Step(trial, rung)) for trial in bracket.trials)
+        ranked = sorted((each.score, each.trial) for each in results if each and each.score is not None)
+        return [trial for _, trial in ranked[: bracket.places(rung + 1, self.search.factor)]]
+
+    def _entrants(self, bracket: Bracket) -> Iterator[Step]:
+        trials, undecided = list(bracket.trials), 0
+        for rung in range(bracket.lowest, self.top + 1):
+            yield from (Step(trial, rung) for trial in trials)
+            awaited = undecided + sum((trial, rung) not in self.results for trial in trials)
+            places = bracket.places(rung + 1, self.search.factor)
+            trials = self._leaders(bracket, rung)[: max(places - awaited, 0)]
+            undecided = places - len(trials) if awaited else 0
+
+    def _line_up(self) -> dict[Step, Step]:
+        """The step before each on its path."""
+        places = []
+        for step in (Step(trial, 0) for trial in range(len(self.values))):
+            with suppress(OptionError):
+                if (place := self.settings(step).place_on_path()) is not None:
+                    places.append((place, step))
+        steps, length = [step for _, step in sorted(places)], math.ceil(len(places) / self.paths)
+        return {step: before for at, (before, step) in enumerate(pairwise(steps), 1) if at % length}

@@ -1,0 +1,90 @@
+"""Parsed rows as the readers gave them, kept on disk so that they can be taken in again, here or by other workers."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from terafit.learner.collectives import gather_json
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import Block, Rows
+from terafit.learner.data.cache import Cache, Entry
+from terafit.learner.data.shard import Pieces
+from terafit.learner.data.splits import Split
+from terafit.learner.task import Context, State
+from terafit.learner.training import Training
+from terafit.learner.tuning.copies import Portion
+from terafit.learner.tuning.states import gather_arrays
+
+
+class _About(NamedTuple):
+    split: int
+    number: int
+    held_out: bool
+    label_names: list[tuple[float, str]]
+    empty_cells: list[int]
+
+
+class Spool:
+    def __init__(self, context: Context) -> None:
+        self._context, self._cache = context, Cache(context.scratch, exact=True)
+        self._splits: dict[int, dict[int, tuple[_About, Entry]]] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for _, entry in self._blocks())
+
+    def recording(self, split: Split, pieces: Callable[[], Pieces]) -> Callable[[], Pieces]:
+        def record(number: int, parse: Callable[[], Block]) -> Block:
+            block = parse()
+            names, empty = list(block.label_names.items()), block.empty_cells.tolist()
+            self._keep(_About(split.index, number, split.held_out, names, empty), block.rows)
+            return block
+
+        return lambda: (partial(record, *each) for each in enumerate(pieces()))
+
+    def drop(self, index: int) -> None:
+        self._splits.pop(index, None)
+
+    def portions(self) -> list[Portion]:
+        """In the input's order, so that all who take them in number their slots alike."""
+        found = []
+        for index, numbered in sorted(self._splits.items()):
+            blocks = [numbered[number] for number in sorted(numbered)]
+            parses = [partial(self._block, *each) for each in blocks]
+            found.append(Portion(index, blocks[0][0].held_out, parses.copy))
+        return found
+
+    def gathered(self, communicator: Communicator, training: Training[Any]) -> "Spool":
+        """A collective that gives the blocks of all ranks. Each sends one at a time, which bounds the memory."""
+        if communicator.size == 1:
+            return self
+        own, whole = self._blocks(), Spool(self._context)
+        renumberings = training.renumberings(communicator)
+        for turn in range(max(gather_json(communicator, len(own)))):
+            parcel = self._parcel(*own[turn]) if turn < len(own) else None
+            for rank, arrays in gather_arrays(communicator, parcel).items():
+                if renumberings:
+                    arrays["slots"] = renumberings[rank][arrays["slots"]]
+                whole._keep(_About(*json.loads(arrays.pop("about").tobytes())), Rows(**arrays))
+        return whole
+
+    def _keep(self, about: _About, rows: Rows) -> None:
+        self._splits.setdefault(about.split, {})[about.number] = about, self._cache.store(rows)
+
+    def _blocks(self) -> list[tuple[_About, Entry]]:
+        return [each for blocks in self._splits.values() for each in blocks.values()]
+
+    def _parcel(self, about: _About, entry: Entry) -> State:
+        arrays = dict(zip(Rows._fields, self._cache.fetch(entry), strict=True))
+        return arrays | {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+
+    def _block(self, about: _About, entry: Entry) -> Block:
+        """It knows no lines of the file. Whoever parsed it has told of any bad rows."""
+        rows = Rows._make(
+            array if array.flags.owndata else array.copy() for array in self._cache.fetch(entry)
+        )
+        names, empty = dict(about.label_names), np.array(about.empty_cells, np.int64)
+        return Block(rows, 0, np.arange(len(rows.labels)), str, label_names=names, empty_cells=empty)

@@ -1,0 +1,239 @@
+"""A search, as a worker's task: the trials, and then the fit that is saved.
+
+Its replicated state is the *ledger* of results, and the state of any fit that all ranks are making together.
+"""
+
+import json
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from terafit.learner.collectives import gather_json
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
+from terafit.learner.families import FAMILIES
+from terafit.learner.model import Model
+from terafit.learner.order import Order
+from terafit.learner.task import Context, Json, Outcome, Round, State
+from terafit.learner.training import BASE_BYTES, Fitted, Stock, Training
+from terafit.learner.tuning import record
+from terafit.learner.tuning.copies import Copies, Portion
+from terafit.learner.tuning.lanes import Lanes
+from terafit.learner.tuning.schedule import Result, Schedule, Step
+from terafit.learner.tuning.search import STAGE, Search, space_from_json, space_to_json
+from terafit.learner.tuning.spool import Spool
+from terafit.learner.tuning.states import States
+from terafit.learner.tuning.trial import run_step
+
+if TYPE_CHECKING:
+    from terafit.learner.data.memory import InMemory
+
+MOST_LANE_BYTES = 256 << 20
+_LEDGER, _FIT = "ledger", "fit/"
+_FINAL = Step(-1, 0)
+Value = TypeVar("Value")
+
+
+class Tuning:
+    def __init__(self, settings: Json, context: Context) -> None:
+        self._search = search = Search.from_json(settings["search"])
+        order = Order.from_json({name: value for name, value in settings.items() if name != "search"})
+        self._context, self._in_trial = context, False
+        self._training: Training[Any] = FAMILIES[order.family].training(
+            order, replace(context, on_note=self._note)
+        )
+        self.model: Model | None = None
+        self._states = States(context)
+        self._lanes: Lanes | None = None
+        self._in_memory: list[Portion] = []
+        self._is_shared = context.input_bytes < search.input_bytes
+        self._may_fit = search.parallel == "trials" or (
+            search.parallel == "auto" and search.input_bytes <= context.memory
+        )
+        copied = search.by_rows or search.space.keys() & set(order.settings.AT_INTAKE)
+        side_by_side = self._may_fit and (self._is_shared or self._lane_count() > 1)
+        self._spool = Spool(context) if copied or side_by_side else None
+
+    def load(self, split: Split) -> int:
+        if not self._spool:
+            return self._training.load(split)
+        pieces = self._spool.recording(split, self._training.pieces_of(split))
+        try:
+            return self._training.load_pieces(split.index, pieces, held_out=split.held_out)
+        except BaseException:
+            self._spool.drop(split.index)
+            raise
+
+    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+        def load(training: Training[Any]) -> int:
+            return training.load_memory(index, rows, source, held_out=held_out)
+
+        self._in_memory.append(
+            Portion(index, held_out, self._training.pieces_in(rows, source, held_out), load)
+        )
+        return load(self._training)
+
+    def drop(self, split: Split) -> None:
+        self._training.drop(split)
+        if self._spool:
+            self._spool.drop(split.index)
+
+    def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
+        self._in_trial = False
+        stock = self._training.take_stock(communicator)
+        self._in_trial = True
+        ledger = json.loads(state[_LEDGER].tobytes()) if state else {}
+        fit = {name.removeprefix(_FIT): array for name, array in (state or {}).items() if name != _LEDGER}
+        under_way = {Step(*ledger["step"]): fit} if fit else {}
+        del state, fit
+        copies = Copies(self._training, stock, self._portions(self._spool))
+        at_once = 1 if _FINAL in under_way else self._open_lanes(communicator, stock)
+        schedule = self._schedule(communicator, stock, ledger, at_once)
+        if self._lanes and at_once > 1:
+            try:
+                for _ in self._lanes.run(communicator, schedule):
+                    yield Round(_progress(schedule), _state(schedule))
+            finally:
+                if not (self._is_shared and schedule.ready()):
+                    self._close_lanes()
+        else:
+            self._close_lanes()
+            yield from self._in_turn(communicator, copies, schedule, under_way)
+        fitted = yield from self._final_fit(communicator, copies, schedule, under_way.pop(_FINAL, None))
+        self.model, outcome = fitted.model, self._training.outcome(stock, fitted)
+        timings = {"trial_seconds": record.seconds(schedule), "trials_at_once": schedule.paths}
+        return replace(outcome, summary=outcome.summary | timings)
+
+    def _note(self, text: str) -> None:
+        """What a trial has to say concerns no model that is saved. That loops are compiling explains a wait."""
+        if not self._in_trial or text.startswith("compiling"):
+            self._context.on_note(text)
+
+    def _portions(self, spool: Spool | None) -> list[Portion]:
+        return self._in_memory + (spool.portions() if spool else [])
+
+    def _lane_count(self) -> int:
+        """Each has a copy of the rows. Past a size, one fit keeps all cores busy by itself."""
+        search, context = self._search, self._context
+        if search.parallel == "auto" and search.input_bytes > MOST_LANE_BYTES:
+            return 1
+        return max(
+            min(context.threads, search.trials, context.memory // (BASE_BYTES + 4 * search.input_bytes)), 1
+        )
+
+    def _open_lanes(self, communicator: Communicator, stock: Stock) -> int:
+        """Returns how many trials are to run at once, over all workers."""
+        search, context = self._search, self._context
+        size = self._spool.size if self._spool and self._may_fit else None
+        own = size, context.memory, self._lane_count(), bool(self._lanes)
+        sizes, memories, counts, opened = zip(*gather_json(communicator, own), strict=True)
+        if sum(counts) == 1 or None in sizes:
+            return 1
+        if search.parallel == "auto" and (
+            sum(sizes) > min(memories) // 2 or search.trials < communicator.size
+        ):
+            return 1
+        assert self._spool
+        if not all(opened):
+            portions, count = (
+                self._portions(self._spool.gathered(communicator, self._training)),
+                counts[communicator.rank],
+            )
+            shares = {name: getattr(context, name) // count for name in ("threads", "memory", "row_memory")}
+            lane = replace(context, input_bytes=search.input_bytes, **shares)
+            lanes = [Copies(self._training, stock, portions, lane) for _ in range(count)]
+            self._lanes = self._lanes or Lanes(lanes, self._states)
+        return sum(counts)
+
+    def _close_lanes(self) -> None:
+        if self._lanes:
+            self._lanes.stop()
+        self._lanes = None
+
+    def _schedule(self, communicator: Communicator, stock: Stock, ledger: Json, at_once: int) -> Schedule:
+        space, settings = self._search.space, self._training.order.settings
+        if ledger:
+            space = space_from_json(ledger["space"])
+        elif self._search.default_space:
+            suited = self._training.search_space(communicator, stock, settings)
+            own = space_to_json({name: suited[name] for name in space})
+            space = space_from_json(gather_json(communicator, own)[0])
+        schedule = Schedule(self._search, space, settings, ledger.get("paths", at_once))
+        for result in ledger.get("results", []):
+            schedule.add(Result(*result))
+        return schedule
+
+    def _in_turn(
+        self, communicator: Communicator, copies: Copies, schedule: Schedule, under_way: dict[Step, State]
+    ) -> Iterator[Round]:
+        """One step after another, each on all workers."""
+        while ready := schedule.ready():
+            step = min(ready, key=lambda step: step not in under_way)
+            begun = step in under_way
+            state = under_way.pop(step) if begun else self._states.fetch(communicator, schedule.origin(step))
+            rounds = run_step(copies, communicator, schedule, step, state, under_way=begun)
+            del state
+            result, state = yield from _within(schedule, step, rounds, _progress(schedule))
+            schedule.add(result)
+            if state:
+                self._states.put(step, state)
+            self._states.keep_only(schedule.needed())
+            yield Round(_progress(schedule), _state(schedule))
+
+    def _final_fit(
+        self, communicator: Communicator, copies: Copies, schedule: Schedule, state: State | None
+    ) -> Generator[Round, None, Fitted]:
+        """Makes the best trial's model on all workers: from all rows, or else from where the trial ended."""
+        best, refit = record.winner(schedule), self._search.refit
+        tried, settings = schedule.settings(best.step), replace(schedule.base, **schedule.options(best.step))
+        if refit:
+            settings = replace(settings, holdout=0.0, **record.pinned(schedule, best))
+        training, stock, _ = copies.bench(communicator, settings)
+        copies.forget()
+        if state is None:
+            state = self._states.fetch(communicator, best.step)
+            if state and settings != tried:
+                state = training.warm_start(state, tried, settings)
+        self._in_trial = False
+        for note in record.edge_notes(schedule, best):
+            self._note(note)
+        rounds = training.fit(communicator, stock, settings, state)
+        del state
+        model, curves = yield from _within(schedule, _FINAL, rounds)
+        tuning = record.record(schedule, best, refitted=refit)
+        return Fitted(replace(model, summary=model.summary | {"tuning": tuning}), curves)
+
+
+def _state(schedule: Schedule, step: Step | None = None) -> State:
+    ledger = {
+        "space": space_to_json(schedule.space),
+        "paths": schedule.paths,
+        "results": list(schedule.results.values()),
+        "step": step,
+    }
+    return {_LEDGER: np.frombuffer(bytearray(json.dumps(ledger).encode()), np.uint8)}
+
+
+def _progress(schedule: Schedule) -> Json:
+    progress = {"stage": STAGE, "fits": len(schedule.results), "of": schedule.steps}
+    return progress | {f"best_{best.metric}": best.validation[best.metric] for best in schedule.ranking()[:1]}
+
+
+def _within(
+    schedule: Schedule, step: Step, rounds: Generator[Round, None, Value], progress: Json | None = None
+) -> Generator[Round, None, Value]:
+    """A fit's rounds as the search's."""
+    ledger = _state(schedule, step)
+    with closing(rounds):
+        while True:
+            try:
+                done = next(rounds)
+            except StopIteration as end:
+                value: Value = end.value
+                return value
+            state = {_FIT + name: array for name, array in done.state.items()}
+            yield Round(progress or done.progress, state and state | ledger)

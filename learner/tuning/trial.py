@@ -1,0 +1,134 @@
+"""Running one step of a trial, so that its failure is a result like any other."""
+
+import math
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from terafit.learner.collectives import gather_json
+from terafit.learner.communicator import Array, Communicator, Reduction
+from terafit.learner.errors import ConvergenceError, ResourceError, TerafitError
+from terafit.learner.model import Model
+from terafit.learner.task import Json, Round, State
+from terafit.learner.training import Training
+from terafit.learner.tuning.copies import Copies
+from terafit.learner.tuning.schedule import Result, Schedule, Step
+from terafit.learner.tuning.search import HIGHER_IS_BETTER
+
+
+class _FailedElsewhere(Exception):
+    pass
+
+
+class Guarded:
+    """A communicator that first asks whether any rank has failed. One that has can so stop all, in step."""
+
+    def __init__(self, communicator: Communicator) -> None:
+        self._inner, self.rank, self.size = communicator, communicator.rank, communicator.size
+        self.is_broken = False
+        """Whether a collective itself has failed, which is no fault of the trial's."""
+
+    def allreduce(self, array: Array, op: Reduction = "sum") -> Array:
+        return self._guard(lambda: self._inner.allreduce(array, op))  # type: ignore[no-any-return]
+
+    def broadcast(self, array: Array) -> Array:
+        return self._guard(lambda: self._inner.broadcast(array))  # type: ignore[no-any-return]
+
+    def allgather(self, array: Array) -> list[Array]:
+        return self._guard(lambda: self._inner.allgather(array))  # type: ignore[no-any-return]
+
+    def any_failed(self, failed: bool) -> bool:
+        return bool(self._inner.allreduce(np.array([failed], np.uint8), "or")[0])
+
+    def _guard(self, collective: Callable[[], Any]) -> Any:
+        self.is_broken = True
+        failed = self.size > 1 and self.any_failed(False)
+        result = None if failed else collective()
+        self.is_broken = False
+        if failed:
+            raise _FailedElsewhere
+        return result
+
+
+def _start(training: Training[Any], schedule: Schedule, step: Step, state: State | None) -> State | None:
+    """From the state of the step's origin."""
+    origin, budget, settings = schedule.origin(step), schedule.search.budget, schedule.settings(step)
+    if state is None or origin is None:
+        return None
+    own = settings.budget()
+    if origin.trial == step.trial and own and budget and own.setting == budget.setting:
+        return state
+    return training.warm_start(state, schedule.settings(origin), settings)
+
+
+def run_step(
+    copies: Copies,
+    communicator: Communicator,
+    schedule: Schedule,
+    step: Step,
+    state: State | None,
+    *,
+    under_way: bool = False,
+) -> Generator[Round, None, tuple[Result, State | None]]:
+    """From the state of its origin, or its own if it is `under_way`. All ranks get the same result and last state."""
+    guarded, began, progress = Guarded(communicator), time.perf_counter(), {}
+    try:
+        training, stock, settings = copies.bench(guarded, schedule.settings(step), schedule.share(step))
+        state = state if under_way else _start(training, schedule, step, state)
+        with closing(training.fit(guarded, stock, settings, state)) as rounds:
+            try:
+                while True:
+                    done = next(rounds)
+                    state, progress = done.state or state, done.progress
+                    yield done
+            except StopIteration as end:
+                figures = _judged(end.value.model, schedule, step, progress)
+        guarded.broadcast(np.empty(0))  # The last chance to hear of a failure.
+    except _FailedElsewhere:
+        figures = {}
+    except Exception as error:
+        if guarded.is_broken:
+            raise
+        guarded.any_failed(True)
+        figures = _failure(error)
+    reports = gather_json(communicator, figures | {"seconds": time.perf_counter() - began})
+    result = Result(*step, **next((each for each in reports if "error" in each), reports[0]))
+    if result.error and communicator.size > 1:
+        copies.forget()  # One may have been made on some ranks only.
+    return result, None if result.error else state
+
+
+def _judged(model: Model, schedule: Schedule, step: Step, progress: Json) -> Json:
+    search, summary = schedule.search, model.summary
+    metric = model.loss_name if search.metric == "loss" else search.metric
+    validation = summary["validation"]
+    if validation.get(metric) is None:
+        raise TerafitError(f"the held-out rows give no {metric}")
+    if not all(math.isfinite(value) for value in validation.values() if isinstance(value, float)):
+        raise ConvergenceError("it diverged")
+    figures = {
+        "score": -validation[metric] if metric in HIGHER_IS_BETTER else validation[metric],
+        "metric": metric,
+        "validation": validation,
+        "converged": summary.get("converged") is not False or bool(summary.get("stopped_early")),
+    }
+    if search.by_rows:
+        figures["kept"] = figures["spent"] = round(100 * schedule.share(step))
+    elif budget := search.budget:
+        given = schedule.budgets[step.rung]
+        counted = summary.get(budget.setting, given)
+        figures["kept"] = counted if summary.get("stopped_early") or budget.is_limit else given
+        spent: Any = progress.get(budget.setting, counted)
+        figures["spent"] = min(spent, given) if given and not budget.is_limit else spent
+    return figures
+
+
+def _failure(error: Exception) -> Json:
+    if isinstance(error, MemoryError):
+        error = ResourceError("out of memory")
+    if isinstance(error, TerafitError):
+        return {"error": str(error), "exit_code": error.exit_code}
+    return {"error": repr(error)}

@@ -11,10 +11,16 @@ if TYPE_CHECKING:
     from terafit.learner.errors import OptionError as OptionError
     from terafit.learner.errors import TerafitError as TerafitError
     from terafit.learner.settings import Range as Range
+    from terafit.python.estimators import BoostingClassifier as BoostingClassifier
+    from terafit.python.estimators import BoostingRegressor as BoostingRegressor
+    from terafit.python.estimators import ForestClassifier as ForestClassifier
+    from terafit.python.estimators import ForestRegressor as ForestRegressor
     from terafit.python.estimators import KernelSVC as KernelSVC
     from terafit.python.estimators import LatentDirichletAllocation as LatentDirichletAllocation
     from terafit.python.estimators import LinearClassifier as LinearClassifier
     from terafit.python.estimators import LinearRegressor as LinearRegressor
+    from terafit.python.estimators import TreeClassifier as TreeClassifier
+    from terafit.python.estimators import TreeRegressor as TreeRegressor
     from terafit.python.model import Model as Model
     from terafit.python.model import load_model as load_model
     from terafit.python.training import ConvergenceWarning as ConvergenceWarning
@@ -36,6 +42,12 @@ _HOMES = {
     "LinearRegressor": "python.estimators",
     "KernelSVC": "python.estimators",
     "LatentDirichletAllocation": "python.estimators",
+    "BoostingClassifier": "python.estimators",
+    "BoostingRegressor": "python.estimators",
+    "ForestClassifier": "python.estimators",
+    "ForestRegressor": "python.estimators",
+    "TreeClassifier": "python.estimators",
+    "TreeRegressor": "python.estimators",
     "TerafitError": "learner.errors",
     "OptionError": "learner.errors",
     "DataError": "learner.errors",

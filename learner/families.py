@@ -51,6 +51,9 @@ FAMILIES = {
     for family in (
         Family("linear", "linear", "Linear"),
         Family("kernel-svm", "kernel", "Kernel"),
+        Family("tree", "trees", "Tree"),
+        Family("forest", "trees", "Forest"),
+        Family("boosting", "trees", "Boosting"),
         Family("lda", "topics", "Lda", command="topics"),
     )
 }

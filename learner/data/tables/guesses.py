@@ -136,7 +136,7 @@ def guess_decimal(sample: Sample, names: list[str]) -> str:
     return "," if votes[","] > votes["."] else "."
 
 
-def hints(sample: Sample, guessed: list[Column], decimal: str) -> Iterator[str]:
+def hints(sample: Sample, guessed: list[Column], decimal: str, *, hashed: bool) -> Iterator[str]:
     """About columns whose role is a guess that the user may want to overrule."""
     found = defaultdict(list)
     for column in guessed:
@@ -146,9 +146,11 @@ def hints(sample: Sample, guessed: list[Column], decimal: str) -> Iterator[str]:
         elif column.shape == Shape.SCALAR and (hint := _hint(column, evidence, decimal)):
             found[hint].append(column.name)
     for hint, names in found.items():
-        yield _HINTS[hint].format(_flag(names))
+        if hashed or hint not in _OF_HASHING:
+            yield _HINTS[hint].format(_flag(names))
 
 
+_OF_HASHING = ("counts", "spellings")
 _HINTS = {
     "key": "partition keys are features only on request, as in --categorical {}",
     "unnamed": "columns without a name are left out, unless named, as in --numeric {}",

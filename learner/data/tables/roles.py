@@ -93,7 +93,8 @@ def settle_roles(
     columns = [_label_kind(column, sample, decimal) for column in columns]
     if not trained:
         _describe(columns, note)
-        for hint in guesses.hints(sample, [column for column in columns if column.name not in told], decimal):
+        guessed = [column for column in columns if column.name not in told]
+        for hint in guesses.hints(sample, guessed, decimal, hashed=not features.dense):
             note(hint)
     return Source(wanted.format, features, layout | {"columns": [asdict(column) for column in columns]})
 

@@ -1,0 +1,102 @@
+"""The estimators of trees. Each parameter is an option of `terafit.train`, and `options` takes any others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from terafit.learner.data.block import Floats
+from terafit.learner.data.tables.columns import namespace
+from terafit.learner.trees.model import TreesModel, table_columns
+from terafit.python.estimators.base import Estimator
+from terafit.python.estimators.supervised import Classifier, Regressor
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Tree(Estimator):
+    FAMILY = "tree"
+
+    depth: int = 8
+    bins: int = 1023
+    min_leaf: float = 0.0
+    min_gain: float = 0.0
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of what all splits gained. `model_.weights()` has those of lists' and maps' items."""
+        check_is_fitted(self)
+        fitted = self.model_.fitted
+        assert isinstance(fitted, TreesModel)
+        if not hasattr(self, "n_features_in_"):
+            raise AttributeError("these rows have no columns: model_.weights() gives the importances by name")
+        shares, (numbers, categories) = fitted.importances, table_columns(fitted.source)
+        if fitted.source.format == "libsvm":
+            return np.bincount(fitted.binning.columns.slots, shares, self.n_features_in_).astype(np.float64)
+        named = np.append(shares[: len(numbers)], shares[fitted.binning.categorical])
+        by_name = {column.name: share for column, share in zip(numbers + categories, named, strict=True)}
+        return np.array([by_name.get(namespace(title), 0.0) for title in self.feature_names_in_])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Forest(_Tree):
+    FAMILY = "forest"
+
+    trees: int = 100
+    depth: int = 20
+    row_share: float = 1.0
+    column_share: float | None = None
+    strategy: str = "auto"
+    partitions: int | None = None
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Boosting(_Tree):
+    FAMILY = "boosting"
+
+    trees: int = 100
+    learning_rate: float = 0.1
+    depth: int = 6
+    bins: int = 255
+    min_leaf: float = 1.0
+    l1: float = 0.0
+    l2: float = 1.0
+    row_share: float = 1.0
+    column_share: float = 1.0
+    holdout: float = 0.0
+    early_stop: int = 20
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class TreeClassifier(_Tree, Classifier):
+    """A decision tree by Gini impurity. `model_.describe()["rules"]` spells it out."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class TreeRegressor(_Tree, Regressor):
+    """A decision tree by squared error. `model_.describe()["rules"]` spells it out."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ForestClassifier(_Forest, Classifier):
+    """A random forest, whose probabilities are the means of its leaves' shares of each class."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ForestRegressor(_Forest, Regressor):
+    """A random forest, which predicts the mean of its leaves."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BoostingClassifier(_Boosting, Classifier):
+    """Gradient-boosted trees. With a `holdout`, it keeps the round that is best on those rows."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BoostingRegressor(_Boosting, Regressor):
+    """Gradient-boosted trees, with squared, quantile or Poisson loss."""

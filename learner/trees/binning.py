@@ -1,0 +1,229 @@
+"""From cells to bins. In every column, bin 0 is for empty cells, and for categories that have no bin of their own."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.compiled import inline, kernel
+from terafit.learner.data.block import Block, Positions, Rows, Slots
+from terafit.learner.data.dense import DenseBlock
+from terafit.learner.data.vocabulary import Vocabulary
+from terafit.learner.intrinsics import U32, U64
+from terafit.learner.trees.layout import Bins, Doubles, Integers
+
+Numbers = NDArray[np.floating[Any]]
+
+_PRECISE_FROM = 2.0**23
+_TILE = 256
+_SPARSE_CELLS = 1 << 18
+"""Sparse rows are made dense this many cells at a time."""
+
+
+class Cells(NamedTuple):
+    """Some rows: their dense columns, as in a `DenseBlock`, and their sparse features."""
+
+    numbers: Numbers
+    categories: Slots
+    starts: Positions
+    slots: Slots
+    values: Doubles
+
+    @classmethod
+    def sparse(cls, rows: Rows) -> "Cells":
+        nothing = np.empty((0, len(rows.labels)))
+        return cls(nothing, nothing.astype(np.uint32), rows.starts, rows.slots, rows.values)
+
+    @classmethod
+    def of(cls, block: Block) -> "Cells":
+        if isinstance(block, DenseBlock):
+            return cls(
+                block.numbers, block.categories, block.rows.starts, block.rows.slots, block.rows.values
+            )
+        return cls.sparse(block.rows)
+
+    @property
+    def rows(self) -> int:
+        return self.numbers.shape[1]
+
+    def taken(self, rows: Positions) -> "Cells":
+        """A copy of some rows."""
+        starts, items = np.zeros(len(rows) + 1, np.int64), rows[:0]
+        if len(self.slots):
+            lengths = self.starts[rows + 1] - self.starts[rows]
+            np.cumsum(lengths, out=starts[1:])
+            items = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        numbers = np.ascontiguousarray(self.numbers[:, rows])
+        return Cells(
+            numbers, self.categories.take(rows, axis=1), starts, self.slots[items], self.values[items]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """A table's single numbers come first, then the sparse features, and last a table's categories."""
+
+    slots: Slots
+    """Of each column of numbers. Those of sparse features are in rising order."""
+    named: int
+    """How many are a table's single numbers, which are empty where a sparse row lacks them. The rest are then 0."""
+
+    def spread(self, cells: Cells, begin: int, end: int, first: int = 0) -> Doubles:
+        """The columns of numbers from `first` on, of some rows' sparse features."""
+        numbers = np.zeros((len(self.slots) - first, end - begin))
+        numbers[: max(self.named - first, 0)] = np.nan
+        span = slice(cells.starts[begin], cells.starts[end])
+        places = self._vocabulary.look_up(cells.slots[span])[0]
+        _spread(cells.starts[begin : end + 1], places, cells.values[span], first, self.named, numbers)
+        return numbers
+
+    def numbers(self, cells: Cells) -> list[Numbers]:
+        """All columns of numbers, in one or two arrays."""
+        dense = cells.numbers if self.named or not len(cells.numbers) else cells.numbers[self.slots]
+        rest = [self.spread(cells, 0, cells.rows, len(dense))] if len(dense) < len(self.slots) else []
+        return [dense, *rest]
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.slots)
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    columns: Columns
+    starts: Integers
+    """Where each column's bins start, among those of all columns."""
+    edges: Doubles
+    """The largest number in each bin of the columns of numbers: minus infinity in the first, infinity in the last."""
+    hashes: Slots
+    """The category in each bin of the other columns; 0 in the first."""
+
+    @property
+    def width(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def dtype(self) -> type[np.uint8] | type[np.uint16]:
+        return np.uint8 if np.diff(self.starts).max(initial=0) <= 256 else np.uint16
+
+    @cached_property
+    def categorical(self) -> NDArray[np.bool_]:
+        return np.arange(self.width) >= len(self.columns.slots)
+
+    def bins(self, cells: Cells) -> Bins:
+        """Shape (columns, rows)."""
+        out = np.empty((self.width, cells.rows), self.dtype)
+        self.write(cells, out, 0)
+        return out  # type: ignore[return-value]
+
+    def write(self, cells: Cells, out: Bins, at: int) -> None:
+        """Into the columns of `out`, from its row `at`."""
+        columns, scratch = self.columns, (np.empty(_TILE), np.empty(_TILE, np.int64))
+        count, dense = len(columns.slots), 0
+        if len(cells.numbers):
+            dense = columns.named or count
+            sources = np.arange(dense) if columns.named else columns.slots.astype(np.int64)
+            _bin_numbers(cells.numbers, sources, self.starts, self.edges, *scratch, out, at)
+        step = max(_SPARSE_CELLS // max(count - dense, 1), 1)
+        for begin in range(0, cells.rows if dense < count else 0, step):
+            numbers = columns.spread(cells, begin, min(begin + step, cells.rows), dense)
+            sources, starts = np.arange(count - dense), self.starts[dense:]
+            _bin_numbers(numbers, sources, starts, self.edges, *scratch, out[dense:], at + begin)
+        if count < self.width:
+            self._write_categories(cells, out[count:], at)
+
+    def _write_categories(self, cells: Cells, out: Bins, at: int) -> None:
+        vocabulary, owners, bins = self._categories
+        if len(cells.categories):
+            places = vocabulary.look_up(cells.categories.ravel())[0].reshape(cells.categories.shape)
+            _bin_categories(places, owners, bins, out, at)
+            return
+        places, rows = vocabulary.look_up(cells.slots)[0], np.arange(cells.rows).repeat(np.diff(cells.starts))
+        known = places > 0
+        out[:, at : at + cells.rows] = 0
+        out[owners[places[known]], at + rows[known]] = bins[places[known]]
+
+    @cached_property
+    def _categories(self) -> tuple[Vocabulary, Integers, Integers]:
+        """With the column and the bin of each of the vocabulary's numbers."""
+        starts = self.starts[len(self.columns.slots) :] - len(self.edges)
+        owners = np.arange(len(starts) - 1).repeat(np.diff(starts))
+        bins = np.arange(len(owners)) - starts[owners]
+        own = bins > 0
+        return Vocabulary(self.hashes[own]), np.append(0, owners[own]), np.append(0, bins[own])
+
+
+@inline
+def _rounded(value: Any) -> Any:
+    """Single precision halves the cache, but would lose the last digits of numbers such as 20240131."""
+    return np.float64(np.float32(value)) if abs(value) < _PRECISE_FROM else np.float64(value)
+
+
+def narrowed(numbers: Numbers) -> Numbers:
+    """A copy as the bins see it, in single precision if that holds it."""
+    for dtype in np.float32, np.float64:
+        out = np.empty(numbers.shape, dtype)
+        if _narrow(np.ascontiguousarray(numbers, np.float64).ravel(), out.ravel()):
+            break
+    return out
+
+
+@kernel
+def _narrow(numbers: Doubles, out: Numbers) -> bool:
+    lost = False
+    for i in range(len(numbers)):
+        value = _rounded(numbers[i])
+        out[i] = value
+        lost |= abs(out[i] - value) > 0
+    return not lost
+
+
+@kernel
+def _spread(starts: Positions, places: Slots, values: Doubles, first: int, named: int, out: Doubles) -> None:
+    for row in range(len(starts) - 1):
+        for item in range(starts[row] - starts[0], starts[row + 1] - starts[0]):
+            column = np.int64(places[U64(item)]) - 1
+            if column >= first:
+                before = out[U64(column - first), row] if column >= named else 0.0
+                out[U64(column - first), row] = before + values[U64(item)]
+
+
+@kernel
+def _bin_numbers(
+    numbers: Numbers,
+    sources: Integers,
+    starts: Integers,
+    all_edges: Doubles,
+    values: Doubles,
+    found: Integers,
+    out: Bins,
+    at: int,
+) -> None:
+    """Binary searches, a step at a time for many cells, so that none waits for another. NaN exceeds no edge."""
+    for first in range(0, numbers.shape[1], _TILE):
+        count = min(_TILE, numbers.shape[1] - first)
+        for column in range(len(sources)):
+            edges, cells = all_edges[starts[column] : starts[column + 1]], numbers[sources[column], first:]
+            for i in range(count):
+                values[i], found[i] = _rounded(cells[i]), 0
+            span = len(edges) - 1
+            while span > 1:
+                half = span >> 1
+                for i in range(count):
+                    found[i] += half if edges[U64(found[i] + half)] < values[i] else 0
+                span -= half
+            bins = out[column, at + first :]
+            for i in range(count):
+                bins[i] = 0 if math.isnan(values[i]) else found[i] + 1
+
+
+@kernel
+def _bin_categories(places: Slots, owners: Integers, bins: Integers, out: Bins, at: int) -> None:
+    for column in range(len(places)):
+        own = out[column, at:]
+        for row in range(places.shape[1]):
+            place = U32(places[column, row])
+            own[row] = bins[place] if owners[place] == column else 0  # Two columns' hashes may collide.

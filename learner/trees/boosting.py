@@ -1,0 +1,154 @@
+"""Gradient boosting: each round grows a tree of Newton steps for each score (Friedman, 2001).
+
+Slopes and curvatures are rounded to integers, the slopes at random so that no bias comes of it (Shi, Ke, Chen,
+Zheng and Liu, "Quantized Training of Gradient Boosting Decision Trees", 2022).
+"""
+
+import math
+from collections.abc import Generator
+from functools import partial
+
+import numpy as np
+
+from terafit.learner.collectives import total
+from terafit.learner.errors import ConvergenceError
+from terafit.learner.supervised.losses import POISSON, QUANTILE
+from terafit.learner.task import Json, Round, State
+from terafit.learner.trees.ensemble import Ensemble, Plantation
+from terafit.learner.trees.finishing import finished
+from terafit.learner.trees.ground import Ground, Tracker, figures, list_rows, power_of_two
+from terafit.learner.trees.growth import Grower
+from terafit.learner.trees.layout import SLOPES, Doubles, Integers, Places
+from terafit.learner.trees.model import Grown
+from terafit.learner.trees.settings import BoostingSettings
+from terafit.learner.trees.slopes import derive, quantise
+from terafit.learner.trees.subtrees import Sapling
+
+_CURVATURE_BITS = 17
+_SLOPE_BITS = 18
+_LONE_SLOPE_BITS = 27
+"""Where all rows have the same curvature."""
+_LONGEST_STEP = 10.0
+"""Of a logit. Newton's method overshoots where the curvature is slight."""
+_LONGEST_LOG_STEP = 2.0
+_RARE = 10.0
+"""The curvature, in mean weights, below which a node does not tell categories apart."""
+
+
+class _Booster:
+    def __init__(self, ground: Ground, settings: BoostingSettings) -> None:
+        self._ground, self._settings, table, targets = ground, settings, ground.table, ground.targets
+        self.base, self._loss, space = ground.start(20), targets.loss, table.space
+        self.tracker = Tracker(ground, table, self.base)
+        self._labels, self._weights = space.array(table.rows, np.float64), space.array(table.rows, np.float32)
+        self._derivatives = space.array((2, targets.outputs, table.rows), np.float32)
+        self._pairs = space.array(table.rows, np.int64)
+        self._unit, self._heaviest = power_of_two(targets.unit(ground.tally)), 1.0
+
+        def weigh(page: slice, hand: int) -> tuple[float]:
+            self._labels[page], weights, *_ = ground.encoded(table, page)
+            self._weights[page] = np.minimum(weights / self._heaviest, 1)
+            space.release()
+            return (weights.max(initial=0),)
+
+        self._heaviest = ground.highest(ground.crew.map(weigh, table.pages))[0] or 1.0
+        if self._heaviest != 1:
+            ground.crew.map(weigh, table.pages)
+        rule = ground.rule(SLOPES, 2, 1, None, least_weight=0, least_gain=0)
+        self._grower = Grower(ground.communicator, ground.crew, table, rule, ground.memory // 4)
+
+    def grow(self, ensemble: Ensemble) -> list[Ensemble]:
+        """A collective: the next round's trees."""
+        ground, settings, outputs = self._ground, self._settings, len(self.base)
+        steepest, most_curved, least_curved = self._derive(ensemble)
+        even = most_curved == -least_curved
+        slope_bits, curvature_bits = (_LONE_SLOPE_BITS, 0) if even else (_SLOPE_BITS, _CURVATURE_BITS)
+        scales = 2**slope_bits / (steepest or 1), 2**curvature_bits / (most_curved or 1)
+        slope_unit, weight_unit = self._unit * self._heaviest / scales[0], self._heaviest / scales[1]
+        gain_unit = slope_unit**2 / weight_unit / 2
+        rule = ground.rule(
+            *(SLOPES, 2, settings.column_share, (1 << curvature_bits, 1 << slope_bits)),
+            least_weight=settings.min_leaf / weight_unit * (1 - 1e-9),
+            least_gain=settings.min_gain / gain_unit,
+            l1=settings.l1 / slope_unit,
+            l2=settings.l2 / weight_unit,
+            rare=_RARE * power_of_two(0.7 * ground.tally.weight / ground.tally.labelled) / weight_unit,
+        )
+        longest = _LONGEST_LOG_STEP if self._loss.kind == POISSON else math.inf
+        longest = _LONGEST_STEP if ground.targets.classes else longest
+
+        def steps(sums: Doubles) -> Doubles:
+            slopes = np.sign(sums[:, 1:]) * np.maximum(np.abs(sums[:, 1:]) - rule.l1, 0)
+            newton = slopes / np.maximum(sums[:, :1] + rule.l2, 1) * (-slope_unit / weight_unit)
+            return np.minimum(np.maximum(newton, -longest), longest) * settings.learning_rate
+
+        def sample(output: int, page: slice, pairs: Integers, order: Places) -> int:
+            slopes, curvatures = self._derivatives[:, output, page]
+            limit, numbers = int(settings.row_share * 2**32), ground.table.numbers[page]
+            quantise(slopes, curvatures, numbers, ground.key(ensemble.trees), limit, *scales, pairs)
+            return list_rows(pairs, page.start, order)
+
+        def grow(output: int, hand: int | None = None) -> Ensemble:
+            work = rule, ground.key(ensemble.trees + output), partial(sample, output)
+            sapling: Sapling = (
+                self._grower.together(*work, self._pairs) if hand is None else self._grower.alone(*work, hand)
+            )
+            return finished(sapling, rule, weight_unit, gain_unit, steps)
+
+        if self._grower.in_place and outputs >= ground.crew.size:
+            return ground.crew.map(grow, range(outputs))
+        return [grow(output) for output in range(outputs)]
+
+    def _derive(self, ensemble: Ensemble) -> list[float]:
+        """Returns the largest slope and curvature, and the least curvature negated."""
+        ground, table, spread = self._ground, self._ground.table, 1.0
+
+        def errors(page: slice, hand: int) -> Doubles:
+            weights, scores = self._weights[page], self.tracker.catch_up(page, ensemble)
+            found = np.array(
+                [(np.abs(scores[:, 0] - self._labels[page]) * weights).sum(), weights.sum(dtype=float)]
+            )
+            table.space.release()
+            return found
+
+        def visit(page: slice, hand: int) -> tuple[float, ...]:
+            rows = self._labels[page], self._weights[page], self.tracker.catch_up(page, ensemble)
+            found = derive(self._loss, *rows, spread, 1 / self._unit, page.start, self._derivatives)
+            table.space.release()
+            return found
+
+        if self._loss.kind == QUANTILE:
+            error, weight = total(ground.communicator, *np.sum(ground.crew.map(errors, table.pages), axis=0))
+            spread = power_of_two(error / (weight or 1))
+        extremes = ground.highest(ground.crew.map(visit, table.pages))
+        if not math.isfinite(extremes[0] + extremes[1]):
+            raise ConvergenceError("the scores overflowed, so no model was saved: rescale the labels")
+        return extremes
+
+
+def boost(
+    ground: Ground, settings: BoostingSettings, state: State | None, *, report: bool
+) -> Generator[Round, None, Grown]:
+    outputs, booster = ground.targets.outputs, _Booster(ground, settings)
+    start = Ensemble.among(state) if state else Ensemble.empty(ground.binning.width, 1)
+    plantation, losses = Plantation(start, ground.memory), state["held_out"] if state else np.empty(0)
+    judge = ground.held_out and Tracker(ground, ground.held_out, booster.base)
+
+    def stalled() -> bool:
+        return bool(len(losses) and 0 < settings.early_stop < len(losses) - losses.argmin())
+
+    while plantation.ensemble.trees < settings.trees * outputs and not stalled():
+        for tree in booster.grow(plantation.ensemble):
+            plantation.add(tree)
+        ensemble = plantation.ensemble
+        progress: Json = {"stage": "boosting", "trees": ensemble.trees // outputs}
+        if report:
+            progress |= figures(booster.tracker.measure(ensemble, np.asarray), "training_")
+        if judge:
+            meter = judge.measure(ensemble, np.asarray)
+            losses, progress = np.append(losses, meter.loss), progress | figures(meter, "validation_")
+        yield Round(progress, ensemble._asdict() | {"held_out": losses})
+    rounds = min(plantation.ensemble.trees // outputs, settings.trees)
+    kept = int(losses[:rounds].argmin()) + 1 if len(losses) and settings.early_stop else rounds
+    told = {"stopped_early": kept < settings.trees} if judge else {}
+    return Grown(plantation.ensemble.first(kept * outputs), booster.base, told)

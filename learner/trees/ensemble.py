@@ -1,0 +1,129 @@
+"""Finished trees, side by side in a few arrays."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.compiled import kernel
+from terafit.learner.errors import ResourceError
+from terafit.learner.trees.layout import CHILD, COLUMN, TEST, Bins, Doubles, Integers, Words
+from terafit.learner.trees.walking import (
+    DEPTH,
+    FIRST_LEAF,
+    LEAVES,
+    NODES,
+    SETS,
+    Nodes,
+    Singles,
+    add_trees,
+)
+
+_ROWS_AT_ONCE = 1 << 15
+
+
+class Ensemble(NamedTuple):
+    """Each tree numbers its nodes, bitmaps and leaves from 0, breadth first."""
+
+    entries: Integers
+    """Zeros, and then a row for each tree."""
+    nodes: Nodes
+    sets: Words
+    """After a spare word, which a walk reads in place of a branch."""
+    values: Singles
+    """Shape (leaves, 1 or classes)."""
+    weights: Singles
+    """Of each leaf."""
+    gains: Singles
+    """Shape (trees, columns)."""
+
+    @classmethod
+    def empty(cls, columns: int, width: int) -> "Ensemble":
+        singles = (np.empty(shape, np.float32) for shape in ((0, width), 0, (0, columns)))
+        return cls(np.zeros((1, 4), np.int64), np.empty((0, 3), np.int32), np.zeros(1, np.uint64), *singles)
+
+    @classmethod
+    def among(cls, arrays: Mapping[str, NDArray[Any]]) -> "Ensemble":
+        return cls._make(arrays[name] for name in cls._fields)
+
+    @property
+    def trees(self) -> int:
+        return len(self.entries) - 1
+
+    def first(self, trees: int) -> "Ensemble":
+        nodes, words, leaves, _ = self.entries[: trees + 1][-1]
+        lengths = trees + 1, nodes, words + 1, leaves, leaves, trees
+        return Ensemble._make(array[:length] for array, length in zip(self, lengths, strict=True))
+
+    def add_to(self, scores: Doubles, columns: Bins, begin: int = 0, first_tree: int = 0) -> None:
+        """The scores are those of the rows from `begin` on."""
+        scratch = np.empty((2, max(min(len(scores), _ROWS_AT_ONCE), 1)), np.uint32)
+        add_trees(
+            self.entries, first_tree, self.nodes, self.sets, self.values, columns, begin, scratch, scores
+        )
+
+    def check(self, widths: Integers, width: int) -> None:
+        """Raises ValueError unless every walk stays within the arrays, and ends."""
+        model = Ensemble.empty(len(widths), width)
+        if any(
+            (a.dtype, a.shape[1:], a.ndim) != (b.dtype, b.shape[1:], b.ndim)
+            for a, b in zip(self, model, strict=True)
+        ):
+            raise ValueError("its arrays do not fit each other")
+        sizes = np.diff(self.entries, axis=0)
+        ends = [len(self.nodes), len(self.sets) - 1, len(self.values)]
+        sound = self.trees > 0 and not self.entries[0].any() and self.entries[-1, :DEPTH].tolist() == ends
+        sound = sound and (len(self.weights), len(self.gains)) == (len(self.values), self.trees)
+        if not (sound and (sizes[:, :DEPTH] >= [1, 0, 1]).all() and np.isfinite(self.values).all()):
+            raise ValueError("its arrays do not fit each other")
+        words = (widths + 63) // 64
+        for before, entry, size in zip(self.entries, self.entries[1:], sizes, strict=False):
+            if not _is_sound(
+                self.nodes[before[NODES] : entry[NODES]], words, size[SETS], size[LEAVES], entry[DEPTH]
+            ):
+                raise ValueError("one of its trees is broken")
+
+
+@kernel
+def _is_sound(nodes: Nodes, words: Integers, all_words: int, leaves: int, depth: int) -> bool:
+    children, level_end, levels, sound = 1, 1, 0, True
+    for place in range(len(nodes)):
+        child, column, test = nodes[place, CHILD], nodes[place, COLUMN], np.int64(nodes[place, TEST])
+        if not 0 <= column < len(words) or place >= children:
+            return False
+        if place == level_end:
+            level_end, levels = children, levels + 1
+        if child == place:
+            sound &= test & 1 == 0 and 0 <= (test >> 1) - FIRST_LEAF < leaves
+        else:
+            sound &= child == children and (test >= 0 or ~test + words[column] <= all_words)
+            children += 2
+    return sound and children == len(nodes) and levels == depth
+
+
+class Plantation:
+    """An ensemble that grows. Those that it has given out stay as they were, without a copy for each."""
+
+    def __init__(self, start: Ensemble, memory: int) -> None:
+        self.ensemble, self._memory = start, memory
+        self._stores = [array[:0] for array in start]
+
+    def add(self, tree: Ensemble) -> None:
+        now = self.ensemble
+        entry = tree.entries[1:] + now.entries[-1] * (np.arange(4) != DEPTH)
+        added = tree._replace(entries=entry, sets=tree.sets[1:])
+        if 4 * sum(array.nbytes for array in now) > self._memory:
+            raise ResourceError(
+                f"after {now.trees:,} trees of {len(now.values):,} leaves, the model outgrows the "
+                f"{self._memory / 1e9:.1f} GB of memory: lower --depth or --trees, or raise --min-leaf"
+            )
+        for place, (old, new) in enumerate(zip(now, added, strict=True)):
+            if len(self._stores[place]) < len(old) + len(new):
+                self._stores[place] = np.empty((2 * (len(old) + len(new)), *old.shape[1:]), old.dtype)
+                self._stores[place][: len(old)] = old
+            self._stores[place][len(old) : len(old) + len(new)] = new
+        lengths = (len(old) + len(new) for old, new in zip(now, added, strict=True))
+        self.ensemble = Ensemble._make(
+            store[:length] for store, length in zip(self._stores, lengths, strict=True)
+        )

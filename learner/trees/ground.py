@@ -1,0 +1,137 @@
+"""What one fit grows on: the binned rows, those that judge it, and the workers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from terafit.learner.communicator import Communicator
+from terafit.learner.compiled import kernel
+from terafit.learner.data.block import Rows
+from terafit.learner.data.dense import featureless
+from terafit.learner.data.labels import Tally
+from terafit.learner.gauges import Addend
+from terafit.learner.intrinsics import U64
+from terafit.learner.supervised.metrics import BINS, Meter
+from terafit.learner.supervised.targets import Targets
+from terafit.learner.task import Json
+from terafit.learner.trees.binning import Binning
+from terafit.learner.trees.crew import Crew
+from terafit.learner.trees.ensemble import Ensemble
+from terafit.learner.trees.layout import Doubles, Integers, Places, Rule, weight_of
+from terafit.learner.trees.settings import GrowthSettings
+from terafit.learner.trees.table import Table
+
+_NEVER = 1 << 62
+_LEAST_RUN_BITS = 9
+
+
+@dataclass(frozen=True)
+class Ground:
+    communicator: Communicator
+    crew: Crew
+    binning: Binning
+    table: Table
+    held_out: Table | None
+    targets: Targets[GrowthSettings]
+    tally: Tally
+    memory: int
+    """The least that any rank has."""
+
+    def encoded(self, table: Table, page: slice) -> Rows:
+        """With the classes' weights. A row without a label has weight 0."""
+        rows = self.targets.encode(featureless(table.labels[page], table.weights[page]))
+        return rows._replace(labels=np.where(rows.weights > 0, rows.labels, 0))
+
+    def highest(self, found: list[tuple[float, ...]]) -> list[float]:
+        """Of each of some figures, over all pages of all ranks."""
+        return self.communicator.allreduce(np.array(found, np.float64).max(axis=0), "max").tolist()  # type: ignore[no-any-return]
+
+    def start(self, digits: int) -> Doubles:
+        """The best constant scores, to so few binary digits that the order of the rows' sum does not show."""
+        scores, unit = self.targets.constant_model(self.tally), self.targets.unit(self.tally)
+        if self.targets.classes or self.tally.scatter:
+            step = power_of_two(unit) / 2**digits
+            scores = np.round(scores / step) * step
+        return self.communicator.broadcast(scores)
+
+    def rule(
+        self, kind: int, lanes: int, share: float, largest: tuple[int, int] | None, **limits: float
+    ) -> Rule:
+        """`share` is of the columns, and `largest` bounds a row's weight and amount, if they make a pair of sums."""
+        binning, tried = self.binning, max(int(share * self.binning.width + 1e-9), 1)
+        shift = run = 0
+        if largest:
+            weight_bits, amount_bits = (bound.bit_length() for bound in largest)
+            if (run_bits := (63 - weight_bits - amount_bits) // 2) >= _LEAST_RUN_BITS:
+                shift, run = weight_bits + run_bits, 1 << run_bits
+        whole_from = 2 * int(binning.starts[-1]) // tried if run and 4 * tried >= binning.width else _NEVER
+        numbers = dict.fromkeys(["l1", "l2", "rare"], 0.0) | {name: float(limits[name]) for name in limits}
+        depth = self.targets.settings.depth
+        return Rule(
+            *(binning.starts, binning.categorical, kind, lanes, depth, tried),
+            **numbers,
+            shift=shift,
+            run=run,
+            whole_from=whole_from,
+        )
+
+    def key(self, tree: int) -> int:
+        """Of a tree's draws. Its lowest 32 bits salt those of rows."""
+        return ((self.targets.settings.seed << 32 | tree) + 1) * 0xD1342543DE82EF95 % 2**64 >> 2
+
+
+def power_of_two(size: float) -> float:
+    """The least that is above it."""
+    return math.ldexp(1, math.frexp(size)[1])
+
+
+class Tracker:
+    """The sums of a growing ensemble's leaves, for each of some rows."""
+
+    def __init__(self, ground: Ground, table: Table, start: Doubles) -> None:
+        self._ground, self._table = ground, table
+        self.sums = table.space.array((table.rows, len(start)), np.float64)
+        self._trees: dict[tuple[int, int], int] = {}
+        for page in table.pages:
+            self.sums[page], self._trees[page.start, page.stop] = start, 0
+            table.space.release()
+
+    def catch_up(self, page: slice, ensemble: Ensemble) -> Doubles:
+        first, self._trees[page.start, page.stop] = self._trees[page.start, page.stop], ensemble.trees
+        ensemble.add_to(self.sums[page], self._table.binned.columns, page.start, first)
+        return self.sums[page]
+
+    def measure(
+        self, ensemble: Ensemble, scores_of: Callable[[Doubles], Doubles], *, final: bool = False
+    ) -> Meter:
+        """A collective. The `final` one is finer, and leaves the classes' weights out."""
+        table, ground = self._table, self._ground
+        targets = ground.targets.without_class_weights() if final else ground.targets
+        meter = Meter(targets, BINS if final else 1)
+
+        def measure(page: slice, hand: int) -> Addend:
+            rows = targets.encode(featureless(table.labels[page], table.weights[page]))
+            addend = meter.measure(rows, scores_of(self.catch_up(page, ensemble)), rows.weights > 0)
+            table.space.release()
+            return addend
+
+        for first in range(0, len(table.pages), ground.crew.size):
+            for addend in ground.crew.map(measure, table.pages[first : first + ground.crew.size]):
+                meter.add(*addend)
+        return meter.over_all_ranks(ground.communicator)
+
+
+def figures(meter: Meter, prefix: str) -> Json:
+    return {prefix + name: value for name, value in meter.metrics().items() if name not in ("rows", "auc")}
+
+
+@kernel
+def list_rows(pairs: Integers, first: int, order: Places) -> int:
+    """Of those that have a weight."""
+    count = 0
+    for row in range(len(pairs)):
+        order[U64(count)] = first + row
+        count += weight_of(pairs[row]) != 0
+    return count

@@ -1,0 +1,77 @@
+"""Summing a node's rows by bin, and parting them at its split."""
+
+from typing import Any
+
+from terafit.learner.compiled import inline, kernel
+from terafit.learner.intrinsics import U64, prefetch
+from terafit.learner.trees.layout import (
+    CLASSES,
+    Binned,
+    Bins,
+    Integers,
+    Places,
+    Rule,
+    Words,
+    amount_of,
+    goes_right,
+    weight_of,
+)
+
+_AHEAD = 24
+
+
+@inline
+def add_pair(kind: int, histogram: Integers, lanes: int, bin_: Any, pair: Any) -> None:
+    """To a flat histogram."""
+    at = U64(bin_) * U64(lanes)
+    histogram[at] += weight_of(pair)
+    if kind == CLASSES:
+        histogram[at + U64((pair >> 32) + 1)] += weight_of(pair)
+    else:
+        histogram[at + U64(1)] += amount_of(kind, pair)
+
+
+@kernel
+def fill(
+    binned: Binned, rule: Rule, packed: Integers, pairs: Integers, order: Places, histogram: Integers
+) -> None:
+    """Adds the rows of `order` to a flat histogram of all columns."""
+    if not rule.run:
+        for column in range(len(binned.columns)):
+            bins, start = binned.columns[column], rule.starts[column]
+            for row in order:
+                add_pair(rule.kind, histogram, rule.lanes, start + bins[row], pairs[row])
+        return
+    rows, cells, links, width = binned.rows, binned.cells, binned.links, binned.rows.shape[1]
+    shift = rule.shift & 63
+    for first in range(0, len(order), rule.run):
+        for i in range(first, min(first + rule.run, len(order))):
+            row, later = order[U64(i)], order[U64(min(i + _AHEAD, len(order) - 1))]
+            prefetch(rows, later * width)
+            prefetch(rows, later * width + width - 1)
+            prefetch(pairs, later)
+            codes, both = rows[row], (amount_of(rule.kind, pairs[row]) << shift) + weight_of(pairs[row])
+            for code in range(width):
+                packed[U64(cells[code]) + U64(codes[code])] += both
+        for link in range(len(links)):
+            packed[links[link, 1]] += packed[links[link, 0]]
+        for bin_ in range(len(histogram) // 2):
+            histogram[2 * bin_] += packed[bin_] & ((1 << shift) - 1)
+            histogram[2 * bin_ + 1] += packed[bin_] >> shift
+        for counter in range(binned.counters):
+            packed[counter] = 0
+
+
+@kernel
+def part(bins: Bins, test: int, sets: Words, order: Places, spare: Places) -> int:
+    """Moves the rows that go left to the front, each side in order, and returns their count."""
+    left = right = U64(0)
+    for i in range(len(order)):
+        row = order[i]
+        side = U64(goes_right(test, sets, bins[row]))
+        order[left] = spare[right] = row
+        left, right = left + U64(1) - side, right + side
+    rest = order[left:]
+    for i in range(len(rest)):
+        rest[i] = spare[i]
+    return len(order) - len(rest)

@@ -1,0 +1,261 @@
+"""The best split of a node.
+
+A side with the weight H and the sums G scores Σ max(|G| - l1, 0)² / (H + l2), and a split gains its sides' scores
+less the node's. For labels that is the fall in squared error, for classes in Gini impurity, and for slopes twice
+that in the loss's second-order expansion (Chen and Guestrin, "XGBoost", 2016).
+"""
+
+from typing import Any
+
+from terafit.learner.compiled import inline, kernel, subroutine
+from terafit.learner.intrinsics import I64, U32, U64, trailing_zeros
+from terafit.learner.trees.histograms import add_pair
+from terafit.learner.trees.layout import (
+    COLUMN,
+    SLOPES,
+    SUMS,
+    TEST,
+    Binned,
+    Bins,
+    Doubles,
+    Integers,
+    Places,
+    Rule,
+    Words,
+    Work,
+    mixed,
+)
+
+NEVER = 1 << 30
+_ROUNDING = 1e-13
+"""As a share of a node's score: a smaller gain may be nothing but rounding."""
+_FEW = 24
+
+
+@inline
+def _shrunk(rule: Rule, amount: Any) -> Any:
+    size = max(abs(float(amount)) - rule.l1, 0.0)
+    return size * size
+
+
+@inline
+def score_of(rule: Rule, sums: Integers) -> float:
+    squares = 0.0
+    for lane in range(1, len(sums)):
+        squares += _shrunk(rule, sums[lane])
+    return squares / (sums[0] + rule.l2)  # type: ignore[no-any-return]
+
+
+@kernel
+def choose(
+    binned: Binned,
+    rule: Rule,
+    work: Work,
+    pairs: Integers,
+    order: Places,
+    histogram: Integers,
+    depth: int,
+    key: int,
+    node: Integers,
+    left: Integers,
+    bitmap: Words,
+) -> bool:
+    """Writes the node's column and test, its left child's sums and any bitmap, if it has a split.
+
+    It reads the node's histogram, or where that is empty, its rows. A bitmap's test is left at -1.
+    """
+    total, columns, lanes = node[SUMS:], len(rule.categorical), rule.lanes
+    if total[0] < max(2 * rule.least_weight, 2) or not (len(histogram) or _varied(rule, work, pairs, order)):
+        return False
+    best, found, draw = score_of(rule, total) * (1 + _ROUNDING) + rule.least_gain, False, U64(key)
+    shuffled, constant_from = work.shuffled, work.constant_from
+    for column in range(columns):
+        shuffled[column] = column
+        constant_from[column] = constant_from[column] if constant_from[column] < depth else NEVER
+    varied = False
+    for turn in range(columns):
+        if turn >= rule.tried and varied:  # As in scikit-learn, a node is not given only constant columns.
+            break
+        draw = draw * U64(0xD1342543DE82EF95) + U64(1)
+        pick = U64(turn) + ((draw >> U64(32)) * U64(columns - turn) >> U64(32))
+        column, shuffled[pick] = shuffled[pick], shuffled[turn]
+        if constant_from[column] != NEVER:
+            continue
+        start, bins = rule.starts[column], rule.starts[column + 1] - rule.starts[column]
+        sums = histogram[start * lanes :] if len(histogram) else work.column
+        if not len(histogram) and 2 * len(order) < bins:
+            count = _sum_few(rule, work, binned.columns[column], order, bins)
+        else:
+            if not len(histogram):
+                _sum_many(rule, work, binned.columns[column], order)
+            count = _list_present(sums, lanes, bins, work.present)
+        present = work.present[:count]
+        if count < 2:
+            constant_from[column] = depth
+        else:
+            varied, categorical = True, rule.categorical[column]
+            ranked = work.ranked[:count] if categorical else present
+            if categorical:
+                _rank(rule, work, sums, present, total)
+            for first in range(2 if present[0] == 0 and count > 2 and not categorical else 1):
+                score, taken = _scan(rule, work, sums, ranked[first:], count - 1 - first, total, categorical)
+                if score > best:
+                    best, found, node[COLUMN] = score, True, column
+                    node[TEST] = _describe(sums, ranked, first, taken, bins, categorical, total, left, bitmap)
+        for bin_ in present[: 0 if len(histogram) else count]:
+            sums[U64(bin_ * lanes)] = sums[U64(bin_ * lanes + 1)] = 0
+            for lane in range(2, lanes):
+                sums[U64(bin_ * lanes + lane)] = 0
+    return found
+
+
+@inline
+def child_key(key: int, side: int) -> int:
+    return I64(mixed(key + side) >> U64(2))  # type: ignore[no-any-return]
+
+
+@inline
+def _varied(rule: Rule, work: Work, pairs: Integers, order: Places) -> bool:
+    """Gathers the rows' pairs, and tells whether a split could gain."""
+    differences = 0
+    for i in range(len(order)):
+        work.pairs[i] = pair = pairs[order[i]]
+        differences |= pair ^ work.pairs[0]
+    return (differences if rule.kind == SLOPES else differences >> 32) != 0
+
+
+@inline
+def _sum_many(rule: Rule, work: Work, bins: Bins, order: Places) -> None:
+    for i in range(len(order)):
+        add_pair(rule.kind, work.column, rule.lanes, bins[order[i]], work.pairs[i])
+
+
+@inline
+def _sum_few(rule: Rule, work: Work, bins: Bins, order: Places, width: int) -> int:
+    """Lists the bins in use too, without a look at the others."""
+    count = 0
+    for i in range(len(order)):
+        bin_ = U64(bins[order[i]])
+        add_pair(rule.kind, work.column, rule.lanes, bin_, work.pairs[i])
+        work.seen[bin_ >> U64(6)] |= U64(1) << (bin_ & U64(63))
+    for word in range((width + 63) >> 6):
+        marks, work.seen[word] = work.seen[word], 0
+        while marks:
+            work.present[U64(count)] = 64 * word + trailing_zeros(marks)
+            marks &= marks - U64(1)
+            count += 1
+    return count
+
+
+@inline
+def _list_present(sums: Integers, lanes: int, bins: int, present: Places) -> int:
+    count = 0
+    for bin_ in range(bins):
+        present[U64(count)] = bin_
+        count += sums[U64(bin_ * lanes)] != 0
+    return count
+
+
+@inline
+def _scan(
+    rule: Rule, work: Work, sums: Integers, ranked: Places, cuts: int, total: Integers, categorical: bool
+) -> tuple[float, int]:
+    """The best score of sending some first of these bins left, and how many that is."""
+    best, taken, weight, amount, running = 0.0, 0, 0, 0, work.running
+    lanes, whole_weight, whole_amount = rule.lanes, total[0], total[1]
+    for lane in range(2, lanes):
+        running[lane] = 0
+    for i in range(cuts):
+        at = U64(ranked[i]) * U64(lanes)
+        weight, amount = weight + sums[at], amount + sums[at + U64(1)]
+        left, right = _shrunk(rule, amount), _shrunk(rule, whole_amount - amount)
+        for lane in range(2, lanes):
+            running[lane] += sums[at + U64(lane)]
+            left += float(running[lane]) ** 2
+            right += float(total[lane] - running[lane]) ** 2
+        on_left, on_right = weight + rule.l2, whole_weight - weight + rule.l2
+        score = (left * on_right + right * on_left) / (on_left * on_right)
+        if score > best and min(weight, whole_weight - weight) >= rule.least_weight:  # noqa: SIM102
+            if not categorical or work.keys[ranked[i]] != work.keys[ranked[i + 1]]:
+                best, taken = score, i + 1
+    return best, taken
+
+
+@subroutine
+def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Integers) -> None:
+    """Sorts categories by their mean, along which the best split lies (Fisher, 1958).
+
+    Of many classes, the mean is the share of the class that best divides them from the rest.
+    """
+    lanes, keys, ranked = rule.lanes, work.keys, work.ranked[: len(present)]
+    lane, widest = 1, -1.0
+    for other in range(1, lanes if lanes > 2 else 0):
+        spread = -(float(total[other]) ** 2) / total[0]
+        for bin_ in present:
+            spread += float(sums[bin_ * lanes + other]) ** 2 / sums[bin_ * lanes]
+        if spread > widest:
+            lane, widest = other, spread
+    mean, low, high = total[lane] / total[0], 0.0, 0.0
+    for bin_ in present:
+        weight = sums[U64(bin_ * lanes)]
+        excess = (sums[U64(bin_ * lanes + lane)] - mean * weight) / (weight + rule.rare)
+        keys[bin_] = key = excess if weight >= rule.rare else 0.0
+        low, high = min(low, key), max(high, key)
+    if len(present) > _FEW and high > low:
+        _spread_out(present, keys, low, high, work.buckets[: 2 * len(present) + 1], ranked)
+        present = ranked
+    for i in range(len(ranked)):
+        bin_, at = present[i], i
+        while at and keys[ranked[U64(at - 1)]] > keys[bin_]:
+            ranked[U64(at)] = ranked[U64(at - 1)]
+            at -= 1
+        ranked[U64(at)] = bin_
+
+
+@inline
+def _spread_out(
+    present: Places, keys: Doubles, low: float, high: float, ends: Places, ranked: Places
+) -> None:
+    """A counting sort by rounded key, which leaves little for an insertion sort to do."""
+    scale = (len(ends) - 2) / (high - low)
+    for i in range(len(ends)):
+        ends[i] = 0
+    for bin_ in present:
+        ends[U32((keys[bin_] - low) * scale + 1)] += 1
+    for i in range(1, len(ends)):
+        ends[i] += ends[i - 1]
+    for bin_ in present:
+        bucket = U32((keys[bin_] - low) * scale + 1) - U32(1)
+        ranked[ends[bucket]] = bin_
+        ends[bucket] += 1
+
+
+@subroutine
+def _describe(
+    sums: Integers,
+    ranked: Places,
+    first: int,
+    taken: int,
+    bins: int,
+    categorical: bool,
+    total: Integers,
+    left: Integers,
+    bitmap: Words,
+) -> int:
+    """The test that sends these bins left. Empty cells and categories that the node lacks join its heavier side."""
+    lanes, going = len(total), ranked[first : first + taken]
+    for lane in range(lanes):
+        amount = 0
+        for bin_ in going:
+            amount += sums[U64(bin_ * lanes + lane)]
+        left[lane] = amount
+    right_is_heavier = 2 * left[0] < total[0]
+    if categorical:
+        for word in range((bins + 63) >> 6):
+            bitmap[word] = U64(-1) if right_is_heavier else U64(0)
+        for bin_ in going if right_is_heavier else ranked[taken:]:
+            bitmap[bin_ >> 6] ^= U64(1) << U64(bin_ & 63)
+        return -1
+    last, following = I64(going[taken - 1]), I64(ranked[first + taken])
+    threshold = (last + following - 1) >> 1 if last else 0
+    return 2 * threshold + (first if ranked[0] == 0 else I64(right_is_heavier))  # type: ignore[no-any-return]

@@ -1,0 +1,187 @@
+"""Finishing a node on one thread, depth first, so that its rows and histograms stay in the processor's cache."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from terafit.learner.compiled import kernel
+from terafit.learner.trees.histograms import add_pair, fill, part
+from terafit.learner.trees.layout import (
+    CHILD,
+    COLUMN,
+    SUMS,
+    TEST,
+    Binned,
+    Integers,
+    Places,
+    Rule,
+    Words,
+    Work,
+)
+from terafit.learner.trees.splits import NEVER, child_key, choose
+
+_STACK = 34
+"""The smaller child is taken first, so each waiting node has over twice the rows of the present one."""
+_NO_HISTOGRAM = np.empty(0, np.int64)
+
+
+class Sapling(NamedTuple):
+    """A tree as it grew: the root first, and each node with its sums."""
+
+    nodes: Integers
+    sets: Words
+
+
+def words_of(rule: Rule) -> Integers:
+    """The length of each column's bitmaps."""
+    return (np.diff(rule.starts) + 63) // 64 * rule.categorical  # type: ignore[no-any-return]
+
+
+def grafted(stock: Sapling, scions: Sequence[tuple[int, Sapling]]) -> Sapling:
+    """With each of these leaves replaced by a tree, whose own root is left unused."""
+    nodes = np.concatenate([stock.nodes, *(scion.nodes for _, scion in scions)])
+    at, words = len(stock.nodes), len(stock.sets)
+    for leaf, scion in scions:
+        added = nodes[at : at + len(scion.nodes)]
+        added[:, CHILD] += at * (added[:, CHILD] > 0)
+        if len(scion.sets):
+            added[:, TEST] -= words * (added[:, TEST] < 0)
+        nodes[leaf] = added[0]
+        at, words = at + len(added), words + len(scion.sets)
+    return Sapling(nodes, np.concatenate([stock.sets, *(scion.sets for _, scion in scions)]))
+
+
+class Bench:
+    """What one thread needs to grow trees under rules that differ only in their units."""
+
+    def __init__(self, rule: Rule) -> None:
+        bins, columns = int(np.diff(rule.starts).max()), len(rule.categorical)
+        self.work = Work(
+            packed=np.empty(0, np.int64),
+            column=np.zeros(bins * rule.lanes, np.int64),
+            seen=np.zeros(bins // 64 + 1, np.uint64),
+            present=np.empty(bins + 1, np.uint32),
+            ranked=np.empty(bins, np.uint32),
+            buckets=np.empty(2 * bins + 1, np.uint32),
+            keys=np.empty(bins),
+            running=np.empty(rule.lanes, np.int64),
+            shuffled=np.empty(columns, np.uint32),
+            constant_from=np.full(columns, NEVER, np.uint32),
+            pairs=np.empty(0, np.int64),
+        )
+        self.words = int(words_of(rule).max())
+        self._size = int(rule.starts[-1]) * rule.lanes
+        self._stack = np.empty((_STACK, 6), np.int64)
+        self._arrays: dict[str, Integers] = {}
+
+    def packed(self, binned: Binned) -> Integers:
+        if len(self.work.packed) < binned.counters:
+            self.work = self.work._replace(packed=np.zeros(binned.counters, np.int64))
+        return self.work.packed
+
+    def room(self, name: str, length: int) -> Integers:
+        """Kept between calls: fresh memory has to be paged in."""
+        if len(self._arrays.get(name, ())) <= length:
+            self._arrays[name] = np.empty(length + length // 8 + 1, np.int64)
+        return self._arrays[name][:length]
+
+    def places(self, name: str, length: int) -> Places:
+        return self.room(name, length // 2 + 1).view(np.uint32)[:length]
+
+    def finish(
+        self,
+        binned: Binned,
+        rule: Rule,
+        pairs: Integers,
+        order: Places,
+        key: int,
+        depth: int = 0,
+        histogram: Integers = _NO_HISTOGRAM,
+    ) -> Sapling:
+        """Grows all that lies below the node with these rows, which it reorders."""
+        self.packed(binned)
+        leaves = max(min(len(order), 1 << (rule.depth - depth)), 1)
+        nodes = self.room("nodes", 2 * leaves * (SUMS + rule.lanes)).reshape(2 * leaves, -1)
+        sets = self.room("sets", (leaves + 1) * self.words).view(np.uint64)
+        size = self._size if len(histogram) or len(order) >= rule.whole_from else 0
+        slots = min(_STACK, rule.depth - depth + 1)
+        histograms = self.room("histograms", slots * size).reshape(slots, size)
+        histograms[0] = histogram if len(histogram) else 0
+        work = self.work._replace(pairs=self.room("pairs", len(order)))
+        self._stack[0] = 0, 0, len(order), depth, key, len(histogram) > 0
+        spare = self.places("spare", len(order))
+        count, words = _grow(binned, rule, work, pairs, order, spare, histograms, self._stack, nodes, sets)
+        return Sapling(nodes[:count].copy(), sets[:words].copy())
+
+
+@kernel
+def _grow(
+    binned: Binned,
+    rule: Rule,
+    work: Work,
+    pairs: Integers,
+    order: Places,
+    spare: Places,
+    histograms: Integers,
+    stack: Integers,
+    nodes: Integers,
+    sets: Words,
+) -> tuple[int, int]:
+    """The stack's rows hold a node, the span of its rows, its depth, its key and whether it has a histogram."""
+    lanes, root = rule.lanes, nodes[0]
+    for field in range(len(root)):
+        root[field] = 0
+    for column in range(len(work.constant_from)):
+        work.constant_from[column] = NEVER
+    if histograms.shape[1] and not stack[0, 5]:
+        fill(binned, rule, work.packed, pairs, order, histograms[0])
+        stack[0, 5] = 1
+    if stack[0, 5]:
+        for cell in range(rule.starts[1] * lanes):
+            root[SUMS + cell % lanes] += histograms[0, cell]
+    else:
+        for row in order:
+            add_pair(rule.kind, root[SUMS:], lanes, 0, pairs[row])
+    count, words, top = np.int64(1), np.int64(0), 0
+    while top >= 0:
+        node, begin, end = nodes[stack[top, 0]], stack[top, 1], stack[top, 2]
+        depth, key, rows = stack[top, 3], stack[top, 4], order[begin:end]
+        histogram = histograms[top][: histograms.shape[1] * stack[top, 5]]
+        left = nodes[count]
+        if not choose(
+            binned, rule, work, pairs, rows, histogram, depth, key, node, left[SUMS:], sets[words:]
+        ):
+            top -= 1
+            continue
+        column, right = node[COLUMN], nodes[count + 1]
+        for lane in range(SUMS, SUMS + lanes):
+            right[lane] = node[lane] - left[lane]
+        node[CHILD], left[CHILD], right[CHILD], left[TEST], right[TEST] = count, 0, 0, 0, 0
+        count += 2
+        if node[TEST] < 0:
+            node[TEST] = ~words
+            words += (rule.starts[column + 1] - rule.starts[column] + 63) >> 6
+        if depth + 1 == rule.depth:
+            top -= 1
+            continue
+        middle = begin + part(binned.columns[column], node[TEST], sets, rows, spare)
+        smaller = int(end - middle < middle - begin)
+        for side in range(2):
+            entry = stack[top + (side == smaller)]
+            entry[0], entry[1], entry[2] = (
+                count - 2 + side,
+                middle if side else begin,
+                end if side else middle,
+            )
+            entry[3], entry[4] = depth + 1, child_key(key, side)
+            entry[5] = len(histogram) > 0 and entry[2] - entry[1] >= rule.whole_from
+        if stack[top, 5]:
+            small = histograms[top + 1]
+            for cell in range(len(small)):
+                small[cell] = 0
+            fill(binned, rule, work.packed, pairs, order[stack[top + 1, 1] : stack[top + 1, 2]], small)
+            for cell in range(len(small)):
+                histogram[cell] -= small[cell]
+        top += 1
+    return count, words  # type: ignore[return-value]

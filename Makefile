@@ -43,9 +43,9 @@ hadoop-up hadoop-down hadoop-env:
 # The table of docs/performance.md, or with ARGS="--only ..." a part of it.
 .PHONY: bench
 bench: $(VENV)/bench-installed $(INSTALLED)
-	command -v liblinear-train >/dev/null && command -v mpirun >/dev/null || \
-		{ apt-get update && apt-get install --yes liblinear-tools openmpi-bin; } || \
-		echo "Without liblinear-tools and openmpi-bin, their rows will fail."
+	command -v liblinear-train >/dev/null && command -v svm-train >/dev/null && command -v mpirun >/dev/null || \
+		{ apt-get update && apt-get install --yes liblinear-tools libsvm-tools openmpi-bin; } || \
+		echo "Without liblinear-tools, libsvm-tools and openmpi-bin, their rows will fail."
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/bench-installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -31,9 +31,8 @@ def content(facts: Json) -> Content:
     many = len(facts["classes"]) > 2
     caption = "Of each pair of classes that ended a round." if many else "After each round."
     growth = card("Support vectors", caption, support_by_round, facts, card_size(facts))
-    return supervised(
-        facts, Content(f"An SVM of {kernel} kernel", tiles, [growth], [_columns(facts), _classes(facts)])
-    )
+    cards, listings = [growth] if facts["rounds"] else [], [_columns(facts), _classes(facts)]
+    return supervised(facts, Content(f"An SVM of {kernel} kernel", tiles, cards, listings))
 
 
 def support_by_round(axes: Axes, facts: Json) -> None:

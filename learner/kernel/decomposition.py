@@ -19,15 +19,11 @@ from terafit.learner.kernel.settings import KernelSettings
 from terafit.learner.task import State
 
 _LEAST_SET = 256
-_MOST_SET = 2048
+"""Rows. The working set grows with the free support vectors, which take up to half of it."""
 _STEPS_A_ROUND = 32
 _SHRINK_TO = 0.6
-_PROGRESS = 0.1
-_LEVEL = 0.1
-_KEPT = 0.5
-_GROW = 1.0
-_AGG = 0.0
-"""Of its violation, what a working set or a shrunken problem may keep: more accuracy would soon be undone."""
+_LEFT_BY_A_STEP, _LEFT_BY_SHRINKING = 0.1, 0.01
+"""Of the violation, what a working set or a shrunken problem may keep: more accuracy would soon be undone."""
 
 
 class Gram(Protocol):
@@ -73,6 +69,7 @@ class Decomposition:
         self._low, self._high = problem.bounds.clip(max=0), problem.bounds.clip(min=0)
         self._rows = total(problem.communicator, len(problem.rows))[0]
         self._entered = np.zeros(len(problem.rows))
+        """The last step that each row was in. A half more for a newcomer, who is so the likelier to stay."""
         self._steps, self._size = 0, _LEAST_SET
         self.passes = float(state["passes"][0]) if state else 0.0
         self.coefficients = np.zeros(len(problem.rows))
@@ -86,9 +83,8 @@ class Decomposition:
         state = self._state()
         intercept = self._intercept(last)
         targets, errors = self._problem.targets, self._errors
-        linear, square = total(
-            self._problem.communicator, self.coefficients @ targets, self.coefficients @ (targets - errors)
-        )
+        sums = (float(self.coefficients @ vector) for vector in (targets, targets - errors))
+        linear, square = total(self._problem.communicator, *sums)
         objective = square / 2 + self._problem.hinge_loss(errors - intercept)
         gap = max(objective - (linear - square / 2), 0.0)
         figures = self.passes, objective, gap, bool(last.violation <= tol)
@@ -101,7 +97,7 @@ class Decomposition:
             if may_shrink and survey.all_suspects < _SHRINK_TO * survey.rows and survey.rows > self._size:
                 kept = active[survey.suspects]
                 before = self.coefficients[kept]
-                yield from self._solve(kept, max(tol, _LEVEL * survey.violation), most_passes)
+                yield from self._solve(kept, max(tol, _LEFT_BY_SHRINKING * survey.violation), most_passes)
                 self._catch_up(np.delete(active, survey.suspects), kept, self.coefficients[kept] - before)
                 continue
             self._step(active, survey, tol)
@@ -120,15 +116,12 @@ class Decomposition:
         extremes = np.array([ups.max(initial=-np.inf), downs.max(initial=-np.inf)])
         highest, lowest = communicator.allreduce(extremes, "max") * [1, -1]
         free = np.flatnonzero(rising & falling)
-        cut = _AGG * (highest - lowest)
-        suspect = (ups >= lowest + cut) | (downs >= -highest + cut)
-        suspect[free] = True
-        suspects = np.flatnonzero(suspect)
+        suspects = np.flatnonzero((ups >= lowest) | (downs >= -highest))
         rows, all_free, all_suspects = map(int, total(communicator, len(active), len(free), len(suspects)))
-        self._size = size = int(min(max(_GROW * all_free, _LEAST_SET), _MOST_SET))
+        self._size = size = min(max(all_free, _LEAST_SET), smo.MOST_ROWS)
         chosen = np.full(len(active), rows <= size)
         if rows > size:
-            kept = min(all_free, int(size * _KEPT))
+            kept = min(all_free, size // 2)
             chosen[free[self._best(self._entered[active[free]], kept)]] = True
             for merits in ups, downs:
                 best = self._best(merits[suspects], (size - kept) // 2)
@@ -156,17 +149,10 @@ class Decomposition:
         errors, before, low, high = np.concatenate(parts).reshape(-1, 4).T.copy()
         after = np.empty_like(before)
         if problem.communicator.rank == 0:
-            enough = 0.9 * tol if len(before) == survey.rows else max(0.9 * tol, _PROGRESS * survey.violation)
+            left = _LEFT_BY_A_STEP * survey.violation if len(before) < survey.rows else 0
             errors -= (survey.highest + survey.lowest) / 2
-            after = smo.optimised(
-                self._gram.square(pool, (high - low).max()),
-                errors,
-                before,
-                low,
-                high,
-                enough,
-                100 * len(before),
-            )
+            square = self._gram.square(pool, (high - low).max())
+            after = smo.optimised(square, errors, before, low, high, max(left, 0.9 * tol))
         problem.communicator.broadcast(after)
         first = sum(map(len, parts[: problem.communicator.rank])) // 4
         self.coefficients[chosen] = after[first : first + len(chosen)]

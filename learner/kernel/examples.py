@@ -50,21 +50,25 @@ class Examples:
 
     def __init__(self, communicator: Communicator, table: Table, targets: Targets[Any]) -> None:
         assert targets.classes
-        self.communicator, self.table, self._binary = communicator, table, targets.settings.binary
-        self._encoded = encoded = targets.encode(table.header)
+        self.communicator, self.table = communicator, table
+        encoded = targets.encode(table.header)
+        self.row_weights = encoded.weights
+        self._offsets = (
+            encoded.offsets * targets.settings.binary
+        )  # Many classes' scores would all move alike.
         self.held_out = table.held_out(targets.settings.holdout, targets.settings.seed)
         self.classes = np.nan_to_num(encoded.labels).clip(0).astype(np.int64)
         used = np.flatnonzero(~self.held_out & (encoded.weights > 0))
         count = len(targets.classes.labels)
-        self._members = [used[self.classes[used] == index] for index in range(count)]
+        self.members = [used[self.classes[used] == index] for index in range(count)]
         self.weights = communicator.allreduce(
-            np.array([encoded.weights[rows].sum() for rows in self._members])
+            np.array([encoded.weights[rows].sum() for rows in self.members])
         )
         """Of each class, over all ranks."""
 
     def problem(self, negative: int, positive: int, cost: float) -> Problem:
-        rows = np.sort(np.concatenate([self._members[negative], self._members[positive]]))
+        rows = np.sort(np.concatenate([self.members[negative], self.members[positive]]))
         labels = np.where(self.classes[rows] == positive, 1.0, -1.0)
-        targets = labels - self._encoded.offsets[rows] * self._binary  # Of many classes, all move alike.
-        bounds = cost * self._encoded.weights[rows] * labels
+        targets = labels - self._offsets[rows]
+        bounds = cost * self.row_weights[rows] * labels
         return Problem(self.communicator, rows, self.table.numbers[rows], targets, bounds)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -28,23 +27,23 @@ _REPORTED_ROWS = 20_000
 def support_of(examples: Examples, solutions: list[Solution]) -> dict[str, Any]:
     """A collective: the model's fields that come of the solutions."""
     communicator, table, count = examples.communicator, examples.table, len(examples.weights)
-    is_support = np.zeros(len(table.numbers), bool)
-    for solution in solutions:
-        is_support[locate(table.numbers, solution.numbers)[0]] = True
-    own = np.flatnonzero(is_support)
-    numbers, classes = (
-        np.concatenate(communicator.allgather(a[own])) for a in (table.numbers, examples.classes)
-    )
-    coefficients, by_number = np.zeros((len(numbers), count - 1)), np.argsort(numbers)
-    rising = numbers[by_number]
-    for (earlier, later), solution in zip(combinations(range(count), 2), solutions, strict=True):
-        places = by_number[rising.searchsorted(solution.numbers)]
-        coefficients[places, np.where(classes[places] == earlier, later - 1, earlier)] = solution.coefficients
-    order = np.lexsort((numbers, classes))
+    listed, values = (np.concatenate([solution[part] for solution in solutions]) for part in (0, 1))
+    pairs = np.repeat(np.arange(len(solutions)), [len(solution.numbers) for solution in solutions])
+    listed, values, pairs = (array[values != 0] for array in (listed, values, pairs))
+    rising, places = np.unique(listed, return_inverse=True)
+    own, found = locate(table.numbers, rising)
+    classes = np.zeros(len(rising), np.int64)
+    classes[found] = examples.classes[own]
+    communicator.allreduce(classes)
+    earlier, later = (side[pairs] for side in np.triu_indices(count, 1))
+    coefficients = np.zeros((len(rising), count - 1))
+    coefficients[places, np.where(classes[places] == earlier, later - 1, earlier)] = values
+    order = np.argsort(classes, kind="stable")
+    arrival = np.argsort(np.concatenate(communicator.allgather(found)))
     return {
-        "support": gathered(communicator, table.points[own])[order],
+        "support": gathered(communicator, table.points[own])[arrival[order]],
         "counts": np.bincount(classes, minlength=count),
-        "rows": numbers[order],
+        "rows": rising[order],
         "coefficients": coefficients[order],
         "intercepts": np.array([solution.intercept for solution in solutions]),
     }

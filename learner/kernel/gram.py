@@ -6,7 +6,7 @@ import numpy as np
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Floats, Positions
-from terafit.learner.points.kernels import Expansion, Kernel, KernelAnchors
+from terafit.learner.points.kernels import Expansion, Kernel, kernel_square
 from terafit.learner.points.points import Points, Singles, gathered
 
 _SHARED_AT_ONCE = 4096
@@ -24,7 +24,7 @@ class KernelGram:
 
     def square(self, pool: Points, coefficient: float) -> Singles:
         doubles = self.kernel.needs_doubles(pool, coefficient)
-        square = KernelAnchors(self.kernel, pool, doubles=doubles).values(pool)
+        square = kernel_square(self.kernel, pool, self.threads, doubles=doubles)
         if doubles:
             square -= square.mean()  # No step changes the coefficients' sum, so this only saves digits.
         return square.astype(np.float32, copy=False)

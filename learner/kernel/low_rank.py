@@ -81,7 +81,7 @@ class _FactoredGram:
         centred = pool - pool.mean(
             axis=0
         )  # No step changes the coefficients' sum, so this only saves digits.
-        return centred @ centred.T
+        return np.asarray(centred @ centred.T)
 
     def sums(self, rows: Positions, pool: Singles, coefficients: Floats) -> Floats:
         return self._times(rows, coefficients @ pool)

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Floats, Positions, Rows, Slots
 from terafit.learner.data.labels import Classes
 from terafit.learner.errors import DataError
@@ -78,7 +79,7 @@ class KernelModel(SupervisedModel[KernelSettings]):
         counted = own["counts"].min() >= 0 and own["counts"].sum() == len(support)
         if not (counted and settings.gamma and isinstance(support, Dense) == space.dense):
             raise ValueError("its support vectors do not fit its classes or its columns")
-        return cls(**shared, **own, targets=Targets(settings, classes), space=space, support=support)
+        return cls(**shared | own, targets=Targets(settings, classes), space=space, support=support)
 
     def scores(self, rows: Rows) -> Floats:
         scores = np.empty((len(rows.labels), self.outputs))
@@ -107,13 +108,9 @@ class KernelModel(SupervisedModel[KernelSettings]):
         sums = [expansion.at(points, threads) for expansion in self._expansions]
         if self.outputs == 1:
             return sums[0] + self.intercepts
-        earlier, later = np.triu_indices(self.outputs, 1)
-        table = np.stack(sums, axis=1)
-        decisions = table[:, earlier, later - 1] + table[:, later, earlier] + self.intercepts
-        signed = np.zeros((len(points), self.outputs, self.outputs))
-        signed[:, later, earlier], signed[:, earlier, later] = decisions, -decisions
-        confidence = signed.sum(axis=2)
-        return np.array((signed > 0).sum(axis=2) + confidence / (3 * (np.abs(confidence) + 1)))
+        scores = np.empty((len(points), self.outputs))
+        _vote(np.stack(sums, axis=1), self.intercepts, np.empty(self.outputs), scores)
+        return scores
 
     def lacks(self, slots: Slots) -> NDArray[np.bool_]:
         return np.array(self.space.vocabulary.look_up(slots)[0] == 0)
@@ -122,18 +119,37 @@ class KernelModel(SupervisedModel[KernelSettings]):
     def _expansions(self) -> list[Expansion]:
         """One for each class; two classes share one. A small model can afford float64."""
         edges = [0, len(self.support)] if self.outputs == 1 else [0, *np.cumsum(self.counts)]
-        kernel, small = (
+        function, small = (
             kernel_of(self.settings),
             self.space.dense and len(self.support) <= _FEW_SUPPORT_VECTORS,
         )
         return [
-            Expansion(kernel, self.support[first:last], self.coefficients[first:last], doubles=small)
+            Expansion(function, self.support[first:last], self.coefficients[first:last], doubles=small)
             for first, last in pairwise(edges)
         ]
+
+
+@kernel
+def _vote(sums: Floats, intercepts: Floats, decisions: Floats, scores: Floats) -> None:
+    """`sums[row, c]` is over the support vectors of class c, against each other class."""
+    for row in range(len(scores)):
+        votes, pair = scores[row], 0
+        for c in range(len(votes)):
+            votes[c] = decisions[c] = 0
+        for earlier in range(len(votes)):
+            for later in range(earlier + 1, len(votes)):
+                decision = sums[row, earlier, later - 1] + sums[row, later, earlier] + intercepts[pair]
+                votes[later] += decision > 0
+                votes[earlier] += decision <= 0
+                decisions[later] += decision
+                decisions[earlier] -= decision
+                pair += 1
+            votes[earlier] += decisions[earlier] / (3 * (abs(decisions[earlier]) + 1))
 
 
 def _run(rows: Rows, first: int, last: int) -> Rows:
     """Some consecutive rows, so that only so many are dense at a time."""
     starts = rows.starts[first : last + 1]
-    header, span = (part[first:last] for part in rows[:3]), slice(starts[0], starts[-1])
+    part, span = slice(first, last), slice(starts[0], starts[-1])
+    header = rows.labels[part], rows.weights[part], rows.offsets[part]
     return Rows(*header, starts - starts[0], rows.slots[span], rows.values[span], rows.groups[span])

@@ -102,7 +102,7 @@ class _Descent:
         coefficients = problem.bounds * (self._violations * end**2 - self._squared_times) * 1.5 / end**3
         used = np.flatnonzero(coefficients)
         scores = self._gram.sums_over_ranks(problem.rows, problem.rows[used], coefficients[used])
-        intercept, square = total(problem.communicator, coefficients.sum(), coefficients @ scores)
+        intercept, square = total(problem.communicator, coefficients.sum(), (coefficients * scores).sum())
         objective = square / 2 + problem.hinge_loss(problem.targets - scores - intercept)
         return Solution(*problem.listed(coefficients), intercept, self.passes, objective, math.nan, False)
 

@@ -10,6 +10,7 @@ from terafit.learner.kernel.examples import Examples
 from terafit.learner.kernel.gram import KernelGram
 from terafit.learner.kernel.problem import Problem, Solution, Solving
 from terafit.learner.kernel.settings import KernelSettings
+from terafit.learner.kernel.small_pairs import solve_small_pairs
 from terafit.learner.task import Json, Round, State
 
 Solver = Callable[[Problem, KernelGram, KernelSettings, State | None], Solving]
@@ -23,6 +24,12 @@ _LENGTHS = "_lengths"
 def solve_pairs(
     examples: Examples, gram: KernelGram, settings: KernelSettings, state: State | None
 ) -> Generator[Round, None, list[Solution]]:
+    if (
+        settings.solver == "exact"
+        and not state
+        and (solutions := solve_small_pairs(examples, gram, settings))
+    ):
+        return solutions
     solver: Solver = import_module(f"{__package__}.{_MODULES[settings.solver]}").solve
     pairs, budget = list(combinations(range(len(examples.weights)), 2)), [settings.most_passes, settings.rank]
     states, stride = _separated(state or {}), -(-len(pairs) // _FEW_PAIRS)

@@ -1,8 +1,9 @@
 """The scale of the columns, which decides what a kernel sees, and the gamma that suits them."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.data.block import Floats
 from terafit.learner.points.space import Columns
@@ -10,7 +11,8 @@ from terafit.learner.points.space import Columns
 _UNLIKE = 10.0
 
 
-class Scaling(NamedTuple):
+@dataclass(frozen=True)
+class Scaling:
     """As a geometry's function, it gives each column's shift and scale."""
 
     wanted: str
@@ -44,7 +46,7 @@ def suitable_gamma(kernel: str, mean: Floats, variance: Floats) -> float:
     return float(f"{1 / size:.3g}") if size > 1e-30 else 1.0
 
 
-def _mostly_filled(columns: Columns) -> Floats:
+def _mostly_filled(columns: Columns) -> NDArray[np.bool_]:
     return np.asarray((columns.filled >= 0.5) & ~columns.indicator)
 
 

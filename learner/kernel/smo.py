@@ -9,28 +9,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.compiled import kernel, vectorised
+from terafit.learner.compiled import kernel, subroutine, vectorised
 from terafit.learner.data.block import Floats
 
 Singles = NDArray[np.float32]
 
 MOST_ROWS = 2048
+STEPS_A_ROW = 100
+"""The most steps on one working set, for each of its rows."""
 _INDEX = MOST_ROWS - 1
-_BARRED = 1e30
+BARRED = 1e30
+"""Taken from the merit of a row whose coefficient is at its bound."""
 _LEAST_CURVATURE = 1e-12
 F32: Any = np.float32
 I32: Any = np.int32
 
 
 def optimised(
-    matrix: Singles, errors: Floats, coefficients: Floats, low: Floats, high: Floats, tol: float, steps: int
+    matrix: Singles, errors: Floats, coefficients: Floats, low: Floats, high: Floats, tol: float
 ) -> Floats:
     """Better coefficients with the same sum. It stops once no pair violates the optimum by more than `tol`."""
     assert len(errors) <= MOST_ROWS
     rising, falling = (
-        np.where(stuck, F32(_BARRED), F32(0)) for stuck in (coefficients >= high, coefficients <= low)
+        np.where(stuck, F32(BARRED), F32(0)) for stuck in (coefficients >= high, coefficients <= low)
     )
     moved = coefficients.copy()
+    steps = STEPS_A_ROW * len(errors)
     _optimise(
         matrix, matrix.diagonal().copy(), errors.astype(F32), rising, falling, moved, low, high, tol, steps
     )
@@ -67,8 +71,8 @@ def _partner(errors: Singles, i: int, row: Singles, diagonal: Singles, falling: 
     return best & _INDEX, widest & _INDEX
 
 
-@kernel
-def _optimise(
+@subroutine
+def optimise(
     matrix: Singles,
     diagonal: Singles,
     errors: Singles,
@@ -79,19 +83,21 @@ def _optimise(
     high: Floats,
     tol: float,
     steps: int,
-) -> int:
+) -> None:
     i = j = 0
     step = 0.0
-    for taken in range(steps):
+    for _ in range(steps):
         i = _shift(errors, F32(step), matrix[i], matrix[j], rising)
         j, widest = _partner(errors, i, matrix[i], diagonal, falling)
         if rising[i] or falling[j] or errors[i] - errors[widest] <= tol:
-            return taken
+            return
         curvature = max(diagonal[i] + diagonal[j] - 2.0 * matrix[i, j], _LEAST_CURVATURE)
         above, below = high[i] - coefficients[i], coefficients[j] - low[j]
         step = min((errors[i] - errors[j]) / curvature, above, below)
         coefficients[i] = high[i] if step == above else coefficients[i] + step
         coefficients[j] = low[j] if step == below else coefficients[j] - step
-        rising[i], falling[i] = _BARRED * (coefficients[i] >= high[i]), 0
-        rising[j], falling[j] = 0, _BARRED * (coefficients[j] <= low[j])
-    return steps
+        rising[i], falling[i] = BARRED * (coefficients[i] >= high[i]), 0
+        rising[j], falling[j] = 0, BARRED * (coefficients[j] <= low[j])
+
+
+_optimise = kernel(optimise.py_func)  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """Kernel functions: blocks of their values, and weighted sums of them that never hold more than a tile."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ F32: Any = np.float32
 _TILE = 1 << 18
 """Values: they stay in a core's own cache from the product to the sum."""
 _DENSE_CHUNK, _SPARSE_CHUNK = 512, 4096
-_WORTH_A_THREAD = 1 << 23
+_WORTH_A_THREAD = 1 << 24
 """Multiplications."""
 _COST_OF_A_VALUE = 32
 """Beside its inner product, in multiplications."""
@@ -88,7 +89,7 @@ class Expansion:
         chunks = -(-len(points) // (_DENSE_CHUNK if isinstance(points, Dense) else _SPARSE_CHUNK))
         self._chunk = max(-(-len(points) // max(chunks, 1)), 1)
         self._outputs = coefficients.shape[1:]
-        self._cost = points.values.size + _COST_OF_A_VALUE * len(points)
+        self._cost = _cost(points)
         self._terms = [
             (
                 KernelAnchors(function, points[first : first + self._chunk], doubles=doubles),
@@ -100,24 +101,44 @@ class Expansion:
     def at(self, points: Points, threads: int = 1, rows: Positions | None = None) -> Floats:
         """At all the points, or at those in `rows`."""
         sums = np.zeros((len(points if rows is None else rows), *self._outputs))
-        threads = min(threads, 1 + len(sums) * self._cost // _WORTH_A_THREAD)
-        most = max(min(_TILE // self._chunk, 4 * _TILE * len(points) // (points.values.size + 1)), 1)
-        tiles = threads * -(-len(sums) // (threads * most))
-        step = max(-(-len(sums) // max(tiles, 1)), 1)
 
-        def fill(first: int, _: int = 0) -> None:
-            part = slice(first, first + step)
+        def fill(part: slice) -> None:
             tile = points[part if rows is None else rows[part]]
             for anchors, coefficients in self._terms:
                 sums[part] += anchors.values(tile) @ coefficients
 
-        firsts = list(range(0, len(sums), step))
-        if threads > 1:
-            in_lanes(firsts, threads, fill)
-        else:
-            for first in firsts:
-                fill(first)
+        most = min(_TILE // self._chunk, 4 * _TILE * len(points) // (points.values.size + 1))
+        _in_tiles(len(sums), most, self._cost, threads, fill)
         return sums
+
+
+def kernel_square(function: Kernel, points: Points, threads: int, *, doubles: bool = False) -> NDArray[Any]:
+    """The points' own kernel matrix."""
+    anchors = KernelAnchors(function, points, doubles=doubles)
+    square = np.empty((len(points), len(points)), np.float64 if doubles else F32)
+
+    def fill(part: slice) -> None:
+        square[part] = anchors.values(points[part])
+
+    _in_tiles(len(points), _TILE // (len(points) + 1), _cost(points), threads, fill)
+    return square
+
+
+def _cost(anchors: Points) -> int:
+    """Of comparing a point with them all."""
+    return anchors.values.size + _COST_OF_A_VALUE * len(anchors)
+
+
+def _in_tiles(rows: int, most: int, cost: int, threads: int, fill: Callable[[slice], None]) -> None:
+    threads = min(threads, 1 + rows * cost // _WORTH_A_THREAD)
+    tiles = threads * -(-rows // (threads * max(most, 1)))
+    step = max(-(-rows // max(tiles, 1)), 1)
+    parts = [slice(first, first + step) for first in range(0, rows, step)]
+    if threads > 1:
+        in_lanes(parts, threads, lambda part, _: fill(part))
+    else:
+        for part in parts:
+            fill(part)
 
 
 def _in_doubles(points: Points) -> Any:

@@ -6,6 +6,7 @@ It stops as LIBSVM does, once no pair of rows violates the optimum by more than 
 """
 
 from collections.abc import Generator
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from terafit.learner.collectives import total
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.data.sampling import draws
 from terafit.learner.kernel import smo
+from terafit.learner.kernel.gram import KernelGram
 from terafit.learner.kernel.problem import Problem, Solution, Solving, Step
 from terafit.learner.kernel.settings import KernelSettings
 from terafit.learner.task import State
@@ -32,8 +34,8 @@ class Gram(Protocol):
     def pooled(self, rows: Positions) -> Any:
         """A collective: these rows of all ranks, in rank order."""
 
-    def square(self, pool: Any, coefficient: float) -> smo.Singles:
-        """Up to terms that no step can see, and precise enough for coefficients of this size."""
+    def square(self, pool: Any) -> smo.Singles:
+        """Up to terms that no step can see."""
 
     def sums(self, rows: Positions, pool: Any, coefficients: Floats) -> Floats:
         """Σ coefficient·K(row, pooled row), for each row."""
@@ -59,14 +61,27 @@ class _Survey(NamedTuple):
         return self.highest - self.lowest
 
 
-def solve(problem: Problem, gram: Gram, settings: KernelSettings, state: State | None) -> Solving:
-    return Decomposition(problem, gram, state, settings.seed).solve(settings.tol, settings.most_passes)
+def solve(problem: Problem, gram: KernelGram, settings: KernelSettings, state: State | None) -> Solving:
+    """Under a huge C, coefficients often stay small. So float32 goes first, and is enough if none meets its reach."""
+    limits = settings.tol, settings.most_passes
+
+    def within_reach() -> bool:
+        return bool(np.abs(state["coefficients"] if state else []).max(initial=1) < gram.reach)
+
+    if gram.doubles and within_reach():
+        quick = Decomposition(problem, replace(gram, doubles=False), state, settings.seed, gram.reach)
+        solution, state = yield from quick.solve(*limits)
+        if within_reach():
+            return solution, state
+    return (yield from Decomposition(problem, gram, state, settings.seed).solve(*limits))
 
 
 class Decomposition:
-    def __init__(self, problem: Problem, gram: Gram, state: State | None, seed: int) -> None:
+    def __init__(
+        self, problem: Problem, gram: Gram, state: State | None, seed: int, cap: float = np.inf
+    ) -> None:
         self._problem, self._gram = problem, gram
-        self._low, self._high = problem.bounds.clip(max=0), problem.bounds.clip(min=0)
+        self._low, self._high = problem.bounds.clip(-cap, 0), problem.bounds.clip(0, cap)
         self._rows = total(problem.communicator, len(problem.rows))[0]
         self._entered = np.zeros(len(problem.rows))
         """The last step that each row was in. A half more for a newcomer, who is so the likelier to stay."""
@@ -151,8 +166,7 @@ class Decomposition:
         if problem.communicator.rank == 0:
             left = _LEFT_BY_A_STEP * survey.violation if len(before) < survey.rows else 0
             errors -= (survey.highest + survey.lowest) / 2
-            square = self._gram.square(pool, (high - low).max())
-            after = smo.optimised(square, errors, before, low, high, max(left, 0.9 * tol))
+            after = smo.optimised(self._gram.square(pool), errors, before, low, high, max(left, 0.9 * tol))
         problem.communicator.broadcast(after)
         first = sum(map(len, parts[: problem.communicator.rank])) // 4
         self.coefficients[chosen] = after[first : first + len(chosen)]

@@ -1,11 +1,13 @@
 """The kernel matrix of all ranks' rows, of which only small pieces are ever computed."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Floats, Positions
+from terafit.learner.kernel.examples import Examples
 from terafit.learner.points.kernels import Expansion, Kernel, kernel_square
 from terafit.learner.points.points import Points, Singles, gathered
 
@@ -18,20 +20,34 @@ class KernelGram:
     kernel: Kernel
     points: Points
     threads: int
+    reach: float
+    """Coefficients beyond this need float64."""
+    doubles: bool
+
+    @classmethod
+    def of(cls, examples: Examples, kernel: Kernel, cost: float, threads: int) -> Self:
+        communicator, points = examples.communicator, examples.table.points
+        with np.errstate(over="ignore"):
+            own = [
+                -kernel.reach(points) if len(points) else -np.inf,
+                cost * examples.row_weights.max(initial=0),
+            ]
+        reach, largest = (communicator.allreduce(np.array(own), "max") * [-1, 1]).tolist()
+        return cls(communicator, kernel, points, threads, reach, max(largest, 1) > reach)
 
     def pooled(self, rows: Positions) -> Points:
         return gathered(self.communicator, self.points[rows])
 
-    def square(self, pool: Points, coefficient: float) -> Singles:
-        doubles = self.kernel.needs_doubles(pool, coefficient)
-        square = kernel_square(self.kernel, pool, self.threads, doubles=doubles)
-        if doubles:
+    def square(self, pool: Points) -> Singles:
+        square = kernel_square(self.kernel, pool, self.threads, doubles=self.doubles)
+        if self.doubles:
             square -= square.mean()  # No step changes the coefficients' sum, so this only saves digits.
         return square.astype(np.float32, copy=False)
 
     def sums(self, rows: Positions, pool: Points, coefficients: Floats) -> Floats:
         used = np.flatnonzero(coefficients)
-        return Expansion(self.kernel, pool[used], coefficients[used]).at(self.points, self.threads, rows)
+        expansion = Expansion(self.kernel, pool[used], coefficients[used], doubles=self.doubles)
+        return expansion.at(self.points, self.threads, rows)
 
     def sums_over_ranks(self, rows: Positions, others: Positions, coefficients: Floats) -> Floats:
         communicator, sums = self.communicator, np.zeros(len(rows))
@@ -39,5 +55,5 @@ class KernelGram:
         for first in range(0, communicator.allreduce(np.array([len(others)]), "max")[0], step):
             pool = self.pooled(others[first : first + step])
             shared = np.concatenate(communicator.allgather(coefficients[first : first + step]))
-            sums += Expansion(self.kernel, pool, shared).at(self.points, self.threads, rows)
+            sums += self.sums(rows, pool, shared)
         return sums

@@ -77,7 +77,7 @@ class _FactoredGram:
         parts = self.communicator.allgather(self.factor[self.rows.searchsorted(rows)].ravel())
         return np.concatenate(parts).reshape(-1, self.factor.shape[1])
 
-    def square(self, pool: Singles, coefficient: float) -> Singles:
+    def square(self, pool: Singles) -> Singles:
         centred = pool - pool.mean(
             axis=0
         )  # No step changes the coefficients' sum, so this only saves digits.

@@ -19,7 +19,7 @@ from terafit.learner.data.sampling import draws
 from terafit.learner.kernel.gram import KernelGram
 from terafit.learner.kernel.problem import Problem, Solution, Solving, Step
 from terafit.learner.kernel.settings import KernelSettings
-from terafit.learner.points.kernels import Expansion, KernelAnchors
+from terafit.learner.points.kernels import Expansion, kernel_square
 from terafit.learner.points.points import Singles
 from terafit.learner.task import State
 
@@ -75,10 +75,7 @@ class _Descent:
         sums = communicator.allreduce(sums * max(time, 1) + steps.sum())
         times = np.zeros(len(pack))
         if communicator.rank == 0:
-            doubles = gram.kernel.needs_doubles(pack, 1)
-            square = (
-                KernelAnchors(gram.kernel, pack, doubles=doubles).values(pack).astype(np.float32, copy=False)
-            )
+            square = kernel_square(gram.kernel, pack, gram.threads, doubles=gram.doubles).astype(np.float32)
             _descend(square, order, targets, bounds, sums, time, 1 / self._rows, times)
         first = sum(map(len, parts[: communicator.rank])) // 3
         own_times = communicator.broadcast(times)[first : first + len(own)]

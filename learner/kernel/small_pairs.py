@@ -39,16 +39,18 @@ def solve_small_pairs(
     """A collective. None unless all classes are small, and float32 is precise enough."""
     communicator, own = gram.communicator, np.concatenate(examples.members)
     sizes = communicator.allreduce(np.array([len(rows) for rows in examples.members]))
-    if len(sizes) < 3 or not 0 < sizes.min() <= sizes.max() <= MOST_ROWS // 2:
+    if gram.reach < 1 or len(sizes) < 3 or not 0 < sizes.min() <= sizes.max() <= MOST_ROWS // 2:
         return None
     if max(sizes.sum() * sizes.max(), total(communicator, gram.points.values.size)[0]) > _MOST_VALUES:
         return None
     columns = examples.table.numbers, examples.classes, examples.row_weights
     numbers, classes, weights = (np.concatenate(communicator.allgather(column[own])) for column in columns)
     order, starts = np.lexsort((numbers, classes)), np.append(0, np.cumsum(sizes))
-    points, numbers, costs = gram.pooled(own)[order], numbers[order], settings.C * weights[order]
-    if total(communicator, gram.kernel.needs_doubles(points, costs.max()))[0]:
-        return None
+    points, numbers, costs = (
+        gram.pooled(own)[order],
+        numbers[order],
+        np.minimum(settings.C * weights[order], gram.reach),
+    )
 
     within = np.empty((len(points), sizes.max()), np.float32)
     for first, last in pairwise(starts):
@@ -73,7 +75,11 @@ def solve_small_pairs(
         solve,
     )
     found = np.concatenate([np.empty(0), *(results[index] for index in sorted(results))])
-    return list(_solutions(np.concatenate(communicator.allgather(found)), np.split(numbers, starts[1:-1])))
+    solutions = list(
+        _solutions(np.concatenate(communicator.allgather(found)), np.split(numbers, starts[1:-1]))
+    )
+    beyond = gram.doubles and any(np.abs(each.coefficients).max() >= gram.reach for each in solutions)
+    return None if beyond else solutions
 
 
 def _scratch(rows: int) -> _Scratch:

@@ -88,7 +88,7 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         cloud, examples = table.cloud, Examples(communicator, table, targets)
         gamma = settings.gamma or suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
         settings = replace(targets.settings, gamma=gamma)
-        gram = KernelGram(communicator, kernel_of(settings), table.points, threads)
+        gram = KernelGram.of(examples, kernel_of(settings), settings.C, threads)
         self._require_solvable(examples, gram, settings)
         if standardised := self._scaling.standardises(cloud.columns):
             self.context.on_note(

@@ -39,11 +39,11 @@ class Kernel(NamedTuple):
         """Of points with themselves."""
         return np.ones(len(norms)) if self.name == "rbf" else (self.gamma * norms + self.coef0) ** self.degree
 
-    def needs_doubles(self, points: Points, coefficient: float) -> bool:
-        """Whether float32's rounding would show in values at these points, once multiplied by this much."""
+    def reach(self, points: Points) -> float:
+        """The largest coefficient that keeps float32's rounding, in values at these points, from showing."""
         norm = math.sqrt(np.square(points.norms).sum() / max(len(points), 1))
         size = 1 + self.gamma * norm if self.name == "rbf" else float(self.diagonal(np.array([norm]))[0])
-        return bool(size * max(coefficient, 1) * 2.0**-24 > _MOST_NOISE)
+        return _MOST_NOISE * 2.0**24 / max(size, 1e-30)
 
 
 class KernelAnchors:
@@ -73,10 +73,9 @@ class KernelAnchors:
         values: Floats = products if isinstance(products, np.ndarray) else products.toarray()
         if name == "poly":
             return (gamma * values + coef0) ** degree
-        values -= points.norms[:, None] / 2
-        values -= self._norms / 2
-        values *= 2 * gamma
-        return np.exp(values.clip(_LEAST_EXPONENT, 0, out=values), out=values)
+        values = np.ascontiguousarray(values)
+        _to_exponents(values, float(gamma), points.norms, self._norms)
+        return np.exp(values, out=values)
 
 
 class Expansion:
@@ -85,7 +84,7 @@ class Expansion:
     def __init__(
         self, function: Kernel, points: Points, coefficients: Floats, *, doubles: bool = False
     ) -> None:
-        doubles = doubles or function.needs_doubles(points, np.abs(coefficients).max(initial=0))
+        doubles = doubles or np.abs(coefficients).max(initial=1) > function.reach(points)
         chunks = -(-len(points) // (_DENSE_CHUNK if isinstance(points, Dense) else _SPARSE_CHUNK))
         self._chunk = max(-(-len(points) // max(chunks, 1)), 1)
         self._outputs = coefficients.shape[1:]
@@ -167,6 +166,14 @@ def _to_rbf(products: Singles, factor: float, left: Singles, right: Singles) -> 
         line, own = products[row], left[row]
         for j in range(len(right)):
             line[j] = _exp(min(max(F32(factor) * line[j] - (own + right[j]), F32(_LEAST_EXPONENT)), F32(0)))
+
+
+@kernel
+def _to_exponents(products: Floats, gamma: float, left: Floats, right: Floats) -> None:
+    for row in range(len(left)):
+        line, own = products[row], left[row]
+        for j in range(len(right)):
+            line[j] = min(max(gamma * (2 * line[j] - (own + right[j])), _LEAST_EXPONENT), 0.0)
 
 
 @kernel

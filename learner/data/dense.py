@@ -1,7 +1,7 @@
 """Rows read with `Features.dense`, for learners that tell an empty cell from a zero, and one column from another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,17 @@ class DenseBlock(Block):
     """Shape (columns, rows), in the order of `dense_columns`; NaN where a cell is empty. It may be a view."""
     categories: Slots
     """Likewise, their hashes; 0 where a cell is empty."""
-    spell: Callable[[int, Positions], list[str]] = lambda column, rows: []
+    spell: Callable[[int, Positions], list[str]] = lambda column, rows: [""] * len(rows)
     """The names of one of these columns' categories, in some rows."""
+
+    def with_cells_of(self, rows: Positions) -> "DenseBlock":
+        """Only the cells are narrowed to these rows."""
+        return replace(
+            self,
+            numbers=self.numbers.take(rows, axis=1),
+            categories=self.categories.take(rows, axis=1),
+            spell=lambda column, some: self.spell(column, rows[some]),
+        )
 
 
 def featureless(labels: NDArray[np.float64], weights: NDArray[np.float64]) -> Rows:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block, Floats, Positions, Rows
+from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.labels import Classes
 
 Parse = Callable[[], Block]
@@ -36,11 +37,14 @@ def thinned(
 
 
 def rows_chosen(block: Block, kept: NDArray[np.bool_]) -> Block:
-    rows = block.rows
+    block = block.with_cells_of(np.flatnonzero(kept)) if isinstance(block, DenseBlock) else block
+    empty = np.rint(block.empty_cells * (kept.sum() / max(len(kept), 1))).astype(np.int64)  # In proportion.
+    return replace(block, rows=selected(block.rows, kept), positions=block.positions[kept], empty_cells=empty)
+
+
+def selected(rows: Rows, kept: NDArray[np.bool_]) -> Rows:
     lengths = np.diff(rows.starts)
     features = np.repeat(kept, lengths)
     header = rows.labels[kept], rows.weights[kept], rows.offsets[kept], np.append(0, np.cumsum(lengths[kept]))
     groups = rows.groups[features] if len(rows.groups) else rows.groups
-    rows = Rows(*header, rows.slots[features], rows.values[features], groups)
-    empty = np.rint(block.empty_cells * (kept.sum() / max(len(kept), 1))).astype(np.int64)  # In proportion.
-    return replace(block, rows=rows, positions=block.positions[kept], empty_cells=empty)
+    return Rows(*header, rows.slots[features], rows.values[features], groups)

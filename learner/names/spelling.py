@@ -91,6 +91,7 @@ def _vw_words(lines: Lines, block: Block, places: Positions) -> list[Word]:
 
 class TableSpeller:
     def __init__(self, source: Source) -> None:
+        source = replace(source, features=replace(source.features, dense=False))
         self._source, self._marking = source, _marking(source.features)
         self._encoder = Encoder(source)
         self._marker = Encoder(replace(source, features=self._marking.with_groups()))

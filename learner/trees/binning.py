@@ -47,7 +47,7 @@ class Cells(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.numbers.shape[1]
+        return len(self.starts) - 1
 
     def taken(self, rows: Positions) -> "Cells":
         """A copy of some rows."""
@@ -117,7 +117,7 @@ class Binning:
         """Shape (columns, rows)."""
         out = np.empty((self.width, cells.rows), self.dtype)
         self.write(cells, out, 0)
-        return out  # type: ignore[return-value]
+        return out
 
     def write(self, cells: Cells, out: Bins, at: int) -> None:
         """Into the columns of `out`, from its row `at`."""

@@ -7,10 +7,10 @@ Zheng and Liu, "Quantized Training of Gradient Boosting Decision Trees", 2022).
 import math
 from collections.abc import Generator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from terafit.learner.collectives import total
 from terafit.learner.errors import ConvergenceError
 from terafit.learner.supervised.losses import POISSON, QUANTILE
 from terafit.learner.task import Json, Round, State
@@ -20,6 +20,7 @@ from terafit.learner.trees.ground import Ground, Tracker, figures, list_rows, po
 from terafit.learner.trees.growth import Grower
 from terafit.learner.trees.layout import SLOPES, Doubles, Integers, Places
 from terafit.learner.trees.model import Grown
+from terafit.learner.trees.renewal import leaf_quantiles
 from terafit.learner.trees.settings import BoostingSettings
 from terafit.learner.trees.slopes import derive, quantise
 from terafit.learner.trees.subtrees import Sapling
@@ -31,19 +32,21 @@ _LONE_SLOPE_BITS = 27
 _LONGEST_STEP = 10.0
 """Of a logit. Newton's method overshoots where the curvature is slight."""
 _LONGEST_LOG_STEP = 2.0
+_FIRST_STEPS = 3
+"""From the mean of the labels to their quantile."""
 _RARE = 10.0
-"""The curvature, in mean weights, below which a node does not tell categories apart."""
+"""Rows, at their first curvature. A node does not tell apart categories that have fewer."""
 
 
 class _Booster:
     def __init__(self, ground: Ground, settings: BoostingSettings) -> None:
         self._ground, self._settings, table, targets = ground, settings, ground.table, ground.targets
         self.base, self._loss, space = ground.start(20), targets.loss, table.space
-        self.tracker = Tracker(ground, table, self.base)
         self._labels, self._weights = space.array(table.rows, np.float64), space.array(table.rows, np.float32)
         self._derivatives = space.array((2, targets.outputs, table.rows), np.float32)
         self._pairs = space.array(table.rows, np.int64)
-        self._unit, self._heaviest = power_of_two(targets.unit(ground.tally)), 1.0
+        self._spread, self._heaviest = power_of_two(targets.unit(ground.tally)), 1.0
+        self._unit = 1.0 if self._loss.kind == QUANTILE else self._spread
 
         def weigh(page: slice, hand: int) -> tuple[float]:
             self._labels[page], weights, *_ = ground.encoded(table, page)
@@ -54,6 +57,12 @@ class _Booster:
         self._heaviest = ground.highest(ground.crew.map(weigh, table.pages))[0] or 1.0
         if self._heaviest != 1:
             ground.crew.map(weigh, table.pages)
+        for _ in range(_FIRST_STEPS * (self._loss.kind == QUANTILE)):
+            self.base = self.base + leaf_quantiles(ground, 1, self._spread, self._first_errors)
+        self.tracker, first = Tracker(ground, table, self.base), np.empty((2, targets.outputs, 1), np.float32)
+        derive(self._loss, np.zeros(1), np.ones(1, np.float32), self.base[None], 1.0, 0, first)
+        usual = float(first[1].mean()) * ground.tally.weight / ground.tally.labelled
+        self._usual = float(ground.communicator.broadcast(np.array([power_of_two(0.7 * usual)]))[0])
         rule = ground.rule(SLOPES, 2, 1, None, least_weight=0, least_gain=0)
         self._grower = Grower(ground.communicator, ground.crew, table, rule, ground.memory // 4)
 
@@ -72,12 +81,12 @@ class _Booster:
             least_gain=settings.min_gain / gain_unit,
             l1=settings.l1 / slope_unit,
             l2=settings.l2 / weight_unit,
-            rare=_RARE * power_of_two(0.7 * ground.tally.weight / ground.tally.labelled) / weight_unit,
+            rare=_RARE * self._usual / weight_unit,
         )
         longest = _LONGEST_LOG_STEP if self._loss.kind == POISSON else math.inf
         longest = _LONGEST_STEP if ground.targets.classes else longest
 
-        def steps(sums: Doubles) -> Doubles:
+        def steps(sums: Doubles) -> Any:
             slopes = np.sign(sums[:, 1:]) * np.maximum(np.abs(sums[:, 1:]) - rule.l1, 0)
             newton = slopes / np.maximum(sums[:, :1] + rule.l2, 1) * (-slope_unit / weight_unit)
             return np.minimum(np.maximum(newton, -longest), longest) * settings.learning_rate
@@ -95,31 +104,39 @@ class _Booster:
             )
             return finished(sapling, rule, weight_unit, gain_unit, steps)
 
+        if self._loss.kind == QUANTILE:
+            return [self._renewed(grow(0))]
         if self._grower.in_place and outputs >= ground.crew.size:
             return ground.crew.map(grow, range(outputs))
         return [grow(output) for output in range(outputs)]
 
+    def _first_errors(self, page: slice) -> tuple[Integers, Doubles, Doubles]:
+        errors = self._labels[page] - self.base[0]
+        return np.zeros(len(errors), np.int64), errors, self._weights[page]
+
+    def _renewed(self, tree: Ensemble) -> Ensemble:
+        numbered = tree._replace(values=np.arange(len(tree.values), dtype=np.float32)[:, None])
+
+        def errors_of(page: slice) -> tuple[Integers, Doubles, Doubles]:
+            errors = self._labels[page] - self.tracker.sums[page, 0]
+            numbered.add_to(
+                leaves := np.zeros((len(errors), 1)), self._ground.table.binned.columns, page.start
+            )
+            return leaves[:, 0].astype(np.int64), errors, self._weights[page]
+
+        steps = leaf_quantiles(self._ground, len(tree.values), self._spread, errors_of)
+        return tree._replace(values=(steps * self._settings.learning_rate).astype(np.float32)[:, None])
+
     def _derive(self, ensemble: Ensemble) -> list[float]:
         """Returns the largest slope and curvature, and the least curvature negated."""
-        ground, table, spread = self._ground, self._ground.table, 1.0
-
-        def errors(page: slice, hand: int) -> Doubles:
-            weights, scores = self._weights[page], self.tracker.catch_up(page, ensemble)
-            found = np.array(
-                [(np.abs(scores[:, 0] - self._labels[page]) * weights).sum(), weights.sum(dtype=float)]
-            )
-            table.space.release()
-            return found
+        ground, table = self._ground, self._ground.table
 
         def visit(page: slice, hand: int) -> tuple[float, ...]:
             rows = self._labels[page], self._weights[page], self.tracker.catch_up(page, ensemble)
-            found = derive(self._loss, *rows, spread, 1 / self._unit, page.start, self._derivatives)
+            found = derive(self._loss, *rows, 1 / self._unit, page.start, self._derivatives)
             table.space.release()
             return found
 
-        if self._loss.kind == QUANTILE:
-            error, weight = total(ground.communicator, *np.sum(ground.crew.map(errors, table.pages), axis=0))
-            spread = power_of_two(error / (weight or 1))
         extremes = ground.highest(ground.crew.map(visit, table.pages))
         if not math.isfinite(extremes[0] + extremes[1]):
             raise ConvergenceError("the scores overflowed, so no model was saved: rescale the labels")

@@ -38,7 +38,7 @@ def by_row(table: Table, starts: Integers, crew: Crew) -> Binned:
     plain = unbundled(columns, rows, starts)
     cells, links, counters = plain.cells[apart].tolist(), [plain.links], plain.counters
     for members, _, examples in bundles:
-        bins = columns[np.ix_(members, examples)] + starts[members, None]
+        bins = columns[np.array(members)[:, None], examples] + starts[members, None]
         own = np.broadcast_to(np.arange(counters, counters + len(examples)), bins.shape)
         links.append(np.column_stack([own.T.ravel(), bins.T.ravel()]).astype(np.uint32))
         cells.append(counters)

@@ -48,13 +48,17 @@ class Ensemble(NamedTuple):
         return cls._make(arrays[name] for name in cls._fields)
 
     @property
+    def arrays(self) -> list[NDArray[Any]]:
+        return list(self)  # type: ignore[arg-type]
+
+    @property
     def trees(self) -> int:
         return len(self.entries) - 1
 
     def first(self, trees: int) -> "Ensemble":
         nodes, words, leaves, _ = self.entries[: trees + 1][-1]
         lengths = trees + 1, nodes, words + 1, leaves, leaves, trees
-        return Ensemble._make(array[:length] for array, length in zip(self, lengths, strict=True))
+        return Ensemble._make(array[:length] for array, length in zip(self.arrays, lengths, strict=True))
 
     def add_to(self, scores: Doubles, columns: Bins, begin: int = 0, first_tree: int = 0) -> None:
         """The scores are those of the rows from `begin` on."""
@@ -68,7 +72,7 @@ class Ensemble(NamedTuple):
         model = Ensemble.empty(len(widths), width)
         if any(
             (a.dtype, a.shape[1:], a.ndim) != (b.dtype, b.shape[1:], b.ndim)
-            for a, b in zip(self, model, strict=True)
+            for a, b in zip(self.arrays, model.arrays, strict=True)
         ):
             raise ValueError("its arrays do not fit each other")
         sizes = np.diff(self.entries, axis=0)
@@ -87,7 +91,8 @@ class Ensemble(NamedTuple):
 
 @kernel
 def _is_sound(nodes: Nodes, words: Integers, all_words: int, leaves: int, depth: int) -> bool:
-    children, level_end, levels, sound = 1, 1, 0, True
+    children, level_end, levels = 1, 1, 0
+    sound = np.True_
     for place in range(len(nodes)):
         child, column, test = nodes[place, CHILD], nodes[place, COLUMN], np.int64(nodes[place, TEST])
         if not 0 <= column < len(words) or place >= children:
@@ -99,7 +104,7 @@ def _is_sound(nodes: Nodes, words: Integers, all_words: int, leaves: int, depth:
         else:
             sound &= child == children and (test >= 0 or ~test + words[column] <= all_words)
             children += 2
-    return sound and children == len(nodes) and levels == depth
+    return bool(sound) and children == len(nodes) and levels == depth
 
 
 class Plantation:
@@ -107,7 +112,7 @@ class Plantation:
 
     def __init__(self, start: Ensemble, memory: int) -> None:
         self.ensemble, self._memory = start, memory
-        self._stores = [array[:0] for array in start]
+        self._stores = [array[:0] for array in start.arrays]
 
     def add(self, tree: Ensemble) -> None:
         now = self.ensemble
@@ -118,12 +123,12 @@ class Plantation:
                 f"after {now.trees:,} trees of {len(now.values):,} leaves, the model outgrows the "
                 f"{self._memory / 1e9:.1f} GB of memory: lower --depth or --trees, or raise --min-leaf"
             )
-        for place, (old, new) in enumerate(zip(now, added, strict=True)):
+        for place, (old, new) in enumerate(zip(now.arrays, added.arrays, strict=True)):
             if len(self._stores[place]) < len(old) + len(new):
                 self._stores[place] = np.empty((2 * (len(old) + len(new)), *old.shape[1:]), old.dtype)
                 self._stores[place][: len(old)] = old
             self._stores[place][len(old) : len(old) + len(new)] = new
-        lengths = (len(old) + len(new) for old, new in zip(now, added, strict=True))
+        lengths = (len(old) + len(new) for old, new in zip(now.arrays, added.arrays, strict=True))
         self.ensemble = Ensemble._make(
             store[:length] for store, length in zip(self._stores, lengths, strict=True)
         )

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from terafit.learner.collectives import total
 from terafit.learner.compiled import inline, kernel
 from terafit.learner.errors import OptionError, ResourceError
 from terafit.learner.intrinsics import I64, U64
@@ -31,6 +32,8 @@ _MOST_DRAWS = 8
 """Of one row into one sample: more have a chance of one in a million."""
 _WEIGHT_BITS = 20
 _LABEL_BITS = 30
+_NEGLIGIBLE = 1e-3
+"""As a share of the mean weight: no leaf has less."""
 _TREES_A_TURN = 5
 """A thread's share of a round."""
 
@@ -46,9 +49,12 @@ class _Pairs:
             labels, weights, *_ = ground.encoded(table, page)
             table.space.release()
             reach = np.abs(labels - self.base[0]).max(initial=0, where=weights > 0)
-            return reach, weights.max(initial=0), float((weights != np.rint(weights)).any())
+            return reach, weights.max(initial=0), float((weights != np.rint(weights)).any()), weights.sum()
 
-        reach, heaviest, fractional = ground.highest(ground.crew.map(survey, table.pages))
+        found = ground.crew.map(survey, table.pages)
+        reach, heaviest, fractional, _ = ground.highest(found)
+        weight, rows = total(ground.communicator, sum(page[-1] for page in found), table.rows)
+        self.negligible = power_of_two(0.7 * weight / rows) * _NEGLIGIBLE
         spare_bits = 62 - (2 * ground.tally.rows + 4 * _MOST_DRAWS).bit_length()
         weight_bits = min(_WEIGHT_BITS, spare_bits // 2)
         whole = not fractional and heaviest < 2**weight_bits
@@ -87,7 +93,7 @@ class _Forester:
         self._gain_unit = units.weight_unit * (1 if many else 2 if targets.classes else units.unit**2 / 2)
         self._rule = ground.rule(
             *(CLASSES if many else LABELS, 1 + targets.outputs, share, None if many else units.largest),
-            least_weight=settings.min_leaf / units.weight_unit,
+            least_weight=max(settings.min_leaf, units.negligible) / units.weight_unit,
             least_gain=settings.min_gain / self._gain_unit,
         )
         self._salt, self._table = ground.key(0xFFFFFFFF), ground.table
@@ -118,7 +124,7 @@ class _Forester:
         return [
             Ensemble._make(
                 flat.view(kind.dtype).reshape(-1, *kind.shape[1:])
-                for flat, kind in zip(found[tree], kinds, strict=True)
+                for flat, kind in zip(found[tree], kinds.arrays, strict=True)
             )
             for tree in trees
         ]
@@ -196,7 +202,7 @@ def _strategy(ground: Ground, settings: TreeSettings, state: State | None) -> tu
 def _poisson_limits(mean: float) -> Integers:
     """A row is taken once for each of these that its 32 random bits reach."""
     chances = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(_MOST_DRAWS)]
-    return (np.cumsum(chances) * 2**32).astype(np.int64)
+    return np.array(np.cumsum(chances) * 2**32, np.int64)
 
 
 @inline

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from terafit.learner.compiled import inline
 from terafit.learner.intrinsics import U32, U64
 
-Bins = NDArray[np.uint8] | NDArray[np.uint16]
+Bins = NDArray[Any]
+"""Of one byte each where all columns allow it, and otherwise of two."""
 Integers = NDArray[np.int64]
 Places = NDArray[np.uint32]
 Doubles = NDArray[np.float64]
@@ -100,7 +101,7 @@ def amount_of(kind: int, pair: Any) -> Any:
 
 
 @inline
-def goes_right(test: Any, sets: Words, bin_: Any) -> Any:
+def goes_right(test: Any, sets: NDArray[Any], bin_: Any) -> Any:
     if test < 0:
         return U32(sets[U64(~test) + (U64(bin_) >> U64(6))] >> (U64(bin_) & U64(63))) & U32(1)
     return U32(U32(U32(bin_) - U32(test & 1)) > U32((test >> 1) - (test & 1)))

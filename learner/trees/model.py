@@ -49,7 +49,7 @@ def averaged(targets: Targets[Any], base: Floats, trees: int, sums: Floats) -> F
     if not targets.classes:
         return means
     logarithms = np.log(np.maximum(means, _LEAST_CHANCE))
-    return logarithms if targets.outputs > 1 else logarithms - np.log(np.maximum(1 - means, _LEAST_CHANCE))  # type: ignore[no-any-return]
+    return logarithms if targets.outputs > 1 else logarithms - np.log(np.maximum(1 - means, _LEAST_CHANCE))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
 
     def contents(self) -> Contents:
         binning = self.binning
-        parts = binning.columns.slots, binning.starts, binning.edges, binning.hashes
+        parts: tuple[Any, ...] = binning.columns.slots, binning.starts, binning.edges, binning.hashes
         arrays = dict(zip(_BINNING, parts, strict=True)) | self.ensemble._asdict() | {"base": self.base}
         return self._contents(arrays, categories=self.names)
 

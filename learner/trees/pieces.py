@@ -111,7 +111,7 @@ class Reception:
         dense = len(numbers), len(categories)
         require_few_columns(sum(dense), self._where)
         numbers = numbers if lasting or not len(numbers) else narrowed(numbers)
-        arrays = [block.rows.labels, block.rows.weights, numbers, categories, *sparse]
+        arrays: list[Any] = [block.rows.labels, block.rows.weights, numbers, categories, *sparse]
         self._room -= sum(array.nbytes for array in arrays) - lasting * numbers.nbytes
         content: list[NDArray[Any]] | Entry
         if lasting or self._room >= 0:  # Parsers leave rows in oversized buffers, which a copy sheds.

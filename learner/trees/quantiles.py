@@ -4,8 +4,10 @@ The sample takes rows by their place in the whole input, so neither the workers 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Slots
@@ -63,14 +65,14 @@ def choose_bins(
     )
 
 
-def _pooled(communicator: Communicator, cells: np.ndarray) -> np.ndarray:  # type: ignore[type-arg]
+def _pooled(communicator: Communicator, cells: NDArray[Any]) -> NDArray[Any]:
     if communicator.size == 1 or not len(cells):
         return cells
     shared = cells.astype(np.float64 if cells.dtype.kind == "f" else np.uint32).ravel()
     return np.concatenate([part.reshape(len(cells), -1) for part in communicator.allgather(shared)], axis=1)
 
 
-def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[type-arg]
+def _distinct(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """In rising order, without NaN, and how many values there are up to each. `np.unique` imports numpy.ma."""
     ordered = np.sort(values)
     ordered = ordered[: np.count_nonzero(ordered == ordered)]
@@ -102,4 +104,4 @@ def _frequent(sampled: Slots) -> Slots:
     distinct, ends = _distinct(sampled[sampled > 0])
     counts = np.diff(ends, prepend=0)
     kept = np.argsort(-counts, kind="stable")[:MOST_BINS]
-    return distinct[kept[(np.arange(len(kept)) < 255) | (counts[kept] >= _LEAST_FOR_MANY)]]  # type: ignore[no-any-return]
+    return distinct[kept[(np.arange(len(kept)) < 255) | (counts[kept] >= _LEAST_FOR_MANY)]]

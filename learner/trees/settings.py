@@ -25,7 +25,7 @@ class GrowthSettings(Aim):
 
     depth: int = option(8, _DEPTH)
     bins: int = option(1023, _BINS)
-    min_leaf: float = option(0.0, "The least weight of the rows in a leaf. Default: any.")
+    min_leaf: float = option(0.0, "The least weight of the rows in a leaf. Default: next to none.")
     min_gain: float = option(0.0, "The least that a split must take off the summed loss. Default: 0.")
 
     def __post_init__(self) -> None:

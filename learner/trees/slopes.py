@@ -16,7 +16,6 @@ def derive(
     labels: Doubles,
     weights: Singles,
     scores: Doubles,
-    spread: float,
     scale: float,
     first: int,
     out: Singles,
@@ -25,7 +24,7 @@ def derive(
 
     Returns the largest of each, and the least curvature negated.
     """
-    _derive(loss, labels, weights, scores, spread, scale, first, np.empty(scores.shape[1]), out)
+    _derive(loss, labels, weights, scores, scale, first, np.empty(scores.shape[1]), out)
     extremes = np.empty(3, np.int32)
     _find_extremes(out.view(np.int32), first, first + len(labels), extremes)
     steepest, most_curved, least_curved = extremes.view(np.float32).tolist()
@@ -38,15 +37,12 @@ def _derive(
     labels: Doubles,
     weights: Singles,
     scores: Doubles,
-    spread: float,
     scale: float,
     first: int,
     chances: Doubles,
     out: Singles,
 ) -> None:
-    """A loss with a kink has no curvature. Hinge loss takes gradient steps. Quantile loss takes those of
-    reweighted least squares, which are means of the errors, so never too long; `spread` is the errors' size.
-    """
+    """A loss with a kink has no curvature, and is given 1."""
     outputs = scores.shape[1]
     if loss.kind == MULTINOMIAL:
         for row in range(len(labels)):
@@ -61,11 +57,7 @@ def _derive(
     for row in range(len(labels)):
         label, score = labels[row], scores[row, 0]
         _, slope, curvature = pointwise(loss, label, score)
-        if loss.kind == HINGE:
-            curvature = 1.0
-        elif loss.kind == QUANTILE:
-            slope *= 2 * spread
-            curvature = (abs(slope) if slope else spread / 2) / (abs(score - label) + spread / 8)
+        curvature = 1.0 if loss.kind in (HINGE, QUANTILE) else curvature
         slopes[row] = weights[row] * slope * scale if weights[row] else 0.0
         curvatures[row] = weights[row] * max(curvature, _LEAST_CURVATURE) if weights[row] else 0.0
 

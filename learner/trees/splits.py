@@ -258,4 +258,4 @@ def _describe(
         return -1
     last, following = I64(going[taken - 1]), I64(ranked[first + taken])
     threshold = (last + following - 1) >> 1 if last else 0
-    return 2 * threshold + (first if ranked[0] == 0 else I64(right_is_heavier))  # type: ignore[no-any-return]
+    return 2 * threshold + (first if ranked[0] == 0 else I64(right_is_heavier))

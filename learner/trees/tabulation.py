@@ -37,8 +37,10 @@ def _new_table(space: Space, binning: Binning, rows: int, threads: int) -> Table
     most = _PAGE_ROWS if space.resident else max(_MAPPED_PAGE_BYTES // row_bytes(binning, 1, 0), 1)
     pages = min(threads * -(-rows // (threads * most)), rows // _LEAST_PAGE_ROWS)
     columns = space.array((binning.width, rows), binning.dtype)
-    arrays = (space.array(rows, dtype) for dtype in (np.float64, np.float64, np.uint32))
-    return Table(space, unbundled(columns, columns[:0], binning.starts), *arrays, pages=max(pages, 1))  # type: ignore[misc]
+    labels, weights, numbers = (space.array(rows, dtype) for dtype in (np.float64, np.float64, np.uint32))
+    return Table(
+        space, unbundled(columns, columns[:0], binning.starts), labels, weights, numbers, max(pages, 1)
+    )
 
 
 def tabulate(

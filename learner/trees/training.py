@@ -195,12 +195,14 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         tabulated = partial(
             tabulate, binning=binning, crew=crew, space=Space(self.context.scratch, resident=resident)
         )
+        held_out: Table | None
         if settings.holdout:
             table = tabulated(pieces, lambda numbers: draws(numbers, settings.seed) < 1 - settings.holdout)
             held_out = tabulated(
                 pieces, lambda numbers: draws(numbers, settings.seed) >= 1 - settings.holdout
             )
-            sides = (np.count_nonzero(side.weights) for side in (table, held_out))
+            assert held_out
+            sides = (int(np.count_nonzero(side.weights)) for side in (table, held_out))
             if not all(counts := total(communicator, *sides)):
                 raise DataError(
                     f"--holdout {settings.holdout:g} holds out {'none' if counts[0] else 'all'} "

@@ -11,6 +11,7 @@ from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.cache import Cache, Entry
+from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.shard import Pieces
 from terafit.learner.data.splits import Split
 from terafit.learner.task import Context, State
@@ -25,6 +26,11 @@ class _About(NamedTuple):
     held_out: bool
     label_names: list[tuple[float, str]]
     empty_cells: list[int]
+    dense: list[tuple[int, ...]]
+    """The shapes of a `DenseBlock`'s cells, which follow its rows."""
+
+
+_FIELDS = (*Rows._fields, "numbers", "categories")
 
 
 class Spool:
@@ -40,7 +46,9 @@ class Spool:
         def record(number: int, parse: Callable[[], Block]) -> Block:
             block = parse()
             names, empty = list(block.label_names.items()), block.empty_cells.tolist()
-            self._keep(_About(split.index, number, split.held_out, names, empty), block.rows)
+            cells = [block.numbers, block.categories] if isinstance(block, DenseBlock) else []
+            about = _About(split.index, number, split.held_out, names, empty, [side.shape for side in cells])
+            self._keep(about, (*block.rows, *map(np.ravel, cells)))
             return block
 
         return lambda: (partial(record, *each) for each in enumerate(pieces()))
@@ -68,23 +76,27 @@ class Spool:
             for rank, arrays in gather_arrays(communicator, parcel).items():
                 if renumberings:
                     arrays["slots"] = renumberings[rank][arrays["slots"]]
-                whole._keep(_About(*json.loads(arrays.pop("about").tobytes())), Rows(**arrays))
+                about = _About(*json.loads(arrays["about"].tobytes()))
+                whole._keep(about, tuple(arrays[name] for name in _FIELDS if name in arrays))
         return whole
 
-    def _keep(self, about: _About, rows: Rows) -> None:
-        self._splits.setdefault(about.split, {})[about.number] = about, self._cache.store(rows)
+    def _keep(self, about: _About, arrays: tuple[Any, ...]) -> None:
+        self._splits.setdefault(about.split, {})[about.number] = about, self._cache.store(arrays)
 
     def _blocks(self) -> list[tuple[_About, Entry]]:
         return [each for blocks in self._splits.values() for each in blocks.values()]
 
     def _parcel(self, about: _About, entry: Entry) -> State:
-        arrays = dict(zip(Rows._fields, self._cache.fetch(entry), strict=True))
+        arrays = dict(zip(_FIELDS, self._cache.fetch(entry), strict=False))
         return arrays | {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
 
     def _block(self, about: _About, entry: Entry) -> Block:
         """It knows no lines of the file. Whoever parsed it has told of any bad rows."""
-        rows = Rows._make(
-            array if array.flags.owndata else array.copy() for array in self._cache.fetch(entry)
-        )
+        arrays = [array if array.flags.owndata else array.copy() for array in self._cache.fetch(entry)]
+        rows = Rows._make(arrays[: len(Rows._fields)])
         names, empty = dict(about.label_names), np.array(about.empty_cells, np.int64)
-        return Block(rows, 0, np.arange(len(rows.labels)), str, label_names=names, empty_cells=empty)
+        block = Block(rows, 0, np.arange(len(rows.labels)), str, label_names=names, empty_cells=empty)
+        if not about.dense:
+            return block
+        numbers, categories = map(np.reshape, arrays[len(rows) :], about.dense)
+        return DenseBlock(**vars(block), numbers=numbers, categories=categories)

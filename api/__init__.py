@@ -16,14 +16,17 @@ if TYPE_CHECKING:
     from terafit.python.estimators import ForestClassifier as ForestClassifier
     from terafit.python.estimators import ForestRegressor as ForestRegressor
     from terafit.python.estimators import KernelSVC as KernelSVC
+    from terafit.python.estimators import KMeans as KMeans
     from terafit.python.estimators import LatentDirichletAllocation as LatentDirichletAllocation
     from terafit.python.estimators import LinearClassifier as LinearClassifier
     from terafit.python.estimators import LinearRegressor as LinearRegressor
+    from terafit.python.estimators import SpectralClustering as SpectralClustering
     from terafit.python.estimators import TreeClassifier as TreeClassifier
     from terafit.python.estimators import TreeRegressor as TreeRegressor
     from terafit.python.model import Model as Model
     from terafit.python.model import load_model as load_model
     from terafit.python.training import ConvergenceWarning as ConvergenceWarning
+    from terafit.python.training import cluster as cluster
     from terafit.python.training import topics as topics
     from terafit.python.training import train as train
     from terafit.python.training import tune as tune
@@ -34,6 +37,7 @@ _HOMES = {
     "train": "python.training",
     "tune": "python.training",
     "Range": "learner.settings",
+    "cluster": "python.training",
     "topics": "python.training",
     "ConvergenceWarning": "python.training",
     "load_model": "python.model",
@@ -48,6 +52,8 @@ _HOMES = {
     "ForestRegressor": "python.estimators",
     "TreeClassifier": "python.estimators",
     "TreeRegressor": "python.estimators",
+    "KMeans": "python.estimators",
+    "SpectralClustering": "python.estimators",
     "TerafitError": "learner.errors",
     "OptionError": "learner.errors",
     "DataError": "learner.errors",

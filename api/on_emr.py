@@ -53,7 +53,9 @@ def prepare(
         options["report"] = RETURNED
     else:
         named.append(given.get("report"))
-    named += [given[name] for name in WORD_LISTS if isinstance(given.get(name), str | os.PathLike)]
+    named += [
+        given[name] for name in (*WORD_LISTS, "centres") if isinstance(given.get(name), str | os.PathLike)
+    ]
     named += place_names(given["validation"]) if given.get("validation") else []
     files = [os.fspath(place) for place in named if place]
     check_reachable([*data, *files], cluster)

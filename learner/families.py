@@ -54,6 +54,8 @@ FAMILIES = {
         Family("tree", "trees", "Tree"),
         Family("forest", "trees", "Forest"),
         Family("boosting", "trees", "Boosting"),
+        Family("kmeans", "clusters", "KMeans", command="cluster"),
+        Family("spectral", "clusters", "Spectral", command="cluster"),
         Family("lda", "topics", "Lda", command="topics"),
     )
 }

@@ -10,7 +10,20 @@ from typing import NoReturn
 import click
 
 from terafit import __version__
-from terafit.cli import coordinator, demo, emr, export, features, inspect, score, topics, train, tune, vw
+from terafit.cli import (
+    cluster,
+    coordinator,
+    demo,
+    emr,
+    export,
+    features,
+    inspect,
+    score,
+    topics,
+    train,
+    tune,
+    vw,
+)
 from terafit.cli.display import printable
 from terafit.learner.errors import ResourceError, TerafitError
 
@@ -27,6 +40,7 @@ def terafit() -> None:
 for command in (
     train.train,
     tune.tune,
+    cluster.cluster,
     topics.topics,
     score.predict,
     score.evaluate,

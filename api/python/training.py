@@ -2,20 +2,23 @@
 
 import os
 import warnings
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from terafit.commands import Commands
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import OptionError
-from terafit.learner.families import family_named
+from terafit.learner.families import FAMILIES, family_named
 from terafit.learner.model_file import load_model
 from terafit.learner.settings import Range
 from terafit.learner.supervised.aim import Aim
 from terafit.planning import Place, Places
 from terafit.python import in_process
-from terafit.python.inputs import gather, is_paths, plain
+from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
 from terafit.python.listening import Recorder, listening
 from terafit.python.model import Model, placed
 from terafit.verdict import shortfall
@@ -35,10 +38,14 @@ def train(data: Any, y: Any = None, *, output: Place | None = None, **options: A
     `validation` a table or a pair of rows and labels, and `init` and `prior` a `Model`. `verbose=True` shows
     progress on standard error.
     """
-    model = fit(data, y, output, options)
-    if warning := shortfall(model.summary):
-        warnings.warn(warning, ConvergenceWarning, stacklevel=2)
-    return model
+    return _warned(fit(data, y, output, options))
+
+
+def cluster(data: Any, *, output: Place | None = None, method: str = "kmeans", **options: Any) -> Model:
+    """Like `train`, for `terafit cluster`. `centres` may also be a matrix or a table."""
+    if method not in (methods := [name for name, family in FAMILIES.items() if family.command == "cluster"]):
+        raise OptionError(f"method= must be {' or '.join(methods)}, not {method!r}")
+    return _warned(fit(data, None, output, options | {"model": method}))
 
 
 def topics(data: Any, *, output: Place | None = None, **options: Any) -> Model:
@@ -55,9 +62,12 @@ def tune(data: Any, y: Any = None, *, output: Place | None = None, **options: An
     for name, span in options.items():
         if isinstance(span, Range):
             options[name] = f"{span.low}:{span.high}:{'log' if span.log else 'linear'}"
-    model = fit(data, y, output, options, "tune")
+    return _warned(fit(data, y, output, options, "tune"))
+
+
+def _warned(model: Model) -> Model:
     if warning := shortfall(model.summary):
-        warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+        warnings.warn(warning, ConvergenceWarning, stacklevel=3)
     return model
 
 
@@ -76,6 +86,8 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
         if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, Aim):
             raise OptionError(f"a matrix needs its labels: {command}(X, y)")
         validation = _held_out(options.pop("validation", None))
+        if options.get("centres") is not None and not is_paths(options["centres"]):
+            options = options | {"centres": _written(options["centres"], folder / "centres")}
         options = plain(placed(options, folder)) | {"validation": validation}
         if isinstance(rows, InMemory):
             return _fit_here(rows, output, options, listener, command)
@@ -86,6 +98,17 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
         target = absolute(os.fspath(output or folder / "model"))
         getattr(Commands(listener, apart=True), command)(rows, target, **options)
         return Model(load_model(target), target if output else None, listener.notes, listener.rounds)
+
+
+def _written(rows: Any, stem: Path) -> Path:
+    """A matrix or a table, as a file for an option that names one."""
+    if is_table(rows):
+        import pyarrow.parquet as pq
+
+        pq.write_table(as_table(rows), file := stem.with_suffix(".parquet"))
+    else:
+        np.save(file := stem.with_suffix(".npy"), rows.toarray() if hasattr(rows, "toarray") else rows)
+    return file
 
 
 def _held_out(validation: Any) -> Places | InMemory | None:

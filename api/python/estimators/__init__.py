@@ -1,6 +1,8 @@
 """scikit-learn estimators: a module for each family."""
 
 try:
+    from terafit.python.estimators.clusters import KMeans as KMeans
+    from terafit.python.estimators.clusters import SpectralClustering as SpectralClustering
     from terafit.python.estimators.kernel import KernelSVC as KernelSVC
     from terafit.python.estimators.linear import LinearClassifier as LinearClassifier
     from terafit.python.estimators.linear import LinearRegressor as LinearRegressor

@@ -1,0 +1,21 @@
+"""`terafit cluster`."""
+
+from typing import Any
+
+import click
+
+from terafit.cli.decorators import Grouped
+from terafit.cli.model_options import families_of, model_flags
+from terafit.cli.train import files_flags, fitting_flags, run_fit
+
+_METHODS = families_of("cluster")
+
+
+@click.command(cls=Grouped)
+@files_flags
+@click.option("--method", type=click.Choice([each.name for each in _METHODS]), help="Default: kmeans.")
+@model_flags(_METHODS, "--method")
+@fitting_flags
+def cluster(data: tuple[str, ...], output: str, method: str | None, **options: Any) -> None:
+    """Group the rows of DATA into -k clusters. Labels are not needed, and are no feature."""
+    run_fit("train", data, output, model=method or "kmeans", **options)

@@ -1,0 +1,269 @@
+"""Clustering as a worker's task: rows become points, and k-means runs on those or on their embedding."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from terafit.learner.clusters.assignment import Sums
+from terafit.learner.clusters.centres import Centres
+from terafit.learner.clusters.field import Field
+from terafit.learner.clusters.judge import Agreement, Tightness, sound_weights
+from terafit.learner.clusters.lloyd import Clustering, k_means
+from terafit.learner.clusters.model import ClusterModel, KMeansModel, SpectralModel
+from terafit.learner.clusters.settings import ClusterSettings, KMeansSettings, SpectralSettings
+from terafit.learner.clusters.words import has_words, leading_names
+from terafit.learner.collectives import gather_json, total
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import Block
+from terafit.learner.data.features import MOST_BITS
+from terafit.learner.data.hashing import hash_name
+from terafit.learner.data.labels import Tally
+from terafit.learner.data.shard import Intake
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
+from terafit.learner.data.tables.columns import Role, columns_of
+from terafit.learner.errors import DataError, OptionError, ResourceError
+from terafit.learner.model import Model
+from terafit.learner.order import Order
+from terafit.learner.points.gathering import Gathering
+from terafit.learner.points.products import serial_blas
+from terafit.learner.points.space import Geometry
+from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.training import BASE_BYTES, Fitted, Stock, Training
+
+if TYPE_CHECKING:
+    from terafit.learner.data.memory import InMemory
+
+Note = Callable[[str], None]
+SomeSettings = TypeVar("SomeSettings", bound=ClusterSettings)
+
+_COPIES_OF_CENTRES = 5
+"""In float64, beside one for each thread: the sums, the old and new centres, the best restart's, and float32's."""
+
+
+class ClusterTraining(Training[SomeSettings]):
+    def __init__(
+        self, order: Order[SomeSettings] | Json, context: Context, earlier: Model | None = None
+    ) -> None:
+        super().__init__(order, context, earlier)
+        self._gathering = Gathering(self)
+        self._inputs: dict[int, Split | InMemory] = {}
+
+    @classmethod
+    def prepare(
+        cls,
+        order: Order[SomeSettings],
+        sample: Block | None,
+        given: Mapping[str, Any],
+        earlier: Model | None,
+        note: Note,
+    ) -> Order[SomeSettings]:
+        settings, layout = order.settings, order.source.layout
+        text = "columns" in layout and any(column.role == Role.TEXT for column in columns_of(layout))
+        distance = settings.distance.replace("auto", "cosine" if text else "euclidean")
+        scale = settings.scale.replace("auto", "idf" if text and distance == "cosine" else "none")
+        if text and (distance, scale) != (settings.distance, settings.scale):
+            note(f"using --distance {distance} --scale {scale}, for the text")
+        order = replace(
+            order, settings=replace(settings, k=settings.clusters, distance=distance, scale=scale)
+        )
+        return order if earlier or given.get("bits") else _without_collisions(order)
+
+    @classmethod
+    def least_bytes(cls, order: Order[SomeSettings], slots: float) -> int:
+        return 4 * BASE_BYTES + int(2 * 8 * (_COPIES_OF_CENTRES + 1) * order.settings.clusters * slots)
+
+    @property
+    def exact(self) -> bool:
+        return True
+
+    def intake(self, held_out: bool) -> Intake:
+        return Intake(_tally)
+
+    def load(self, split: Split) -> int:
+        self._inputs[split.index] = split
+        return super().load(split)
+
+    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+        self._inputs[index] = rows
+        return self._gathering.load_memory(self, index, rows, source, held_out=held_out)
+
+    def _field(self, communicator: Communicator, settings: SomeSettings) -> tuple[Field, int]:
+        """And how many rows of all ranks are learnt from."""
+        context, name, k = self.context, self.order.name, settings.clusters
+        cloud = self._gathering.cloud(
+            communicator, Geometry(settings.scale, unit=settings.distance == "cosine")
+        )
+        field = Field(cloud, communicator, context.memory // 6, settings.holdout, settings.seed)
+        rows = int(
+            total(communicator, sum(field.map(lambda _, __, weights, ___: np.count_nonzero(weights))))[0]
+        )
+        if rows < k:
+            raise DataError(f"{name}: -k {k:,} asks for more clusters than there are rows (n_samples={rows})")
+        if (
+            needed := 8 * (_COPIES_OF_CENTRES + cloud.threads) * k * cloud.space.width
+        ) > context.memory * 0.6:
+            raise ResourceError(
+                f"{k:,} centres over {cloud.space.width:,} features need {needed / 1e9:.1f} GB, and a worker has "
+                f"{context.memory * 0.6 / 1e9:.1f} GB for them: lower -k, -b or --threads"
+            )
+        return field, rows
+
+    def _fields(self, stock: Stock, field: Field, settings: SomeSettings, sums: Sums, figures: Json) -> Json:
+        """What both kinds of model have, but for the centres."""
+        space, sizes = field.cloud.space, sums.rows
+        if empty := np.count_nonzero(sizes == 0):
+            self.context.on_note(
+                f"{empty:,} of the {len(sizes):,} clusters are empty: too few rows are distinct"
+            )
+        summary = {
+            "rows": int(sizes.sum()),
+            "bad_rows": stock.bad_rows,
+            "slots": space.width,
+            "k": len(sizes),
+            "smallest_cluster": int(sizes.min()),
+            "largest_cluster": int(sizes.max()),
+        }
+        return {
+            "source": self.order.source.unfiltered(),
+            "slots": space.slots,
+            "summary": summary | figures,
+            "origin": stock.origin,
+            "chosen": settings,
+            "space": space,
+            "deviation": np.sqrt(field.cloud.variance),
+            "sizes": np.column_stack([sizes, sums.weights]),
+        }
+
+    def _fitted(self, model: ClusterModel, field: Field, clustered: Field, found: Clustering) -> Fitted:
+        """`clustered` is what k-means ran on; its patches match those of `field`."""
+        source, labels_of = self.order.source, found.assignment.labels
+        pairs = list(zip(field.cloud.patches, clustered.cloud.patches, strict=True))
+        summary = model.summary | {
+            "inertia": found.inertia,
+            "passes": found.passes,
+            "converged": found.converged,
+        }
+        if self.order.validation or field.holdout:
+            summary["validation"] = _validation(clustered, found)
+        model = replace(model, summary=summary)
+        if has_words(source):
+            inputs = [self._inputs[index] for index in sorted(self.shard.parts.keys() - self.held_out)]
+            model = replace(
+                model, names=leading_names(field.communicator, model, source, inputs, field.cloud.threads)
+            )
+        if self.context.row_memory:
+            model = replace(
+                model, assigned=np.concatenate([labels_of(own) for _, own in pairs if not own.held_out])
+            )
+
+        def curves() -> Json:
+            from terafit.learner.clusters.picture import picture
+
+            return picture(field, {patch: partial(labels_of, own) for patch, own in pairs})
+
+        return Fitted(model, curves)
+
+
+class KMeansTraining(ClusterTraining[KMeansSettings]):
+    @classmethod
+    def prepare(
+        cls,
+        order: Order[KMeansSettings],
+        sample: Block | None,
+        given: Mapping[str, Any],
+        earlier: Model | None,
+        note: Note,
+    ) -> Order[KMeansSettings]:
+        settings, count = order.settings, earlier.settings.k if isinstance(earlier, KMeansModel) else None
+        if earlier and settings.centres:
+            raise OptionError("give --init or --centres, not both")
+        if (earlier or settings.centres) and settings.restarts > 1:
+            raise OptionError("--restarts has no effect where the starting centres are given")
+        if settings.centres:
+            from terafit.learner.clusters.starts import as_text, read_centres
+
+            order = order if given.get("bits") else _without_collisions(order)
+            centres = read_centres(settings.centres, order.source)
+            settings, count = replace(settings, centres=as_text(centres)), len(centres.labels)
+        if count and (settings.k or count) != count:
+            raise OptionError(f"-k is {settings.k:,}, and {count:,} starting centres are given")
+        order = replace(order, settings=replace(settings, k=count or settings.k))
+        return super().prepare(order, sample, given, earlier, note)
+
+    def fit(
+        self, communicator: Communicator, stock: Stock, settings: KMeansSettings, state: State | None
+    ) -> Generator[Round, None, Fitted]:
+        with serial_blas():
+            field, start = self._field(communicator, settings)[0], None
+            if settings.centres or self.earlier:
+                from terafit.learner.clusters.starts import centres_of, from_text
+
+                given = centres_of(self.earlier) if isinstance(self.earlier, KMeansModel) else None
+                start = field.cloud.space.points(given or from_text(str(settings.centres)))
+            found = yield from k_means(field, settings, start, state)
+            fields = self._fields(stock, field, replace(settings, centres=None), found.sums, {})
+            return self._fitted(KMeansModel(**fields, centres=found.centres), field, field, found)
+
+
+class SpectralTraining(ClusterTraining[SpectralSettings]):
+    def fit(
+        self, communicator: Communicator, stock: Stock, settings: SpectralSettings, state: State | None
+    ) -> Generator[Round, None, Fitted]:
+        from terafit.learner.clusters.spectral import spectral_clusters
+
+        with serial_blas():
+            field, rows = self._field(communicator, settings)
+            done = yield from spectral_clusters(field, rows, settings, state or {}, self.context)
+            embedding, sums = done.embedding, done.sums
+            figures: Json = (
+                {"affinity": "graph", "neighbours": embedding.neighbours}
+                if embedding.neighbours
+                else {"affinity": "nystrom", "landmarks": len(embedding.anchors), "gamma": embedding.gamma}
+            )
+            model = SpectralModel(
+                **self._fields(stock, field, settings, sums, figures),
+                centres=sums.vectors / np.where(sums.weights > 0, sums.weights, np.inf)[:, None],
+                embedding=embedding,
+                embedded_centres=done.found.centres,
+                eigenvalues=done.eigenvalues,
+            )
+            return self._fitted(model, field, done.embedded, done.found)
+
+
+def _tally(block: Block) -> Tally:
+    """Labels are no feature, and any will do."""
+    if block.bad_rows:
+        block.rows.weights[:] = sound_weights(block)
+    return Tally(rows=len(block.rows.labels), features=len(block.rows.slots))
+
+
+def _without_collisions(order: Order[SomeSettings]) -> Order[SomeSettings]:
+    """Two columns in one slot would be added up, so a wide table gets the bits that keep all apart."""
+    features = order.source.features
+    hashes = {hash_name(name.encode(), features.hash_seed, True) for name in features.columns}
+    apart = (b for b in range(features.bits, MOST_BITS) if len({h % (1 << b) for h in hashes}) == len(hashes))
+    bits = next(apart, MOST_BITS)
+
+    def widened(source: Source) -> Source:
+        return replace(source, features=replace(source.features, bits=bits))
+
+    return replace(
+        order, source=widened(order.source), validation=order.validation and widened(order.validation)
+    )
+
+
+def _validation(field: Field, found: Clustering) -> Json:
+    centres = Centres.of(found.centres, dense=field.cloud.space.dense, unit=field.cloud.space.unit)
+    tightness, agreement = Tightness(), Agreement()
+    for patch, batch in field.cloud:
+        weights, labels = batch.weights - field.weights(patch, batch), found.assignment.labels(patch)
+        if weights.any():
+            tightness.add(*Tightness.measure(weights, centres.distances(batch.points, labels)))
+            agreement.add(*Agreement.measure(weights, batch.labels, labels.astype(np.int64)))
+    figures = tightness.over_all_ranks(field.communicator).metrics()
+    metrics = agreement.over_all_ranks(field.communicator).metrics()
+    return figures | dict(gather_json(field.communicator, metrics)[0])  # Logarithms differ by processor.

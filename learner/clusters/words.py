@@ -1,0 +1,69 @@
+"""Finds the names of the clusters' leading features, so that a model can show words where it holds hashes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from terafit.learner.clusters.model import ClusterModel
+from terafit.learner.collectives import gather_json
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
+from terafit.learner.data.tables.columns import FEATURES, Role, Shape, columns_of
+
+if TYPE_CHECKING:
+    from terafit.learner.names.spelling import Spelt
+
+TOP = 10
+_MOST_PIECES = 16
+"""On each rank. A leading feature is frequent, so nearly all are met in the first."""
+_ROWS_A_PIECE = 4096
+
+
+def has_words(source: Source) -> bool:
+    """Whether some features can be named from the rows alone."""
+    if "columns" not in source.layout:
+        return source.format != "libsvm"
+    columns = [column for column in columns_of(source.layout) if column.role in FEATURES]
+    return any(
+        column.role not in (Role.NUMBER, Role.DATE) or column.shape != Shape.SCALAR for column in columns
+    )
+
+
+def leading_names(
+    communicator: Communicator, model: ClusterModel, source: Source, inputs: list[Any], threads: int
+) -> dict[str, list[str]]:
+    """A collective. `inputs` are this rank's splits, or its table in memory."""
+    from terafit.learner.names.search import NameSearch
+
+    slots = model.slots[communicator.broadcast(_wanted(model)) > 0]
+    search = NameSearch(source.features, slots)
+    search.read(islice(_pieces(source, inputs), _MOST_PIECES), threads, lambda: not search.all_named)
+    names: dict[str, set[str]] = {}
+    for found in gather_json(
+        communicator, list(zip(slots[search.owners].tolist(), search.names, strict=True))
+    ):
+        for slot, name in found:
+            names.setdefault(str(slot), set()).add(name)
+    return {slot: sorted(names[slot]) for slot in sorted(names)}
+
+
+def _wanted(model: ClusterModel) -> Any:
+    wanted = np.zeros(len(model.slots), np.uint8)
+    wanted[np.concatenate(model.leading(TOP))] = 1
+    return wanted
+
+
+def _pieces(source: Source, inputs: list[Any]) -> Iterator[Callable[[], "Spelt"]]:
+    from terafit.learner.names.spelling import TableSpeller, spelt_pieces
+
+    for rows in inputs:
+        if isinstance(rows, Split):
+            yield from spelt_pieces(source, rows)
+            continue
+        speller = TableSpeller(source)
+        for first in range(0, rows.rows, _ROWS_A_PIECE):
+            yield partial(speller.read, partial(rows.table, first, min(first + _ROWS_A_PIECE, rows.rows)))

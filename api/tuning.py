@@ -16,7 +16,7 @@ from terafit.learner.supervised.aim import Aim
 from terafit.learner.task import Json, TaskSpec
 from terafit.learner.tuning.brackets import bracket_sizes, rungs
 from terafit.learner.tuning.search import METRICS, MOST_TRIALS, PARALLEL, ROWS, STRATEGIES, Search
-from terafit.learner.tuning.space import grid, identity, with_effect
+from terafit.learner.tuning.space import grid, identity, values_at, with_effect
 from terafit.options import Options, recorded
 
 HOLDOUT = 0.2
@@ -24,6 +24,7 @@ RANDOM_TRIALS = 20
 WHOLE_GRID = 100
 """Lists with up to this many combinations are tried in full."""
 _LOG_FROM = 20
+_SHORTEST_PATH = 5
 _OWN = ("search", "trials", "budget", "factor", "metric", "refit", "parallel")
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 
@@ -91,9 +92,16 @@ class Request:
             usual = int(count) if count <= WHOLE_GRID else RANDOM_TRIALS
             if "factor" in own:
                 raise OptionError("--factor is for --search halving or hyperband")
+        trials = int(min(own.get("trials", usual), count, MOST_TRIALS))
+        example = (
+            replace(settings, **values_at(space, [0.5] * len(space), settings))
+            if cheap and not self.space
+            else settings
+        )
+        along_paths = strategy == "random" and example.place_on_path() is not None
         return Search(
             strategy=strategy,
-            trials=int(min(own.get("trials", usual), count, MOST_TRIALS)),
+            trials=trials,
             space=space,
             default_space=not self.space,
             budget=None if strategy == "random" and budget.setting == ROWS.setting else budget,
@@ -102,6 +110,8 @@ class Request:
             refit=bool(own.get("refit", settings.holdout)),
             parallel=own.get("parallel", "auto"),
             trial_settings={name: value for name, value in settings.in_trials().items() if name not in fixed},
+            most_at_once=max(trials // _SHORTEST_PATH, 1) if along_paths else trials,
+            hurry=along_paths and cheap and not fixed & {budget.setting, *settings.in_trials()},
             input_bytes=input_bytes,
         )
 

@@ -15,6 +15,7 @@ from terafit.learner.data.cache import Cache, Entry, Packed
 from terafit.learner.data.expansion import RowFault, expand
 from terafit.learner.data.features import Features
 from terafit.learner.data.labels import Tally
+from terafit.learner.data.sampling import selected
 from terafit.learner.data.source import Source
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
@@ -140,15 +141,30 @@ class Shard:
 
     def read(self, record: Record) -> Iterator[Rows]:
         """A record's numbered rows, in one batch or several."""
-        rows = record.content
-        assert rows is not None
-        if not isinstance(rows, Rows):
-            rows = Rows(*(rows.unpacked() if isinstance(rows, Packed) else self._cache.fetch(rows)))
+        rows = self._stored(record)
         if not self.features.interactions:
             yield rows
             return
         for batch in expand(rows, self.features, _PASS_BATCH):
             yield batch._replace(slots=self.vocabulary.look_up(batch.slots)[0])
+
+    def extract(self, record: Record, kept: NDArray[np.bool_]) -> Record:
+        """A new record of some of a record's rows. It lies where they do."""
+        rows = selected(self._stored(record), kept)
+        content = self._cache.store(rows) if isinstance(record.content, Entry) else rows
+        return Record(
+            len(rows.labels),
+            record.features * len(rows.labels) // max(record.rows, 1),
+            content,
+            record.first_row,
+        )
+
+    def _stored(self, record: Record) -> Rows:
+        rows = record.content
+        assert rows is not None
+        if isinstance(rows, Rows):
+            return rows
+        return Rows(*(rows.unpacked() if isinstance(rows, Packed) else self._cache.fetch(rows)))
 
     def row_state(self, record: Record) -> NDArray[np.float32]:
         """A number for each row, zero at first. It lies where the rows do."""

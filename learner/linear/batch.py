@@ -13,7 +13,7 @@ columns whose correlations that estimate leaves out, the duality gap is a floor 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -82,6 +82,18 @@ class BatchSolver:
     @property
     def weights(self) -> Floats:
         return self._uncentred(self._at.weights)
+
+    @property
+    def census(self) -> Census:
+        return self._problem.census
+
+    def carried_over(self, examples: Examples) -> Self:
+        """For another fit to the same rows, which counts its passes from 0."""
+        self._examples, self._stint = examples, 2 * self.census.work
+        self._measured_at -= self.passes
+        self._moved_at -= self.passes
+        self.passes = 0
+        return self
 
     def descend(self, l2: float) -> Iterator[Iterate]:
         """Yields every iterate. It ends only when rounding error stops all progress."""

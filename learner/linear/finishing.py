@@ -12,6 +12,7 @@ from terafit.learner.linear.online import Memory
 from terafit.learner.linear.solvers.choice import chosen
 from terafit.learner.linear.solvers.fit import Fit
 from terafit.learner.linear.validation import measure, round_to_keep
+from terafit.learner.supervised.metrics import BINS
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.supervised.training import label_summary
 from terafit.learner.task import Json, State
@@ -46,7 +47,8 @@ def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> Linea
     }
     if fit.held_out:
         held_out = replace(fit.held_out, targets=fit.held_out.targets.without_class_weights())
-        summary |= {"stopped_early": stopped_early, "validation": measure(held_out, weights).metrics()}
+        bins = BINS // 16 if fit.trail else BINS
+        summary |= {"stopped_early": stopped_early, "validation": measure(held_out, weights, bins).metrics()}
         if not summary["validation"]["rows"]:
             raise DataError(
                 f"--holdout {settings.holdout:g} holds out none of the {fit.tally.labelled:,} rows"

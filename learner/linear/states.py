@@ -1,5 +1,7 @@
 """A linear fit's replicated state: tables that follow a list of slots, and a few numbers."""
 
+import numpy as np
+
 from terafit.learner.data.block import Slots
 from terafit.learner.data.vocabulary import relocated
 from terafit.learner.linear.model import LinearModel
@@ -9,8 +11,9 @@ from terafit.learner.task import State
 
 def moved(state: State, slots: Slots) -> State:
     """The state with its tables rearranged from its own `slots` to these."""
+    same = np.array_equal(state["slots"], slots)
     return {
-        name: relocated(array, state["slots"], slots) if name.endswith(TABLES) else array
+        name: relocated(array, state["slots"], slots) if name.endswith(TABLES) and not same else array
         for name, array in state.items()
         if name != "slots"
     }

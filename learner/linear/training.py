@@ -26,6 +26,7 @@ from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.solvers.choice import rounds_of
 from terafit.learner.linear.solvers.fit import Fit, state_of
 from terafit.learner.linear.states import memory_of, moved
+from terafit.learner.linear.trail import FOLLOWS, Trail
 from terafit.learner.linear.validation import watched
 from terafit.learner.model import Model
 from terafit.learner.order import Order
@@ -54,6 +55,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         if self.earlier and (order.prior or settings.solver == "online"):
             self.shard.vocabulary.extend(self.earlier.slots)  # Weights that these rows do not touch are kept.
         self._online = OnlinePasses(order, self.shard, self.earlier)
+        self._trail = Trail() if order.many_fits else None
         self._caching = (
             order.report
             or order.many_fits
@@ -132,6 +134,10 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         fit = self._fit(communicator, targets, stock.tally)
         slots = fit.examples.union.slots
         state = moved(state, slots) if state else None
+        if self._trail:
+            self._trail.take_up(communicator, settings, state)
+            if not self._trail.solver:
+                self._clear_duals()
         solving = _overflow_allowed(rounds_of(fit, state))
         held_out = fit.held_out if settings.early_stop or not order.many_fits else None
         for done in watched(solving, held_out, state) if held_out else solving:
@@ -155,7 +161,13 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
     def warm_start(self, state: State, before: LinearSettings, settings: LinearSettings) -> State | None:
         if before.place_on_path() is None or settings.place_on_path() is None:
             return None
-        return state_of(weights=state["weights"], slots=state["slots"], l2=settings.fixed_l2, passes=0)
+        kept = {"weights": state["weights"], "slots": state["slots"], FOLLOWS: True}
+        return state_of(**kept, l2=settings.fixed_l2, passes=0)
+
+    def _clear_duals(self) -> None:
+        """Or a trial's result would depend on which one ran here before it."""
+        for record in (record for record in self.records(False) if record.state is not None):
+            self.shard.set_row_state(record, np.zeros(record.rows, np.float32))
 
     def _sampled(self, pieces: Callable[[], Pieces], held_out: bool, salt: int = 0) -> Callable[[], Pieces]:
         order, rate = self.order, self.order.settings.sample_negatives
@@ -184,6 +196,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             )
         elif settings.holdout:
             examples, held_out = examples.divided(1 - settings.holdout, 1)
+            held_out = self._trail.set_apart(held_out) if self._trail else held_out
         start = (
             memory_of(self.earlier, union.slots).weights
             if self.earlier and settings.solver != "online"
@@ -201,6 +214,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             order.prior,
             self._online,
             context.on_note,
+            self._trail,
         )
 
 

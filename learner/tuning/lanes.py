@@ -29,7 +29,8 @@ class Lanes:
     """They outlast a tree: what survivors are fitting goes on through a recovery."""
 
     def __init__(self, lanes: list[Copies], states: States) -> None:
-        self._free, self._states = lanes, states
+        self.count, self._free, self._states = len(lanes), lanes, states
+        self._last: dict[Copies, Step] = {}
         self._running: dict[Step, tuple[Copies, float]] = {}
         self._ended: queue.SimpleQueue[tuple[Result, State | None]] = queue.SimpleQueue()
         self._results: list[Result] = []
@@ -68,7 +69,10 @@ class Lanes:
         }
 
     def _start(self, schedule: Schedule, step: Step, state: State | None) -> None:
-        lane = self._free.pop()
+        """In the lane of its origin, if that is free: a family may have kept more than the state there."""
+        lane = max(self._free, key=lambda lane: self._last.get(lane) == schedule.origin(step))
+        self._free.remove(lane)
+        self._last[lane] = step
         self._running[step] = lane, time.monotonic()
         rounds = run_step(lane, Alone(), schedule, step, state)
         threading.Thread(target=self._work, args=(rounds,), name="trial", daemon=True).start()

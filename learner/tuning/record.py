@@ -22,7 +22,7 @@ def winner(schedule: Schedule) -> Result:
 
 def pinned(schedule: Schedule, best: Result) -> Values:
     """The options with which a plain fit repeats the trial, also without rows to stop early by."""
-    options, budget = schedule.options(best.step), schedule.search.budget
+    options, budget = schedule.values[best.trial], schedule.search.budget
     return options | (
         {budget.setting: max(best.kept, 1)}
         if budget and not budget.is_limit and best.kept is not None
@@ -79,7 +79,9 @@ def _steps_by_trial(schedule: Schedule) -> dict[int, list[Result]]:
 
 def _trial(schedule: Schedule, shown: Result, results: list[Result]) -> Json:
     last = results[-1]
-    status = "finished" if last.converged else "not converged"
+    status = (
+        "finished" if last.converged else "dropped" if schedule.is_hopeless(last.step) else "not converged"
+    )
     return {
         "trial": shown.trial + 1,
         "status": "failed" if last.error else "dropped" if last.rung < schedule.top else status,

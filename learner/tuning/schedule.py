@@ -2,13 +2,17 @@
 
 A trial moves up as soon as it is sure of its place, however the rest of its rung turns out. So nothing waits for
 a rung to end, and yet the same trials move up as if everything had.
+
+After Hyperband's first bracket most trials are *guided*: drawn near the best so far, in the spirit of BOHB (Falkner
+et al. 2018). Blind draws alone try few more settings than a random search of three times the work.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
+from random import Random
 from typing import NamedTuple
 
 from terafit.learner.errors import OptionError
@@ -16,7 +20,11 @@ from terafit.learner.settings import Settings, Space
 from terafit.learner.task import Json
 from terafit.learner.tuning.brackets import Bracket, brackets, rungs
 from terafit.learner.tuning.search import Search
-from terafit.learner.tuning.space import Values, draw, values_at
+from terafit.learner.tuning.space import Point, Values, grid, near, shuffled, spread, values_at
+
+_HOPELESS = 0.005
+_BLIND_SHARE = 0.25
+_GUIDES = 3
 
 
 class Step(NamedTuple):
@@ -58,9 +66,15 @@ class Schedule:
             self.budgets = [*amounts[:-1], None if budget.is_limit else budget.most]
         self.top = len(self.budgets) - 1
         self.brackets = brackets(search.strategy, search.trials, self.top, search.factor)
-        drawn = draw(space, settings, [len(bracket.trials) for bracket in self.brackets])
-        self.values = [values_at(space, point, settings) for points in drawn for point in points]
-        self._before = {} if self.top else self._line_up()
+        self.values: dict[int, Values] = {}
+        """Of each trial that has been drawn."""
+        self._points: dict[int, Point] = {}
+        self._guided: dict[int, range] = {}
+        """By bracket: the trials yet to be drawn."""
+        self._draw()
+        self._before: dict[Step, Step] = {}
+        if not self.top:
+            self._before = self._line_up()
 
     @property
     def steps(self) -> int:
@@ -73,9 +87,26 @@ class Schedule:
 
     def add(self, result: Result) -> None:
         self.results.setdefault(result.step, result)
+        self._guide()
+
+    def amount(self, step: Step) -> int | None:
+        """Of the budget."""
+        return 1 if self.is_hopeless(step) else self.budgets[step.rung]
+
+    def is_hopeless(self, step: Step) -> bool:
+        """Whether its path has got worse twice running, to well short of its best."""
+        scores = []
+        while self.search.hurry and (before := self.origin(step)):
+            scores.append(self.results[step := before].score or 0.0)
+        least = min(scores, default=0.0)
+        return (
+            len(scores) > 2
+            and scores[0] > scores[1] > scores[2]
+            and scores[0] > least + _HOPELESS * abs(least)
+        )
 
     def options(self, step: Step) -> Values:
-        budget, amount = self.search.budget, self.budgets[step.rung]
+        budget, amount = self.search.budget, self.amount(step)
         return self.values[step.trial] | (
             {budget.setting: amount} if budget and amount and not self.search.by_rows else {}
         )
@@ -94,7 +125,9 @@ class Schedule:
             step
             for bracket in self.brackets
             for step in sorted(self._entrants(bracket), key=lambda step: -step.rung)
-            if step not in self.results and (step not in self._before or self._before[step] in self.results)
+            if step not in self.results
+            and step.trial in self.values
+            and (step not in self._before or self._before[step] in self.results)
         ]
 
     def origin(self, step: Step) -> Step | None:
@@ -123,6 +156,44 @@ class Schedule:
                 leaders = self._leaders(bracket, rung)
                 steps |= {Step(trial, rung) for trial in leaders if (trial, rung + 1) not in self.results}
         return steps
+
+    def _draw(self) -> None:
+        """All trials but the guided. A space that can be listed has none of those, and no trial twice."""
+        random = Random(self.base.seed)
+        listed = iter(shuffled(points, random)) if (points := grid(self.space, self.base)) else None
+        for number, (trials, _) in enumerate(self.brackets):
+            blind = (
+                math.ceil(len(trials) * _BLIND_SHARE) if number and self.top and not listed else len(trials)
+            )
+            self._place(trials, islice(listed, blind) if listed else spread(len(self.space), blind, random))
+            if trials[blind:]:
+                self._guided[number] = trials[blind:]
+
+    def _guide(self) -> None:
+        """Draws for each bracket once those before it have only their last rungs left, which it does not wait for."""
+        for number, trials in list(self._guided.items()):
+            steps = [
+                step
+                for each in self.brackets[:number]
+                for step in self._entrants(each)
+                if step.rung < self.top
+            ]
+            if not all(step in self.results for step in steps):
+                return
+            sound = (each for step in steps if (each := self.results[step]).score is not None)
+            ranked = sorted(sound, key=lambda each: (-each.rung, each.score, each.trial))
+            leaders = [self._points[trial] for trial in dict.fromkeys(each.trial for each in ranked)][
+                :_GUIDES
+            ]
+            random, count = Random(self.base.seed + (number << 32)), len(self._guided.pop(number))
+            if leaders:
+                self._place(trials, [near(self.space, leaders, random) for _ in trials])
+            else:
+                self._place(trials, spread(len(self.space), count, random))
+
+    def _place(self, trials: range, points: Iterable[Point]) -> None:
+        for trial, point in zip(trials, points, strict=False):
+            self._points[trial], self.values[trial] = point, values_at(self.space, point, self.base)
 
     def _leaders(self, bracket: Bracket, rung: int) -> list[int]:
         """The trials that would move up from a rung if it ended now, the best first."""

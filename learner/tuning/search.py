@@ -31,6 +31,10 @@ class Search:
     parallel: str = "auto"
     trial_settings: Mapping[str, Any] = field(default_factory=dict)
     """What trials have, and the saved model has not."""
+    most_at_once: int = MOST_TRIALS
+    """With more trials side by side, cores would idle, or too few trials would start from another."""
+    hurry: bool = False
+    """Whether trials far down a path that only gets worse get a budget of 1."""
     input_bytes: int = 0
 
     @property

@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from itertools import islice, product
+from itertools import product
 from random import Random
 from typing import Any
 
@@ -15,7 +15,11 @@ Point = list[float]
 """A place in the space: for each setting, a share of the way through its range or list."""
 
 _MOST_LISTED = 20_000
+_MOST_LOG_LISTED = 50
+"""A list is drawn from evenly, which would not do for a longer log range."""
 _DIGITS = 3
+_REACH = 0.25
+"""Of a range: the furthest that a guided draw strays."""
 
 
 def _is_whole(span: Range) -> bool:
@@ -57,15 +61,22 @@ def identity(values: Mapping[str, Any]) -> str:
 
 def grid(space: Space, settings: Settings) -> list[Point] | None:
     """Every distinct trial, where the space has few enough to list."""
-    sizes = []
-    for span in space.values():
-        if isinstance(span, Range) and (span.log or not _is_whole(span)):
+    sizes = [
+        len(span) if isinstance(span, list) else int(span.high - span.low + 1) for span in space.values()
+    ]
+    for span, size in zip(space.values(), sizes, strict=True):
+        if isinstance(span, Range) and (not _is_whole(span) or (span.log and size > _MOST_LOG_LISTED)):
             return None
-        sizes.append(int(span.high - span.low + 1) if isinstance(span, Range) else len(span))
     if math.prod(sizes) > _MOST_LISTED:
         return None
-    points = map(list, product(*([(i + 0.5) / size for i in range(size)] for size in sizes)))
+    points = map(list, product(*map(_middles, space.values(), sizes)))
     return list({identity(values_at(space, point, settings)): point for point in points}.values())
+
+
+def _middles(span: Range | list[Any], size: int) -> list[float]:
+    if isinstance(span, Range) and span.log:
+        return [math.log(1 + (i + 0.5) / span.low, (span.high + 1) / span.low) for i in range(size)]
+    return [(i + 0.5) / size for i in range(size)]
 
 
 def spread(dimensions: int, count: int, random: Random) -> list[Point]:
@@ -81,10 +92,14 @@ def shuffled(items: Sequence[Any], random: Random) -> list[Any]:
     return sorted(items, key=lambda _: random.random())
 
 
-def draw(space: Space, settings: Settings, counts: Sequence[int]) -> Iterator[list[Point]]:
-    """So many points for each bracket. None comes twice, where that could be likely."""
-    random = Random(settings.seed)
-    listed = grid(space, settings)
-    unused = iter(shuffled(listed, random)) if listed else None
-    for count in counts:
-        yield list(islice(unused, count)) if unused else spread(len(space), count, random)
+def near(space: Space, leaders: Sequence[Point], random: Random) -> Point:
+    """A point about half way between the best trial's and another good one's. Choices come from either."""
+    other = leaders[int(random.random() * len(leaders))]
+    point = []
+    for span, best, second in zip(space.values(), leaders[0], other, strict=True):
+        if isinstance(span, Range):
+            share = (best + second) / 2 + _REACH * (random.random() - random.random())
+            point.append(min(max(share, 0.0), 1.0))
+        else:
+            point.append((best, best, second, random.random())[int(4 * random.random())])
+    return point

@@ -55,7 +55,7 @@ class Tuning:
             search.parallel == "auto" and search.input_bytes <= context.memory
         )
         copied = search.by_rows or search.space.keys() & set(order.settings.AT_INTAKE)
-        side_by_side = self._may_fit and (self._is_shared or self._lane_count() > 1)
+        side_by_side = self._may_fit and (self._is_shared or self._lane_count(search.input_bytes) > 1)
         self._spool = Spool(context) if copied or side_by_side else None
 
     def load(self, split: Split) -> int:
@@ -116,38 +116,40 @@ class Tuning:
     def _portions(self, spool: Spool | None) -> list[Portion]:
         return self._in_memory + (spool.portions() if spool else [])
 
-    def _lane_count(self) -> int:
+    def _lane_count(self, size: int, workers: int = 1) -> int:
         """Each has a copy of the rows. Past a size, one fit keeps all cores busy by itself."""
         search, context = self._search, self._context
-        if search.parallel == "auto" and search.input_bytes > MOST_LANE_BYTES:
+        if search.parallel == "auto" and size > MOST_LANE_BYTES:
             return 1
-        return max(
-            min(context.threads, search.trials, context.memory // (BASE_BYTES + 4 * search.input_bytes)), 1
-        )
+        useful = (search.most_at_once if search.parallel == "auto" else search.trials) // workers
+        return max(min(context.threads, useful, context.memory // (BASE_BYTES + 4 * size)), 1)
 
     def _open_lanes(self, communicator: Communicator, stock: Stock) -> int:
         """Returns how many trials are to run at once, over all workers."""
         search, context = self._search, self._context
-        size = self._spool.size if self._spool and self._may_fit else None
-        own = size, context.memory, self._lane_count(), bool(self._lanes)
-        sizes, memories, counts, opened = zip(*gather_json(communicator, own), strict=True)
-        if sum(counts) == 1 or None in sizes:
+        own = self._spool.size if self._spool and self._may_fit else None, context.memory, bool(self._lanes)
+        sizes, memories, opened = zip(*gather_json(communicator, own), strict=True)
+        if None in sizes:
             return 1
         if search.parallel == "auto" and (
-            sum(sizes) > min(memories) // 2 or search.trials < communicator.size
+            sum(sizes) > min(memories) // 2 or search.most_at_once < communicator.size
         ):
+            return 1
+        count = (
+            self._lanes.count
+            if self._lanes
+            else self._lane_count(max(sum(sizes), search.input_bytes), communicator.size)
+        )
+        if (at_once := sum(gather_json(communicator, count))) == 1:
             return 1
         assert self._spool
         if not all(opened):
-            portions, count = (
-                self._portions(self._spool.gathered(communicator, self._training)),
-                counts[communicator.rank],
-            )
+            portions = self._portions(self._spool.gathered(communicator, self._training))
             shares = {name: getattr(context, name) // count for name in ("threads", "memory", "row_memory")}
             lane = replace(context, input_bytes=search.input_bytes, **shares)
             lanes = [Copies(self._training, stock, portions, lane) for _ in range(count)]
             self._lanes = self._lanes or Lanes(lanes, self._states)
-        return sum(counts)
+        return at_once
 
     def _close_lanes(self) -> None:
         if self._lanes:
@@ -189,7 +191,8 @@ class Tuning:
     ) -> Generator[Round, None, Fitted]:
         """Makes the best trial's model on all workers: from all rows, or else from where the trial ended."""
         best, refit = record.winner(schedule), self._search.refit
-        tried, settings = schedule.settings(best.step), replace(schedule.base, **schedule.options(best.step))
+        chosen = schedule.values[best.trial] if self._search.hurry else schedule.options(best.step)
+        tried, settings = schedule.settings(best.step), replace(schedule.base, **chosen)
         if refit:
             settings = replace(settings, holdout=0.0, **record.pinned(schedule, best))
         training, stock, _ = copies.bench(communicator, settings)

@@ -58,19 +58,33 @@ def converge(
 def descent(fit: Fit, start: Start, kind: type[BatchSolver] = BatchSolver) -> Steps:
     """The method of L-BFGS, or of another kind of descent under the same preconditioner."""
     examples, problem, l2, earlier = fit.examples, fit.problem, start.l2, start.passes
-    solver = kind(examples, problem, start.weights, start.curvature)
+    trail = fit.trail if fit.settings.place_on_path() is not None else None
+    carried = trail and trail.solver and trail.solver.carried_over(examples)
+    solver = carried or kind(examples, problem, start.weights, start.curvature)
+    if trail:
+        trail.solver = solver
     solver.most_passes = fit.settings.most_passes - earlier
     del start
     pass_work = problem.census.features * examples.targets.outputs + 100 * examples.union.size + 1e6
     tiny = problem.census.features < TINY_FEATURES and not examples.targets.loss.kinked
-    tightening = 1e-16 if tiny else 1e-4
-    for iterate in solver.descend(l2):
+    tightening = 1e-16 if tiny else 0.1 if trail and fit.held_out else 1e-4
+    iterates = solver.descend(l2)
+    for iterate in _once_moved(iterates, solver.weights) if carried else iterates:
         yield iterate, earlier + solver.passes
         if iterate.gap <= fit.settings.tol * (
             tightening if solver.passes * pass_work < _FREE_FEATURES else 1
         ):
             break
     return None
+
+
+def _once_moved(iterates: Iterator[Iterate], start: Floats) -> Iterator[Iterate]:
+    """A trial that stayed where the one before it ended would only repeat that one's loss."""
+    for iterate in iterates:
+        if not np.array_equal(iterate.weights, start):
+            break
+    yield iterate
+    yield from iterates
 
 
 class Patience:

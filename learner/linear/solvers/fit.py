@@ -19,6 +19,7 @@ from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.products import scatter
 from terafit.learner.linear.settings import LinearSettings
+from terafit.learner.linear.trail import Trail
 from terafit.learner.task import State
 
 
@@ -38,6 +39,8 @@ class Fit:
     prior: bool
     online: OnlinePasses
     note: Callable[[str], None]
+    trail: Trail | None = None
+    """In a search."""
 
     @property
     def settings(self) -> LinearSettings:
@@ -63,7 +66,8 @@ class Fit:
     @cached_property
     def problem(self) -> Problem:
         """A collective, the first time."""
-        census, l1 = take_census(self.examples), float(self.settings.l1)
+        carried, l1 = self.trail and self.trail.solver, float(self.settings.l1)
+        census = carried.census if carried else take_census(self.examples)
         return Problem(census, self.intercept, l1, self.centre, self.unit, self.floor, self.history)
 
     def null_model(self) -> Floats:

@@ -57,7 +57,12 @@ class Request:
                     "trials are judged on held-out rows: give --validation, or --holdout above 0"
                 )
             plain["holdout"] = plain.get("holdout") or HOLDOUT
-        return cls(given, own, space, plain | _example(family, plain, space))
+        return cls(
+            given,
+            own,
+            space,
+            plain | (_example(family, plain, space) if space else _stand_ins(family, plain)),
+        )
 
     def spec(self, order: Order[Any], input_bytes: int, note: Callable[[str], None]) -> TaskSpec:
         search = self._search(order.settings, input_bytes)
@@ -69,7 +74,7 @@ class Request:
         return TaskSpec("terafit.learner.tuning.task:Tuning", asdict(order) | {"search": search.to_json()})
 
     def _search(self, settings: Settings, input_bytes: int) -> Search:
-        own, fixed = self.own, {name for name, value in self.options.items() if value not in (None, ())}
+        own, fixed = self.own, {name for name, value in self.given.items() if not _is_absent(value)}
         for name, choices in ("search", STRATEGIES), ("metric", METRICS), ("parallel", PARALLEL):
             if own.get(name, choices[0]) not in choices:
                 raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {own[name]!r}")
@@ -106,7 +111,7 @@ class Request:
             default_space=not self.space,
             budget=None if strategy == "random" and budget.setting == ROWS.setting else budget,
             factor=factor,
-            metric=_metric(own.get("metric", "loss"), settings),
+            metric=_metric(own.get("metric", settings.RANKED_BY), settings),
             refit=bool(own.get("refit", settings.holdout)),
             parallel=own.get("parallel", "auto"),
             trial_settings={name: value for name, value in settings.in_trials().items() if name not in fixed},
@@ -192,11 +197,31 @@ def _range(name: str, text: str, kind: type[float] | type[int]) -> Range:
     return Range(low, high, scale == ["log"] if scale else 0 < low * _LOG_FROM <= high)
 
 
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
+
+
+def _settings_among(family: Family, options: Json) -> Json:
+    return Options(options).take_all(setting.name for setting in fields(family.settings))
+
+
+def _stand_ins(family: Family, plain: Json) -> Json:
+    """Of the family's own ranges, the top of each that counts something: containers are sized by it."""
+    fixed = _settings_among(family, plain)
+    space = (
+        family.settings.given(fixed).search_space() if not (plain.get("init") or plain.get("prior")) else {}
+    )
+    return {
+        name: span.high
+        for name, span in space.items()
+        if name not in fixed and isinstance(span, Range) and isinstance(span.high, int)
+    }
+
+
 def _example(family: Family, plain: Json, space: Space) -> Json:
     """One trial's values. Refuses any value that is wrong whatever the others are."""
-    names = {setting.name for setting in fields(family.settings)}
-    fixed = {name: value for name, value in plain.items() if name in names and value not in (None, ())}
-    ends = {name: list(span[:2] if isinstance(span, Range) else span) for name, span in space.items()}
+    fixed = {name: value for name, value in _settings_among(family, plain).items() if name not in space}
+    ends = {name: list(span[1::-1] if isinstance(span, Range) else span) for name, span in space.items()}
 
     def first_sound(choices: dict[str, list[Any]], make: Callable[[Json], object]) -> Json:
         errors = []
@@ -235,10 +260,10 @@ def _default_space(settings: Settings, fixed: set[str]) -> Space:
 
 
 def _metric(name: str, settings: Settings) -> str:
-    if name != "loss" and not (
-        isinstance(settings, Aim)
-        and {"auc": settings.binary, "accuracy": settings.classifies, "rmse": not settings.classifies}[name]
-    ):
+    fitting = {"loss": True, settings.RANKED_BY: True}
+    if isinstance(settings, Aim):
+        fitting |= {"auc": settings.binary, "accuracy": settings.classifies, "rmse": not settings.classifies}
+    if not fitting.get(name):
         raise OptionError(f"--metric {name} cannot judge a model of this kind, or of this loss")
     return name
 

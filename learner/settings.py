@@ -80,6 +80,8 @@ class Settings:
     """What a fit takes over from that model, unless told otherwise."""
     UNTUNABLE: ClassVar[tuple[str, ...]] = ("holdout", "seed")
     """What all trials of a search must share, or their losses would not compare."""
+    RANKED_BY: ClassVar[str] = "loss"
+    """The held-out figure by which a search ranks trials. `loss` stands for the model's `loss_name`."""
     AT_INTAKE: ClassVar[tuple[str, ...]] = ()
     """What decides how parsed rows are taken in. A trial that changes it takes them in again."""
 

@@ -63,6 +63,10 @@ class Training(ABC, Generic[SomeSettings]):
         self.held_out: set[int] = set()
         """Of the shard's parts."""
         self.model: Model | None = None
+        self.on_trial = False
+        """Whether the model of the fit under way will only be judged, and so needs no finishing touches."""
+        self.tap: Callable[[Split, Callable[[], Pieces]], Callable[[], Pieces]] = lambda _, pieces: pieces
+        """Sees the pieces of each split that is loaded."""
 
     @classmethod
     def prepare(
@@ -112,7 +116,7 @@ class Training(ABC, Generic[SomeSettings]):
         return None
 
     def load(self, split: Split) -> int:
-        return self.load_pieces(split.index, self.pieces_of(split), held_out=split.held_out)
+        return self.load_pieces(split.index, self.tap(split, self.pieces_of(split)), held_out=split.held_out)
 
     def pieces_of(self, split: Split) -> Callable[[], Pieces]:
         source = self.order.validation if split.held_out and self.order.validation else self.order.source

@@ -33,7 +33,11 @@ from terafit.learner.tuning.search import METRICS, PARALLEL, STRATEGIES
         help="The work that a trial gets, in trees, passes, or percent of the rows. Default: the model's.",
     ),
     click.option("--factor", type=int, metavar="N", help="One trial in N moves up a rung. Default: 3."),
-    click.option("--metric", type=click.Choice(METRICS), help="What ranks the trials. Default: loss."),
+    click.option(
+        "--metric",
+        type=click.Choice(METRICS),
+        help="What ranks the trials. Default: loss; for clusters, silhouette.",
+    ),
     click.option(
         "--refit/--no-refit",
         default=None,

@@ -40,6 +40,7 @@ def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener:
 
 
 def tune(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> Model:
+    from terafit.learner.points.products import serial_blas
     from terafit.learner.tuning.task import Tuning
     from terafit.trials import require_table_place, write_trials
     from terafit.tuning import Request
@@ -50,7 +51,8 @@ def tune(rows: InMemory, output: Place | None, given: dict[str, Any], listener: 
     if table := given.pop("table", None):
         require_table_place(table, rows, output, given)
     request = Request.read(given)
-    model, outcome = _fit(rows, output, request.options, listener, search)
+    with serial_blas():  # Trials in several threads would each restore the limit that another had set.
+        model, outcome = _fit(rows, output, request.options, listener, search)
     if table:
         write_trials(table, outcome.summary)
     return model

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from terafit.learner.errors import OptionError
-from terafit.learner.settings import Settings, option, whole, within
+from terafit.learner.settings import Range, Settings, Space, option, whole, within
 
 MOST_CLUSTERS = 1 << 16
 MOST_SPECTRAL_CLUSTERS = 1024
@@ -37,6 +37,8 @@ class ClusterSettings(Settings):
     restarts: int = option(1, "Run k-means from this many seedings, and keep the best.")
 
     MOST: ClassVar[int] = MOST_CLUSTERS
+    UNTUNABLE = (*Settings.UNTUNABLE, "distance", "scale", "centres")
+    RANKED_BY = "silhouette"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,6 +46,9 @@ class ClusterSettings(Settings):
         self._require("passes", whole(self.passes, 0), "a whole number from 0")
         self._require("tol", within(self.tol, 0), "0 or more")
         self._require("restarts", whole(self.restarts, 1, 1000), "from 1 to 1,000")
+
+    def search_space(self) -> Space:
+        return {"k": Range(2, 20)}
 
     @property
     def clusters(self) -> int:
@@ -100,6 +105,11 @@ class SpectralSettings(ClusterSettings):
         self._require("gamma", gamma is None or within(gamma, 1e-37, 1e37), "above 0")
         if neighbours and (landmarks or gamma):
             raise OptionError("--neighbours is for the graph, and --landmarks and --gamma are for Nyström")
+
+    def search_space(self) -> Space:
+        if self.chosen_affinity == "nystrom":
+            return {"k": Range(2, 12), "landmarks": [250, 1000]}
+        return {"k": Range(2, 12), "neighbours": [10, 30]}
 
     @property
     def chosen_affinity(self) -> str:

@@ -14,6 +14,7 @@ from terafit.learner.clusters.judge import Agreement, Tightness, sound_weights
 from terafit.learner.clusters.lloyd import Clustering, k_means
 from terafit.learner.clusters.model import ClusterModel, KMeansModel, SpectralModel
 from terafit.learner.clusters.settings import ClusterSettings, KMeansSettings, SpectralSettings
+from terafit.learner.clusters.silhouette import held_out_silhouette
 from terafit.learner.clusters.words import has_words, leading_names
 from terafit.learner.collectives import gather_json, total
 from terafit.learner.communicator import Communicator
@@ -149,7 +150,11 @@ class ClusterTraining(Training[SomeSettings]):
         }
         if self.order.validation or field.holdout:
             summary["validation"] = _validation(clustered, found)
+            if self.order.many_fits:
+                summary["validation"]["silhouette"] = held_out_silhouette(clustered, found.centres)
         model = replace(model, summary=summary)
+        if self.on_trial:
+            return Fitted(model)
         if has_words(source):
             inputs = [self._inputs[index] for index in sorted(self.shard.parts.keys() - self.held_out)]
             model = replace(

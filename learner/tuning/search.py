@@ -7,8 +7,8 @@ from typing import Any
 from terafit.learner.settings import Budget, Range, Space
 
 STRATEGIES = ("random", "halving", "hyperband")
-METRICS = ("loss", "auc", "accuracy", "rmse")
-HIGHER_IS_BETTER = ("auc", "accuracy")
+METRICS = ("loss", "auc", "accuracy", "rmse", "silhouette")
+HIGHER_IS_BETTER = ("auc", "accuracy", "silhouette")
 PARALLEL = ("auto", "trials", "rows")
 MOST_TRIALS = 2000
 ROWS = Budget("rows", 3, 100, is_limit=True)

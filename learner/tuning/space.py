@@ -99,7 +99,7 @@ def near(space: Space, leaders: Sequence[Point], random: Random) -> Point:
     for span, best, second in zip(space.values(), leaders[0], other, strict=True):
         if isinstance(span, Range):
             share = (best + second) / 2 + _REACH * (random.random() - random.random())
-            point.append(min(max(share, 0.0), 1.0))
+            point.append(1 - abs(1 - abs(share)))  # Mirrored at the ends.
         else:
             point.append((best, best, second, random.random())[int(4 * random.random())])
     return point

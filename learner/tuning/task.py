@@ -57,15 +57,15 @@ class Tuning:
         copied = search.by_rows or search.space.keys() & set(order.settings.AT_INTAKE)
         side_by_side = self._may_fit and (self._is_shared or self._lane_count(search.input_bytes) > 1)
         self._spool = Spool(context) if copied or side_by_side else None
+        if self._spool:
+            self._training.tap = self._spool.recording
 
     def load(self, split: Split) -> int:
-        if not self._spool:
-            return self._training.load(split)
-        pieces = self._spool.recording(split, self._training.pieces_of(split))
         try:
-            return self._training.load_pieces(split.index, pieces, held_out=split.held_out)
+            return self._training.load(split)
         except BaseException:
-            self._spool.drop(split.index)
+            if self._spool:
+                self._spool.drop(split.index)
             raise
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
@@ -201,7 +201,7 @@ class Tuning:
             state = self._states.fetch(communicator, best.step)
             if state and settings != tried:
                 state = training.warm_start(state, tried, settings)
-        self._in_trial = False
+        self._in_trial = training.on_trial = False
         for note in record.edge_notes(schedule, best):
             self._note(note)
         rounds = training.fit(communicator, stock, settings, state)

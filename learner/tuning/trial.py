@@ -77,6 +77,7 @@ def run_step(
     guarded, began, progress = Guarded(communicator), time.perf_counter(), {}
     try:
         training, stock, settings = copies.bench(guarded, schedule.settings(step), schedule.share(step))
+        training.on_trial = True
         state = state if under_way else _start(training, schedule, step, state)
         with closing(training.fit(guarded, stock, settings, state)) as rounds:
             try:

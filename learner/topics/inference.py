@@ -67,17 +67,9 @@ def _add_fours(
 
 
 @vectorised
-def _reweigh(gamma: Singles, alpha: Singles, variational: bool, weights: Singles) -> None:
-    if variational:
-        for k in range(len(gamma)):
-            weights[k] = exp_digamma(gamma[k])
-    else:  # A topic that has few words owes them partly to its own count, so these are discounted.
-        for k in range(len(gamma)):
-            own = gamma[k] - alpha[k]
-            weights[k] = alpha[k] + own * own / (own + F32(DISCOUNT))
-
-
-DISCOUNT = 0.25
+def _reweigh(gamma: Singles, variational: bool, weights: Singles) -> None:
+    for k in range(len(gamma)):
+        weights[k] = exp_digamma(gamma[k]) if variational else gamma[k]
 
 
 @vectorised
@@ -114,7 +106,7 @@ def infer(
         for k in range(len(alpha)):
             gamma[document, k] = alpha[k] + length / len(alpha)
         for _ in range(effort.rounds):
-            _reweigh(gamma[document], alpha, variational, own)
+            _reweigh(gamma[document], variational, own)
             for i in range(begin, end - 3, 4):
                 _add_fours(documents, i, phi, own, ratios, pull)
             for i in range(end - (end - begin) % 4, end):

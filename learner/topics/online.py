@@ -1,7 +1,7 @@
 """LDA by online variational Bayes (Hoffman, Blei and Bach 2010).
 
 An update splits the words of a random batch of documents over the topics, sums these counts over the workers, scales
-them to the whole corpus, and moves the estimate towards them by the rate (updates + delay)^-decay.
+them to the whole corpus, and moves the estimate towards them by the rate 1 / sqrt(updates + 1).
 """
 
 import math
@@ -21,10 +21,8 @@ from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.inference import Effort, add_counts, expect, infer
 from terafit.learner.topics.settings import LdaSettings
 
-
-_ALPHA, _ETA = 0.1, 0.1
-_DELAY, _DECAY = 1, 0.5
-_EFFORT = Effort(int(30), 0.005)
+_ALPHA_SUM = 3.0
+_EFFORT = Effort(20, 0.005)
 _LARGEST_BATCH = 4096
 _SHUFFLED_ENTRIES = 1 << 22
 _MOST_CELLS = 1 << 22
@@ -52,7 +50,7 @@ class _Splitter:
     def counts(self, documents: Documents | None, counts: Singles) -> Singles:
         found = np.zeros(counts.shape, np.float32)
         if documents:
-            sizes = np.ones(len(counts), np.float32) @ counts + len(counts) * self._eta
+            sizes = counts.sum(axis=0) + len(counts) * self._eta
             scale = (1 / np.maximum(sizes - 0.5, sizes / 2)).astype(
                 np.float32
             )  # exp(digamma), for a large sum.
@@ -88,9 +86,9 @@ def _first_estimate(corpus: Corpus, settings: LdaSettings) -> Estimate:
     """Nearly flat topics. The noise comes from exact arithmetic, so all ranks have the same."""
     shape = len(corpus.words.keys), settings.k
     noise = np.random.default_rng(settings.seed).random(shape, np.float32)
-    counts = (noise * np.float32(0.4) + np.float32(1 - 0.4 / 2)) * np.float32(1)
+    counts = noise * np.float32(0.4) + np.float32(0.8)
     return Estimate(
-        0, counts, np.full(settings.k, float(settings.alpha or _ALPHA)), float(settings.eta or _ETA)
+        0, counts, np.full(settings.k, float(settings.alpha or _ALPHA_SUM / settings.k)), float(settings.eta)
     )
 
 
@@ -113,7 +111,7 @@ def learn(
             context.on_read(0)
             found = communicator.allreduce(splitter.counts(documents, counts))
             (size,) = total(communicator, documents.size if documents else 0)
-            rate = communicator.broadcast(np.array([(_DELAY + done * updates + update + 1) ** -_DECAY]))[0]
+            rate = 1 / math.sqrt(done * updates + update + 2)
             if size:
                 counts *= np.float32(1 - rate)
                 counts += np.multiply(found, np.float32(rate * corpus.documents / size), out=found)

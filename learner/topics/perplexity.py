@@ -16,7 +16,8 @@ from terafit.learner.topics.documents import Documents, Singles, even_ranges
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.inference import Effort, halve, infer, predict_words
 
-_EFFORT = Effort(100, 0.001)
+_EFFORT = Effort(20, 0.001)
+"""Rounds of EM. More would fit a document's own words better, and predict its others worse."""
 _MOST_CELLS = 1 << 20
 
 

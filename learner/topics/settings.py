@@ -25,9 +25,9 @@ class LdaSettings(Settings):
     )
     passes: int | None = option(None, f"Over the documents. Default: {SWEEPS}; online, from 2 to 20 by size.")
     alpha: float | None = option(
-        None, "The prior count of each topic in a document. Default: learnt; online, 0.1."
+        None, "The prior count of each topic in a document. Default: learnt; online, 3/k."
     )
-    eta: float | None = option(None, "The prior count of each word in a topic. Default: learnt; online, 0.1.")
+    eta: float = option(0.03, "The prior count of each word in a topic.")
     batch_size: int | None = option(
         None,
         "With --solver online: the documents of one update. Default: a tenth of them, up to 4,096.",
@@ -55,7 +55,7 @@ class LdaSettings(Settings):
             self._require(name, value is None or whole(value, 1), "a whole number from 1")
         for name in "alpha", "eta":
             value = getattr(self, name)
-            holds = value is None or within(value, SMALLEST_PRIOR, LARGEST_PRIOR)
+            holds = (value is None and name == "alpha") or within(value, SMALLEST_PRIOR, LARGEST_PRIOR)
             self._require(name, holds, f"from {SMALLEST_PRIOR:g} to below {LARGEST_PRIOR:g}")
         self._require("max_df", within(self.max_df, 0) and 0 < self.max_df <= 1, "above 0 and at most 1")
         self._require("first_index", self.first_index is None or whole(self.first_index, 0, 1), "0 or 1")
@@ -73,4 +73,4 @@ class LdaSettings(Settings):
         return Budget("passes", 1, 27) if self.solver == "online" else Budget("passes", 10, 270)
 
     def search_space(self) -> Space:
-        return {"k": Range(5, 200, log=True)}
+        return {"k": Range(5, 200, log=True), "eta": Range(0.005, 0.2, log=True)}

@@ -29,7 +29,7 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     solver: str = "auto"
     passes: int | None = None
     alpha: float | None = None
-    eta: float | None = None
+    eta: float = 0.03
     min_df: int | None = None
     max_df: float | None = None
     max_words: int | None = None

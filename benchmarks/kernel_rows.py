@@ -68,7 +68,7 @@ def from_files(bench: Bench, problem: str, finished: tuple[str, ...], capped: tu
     bench.contest(ours.training, ours.predicting)
     for name in finished + capped:
         peer = _Tool(bench, problem, name)
-        bench.play(peer.training, bench.cap(ours.training) if name in capped else DEADLINE)
+        bench.play(peer.training, bench.cap(ours.training, 0.5) if name in capped else DEADLINE)
         good = _as_good(ours.training, peer.training)
         yield line(f"File to model, {problem}", ours.training, peer.training, 2, holds=good)
         if peer.predicting.runs:

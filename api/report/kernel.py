@@ -1,5 +1,7 @@
 """A kernel SVM's part of the page."""
 
+from functools import partial
+
 from matplotlib.axes import Axes
 
 from terafit.description.kernel import columns, support_by_class, widest_columns
@@ -21,7 +23,7 @@ def gather(model: KernelModel, find_names: FindNames) -> Json:
 
 
 def content(facts: Json) -> Content:
-    summary, kernel = facts["summary"], "an RBF" if facts["settings"]["kernel"] == "rbf" else "a polynomial"
+    summary, kernel = facts["summary"], "An RBF" if facts["settings"]["kernel"] == "rbf" else "A polynomial"
     tiles = {
         "support vectors": summary["support_vectors"],
         "C": f"{summary['C']:g}",
@@ -30,9 +32,11 @@ def content(facts: Json) -> Content:
     }
     many = len(facts["classes"]) > 2
     caption = "Of each pair of classes that ended a round." if many else "After each round."
-    growth = card("Support vectors", caption, support_by_round, facts, card_size(facts))
-    cards, listings = [growth] if facts["rounds"] else [], [_columns(facts), _classes(facts)]
-    return supervised(facts, Content(f"An SVM of {kernel} kernel", tiles, cards, listings))
+    rounds = [done for done in facts["rounds"] if "support_vectors" in done]
+    growth = partial(card, "Support vectors", caption, support_by_round)
+    cards = [growth(facts | {"rounds": rounds}, card_size(facts))] if rounds else []
+    listings = [_columns(facts), _classes(facts)]
+    return supervised(facts, Content(f"{kernel}-kernel SVM", tiles, cards, listings))
 
 
 def support_by_round(axes: Axes, facts: Json) -> None:

@@ -1,6 +1,6 @@
 """The exact solver: parallel decomposition with shrinking (Joachims 1999; Zanni, Serafini and Zanghirati 2006).
 
-In each step the ranks pool the rows that violate the optimum most. Rank 0 optimises that working set, and every
+In each step the ranks pool the rows that violate the optimum most. One optimises that working set, and every
 rank brings its own rows' errors up to date. Only the working set's square of the kernel matrix is ever stored.
 It stops as LIBSVM does, once no pair of rows violates the optimum by more than `tol`.
 """
@@ -162,12 +162,12 @@ class Decomposition:
         )
         parts = problem.communicator.allgather(own.ravel())
         errors, before, low, high = np.concatenate(parts).reshape(-1, 4).T.copy()
-        after = np.empty_like(before)
-        if problem.communicator.rank == 0:
+        after = np.zeros_like(before)
+        if problem.has_turn(self._steps):
             left = _LEFT_BY_A_STEP * survey.violation if len(before) < survey.rows else 0
             errors -= (survey.highest + survey.lowest) / 2
             after = smo.optimised(self._gram.square(pool), errors, before, low, high, max(left, 0.9 * tol))
-        problem.communicator.broadcast(after)
+        problem.communicator.allreduce(after)
         first = sum(map(len, parts[: problem.communicator.rank])) // 4
         self.coefficients[chosen] = after[first : first + len(chosen)]
         self._errors[active] -= self._gram.sums(problem.rows[active], pool, after - before)

@@ -1,4 +1,4 @@
-"""The low-rank solver: K ≈ HHᵀ by row-parallel incomplete Cholesky (PSVM; Chang et al., NIPS 2007).
+"""The low-rank solver: K ≈ HHᵀ by row-parallel incomplete Cholesky (PSVM; Chang et al., 2008).
 
 Each rank holds its own rows of H. H grows by blocks of columns, and the problem is solved again after each.
 Where PSVM pivots on the largest diagonal, this takes the support vectors that would lower the objective most.
@@ -120,17 +120,17 @@ class _Factor:
         self.pivots = np.empty(0, np.int64)
         self._points = gram.points[:0]
         self._inverse = np.zeros((self.most, self.most))
-        self._factor = np.empty((len(problem.rows), self.most), np.float32)
+        self._factor = np.zeros((len(problem.rows), self.most), np.float32)
 
     def gram(self) -> _FactoredGram:
-        used = self._factor[:, : len(self.pivots)]
+        used = self._factor[:, : len(self.pivots) or 1]  # A kernel of all zeros has no pivot.
         return _FactoredGram(self._communicator, used, self._problem.rows, self._kernel_gram.threads)
 
     def of_pivots(self, coefficients: Floats) -> Floats:
         """The pivots' coefficients that give the same scores as these of all rows."""
         used, count = np.flatnonzero(coefficients), len(self.pivots)
         weights = self.gram().weights(self._problem.rows[used], coefficients[used])
-        return self._communicator.broadcast(weights @ self._inverse[:count, :count])
+        return self._communicator.broadcast(weights[:count] @ self._inverse[:count, :count])
 
     def extend(self, pivots: Positions) -> None:
         for first in range(0, len(pivots), _LARGEST_BLOCK):
@@ -139,12 +139,12 @@ class _Factor:
     def _add_block(self, pivots: Positions) -> None:
         gram, old = self._kernel_gram, len(self.pivots)
         new, points = old + len(pivots), self._pool(pivots)
-        lines = np.empty((len(pivots), new))
-        if self._communicator.rank == 0:
+        lines = np.zeros((len(pivots), new))
+        if self._problem.has_turn(int(pivots[0])):
             explained, residual = self._split(points)
             inverse = np.linalg.inv(np.linalg.cholesky(residual))
             lines[:, :old], lines[:, old:] = -inverse @ explained @ self._inverse[:old, :old], inverse
-        self._inverse[old:new, :new] = self._communicator.broadcast(lines)
+        self._inverse[old:new, :new] = self._communicator.allreduce(lines)
         self.pivots, self._points = np.concatenate([self.pivots, pivots]), joined([self._points, points])
         columns = Expansion(gram.kernel, self._points, lines.T)
         for first in range(0, len(self._factor), _ROWS_AT_ONCE):
@@ -170,7 +170,7 @@ class _Factor:
                 points, gram.threads
             )
         chosen = np.empty(0, np.int64)
-        if self._communicator.rank == 0:
+        if problem.has_turn(int(candidates.sum())):
             floors = _LEAST_RESIDUAL * gram.kernel.diagonal(points.norms)
             chosen = _greedy(self._split(points)[1], floors, slopes, count)
         return problem.gathered(candidates[chosen])

@@ -79,7 +79,8 @@ class KernelModel(SupervisedModel[KernelSettings]):
         counted = own["counts"].min() >= 0 and own["counts"].sum() == len(support)
         if not (counted and settings.gamma and isinstance(support, Dense) == space.dense):
             raise ValueError("its support vectors do not fit its classes or its columns")
-        return cls(**shared | own, targets=Targets(settings, classes), space=space, support=support)
+        shared |= own
+        return cls(**shared, targets=Targets(settings, classes), space=space, support=support)
 
     def scores(self, rows: Rows) -> Floats:
         scores = np.empty((len(rows.labels), self.outputs))

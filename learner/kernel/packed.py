@@ -74,11 +74,11 @@ class _Descent:
         )
         sums = communicator.allreduce(sums * max(time, 1) + steps.sum())
         times = np.zeros(len(pack))
-        if communicator.rank == 0:
+        if problem.has_turn(round(time * self._rows)):
             square = kernel_square(gram.kernel, pack, gram.threads, doubles=gram.doubles).astype(np.float32)
             _descend(square, order, targets, bounds, sums, time, 1 / self._rows, times)
         first = sum(map(len, parts[: communicator.rank])) // 3
-        own_times = communicator.broadcast(times)[first : first + len(own)]
+        own_times = communicator.allreduce(times)[first : first + len(own)]
         self._violations[own] += own_times > 0
         self._squared_times[own] += own_times**2
         return np.sign(times)

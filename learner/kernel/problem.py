@@ -35,6 +35,10 @@ class Problem:
     def gathered(self, own: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate(self.communicator.allgather(np.ascontiguousarray(own)))
 
+    def has_turn(self, job: int) -> bool:
+        """Whether this rank does a job for all. They take turns, so that none seems slow and is replaced."""
+        return job % self.communicator.size == self.communicator.rank
+
     def listed(self, values: Floats) -> tuple[Positions, Floats]:
         """All ranks' values that are not 0, with their rows' numbers: the form that outlasts a worker."""
         used = np.flatnonzero(values)

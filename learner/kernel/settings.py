@@ -1,8 +1,8 @@
 """What the user may ask of a kernel SVM."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
@@ -12,6 +12,7 @@ from terafit.learner.supervised.aim import Aim
 MOST_CLASSES = 256
 """Each pair of them is a fit of its own."""
 _HIGHEST_DEGREE = 15
+_MOST_PASSES = 1000
 _POLY = {"kernel": ("poly",)}
 
 
@@ -41,7 +42,7 @@ class KernelSettings(Aim):
     rank: int = option(
         1500, "The most support vectors that icf gives two classes.", only={"solver": ("icf",)}
     )
-    passes: int | None = option(None, "Of packed-sgd (default: 20); for the others, a limit.")
+    passes: int | None = option(None, "Of packed-sgd (default: 20 to 200); for the others, a limit.")
     tol: float = option(
         1e-3, "How far a row may violate the optimum, as LIBSVM's -e.", only={"solver": ("exact", "icf")}
     )
@@ -60,7 +61,12 @@ class KernelSettings(Aim):
 
     @property
     def most_passes(self) -> int:
-        return self.passes or (20 if self.solver == "packed-sgd" else 1000)
+        return self.passes or _MOST_PASSES
+
+    def settled(self, gamma: float, rows: int) -> Self:
+        """With the defaults that depend on the data. SGD needs a number of steps, however few the rows."""
+        passes = min(max(300_000 // rows, 20), 200) if self.solver == "packed-sgd" else None
+        return replace(self, gamma=self.gamma or gamma, passes=self.passes or passes)
 
     def for_classes(self, count: int) -> "KernelSettings":
         """With `positive`, any number of labels make two classes."""

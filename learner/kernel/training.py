@@ -86,8 +86,8 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         targets = self.settle_targets(stock, settings.for_classes(len(stock.tally.classes)))
         table, threads = self._table(communicator, settings), self.context.threads
         cloud, examples = table.cloud, Examples(communicator, table, targets)
-        gamma = settings.gamma or suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
-        settings = replace(targets.settings, gamma=gamma)
+        gamma = suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
+        settings = targets.settings.settled(gamma, stock.tally.labelled)
         gram = KernelGram.of(examples, kernel_of(settings), settings.C, threads)
         self._require_solvable(examples, gram, settings)
         if standardised := self._scaling.standardises(cloud.columns):
@@ -101,7 +101,7 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
             summary = label_summary(targets, stock) | {
                 "standardised": standardised,
                 "C": settings.C,
-                "gamma": gamma,
+                "gamma": settings.gamma,
             }
             model = KernelModel(
                 source=self.order.source.unfiltered(),

@@ -81,7 +81,7 @@ def test_a_class_without_weight_is_never_predicted():
     ("solver", "budgets", "excess"),
     [
         ("icf", [{"rank": 20}, {"rank": 70}, {"rank": 900}], 1e-3),
-        ("packed-sgd", [{"passes": 2}, {}, {"passes": 60}], 0.03),
+        ("packed-sgd", [{"passes": 2}, {"passes": 20}, {}], 0.01),
     ],
 )
 def test_the_approximations_approach_the_optimum(solver, budgets, excess):
@@ -99,6 +99,11 @@ def test_the_approximations_approach_the_optimum(solver, budgets, excess):
 @pytest.mark.parametrize("solver", ["exact", "icf", "packed-sgd"])
 def test_rows_that_are_all_alike_give_the_larger_class(solver):
     assert fit(np.full((30, 2), 3.0), np.arange(30) < 20, solver=solver).predict(np.full((1, 2), 3.0)) == 1
+
+
+def test_a_pair_whose_kernel_is_all_zeros_needs_no_pivot():
+    rows, labels = np.repeat([[0.0], [0.0], [2.0]], [9, 3, 9], axis=0), np.repeat([0, 1, 2], [9, 3, 9])
+    assert fit(rows, labels, solver="icf", kernel="poly", coef0=0).predict(rows[[0, -1]]).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,13 @@ def test_the_commands(tmp_path, classes):
         assert sorted(column["names"][0] for column in loaded.describe()["top_columns"]) == list("abcd")
 
 
+def test_a_search_centres_gamma_on_the_rows(tmp_path):
+    data = write_matrix(tmp_path / "rows.libsvm", X * 1000, y)
+    options = "--model", "kernel-svm", "--trials", 6, "--report", tmp_path / "page.html"
+    command("tune", data, "-o", tmp_path / "model", *options)
+    assert terafit.load_model(tmp_path / "model").evaluate(X * 1000, y)["accuracy"] > 0.85
+
+
 def test_a_saved_model_predicts_as_it_did():
     expected = pd.read_csv(SAVED / "rings.csv")
     scores = terafit.load_model(SAVED / "rings.model").decision_function(expected[list("abcd")])

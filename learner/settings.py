@@ -121,6 +121,14 @@ class Settings:
         """Values that are good enough to rank trials by, and quicker than the defaults."""
         return {}
 
+    def shortened(self, share: float) -> Mapping[str, Any]:
+        """Values with which a fit to this share of its budget says more of how a whole one would do."""
+        return {}
+
+    def preference(self) -> float:
+        """A little that counts in a trial's favour, to decide ties."""
+        return 0.0
+
     def place_on_path(self) -> float | None:
         """Where `Training.warm_start` helps: trials run in the order of this, each from the one before."""
         return None

@@ -111,6 +111,10 @@ class SpectralSettings(ClusterSettings):
             return {"k": Range(2, 12), "landmarks": [250, 1000]}
         return {"k": Range(2, 12), "neighbours": [10, 30]}
 
+    def preference(self) -> float:
+        """Where the graph falls into parts, any k up to their number has a perfect silhouette."""
+        return 1e-4 * self.clusters
+
     @property
     def chosen_affinity(self) -> str:
         """`auto`, unless the options tell."""

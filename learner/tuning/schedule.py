@@ -117,7 +117,11 @@ class Schedule:
 
     def settings(self, step: Step) -> Settings:
         """Raises OptionError for values that do not go together."""
-        return replace(self.base, **{**self.search.trial_settings, **self.options(step)})
+        settings = replace(self.base, **{**self.search.trial_settings, **self.options(step)})
+        own, budget, amount = settings.budget(), self.search.budget, self.budgets[step.rung]
+        if not (own and budget and amount and own.setting == budget.setting) or step.rung == self.top:
+            return settings
+        return replace(settings, **settings.shortened(amount / budget.most))
 
     def ready(self) -> list[Step]:
         """The steps that can run now, the most urgent first. With none, the search is over."""

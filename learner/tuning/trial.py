@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,10 +59,11 @@ def _start(training: Training[Any], schedule: Schedule, step: Step, state: State
     origin, budget, settings = schedule.origin(step), schedule.search.budget, schedule.settings(step)
     if state is None or origin is None:
         return None
-    own = settings.budget()
-    if origin.trial == step.trial and own and budget and own.setting == budget.setting:
+    own, before = settings.budget(), schedule.settings(origin)
+    continues = own and budget and own.setting == budget.setting and origin.trial == step.trial
+    if continues and own and replace(before, **{own.setting: getattr(settings, own.setting)}) == settings:
         return state
-    return training.warm_start(state, schedule.settings(origin), settings)
+    return training.warm_start(state, before, settings)
 
 
 def run_step(
@@ -116,6 +118,7 @@ def _judged(model: Model, schedule: Schedule, step: Step, progress: Json) -> Jso
         "validation": validation,
         "converged": summary.get("converged") is not False or bool(summary.get("stopped_early")),
     }
+    figures["score"] -= schedule.settings(step).preference()
     if search.by_rows:
         figures["kept"] = figures["spent"] = round(100 * schedule.share(step))
     elif budget := search.budget:

@@ -131,7 +131,7 @@ class _Rules:
         """It names the side without bin 0, so that `else` has the empty cells and the unseen categories."""
         binning, sets = self._model.binning, self._model.ensemble.sets
         begin, end = binning.starts[column : column + 2] - len(binning.edges)
-        words = sets[1 + word : 2 + word + (end - begin) // 64].astype("<u8")
+        words = sets[word : word + 1 + (end - begin) // 64].astype("<u8")
         right = np.unpackbits(words.view(np.uint8), bitorder="little")[: end - begin]
         names = sorted(self._model.names[begin + bin_] for bin_ in np.flatnonzero(right != right[0]))
         return f"in ({listed(names)})", 1 - int(right[0])

@@ -1,24 +1,20 @@
 """From cells to bins. In every column, bin 0 is for empty cells, and for categories that have no bin of their own."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.compiled import inline, kernel
+from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Block, Positions, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.intrinsics import U32, U64
 from terafit.learner.trees.layout import Bins, Doubles, Integers
+from terafit.learner.trees.searching import Numbers, Pivots, write_bins
 
-Numbers = NDArray[np.floating[Any]]
-
-_PRECISE_FROM = 2.0**23
-_TILE = 256
 _SPARSE_CELLS = 1 << 18
 """Sparse rows are made dense this many cells at a time."""
 
@@ -121,17 +117,15 @@ class Binning:
 
     def write(self, cells: Cells, out: Bins, at: int) -> None:
         """Into the columns of `out`, from its row `at`."""
-        columns, scratch = self.columns, (np.empty(_TILE), np.empty(_TILE, np.int64))
-        count, dense = len(columns.slots), 0
+        columns, count, dense = self.columns, len(self.columns.slots), 0
         if len(cells.numbers):
             dense = columns.named or count
             sources = np.arange(dense) if columns.named else columns.slots.astype(np.int64)
-            _bin_numbers(cells.numbers, sources, self.starts, self.edges, *scratch, out, at)
+            write_bins(cells.numbers, sources, self._pivots, 0, out, at)
         step = max(_SPARSE_CELLS // max(count - dense, 1), 1)
         for begin in range(0, cells.rows if dense < count else 0, step):
             numbers = columns.spread(cells, begin, min(begin + step, cells.rows), dense)
-            sources, starts = np.arange(count - dense), self.starts[dense:]
-            _bin_numbers(numbers, sources, starts, self.edges, *scratch, out[dense:], at + begin)
+            write_bins(numbers, np.arange(count - dense), self._pivots, dense, out, at + begin)
         if count < self.width:
             self._write_categories(cells, out[count:], at)
 
@@ -147,6 +141,10 @@ class Binning:
         out[owners[places[known]], at + rows[known]] = bins[places[known]]
 
     @cached_property
+    def _pivots(self) -> Pivots:
+        return Pivots.of(self.edges, self.starts[: len(self.columns.slots) + 1])
+
+    @cached_property
     def _categories(self) -> tuple[Vocabulary, Integers, Integers]:
         """With the column and the bin of each of the vocabulary's numbers."""
         starts = self.starts[len(self.columns.slots) :] - len(self.edges)
@@ -154,31 +152,6 @@ class Binning:
         bins = np.arange(len(owners)) - starts[owners]
         own = bins > 0
         return Vocabulary(self.hashes[own]), np.append(0, owners[own]), np.append(0, bins[own])
-
-
-@inline
-def _rounded(value: Any) -> Any:
-    """Single precision halves the cache, but would lose the last digits of numbers such as 20240131."""
-    return np.float64(np.float32(value)) if abs(value) < _PRECISE_FROM else np.float64(value)
-
-
-def narrowed(numbers: Numbers) -> Numbers:
-    """A copy as the bins see it, in single precision if that holds it."""
-    for dtype in np.float32, np.float64:
-        out = np.empty(numbers.shape, dtype)
-        if _narrow(np.ascontiguousarray(numbers, np.float64).ravel(), out.ravel()):
-            break
-    return out
-
-
-@kernel
-def _narrow(numbers: Doubles, out: Numbers) -> bool:
-    lost = False
-    for i in range(len(numbers)):
-        value = _rounded(numbers[i])
-        out[i] = value
-        lost |= abs(out[i] - value) > 0
-    return not lost
 
 
 @kernel
@@ -189,35 +162,6 @@ def _spread(starts: Positions, places: Slots, values: Doubles, first: int, named
             if column >= first:
                 before = out[U64(column - first), row] if column >= named else 0.0
                 out[U64(column - first), row] = before + values[U64(item)]
-
-
-@kernel
-def _bin_numbers(
-    numbers: Numbers,
-    sources: Integers,
-    starts: Integers,
-    all_edges: Doubles,
-    values: Doubles,
-    found: Integers,
-    out: Bins,
-    at: int,
-) -> None:
-    """Binary searches, a step at a time for many cells, so that none waits for another. NaN exceeds no edge."""
-    for first in range(0, numbers.shape[1], _TILE):
-        count = min(_TILE, numbers.shape[1] - first)
-        for column in range(len(sources)):
-            edges, cells = all_edges[starts[column] : starts[column + 1]], numbers[sources[column], first:]
-            for i in range(count):
-                values[i], found[i] = _rounded(cells[i]), 0
-            span = len(edges) - 1
-            while span > 1:
-                half = span >> 1
-                for i in range(count):
-                    found[i] += half if edges[U64(found[i] + half)] < values[i] else 0
-                span -= half
-            bins = out[column, at + first :]
-            for i in range(count):
-                bins[i] = 0 if math.isnan(values[i]) else found[i] + 1
 
 
 @kernel

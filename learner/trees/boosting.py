@@ -60,7 +60,15 @@ class _Booster:
         for _ in range(_FIRST_STEPS * (self._loss.kind == QUANTILE)):
             self.base = self.base + leaf_quantiles(ground, 1, self._spread, self._first_errors)
         self.tracker, first = Tracker(ground, table, self.base), np.empty((2, targets.outputs, 1), np.float32)
-        derive(self._loss, np.zeros(1), np.ones(1, np.float32), self.base[None], 1.0, 0, first)
+        derive(
+            self._loss,
+            np.zeros(1),
+            np.ones(1, np.float32),
+            self.base[:, None].copy(),
+            slice(0, 1),
+            1.0,
+            first,
+        )
         usual = float(first[1].mean()) * ground.tally.weight / ground.tally.labelled
         self._usual = float(ground.communicator.broadcast(np.array([power_of_two(0.7 * usual)]))[0])
         rule = ground.rule(SLOPES, 2, 1, None, least_weight=0, least_gain=0)
@@ -118,11 +126,10 @@ class _Booster:
         numbered = tree._replace(values=np.arange(len(tree.values), dtype=np.float32)[:, None])
 
         def errors_of(page: slice) -> tuple[Integers, Doubles, Doubles]:
-            errors = self._labels[page] - self.tracker.sums[page, 0]
-            numbered.add_to(
-                leaves := np.zeros((len(errors), 1)), self._ground.table.binned.columns, page.start
+            leaves = numbered.sums(self._ground.table.binned.columns[:, page].copy(), 1)[:, 0].astype(
+                np.int64
             )
-            return leaves[:, 0].astype(np.int64), errors, self._weights[page]
+            return leaves, self._labels[page] - self.tracker.sums[0, page], self._weights[page]
 
         steps = leaf_quantiles(self._ground, len(tree.values), self._spread, errors_of)
         return tree._replace(values=(steps * self._settings.learning_rate).astype(np.float32)[:, None])
@@ -132,8 +139,9 @@ class _Booster:
         ground, table = self._ground, self._ground.table
 
         def visit(page: slice, hand: int) -> tuple[float, ...]:
-            rows = self._labels[page], self._weights[page], self.tracker.catch_up(page, ensemble)
-            found = derive(self._loss, *rows, 1 / self._unit, page.start, self._derivatives)
+            self.tracker.catch_up(page, ensemble)
+            rows = self._labels, self._weights, self.tracker.sums
+            found = derive(self._loss, *rows, page, 1 / self._unit, self._derivatives)
             table.space.release()
             return found
 

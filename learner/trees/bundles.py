@@ -4,6 +4,8 @@ A one-hot column's many indicators so cost a histogram one addition. The sums ar
 apart, so each worker bundles as its own rows allow.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from terafit.learner.compiled import kernel
@@ -12,22 +14,32 @@ from terafit.learner.trees.crew import Crew
 from terafit.learner.trees.layout import Binned, Bins, Integers, Places
 from terafit.learner.trees.table import Table, unbundled
 
-_MOST_CODES = 256
-_MOST_BINS = 64
-"""Of a column that is tried in a bundle."""
-_ROWS_A_LINK = 16
+_MOST_CODES = 1 << 11
+"""Or as many as a bin's type holds."""
+_ROWS_A_LINK = 24
 """Every histogram pays for each link, which only enough rows repay."""
+_TRIES = 2
+"""A column is tried in this many of the first bundles, and of the last."""
 _TILE = 512
+
+
+class _Bundle(NamedTuple):
+    members: list[int]
+    codes: Bins
+    examples: Places
+    """A row that has each code; none, while the codes are one column's bins."""
+    size: int
 
 
 def by_row(table: Table, starts: Integers, crew: Crew) -> Binned:
     """The table's bins, with their layout by row."""
     columns, widths = table.binned.columns, np.diff(starts)
-    narrow = np.flatnonzero((widths <= _MOST_BINS) & table.space.resident).tolist()
-    bundles = [bundle for bundle in _bundles(columns, widths, narrow) if len(bundle[0]) > 1]
-    apart = np.array(sorted(set(range(len(columns))).difference(*(members for members, *_ in bundles))), int)
+    bundles = (
+        [bundle for bundle in _bundles(columns, widths) if bundle.members[1:]] if table.space.resident else []
+    )
+    apart = np.array(sorted(set(range(len(columns))).difference(*(each.members for each in bundles))), int)
     rows = table.space.array((table.rows, len(apart) + len(bundles)), columns.dtype)
-    codes = np.array([codes for _, codes, _ in bundles], columns.dtype).reshape(len(bundles), table.rows)
+    codes = np.array([bundle.codes for bundle in bundles], columns.dtype).reshape(len(bundles), table.rows)
 
     def transpose(page: slice, hand: int) -> None:
         _transpose(columns, apart, page.start, page.stop, 0, rows)
@@ -37,7 +49,7 @@ def by_row(table: Table, starts: Integers, crew: Crew) -> Binned:
     crew.map(transpose, table.pages)
     plain = unbundled(columns, rows, starts)
     cells, links, counters = plain.cells[apart].tolist(), [plain.links], plain.counters
-    for members, _, examples in bundles:
+    for members, _, examples, _ in bundles:
         bins = columns[np.array(members)[:, None], examples] + starts[members, None]
         own = np.broadcast_to(np.arange(counters, counters + len(examples)), bins.shape)
         links.append(np.column_stack([own.T.ravel(), bins.T.ravel()]).astype(np.uint32))
@@ -46,23 +58,31 @@ def by_row(table: Table, starts: Integers, crew: Crew) -> Binned:
     return Binned(columns, rows, np.array(cells, np.uint32), np.concatenate(links), counters)
 
 
-def _bundles(columns: Bins, widths: Integers, narrow: list[int]) -> list[tuple[list[int], Bins, Places]]:
-    """Runs of neighbouring columns; each with its rows' codes, and a row that has each code."""
-    found: list[tuple[list[int], Bins, Places]] = []
-    nothing = np.zeros(columns.shape[1], columns.dtype)
-    for column in narrow:
-        for members, codes, _ in [*found[-1:], ([], nothing, None)]:
-            most = min(_MOST_CODES, columns.shape[1] // (_ROWS_A_LINK * (len(members) + 1)))
-            joined, examples = np.empty_like(codes), np.empty(most, np.uint32)
-            known = np.zeros((_MOST_CODES, widths[column]), np.uint32)
+def _bundles(columns: Bins, widths: Integers) -> list[_Bundle]:
+    """The widest columns come first: a shop's number, say, takes in all that describes the shop."""
+    found: list[_Bundle] = []
+    rows, joined = columns.shape[1], np.empty_like(columns[0])
+    for column in np.argsort(-widths, kind="stable").tolist():
+        width, places = int(widths[column]), range(len(found))
+        for place in dict.fromkeys([*places[:_TRIES], *places[-_TRIES:]]):
+            members, codes, _, size = found[place]
+            most = min(
+                _MOST_CODES, np.iinfo(columns.dtype).max + 1, rows // (_ROWS_A_LINK * (len(members) + 1))
+            )
+            if most < max(size, width) - 1:
+                continue
+            known, examples = np.zeros((size, width), np.uint16), np.empty(most, np.uint32)
             if count := _join(codes, columns[column], known, joined, examples):
-                found[len(found) - bool(members) :] = [([*members, column], joined, examples[:count])]
+                found[place] = _Bundle([*members, column], joined, examples[:count], count)
+                joined = np.empty_like(joined)
                 break
+        else:
+            found.append(_Bundle([column], columns[column], np.empty(0, np.uint32), width))
     return found
 
 
 @kernel
-def _join(codes: Bins, bins: Bins, known: Places, joined: Bins, examples: Places) -> int:
+def _join(codes: Bins, bins: Bins, known: Bins, joined: Bins, examples: Places) -> int:
     """Numbers the pairs of a code and a bin. Returns their count, or 0 if `examples` cannot hold them."""
     count = 0
     for row in range(len(codes)):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from terafit.learner.compiled import kernel
 from terafit.learner.errors import ResourceError
 from terafit.learner.trees.layout import CHILD, COLUMN, TEST, Bins, Doubles, Integers, Words
+from terafit.learner.trees.settings import MOST_DEPTH
 from terafit.learner.trees.walking import (
     DEPTH,
     FIRST_LEAF,
@@ -17,6 +18,7 @@ from terafit.learner.trees.walking import (
     SETS,
     Nodes,
     Singles,
+    Trail,
     add_trees,
 )
 
@@ -30,7 +32,6 @@ class Ensemble(NamedTuple):
     """Zeros, and then a row for each tree."""
     nodes: Nodes
     sets: Words
-    """After a spare word, which a walk reads in place of a branch."""
     values: Singles
     """Shape (leaves, 1 or classes)."""
     weights: Singles
@@ -41,7 +42,7 @@ class Ensemble(NamedTuple):
     @classmethod
     def empty(cls, columns: int, width: int) -> "Ensemble":
         singles = (np.empty(shape, np.float32) for shape in ((0, width), 0, (0, columns)))
-        return cls(np.zeros((1, 4), np.int64), np.empty((0, 3), np.int32), np.zeros(1, np.uint64), *singles)
+        return cls(np.zeros((1, 4), np.int64), np.empty((0, 3), np.int32), np.empty(0, np.uint64), *singles)
 
     @classmethod
     def among(cls, arrays: Mapping[str, NDArray[Any]]) -> "Ensemble":
@@ -57,15 +58,18 @@ class Ensemble(NamedTuple):
 
     def first(self, trees: int) -> "Ensemble":
         nodes, words, leaves, _ = self.entries[: trees + 1][-1]
-        lengths = trees + 1, nodes, words + 1, leaves, leaves, trees
+        lengths = trees + 1, nodes, words, leaves, leaves, trees
         return Ensemble._make(array[:length] for array, length in zip(self.arrays, lengths, strict=True))
 
-    def add_to(self, scores: Doubles, columns: Bins, begin: int = 0, first_tree: int = 0) -> None:
-        """The scores are those of the rows from `begin` on."""
-        scratch = np.empty((2, max(min(len(scores), _ROWS_AT_ONCE), 1)), np.uint32)
-        add_trees(
-            self.entries, first_tree, self.nodes, self.sets, self.values, columns, begin, scratch, scores
-        )
+    def add_to(self, sums: Doubles, columns: Bins, rows: slice, first_tree: int = 0) -> None:
+        """The sums have the shape (outputs, rows)."""
+        trail, trees = Trail.for_rows(min(max(rows.stop - rows.start, 1), _ROWS_AT_ONCE)), self[1:4]
+        add_trees(self.entries, first_tree, *trees, columns, rows.start, rows.stop, trail, sums)
+
+    def sums(self, columns: Bins, outputs: int) -> Doubles:
+        """Shape (rows, outputs)."""
+        self.add_to(sums := np.zeros((outputs, columns.shape[1])), columns, slice(0, columns.shape[1]))
+        return np.ascontiguousarray(sums.T)
 
     def check(self, widths: Integers, width: int) -> None:
         """Raises ValueError unless every walk stays within the arrays, and ends."""
@@ -76,7 +80,7 @@ class Ensemble(NamedTuple):
         ):
             raise ValueError("its arrays do not fit each other")
         sizes = np.diff(self.entries, axis=0)
-        ends = [len(self.nodes), len(self.sets) - 1, len(self.values)]
+        ends = [len(self.nodes), len(self.sets), len(self.values)]
         sound = self.trees > 0 and not self.entries[0].any() and self.entries[-1, :DEPTH].tolist() == ends
         sound = sound and (len(self.weights), len(self.gains)) == (len(self.values), self.trees)
         if not (sound and (sizes[:, :DEPTH] >= [1, 0, 1]).all() and np.isfinite(self.values).all()):
@@ -104,7 +108,7 @@ def _is_sound(nodes: Nodes, words: Integers, all_words: int, leaves: int, depth:
         else:
             sound &= child == children and (test >= 0 or ~test + words[column] <= all_words)
             children += 2
-    return bool(sound) and children == len(nodes) and levels == depth
+    return bool(sound) and children == len(nodes) and levels == depth <= MOST_DEPTH
 
 
 class Plantation:
@@ -117,7 +121,7 @@ class Plantation:
     def add(self, tree: Ensemble) -> None:
         now = self.ensemble
         entry = tree.entries[1:] + now.entries[-1] * (np.arange(4) != DEPTH)
-        added = tree._replace(entries=entry, sets=tree.sets[1:])
+        added = tree._replace(entries=entry)
         if 4 * sum(array.nbytes for array in now) > self._memory:
             raise ResourceError(
                 f"after {now.trees:,} trees of {len(now.values):,} leaves, the model outgrows the "

@@ -21,9 +21,9 @@ def finished(
 ) -> Ensemble:
     """`values_of` takes the leaves' sums, a row each."""
     count, gains = len(sapling.nodes), np.zeros((1, len(rule.categorical)))
-    nodes, sets = np.empty((count, 3), np.int32), np.zeros(len(sapling.sets) + 1, np.uint64)
+    nodes, sets = np.empty((count, 3), np.int32), np.empty_like(sapling.sets)
     sums, queue = np.empty((count // 2 + 1, rule.lanes)), np.empty(count, np.int64)
-    count, leaves, depth = _arrange(rule, *sapling, queue, nodes, sets[1:], sums, gains[0])
+    count, leaves, depth = _arrange(rule, *sapling, queue, nodes, sets, sums, gains[0])
     entries = np.array([[0, 0, 0, 0], [count, len(sapling.sets), leaves, depth]])
     floats = values_of(sums[:leaves]), sums[:leaves, 0] * weight_unit, gains * gain_unit
     largest = np.finfo(np.float32).max

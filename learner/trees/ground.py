@@ -92,16 +92,15 @@ class Tracker:
 
     def __init__(self, ground: Ground, table: Table, start: Doubles) -> None:
         self._ground, self._table = ground, table
-        self.sums = table.space.array((table.rows, len(start)), np.float64)
+        self.sums = table.space.array((len(start), table.rows), np.float64)
         self._trees: dict[tuple[int, int], int] = {}
         for page in table.pages:
-            self.sums[page], self._trees[page.start, page.stop] = start, 0
+            self.sums[:, page], self._trees[page.start, page.stop] = start[:, None], 0
             table.space.release()
 
-    def catch_up(self, page: slice, ensemble: Ensemble) -> Doubles:
+    def catch_up(self, page: slice, ensemble: Ensemble) -> None:
         first, self._trees[page.start, page.stop] = self._trees[page.start, page.stop], ensemble.trees
-        ensemble.add_to(self.sums[page], self._table.binned.columns, page.start, first)
-        return self.sums[page]
+        ensemble.add_to(self.sums, self._table.binned.columns, page, first)
 
     def measure(
         self, ensemble: Ensemble, scores_of: Callable[[Doubles], Doubles], *, final: bool = False
@@ -113,7 +112,10 @@ class Tracker:
 
         def measure(page: slice, hand: int) -> Addend:
             rows = targets.encode(featureless(table.labels[page], table.weights[page]))
-            addend = meter.measure(rows, scores_of(self.catch_up(page, ensemble)), rows.weights > 0)
+            self.catch_up(page, ensemble)
+            addend = meter.measure(
+                rows, scores_of(np.ascontiguousarray(self.sums[:, page].T)), rows.weights > 0
+            )
             table.space.release()
             return addend
 

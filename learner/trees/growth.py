@@ -100,7 +100,8 @@ class Grower:
 
     def _is_small(self, rule: Rule, node: _Node, all_rows: int) -> bool:
         """Whether it leaves enough for other threads to do, and its rows cost less to send than its histograms."""
-        if node.rows * _NODES_A_THREAD * self.hands > all_rows and node.rows >= rule.whole_from // 8:
+        worth_sharing = 4 * node.rows * len(rule.categorical) >= rule.starts[-1]
+        if node.rows * _NODES_A_THREAD * self.hands > all_rows and worth_sharing:
             return False
         if self.in_place:
             return True

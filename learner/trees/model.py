@@ -99,9 +99,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         return self.score_bins(self.binning.bins(Cells.of(block)))
 
     def score_bins(self, columns: Bins) -> Floats:
-        sums = np.zeros((columns.shape[1], self.outputs))
-        self.ensemble.add_to(sums, columns)
-        return self.scores_of(sums)
+        return self.scores_of(self.ensemble.sums(columns, self.outputs))
 
     def scores_of(self, sums: Floats) -> Floats:
         """From the sums of the leaves."""

@@ -17,8 +17,9 @@ from terafit.learner.data.shard import Intake
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
 from terafit.learner.task import Context
-from terafit.learner.trees.binning import Cells, narrowed
+from terafit.learner.trees.binning import Cells
 from terafit.learner.trees.layout import Doubles
+from terafit.learner.trees.searching import narrowed
 
 MOST_COLUMNS = 1 << 13
 

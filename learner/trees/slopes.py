@@ -1,32 +1,36 @@
 """What boosting asks of a loss, row by row."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.compiled import kernel
 from terafit.learner.intrinsics import I64
-from terafit.learner.supervised.losses import HINGE, MULTINOMIAL, QUANTILE, Loss, pointwise, softmax
+from terafit.learner.supervised.losses import HINGE, LOGISTIC, MULTINOMIAL, QUANTILE, SQUARED, Loss, pointwise
 from terafit.learner.trees.layout import Doubles, Integers, Places, row_draw
 from terafit.learner.trees.walking import Singles
 
-_LEAST_CURVATURE = 1e-10
+_LEAST_CURVATURE = np.float32(1e-10)
+_LEAST_EXPONENT = -60.0
+_ONE = np.float32(1)
+_INFINITE_BITS = np.int32(0x7F800000)
 
 
 def derive(
-    loss: Loss,
-    labels: Doubles,
-    weights: Singles,
-    scores: Doubles,
-    scale: float,
-    first: int,
-    out: Singles,
+    loss: Loss, labels: Doubles, weights: Singles, scores: Doubles, page: slice, scale: float, out: Singles
 ) -> tuple[float, float, float]:
-    """Writes weighted slopes, times `scale`, and curvatures to `out`, of shape (2, outputs, rows), from `first` on.
+    """Writes a page's weighted slopes, times `scale`, and curvatures to `out`, of shape (2, outputs, rows).
 
-    Returns the largest of each, and the least curvature negated.
+    The scores have the shape (outputs, rows). Returns the largest slope and curvature, and the least curvature
+    negated.
     """
-    _derive(loss, labels, weights, scores, scale, first, np.empty(scores.shape[1]), out)
-    extremes = np.empty(3, np.int32)
-    _find_extremes(out.view(np.int32), first, first + len(labels), extremes)
+    span, labels, weights = (page.start, page.stop), labels[page], weights[page]
+    if loss.kind in (LOGISTIC, MULTINOMIAL):  # numpy takes many exponentials at once, which a kernel cannot.
+        _write_exponents(scores, *span, out)
+        np.exp(out[1, :, page], out=out[1, :, page])
+        _derive_from_odds(labels, weights, scores, *span, out)
+    else:
+        _derive(loss, labels, weights, scores[0, page], scale, out[0, 0, page], out[1, 0, page])
+    _find_extremes(out.view(np.int32), *span, extremes := np.empty(3, np.int32))
     steepest, most_curved, least_curved = extremes.view(np.float32).tolist()
     return steepest, most_curved, -least_curved
 
@@ -38,42 +42,78 @@ def _derive(
     weights: Singles,
     scores: Doubles,
     scale: float,
-    first: int,
-    chances: Doubles,
-    out: Singles,
+    slopes: Singles,
+    curvatures: Singles,
 ) -> None:
     """A loss with a kink has no curvature, and is given 1."""
-    outputs = scores.shape[1]
-    if loss.kind == MULTINOMIAL:
+    if loss.kind == SQUARED:  # Where the loss is known when compiling, rows are done many at once.
         for row in range(len(labels)):
-            softmax(scores[row], chances)
-            for output in range(outputs):
-                chance = chances[output]  # The factor makes up for all classes' moving at once (Friedman).
-                curvature = max(chance * (1 - chance) * (outputs / (outputs - 1)), _LEAST_CURVATURE)
-                out[0, output, np.uint64(first + row)] = weights[row] * (chance - (output == labels[row]))
-                out[1, output, np.uint64(first + row)] = weights[row] * curvature
+            _, slope, curvature = pointwise(Loss(SQUARED, 0.0, 0.0), labels[row], scores[row])
+            slopes[row], curvatures[row] = weights[row] * slope * scale, weights[row] * curvature
         return
-    slopes, curvatures = out[0, 0, first:], out[1, 0, first:]
     for row in range(len(labels)):
-        label, score = labels[row], scores[row, 0]
-        _, slope, curvature = pointwise(loss, label, score)
-        curvature = 1.0 if loss.kind in (HINGE, QUANTILE) else curvature
+        _, slope, curvature = pointwise(loss, labels[row], scores[row])
+        curvature = 1.0 if loss.kind in (HINGE, QUANTILE) else max(curvature, float(_LEAST_CURVATURE))
         slopes[row] = weights[row] * slope * scale if weights[row] else 0.0
-        curvatures[row] = weights[row] * max(curvature, _LEAST_CURVATURE) if weights[row] else 0.0
+        curvatures[row] = weights[row] * curvature if weights[row] else 0.0
 
 
 @kernel
-def _find_extremes(
-    bits: np.typing.NDArray[np.int32], begin: int, end: int, found: np.typing.NDArray[np.int32]
+def _write_exponents(scores: Doubles, begin: int, end: int, out: Singles) -> None:
+    """In the curvatures' place: each score less the row's highest, or of two classes, the lesser one's."""
+    highest = out[0, 0, begin:end]
+    for output in range(len(scores)):
+        own = scores[output, begin:end]
+        for row in range(len(own)):
+            highest[row] = max(highest[row], np.float32(own[row])) if output else np.float32(own[row])
+    for output in range(len(scores)):
+        own, exponents = scores[output, begin:end], out[1, output, begin:end]
+        for row in range(len(own)):
+            exponent = own[row] - highest[row] if len(scores) > 1 else -abs(own[row])
+            exponents[row] = max(exponent, _LEAST_EXPONENT)
+
+
+@kernel
+def _derive_from_odds(
+    labels: Doubles, weights: Singles, scores: Doubles, begin: int, end: int, out: Singles
 ) -> None:
+    """As `losses.differentiate` does, but that many classes' curvatures allow for all moving at once (Friedman)."""
+    outputs, totals = len(scores), out[0, 0, begin:end]
+    if outputs == 1:
+        own, slopes, odds = scores[0, begin:end], out[0, 0, begin:end], out[1, 0, begin:end]
+        for row in range(len(own)):
+            likelier, sign = _ONE / (_ONE + odds[row]), np.float32(labels[row])
+            lesser = odds[row] * likelier
+            slopes[row] = -weights[row] * sign * (lesser if labels[row] * own[row] > 0 else likelier)
+            odds[row] = weights[row] * max(lesser * likelier, _LEAST_CURVATURE)
+        return
+    for output in range(outputs):
+        odds = out[1, output, begin:end]
+        for row in range(len(odds)):
+            totals[row] = totals[row] + odds[row] if output else odds[row]
+    factor = np.float32(outputs / (outputs - 1))
+    for output in range(outputs):
+        odds = out[1, output, begin:end]
+        for row in range(len(odds)):
+            odds[row] /= totals[row]
+    for output in range(outputs):
+        slopes, chances = out[0, output, begin:end], out[1, output, begin:end]
+        for row in range(len(slopes)):
+            chance = chances[row]
+            slopes[row] = weights[row] * (chance - np.float32(labels[row] == output))
+            chances[row] = weights[row] * max(chance * (_ONE - chance) * factor, _LEAST_CURVATURE)
+
+
+@kernel
+def _find_extremes(bits: NDArray[np.int32], begin: int, end: int, found: NDArray[np.int32]) -> None:
     """Sizes of floats are in the order of their bits, which can be compared many at once."""
-    steepest, most, least = np.int32(0), np.int32(0), np.int32(0x7F800000)
+    steepest, most, least = np.int32(0), np.int32(0), _INFINITE_BITS
     for output in range(bits.shape[1]):
         slopes, curvatures = bits[0, output, begin:end], bits[1, output, begin:end]
         for row in range(len(slopes)):
             steepest = max(steepest, np.int32(slopes[row] & 0x7FFFFFFF))
             most = max(most, curvatures[row])
-            least = min(least, curvatures[row] if curvatures[row] else np.int32(0x7F800000))
+            least = min(least, curvatures[row] if curvatures[row] else _INFINITE_BITS)
     found[0], found[1], found[2] = steepest, most, least
 
 

@@ -101,6 +101,7 @@ class Bench:
     ) -> Sapling:
         """Grows all that lies below the node with these rows, which it reorders."""
         self.packed(binned)
+        rule = rule._replace(whole_from=rule.whole_from + len(binned.links) // rule.tried)
         leaves = max(min(len(order), 1 << (rule.depth - depth)), 1)
         nodes = self.room("nodes", 2 * leaves * (SUMS + rule.lanes)).reshape(2 * leaves, -1)
         sets = self.room("sets", (leaves + 1) * self.words).view(np.uint64)

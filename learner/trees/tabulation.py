@@ -19,7 +19,7 @@ from terafit.learner.trees.table import Space, Table, unbundled
 Chooser = Callable[[NDArray[np.int64]], NDArray[np.bool_]]
 """Among rows, by their places in the whole input."""
 
-_PAGE_ROWS = 1 << 19
+_PAGE_ROWS = 1 << 18
 _MAPPED_PAGE_BYTES = 1 << 24
 _LEAST_PAGE_ROWS = 1 << 11
 

@@ -1,10 +1,13 @@
-"""Sending rows down finished trees."""
+"""Sending rows down finished trees, in whichever of three ways suits a tree's size and the count of rows."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.compiled import inline, kernel
+from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.intrinsics import U32, U64
+from terafit.learner.trees.histograms import part
 from terafit.learner.trees.layout import (
     CHILD,
     COLUMN,
@@ -25,8 +28,25 @@ FIRST_LEAF = 1 << 16
 NODES, SETS, LEAVES, DEPTH = range(4)
 """The fields of a tree's entry: where its nodes, bitmaps and leaves end, and its depth."""
 
-_TILE = 1024
-_SHALLOW = 10
+_MOST_SWEPT_LEAVES = 256
+_SWEPT_ROWS = 2048
+_FEW_ROWS = 48
+
+
+class Trail(NamedTuple):
+    """Scratch arrays."""
+
+    order: Places
+    spare: Places
+    small: Integers
+    marks: NDArray[np.uint8]
+    marked_values: Doubles
+
+    @classmethod
+    def for_rows(cls, rows: int) -> "Trail":
+        places = np.empty(rows, np.uint32), np.empty(max(rows, 2 * _FEW_ROWS), np.uint32)
+        small, values = np.empty(2 * _MOST_SWEPT_LEAVES, np.int64), np.empty(_MOST_SWEPT_LEAVES)
+        return cls(*places, small, np.empty(_SWEPT_ROWS, np.uint8), values)
 
 
 @kernel
@@ -38,70 +58,127 @@ def add_trees(
     all_values: Singles,
     columns: Bins,
     begin: int,
-    scratch: Places,
-    scores: Doubles,
+    end: int,
+    trail: Trail,
+    sums: Doubles,
 ) -> None:
-    """Adds the leaves of the trees from `first` on to the scores of the rows from `begin` on.
+    """Adds the leaves of the trees from `first` on to some rows' sums, of shape (outputs, rows).
 
-    Where a leaf has one value and a row several scores, trees take turns at them. All rows of a tile take each
-    step together, without a branch, so that none waits for another's memory.
+    Where a leaf has one value and a row several sums, trees take turns at them.
     """
-    outputs, width, at, active = scores.shape[1], all_values.shape[1], scratch[0], scratch[1]
-    small = len(all_nodes) < len(entries) << _SHALLOW
-    step = min(_TILE, len(at)) if small else len(at)
-    for tile in range(0, len(scores), step):
-        own, start = scores[tile : tile + step], U64(begin + tile)
+    for start in range(begin, end, len(trail.order)):
+        count = min(len(trail.order), end - start)
         for tree in range(first, len(entries) - 1):
             before, entry = entries[tree], entries[tree + 1]
-            nodes, sets, values = (
-                all_nodes[before[NODES] :],
-                all_sets[before[SETS] :],
-                all_values[before[LEAVES] :],
+            nodes, values = (
+                all_nodes[before[NODES] : entry[NODES]],
+                all_values[before[LEAVES] : entry[LEAVES]],
             )
-            for row in range(len(own)):
-                at[row] = 0
-            if entry[DEPTH] <= _SHALLOW and entry[SETS] == before[SETS]:
-                _walk_level(nodes, entry[DEPTH], columns, start, at[: len(own)])
+            output = tree % len(sums) if values.shape[1] == 1 else 0
+            plain = entry[SETS] == before[SETS] and values.shape[1] == 1
+            if plain and len(values) <= min(_MOST_SWEPT_LEAVES, count):
+                _sweep(nodes, values, columns, start, count, trail, sums[output])
             else:
-                _walk_on(nodes, sets, columns, start, at[: len(own)], active)
-            if width == 1:
-                output = U64(tree % outputs)
-                for row in range(len(own)):
-                    own[row, output] += values[U32((nodes[at[row], TEST] >> 1) - FIRST_LEAF), 0]
-            else:
-                for row in range(len(own)):
-                    leaf = values[U32((nodes[at[row], TEST] >> 1) - FIRST_LEAF)]
-                    for output in range(width):
-                        own[row, output] += leaf[output]
+                _divide(nodes, all_sets[before[SETS] :], values, columns, start, count, trail, sums[output:])
 
 
 @inline
-def _walk_level(nodes: Nodes, depth: int, columns: Bins, start: int, at: Places) -> None:
-    for _ in range(depth):
+def _leaf_of(node: Nodes) -> Any:
+    return U32((node[TEST] >> 1) - FIRST_LEAF)
+
+
+@subroutine
+def _sweep(
+    nodes: Nodes, values: Singles, columns: Bins, start: int, count: int, trail: Trail, sums: Doubles
+) -> None:
+    """Puts every test to every row, dozens of rows to an instruction.
+
+    A row is marked with a byte for its node. A left child keeps its parent's mark.
+    """
+    marks, table = trail.small, trail.marked_values
+    marks[0], used = 0, 1
+    for place in range(len(nodes)):
+        child = nodes[place, CHILD]
+        if child == place:
+            table[marks[place]] = values[_leaf_of(nodes[place]), 0]
+        else:
+            marks[child], marks[child + 1] = marks[place], used
+            used += 1
+    for first in range(start, start + count, _SWEPT_ROWS):
+        at, own = trail.marks[: min(_SWEPT_ROWS, start + count - first)], sums[first:]
         for row in range(len(at)):
-            node = nodes[at[row]]
-            bin_ = columns[U32(node[COLUMN]), start + U64(row)]
-            at[row] = U32(node[CHILD]) + goes_right(node[TEST] & 0x7FFFFFFF, at, bin_)
+            at[row] = 0
+        for place in range(len(nodes)):
+            child, test, bins = nodes[place, CHILD], nodes[place, TEST], columns[nodes[place, COLUMN], first:]
+            if child != place:
+                here, there, narrow = np.uint8(marks[place]), np.uint8(marks[child + 1]), bins.dtype.type
+                low, span = narrow(test & 1), narrow((test >> 1) - (test & 1))
+                for row in range(len(at)):
+                    at[row] = there if (at[row] == here) & (narrow(bins[row] - low) > span) else at[row]
+        for row in range(len(at)):
+            own[row] += table[at[row]]
+
+
+@subroutine
+def _divide(
+    nodes: Nodes,
+    sets: Words,
+    values: Singles,
+    columns: Bins,
+    start: int,
+    count: int,
+    trail: Trail,
+    sums: Doubles,
+) -> None:
+    """Parts the rows node by node, as in growing. The stack has each node and where its rows end."""
+    order, stack, top, begin = trail.order, trail.small, 0, 0
+    for i in range(count):
+        order[i] = start + i
+    stack[0], stack[1] = 0, count
+    while top >= 0:
+        place, end = stack[top], stack[top + 1]
+        node, rows = nodes[place], order[begin:end]
+        if node[CHILD] == place:
+            leaf = values[_leaf_of(node)]
+            for output in range(len(leaf)):
+                own, value = sums[output], leaf[output]
+                for row in rows:
+                    own[row] += value
+        elif len(rows) <= _FEW_ROWS:
+            _walk(nodes, sets, values, columns, place, rows, trail.spare, sums)
+        else:
+            middle = begin + part(columns[node[COLUMN]], np.int64(node[TEST]), sets, rows, trail.spare)
+            stack[top], stack[top + 2], stack[top + 3] = node[CHILD] + 1, node[CHILD], middle
+            top += 2
+            continue
+        top, begin = top - 2, end
 
 
 @inline
-def _walk_on(nodes: Nodes, sets: Words, columns: Bins, start: int, at: Places, active: Places) -> None:
-    """Rows drop out as they reach their leaves."""
-    count = len(at)
-    for row in range(count):
-        active[row] = row
+def _walk(
+    nodes: Nodes,
+    sets: Words,
+    values: Singles,
+    columns: Bins,
+    place: int,
+    rows: Places,
+    spare: Places,
+    sums: Doubles,
+) -> None:
+    """The rows take each step together, so that none waits for another's memory, and drop out at their leaves."""
+    count, at, active = len(rows), spare, spare[_FEW_ROWS:]
+    for i in range(count):
+        at[i], active[i] = place, i
     while count:
         going = 0
-        for i in range(count):
-            row = active[i]
-            here = at[row]
-            node = nodes[here]
-            bin_, test = columns[U32(node[COLUMN]), start + U64(row)], node[TEST]
-            numeric = test >= 0
-            word = sets[U64(0) if numeric else U64(-test) + (U64(bin_) >> U64(6))]
-            in_set = U32(word >> (U64(bin_) & U64(63))) & U32(1)
-            beyond = goes_right(test & 0x7FFFFFFF, sets, bin_)
-            at[row] = there = U32(node[CHILD]) + (beyond if numeric else in_set)
-            active[U64(going)] = row
-            going += there != here
+        for turn in range(count):
+            i = active[turn]
+            here, node = at[i], nodes[at[i]]
+            at[i] = U32(node[CHILD]) + goes_right(node[TEST], sets, columns[U32(node[COLUMN]), rows[i]])
+            active[U64(going)] = i
+            going += at[i] != here
         count = going
+    for i in range(len(rows)):
+        leaf = values[_leaf_of(nodes[at[i]])]
+        for output in range(len(leaf)):
+            sums[output, rows[i]] += leaf[output]

@@ -1,0 +1,129 @@
+"""Finding numbers' bins, sixteen edges to a comparison."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from terafit.learner.compiled import inline, kernel
+from terafit.learner.intrinsics import U64
+from terafit.learner.trees.layout import Bins, Doubles, Integers
+
+Numbers = NDArray[np.floating[Any]]
+
+_FAN = 16
+_PRECISE_FROM = 2.0**23
+_TILE = 256
+
+
+class Pivots(NamedTuple):
+    """A search tree for each column, a level after another. Each pivot is the last edge below it."""
+
+    values: Doubles
+    starts: Integers
+    levels: Integers
+
+    @classmethod
+    def of(cls, edges: Doubles, starts: Integers) -> "Pivots":
+        """Of a `Binning`'s columns of numbers."""
+        sizes = np.diff(starts) - 1
+        levels = 1 + (sizes > _FAN) + (sizes > _FAN**2)
+        lengths = (_FAN ** (levels + 1) - _FAN) // (_FAN - 1)
+        ends = np.cumsum(lengths)
+        pivots = cls(np.empty(lengths.sum()), ends - lengths, levels)
+        _choose_pivots(edges, starts, pivots)
+        return pivots
+
+
+@kernel
+def _choose_pivots(edges: Doubles, starts: Integers, pivots: Pivots) -> None:
+    for column in range(len(pivots.levels)):
+        own, at = edges[starts[column] : starts[column + 1]], pivots.starts[column]
+        for level in range(1, pivots.levels[column] + 1):
+            count, step = 1 << 4 * level, 1 << 4 * (pivots.levels[column] - level)
+            for place in range(count):
+                edge = (place + 1) * step
+                pivots.values[at + place] = own[edge] if edge < len(own) - 1 and ~place % _FAN else math.inf
+            at += count
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _count_below(_: Any, pivots: Any, at: Any, value: Any) -> Any:
+    """Of the sixteen from there on."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        vector, word = ir.VectorType(ir.DoubleType(), _FAN), ir.IntType(64)
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, builder.add(arguments[1], word(_FAN - 1)), view.nitems)
+        pointer = builder.bitcast(builder.gep(view.data, [arguments[1]]), vector.as_pointer())
+        first = builder.insert_element(vector(None), arguments[2], word(0))
+        each = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _FAN)(None))
+        below = builder.fcmp_ordered("<", builder.load(pointer, align=8, typ=vector), each)
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(_FAN)), word))
+
+    return types.int64(pivots, types.intp, types.float64), emit
+
+
+@inline
+def _rounded(value: Any) -> Any:
+    """Single precision halves the cache, but would lose the last digits of numbers such as 20240131."""
+    return np.float64(np.float32(value)) if abs(value) < _PRECISE_FROM else np.float64(value)
+
+
+def narrowed(numbers: Numbers) -> Numbers:
+    """A copy as the bins see it, in single precision if that holds it."""
+    for dtype in np.float32, np.float64:
+        out = np.empty(numbers.shape, dtype)
+        if _narrow(np.ascontiguousarray(numbers, np.float64).ravel(), out.ravel()):
+            break
+    return out
+
+
+@kernel
+def _narrow(numbers: Doubles, out: Numbers) -> bool:
+    lost = False
+    for i in range(len(numbers)):
+        value = _rounded(numbers[i])
+        out[i] = value
+        lost |= abs(out[i] - value) > 0
+    return not lost
+
+
+def write_bins(numbers: Numbers, sources: Integers, pivots: Pivots, first: int, out: Bins, at: int) -> None:
+    """Of these rows of `numbers`, for the columns from `first` on, and into their rows from `at` on."""
+    _search(numbers, sources, pivots, first, np.empty(_TILE), np.empty(_TILE, np.int64), out, at)
+
+
+@kernel
+def _search(
+    numbers: Numbers,
+    sources: Integers,
+    pivots: Pivots,
+    first_column: int,
+    values: Doubles,
+    found: Integers,
+    out: Bins,
+    at: int,
+) -> None:
+    """A level at a time for many cells, so that none waits for another."""
+    for first in range(0, numbers.shape[1], _TILE):
+        count = min(_TILE, numbers.shape[1] - first)
+        for place in range(len(sources)):
+            column, cells = first_column + place, numbers[sources[place], first:]
+            for i in range(count):
+                values[i], found[i] = _rounded(cells[i]), 0
+            level_start = pivots.starts[column]
+            for level in range(pivots.levels[column]):
+                for i in range(count):
+                    before = found[i] * _FAN
+                    found[i] = before + _count_below(pivots.values, level_start + before, values[i])
+                level_start += _FAN << 4 * level
+            bins = out[U64(column), at + first :]
+            for i in range(count):
+                bins[i] = 0 if math.isnan(values[i]) else found[i] + 1

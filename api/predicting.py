@@ -29,8 +29,9 @@ def predict(
 ) -> Result:
     options = Options(given)
     kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
-    task = "terafit.learner.scoring:Predicting"
-    job, fitted, found = plan_scoring(task, model, data, options, note, kind=kind, form=form)
+    task, level = "terafit.learner.scoring:Predicting", options.take("interval")
+    job, fitted, found = plan_scoring(task, model, data, options, note, kind=kind, form=form, interval=level)
+    fitted = fitted if level is None else fitted.with_interval(level)
     writer = PredictionWriter(
         fitted, found.source, kind, form
     )  # It refuses a kind that the model cannot give.

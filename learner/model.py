@@ -114,6 +114,10 @@ class Model(ABC):
         """Likewise, of a row that `predict_one` was given and has hashed."""
         return hashed
 
+    def with_interval(self, level: float) -> "Model":
+        """The model whose columns include `lower` and `upper`."""
+        raise OptionError("intervals need a linear model that was trained with --bootstrap K")
+
     def score_block(self, block: Block) -> Floats:
         scores = [self.scores(rows) for rows in expand_block(block, self.source.features)]
         return np.concatenate(scores) if scores else np.empty((0, self.outputs))

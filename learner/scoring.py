@@ -22,12 +22,13 @@ def part_name(folder: str, index: int) -> str:
 
 
 class Predicting:
-    """Settings: `model`, `source`, `folder`, `kind` (see `Model.columns`) and `form` (see `form_of`)."""
+    """Settings: `model`, `source`, `folder`, `kind` (see `Model.columns`), `form` (see `form_of`), `interval`."""
 
     def __init__(self, settings: Json, context: Context) -> None:
         compiled.on_compile = context.on_note
         self._settings, self._context = settings, context
-        self._model = load_model(settings["model"])
+        model, level = load_model(settings["model"]), settings.get("interval")
+        self._model = model if level is None else model.with_interval(level)
         self._source = source = Source.from_json(settings["source"])
         self._writer = PredictionWriter(self._model, source, settings["kind"], settings["form"])
         self._filtered = ROW_FILTER in source.layout

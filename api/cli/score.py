@@ -38,6 +38,9 @@ _scoring_flags = together(
     help="Print the class, then each class's probability.",
 )
 @click.option("--scores", "kind", flag_value="scores", default=None, help="Print the raw scores.")
+@click.option(
+    "--interval", type=float, metavar="LEVEL", help="Add bounds, such as at 0.9. For a model of --bootstrap."
+)
 @_scoring_flags
 def predict(model: str, data: tuple[str, ...], output: str | None, **options: Any) -> None:
     """Print a line for each row of DATA, in input order: the prediction, then any tag.

@@ -104,6 +104,24 @@ class Model:
         scores = self._scores(data, options)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    def predict_interval(
+        self, data: Any, level: float = 0.9, *, of_labels: bool = False, **options: Any
+    ) -> Floats:
+        """Lower and upper bounds of shape (rows, 2), from a model that was trained with `bootstrap`.
+
+        They bound the prediction; or, under squared loss and with `of_labels`, a new row's label.
+        """
+        bounded, names = (
+            self.fitted.with_interval(level),
+            [f"{'label_' * of_labels}{end}" for end in ("lower", "upper")],
+        )
+        if of_labels and self.loss != "squared":
+            raise OptionError(f"of_labels is for squared loss, and the model has {self.loss} loss")
+        columns = bounded.columns(
+            Model(bounded, self._uri)._scores(data, options, interval=level), "prediction"
+        )
+        return np.column_stack([columns[name] for name in names])
+
     def predict_one(self, row: Any) -> Any:
         """Like `predict`, of a dictionary, a line of VW or LIBSVM text, or a row of a matrix."""
         return self._predictions(self._scores_of_one(row)).item()
@@ -185,7 +203,7 @@ class Model:
             return predictions
         return self.classes[predictions.astype(np.intp)]
 
-    def _scores(self, data: Any, options: dict[str, Any]) -> Floats:
+    def _scores(self, data: Any, options: dict[str, Any], **of_files: Any) -> Floats:
         rows = gather(data, None, options, self.fitted.source)
         if isinstance(rows, InMemory):
             with listening(options) as listener:
@@ -196,7 +214,7 @@ class Model:
 
         with scratch() as folder:
             output = folder / "scores.parquet"
-            self._write_predictions(rows, output, options | {"kind": "scores"})
+            self._write_predictions(rows, output, options | of_files | {"kind": "scores"})
             columns = pq.ParquetFile(output).read().columns[: self.fitted.outputs]
         return np.column_stack([arrays.floats(column.combine_chunks()) for column in columns])
 

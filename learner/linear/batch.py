@@ -74,10 +74,8 @@ class BatchSolver:
         self.passes = self._measured_at = self._moved_at = 0
         self._stint = 2 * problem.census.work
         self._last_dual_move = self._measured_loss = 0.0
-        weights = weights if problem.centre is None else weights - problem.centre
-        self._at = self._evaluate(
-            weights - weights.mean(axis=1, keepdims=True) if self._balanced else weights
-        )
+        self._precondition: Preconditioner | None = None
+        self._at = self._evaluate(self._distance(weights))
 
     @property
     def weights(self) -> Floats:
@@ -102,9 +100,7 @@ class BatchSolver:
             curvature = self.curvature or self._measure()
             fresh, start = self._measured_at == self.passes, self._at.smooth_loss
             penalised = Penalised(self._evaluate, curvature.means, l2, problem.l1, self._spent)
-            precondition = Preconditioner(
-                curvature, problem.census, l2, problem.l1, problem.intercept, self._balanced
-            )
+            precondition = self._preconditioner(curvature, l2)
             stalled = True
             del curvature
             for point, decrement, hidden in self._minimise(penalised, penalised.at(self._at), precondition):
@@ -128,6 +124,32 @@ class BatchSolver:
                 record.forget()
             if stale or stalled:
                 self.curvature = None
+
+    def judge(self, weights: Floats, l2: float, record: "TrackRecord") -> Iterate:
+        """Of another method's iterate. The curvature is measured anew once the loss has changed much."""
+        self._at = self._evaluate(self._distance(weights))
+        if not 0.9 * self._measured_loss <= self._at.loss <= 1.1 * self._measured_loss:
+            self.curvature = None
+        if self._precondition is None or self.curvature is None:
+            self._precondition = self._preconditioner(self.curvature or self._measure(), l2)
+        assert self.curvature
+        penalised = Penalised(self._evaluate, self.curvature.means, l2, self._problem.l1)
+        point, decrement, hidden = next(self._minimise(penalised, penalised.at(self._at), self._precondition))
+        record.add(point.value, decrement)
+        return self._iterate(point, record.shortfall * decrement, hidden, l2)
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """Of the loss at the last iterate. Its weights are the distance from the penalty's centre."""
+        return self._at
+
+    def _distance(self, weights: Floats) -> Floats:
+        weights = weights if self._problem.centre is None else weights - self._problem.centre
+        return weights - weights.mean(axis=1, keepdims=True) if self._balanced else weights
+
+    def _preconditioner(self, curvature: Curvature, l2: float) -> Preconditioner:
+        problem = self._problem
+        return Preconditioner(curvature, problem.census, l2, problem.l1, problem.intercept, self._balanced)
 
     def _minimise(
         self, objective: "Penalised", point: Point, preconditioner: Preconditioner

@@ -57,8 +57,12 @@ def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> Linea
     online_state = {
         name: state[name] for name in Memory._fields[1:] if name in state and settings.solver == "online"
     }
+    replicates = state.get("replicate_weights")
+    if replicates is not None and settings.loss == "squared" and state["left_out_sums"][1]:
+        summary["left_out_rmse"] = math.sqrt(2 * state["left_out_sums"][0] / state["left_out_sums"][1])
     if not online_state and not (used := weights[1:].any(axis=1)).all():
-        slots, weights = slots[used], weights[np.concatenate([[True], used])]
+        slots, kept = slots[used], np.concatenate([[True], used])
+        weights, replicates = weights[kept], None if replicates is None else replicates[kept]
     return LinearModel(
         source=source,
         targets=Targets(settings, classes),
@@ -67,6 +71,7 @@ def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> Linea
         summary=summary,
         origin=stock.origin,
         online_state=online_state,
+        replicates=replicates,
     )
 
 

@@ -1,6 +1,6 @@
 """A fitted linear model: all that is needed to score rows, and the record of how it was made."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,7 @@ from terafit.learner.linear.products import scores_of
 from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.model import Model
 from terafit.learner.model_file import Contents
+from terafit.learner.settings import within
 from terafit.learner.supervised.model import SupervisedModel
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json, State
@@ -28,12 +29,15 @@ class LinearModel(SupervisedModel[LinearSettings]):
     """Shape (1 + slots, outputs): the intercept, then a row for each slot. Other slots weigh nothing."""
     online_state: State = field(default_factory=dict)
     """What the online solver needs, beside the weights, to go on as if it had never stopped."""
+    replicates: Floats | None = None
+    """The weights of each fit of `--bootstrap`, of shape (1 + slots, fits). `weights` is their mean."""
     vw: Json = field(default_factory=dict)
     """For a model of `terafit vw`: the flags that it keeps, its range of scores, and the rule's clock."""
 
     def contents(self) -> Contents:
+        bagged = {} if self.replicates is None else {"replicates": self.replicates}
         return self._contents(
-            {"weights": self.weights, **self.online_state}, **{"vw": self.vw} if self.vw else {}
+            {"weights": self.weights, **self.online_state, **bagged}, **{"vw": self.vw} if self.vw else {}
         )
 
     @classmethod
@@ -43,16 +47,39 @@ class LinearModel(SupervisedModel[LinearSettings]):
         shared, weights = cls._shared_fields(contents), arrays.pop("weights")
         if weights.shape != (len(arrays.pop("slots")) + 1, targets.outputs) or weights.dtype != np.float64:
             raise ValueError("its arrays do not fit each other")
-        if not np.isfinite(weights).all():
+        replicates, fits = arrays.pop("replicates", None), targets.settings.bootstrap
+        if replicates is not None and (replicates.shape, replicates.dtype) != (
+            (len(weights), fits),
+            np.float64,
+        ):
+            raise ValueError("its arrays do not fit each other")
+        if not all(np.isfinite(table).all() for table in (weights, replicates) if table is not None):
             raise ValueError("its weights are not finite")
-        return cls(**shared, targets=targets, weights=weights, online_state=arrays, vw=header.get("vw", {}))
+        return cls(
+            **shared,
+            targets=targets,
+            weights=weights,
+            online_state=arrays,
+            replicates=replicates,
+            vw=header.get("vw", {}),
+        )
 
     def scores(self, rows: Rows) -> Floats:
-        vocabulary, table = self._index
-        numbered = rows._replace(slots=vocabulary.look_up(rows.slots)[0], weights=np.ones(len(rows.labels)))
-        scores = scores_of(numbered, table)
+        scores = scores_of(self._numbered(rows), self._index[1])
         scores += self.weights[0]
         return scores
+
+    def _numbered(self, rows: Rows) -> Rows:
+        return rows._replace(slots=self._index[0].look_up(rows.slots)[0], weights=np.ones(len(rows.labels)))
+
+    def with_interval(self, level: float) -> Model:
+        from terafit.learner.linear.intervals import Intervals
+
+        if self.replicates is None:
+            return super().with_interval(level)
+        if not (within(level, 0, 1) and level):
+            raise OptionError(f"--interval must be between 0 and 1, such as 0.9, not {level!r}")
+        return Intervals(**{each.name: getattr(self, each.name) for each in fields(self)} | {"level": level})
 
     def lacks(self, slots: Slots) -> NDArray[np.bool_]:
         return self._weightless.take(self._index[0].look_up(slots)[0])

@@ -140,7 +140,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
                 self._clear_duals()
         solving = _overflow_allowed(rounds_of(fit, state))
         held_out = fit.held_out if settings.early_stop or not order.many_fits else None
-        for done in watched(solving, held_out, state) if held_out else solving:
+        for done in watched(solving, held_out, state) if held_out and not settings.bootstrap else solving:
             state = done.state
             yield Round(done.progress, state and state | {"slots": slots})
         del solving

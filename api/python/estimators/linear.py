@@ -30,6 +30,7 @@ class _Linear(Estimator):
     solver: str = "auto"
     tol: float = 1e-4
     passes: int | None = None
+    bootstrap: int = 0
     noconstant: bool = False
     bits: int | None = None
     quadratic: Any = None

@@ -91,9 +91,9 @@ class Patience:
     """Tells when a method has stopped gaining: its best gap has not halved while its rounds doubled."""
 
     def __init__(self, least: int) -> None:
-        self._least, self._best, self._at = least, np.inf, 0
+        self._least, self._best, self._at = least, np.inf, 0.0
 
-    def spent(self, gap: float, rounds: int) -> bool:
+    def spent(self, gap: float, rounds: float) -> bool:
         if gap < self._best / 2:
             self._best, self._at = gap, rounds
         return rounds - self._at > max(self._least, self._at) or not np.isfinite(gap)

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from terafit.learner.data.block import Floats
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Record
 from terafit.learner.linear.batch import Problem
-from terafit.learner.linear.census import take_census
+from terafit.learner.linear.census import Census, take_census
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.products import scatter
@@ -41,6 +40,8 @@ class Fit:
     note: Callable[[str], None]
     trail: Trail | None = None
     """In a search."""
+    _census: list[Census] = field(default_factory=list)
+    """Once taken. `cached_property` would hold a lock of the whole class during that collective."""
 
     @property
     def settings(self) -> LinearSettings:
@@ -63,12 +64,13 @@ class Fit:
         """Gaps are relative to the objective, or to this if it is more."""
         return 1e-6 * self.tally.weight * self.unit * (self.unit if self.settings.loss == "squared" else 1)
 
-    @cached_property
+    @property
     def problem(self) -> Problem:
         """A collective, the first time."""
         carried, l1 = self.trail and self.trail.solver, float(self.settings.l1)
-        census = carried.census if carried else take_census(self.examples)
-        return Problem(census, self.intercept, l1, self.centre, self.unit, self.floor, self.history)
+        if not self._census:
+            self._census.append(carried.census if carried else take_census(self.examples))
+        return Problem(self._census[0], self.intercept, l1, self.centre, self.unit, self.floor, self.history)
 
     def null_model(self) -> Floats:
         """Where the penalty is least, with a fitting intercept."""

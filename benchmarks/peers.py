@@ -42,8 +42,7 @@ def liblinear(solver, stop, l2, path):
     return np.roll(weights, 1)[:, None] * model.get_labels()[0]
 
 
-def spark(solver, stop, l2, path, rows, columns, scratch):
-    from pyspark.ml.classification import LogisticRegression
+def spark_session(scratch):
     from pyspark.sql import SparkSession
 
     settings = {
@@ -54,8 +53,13 @@ def spark(solver, stop, l2, path, rows, columns, scratch):
         "spark.local.dir": scratch,
         "spark.ui.enabled": "false",
     }
-    session = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
-    data = session.read.format("libsvm").option("numFeatures", columns).load(path)
+    return SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
+
+
+def spark(solver, stop, l2, path, rows, columns, scratch):
+    from pyspark.ml.classification import LogisticRegression
+
+    data = spark_session(scratch).read.format("libsvm").option("numFeatures", columns).load(path)
     # Spark penalises the mean loss, and with standardization the weights of the scaled columns.
     learner = LogisticRegression(regParam=l2 / int(rows), standardization=False, maxIter=int(stop), tol=0)
     model = learner.fit(data.withColumn("label", (data["label"] + 1) / 2))

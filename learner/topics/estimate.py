@@ -21,4 +21,4 @@ class Estimate(NamedTuple):
         return cls(int(state["passes"][0]), state["counts"], state["alpha"], float(state["eta"][0]))
 
     def state(self) -> State:
-        return {name: np.atleast_1d(value) for name, value in self._asdict().items()}  # type: ignore[call-overload]
+        return {name: np.atleast_1d(value) for name, value in self._asdict().items()}

@@ -41,6 +41,7 @@ from terafit.learner.topics.reading import LONGEST_DOCUMENT
 from terafit.learner.topics.settings import LARGEST_PRIOR, SMALLEST_PRIOR, SWEEPS, LdaSettings
 
 MOST_DENSE_TOPICS = 256
+"""Where the two samplers were equally fast on news articles."""
 _STEPS = 4
 """Fewer make a word's occurrences move too much at once, which acts like a larger eta."""
 _LONGEST_STEP = 1 << 22
@@ -49,6 +50,8 @@ _SETTLING_SWEEPS = 10
 """To give the words their topics again, from an estimate."""
 _MEMORY = 5
 """A sweep's weight in the mean grows as its number to this power."""
+_LIKELY_ALPHA = 0.1
+"""It weighs as much as one draw. A handful of documents would otherwise let alpha drift upwards without end."""
 _HOT, _COOL = 0.25, 0.06
 """Priors, as shares of the mean count that they are added to."""
 
@@ -183,6 +186,11 @@ def _priors(corpus: Corpus, settings: LdaSettings, heat: float) -> Floats:
     return np.array(cool * np.maximum(_HOT * each / cool, 1) ** heat)
 
 
+def _rate(sweep: int) -> float:
+    """This sweep's weight in the mean so far."""
+    return (_MEMORY + 1) / (_MEMORY + sweep)
+
+
 def sample(
     communicator: Communicator,
     corpus: Corpus,
@@ -200,7 +208,7 @@ def sample(
     chain.add(communicator.allreduce(chain.own_counts()))
     alone, half = communicator.size == 1, len(chain.steps) // 2
     agreed = chain.counts if alone else chain.counts.copy()
-    mean = start.counts if start else agreed.astype(np.float32)
+    mean, mean_alpha = start.counts if start else agreed.astype(np.float32), chain.alpha
     with ThreadPoolExecutor(1, "exchange") as courier:
         for sweep in range(done + 1, sweeps + 1):
             if sweep <= cooling:
@@ -221,8 +229,11 @@ def sample(
                     agreed += communicator.allreduce(chain.counts - agreed)
             tallies = communicator.allreduce(chain.take_tallies())
             if sweep >= cooling and not settings.alpha:
-                chain.alpha = np.clip((tallies[2:] + 1) / tallies[1], SMALLEST_PRIOR, LARGEST_PRIOR)
+                chain.alpha = np.clip(
+                    (tallies[2:] + 1) / (tallies[1] + 1 / _LIKELY_ALPHA), SMALLEST_PRIOR, LARGEST_PRIOR
+                )
+            mean_alpha = mean_alpha + _rate(max(sweep - cooling, 1)) * (chain.alpha - mean_alpha)
             before, mean = mean, np.empty_like(mean)
-            blend(before.reshape(-1), agreed.reshape(-1), (_MEMORY + 1) / (_MEMORY + sweep), mean.reshape(-1))
+            blend(before.reshape(-1), agreed.reshape(-1), _rate(sweep), mean.reshape(-1))
             perplexity = math.exp(-tallies[0] / corpus.words.tokens.sum())
-            yield Estimate(sweep, mean, chain.alpha, float(settings.eta)), perplexity
+            yield Estimate(sweep, mean, mean_alpha, float(settings.eta)), perplexity

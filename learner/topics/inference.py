@@ -20,7 +20,7 @@ class Effort(NamedTuple):
 
 @vectorised
 def exp_digamma(x: Any) -> Any:
-    """Within 1e-4 of itself, and never below 1e-11, so that products of two stay normal floats.
+    """Within 2e-4 of itself, and never below 1e-11, so that products of two stay normal floats.
 
     digamma(x) = digamma(x + 2) - 1/x - 1/(x + 1). The exponential is a power, since a call would not be vectorised.
     """

@@ -17,6 +17,7 @@ from terafit.learner.errors import DataError, OptionError
 from terafit.learner.gauges import Addend, Judge
 from terafit.learner.model import Columns, Model
 from terafit.learner.model_file import Contents
+from terafit.learner.task import State
 from terafit.learner.topics.documents import Documents, Places
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.perplexity import Mixer, Perplexity
@@ -78,7 +79,7 @@ class LdaModel(Model):
         return Mixer.of(self.estimate)
 
     def contents(self) -> Contents:
-        arrays = {"counts": self.estimate.counts, "alpha": self.estimate.alpha}
+        arrays: State = {"counts": self.estimate.counts, "alpha": self.estimate.alpha}
         return self._contents(arrays, eta=self.estimate.eta, words=self.keys, names=self.names)
 
     @classmethod
@@ -87,7 +88,7 @@ class LdaModel(Model):
         keys, names, eta = header["words"], header["names"], float(header["eta"])
         counts, alpha = contents.arrays["counts"], contents.arrays["alpha"]
         if not (
-            (counts.dtype, alpha.dtype, alpha.ndim) == (np.float32, np.float64, 1)
+            (counts.dtype.name, alpha.dtype.name, alpha.ndim) == ("float32", "float64", 1)
             and counts.shape == (len(keys), len(alpha)) == (len(names or keys), len(alpha))
             and all(isinstance(word, str) for word in [*keys, *(names or ())])
             and np.array_equal(shared["slots"], slots_of(keys))
@@ -125,7 +126,8 @@ class LdaModel(Model):
 
     def scores(self, rows: Rows) -> Floats:
         shares: Floats = self.mixer.shares(self.documents(rows)).astype(np.float64)
-        return np.divide(shares, shares.sum(axis=1, keepdims=True), out=shares)
+        shares /= shares.sum(axis=1, keepdims=True)
+        return shares
 
     def lacks(self, slots: Slots) -> NDArray[np.bool_]:
         return np.equal(self._vocabulary.look_up(slots)[0], 0)

@@ -36,6 +36,7 @@ from terafit.learner.training import BASE_BYTES, Fitted, Stock, Training
 _BYTES_A_CELL = 32
 """Of words by topics: the counts, the chances, two estimates, and the changes being exchanged."""
 _LONGEST_LIST = 16 << 20
+_LISTS = (list, tuple, set, frozenset)
 
 
 class LdaTraining(Training[LdaSettings]):
@@ -68,7 +69,9 @@ class LdaTraining(Training[LdaSettings]):
         elif source.format == "libsvm" and order.validation and order.validation.format != "libsvm":
             raise OptionError(f"{order.name} has indices, as LIBSVM does, so --validation must have them too")
         options = {
-            name: f"{len(value):,} words" if name in WORD_LISTS and isinstance(value, list) else value
+            name: f"{len(lists[name]):,} words"
+            if isinstance(given.get(name), _LISTS) and name in lists
+            else value
             for name, value in order.origin["options"].items()
         }
         return replace(
@@ -194,8 +197,10 @@ def _is_measured(sweep: int) -> bool:
 
 
 def _word_list(name: str, given: Any) -> tuple[str, ...] | None:
-    if given is None or isinstance(given, list | tuple):
-        return given and tuple(map(str, given))
+    if given is None:
+        return None
+    if isinstance(given, _LISTS):
+        return tuple(map(str, given if isinstance(given, list | tuple) else sorted(given)))
     with explained("read", str(given)), storage_of(uri := absolute(str(given))).open(uri) as stream:
         text = stream.read(_LONGEST_LIST + 1)
     if len(text) > _LONGEST_LIST:

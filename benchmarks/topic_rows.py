@@ -17,7 +17,7 @@ from benchmarks.tools import TERAFIT, VW
 from benchmarks.topic_corpora import AP, TOPICS, Corpus
 from terafit import load_model
 
-_LADDERS = {"gibbs": (3, 6, 10, 15, 25, 40, 60, 100, 150, 200, 300), "online": (1, 2, 3, 5, 10, 20)}
+_LADDERS = {"gibbs": (3, 6, 10, 15, 25, 40, 60, 80, 100, 150, 200, 300), "online": (1, 2, 3, 5, 10, 20)}
 _PEER_PASSES = {
     "AP": {"tomotopy": (100, 1000), "gensim": (2, 10), "VW": (2, 10)},
     "generated": {"tomotopy": (100,), "gensim": (1,), "VW": (2,)},
@@ -95,7 +95,17 @@ class _Contest:
         priors = "--lda_alpha", topic_peers.ALPHA, "--lda_rho", topic_peers.ETA, "--lda_D", documents
         step: Command = [
             *(*VW, "-d", self.corpus.file("vw"), "--lda", TOPICS, *priors, "-b", words.bit_length()),
-            *("--minibatch", 256, "--power_t", 0.5, "--initial_t", 1, "--passes", passes, "--holdout_off"),
+            *(
+                "--minibatch",
+                min(256, documents // 7),
+                "--power_t",
+                0.5,
+                "--initial_t",
+                1,
+                "--passes",
+                passes,
+                "--holdout_off",
+            ),
             *("-k", "--cache_file", scratch / "topics.cache", "-f", self.model, "--quiet"),
         ]
         return Entry("VW", [step], judge, f"{passes} passes")

@@ -1,8 +1,9 @@
-"""A topic model's topics, by their likeliest words."""
+"""A topic model's topics, in words."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.description import Shown, record
 from terafit.learner.data.block import Positions
@@ -12,6 +13,7 @@ from terafit.learner.topics.model import LdaModel
 from terafit.naming import Note, unheard
 
 _GLANCE = 10
+_COMMONNESS = 0.4
 
 
 def headline(model: LdaModel) -> str:
@@ -29,7 +31,11 @@ def describe(
 
 
 def top_words(model: LdaModel, top: int, topics: int | None = None) -> list[dict[str, Any]]:
-    """Of each of the largest topics: its share of all words, and its likeliest with their probabilities."""
+    """Of each of the largest topics: its share of all words, and its leading words with their probabilities.
+
+    They lead by relevance (Sievert and Shirley 2014), which holds back words that are common in all topics.
+    """
+    relevance = model.mixer.phi[:, :topics] / model.mixer.unigram[:, None] ** _COMMONNESS
     sizes = model.estimate.counts.sum(axis=0, dtype=np.float64)
     return [
         {
@@ -39,7 +45,7 @@ def top_words(model: LdaModel, top: int, topics: int | None = None) -> list[dict
             "words": [model.words[word] for word in words],
             "probabilities": model.mixer.phi[words, topic].tolist(),
         }
-        for topic, words in enumerate(_likeliest(model, top, topics))
+        for topic, words in enumerate(_ranked(relevance, top))
     ]
 
 
@@ -65,7 +71,7 @@ def table(
     import pyarrow as pa
 
     _refuse_data(data, reading)
-    words = _likeliest(model, top)
+    words = _ranked(model.estimate.counts, top)
     topics, words = np.repeat(np.arange(model.outputs), words.shape[1]), words.ravel()
     return pa.table(
         {
@@ -77,9 +83,9 @@ def table(
     )
 
 
-def _likeliest(model: LdaModel, top: int | None, topics: int | None = None) -> Positions:
-    """Shape (topics, top)."""
-    return np.argsort(-model.estimate.counts.T[:topics], axis=1, kind="stable")[:, :top]
+def _ranked(scores: NDArray[Any], top: int | None) -> Positions:
+    """From scores of shape (words, topics), each topic's best words."""
+    return np.argsort(-scores.T, axis=1, kind="stable")[:, :top]
 
 
 def _refuse_data(data: Any, reading: dict[str, Any]) -> None:

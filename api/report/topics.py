@@ -28,10 +28,11 @@ def content(facts: Json) -> Content:
             "Lower is better. It levels off once more passes gain little.",
             _perplexity,
             facts,
+            (6.0, 3.1),
         ),
         card(
             "The largest topics",
-            "Each one's share of all words, and its likeliest.",
+            "Each one's share of all words, and its leading ones.",
             _shares,
             facts,
             (6.0, 3.1),
@@ -39,7 +40,7 @@ def content(facts: Json) -> Content:
     ]
     listing = Listing(
         "Topics" if len(topics) == summary["topics"] else f"The {len(topics)} largest topics",
-        "The likeliest words of each, in order.",
+        "The words that are likely in each, and less so elsewhere.",
         ["topic", "words", "share"],
         [[str(topic["topic"]), Names(topic["words"], _WORDS), topic["share"]] for topic in topics],
     )

@@ -20,7 +20,6 @@ from terafit.learner.data.block import Floats
 from terafit.learner.data.cache import Cache
 from terafit.learner.data.sampling import draws
 from terafit.learner.task import Context
-from terafit.learner.threads import in_lanes
 from terafit.learner.topics import dense_sampler, sparse_sampler
 from terafit.learner.topics.corpus import Corpus
 from terafit.learner.topics.counts import (
@@ -35,6 +34,7 @@ from terafit.learner.topics.counts import (
     recount,
     refresh,
 )
+from terafit.learner.topics.crew import Crew
 from terafit.learner.topics.documents import Documents, even_ranges, regrouped, shares_of_work
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.reading import LONGEST_DOCUMENT
@@ -90,11 +90,11 @@ class _Step:
 class _Chain:
     """This worker's view of the counts: those last agreed, and its own changes since."""
 
-    def __init__(self, corpus: Corpus, settings: LdaSettings, context: Context) -> None:
+    def __init__(self, corpus: Corpus, settings: LdaSettings, context: Context, crew: Crew) -> None:
         words, k = len(corpus.words.keys), settings.k
-        self._threads, self._seed, self._context = context.threads, settings.seed, context
-        self._scratch = [Scratch.fresh(k) for _ in range(self._threads)]
-        self._ranges = even_ranges(words, self._threads)
+        self._crew, self._seed, self._context = crew, settings.seed, context
+        self._scratch = [Scratch.fresh(k) for _ in range(self._crew.size)]
+        self._ranges = even_ranges(words, self._crew.size)
         self.counts, self._sizes = np.zeros((words, k), np.int32), np.zeros(k, np.int64)
         self.alpha, self.eta = np.ones(k), float(settings.eta)
         self._chances = Chances(lined(words, k), *(np.empty(size, np.float32) for size in (words, k, k)))
@@ -144,24 +144,24 @@ class _Chain:
         self._context.on_read(0)  # It raises once the run has been given up.
         chances, tokens = self._chances, step.read()
         chances.alpha[:], chances.unit[:] = self.alpha, 1 / (self._sizes + len(self.counts) * self.eta)
-        in_lanes(
-            self._ranges, self._threads, lambda words, _: refresh(self.counts, self.eta, *words, chances)
-        )
+        self._crew.share(self._ranges, lambda words, _: refresh(self.counts, self.eta, *words, chances))
         seeds = draws(tokens.rows, self._seed + (sweep << 32)).view(np.uint64)
-        drawn, logs = np.empty_like(tokens.topics), np.zeros(self._threads)
+        drawn, logs = np.empty_like(tokens.topics), np.zeros(self._crew.size)
 
-        def draw(share: tuple[int, int], lane: int) -> None:
-            logs[lane] += self._resample(tokens, *share, seeds, chances, counted, self._scratch[lane], drawn)
+        def draw(share: tuple[int, int], member: int) -> None:
+            logs[member] += self._resample(
+                tokens, *share, seeds, chances, counted, self._scratch[member], drawn
+            )
 
-        in_lanes(shares_of_work(tokens.starts, 4 * self._threads), self._threads, draw)
+        self._crew.share(shares_of_work(tokens.starts, 4 * self._crew.size), draw)
         self._logs += logs.sum()
         return tokens, drawn
 
     def _move_counts(self, tokens: Tokens, drawn: Topics) -> None:
-        def move(words: tuple[int, int], lane: int) -> None:
-            recount(tokens, drawn, *words, self._scratch[lane], self.counts)
+        def move(words: tuple[int, int], member: int) -> None:
+            recount(tokens, drawn, *words, self._scratch[member], self.counts)
 
-        in_lanes(self._ranges, self._threads, move)
+        self._crew.share(self._ranges, move)
         for scratch in self._scratch:
             self._sizes += scratch.gained[: len(self._sizes)]
             scratch.gained[:] = 0
@@ -196,13 +196,14 @@ def sample(
     corpus: Corpus,
     settings: LdaSettings,
     context: Context,
+    crew: Crew,
     start: Estimate | None,
 ) -> Iterator[tuple[Estimate, float]]:
     """After each sweep: the estimate, and the perplexity of each word given all the others."""
     sweeps, done = settings.passes or SWEEPS, start.passes if start else 0
     if done >= sweeps:
         return
-    chain, cooling = _Chain(corpus, settings, context), sweeps // 2 + 1
+    chain, cooling = _Chain(corpus, settings, context, crew), sweeps // 2 + 1
     if start:
         chain.settle(start)
     chain.add(communicator.allreduce(chain.own_counts()))

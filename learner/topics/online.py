@@ -14,8 +14,8 @@ from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.sampling import draws
 from terafit.learner.task import Context
-from terafit.learner.threads import in_lanes
 from terafit.learner.topics.corpus import Corpus
+from terafit.learner.topics.crew import Crew
 from terafit.learner.topics.documents import Documents, Singles, even_ranges, regrouped, shares_of_work
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.inference import Effort, add_counts, expect, infer
@@ -40,10 +40,10 @@ def _batches(corpus: Corpus, updates: int, seed: int) -> Iterator[Documents | No
 class _Splitter:
     """Splits words over the topics, on all threads."""
 
-    def __init__(self, estimate: Estimate, threads: int) -> None:
-        self._alpha, self._eta, self._threads = estimate.alpha.astype(np.float32), estimate.eta, threads
+    def __init__(self, estimate: Estimate, crew: Crew) -> None:
+        self._alpha, self._eta, self._crew = estimate.alpha.astype(np.float32), estimate.eta, crew
         self._phi = np.empty_like(estimate.counts)
-        self._ranges = even_ranges(len(self._phi), threads)
+        self._ranges = even_ranges(len(self._phi), crew.size)
         self.logs = self.words = 0.0
         """The weighted log likelihood of the words so far, and their number."""
 
@@ -54,9 +54,8 @@ class _Splitter:
             scale = (1 / np.maximum(sizes - 0.5, sizes / 2)).astype(
                 np.float32
             )  # exp(digamma), for a large sum.
-            in_lanes(
+            self._crew.share(
                 self._ranges,
-                self._threads,
                 lambda words, _: expect(counts, self._eta, scale, *words, self._phi),
             )
             for first, last in even_ranges(documents.size, documents.size * len(scale) // _MOST_CELLS + 1):
@@ -64,16 +63,16 @@ class _Splitter:
         return found
 
     def _add(self, documents: Documents, found: Singles) -> None:
-        phi, alpha, threads = self._phi, self._alpha, self._threads
+        phi, alpha = self._phi, self._alpha
         gamma, weights = np.empty((2, documents.size, len(alpha)), np.float32)
         ratios = np.empty_like(documents.counts)
 
         def split(share: tuple[int, int], _: int) -> None:
             infer(documents, *share, phi, alpha, True, _EFFORT, np.zeros_like(alpha), gamma, weights, ratios)
 
-        in_lanes(shares_of_work(documents.starts, 4 * threads), threads, split)
-        in_lanes(
-            self._ranges, threads, lambda words, _: add_counts(documents, phi, weights, ratios, *words, found)
+        self._crew.share(shares_of_work(documents.starts, 4 * self._crew.size), split)
+        self._crew.share(
+            self._ranges, lambda words, _: add_counts(documents, phi, weights, ratios, *words, found)
         )
         sizes = np.diff(documents.starts)
         amounts = documents.counts * np.repeat(documents.weights, sizes)
@@ -97,6 +96,7 @@ def learn(
     corpus: Corpus,
     settings: LdaSettings,
     context: Context,
+    crew: Crew,
     start: Estimate | None,
 ) -> Iterator[tuple[Estimate, float]]:
     """After each pass: the estimate, and the perplexity of each batch before its update."""
@@ -106,7 +106,7 @@ def learn(
     passes = settings.passes or min(max(200 // updates, 2), 20)
     estimate = start or _first_estimate(corpus, settings)
     for done in range(estimate.passes, passes):
-        splitter, counts = _Splitter(estimate, context.threads), estimate.counts.copy()
+        splitter, counts = _Splitter(estimate, crew), estimate.counts.copy()
         for update, documents in enumerate(_batches(corpus, updates, settings.seed + (done + 1 << 32))):
             context.on_read(0)
             found = communicator.allreduce(splitter.counts(documents, counts))

@@ -1,5 +1,6 @@
 """Fitting a topic model, as a worker's task."""
 
+import io
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ from terafit.learner.threads import in_lanes
 from terafit.learner.topics import gibbs, online
 from terafit.learner.topics.columns import narrowed, word_columns
 from terafit.learner.topics.corpus import Corpus
+from terafit.learner.topics.crew import Crew
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.model import LdaModel, slots_of
 from terafit.learner.topics.perplexity import Mixer, Perplexity
@@ -124,11 +126,17 @@ class LdaTraining(Training[LdaSettings]):
         estimate = Estimate.from_state(state) if state else None
         solve = gibbs.sample if solver == "gibbs" else online.learn
         validated = bool(settings.holdout or stock.held_out.rows)
-        for latest, perplexity in solve(communicator, corpus, settings, self.context, estimate):
-            estimate, progress = latest, {"stage": solver, "passes": latest.passes, "perplexity": perplexity}
-            if validated and (solver == "online" or _is_measured(latest.passes)):
-                progress["validation_perplexity"] = self._measure(communicator, corpus, latest)["perplexity"]
-            yield Round(progress, latest.state())
+        with Crew(self.context.threads) as crew:
+            for latest, perplexity in solve(communicator, corpus, settings, self.context, crew, estimate):
+                estimate, progress = (
+                    latest,
+                    {"stage": solver, "passes": latest.passes, "perplexity": perplexity},
+                )
+                if validated and (solver == "online" or _is_measured(latest.passes)):
+                    progress["validation_perplexity"] = self._measure(communicator, corpus, latest)[
+                        "perplexity"
+                    ]
+                yield Round(progress, latest.state())
         assert estimate
         summary = {
             "rows": corpus.documents,
@@ -206,7 +214,7 @@ def _word_list(name: str, given: Any) -> tuple[str, ...] | None:
     if len(text) > _LONGEST_LIST:
         raise DataError(f"{flag(name)} {given} is past the limit of {_LONGEST_LIST >> 20} MiB")
     try:
-        lines = text.decode("utf-8-sig").rstrip().split("\n")
+        lines = io.TextIOWrapper(io.BytesIO(text), "utf-8-sig").read().rstrip().split("\n")
     except UnicodeDecodeError as error:
         raise DataError(f"{flag(name)} {given} must be UTF-8 text, a word on each line: {error}") from None
     return tuple(line.strip() for line in lines)

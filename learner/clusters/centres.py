@@ -9,16 +9,15 @@ from terafit.learner.clusters.nearest import (
     Goals,
     Labels,
     choose,
+    dense_products,
     exact_distances,
-    table_products,
+    sparse_products,
 )
 from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.points.points import Dense, Points, Singles
 from terafit.learner.threads import cores, in_lanes
 
-_LARGEST_DENSE_TABLE = 1 << 13
-"""Cells. Up to here the centres stay in the first-level cache, and a plain loop beats BLAS."""
 _TILE = 1 << 18
 _CHUNK = 1 << 10
 _NOTHING = np.empty(0, np.int64), np.empty(0, np.uint32)
@@ -46,7 +45,8 @@ class Centres:
         """`norms` are squared. `dense` is the kind of the points."""
         count, width = vectors.shape
         self.vectors, self.norms, self.padded = vectors, norms, padded(count)
-        self.by_blas = dense and width * self.padded > _LARGEST_DENSE_TABLE and width > LANES
+        # On a narrow matrix, BLAS spends more time in rearranging than in multiplying.
+        self.by_blas = dense and min(width, self.padded) > LANES
         rough = table = _UNUSED
         if dense:
             rough = aligned(self.padded, width)
@@ -82,7 +82,9 @@ class Centres:
                 values = points.values[some[0] : some[-1] + 1] if whole else points.values[some]
                 np.matmul(values, goals.rough.T, out=products)
             else:
-                table_products(spread, some, goals.table, products)
+                (dense_products if isinstance(points, Dense) else sparse_products)(
+                    spread, some, goals.table, products
+                )
             choose(spread, some, products, goals, travelled, bounds)
 
     def nearest(self, points: Points) -> Labels:

@@ -1,13 +1,13 @@
 """The weighted points that one k-means works on, and choosing among those of all ranks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.communicator import Communicator
+from terafit.learner.communicator import Alone, Communicator
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.data.cache import Entry
 from terafit.learner.data.sampling import draws
@@ -16,6 +16,9 @@ from terafit.learner.points.points import Points, Singles, gathered, joined
 
 Result = TypeVar("Result")
 
+_SAMPLE_PATCHES = 2
+_WORTH_THREADS = 1 << 20
+
 
 class Chosen(NamedTuple):
     """The same on every rank."""
@@ -23,6 +26,7 @@ class Chosen(NamedTuple):
     points: Points
     weights: Floats
     places: Positions
+    merits: Floats = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,13 @@ class Field:
             lambda patch, batch, lane: work(patch, batch.points, self.weights(patch, batch), lane)
         )
 
-    def lottery(self, patch: Patch, *purpose: int) -> Floats:
+    def luck(self, places: Positions, *purpose: int) -> Floats:
         """A number above 0, and at most 1, for each row."""
-        return 1 - draws(patch.places, hash((self.seed, *purpose)))
+        return 1 - draws(places, hash((self.seed, *purpose)))
 
     def sample(self, count: int, *purpose: int) -> Chosen:
         """Distinct rows, with chances in proportion to their weights (priority sampling)."""
-        return self.leading(count, lambda patch, _, weights: weights / self.lottery(patch, *purpose))
+        return self.leading(count, lambda patch, _, weights: weights / self.luck(patch.places, *purpose))
 
     def leading(self, count: int, merit: Callable[[Patch, Points, Floats], Floats]) -> Chosen:
         """The rows of the greatest merit above 0, best first. Of equal ones, the earlier comes first."""
@@ -71,11 +75,11 @@ class Field:
 
         found = [(np.empty(0), np.empty(0, np.int64)), *self.map(best_of)]
         own = _first(count, *map(np.concatenate, zip(*found, strict=True)))
-        places = _first(count, *map(self.everywhere, own))[1]
+        merits, places = _first(count, *map(self.everywhere, own))
         ascending = np.sort(places)
         chosen = self._at(lambda patch: _within(ascending, patch))
         order = np.argsort(chosen.places)[ascending.searchsorted(places)]
-        return Chosen(chosen.points[order], chosen.weights[order], places)
+        return Chosen(chosen.points[order], chosen.weights[order], places, merits)
 
     def everything(self) -> Chosen:
         """All rows that have weight, in the order of the input."""
@@ -84,6 +88,22 @@ class Field:
             return chosen
         order = np.argsort(chosen.places)
         return Chosen(chosen.points[order], chosen.weights[order], chosen.places[order])
+
+    def of_sample(self, points: Points, weights: Floats) -> "Field":
+        """A field in the same space, for this rank alone."""
+        step, unlabelled = max(-(-len(points) // _SAMPLE_PATCHES), 1), np.full(len(points), np.nan)
+        parts = [slice(first, first + step) for first in range(0, len(points), step)]
+        batches = [Batch(points[part], unlabelled[part], weights[part], unlabelled[part]) for part in parts]
+        patches = [
+            Patch(part.start, len(batch.weights), False, batch)
+            for part, batch in zip(parts, batches, strict=True)
+        ]
+        return Field(replace(self.cloud, patches=patches), Alone(), self.room, seed=self.seed)
+
+    def paced(self, k: int) -> "Field":
+        """The same, on one thread if a pass is over before another could start."""
+        small = self.rows * (self.cloud.space.width + k) < _WORTH_THREADS
+        return replace(self, cloud=replace(self.cloud, threads=1)) if small else self
 
     def everywhere(self, own: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate(self.communicator.allgather(own))
@@ -95,7 +115,7 @@ class Field:
                 batch = self.cloud.batch(patch)
                 points = batch.points if len(rows) == patch.rows else batch.points[rows]
                 parts.append(Chosen(points, batch.weights[rows], rows + patch.first_row))
-        points, weights, places = zip(*parts, strict=True)
+        points, weights, places, _ = zip(*parts, strict=True)
         return Chosen(
             gathered(self.communicator, joined(points)),
             self.everywhere(np.concatenate(weights)),

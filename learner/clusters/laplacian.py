@@ -36,7 +36,11 @@ def spectrum(
     """An edge weighs ½ for each end that lists the other, times the weights of both."""
     count, each = neighbours.shape
     strengths = (weights[:, None] / weights.max() * (weights[neighbours] / weights.max())).reshape(-1)
-    listed = csr_array((strengths, neighbours.reshape(-1), np.arange(count + 1) * each), (count, count))
+    index = np.int32 if 2 * neighbours.size < 2**31 else np.int64
+    listed = csr_array(
+        (strengths, neighbours.reshape(-1).astype(index), np.arange(count + 1, dtype=index) * each),
+        (count, count),
+    )
     graph = listed + listed.T
     roots = np.sqrt(np.maximum(graph.sum(axis=1), 1e-300))
     graph.data /= roots[graph.indices] * np.repeat(roots, np.diff(graph.indptr))
@@ -47,10 +51,13 @@ def spectrum(
     vectors, values, found = np.zeros((count, k)), np.zeros(k), min(parts.max() + 1, k)
     vectors[parts < k, parts[parts < k]] = known[parts < k]
     if found < k:
-        product = _Product(communicator, graph)
+        order = np.argsort(
+            np.diff(graph.indptr), kind="stable"
+        )  # Rows of one length spare mispredicted branches.
+        product = _Product(communicator, graph[order][:, order])
         if communicator.rank == 0:
             start = draws(np.arange(count), seed) - 0.5
-            values[found:], vectors[:, found:] = _solve(product, vectors[:, :found].copy(), k - found, start)
+            values[found:], vectors[order, found:] = _solve(product, vectors[order, :found], k - found, start)
             product.dismiss()
         else:
             product.serve()

@@ -1,11 +1,11 @@
 """k-means by Lloyd's iteration: minimises the inertia, Σ weight · |row - its centre|².
 
-The stopping rule and the reseeding of empty clusters are scikit-learn's. Under cosine distance, points and
+`tol` and the reseeding of empty clusters are scikit-learn's. Under cosine distance, points and
 centres have length 1 (spherical k-means, Dhillon and Modha 2001).
 """
 
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,63 +18,121 @@ from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import Floats
 from terafit.learner.points.cloud import Patch
 from terafit.learner.points.points import Points
-from terafit.learner.task import Round, State
+from terafit.learner.task import Json, Round, State
 from terafit.learner.threads import in_lanes
 
+Result = TypeVar("Result")
+
+_RUN = "centres", "norms", "passes", "converged", "inertia"
 _BEST = "best_"
 _ROUNDING = 1e-24
 """Of the mean squared norm: sums that are taken in another order move the centres by less."""
 
 
-class Clustering(NamedTuple):
-    centres: Floats
-    sums: Sums
-    inertia: float
+class _Rule(NamedTuple):
+    """When to stop."""
+
     passes: int
-    converged: bool
+    tol: float
+    gain: float
+    """A pass must lower the inertia by this share of it, or of what the clusters explain if that is less."""
+
+
+_TOL, _LEAST_GAIN = 1e-4, 5e-5
+_ROUGH = _Rule(30, _TOL, 1e-3)
+_TRIES = 10
+
+
+class Clustering(NamedTuple):
+    run: State
+    sums: Sums
     assignment: Assignment
+
+    @property
+    def centres(self) -> Floats:
+        return self.run["centres"]
+
+    @property
+    def inertia(self) -> float:
+        return float(self.run["inertia"])
+
+    def figures(self) -> Json:
+        return {name: self.run[name].item() for name in ("inertia", "passes", "converged")}
 
 
 def k_means(
     field: Field, settings: ClusterSettings, start: Points | None, state: State | None
 ) -> Generator[Round, None, Clustering]:
     """The best of the restarts. A round's state has the run under way, and the best of those before it."""
-    state, k = state or {}, settings.clusters
+    field = field.paced(settings.clusters)
+    state, assignment = state or {}, Assignment(field, settings.clusters)
     best = {name: array for name, array in state.items() if name.startswith(_BEST)}
-    run = {name: state[name] for name in ("centres", "norms", "passes", "converged") if name in state}
-    assignment, restarts = Assignment(field, k), settings.restarts if start is None else 1
+    run = {name: state[name] for name in _RUN if name in state}
+    restarts = settings.restarts if start is None else 1
+    rule = _Rule(
+        settings.passes,
+        _TOL if settings.tol is None else settings.tol,
+        _LEAST_GAIN if settings.tol is None and start is None else 0,
+    )
     for restart in range(int(state.get("restart", 0)), restarts):
-        if not run:
-            vectors = (yield from seeded(field, k, restart)) if start is None else start.dense().astype(float)
-            norms = np.square(vectors).sum(axis=1) if start is None else start.norms
-            run = {"centres": vectors, "norms": norms, "passes": np.array(0), "converged": np.array(False)}
-        rounds = _iterate(field, settings, assignment, run)
-        while True:
-            try:
-                progress, run = next(rounds)
-            except StopIteration as end:
-                found: Clustering = end.value
-                break
-            which = {"restart": restart + 1} if restarts > 1 else {}
-            yield Round({"stage": "k-means"} | which | progress, run | best | {"restart": np.array(restart)})
+        if start is not None:
+            run = run or _new_run(start.dense().astype(np.float64)) | {"norms": start.norms}
+        run = run or _new_run(
+            (yield from _first_centres(field, settings.clusters, restart, _TRIES // restarts))
+        )
+        shown = {"stage": "k-means"} | ({"restart": restart + 1} if restarts > 1 else {})
+        rounds = _iterate(field, rule, assignment, run)
+        found = yield from relayed(rounds, shown, best | {"restart": np.array(restart)})
         # Runs that reach the same clusters differ by rounding, which must not decide their numbering.
         if leading := not best or found.inertia < best[f"{_BEST}inertia"] * (1 - 1e-9):
-            best = {
-                _BEST + name: array for name, array in (run | {"inertia": np.array(found.inertia)}).items()
-            }
+            best = {_BEST + name: array for name, array in found.run.items()}
         run = {}
     if leading:
         return found
     run = {name.removeprefix(_BEST): array for name, array in best.items()}
-    assignment.start_again()
-    centres = Centres(run["centres"], run["norms"], dense=field.cloud.space.dense)
-    sums = assignment.update(centres, None)
-    return _clustering(run, sums, assignment)
+    return (yield from _iterate(field, rule._replace(passes=0), assignment, run))
+
+
+def relayed(
+    rounds: Generator[Round, None, Result], progress: Json, state: State
+) -> Generator[Round, None, Result]:
+    """The same rounds, with more in their progress, and in their state if they have one."""
+    while True:
+        try:
+            done = next(rounds)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+        yield Round(progress | done.progress, done.state and done.state | state)
+
+
+def _first_centres(field: Field, k: int, restart: int, tries: int) -> Generator[Round, None, Floats]:
+    """Where there is a coreset, a few seedings are each followed through on it, which costs little."""
+    seeding = yield from seeded(field, k, restart, with_coreset=tries > 1)
+    centres, seeds = (
+        np.empty((k, field.cloud.space.width)),
+        [hash((field.seed, restart, t)) for t in range(tries or 1)],
+    )
+    if field.communicator.rank == 0 and seeding.coreset:
+        coreset = seeding.coreset.paced(k)
+        assignment, least = Assignment(coreset, k), np.inf
+        for seed in seeds:
+            *_, last = _iterate(coreset, _ROUGH, assignment, _new_run(seeding.centres(k, seed)))
+            if last.progress["inertia"] < least * (1 - 1e-9):
+                centres, least = last.state["centres"], last.progress["inertia"]
+    elif field.communicator.rank == 0:
+        centres = seeding.centres(k, seeds[0])
+    return field.communicator.broadcast(centres)
+
+
+def _new_run(centres: Floats) -> State:
+    values = centres, np.square(centres).sum(axis=1), np.array(0), np.array(False), np.array(np.inf)
+    return dict(zip(_RUN, values, strict=True))
 
 
 def _iterate(
-    field: Field, settings: ClusterSettings, assignment: Assignment, run: State
-) -> Generator[tuple[dict[str, float], State], None, Clustering]:
+    field: Field, rule: _Rule, assignment: Assignment, run: State
+) -> Generator[Round, None, Clustering]:
     space = field.cloud.space
     assignment.start_again()
     centres = Centres(run["centres"], run["norms"], dense=space.dense)
@@ -82,8 +140,10 @@ def _iterate(
     weight = sums.weights.sum()
     size = sums.squares.sum() / weight
     variance = max(size - np.square(sums.vectors.sum(axis=0) / weight).sum(), 0)
-    enough = max(settings.tol * variance / space.width, _ROUNDING * size)
-    while not run["converged"] and run["passes"] < settings.passes:
+    enough = max(rule.tol * variance / space.width, _ROUNDING * size)
+    # The inertia of one cluster. Of unit points, that is more than their variance.
+    whole = weight * (size + 1 - 2 * np.sqrt(max(size - variance, 0)) if space.unit else variance)
+    while not run["converged"] and run["passes"] < rule.passes:
         vectors, figures = _moved(field, centres, sums)
         inertia = _inertia(sums, centres.norms, figures[2])
         if not sums.rows.all() and (reseeded := _reseeded(field, centres, assignment, sums)):
@@ -91,22 +151,14 @@ def _iterate(
         norms, shifts = figures[:2]
         if not run["passes"]:  # Given centres may have features that no row has.
             shifts += np.maximum(centres.norms - np.square(centres.vectors).sum(axis=1), 0)
-        passes, converged = run["passes"] + 1, shifts.sum() <= enough
-        run = {
-            "centres": vectors,
-            "norms": norms,
-            "passes": np.array(passes),
-            "converged": np.array(converged),
-        }
-        yield {"passes": int(passes), "inertia": inertia, "moved": sums.moved}, run
+        stalled = run["inertia"] - inertia < rule.gain * min(inertia, whole - inertia) if rule.gain else False
+        passes, converged = int(run["passes"]) + 1, shifts.sum() <= enough or stalled
+        run = dict(zip(_RUN, map(np.asarray, (vectors, norms, passes, converged, inertia)), strict=True))
+        yield Round({"passes": passes, "inertia": inertia, "moved": sums.moved}, run)
         centres = Centres(vectors, norms, dense=space.dense)
         sums = assignment.update(centres, np.sqrt(shifts))
-    return _clustering(run, sums, assignment)
-
-
-def _clustering(run: State, sums: Sums, assignment: Assignment) -> Clustering:
     inertia = _inertia(sums, run["norms"], (sums.vectors * run["centres"]).sum(axis=1))
-    return Clustering(run["centres"], sums, inertia, int(run["passes"]), bool(run["converged"]), assignment)
+    return Clustering(run | {"inertia": np.array(inertia)}, sums, assignment)
 
 
 def _inertia(sums: Sums, norms: Floats, products: Floats) -> float:

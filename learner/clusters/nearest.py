@@ -36,6 +36,7 @@ Labels = NDArray[np.int32]
 UP, DOWN = 1 + 2.0**-22, 1 - 2.0**-22
 """Keep a bound a bound when it is rounded to float32."""
 _UNDERFLOW = 1e-36
+_AHEAD = 16
 
 
 class Flat(NamedTuple):
@@ -137,18 +138,21 @@ def exact_distances(points: Flat, goals: Goals, labels: Labels, out: Floats) -> 
 
 
 @kernel
-def table_products(points: Flat, rows: Positions, table: Singles, out: Singles) -> None:
+def sparse_products(points: Flat, rows: Positions, table: Singles, out: Singles) -> None:
     """`out[i]` gets the products of `rows[i]` with each column of the table."""
-    count, sparse = table.shape[1], len(points.starts) > 0
+    count, columns, end = table.shape[1], points.columns, len(points.columns) - 1
     for place, row in enumerate(rows):
-        first = points.starts[U64(row)] if sparse else row * points.width
-        last = points.starts[U64(row + 1)] if sparse else first + points.width
-        at = 0
+        first, last, at = points.starts[U64(row)], points.starts[U64(row + 1)], 0
         while at < count:
             s0 = s1 = s2 = s3 = splat(0.0)
             if at + 4 * LANES <= count:
                 for i in range(first, last):
-                    line = at + count * (I64(points.columns[U64(i)]) if sparse else i - first)
+                    line, ahead = (
+                        at + count * I64(columns[U64(i)]),
+                        at + count * I64(columns[U64(min(i + _AHEAD, end))]),
+                    )
+                    for part in range(0, 4 * LANES, LANES):
+                        prefetch(table, ahead + part)
                     value = splat(points.values[U64(i)])
                     s0 = multiply_add(value, load(table, line), s0)
                     s1 = multiply_add(value, load(table, line + LANES), s1)
@@ -161,10 +165,38 @@ def table_products(points: Flat, rows: Positions, table: Singles, out: Singles) 
                 at += 4 * LANES
                 continue
             for i in range(first, last):  # The sums take turns, so that none waits for its last addition.
-                line = at + count * (I64(points.columns[U64(i)]) if sparse else i - first)
+                line = at + count * I64(columns[U64(i)])
                 s0, s1, s2, s3 = s1, s2, s3, multiply_add(splat(points.values[U64(i)]), load(table, line), s0)
             store(out, place * count + at, add(add(s0, s1), add(s2, s3)))
             at += LANES
+
+
+@kernel
+def dense_products(points: Flat, rows: Positions, table: Singles, out: Singles) -> None:
+    """As `sparse_products`, for four dense points at a time, which share each load from the table."""
+    count, width, values, last = table.shape[1], points.width, points.values, len(rows) - 1
+    for a in range(0, len(rows), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        xa, xb, xc, xd = (
+            U64(rows[a] * width),
+            U64(rows[b] * width),
+            U64(rows[c] * width),
+            U64(rows[d] * width),
+        )
+        ahead = rows[min(a + 4, last)] * width
+        for at in range(0, count, LANES):
+            sa = sb = sc = sd = splat(0.0)
+            for column in range(U64(width)):
+                prefetch(values, ahead + 4 * I64(column))
+                line = load(table, I64(column) * count + at)
+                sa = multiply_add(splat(values[xa + column]), line, sa)
+                sb = multiply_add(splat(values[xb + column]), line, sb)
+                sc = multiply_add(splat(values[xc + column]), line, sc)
+                sd = multiply_add(splat(values[xd + column]), line, sd)
+            store(out, a * count + at, sa)
+            store(out, b * count + at, sb)
+            store(out, c * count + at, sc)
+            store(out, d * count + at, sd)
 
 
 @inline

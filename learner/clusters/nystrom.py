@@ -23,7 +23,10 @@ from terafit.learner.task import Round, State
 LANDMARKS = 1000
 _RIDGE = 1e-2
 """Added to A's diagonal, since A⁻¹ would magnify the rounding of float32."""
-_SPACING, _NARROWNESS, _DAMPING = 7, 2.0, 0.01
+_DAMPING = 1e-3
+"""Of a typical degree. Added to each, it keeps an outlier from having an eigenvector of its own."""
+_SPACING, _NARROWNESS = 7, 1.5
+"""From 0.5 to 2, rings and moons come apart and blobs stay whole; images do better at the narrow end."""
 
 
 def nystrom_state(field: Field, settings: SpectralSettings) -> Generator[Round, None, State]:

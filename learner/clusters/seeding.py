@@ -4,6 +4,7 @@ before, and then greedy k-means++ (Arthur and Vassilvitskii 2007) on the sample,
 
 from collections.abc import Callable, Generator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,24 @@ from terafit.learner.task import Round
 _ROUNDS = 5
 _LEAST_A_ROUND = 16
 _LARGEST_SQUARE = 4096
+_CORESET_SHARE = 16
+_CORESET_ROWS = 64, 512
+"""For each cluster. With fewer, a clustering of the coreset says little about all rows."""
 
 
-def seeded(field: Field, k: int, restart: int) -> Generator[Round, None, Floats]:
+class Seeding(NamedTuple):
+    sample: Points
+    shares: Floats
+    """The weight of the rows that are nearest to each of the sample."""
+    coreset: Field | None
+    """Of many dense rows: a weighted few that stand for all."""
+
+    def centres(self, k: int, seed: int) -> Floats:
+        """They may differ by processor."""
+        return self.sample[_greedy(self.sample, self.shares, k, seed)].dense().astype(np.float64)
+
+
+def seeded(field: Field, k: int, restart: int, *, with_coreset: bool) -> Generator[Round, None, Seeding]:
     """Its rounds have no state: a lost worker starts the seeding again."""
     batch, nearest = max(-(-k // 2), _LEAST_A_ROUND), RowState(field.cloud)
     samples = [field.sample(batch, restart).points]
@@ -40,23 +56,37 @@ def seeded(field: Field, k: int, restart: int) -> Generator[Round, None, Floats]
         return distances, owners
 
     def merit(patch: Patch, points: Points, weights: Floats) -> Floats:
-        return weights * update(patch, points)[0] / field.lottery(patch, restart, len(samples))
+        return weights * update(patch, points)[0] / field.luck(patch.places, restart, len(samples))
 
     for _ in range(_ROUNDS - 1):
         measure = _measurer(samples[-1])
         samples.append(field.leading(batch, merit).points)
         yield Round({"stage": "seeding", "candidates": sum(map(len, samples))}, {})
     measure, sample = _measurer(samples[-1]), joined(samples)
-    shares = np.zeros((field.cloud.threads, len(sample)))
+    lanes = np.zeros((field.cloud.threads, len(sample) + 2))
 
     def count(patch: Patch, points: Points, weights: Floats, lane: int) -> None:
-        shares[lane] += np.bincount(update(patch, points)[1], weights, len(sample))
+        distances, owners = update(patch, points)
+        lanes[lane, :-2] += np.bincount(owners, weights, len(sample))
+        lanes[lane, -2:] += (weights * distances).sum(), np.count_nonzero(weights)
 
     field.map(count)
-    weights, chosen = field.communicator.allreduce(shares.sum(axis=0)), np.zeros(k, np.int64)
-    if field.communicator.rank == 0:
-        chosen = _greedy(sample, weights, k, hash((field.seed, restart, _ROUNDS)))
-    return sample[field.communicator.broadcast(chosen)].dense().astype(np.float64)
+    sums = field.communicator.allreduce(lanes.sum(axis=0))
+    shares, (inertia, rows) = sums[:-2], sums[-2:]
+    samples.append(sample[:0])
+
+    def sensitivity(patch: Patch, points: Points, weights: Floats) -> Floats:
+        """Rows that are far from the sample, or in a small group, are likelier (Bachem, Lucic and Krause 2018)."""
+        distances, owners = update(patch, points)
+        chances = distances / (inertia or 1) + 1 / np.maximum(len(shares) * shares[owners], 1e-300)
+        return weights * chances / field.luck(patch.places, restart, _ROUNDS)
+
+    size, coreset = min(int(rows) // _CORESET_SHARE, _CORESET_ROWS[1] * k), None
+    if with_coreset and isinstance(sample, Dense) and size >= _CORESET_ROWS[0] * k:
+        drawn = field.leading(size, sensitivity)
+        odds = drawn.merits * field.luck(drawn.places, restart, _ROUNDS) / drawn.merits[-1]
+        coreset = field.of_sample(drawn.points, drawn.weights / np.minimum(odds, 1))
+    return Seeding(sample, shares, coreset)
 
 
 def _measurer(sample: Points) -> Callable[[Points], tuple[Labels, Singles]]:

@@ -31,8 +31,10 @@ class ClusterSettings(Settings):
         choices=("auto", "none", "standard", "idf"),
     )
     passes: int = option(300, "The most times that the centres are moved.")
-    tol: float = option(
-        1e-4, "Stop once the centres' squared moves sum to this share of a column's mean variance."
+    tol: float | None = option(
+        None,
+        "Stop once the centres' squared moves sum to this share of a column's mean variance. Default: 1e-4, or, "
+        "unless centres are given, once a pass gains under 0.005% in inertia.",
     )
     restarts: int = option(1, "Run k-means from this many seedings, and keep the best.")
 
@@ -44,7 +46,7 @@ class ClusterSettings(Settings):
         super().__post_init__()
         self._require("k", self.k is None or whole(self.k, 1, self.MOST), f"from 1 to {self.MOST:,}")
         self._require("passes", whole(self.passes, 0), "a whole number from 0")
-        self._require("tol", within(self.tol, 0), "0 or more")
+        self._require("tol", self.tol is None or within(self.tol, 0), "0 or more")
         self._require("restarts", whole(self.restarts, 1, 1000), "from 1 to 1,000")
 
     def search_space(self) -> Space:

@@ -9,7 +9,7 @@ import numpy as np
 from terafit.learner.clusters.assignment import Summing, Sums
 from terafit.learner.clusters.embedding import Embedding, as_points
 from terafit.learner.clusters.field import Field
-from terafit.learner.clusters.lloyd import Clustering, k_means
+from terafit.learner.clusters.lloyd import Clustering, k_means, relayed
 from terafit.learner.clusters.settings import MOST_ROWS_FOR_AUTO_GRAPH, SpectralSettings
 from terafit.learner.collectives import total
 from terafit.learner.data.block import Floats, Positions
@@ -54,15 +54,8 @@ def spectral_clusters(
         embedded = _embedded(field, k, lambda _, points: embedding.of(points))
     if fresh:
         yield Round({"stage": "eigenvectors", "last_eigenvalue": float(kept["eigenvalues"][-1])}, kept)
-    rounds = k_means(embedded, settings, None, state)
-    while True:
-        try:
-            done = next(rounds)
-        except StopIteration as end:
-            return Spectral(
-                embedding, kept["eigenvalues"], embedded, end.value, _sums(field, embedded, end.value)
-            )
-        yield Round(done.progress, done.state and done.state | kept)
+    found = yield from relayed(k_means(embedded, settings, None, state), {}, kept)
+    return Spectral(embedding, kept["eigenvalues"], embedded, found, _sums(field, embedded, found))
 
 
 def _takes_graph(field: Field, rows: int, settings: SpectralSettings, context: Context) -> bool:

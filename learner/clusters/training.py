@@ -143,11 +143,7 @@ class ClusterTraining(Training[SomeSettings]):
         """`clustered` is what k-means ran on; its patches match those of `field`."""
         source, labels_of = self.order.source, found.assignment.labels
         pairs = list(zip(field.cloud.patches, clustered.cloud.patches, strict=True))
-        summary = model.summary | {
-            "inertia": found.inertia,
-            "passes": found.passes,
-            "converged": found.converged,
-        }
+        summary = model.summary | found.figures()
         if self.order.validation or field.holdout:
             summary["validation"] = _validation(clustered, found)
             if self.order.many_fits:

@@ -77,14 +77,25 @@ def add_moments(entries: Entries, weights: Floats, pivots: Floats, moments: Floa
 @kernel
 def add_matrix_moments(matrix: NDArray[Any], weights: Floats, pivots: Floats, moments: Floats) -> None:
     """As `add_moments`, with a row of `moments` for each of the four."""
-    for row in range(len(weights)):
+    last = len(weights) - 1
+    for row in range(0, len(weights), 4):  # Four rows share each load and store of the sums.
+        lines = matrix[row], matrix[min(row + 1, last)], matrix[min(row + 2, last)], matrix[min(row + 3, last)]
+        w0, w1 = weights[row], weights[row + 1] if row + 1 <= last else 0.0
+        w2, w3 = weights[row + 2] if row + 2 <= last else 0.0, weights[row + 3] if row + 3 <= last else 0.0
         for column in range(matrix.shape[1]):
-            value = np.float64(matrix[row, column])
-            weight, offset = weights[row] if value != 0 else 0.0, value - pivots[column]
-            moments[0, column] += weight
-            moments[1, column] += weight * offset
-            moments[2, column] += weight * offset * offset
-            moments[3, column] += weight if value != 1 else 0.0
+            sums = moments[0, column], moments[1, column], moments[2, column], moments[3, column]
+            sums = _with_value(sums, lines[0][column], w0, pivots[column])
+            sums = _with_value(sums, lines[1][column], w1, pivots[column])
+            sums = _with_value(sums, lines[2][column], w2, pivots[column])
+            sums = _with_value(sums, lines[3][column], w3, pivots[column])
+            moments[0, column], moments[1, column], moments[2, column], moments[3, column] = sums
+
+
+@inline
+def _with_value(sums: Any, value: Any, weight: float, pivot: float) -> Any:
+    weight, offset = weight if value != 0 else 0.0, np.float64(value) - pivot
+    moment = weight * offset
+    return sums[0] + weight, sums[1] + moment, sums[2] + moment * offset, sums[3] + (weight if value != 1 else 0.0)
 
 
 @vectorised

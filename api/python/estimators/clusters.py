@@ -58,7 +58,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer):  # 
     distance: str | None = None
     scale: str | None = None
     passes: int = 300
-    tol: float = 1e-4
+    tol: float | None = None
     restarts: int = 1
 
     @property

@@ -7,12 +7,11 @@ Zheng and Liu, "Quantized Training of Gradient Boosting Decision Trees", 2022).
 import math
 from collections.abc import Generator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from terafit.learner.errors import ConvergenceError
-from terafit.learner.supervised.losses import POISSON, QUANTILE
+from terafit.learner.supervised.losses import POISSON, QUANTILE, SQUARED
 from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.finishing import finished
@@ -46,7 +45,7 @@ class _Booster:
         self._derivatives = space.array((2, targets.outputs, table.rows), np.float32)
         self._pairs = space.array(table.rows, np.int64)
         self._spread, self._heaviest = power_of_two(targets.unit(ground.tally)), 1.0
-        self._unit = 1.0 if self._loss.kind == QUANTILE else self._spread
+        self._unit = self._spread if self._loss.kind == SQUARED else 1.0
 
         def weigh(page: slice, hand: int) -> tuple[float]:
             self._labels[page], weights, *_ = ground.encoded(table, page)
@@ -71,7 +70,7 @@ class _Booster:
         )
         usual = float(first[1].mean()) * ground.tally.weight / ground.tally.labelled
         self._usual = float(ground.communicator.broadcast(np.array([power_of_two(0.7 * usual)]))[0])
-        rule = ground.rule(SLOPES, 2, 1, None, least_weight=0, least_gain=0)
+        rule = ground.rule(SLOPES, 2, 1, None)
         self._grower = Grower(ground.communicator, ground.crew, table, rule, ground.memory // 4)
 
     def grow(self, ensemble: Ensemble) -> list[Ensemble]:
@@ -83,6 +82,7 @@ class _Booster:
         scales = 2**slope_bits / (steepest or 1), 2**curvature_bits / (most_curved or 1)
         slope_unit, weight_unit = self._unit * self._heaviest / scales[0], self._heaviest / scales[1]
         gain_unit = slope_unit**2 / weight_unit / 2
+        longest = _LONGEST_LOG_STEP if self._loss.kind == POISSON else math.inf
         rule = ground.rule(
             *(SLOPES, 2, settings.column_share, (1 << curvature_bits, 1 << slope_bits)),
             least_weight=settings.min_leaf / weight_unit * (1 - 1e-9),
@@ -90,14 +90,9 @@ class _Booster:
             l1=settings.l1 / slope_unit,
             l2=settings.l2 / weight_unit,
             rare=_RARE * self._usual / weight_unit,
+            scale=-settings.learning_rate * slope_unit / weight_unit,
+            longest=settings.learning_rate * (_LONGEST_STEP if ground.targets.classes else longest),
         )
-        longest = _LONGEST_LOG_STEP if self._loss.kind == POISSON else math.inf
-        longest = _LONGEST_STEP if ground.targets.classes else longest
-
-        def steps(sums: Doubles) -> Any:
-            slopes = np.sign(sums[:, 1:]) * np.maximum(np.abs(sums[:, 1:]) - rule.l1, 0)
-            newton = slopes / np.maximum(sums[:, :1] + rule.l2, 1) * (-slope_unit / weight_unit)
-            return np.minimum(np.maximum(newton, -longest), longest) * settings.learning_rate
 
         def sample(output: int, page: slice, pairs: Integers, order: Places) -> int:
             slopes, curvatures = self._derivatives[:, output, page]
@@ -110,7 +105,7 @@ class _Booster:
             sapling: Sapling = (
                 self._grower.together(*work, self._pairs) if hand is None else self._grower.alone(*work, hand)
             )
-            return finished(sapling, rule, weight_unit, gain_unit, steps)
+            return finished(sapling, rule, weight_unit, gain_unit)
 
         if self._loss.kind == QUANTILE:
             return [self._renewed(grow(0))]

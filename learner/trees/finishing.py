@@ -1,35 +1,30 @@
 """From a tree as it grew to its one finished form, which does not show who grew which part."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from terafit.learner.compiled import kernel
 from terafit.learner.trees.ensemble import Ensemble
 from terafit.learner.trees.layout import CHILD, COLUMN, SUMS, TEST, Doubles, Integers, Rule, Words
-from terafit.learner.trees.splits import score_of
+from terafit.learner.trees.splits import score_of, value_of
 from terafit.learner.trees.subtrees import Sapling
-from terafit.learner.trees.walking import FIRST_LEAF, Nodes
+from terafit.learner.trees.walking import FIRST_LEAF, Nodes, Singles
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def finished(
-    sapling: Sapling,
-    rule: Rule,
-    weight_unit: float,
-    gain_unit: float,
-    values_of: Callable[[Doubles], Doubles],
-) -> Ensemble:
-    """`values_of` takes the leaves' sums, a row each."""
+def finished(sapling: Sapling, rule: Rule, weight_unit: float, gain_unit: float) -> Ensemble:
     count, gains = len(sapling.nodes), np.zeros((1, len(rule.categorical)))
-    nodes, sets = np.empty((count, 3), np.int32), np.empty_like(sapling.sets)
-    sums, queue = np.empty((count // 2 + 1, rule.lanes)), np.empty(count, np.int64)
-    count, leaves, depth = _arrange(rule, *sapling, queue, nodes, sets, sums, gains[0])
-    entries = np.array([[0, 0, 0, 0], [count, len(sapling.sets), leaves, depth]])
-    floats = values_of(sums[:leaves]), sums[:leaves, 0] * weight_unit, gains * gain_unit
-    largest = np.finfo(np.float32).max
-    return Ensemble(
-        entries, nodes[:count], sets, *(np.minimum(part, largest).astype(np.float32) for part in floats)
+    nodes, sets, queue = (
+        np.empty((count, 3), np.int32),
+        np.empty_like(sapling.sets),
+        np.empty(count, np.int64),
     )
+    values, weights = np.empty((count // 2 + 1, rule.lanes - 1), np.float32), np.empty(count // 2 + 1)
+    count, leaves, depth = _arrange(rule, *sapling, queue, nodes, sets, values, weights, gains[0])
+    entries = np.array([[0, 0, 0, 0], [count, len(sets), leaves, depth]])
+    figures = weights[:leaves] * weight_unit, gains * gain_unit
+    narrow = (np.minimum(each, _LARGEST).astype(np.float32) for each in figures)
+    return Ensemble(entries, nodes[:count], sets, values[:leaves], *narrow)
 
 
 @kernel
@@ -40,7 +35,8 @@ def _arrange(
     queue: Integers,
     nodes: Nodes,
     sets: Words,
-    sums: Doubles,
+    values: Singles,
+    weights: Doubles,
     gains: Doubles,
 ) -> tuple[int, int, int]:
     queue[0] = place = leaves = words = depth = 0
@@ -61,8 +57,9 @@ def _arrange(
             gains[column] += sides - score_of(rule, node[SUMS:])
         else:
             out[CHILD], out[COLUMN], out[TEST] = place, 0, 2 * (FIRST_LEAF + leaves)
-            for lane in range(rule.lanes):
-                sums[leaves, lane] = node[SUMS + lane]
+            weights[leaves] = node[SUMS]
+            for lane in range(1, rule.lanes):
+                values[leaves, lane - 1] = value_of(rule, node[SUMS], node[SUMS + lane])
             leaves += 1
         place += 1
     return count, leaves, depth

@@ -21,7 +21,7 @@ from terafit.learner.trees.exchange import gathered
 from terafit.learner.trees.finishing import finished
 from terafit.learner.trees.ground import Ground, Tracker, figures, list_rows, power_of_two
 from terafit.learner.trees.growth import Grower
-from terafit.learner.trees.layout import CLASSES, LABELS, Doubles, Integers, Places, row_draw, weight_of
+from terafit.learner.trees.layout import CLASSES, LABELS, SUMS, Integers, Places, row_draw, weight_of
 from terafit.learner.trees.model import Grown, averaged
 from terafit.learner.trees.settings import ForestSettings, TreeSettings
 from terafit.learner.trees.subtrees import Sapling
@@ -94,6 +94,7 @@ class _Forester:
         self._rule = ground.rule(
             *(CLASSES if many else LABELS, 1 + targets.outputs, share, None if many else units.largest),
             least_weight=max(settings.min_leaf, units.negligible) / units.weight_unit,
+            scale=units.unit,
             least_gain=settings.min_gain / self._gain_unit,
         )
         self._salt, self._table = ground.key(0xFFFFFFFF), ground.table
@@ -145,13 +146,10 @@ class _Forester:
         return list_rows(pairs, page.start, order)
 
     def _finished(self, sapling: Sapling) -> Ensemble:
-        def means(sums: Doubles) -> Doubles:
-            if not sums[0, 0]:  # Of very few rows, a sample may take none.
-                return np.full_like(sums[:, 1:], 1 / len(classes.labels) if classes else 0)
-            return sums[:, 1:] / sums[:, :1] * self._units.unit
-
-        classes = self._ground.targets.classes
-        return finished(sapling, self._rule, self._units.weight_unit, self._gain_unit, means)
+        tree = finished(sapling, self._rule, self._units.weight_unit, self._gain_unit)
+        if (classes := self._ground.targets.classes) and not sapling.nodes[0, SUMS]:
+            tree.values[:] = 1 / len(classes.labels)  # Of very few rows, a sample may take none.
+        return tree
 
 
 def grow_forest(ground: Ground, settings: TreeSettings, state: State | None) -> Generator[Round, None, Grown]:

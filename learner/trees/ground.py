@@ -23,6 +23,9 @@ from terafit.learner.trees.layout import Doubles, Integers, Places, Rule, weight
 from terafit.learner.trees.settings import GrowthSettings
 from terafit.learner.trees.table import Table
 
+_UNLIMITED: Json = {"longest": math.inf, "scale": 1.0} | dict.fromkeys(
+    ["least_weight", "least_gain", "l1", "l2", "rare"], 0.0
+)
 _NEVER = 1 << 62
 _LEAST_RUN_BITS = 9
 
@@ -67,7 +70,7 @@ class Ground:
             if (run_bits := (63 - weight_bits - amount_bits) // 2) >= _LEAST_RUN_BITS:
                 shift, run = weight_bits + run_bits, 1 << run_bits
         whole_from = 2 * int(binning.starts[-1]) // tried if run and 4 * tried >= binning.width else _NEVER
-        numbers: Json = {"l1": 0.0, "l2": 0.0, "rare": 0.0} | {name: float(limits[name]) for name in limits}
+        numbers: Json = _UNLIMITED | {name: float(limits[name]) for name in limits}
         depth = self.targets.settings.depth
         return Rule(
             *(binning.starts, binning.categorical, kind, lanes, depth, tried),

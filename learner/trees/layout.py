@@ -62,6 +62,9 @@ class Rule(NamedTuple):
     l2: float
     rare: float
     """Categories of less weight in a node are not told apart there."""
+    scale: float
+    longest: float
+    """A leaf's value is its mean, which is to say its Newton step, times the one and at most the other in size."""
     shift: int
     run: int
     """This many rows can be summed as one int64, the weight in its lowest `shift` bits; 0 if too few can."""

@@ -18,10 +18,10 @@ _INFINITE_BITS = np.int32(0x7F800000)
 def derive(
     loss: Loss, labels: Doubles, weights: Singles, scores: Doubles, page: slice, scale: float, out: Singles
 ) -> tuple[float, float, float]:
-    """Writes a page's weighted slopes, times `scale`, and curvatures to `out`, of shape (2, outputs, rows).
+    """Writes a page's weighted slopes and curvatures to `out`, of shape (2, outputs, rows).
 
-    The scores have the shape (outputs, rows). Returns the largest slope and curvature, and the least curvature
-    negated.
+    The scores have the shape (outputs, rows). Squared loss's slopes are multiplied by `scale`, to suit a float32.
+    Returns the largest slope and curvature, and the least curvature negated.
     """
     span, labels, weights = (page.start, page.stop), labels[page], weights[page]
     if loss.kind in (LOGISTIC, MULTINOMIAL):  # numpy takes many exponentials at once, which a kernel cannot.
@@ -54,7 +54,7 @@ def _derive(
     for row in range(len(labels)):
         _, slope, curvature = pointwise(loss, labels[row], scores[row])
         curvature = 1.0 if loss.kind in (HINGE, QUANTILE) else max(curvature, float(_LEAST_CURVATURE))
-        slopes[row] = weights[row] * slope * scale if weights[row] else 0.0
+        slopes[row] = weights[row] * slope if weights[row] else 0.0
         curvatures[row] = weights[row] * curvature if weights[row] else 0.0
 
 

@@ -5,7 +5,10 @@ less the node's. For labels that is the fall in squared error, for classes in Gi
 that in the loss's second-order expansion (Chen and Guestrin, "XGBoost", 2016).
 """
 
+import math
 from typing import Any
+
+import numpy as np
 
 from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.intrinsics import I64, U32, U64, trailing_zeros
@@ -44,6 +47,12 @@ def score_of(rule: Rule, sums: Integers) -> float:
     for lane in range(1, len(sums)):
         squares += _shrunk(rule, sums[lane])
     return squares / (sums[0] + rule.l2)  # type: ignore[no-any-return]
+
+
+@inline
+def value_of(rule: Rule, weight: Any, amount: Any) -> Any:
+    size = max(abs(float(amount)) - rule.l1, 0.0) / max(weight + rule.l2, 1.0)
+    return np.float32(math.copysign(min(size * abs(rule.scale), rule.longest), amount * rule.scale))
 
 
 @kernel

@@ -68,6 +68,16 @@ def test_boosting_is_scikit_learns(loss):
     assert_allclose(ours, theirs, atol=1e-3)
 
 
+def test_boosting_of_many_classes_is_scikit_learns_with_friedmans_factor():
+    x, signal = grid(4000)
+    y, factor = np.digitize(signal, [1, 3, 5]), 3 / 4
+    ours = terafit.BoostingClassifier(trees=5, depth=2, l2=4, learning_rate=0.3, min_leaf=1e-3)
+    theirs = ensemble.HistGradientBoostingClassifier(
+        max_iter=5, max_depth=2, l2_regularization=4 * factor, learning_rate=0.3 * factor, min_samples_leaf=1
+    )
+    assert_allclose(ours.fit(x, y).predict_proba(x), theirs.fit(x, y).predict_proba(x), atol=1e-3)
+
+
 @pytest.mark.parametrize(("loss", "tau"), [("poisson", 0.5), ("quantile", 0.5), ("quantile", 0.9)])
 def test_other_losses_do_as_well_as_scikit_learn(loss, tau):
     x, signal = grid(8000)

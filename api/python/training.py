@@ -87,6 +87,11 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
             raise OptionError(f"a matrix needs its labels: {command}(X, y)")
         validation = _held_out(options.pop("validation", None))
         if options.get("centres") is not None and not is_paths(options["centres"]):
+            shape = np.shape(options["centres"])
+            if isinstance(rows, Matrix) and shape[1:] != (rows.width,):
+                raise OptionError(
+                    f"the starting centres have the shape {shape}, and the matrix {rows.width:,} columns"
+                )
             options = options | {"centres": _written(options["centres"], folder / "centres")}
         options = plain(placed(options, folder)) | {"validation": validation}
         if isinstance(rows, InMemory):

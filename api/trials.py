@@ -29,7 +29,10 @@ def pins(tuning: Json) -> str:
 def trial_rows(summary: Json) -> list[Json]:
     """The table of trials, the best first."""
     tuning, seconds = summary["tuning"], summary.get("trial_seconds")
-    metrics = [tuning["metric"], *(name for name, value in tuning["validation"].items() if name != "rows" and value is not None)]
+    metrics = [
+        tuning["metric"],
+        *(name for name, value in tuning["validation"].items() if name != "rows" and value is not None),
+    ]
     budget = {ROWS.setting: "percent_of_rows"}.get(tuning["budget"], tuning["budget"])
     return [
         {"trial": trial["trial"], "status": trial["status"]}

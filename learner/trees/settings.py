@@ -128,6 +128,10 @@ class BoostingSettings(GrowthSettings):
     def budget(self) -> Budget:
         return Budget("trees", 15, 405)
 
+    def shortened(self, share: float) -> Mapping[str, Any]:
+        """Few trees would favour whichever trial has the highest rate, which seldom wins in the end."""
+        return {"learning_rate": max(min(self.learning_rate / share**0.5, 0.5), self.learning_rate)}
+
     def search_space(self) -> Space:
         return {
             "learning_rate": Range(0.03, 0.4, log=True),

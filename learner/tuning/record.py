@@ -57,7 +57,8 @@ def record(schedule: Schedule, best: Result, *, refitted: bool) -> Json:
         "metric": best.metric,
         "space": space_to_json(schedule.space),
         "budget": search.budget and search.budget.setting,
-        "work": search.budget and sum(max(each.spent or 0 for each in results) for results in steps.values()),
+        "work": search.budget
+        and sum(max((each.spent or 0) - each.inherited, 0) for each in schedule.results.values()),
         "best": pinned(schedule, best),
         "validation": best.validation,
         "refitted": refitted,

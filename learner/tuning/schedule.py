@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 from random import Random
 from typing import NamedTuple
 
@@ -23,8 +23,10 @@ from terafit.learner.tuning.search import Search
 from terafit.learner.tuning.space import Point, Values, grid, near, shuffled, spread, values_at
 
 _HOPELESS = 0.005
-_BLIND_SHARE = 0.25
+_BLIND_SHARE = 0.2
 _GUIDES = 3
+_REACHES = 0.4, 0.25, 0.15
+"""By bracket: how far a guided draw may stray, as a share of each range."""
 
 
 class Step(NamedTuple):
@@ -45,7 +47,9 @@ class Result(NamedTuple):
     spent: int | None = None
     """Of the budget, by the trial so far."""
     kept: int | None = None
-    """The part of that which its model has, and so less after an early stop."""
+    """The part of `spent` that its model has, and so less after an early stop."""
+    inherited: int = 0
+    """The part of `spent` that an earlier step paid for."""
     converged: bool = True
     error: str = ""
     exit_code: int = 1
@@ -166,34 +170,43 @@ class Schedule:
         random = Random(self.base.seed)
         listed = iter(shuffled(points, random)) if (points := grid(self.space, self.base)) else None
         for number, (trials, _) in enumerate(self.brackets):
-            blind = (
-                math.ceil(len(trials) * _BLIND_SHARE) if number and self.top and not listed else len(trials)
-            )
+            blind = int(len(trials) * _BLIND_SHARE) if number and self.top and not listed else len(trials)
             self._place(trials, islice(listed, blind) if listed else spread(len(self.space), blind, random))
             if trials[blind:]:
                 self._guided[number] = trials[blind:]
 
     def _guide(self) -> None:
-        """Draws for each bracket once those before it have only their last rungs left, which it does not wait for."""
+        """Draws for a bracket once all before it are done, but for the last rung of the one just before."""
         for number, trials in list(self._guided.items()):
             steps = [
                 step
-                for each in self.brackets[:number]
-                for step in self._entrants(each)
-                if step.rung < self.top
+                for earlier, bracket in enumerate(self.brackets[:number])
+                for step in self._entrants(bracket)
+                if step.rung < self.top or earlier < number - 1
             ]
             if not all(step in self.results for step in steps):
                 return
-            sound = (each for step in steps if (each := self.results[step]).score is not None)
-            ranked = sorted(sound, key=lambda each: (-each.rung, each.score, each.trial))
-            leaders = [self._points[trial] for trial in dict.fromkeys(each.trial for each in ranked)][
-                :_GUIDES
-            ]
-            random, count = Random(self.base.seed + (number << 32)), len(self._guided.pop(number))
-            if leaders:
-                self._place(trials, [near(self.space, leaders, random) for _ in trials])
-            else:
-                self._place(trials, spread(len(self.space), count, random))
+            del self._guided[number]
+            ranked = sorted(
+                (each.score, each.trial)
+                for each in map(self.results.get, steps)
+                if each and each.score is not None
+            )
+            leaders = [self._points[trial] for trial in dict.fromkeys(trial for _, trial in ranked)][:_GUIDES]
+            random, reach = Random(self.base.seed + (number << 32)), _REACHES[(number - 1) % len(_REACHES)]
+            guided = (near(self.space, leaders, reach, random) for _ in count())
+            self._place(
+                trials, self._fresh(guided) if leaders else spread(len(self.space), len(trials), random)
+            )
+
+    def _fresh(self, points: Iterator[Point]) -> Iterator[Point]:
+        """Passes over those that would repeat a trial, while others are to be had."""
+        while True:
+            tried = [*self.values.values()]
+            unseen = (
+                each for each in islice(points, 20) if values_at(self.space, each, self.base) not in tried
+            )
+            yield next(unseen, None) or next(points)
 
     def _place(self, trials: range, points: Iterable[Point]) -> None:
         for trial, point in zip(trials, points, strict=False):

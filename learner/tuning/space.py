@@ -18,8 +18,6 @@ _MOST_LISTED = 20_000
 _MOST_LOG_LISTED = 50
 """A list is drawn from evenly, which would not do for a longer log range."""
 _DIGITS = 3
-_REACH = 0.25
-"""Of a range: the furthest that a guided draw strays."""
 
 
 def _is_whole(span: Range) -> bool:
@@ -92,13 +90,13 @@ def shuffled(items: Sequence[Any], random: Random) -> list[Any]:
     return sorted(items, key=lambda _: random.random())
 
 
-def near(space: Space, leaders: Sequence[Point], random: Random) -> Point:
+def near(space: Space, leaders: Sequence[Point], reach: float, random: Random) -> Point:
     """A point about half way between the best trial's and another good one's. Choices come from either."""
     other = leaders[int(random.random() * len(leaders))]
     point = []
     for span, best, second in zip(space.values(), leaders[0], other, strict=True):
         if isinstance(span, Range):
-            share = (best + second) / 2 + _REACH * (random.random() - random.random())
+            share = (best + second) / 2 + reach * (random.random() - random.random())
             point.append(1 - abs(1 - abs(share)))  # Mirrored at the ends.
         else:
             point.append((best, best, second, random.random())[int(4 * random.random())])

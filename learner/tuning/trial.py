@@ -14,7 +14,6 @@ from terafit.learner.communicator import Array, Communicator, Reduction
 from terafit.learner.errors import ConvergenceError, ResourceError, TerafitError
 from terafit.learner.model import Model
 from terafit.learner.task import Json, Round, State
-from terafit.learner.training import Training
 from terafit.learner.tuning.copies import Copies
 from terafit.learner.tuning.schedule import Result, Schedule, Step
 from terafit.learner.tuning.search import HIGHER_IS_BETTER
@@ -54,16 +53,14 @@ class Guarded:
         return result
 
 
-def _start(training: Training[Any], schedule: Schedule, step: Step, state: State | None) -> State | None:
-    """From the state of the step's origin."""
+def _continued(schedule: Schedule, step: Step) -> Result | None:
+    """The trial's step before, if only the family's own budget has grown since."""
     origin, budget, settings = schedule.origin(step), schedule.search.budget, schedule.settings(step)
-    if state is None or origin is None:
+    own = settings.budget()
+    if not (origin and origin.trial == step.trial and own and budget and own.setting == budget.setting):
         return None
-    own, before = settings.budget(), schedule.settings(origin)
-    continues = own and budget and own.setting == budget.setting and origin.trial == step.trial
-    if continues and own and replace(before, **{own.setting: getattr(settings, own.setting)}) == settings:
-        return state
-    return training.warm_start(state, before, settings)
+    grown = replace(schedule.settings(origin), **{own.setting: getattr(settings, own.setting)})
+    return schedule.results[origin] if grown == settings else None
 
 
 def run_step(
@@ -80,7 +77,9 @@ def run_step(
     try:
         training, stock, settings = copies.bench(guarded, schedule.settings(step), schedule.share(step))
         training.on_trial = True
-        state = state if under_way else _start(training, schedule, step, state)
+        continued, origin = _continued(schedule, step) if state else None, schedule.origin(step)
+        if state and origin and not (continued or under_way):
+            state = training.warm_start(state, schedule.settings(origin), settings)
         with closing(training.fit(guarded, stock, settings, state)) as rounds:
             try:
                 while True:
@@ -89,6 +88,7 @@ def run_step(
                     yield done
             except StopIteration as end:
                 figures = _judged(end.value.model, schedule, step, progress)
+        figures["inherited"] = continued.spent or 0 if continued else 0
         guarded.broadcast(np.empty(0))  # The last chance to hear of a failure.
     except _FailedElsewhere:
         figures = {}

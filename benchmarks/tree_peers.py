@@ -127,7 +127,7 @@ def xgboost(job, data, model, output=None):
 def scikit_learn(job, data, model, output=None):
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-    rows, labels, _ = _matrix(job, data, model, not output)
+    rows, labels, _ = _matrix(job | {"codes": []}, data, model, not output)
     if output:
         forest = pickle.loads(Path(model).read_bytes())
         with _timed():
@@ -161,7 +161,9 @@ def spark(job, data, model, output=None):
             chances = functions.vector_to_array("probability")
             columns = [chances[place].alias(f"p{place}") for place in range(classes)]
         return found.select(columns if classes else ["prediction"]).write.mode("overwrite").parquet(output)
-    coded = [name for name, kind in frame.dtypes if kind == "string" or (classes and name == label)]
+    coded = [name for name, kind in frame.dtypes if kind == "string" or name in job["codes"]]
+    bins = max([255, *(frame.select(name).distinct().count() for name in job["codes"])])
+    coded += [label] * (classes > 0 and label not in coded)
     names = {name: f"{name}_code" if name in coded else name for name in frame.columns}
     kind = classification.RandomForestClassifier if classes else regression.RandomForestRegressor
     stages = [
@@ -175,7 +177,7 @@ def spark(job, data, model, output=None):
             labelCol=names[label],
             numTrees=job["trees"],
             maxDepth=job["depth"],
-            maxBins=255,
+            maxBins=bins,
             featureSubsetStrategy="sqrt" if classes else "all",
             maxMemoryInMB=2048,
             seed=0,
@@ -185,13 +187,13 @@ def spark(job, data, model, output=None):
 
 
 def terafit(job, data, model, output=None):
-    """A matrix, as the peers are given, or a data frame if there are categories."""
+    """It is given the peers' matrix, unless they are told of categories, for which it needs a data frame."""
     import terafit
 
-    frame, coded = _frame(data), job["codes"]
-    rows, labels = frame.drop(job["label"]), frame[job["label"]].to_numpy()
-    if not coded and all(kind.is_numeric() for kind in rows.dtypes):
-        rows = _matrix(job, data, model, not output)[0]
+    coded = job["codes"] if job["family"] == "boosting" else []
+    rows, labels, categorical = _matrix(job | {"codes": coded}, data, model, not output)
+    if job["family"] == "boosting" and any(categorical):
+        rows = _frame(data).drop(job["label"])
     kind = getattr(terafit, job["family"].title() + ("Classifier" if job["classes"] else "Regressor"))
     if output:
         estimator = pickle.loads(Path(model).read_bytes())

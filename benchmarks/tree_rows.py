@@ -38,10 +38,7 @@ class _Match:
     def __init__(self, bench: Bench, family: str, name: str, size: tuple[int, int] | None = None) -> None:
         self.bench, self.sheet = bench, Sheet(name, bench.scale, bench.folder)
         recipe, (trees, depth) = self.sheet.recipe, size or _SIZES[family].get(name, _UNTUNED_SIZES[family])
-        codes = (
-            list(recipe.codes) if family == "boosting" else []
-        )  # scikit-learn's forests have no categories.
-        self.job = {"family": family, "trees": trees, "depth": depth, "codes": codes}
+        self.job = {"family": family, "trees": trees, "depth": depth, "codes": list(recipe.codes)}
         self.job |= {"label": recipe.label, "classes": recipe.classes}
         self.title = f"{name}, {trees} trees of depth {depth}"
 

@@ -26,8 +26,13 @@ class Crew:
         for orders in self._orders:
             orders.put(None)
 
-    def map(self, work: Callable[[Item, int], Result], items: Sequence[Item]) -> list[Result]:
-        """Calls `work(item, hand)`. Each hand is a thread that takes the next item whenever it is free."""
+    def map(
+        self, work: Callable[[Item, int], Result], items: Sequence[Item], *, share: bool = True
+    ) -> list[Result]:
+        """Calls `work(item, hand)`. Each hand is a thread that takes the next item whenever it is free.
+
+        Without `share`, this thread takes them all.
+        """
         results: dict[int, Result] = {}
         waiting = list(enumerate(items))[::-1]
 
@@ -42,7 +47,7 @@ class Crew:
             finally:
                 waiting.clear()
 
-        helping = self._orders[: max(len(items) - 1, 0)]
+        helping = self._orders[: max(len(items) - 1, 0) * share]
         for orders in helping:
             orders.put(run)
         try:

@@ -7,6 +7,7 @@ there. Both ways make the same splits, so the tree does not depend on who grew w
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -24,8 +25,11 @@ Sampler = Callable[[slice, Integers, Places], int]
 """Writes the pairs of a page's rows, lists those that the tree learns from, and returns their count."""
 
 _NODES_A_THREAD = 2
-_LEAST_SHARED_CELLS = 1 << 17
+_LEAST_SHARED_BINS = 1 << 15
+_LEAST_SHARED_CELLS = 1 << 21
 """Less work than this is done before other threads could be woken."""
+_CELLS_A_ROW = 16
+"""What a row costs besides its codes."""
 _NO_ROWS = np.empty(0, np.uint32)
 
 
@@ -53,6 +57,7 @@ class Grower:
         self._row_bytes = len(rule.categorical) * table.binned.columns.itemsize + 12
         self._most_rows = max(room // (4 * self._row_bytes), 1)
         self.hands = int(communicator.allreduce(np.array([crew.size]))[0])
+        self._cells = table.rows * (table.binned.rows.shape[1] + _CELLS_A_ROW)
         self._order = table.space.array(table.rows, np.uint32)
 
     def alone(
@@ -68,7 +73,7 @@ class Grower:
     def together(self, rule: Rule, key: int, sample: Sampler, pairs: Integers) -> Sapling:
         """A collective."""
         table = self._table
-        if self.in_place and (self.hands == 1 or table.binned.columns.size < _LEAST_SHARED_CELLS):
+        if self.in_place and (self.hands == 1 or self._cells < _LEAST_SHARED_CELLS):
             return self.alone(rule, key, sample, 0, pairs)
 
         def begin(page: int, hand: int) -> Iterator[Places]:
@@ -82,13 +87,20 @@ class Grower:
         nodes = [np.zeros(SUMS + rule.lanes, np.int64)]
         nodes[0][SUMS:] = root.histogram.reshape(-1, rule.lanes)[: rule.starts[1]].sum(axis=0)
         sets, level, handed = np.empty(0, np.uint64), [root], []
+        wide = rule.starts[-1] >= _LEAST_SHARED_BINS
         while level:
             small = [self._is_small(rule, node, root.rows) for node in level]
             handed += [node for node, is_small in zip(level, small, strict=True) if is_small]
-            parents = []
-            for node in (node for node, is_small in zip(level, small, strict=True) if not is_small):
-                if (grown := self._split(rule, node, nodes, sets)) is not None:
-                    sets = grown
+            large, parents = [node for node, is_small in zip(level, small, strict=True) if not is_small], []
+            splits = self._crew.map(partial(self._split, rule, nodes), large, share=wide or len(large) > 8)
+            for node, split in zip(large, splits, strict=True):
+                if split:
+                    fields, (left, bitmap) = nodes[node.place], split
+                    right = fields - left
+                    right[:SUMS], fields[CHILD] = 0, len(nodes)
+                    nodes += left, right
+                    if len(bitmap):
+                        fields[TEST], sets = ~len(sets), np.concatenate([sets, bitmap])
                     parents += [node] * (node.depth + 1 < rule.depth)
             level = self._descend(rule, pairs, parents, nodes, sets) if parents else []
         handed.sort(key=lambda node: -node.rows)
@@ -109,19 +121,14 @@ class Grower:
         cheaper = node.rows * self._row_bytes < histograms * node.histogram.nbytes
         return cheaper and node.rows <= self._most_rows
 
-    def _split(self, rule: Rule, node: _Node, nodes: list[Integers], sets: Words) -> Words | None:
-        """Adds its children to the nodes, and returns all bitmaps; or None if it stays a leaf."""
-        bench, fields, left = self._benches[0], nodes[node.place], np.zeros(SUMS + rule.lanes, np.int64)
+    def _split(
+        self, rule: Rule, nodes: list[Integers], node: _Node, hand: int
+    ) -> tuple[Integers, Words] | None:
+        """Its left child and any bitmap; None if it stays a leaf."""
+        bench, fields, left = self._benches[hand], nodes[node.place], np.zeros(SUMS + rule.lanes, np.int64)
         bitmap, rows = np.empty(bench.words, np.uint64), (node.histogram[:0], _NO_ROWS, node.histogram)
-        if not choose(self._table.binned, rule, bench.work, *rows, 0, node.key, fields, left[SUMS:], bitmap):
-            return None
-        right = fields - left
-        right[:SUMS], fields[CHILD] = 0, len(nodes)
-        nodes += left, right
-        if fields[TEST] >= 0:
-            return sets
-        fields[TEST] = ~len(sets)
-        return np.concatenate([sets, bitmap[: self._words[fields[COLUMN]]]])
+        found = choose(self._table.binned, rule, bench.work, *rows, 0, node.key, fields, left[SUMS:], bitmap)
+        return (left, bitmap[: self._words[fields[COLUMN]]]) if found else None
 
     def _descend(
         self, rule: Rule, pairs: Integers, parents: list[_Node], nodes: list[Integers], sets: Words

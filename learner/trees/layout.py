@@ -85,9 +85,15 @@ class Work(NamedTuple):
     buckets: Places
     keys: Doubles
     running: Integers
+    weights: Integers
+    amounts: Integers
+    lefts: Doubles
+    rights: Doubles
+    """For each cut of a column: what lies on its left, and each side's squares in any further lanes."""
+    scores: Doubles
     shuffled: Places
     constant_from: Places
-    """For each column, the depth from which it has one bin on the way to the present node."""
+    """For each column, the depth from which it allows no cut, on the way to the present node."""
     pairs: Integers
     """Those of the present node."""
 

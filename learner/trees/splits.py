@@ -99,18 +99,21 @@ def choose(
                 _sum_many(rule, work, binned.columns[column], order)
             count = _list_present(sums, lanes, bins, work.present)
         present = work.present[:count]
-        if count < 2:
-            constant_from[column] = depth
-        else:
-            varied, categorical = True, rule.categorical[column]
-            ranked = work.ranked[:count] if categorical else present
-            if categorical:
-                _rank(rule, work, sums, present, total)
-            for first in range(2 if present[0] == 0 and count > 2 and not categorical else 1):
-                score, taken = _scan(rule, work, sums, ranked[first:], count - 1 - first, total, categorical)
-                if score > best:
-                    best, found, node[COLUMN] = score, True, column
-                    node[TEST] = _describe(sums, ranked, first, taken, bins, categorical, total, left, bitmap)
+        categorical, has_cut = rule.categorical[column], False
+        ranked = work.ranked[:count] if categorical else present
+        if categorical and count > 1:
+            _rank(rule, work, sums, present, total)
+            has_cut = True
+        for first in range(min(count - 1, 2 if work.present[0] == 0 and not categorical else 1)):
+            score = _scan(rule, work, sums, ranked[first:], total, categorical)
+            has_cut |= score >= 0
+            if score > best:
+                best, found, node[COLUMN], taken = score, True, column, 1
+                while work.scores[U64(taken - 1)] != score:
+                    taken += 1
+                node[TEST] = _describe(sums, ranked, first, taken, bins, categorical, total, left, bitmap)
+        varied |= has_cut
+        constant_from[column] = NEVER if has_cut else depth
         for bin_ in present[: 0 if len(histogram) else count]:
             sums[U64(bin_ * lanes)] = sums[U64(bin_ * lanes + 1)] = 0
             for lane in range(2, lanes):
@@ -166,28 +169,36 @@ def _list_present(sums: Integers, lanes: int, bins: int, present: Places) -> int
 
 
 @inline
-def _scan(
-    rule: Rule, work: Work, sums: Integers, ranked: Places, cuts: int, total: Integers, categorical: bool
-) -> tuple[float, int]:
-    """The best score of sending some first of these bins left, and how many that is."""
-    best, taken, weight, amount, running = 0.0, 0, 0, 0, work.running
-    lanes, whole_weight, whole_amount = rule.lanes, total[0], total[1]
-    for lane in range(2, lanes):
-        running[lane] = 0
+def _scan(rule: Rule, work: Work, sums: Integers, ranked: Places, total: Integers, categorical: bool) -> Any:
+    """Scores each way of sending some first of these bins left, and returns the best; -1 where none is allowed."""
+    lanes, cuts, scores, running = rule.lanes, len(ranked) - 1, work.scores, work.running
+    weights, amounts, lefts, rights = work.weights, work.amounts, work.lefts, work.rights
+    weight = amount = 0
     for i in range(cuts):
         at = U64(ranked[i]) * U64(lanes)
-        weight, amount = weight + sums[at], amount + sums[at + U64(1)]
-        left, right = _shrunk(rule, amount), _shrunk(rule, whole_amount - amount)
+        weights[i] = weight = weight + sums[at]
+        amounts[i] = amount = amount + sums[at + U64(1)]
+    for lane in range(2, lanes):
+        running[lane] = 0
+    for i in range(cuts if lanes > 2 else 0):
+        left = right = 0.0
         for lane in range(2, lanes):
-            running[lane] += sums[at + U64(lane)]
+            running[lane] += sums[U64(ranked[i]) * U64(lanes) + U64(lane)]
             left += float(running[lane]) ** 2
             right += float(total[lane] - running[lane]) ** 2
-        on_left, on_right = weight + rule.l2, whole_weight - weight + rule.l2
-        score = (left * on_right + right * on_left) / (on_left * on_right)
-        if score > best and min(weight, whole_weight - weight) >= rule.least_weight:  # noqa: SIM102
-            if not categorical or work.keys[ranked[i]] != work.keys[ranked[i + 1]]:
-                best, taken = score, i + 1
-    return best, taken
+        lefts[i], rights[i] = left, right
+    for i in range(cuts if categorical else 0):
+        weights[i] *= work.keys[ranked[i]] != work.keys[ranked[i + 1]]
+    whole_weight, whole_amount, least = total[0], total[1], max(rule.least_weight, 1.0)
+    best = np.float64(-1).view(np.int64)  # Scores are in the order of their bits, which compare many at once.
+    for i in range(cuts):
+        on_left, on_right = float(weights[i]), float(whole_weight - weights[i])
+        left = (_shrunk(rule, amounts[i]) + lefts[i]) * (on_right + rule.l2)
+        right = (_shrunk(rule, whole_amount - amounts[i]) + rights[i]) * (on_left + rule.l2)
+        score = (left + right) / ((on_left + rule.l2) * (on_right + rule.l2))
+        scores[i] = score = score if min(on_left, on_right) >= least else -1.0
+        best = max(best, np.float64(score).view(np.int64))
+    return np.int64(best).view(np.float64)
 
 
 @subroutine

@@ -21,7 +21,7 @@ Chooser = Callable[[NDArray[np.int64]], NDArray[np.bool_]]
 
 _PAGE_ROWS = 1 << 18
 _MAPPED_PAGE_BYTES = 1 << 24
-_LEAST_PAGE_ROWS = 1 << 11
+_LEAST_PAGE_CELLS = 1 << 20
 
 
 def row_bytes(binning: Binning, outputs: int, threads: int) -> int:
@@ -35,7 +35,7 @@ def _new_table(space: Space, binning: Binning, rows: int, threads: int) -> Table
             f"a worker has {rows:,} rows, and trees take under 2^32 on each: use more workers"
         )
     most = _PAGE_ROWS if space.resident else max(_MAPPED_PAGE_BYTES // row_bytes(binning, 1, 0), 1)
-    pages = min(threads * -(-rows // (threads * most)), rows // _LEAST_PAGE_ROWS)
+    pages = min(threads * -(-rows // (threads * most)), rows * (binning.width + 16) // _LEAST_PAGE_CELLS)
     columns = space.array((binning.width, rows), binning.dtype)
     labels, weights, numbers = (space.array(rows, dtype) for dtype in (np.float64, np.float64, np.uint32))
     return Table(

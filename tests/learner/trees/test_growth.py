@@ -32,7 +32,8 @@ def path(tmp_path):
 @pytest.mark.parametrize("aim", AIMS)
 @pytest.mark.parametrize("model", MODELS)
 def test_ranks_and_threads_grow_the_trees_of_one(path, model, aim, monkeypatch):
-    monkeypatch.setattr(growth, "_LEAST_SHARED_CELLS", 0)
+    for module, least in (growth, "SHARED_CELLS"), (growth, "SHARED_BINS"), (tabulation, "PAGE_CELLS"):
+        monkeypatch.setattr(module, f"_LEAST_{least}", 1)
     options = MODELS[model] | AIMS[aim] | {"holdout": 0.1}
     alone, _ = fit_on_ranks(path, 1, **options)
     assert len(alone.ensemble.values) > 60
@@ -51,7 +52,7 @@ def test_rows_that_do_not_fit_in_memory_give_the_same_trees(path, model, ranks, 
     monkeypatch.setattr(
         table.Space, "release", lambda space: (released.append(space.resident), release(space))
     )
-    monkeypatch.setattr(tabulation, "_LEAST_PAGE_ROWS", 500)
+    monkeypatch.setattr(tabulation, "_LEAST_PAGE_CELLS", 1)
     monkeypatch.setattr(tabulation, "_MAPPED_PAGE_BYTES", 50_000)
     assert_same_trees(roomy, fit_on_ranks(path, ranks, memory=200_000, **options)[0])
     assert released and not any(released)

@@ -45,7 +45,7 @@ class Embedding:
         neighbours, gamma = arrays["reach"].tolist()
         if not (
             isinstance(anchors, Dense) == space.dense
-            and (vectors.ndim, len(vectors), vectors.dtype) == (2, len(anchors), np.float32)
+            and (vectors.ndim, len(vectors), vectors.dtype) == (2, len(anchors), np.dtype(np.float32))
             and np.isfinite(vectors).all()
             and (1 <= neighbours <= len(anchors) or (neighbours == 0 and 0 < gamma < np.inf))
         ):

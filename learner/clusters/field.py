@@ -115,9 +115,9 @@ class Field:
                 batch = self.cloud.batch(patch)
                 points = batch.points if len(rows) == patch.rows else batch.points[rows]
                 parts.append(Chosen(points, batch.weights[rows], rows + patch.first_row))
-        points, weights, places, _ = zip(*parts, strict=True)
+        runs, weights, places, _ = zip(*parts, strict=True)
         return Chosen(
-            gathered(self.communicator, joined(points)),
+            gathered(self.communicator, joined(runs)),
             self.everywhere(np.concatenate(weights)),
             self.everywhere(np.concatenate(places)),
         )

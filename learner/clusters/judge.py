@@ -83,7 +83,8 @@ class Agreement(Gauge):
             return {"nmi": None, "purity": None}
         _, pairs, amounts = self.packed()
         shares, largest = amounts / amounts.sum(), np.zeros(pairs[:, 1].max() + 1)
-        both = sum(_entropy(np.bincount(np.unique(side, return_inverse=True)[1], shares)) for side in pairs.T)
+        sides = [np.unique(side, return_inverse=True)[1] for side in pairs.T]
+        both = sum(_entropy(np.bincount(side, shares).astype(float)) for side in sides)
         np.maximum.at(largest, pairs[:, 1], shares)
         nmi = np.clip(2 - 2 * _entropy(shares) / both, 0, 1) if len(shares) > 1 else 1
         return {"nmi": float(nmi), "purity": min(float(largest.sum()), 1.0)}

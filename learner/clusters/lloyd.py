@@ -135,6 +135,8 @@ def _iterate(
 ) -> Generator[Round, None, Clustering]:
     space = field.cloud.space
     assignment.start_again()
+    if space.unit:  # Exactly 1, so that rounding does not decide a tie.
+        run = run | {"norms": np.sign(run["norms"])}
     centres = Centres(run["centres"], run["norms"], dense=space.dense)
     sums = assignment.update(centres, None)
     weight = sums.weights.sum()

@@ -59,7 +59,7 @@ class Neighbourhood:
         for first, anchors in self._anchors.items():
             for row in range(0, len(queries), step := _TILE * _TILE // len(anchors)):
                 products = _products(anchors, queries[row : row + step], room)
-                _offer(room, *products.shape, row, first, norms, self._norms, False, keys, limits)
+                _offer(room, len(products), len(anchors), row, first, norms, self._norms, False, keys, limits)
         return keys
 
     def among_themselves(
@@ -100,7 +100,7 @@ class Neighbourhood:
                 if prepared != column:
                     anchors, prepared = Anchors(points[column : column + _TILE]), column
                 products = _products(anchors, points[row : row + _TILE], room)
-                _offer(room, *products.shape, row, column, norms, norms, True, keys[lane], limits)
+                _offer(room, len(products), len(anchors), row, column, norms, norms, True, keys[lane], limits)
 
         in_lanes(list(range(threads)), threads, compare)
         return keys

@@ -49,7 +49,7 @@ def nystrom_state(field: Field, settings: SpectralSettings) -> Generator[Round, 
                 sums[lane] += term(similarities(anchors.distances(points[rows]), gamma), weights[rows])
 
         field.map(add)
-        return communicator.allreduce(sums.sum(axis=0))
+        return communicator.allreduce(np.asarray(sums.sum(axis=0)))
 
     totals = summed((count + 1,), lambda kernel, weights: np.append(weights @ kernel, weights.sum()))
     totals, weight = totals[:-1] / totals[-1], totals[-1]

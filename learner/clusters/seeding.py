@@ -79,7 +79,7 @@ def seeded(field: Field, k: int, restart: int, *, with_coreset: bool) -> Generat
         """Rows that are far from the sample, or in a small group, are likelier (Bachem, Lucic and Krause 2018)."""
         distances, owners = update(patch, points)
         chances = distances / (inertia or 1) + 1 / np.maximum(len(shares) * shares[owners], 1e-300)
-        return weights * chances / field.luck(patch.places, restart, _ROUNDS)
+        return np.asarray(weights * chances / field.luck(patch.places, restart, _ROUNDS))
 
     size, coreset = min(int(rows) // _CORESET_SHARE, _CORESET_ROWS[1] * k), None
     if with_coreset and isinstance(sample, Dense) and size >= _CORESET_ROWS[0] * k:

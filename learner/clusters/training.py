@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 Note = Callable[[str], None]
 SomeSettings = TypeVar("SomeSettings", bound=ClusterSettings)
 
+_DOMINANT = 0.95
 _COPIES_OF_CENTRES = 5
 """In float64, beside one for each thread: the sums, the old and new centres, the best restart's, and float32's."""
 
@@ -100,7 +101,7 @@ class ClusterTraining(Training[SomeSettings]):
         )
         field = Field(cloud, communicator, context.memory // 6, settings.holdout, settings.seed)
         rows = int(
-            total(communicator, sum(field.map(lambda _, __, weights, ___: np.count_nonzero(weights))))[0]
+            total(communicator, sum(field.map(lambda _, __, weights, ___: int(np.count_nonzero(weights)))))[0]
         )
         if rows < k:
             raise DataError(f"{name}: -k {k:,} asks for more clusters than there are rows (n_samples={rows})")
@@ -110,6 +111,13 @@ class ClusterTraining(Training[SomeSettings]):
             raise ResourceError(
                 f"{k:,} centres over {cloud.space.width:,} features need {needed / 1e9:.1f} GB, and a worker has "
                 f"{context.memory * 0.6 / 1e9:.1f} GB for them: lower -k, -b or --threads"
+            )
+        variance = cloud.variance
+        unscaled = (settings.scale, settings.distance) == ("none", "euclidean") and self.order.source.layout
+        if unscaled and len(variance) > 1 and variance.max() > _DOMINANT * variance.sum():
+            context.on_note(
+                f"one column has {variance.max() / variance.sum():.1%} of the variance, and all but decides the "
+                "clusters: --scale standard lets every column count alike"
             )
         return field, rows
 

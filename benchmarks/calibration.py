@@ -47,6 +47,8 @@ def reference(bench: Bench, workload: Workload) -> dict[str, Any]:
 
 
 def judged(bench: Bench, tool: Tool, solver: str = "") -> Quality:
+    if tool.aim:
+        return tool.quality(solver)
     found = quality(tool.model(solver), tool.workload, objective=True)
     return found | {"gap": found["objective"] / reference(bench, tool.workload)["objective"] - 1}
 
@@ -57,10 +59,10 @@ def reached(entry: Entry) -> bool:
 
 def to_gap(bench: Bench, tool: Tool, cap: float = DEADLINE) -> Entry:
     """An entry with its first run. It has reached the gap, met the cap, or missed at its tightest setting."""
-    best = reference(bench, tool.workload)
-    if tool.name == Terafit.name:
+    if tool.name == Terafit.name and not tool.aim:
+        best = reference(bench, tool.workload)
         return _climb(bench, tool, tool.solvers[0], best["passes"] - 1, cap)[0]
-    key = f"{tool.workload.name}/{tool.name}"
+    key = "/".join(filter(None, [tool.workload.name, tool.name, tool.aim]))
     known = bench.settings.get(key, {})
     levels, tried = known.get("levels", {}), {}
     for solver in [known["solver"]] if "solver" in known and not bench.calibrating else tool.solvers:

@@ -91,6 +91,32 @@ def terafit_fit(solver, stop, l2, *paths):
     return _timed_fit(LinearClassifier(l2=l2, solver=solver, passes=int(stop)), *paths)
 
 
+def _lasso(solver, stop, l1):
+    """With few columns, coordinate descent on the Gram matrix is far quicker. It needs dense rows."""
+    from sklearn.linear_model import Lasso
+
+    class Summed(Lasso):
+        def fit(self, rows, labels):
+            self.alpha = l1 / len(labels)
+            return super().fit(rows.toarray(order="F") if solver == "gram" else rows, labels)
+
+    return Summed(precompute=solver == "gram", tol=stop, max_iter=100_000, copy_X=False)
+
+
+def lasso(solver, stop, l1, path):
+    return _table(_lasso(solver, stop, l1).fit(*_load(path)))
+
+
+def lasso_fit(solver, stop, l1, *paths):
+    return _timed_fit(_lasso(solver, stop, l1), *paths)
+
+
+def terafit_lasso_fit(solver, stop, l1, *paths):
+    from terafit import LinearRegressor
+
+    return _timed_fit(LinearRegressor(l1=l1, l2=0, solver=solver, tol=stop), *paths)
+
+
 if __name__ == "__main__":
     tool, solver, stop, l2, output, *inputs = sys.argv[1:]
     np.save(output, globals()[tool](solver, float(stop), float(l2), *inputs))

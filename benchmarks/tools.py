@@ -27,6 +27,8 @@ class Tool:
     stop_name = "iterations"
     traced = False
     """Whether levels are passes whose objective the log shows, so that one long run finds the level."""
+    aim = ""
+    """Names an objective other than the workload's logistic one. Such a tool has its own `quality`."""
     fit_only = False
     """Whether the time is that of `fit` alone, which the log gives."""
 
@@ -45,6 +47,9 @@ class Tool:
 
     def trace(self, log: str) -> list[tuple[int, float]]:
         """Levels, with the objective that each should reach."""
+        raise NotImplementedError
+
+    def quality(self, solver: str) -> dict[str, float]:
         raise NotImplementedError
 
     def shares_slow_loader(self, log: str) -> bool:

@@ -23,7 +23,7 @@ from terafit.learner.linear.footprint import budget, least_bytes, require_memory
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.settings import LinearSettings
-from terafit.learner.linear.solvers.choice import rounds_of
+from terafit.learner.linear.solvers.choice import expects_hybrid, rounds_of
 from terafit.learner.linear.solvers.fit import Fit, state_of
 from terafit.learner.linear.states import memory_of, moved
 from terafit.learner.linear.trail import FOLLOWS, Trail
@@ -54,7 +54,10 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         self._inputs: dict[int, Callable[[], Pieces]] = {}
         if self.earlier and (order.prior or settings.solver == "online"):
             self.shard.vocabulary.extend(self.earlier.slots)  # Weights that these rows do not touch are kept.
-        self._online = OnlinePasses(order, self.shard, self.earlier)
+        reading = (
+            order if expects_hybrid(order) else replace(order, settings=replace(settings, solver="lbfgs"))
+        )
+        self._online = OnlinePasses(reading, self.shard, self.earlier)
         self._trail = Trail() if order.many_fits else None
         self._caching = (
             order.report
@@ -82,6 +85,11 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             )
         if sample and settings.method.streams and "learning_rate" not in given:
             settings = replace(settings, learning_rate=_learning_rate(settings, sample, earlier, note))
+        spread = (given.get("workers") or 1) > 1 or given.get("runner") == "hadoop"
+        if settings.solver == "auto" and spread and not settings.l1:
+            settings = replace(
+                settings, solver="hybrid"
+            )  # Known early, its online pass is made while reading.
         return replace(order, settings=settings)
 
     @classmethod
@@ -236,7 +244,8 @@ def _learning_rate(settings: LinearSettings, sample: Block, earlier: LinearModel
     if earlier and earlier.online_state:
         return earlier.settings.learning_rate
     tally = Tally.of(sample, classes=False)
-    size = math.sqrt(tally.mean**2 + tally.scatter / tally.weight) if tally.weight else 0
+    mean = tally.mean if settings.solver == "online" else 0  # The others start from the constant model.
+    size = math.sqrt(mean**2 + tally.scatter / tally.weight) if tally.weight else 0
     if settings.loss not in ("squared", "quantile") or not 1e-20 < size < 1e20 or 0.01 < size < 5:
         return settings.learning_rate
     rate = float(f"{settings.learning_rate * size:.2g}")

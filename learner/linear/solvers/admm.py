@@ -24,7 +24,9 @@ from terafit.learner.linear.solvers.exact import Patience, Start, Steps, converg
 from terafit.learner.linear.solvers.fit import Fit
 from terafit.learner.linear.vectors import dot
 
-_FIRST_RHO, _LEAST_RHO, _MOST_RHO = 0.05, 1e-12, 1e3
+_FIRST_RHO, _LEAST_RHO, _MOST_RHO = 0.2, 1e-12, 1e3
+_STALE = 0.8
+"""Once the objective has fallen to this share, distances are measured anew."""
 _IMBALANCE = 3.0
 _RELAXATION = 1.5
 _LOCAL_STEPS = 10
@@ -36,7 +38,7 @@ def agree(fit: Fit, start: Start) -> Steps:
     judge, record = BatchSolver(fit.examples, fit.problem, start.weights, start.curvature), TrackRecord()
     own, share = fit.own_share()
     iterate, patience, passes = judge.judge(start.weights, start.l2, record), Patience(300), start.passes
-    consensus = None
+    consensus, measured_at = None, math.inf
     while True:
         yield iterate, passes + judge.passes
         if iterate.gap <= fit.settings.tol:
@@ -44,7 +46,8 @@ def agree(fit: Fit, start: Start) -> Steps:
         if patience.spent(iterate.gap, passes + judge.passes):
             return "the workers have stopped drawing nearer to the optimum"
         assert judge.curvature
-        if not consensus or consensus.curvature is not judge.curvature:
+        if not consensus or iterate.objective < _STALE * measured_at:
+            measured_at = iterate.objective
             rho = consensus.rho if consensus else _FIRST_RHO
             consensus = _Consensus(fit, own, share, judge.curvature, judge.evaluation, start.l2, rho)
         passes += consensus.step(fit.settings.most_passes - passes - judge.passes - 1)
@@ -65,7 +68,7 @@ class _Consensus:
         rho: float,
     ) -> None:
         self._fit, self._own, self._share, self._l2 = fit, own, share, l2
-        self.curvature, self.rho, self._passes = curvature, rho, 0
+        self._curvature, self.rho, self._passes = curvature, rho, 0
         self._metric, self._outputs = curvature.diagonal.reshape(-1).clip(1e-300), at.weights.shape[1]
         self._loss = Penalised(self._evaluate, curvature.means, 0, 0)
         whole = self._loss.at(at)
@@ -127,7 +130,7 @@ class _Consensus:
 
     def _preconditioner(self) -> Preconditioner:
         if self.rho not in self._preconditioners:
-            fit, whole = self._fit, self.curvature
+            fit, whole = self._fit, self._curvature
             own = whole._replace(
                 diagonal=whole.diagonal * (self._share * (1 + self.rho)), blocks=whole.blocks * self._share
             )

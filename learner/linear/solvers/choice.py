@@ -3,8 +3,16 @@
 from collections.abc import Iterator
 from importlib import import_module
 
+from terafit.learner.linear.settings import LinearSettings
+from terafit.learner.linear.solvers.exact import TINY_FEATURES
 from terafit.learner.linear.solvers.fit import Fit
+from terafit.learner.order import Order
 from terafit.learner.task import Round, State
+
+_MOST_THREADS = 8
+"""Coordinate steps run on one thread, and the hybrid's passes on all."""
+_FEW_FEATURES = 3e6
+_LONG_ROW = 100
 
 
 def rounds_of(fit: Fit, state: State | None) -> Iterator[Round]:
@@ -22,4 +30,29 @@ def _solve(fit: Fit, state: State | None) -> Iterator[Round]:
 
 
 def chosen(fit: Fit) -> str:
-    return "hybrid" if fit.settings.solver == "auto" else fit.settings.solver
+    """`auto` is the hybrid, but where docs/solvers.md shows another to be clearly quicker."""
+    settings, examples = fit.settings, fit.examples
+    if settings.solver != "auto":
+        return settings.solver
+    # A search and early stopping both rely on L-BFGS's steady progress.
+    if fit.trail or (fit.held_out and settings.early_stop) or fit.tally.features < TINY_FEATURES:
+        return "hybrid"
+    rows, slots = fit.tally.labelled, examples.union.size
+    alone = fit.communicator.size == 1 and examples.shard.threads <= _MOST_THREADS
+    features = sum(record.features for record in examples.records)
+    if not settings.unserved_by("cocoa-primal") and settings.l1:
+        return "cocoa-primal" if slots > rows or (alone and features < _FEW_FEATURES) else "hybrid"
+    if settings.unserved_by("cocoa") or not alone:
+        return "hybrid"
+    cold = settings.fixed_l2 and fit.earlier is None
+    wide = slots > rows and features > max(_LONG_ROW * rows, _FEW_FEATURES)
+    return (
+        "cocoa" if settings.loss == "hinge" or (settings.loss == "logistic" and cold and wide) else "hybrid"
+    )
+
+
+def expects_hybrid(order: Order[LinearSettings]) -> bool:
+    """A guess from before the rows are read, when the hybrid would begin its online pass."""
+    settings = order.settings
+    crossed = settings.loss == "logistic" and order.source.features.interactions
+    return settings.solver != "auto" or not (settings.loss == "hinge" or crossed)

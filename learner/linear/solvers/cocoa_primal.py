@@ -24,7 +24,7 @@ from terafit.learner.linear.solvers.dual_steps import audit
 from terafit.learner.linear.solvers.exact import Patience, Start, Steps, converge
 from terafit.learner.linear.solvers.exchange import from_all_ranks, joined_rows, with_features
 from terafit.learner.linear.solvers.fit import Fit
-from terafit.learner.linear.vectors import dot
+from terafit.learner.linear.vectors import combination, dot
 from terafit.learner.supervised.losses import SQUARED, differentiate
 from terafit.learner.threads import in_lanes
 
@@ -32,6 +32,8 @@ _ROW_BYTES, _ENTRY_BYTES = 120, 26
 _FIRST_COLUMNS = 1000
 _NONE = joined_rows([])
 _MOST_SWEEPS = 200
+_ACCURACY = 1e-3
+"""A model is left once a sweep gains this share of what its first one did."""
 
 
 class _Point(NamedTuple):
@@ -205,42 +207,56 @@ class _Descent:
             curvatures = self._of_all_rows(point, 3)
             self._model = curvatures, np.empty(len(mine)), np.empty(len(mine))
             moments(columns, curvatures, float(curvatures.sum()), intercept, *self._model[1:])
-        curvatures, means, diagonal = self._model
+        curvatures, means, _ = self._model
         slopes = self._of_all_rows(point, 2)
         of_intercept = -point.gradient[0] / float(curvatures.sum()) * intercept
         slopes += of_intercept * curvatures
-        now = before = point.distance[mine], slopes
-        crowd, run, first, lengths = float(communicator.size), 0, 0.0, columns.ends - columns.starts
-        most_visits += self.visits
-        for sweep in range(_MOST_SWEEPS):
-            push = run / (run + 3)
-            ahead, slopes = (a + push * (a - b) for a, b in zip(now, before, strict=True))
-            weights, own = ahead.copy(), slopes.copy() if crowd > 1 else slopes
-            order = np.flatnonzero(weights) if sweep % 4 else np.arange(len(mine))
-            shift, decrease = descend(
-                columns, order, means, diagonal, curvatures, own, weights, self._l1, self._l2, crowd
-            )
-            own += shift * curvatures
-            if crowd > 1:
-                slopes += communicator.allreduce((own - slopes) / crowd)
-            # O'Donoghue and Candès: momentum starts over once the step opposes it.
-            against = dot((ahead - weights) * (diagonal + self._l2), weights - now[0])
-            decrease, against, visits = total(
-                communicator, decrease, against, lengths[order].sum() + len(slopes) / crowd
-            )
-            before, now, run, first = now, (weights, slopes), 0 if against > 0 else run + 1, first or decrease
-            self.visits += visits
-            if (
-                not decrease > first * (1e-3 if self._loss.kind == SQUARED else 1e-2)
-                or self.visits > most_visits
-            ):
-                break
+        now = self._minimum(point.distance[mine], slopes, most_visits)
         step = np.zeros(len(self._held))
-        step[communicator.rank :: communicator.size] = moves = now[0] - point.distance[mine]
-        shift, self._mean_score = total(communicator, dot(means, moves), dot(np.abs(means), np.abs(now[0])))
+        step[communicator.rank :: communicator.size] = moves = now - point.distance[mine]
+        shift, self._mean_score = total(communicator, dot(means, moves), dot(np.abs(means), np.abs(now)))
         whole = np.zeros_like(point.distance)
         whole[self._held], whole[0] = communicator.allreduce(step), of_intercept - shift
         return whole
+
+    def _minimum(self, start: Floats, first_slopes: Floats, most_visits: float) -> Floats:
+        """This rank's weights after rounds of coordinate steps. Momentum starts over when it makes things worse."""
+        assert self._model
+        communicator, columns, (curvatures, means, diagonal) = self._communicator, self._columns, self._model
+        crowd, lengths, most_visits = (
+            float(communicator.size),
+            columns.ends - columns.starts,
+            most_visits + self.visits,
+        )
+        inverses = np.divide(0.5, curvatures, out=np.zeros_like(curvatures), where=curvatures > 0)
+        now = before = start, first_slopes
+        run, least, first = 0, math.inf, 0.0
+        for sweep in range(_MOST_SWEEPS):
+            push = run / (run + 3)
+            weights, slopes = (
+                combination((1 + push, a), (-push, b)) for a, b in zip(now, before, strict=True)
+            )
+            own = slopes.copy() if crowd > 1 else slopes
+            order = np.flatnonzero(weights) if sweep % 4 else np.arange(len(start))
+            order = np.random.default_rng(sweep).permutation(order)
+            shift, decrease = descend(
+                columns, order, means, diagonal, curvatures, own, weights, self._l1, self._l2, crowd
+            )
+            combination((1.0, own), (shift, curvatures), out=own)
+            if crowd > 1:
+                slopes += communicator.allreduce((own - slopes) / crowd)
+            value, decrease, visits = total(
+                communicator, penalty(weights, self._l1, self._l2), decrease, lengths[order].sum() + len(own)
+            )
+            value += dot((slopes - first_slopes) * inverses, slopes + first_slopes)
+            self.visits, first = self.visits + visits, first or decrease
+            if value <= least or not run:
+                before, now, run, least = now, (weights, slopes), run + 1, value
+            else:
+                run = 0
+            if not decrease > first * _ACCURACY or self.visits > most_visits:
+                break
+        return now[0]
 
     def _of_all_rows(self, point: _Point, field: int) -> Floats:
         own = np.concatenate([np.empty(0), *(batch[field] for batch in point.batches)])

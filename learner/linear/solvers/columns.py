@@ -23,7 +23,7 @@ class Columns(NamedTuple):
 def pick(
     rows: Rows, numbers: NDArray[np.int32], counts: Positions, starts: Positions, slots: Slots, values: Floats
 ) -> int:
-    """Keeps the features whose slots have a number, under that number, and counts them. The outputs need room for one more."""
+    """Keeps and counts the features whose slots have a number, under that number. The outputs need room to spare."""
     starts[0] = used = 0
     for row in range(len(rows.labels)):
         if rows.weights[row]:

@@ -1,4 +1,4 @@
-"""`--solver feature-shard`: each shard of the features predicts alone, and a master learns to combine them. Approximate.
+"""`--solver feature-shard`: each shard of the features predicts, and a master learns to combine them. Approximate.
 
 After Hsu, Karampatziakis, Langford and Smola, "Parallel Online Learning" (2011), with local updates. Shards are
 dealt to the workers, which so must all see every row. The master learns from predictions that the shards made before

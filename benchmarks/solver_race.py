@@ -1,0 +1,74 @@
+"""Every solver on the same workers: the time, collectives and bytes after each of its rounds."""
+
+import multiprocessing
+import secrets
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.scoring import Model
+from terafit.allreduce import Coordinator, join
+from terafit.learner.task import Context
+from terafit.planning import plan_training
+
+_MEMORY = 4 << 30
+_EVER_RARER = 1.05
+"""A round is kept if it has this many times the collectives of the last one kept."""
+
+
+class Mark(NamedTuple):
+    seconds: float
+    collectives: int
+    bytes_sent: float
+    """By the average worker."""
+    model: Model
+
+
+class _Counting:
+    def __init__(self, tree: Any) -> None:
+        self._tree, self.rank, self.size, self.calls = tree, tree.rank, tree.size, 0
+
+    def __getattr__(self, verb: str) -> Any:
+        self.calls += 1
+        return getattr(self._tree, verb)
+
+
+def race(data: Path, scratch: Path, workers: int, runs: list[dict[str, Any]]) -> list[list[Mark]]:
+    """The marks of each run. Its clock starts with the reading, once the processes are up and compiled."""
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+
+        def run(options: dict[str, Any]) -> list[Mark]:
+            with Coordinator(secret := secrets.token_hex(16)) as coordinator:
+                shared = data, scratch, options, coordinator.address, secret, workers
+                ranks = [pool.submit(_rank, *shared, rank) for rank in range(workers)]
+                marks = zip(*(rank.result() for rank in ranks), strict=True)
+                return [
+                    same[0]._replace(bytes_sent=sum(mark.bytes_sent for mark in same) / workers)
+                    for same in marks
+                ]
+
+        for options in runs:
+            run(options | {"passes": 6 if options["passes"] > 100 else 1})
+        return list(map(run, runs))
+
+
+def _rank(
+    data: Path, scratch: Path, options: dict[str, Any], address: Any, secret: str, size: int, rank: int
+) -> list[Mark]:
+    job = plan_training(data, scratch / "unused", options | {"workers": size}, lambda _: None)
+    splits, marks = job.splits[rank::size], []
+    context = Context(
+        scratch, 1, _MEMORY, lambda _: None, lambda _: None, sum(split.size for split in splits)
+    )
+    with join(address, secret, size, rank) as tree:
+        tree.barrier()
+        started, task, counting = time.perf_counter(), job.spec.build(context), _Counting(tree)
+        for split in splits:
+            task.load(split)
+        for state in (done.state for done in task.rounds(counting, None) if done.state):
+            model = None if rank else Model(state["slots"], state["weights"][1:], state["weights"][0])
+            if len(marks) > 1 and marks[-1].collectives < _EVER_RARER * marks[-2].collectives:
+                marks.pop()
+            marks.append(Mark(time.perf_counter() - started, counting.calls, tree.bytes_sent, model))
+    return marks

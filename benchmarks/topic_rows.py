@@ -20,7 +20,7 @@ from terafit import load_model
 _LADDERS = {"gibbs": (3, 6, 10, 15, 25, 40, 60, 80, 100, 150, 200, 300), "online": (1, 2, 3, 5, 10, 20)}
 _PEER_PASSES = {
     "AP": {"tomotopy": (100, 1000), "gensim": (2, 10), "VW": (2, 10)},
-    "generated": {"tomotopy": (100,), "gensim": (1,), "VW": (2,)},
+    "generated": {"tomotopy": (100,), "gensim": (3,), "VW": (3,)},
 }
 _LEAST_RATIOS = {"tomotopy": 1, "gensim": 2, "VW": 2}
 _MARGIN = 1.02
@@ -92,20 +92,11 @@ class _Contest:
             topics = np.loadtxt(rows[:words])[:, 1:].T
             return {"perplexity": self.corpus.perplexity(topics, np.full(TOPICS, topic_peers.ALPHA))}
 
-        priors = "--lda_alpha", topic_peers.ALPHA, "--lda_rho", topic_peers.ETA, "--lda_D", documents
+        batch = min(256, documents // 7)  # VW crashes with only a few batches to a pass.
         step: Command = [
-            *(*VW, "-d", self.corpus.file("vw"), "--lda", TOPICS, *priors, "-b", words.bit_length()),
-            *(
-                "--minibatch",
-                min(256, documents // 7),
-                "--power_t",
-                0.5,
-                "--initial_t",
-                1,
-                "--passes",
-                passes,
-                "--holdout_off",
-            ),
+            *(*VW, "-d", self.corpus.file("vw"), "--lda", TOPICS, "-b", words.bit_length()),
+            *("--lda_alpha", topic_peers.ALPHA, "--lda_rho", topic_peers.ETA, "--lda_D", documents),
+            *("--minibatch", batch, "--power_t", 0.5, "--initial_t", 1, "--passes", passes, "--holdout_off"),
             *("-k", "--cache_file", scratch / "topics.cache", "-f", self.model, "--quiet"),
         ]
         return Entry("VW", [step], judge, f"{passes} passes")
@@ -147,7 +138,9 @@ def topics(bench: Bench, name: str) -> Lines:
     for workers in (1, 4) if name == "AP" else ():
         bench.play(ours := contest.command("defaults", "--workers", workers))
         work = f"AP, default passes, {workers} worker{'s' * (workers > 1)}"
-        yield line(work, ours, best, None, target="perplexity within 2%", holds=_matches(ours, best, _MARGIN))
+        note = f"{best.name} ({best.setting}) has {best.quality['perplexity']:.5g}"
+        holds = _matches(ours, best, _MARGIN)
+        yield line(work, ours, None, None, target="within 2% of the best peer", holds=holds, note=note)
 
 
 ROWS: dict[str, Callable[[Bench], Lines]] = {

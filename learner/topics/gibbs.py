@@ -179,10 +179,11 @@ class _Chain:
         return np.array([likelihood, expected, *from_prior / ONE_DRAW])
 
 
-def _priors(corpus: Corpus, settings: LdaSettings, heat: float) -> Floats:
-    """Alpha and eta, at a heat from 1 down to 0. Cooled slowly, two true topics seldom freeze into one."""
+def _priors(corpus: Corpus, settings: LdaSettings, sweeps: int) -> Floats:
+    """Alpha and eta for each sweep. Cooled slowly, two true topics seldom freeze into one."""
     each = corpus.words.tokens.sum() / settings.k / np.array([corpus.documents, len(corpus.words.keys)])
     cool = np.array([settings.alpha or _COOL * each[0], settings.eta])
+    heat = 1 - np.arange(1, sweeps + 1)[:, None] / sweeps
     return np.array(cool * np.maximum(_HOT * each / cool, 1) ** heat)
 
 
@@ -204,6 +205,7 @@ def sample(
     if done >= sweeps:
         return
     chain, cooling = _Chain(corpus, settings, context, crew), sweeps // 2 + 1
+    priors = communicator.broadcast(_priors(corpus, settings, cooling)).tolist()
     if start:
         chain.settle(start)
     chain.add(communicator.allreduce(chain.own_counts()))
@@ -213,9 +215,7 @@ def sample(
     with ThreadPoolExecutor(1, "exchange") as courier:
         for sweep in range(done + 1, sweeps + 1):
             if sweep <= cooling:
-                alpha, chain.eta = communicator.broadcast(
-                    _priors(corpus, settings, 1 - sweep / cooling)
-                ).tolist()
+                alpha, chain.eta = priors[sweep - 1]
                 chain.alpha = np.full(settings.k, alpha)
             if alone:
                 chain.sample(chain.steps, sweep)

@@ -22,6 +22,10 @@ from terafit.learner.topics.inference import Effort, add_counts, expect, infer
 from terafit.learner.topics.settings import LdaSettings
 
 _ALPHA_SUM = 3.0
+_TILT = 0.2
+"""Of a topic's first counts. With few topics it is less: two starts on one subject would then cost too much."""
+_LEAST_ETA = 0.3
+"""While words are split. exp(digamma) all but erases smaller counts, and a word would stay in its first topic."""
 _EFFORT = Effort(20, 0.005)
 _LARGEST_BATCH = 4096
 _SHUFFLED_ENTRIES = 1 << 22
@@ -41,7 +45,8 @@ class _Splitter:
     """Splits words over the topics, on all threads."""
 
     def __init__(self, estimate: Estimate, crew: Crew) -> None:
-        self._alpha, self._eta, self._crew = estimate.alpha.astype(np.float32), estimate.eta, crew
+        self._alpha, self._eta = estimate.alpha.astype(np.float32), max(estimate.eta, _LEAST_ETA)
+        self._crew = crew
         self._phi = np.empty_like(estimate.counts)
         self._ranges = even_ranges(len(self._phi), crew.size)
         self.logs = self.words = 0.0
@@ -81,14 +86,19 @@ class _Splitter:
         self.words += float(amounts.sum())
 
 
-def _first_estimate(corpus: Corpus, settings: LdaSettings) -> Estimate:
-    """Nearly flat topics. The noise comes from exact arithmetic, so all ranks have the same."""
-    shape = len(corpus.words.keys), settings.k
-    noise = np.random.default_rng(settings.seed).random(shape, np.float32)
-    counts = noise * np.float32(0.4) + np.float32(0.8)
-    return Estimate(
-        0, counts, np.full(settings.k, float(settings.alpha or _ALPHA_SUM / settings.k)), float(settings.eta)
-    )
+def _first_estimate(communicator: Communicator, corpus: Corpus, settings: LdaSettings) -> Estimate:
+    """Nearly flat topics, each tilted towards a random document."""
+    words, k = len(corpus.words.keys), settings.k
+    counts = np.zeros((words, k), np.float32)
+    if not communicator.rank:
+        counts += np.random.default_rng(settings.seed).uniform(0.8, 1.2, counts.shape)
+    topics, tilt = range(communicator.rank, k, communicator.size), _TILT * min(k / 100, 1) ** 2
+    if some := next(_batches(corpus, max(corpus.own_documents // k, 1), settings.seed)):
+        for place, topic in enumerate(topics[: some.size]):
+            one = some.part(place, place + 1)
+            counts[one.words, topic] += one.counts * (tilt * words / max(one.counts.sum(), 1))
+    alpha = np.full(k, float(settings.alpha or _ALPHA_SUM / k))
+    return Estimate(0, communicator.allreduce(counts), alpha, float(settings.eta))
 
 
 def learn(
@@ -104,7 +114,7 @@ def learn(
         corpus.documents / (settings.batch_size or min(corpus.documents // 10 + 1, _LARGEST_BATCH))
     )
     passes = settings.passes or min(max(200 // updates, 2), 20)
-    estimate = start or _first_estimate(corpus, settings)
+    estimate = start or _first_estimate(communicator, corpus, settings)
     for done in range(estimate.passes, passes):
         splitter, counts = _Splitter(estimate, crew), estimate.counts.copy()
         for update, documents in enumerate(_batches(corpus, updates, settings.seed + (done + 1 << 32))):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -65,6 +66,7 @@ def dense_columns(layout: dict[str, Any]) -> tuple[list[Column], list[Column]]:
     return numbers, [column for column in single if column.role == Role.CATEGORY]
 
 
+@lru_cache(1 << 12)  # The search for a header puts every cell of the first rows through it, many times.
 def namespace(title: str) -> str:
     """The name that a column goes by: it ignores case and stray spaces, and is fit for VW text and `-q`."""
     return re.sub(r"[\x00-\x20\s:|,]+", "_", unicodedata.normalize("NFC", title).strip().lower())

@@ -56,7 +56,8 @@ class Row:
             padded(self.text), len(self.text), self._dialect, max(self.width, 0)
         ).cells
         spans = zip(begins[:, 0].tolist(), ends[:, 0].tolist(), strict=True) if rows else ()
-        return [bytes(text.data[begin:end]).decode(errors="replace").strip() for begin, end in spans]
+        line = text.tobytes()
+        return [line[begin:end].decode(errors="replace").strip() for begin, end in spans]
 
     def matches(self, names: Collection[str]) -> int:
         return len({namespace(cell) for cell in self.cells}.intersection(names))

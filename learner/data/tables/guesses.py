@@ -120,6 +120,8 @@ def guess_decimal(sample: Sample, names: list[str]) -> str:
         column = sample.columns[name]
         if not arrays.is_text(column.kind) or (column.plain_numbers and votes["."] > 1000):
             continue
+        if column.short_digits:
+            continue
         if not column.mostly_like(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?"):
             continue
         for text in column.texts:

@@ -96,6 +96,16 @@ class Evidence:
             _PLAIN_NUMBERS.fullmatch("\n".join(self.raw_texts) + "\n")
         )
 
+    @cached_property
+    def short_digits(self) -> bool:
+        """All cells are, as counts and pixels are. This, too, is quick."""
+        texts = self.texts
+        return (
+            (joined := "".join(texts)).isascii()
+            and joined.isdigit()
+            and max(map(len, texts)) <= _LONGEST_EXACT_NUMBER
+        )
+
     def mostly_numbers(self, decimal: str) -> bool:
         if self.plain_numbers and (decimal == "." or not arrays.is_text(self.kind)):
             return True
@@ -110,6 +120,8 @@ class Evidence:
 
     def has_codes_only(self) -> bool:
         """Digits that would not survive as numbers: a leading zero, or too many."""
+        if self.short_digits:
+            return bool(re.search(r" 0[0-9]", " " + " ".join(self.texts)))
         if not all(re.fullmatch(r"-?[0-9]+", text) for text in self.texts):
             return False
         return any(re.match(rf"0[0-9]|-?[0-9]{{{_LONGEST_EXACT_NUMBER + 1}}}", text) for text in self.texts)
@@ -120,6 +132,8 @@ class Evidence:
             numbers = np.concatenate([np.empty(0), *map(arrays.floats, self.parts)])
             numbers = numbers[np.isfinite(numbers)]
             return numbers if (numbers == np.trunc(numbers)).all() else np.empty(0)
+        if self.short_digits:
+            return np.repeat(list(map(float, self.texts)), list(self.texts.values()))
         if not all(re.fullmatch(r"-?[0-9]{1,18}([.,]0+)?", text) for text in self.texts):
             return np.empty(0)
         return np.repeat([values.number(text, decimal) for text in self.texts], list(self.texts.values()))

@@ -120,7 +120,7 @@ class Model:
         columns = bounded.columns(
             Model(bounded, self._uri)._scores(data, options, interval=level), "prediction"
         )
-        return np.column_stack([columns[name] for name in names])
+        return np.column_stack([np.asarray(columns[name]) for name in names])
 
     def predict_one(self, row: Any) -> Any:
         """Like `predict`, of a dictionary, a line of VW or LIBSVM text, or a row of a matrix."""

@@ -48,9 +48,8 @@ class LinearModel(SupervisedModel[LinearSettings]):
         if weights.shape != (len(arrays.pop("slots")) + 1, targets.outputs) or weights.dtype != np.float64:
             raise ValueError("its arrays do not fit each other")
         replicates, fits = arrays.pop("replicates", None), targets.settings.bootstrap
-        if replicates is not None and (replicates.shape, replicates.dtype) != (
-            (len(weights), fits),
-            np.float64,
+        if replicates is not None and (
+            replicates.shape != (len(weights), fits) or replicates.dtype != np.float64
         ):
             raise ValueError("its arrays do not fit each other")
         if not all(np.isfinite(table).all() for table in (weights, replicates) if table is not None):
@@ -79,7 +78,8 @@ class LinearModel(SupervisedModel[LinearSettings]):
             return super().with_interval(level)
         if not (within(level, 0, 1) and level):
             raise OptionError(f"--interval must be between 0 and 1, such as 0.9, not {level!r}")
-        return Intervals(**{each.name: getattr(self, each.name) for each in fields(self)} | {"level": level})
+        own = {each.name: getattr(self, each.name) for each in fields(LinearModel)}
+        return Intervals(**own, level=level)
 
     def lacks(self, slots: Slots) -> NDArray[np.bool_]:
         return self._weightless.take(self._index[0].look_up(slots)[0])

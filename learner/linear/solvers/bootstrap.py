@@ -7,6 +7,7 @@ The rows that a fit left out tell how far labels lie from its predictions.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,9 @@ def bagged(
         replicates, settings = state["replicate_weights"], fit.settings
         if number:
             settings = replace(settings, l2=float(state["l2"]))
-        fields = vars(fit.examples) | {"targets": replace(fit.examples.targets, settings=settings)}
+        fields: dict[str, Any] = vars(fit.examples) | {
+            "targets": replace(fit.examples.targets, settings=settings)
+        }
         own = replace(fit, examples=_Resampled(**fields, replicate=number))
         if number and not (fit.prior or settings.method.streams):
             own = replace(own, earlier=state["weights"])
@@ -59,7 +62,7 @@ def bagged(
         replicates = np.hstack([replicates, weights])
         gaps = [float(known["gap"]) for known in (state, done.state) if "gap" in known]
         state = state_of(
-            weights=sum(replicates.T)[:, None] / (number + 1),
+            weights=replicates.mean(axis=1, keepdims=True),
             replicate_weights=replicates,
             left_out_sums=state["left_out_sums"] + [loss, weight],
             l2=done.state["l2"],

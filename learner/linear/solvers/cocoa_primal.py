@@ -143,7 +143,7 @@ class _Descent:
         if len(self._held) and not outside.any():
             return True
         wanted = np.flatnonzero(wish > 0.8 * self._l1)
-        most = max(_FIRST_COLUMNS, 3 * np.count_nonzero(point.distance)) if self._l1 else len(wish)
+        most = max(_FIRST_COLUMNS, 3 * int(np.count_nonzero(point.distance))) if self._l1 else len(wish)
         if len(wish) <= _FIRST_COLUMNS:
             wanted = np.arange(1, len(wish))
         elif len(wanted) > most:

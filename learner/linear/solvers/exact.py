@@ -38,7 +38,8 @@ def converge(
 ) -> Iterator[Round]:
     """The rounds of a method. Where it gives up, L-BFGS goes on from its last iterate."""
     start = yield from starting(fit, state, online=online_start)
-    steps, l2, passes, weights, more = method(fit, start), start.l2, start.passes, start.weights, {}
+    steps, l2, passes, weights = method(fit, start), start.l2, start.passes, start.weights
+    more: dict[str, float] = {}
     del start, state
     while passes < fit.settings.most_passes or "gap" not in more:
         try:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from terafit.learner.collectives import Union
+from terafit.learner.collectives import Union, total
 from terafit.learner.communicator import Alone
 from terafit.learner.data.block import Floats, Rows
 from terafit.learner.data.sampling import draws
@@ -22,8 +22,9 @@ from terafit.learner.task import Round, State
 
 _MASTER = "master", "master_sums", "master_units", "master_norms"
 """Its `Memory`, under names that do not mark tables of slots."""
-_LONGEST_DELAY = 512
+_LONGEST_DELAY = 256
 """The shards predict up to this many rows before they learn from them."""
+_MASTERS_ROWS = 4096
 
 
 def solve(fit: Fit, state: State | None) -> Iterator[Round]:
@@ -37,31 +38,39 @@ def solve(fit: Fit, state: State | None) -> Iterator[Round]:
             layers.learn(rows._replace(offsets=rows.offsets + constant))
         arrays, loss = layers.arrays()
         weights = arrays["shard_weights"] * arrays["master"][shard_of + 1]
-        weights[0] = constant + arrays["master"][0]
+        weights[0] = (
+            constant
+            + arrays["master"][0]
+            + math.fsum(arrays["master"][1:, 0] * arrays["shard_intercepts"][:, 0])
+        )
         yield (done := after_pass(fit, state, loss, arrays | {"weights": weights}))
         state = done.state
 
 
 class _Layers:
-    """This rank's shards, and the master. The shards have no intercept: they start from the constant model."""
+    """This rank's shards, and the master. All predict the distance from the constant model."""
 
     def __init__(self, fit: Fit, shard_of: np.ndarray, count: int, state: State | None) -> None:
         self._fit, self._count, self._seen = fit, count, _LONGEST_DELAY**2 if state else 0
         targets, communicator = fit.examples.targets, fit.communicator
         self._shard_of = shard_of
+        # The shards all err the same way after the same rows. They sit out the last, so that the master can adjust.
+        [rows] = total(communicator, sum(record.rows for record in fit.examples.records))
+        self._left = rows - min(rows // 8, _MASTERS_ROWS)
         # Each shard numbers its own slots, so that a rank holds the optimiser's state for those alone.
         self._members = {
             k: np.flatnonzero(shard_of[1:] == k) + 1
             for k in range(communicator.rank, count, communicator.size)
         }
         self._numbers = np.zeros(len(shard_of), np.uint32)
-        self._shards = {k: OnlineLearner(targets, intercept=False) for k in self._members}
+        self._shards = {k: OnlineLearner(targets, intercept=fit.intercept) for k in self._members}
         self._master = OnlineLearner(targets, intercept=fit.intercept)
         for k, members in self._members.items():
             self._numbers[members] = np.arange(1, len(members) + 1)
             memory = Memory.starting_at(np.zeros((len(members) + 1, 1)))
             if state:
-                tables = (state[f"shard_{name}"][np.append(0, members)] for name in TABLES)
+                own = zip(TABLES, state["shard_intercepts"][k], strict=True)
+                tables = (np.insert(state[f"shard_{name}"][members], 0, first, axis=0) for name, first in own)
                 memory = Memory._make([*tables, state["shard_norms"][k : k + 1]])
             self._shards[k].recall(memory)
         mean = Memory.starting_at(np.append(0.0, np.full(count, 1 / count))[:, None])
@@ -74,12 +83,13 @@ class _Layers:
         parts = {k: with_features(rows, owners == k) for k in self._shards}
         parts = {k: part._replace(slots=self._numbers.take(part.slots)) for k, part in parts.items()}
         while first < len(rows.labels):
-            last = min(first + min(self._seen // 16 + 1, _LONGEST_DELAY), len(rows.labels))
+            last = min(first + min(self._seen // 64 + 1, _LONGEST_DELAY), len(rows.labels))
             for k, shard in self._shards.items():
                 few, size = row_range(parts[k], first, last), len(self._members[k]) + 1
                 predictions[first:last, k] = shard.scores(few, size)
-                shard.learn(few, size)
-            first, self._seen = last, self._seen + last - first
+                if self._left > 0:
+                    shard.learn(few, size)
+            first, self._seen, self._left = last, self._seen + last - first, self._left - (last - first)
         communicator.allreduce(predictions)
         if communicator.rank == 0:
             self._master.learn(_as_features(rows, predictions), self._count + 1)
@@ -90,19 +100,19 @@ class _Layers:
         whole = Memory.starting_at(np.zeros((len(self._shard_of), 1)))._replace(
             norms=np.zeros((self._count, 2))
         )
+        intercepts = np.zeros((self._count, len(TABLES)))
         for k, members in self._members.items():
             own = self._shards[k].average(alone, len(members) + 1)
             for name in TABLES:
                 getattr(whole, name)[members] = getattr(own, name)[1:]
-            whole.norms[k] = own.norms[0]
+            whole.norms[k], intercepts[k] = own.norms[0], [getattr(own, name)[0, 0] for name in TABLES]
         arrays = {f"shard_{name}": communicator.allreduce(array) for name, array in whole._asdict().items()}
-        arrays |= dict(
-            zip(
-                _MASTER,
-                map(communicator.broadcast, self._master.average(alone, self._count + 1)),
-                strict=True,
-            )
-        )
+        arrays["shard_intercepts"] = communicator.allreduce(intercepts)
+        master = self._master.average(alone, self._count + 1)
+        arrays |= {
+            name: communicator.broadcast(getattr(master, field))
+            for name, field in zip(_MASTER, Memory._fields, strict=True)
+        }
         loss, weight = communicator.broadcast(np.array([self._master.loss, self._master.weight])).tolist()
         return arrays, loss / weight if weight else math.nan
 

@@ -66,7 +66,10 @@ def test_feature_shards_and_their_master_come_near_the_joint_fit(tmp_path, loss)
     alone, states = linear_fit(path, passes=3, **options)
     shared, later = linear_fit(path, 3, idle=1, state=states[0], passes=3, **options)
     assert len(later) == 2 and not np.allclose(states[-1]["master"][1:], 1 / 3, atol=0.1)
-    assert all(0 < excess(model, loss, matrix, labels, weights, best, 0) < 0.2 for model in (alone, shared))
+    for model in alone, shared:
+        assert (
+            0 < excess(model, loss, matrix, labels, weights, best, 0) < (0.03 if loss == "logistic" else 0.1)
+        )
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_running_out_of_passes_is_not_convergence(tmp_path, solver):
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_cocoa_on_crossed_rows_that_it_cannot_pool(tmp_path, monkeypatch, loss):
     monkeypatch.setattr(cocoa, "_FEW_FEATURES", 0)
-    path = write_matrix(tmp_path / "rows.vw", *problem(loss, 8000, 60, 0.1))
+    path = write_matrix(tmp_path / "rows.vw", *problem(loss, 5000, 60, 0.1))
     options = {"loss": loss, "l2": 30, "quadratic": "::"}
     models = [linear_fit(path, threads=threads, solver="cocoa", **options)[0] for threads in (3, 3)]
     assert_optimal(models[0], linear_fit(path, solver="lbfgs", **options)[0].summary["objective"])

@@ -31,7 +31,7 @@ rows_flags = group(
     flags.repeated(
         "--validation",
         metavar="DATA",
-        help="Measure the fit on these rows, choose by them, and stop early.",
+        help="Measure the fit on these rows. Most models also choose by them, and stop early.",
     ),
     flags.repeated(
         "--validation-where",

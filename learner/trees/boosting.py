@@ -22,7 +22,8 @@ from terafit.learner.trees.model import Grown
 from terafit.learner.trees.renewal import leaf_quantiles
 from terafit.learner.trees.settings import BoostingSettings
 from terafit.learner.trees.slopes import derive, quantise
-from terafit.learner.trees.subtrees import Sapling
+from terafit.learner.trees.subtrees import NO_SCORES
+from terafit.learner.trees.walking import MOST_SWEPT_LEAVES
 
 _CURVATURE_BITS = 17
 _SLOPE_BITS = 18
@@ -43,7 +44,6 @@ class _Booster:
         self.base, self._loss, space = ground.start(20), targets.loss, table.space
         self._labels, self._weights = space.array(table.rows, np.float64), space.array(table.rows, np.float32)
         self._derivatives = space.array((2, targets.outputs, table.rows), np.float32)
-        self._pairs = space.array(table.rows, np.int64)
         self._spread, self._heaviest = power_of_two(targets.unit(ground.tally)), 1.0
         self._unit = self._spread if self._loss.kind == SQUARED else 1.0
 
@@ -72,6 +72,9 @@ class _Booster:
         self._usual = float(ground.communicator.broadcast(np.array([power_of_two(0.7 * usual)]))[0])
         rule = ground.rule(SLOPES, 2, 1, None)
         self._grower = Grower(ground.communicator, ground.crew, table, rule, ground.memory // 4)
+        slow_to_walk = bool(ground.binning.categorical.any()) or 1 << settings.depth > MOST_SWEPT_LEAVES
+        final = settings.row_share == 1 and self._loss.kind != QUANTILE
+        self._scores_as_it_grows = self._grower.in_place and final and slow_to_walk
 
     def grow(self, ensemble: Ensemble) -> list[Ensemble]:
         """A collective: the next round's trees."""
@@ -102,11 +105,13 @@ class _Booster:
 
         def grow(output: int, hand: int | None = None) -> Ensemble:
             work = rule, ground.key(ensemble.trees + output), partial(sample, output)
-            sapling: Sapling = (
-                self._grower.together(*work, self._pairs) if hand is None else self._grower.alone(*work, hand)
-            )
+            scores = self.tracker.sums[output] if self._scores_as_it_grows else NO_SCORES
+            sapling = grower.together(*work, scores) if hand is None else grower.alone(*work, hand, scores)
             return finished(sapling, rule, weight_unit, gain_unit)
 
+        grower = self._grower
+        if self._scores_as_it_grows:
+            self.tracker.skip(ensemble.trees + outputs)
         if self._loss.kind == QUANTILE:
             return [self._renewed(grow(0))]
         if self._grower.in_place and outputs >= ground.crew.size:

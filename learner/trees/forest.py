@@ -102,7 +102,6 @@ class _Forester:
             self._table = dealt(communicator, ground.table, self._holds, binning, ground.crew)
         self._pairs = units.of(self._table)
         self._grower = Grower(communicator, ground.crew, self._table, self._rule, ground.memory // 4)
-        self._drawn = self._table.space.array(self._table.rows if self._shared else 0, np.int64)
         self.batch = 1 if self._shared else _TREES_A_TURN * self._grower.hands
 
     def grow(self, trees: range) -> list[Ensemble]:
@@ -110,8 +109,7 @@ class _Forester:
         ground, grower, rule = self._ground, self._grower, self._rule
         if self._shared:
             return [
-                self._finished(grower.together(rule, ground.key(n), partial(self._sample, n), self._drawn))
-                for n in trees
+                self._finished(grower.together(rule, ground.key(n), partial(self._sample, n))) for n in trees
             ]
 
         def grow(tree: int, hand: int) -> list[NDArray[np.generic]]:

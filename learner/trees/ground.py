@@ -101,6 +101,10 @@ class Tracker:
             self.sums[:, page], self._trees[page.start, page.stop] = start[:, None], 0
             table.space.release()
 
+    def skip(self, trees: int) -> None:
+        """Someone else adds the trees up to this one."""
+        self._trees = dict.fromkeys(self._trees, trees)
+
     def catch_up(self, page: slice, ensemble: Ensemble) -> None:
         first, self._trees[page.start, page.stop] = self._trees[page.start, page.stop], ensemble.trees
         ensemble.add_to(self.sums, self._table.binned.columns, page, first)

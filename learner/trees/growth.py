@@ -16,9 +16,9 @@ from terafit.learner.compiled import kernel
 from terafit.learner.trees.crew import Crew
 from terafit.learner.trees.exchange import Records, exchanged, gathered, records
 from terafit.learner.trees.histograms import fill, part
-from terafit.learner.trees.layout import CHILD, COLUMN, SUMS, TEST, Integers, Places, Rule, Words
+from terafit.learner.trees.layout import CHILD, COLUMN, SUMS, TEST, Doubles, Integers, Places, Rule, Words
 from terafit.learner.trees.splits import child_key, choose
-from terafit.learner.trees.subtrees import Bench, Sapling, grafted, words_of
+from terafit.learner.trees.subtrees import NO_SCORES, Bench, Sapling, grafted, words_of
 from terafit.learner.trees.table import Table, plain_binned
 
 Sampler = Callable[[slice, Integers, Places], int]
@@ -58,23 +58,21 @@ class Grower:
         self._most_rows = max(room // (4 * self._row_bytes), 1)
         self.hands = int(communicator.allreduce(np.array([crew.size]))[0])
         self._cells = table.rows * (table.binned.rows.shape[1] + _CELLS_A_ROW)
-        self._order = table.space.array(table.rows, np.uint32)
+        self._order, self._pairs = (table.space.array(table.rows, kind) for kind in (np.uint32, np.int64))
 
-    def alone(
-        self, rule: Rule, key: int, sample: Sampler, hand: int, pairs: Integers | None = None
-    ) -> Sapling:
-        """A tree of this rank's rows, grown by one of its threads."""
+    def alone(self, rule: Rule, key: int, sample: Sampler, hand: int, scores: Doubles = NO_SCORES) -> Sapling:
+        """A tree of this rank's rows, grown by one of its threads. `scores` are as for `Bench.finish`."""
         bench, rows = self._benches[hand], self._table.rows
-        pairs, order = bench.room("all pairs", rows) if pairs is None else pairs, bench.places("order", rows)
+        pairs, order = bench.room("all pairs", rows), bench.places("order", rows)
         return bench.finish(
-            self._table.binned, rule, pairs, order[: sample(slice(0, rows), pairs, order)], key
+            self._table.binned, rule, pairs, order[: sample(slice(0, rows), pairs, order)], key, scores
         )
 
-    def together(self, rule: Rule, key: int, sample: Sampler, pairs: Integers) -> Sapling:
-        """A collective."""
-        table = self._table
+    def together(self, rule: Rule, key: int, sample: Sampler, scores: Doubles = NO_SCORES) -> Sapling:
+        """A collective. It takes `scores` only if it works `in_place`."""
+        table, pairs = self._table, self._pairs
         if self.in_place and (self.hands == 1 or self._cells < _LEAST_SHARED_CELLS):
-            return self.alone(rule, key, sample, 0, pairs)
+            return self.alone(rule, key, sample, 0, scores)
 
         def begin(page: int, hand: int) -> Iterator[Places]:
             span = table.pages[page]
@@ -83,7 +81,7 @@ class Grower:
             yield root.spans[page]
 
         root = self._new_node(0, key, 0)
-        self._sum(rule, pairs, [root], [root], begin)
+        self._sum(rule, [root], [root], begin)
         nodes = [np.zeros(SUMS + rule.lanes, np.int64)]
         nodes[0][SUMS:] = root.histogram.reshape(-1, rule.lanes)[: rule.starts[1]].sum(axis=0)
         sets, level, handed = np.empty(0, np.uint64), [root], []
@@ -102,16 +100,24 @@ class Grower:
                     if len(bitmap):
                         fields[TEST], sets = ~len(sets), np.concatenate([sets, bitmap])
                     parents += [node] * (node.depth + 1 < rule.depth)
-            level = self._descend(rule, pairs, parents, nodes, sets) if parents else []
+                elif len(scores):
+                    handed.append(node)
+            level = self._descend(rule, parents, nodes, sets) if parents else []
         handed.sort(key=lambda node: -node.rows)
-        finish = self._finish_in_place if self.in_place else self._finish_by_copies
-        return grafted(Sapling(np.array(nodes), sets), finish(rule, pairs, handed))
+        scions = (
+            self._finish_in_place(rule, handed, scores)
+            if self.in_place
+            else self._finish_by_copies(rule, handed)
+        )
+        return grafted(Sapling(np.array(nodes), sets), scions)
 
     def _new_node(self, place: int, key: int, depth: int) -> _Node:
         return _Node(place, key, depth, [_NO_ROWS] * len(self._table.pages), np.empty(0, np.int64))
 
     def _is_small(self, rule: Rule, node: _Node, all_rows: int) -> bool:
         """Whether it leaves enough for other threads to do, and its rows cost less to send than its histograms."""
+        if self.in_place and node.depth + 1 == rule.depth:
+            return True
         worth_sharing = 4 * node.rows * len(rule.categorical) >= rule.starts[-1]
         if node.rows * _NODES_A_THREAD * self.hands > all_rows and worth_sharing:
             return False
@@ -130,9 +136,7 @@ class Grower:
         found = choose(self._table.binned, rule, bench.work, *rows, 0, node.key, fields, left[SUMS:], bitmap)
         return (left, bitmap[: self._words[fields[COLUMN]]]) if found else None
 
-    def _descend(
-        self, rule: Rule, pairs: Integers, parents: list[_Node], nodes: list[Integers], sets: Words
-    ) -> list[_Node]:
+    def _descend(self, rule: Rule, parents: list[_Node], nodes: list[Integers], sets: Words) -> list[_Node]:
         """Their children. The lighter of two is summed, and the other has what is left of its parent."""
         twins = [
             [
@@ -153,7 +157,7 @@ class Grower:
                 yield light.spans[page]
 
         children = [node for pair in twins for node in pair]
-        self._sum(rule, pairs, lighter, children, divide)
+        self._sum(rule, lighter, children, divide)
         for parent, (light, heavy) in zip(parents, by_weight, strict=True):
             heavy.histogram = np.subtract(parent.histogram, light.histogram, out=parent.histogram)
         return children
@@ -161,7 +165,6 @@ class Grower:
     def _sum(
         self,
         rule: Rule,
-        pairs: Integers,
         summed: list[_Node],
         counted: list[_Node],
         spans_in: Callable[[int, int], Iterator[Places]],
@@ -175,7 +178,14 @@ class Grower:
                 sums[hand] = np.zeros_like(sums[0])
             packed = self._benches[hand].packed(table.binned)
             for place, rows in enumerate(spans_in(page, hand)):
-                fill(table.binned, rule, packed, pairs, rows, sums[hand][place * size : (place + 1) * size])
+                fill(
+                    table.binned,
+                    rule,
+                    packed,
+                    self._pairs,
+                    rows,
+                    sums[hand][place * size : (place + 1) * size],
+                )
             table.space.release()
 
         self._crew.map(visit, range(len(table.pages)))
@@ -189,20 +199,18 @@ class Grower:
         for node, rows in zip(counted, total[-len(counted) :].tolist(), strict=True):
             node.rows = rows
 
-    def _finish_in_place(self, rule: Rule, pairs: Integers, handed: list[_Node]) -> list[tuple[int, Sapling]]:
+    def _finish_in_place(self, rule: Rule, handed: list[_Node], scores: Doubles) -> list[tuple[int, Sapling]]:
         def finish(node: _Node, hand: int) -> tuple[int, Sapling]:
             bench = self._benches[hand]
             order = np.concatenate(node.spans, out=bench.places("order", node.rows))
             whole = node.histogram if node.rows >= rule.whole_from else node.histogram[:0]
             return node.place, bench.finish(
-                self._table.binned, rule, pairs, order, node.key, node.depth, whole
+                self._table.binned, rule, self._pairs, order, node.key, scores, node.depth, whole
             )
 
         return self._crew.map(finish, handed)
 
-    def _finish_by_copies(
-        self, rule: Rule, pairs: Integers, handed: list[_Node]
-    ) -> list[tuple[int, Sapling]]:
+    def _finish_by_copies(self, rule: Rule, handed: list[_Node]) -> list[tuple[int, Sapling]]:
         """In waves, each of as many nodes as the ranks have room for."""
         own: dict[int, Sapling] = {}
         waiting, communicator = handed, self._communicator
@@ -214,7 +222,7 @@ class Grower:
                 wave.append(node)
                 owners.append(int(loads.argmin()))
                 loads[owners[-1]] += node.rows
-            own |= self._finish_wave(rule, pairs, wave, np.array(owners) == communicator.rank)
+            own |= self._finish_wave(rule, wave, np.array(owners) == communicator.rank)
             waiting = waiting[len(wave) :]
         found = gathered(communicator, {place: list(tree) for place, tree in own.items()}) if handed else {}
         return [
@@ -223,14 +231,14 @@ class Grower:
         ]
 
     def _finish_wave(
-        self, rule: Rule, pairs: Integers, wave: list[_Node], owned: np.typing.NDArray[np.bool_]
+        self, rule: Rule, wave: list[_Node], owned: np.typing.NDArray[np.bool_]
     ) -> dict[int, Sapling]:
         table = self._table
 
         def parcel(spans: list[Places]) -> Records:
             rows, nodes = np.concatenate(spans), np.arange(len(spans), dtype=np.uint32)
             bins = table.binned.columns.take(rows, axis=1).T
-            made = records(bins=bins, pair=pairs[rows], node=nodes.repeat(list(map(len, spans))))
+            made = records(bins=bins, pair=self._pairs[rows], node=nodes.repeat(list(map(len, spans))))
             table.space.release()
             return made
 
@@ -241,7 +249,7 @@ class Grower:
             node, rows = wave[place], taken[taken["node"] == place]
             binned, order = plain_binned(rows["bins"], rule.starts), np.arange(len(rows), dtype=np.uint32)
             bench, copied = self._benches[hand], rows["pair"].copy()
-            return node.place, bench.finish(binned, rule, copied, order, node.key, node.depth)
+            return node.place, bench.finish(binned, rule, copied, order, node.key, depth=node.depth)
 
         return dict(self._crew.map(finish, np.flatnonzero(owned).tolist()))
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from terafit.learner.compiled import inline, kernel
-from terafit.learner.intrinsics import U64, prefetch
+from terafit.learner.intrinsics import I64, U64, prefetch
 from terafit.learner.trees.layout import (
     CLASSES,
     Binned,
@@ -31,6 +31,25 @@ def add_pair(kind: int, histogram: Integers, lanes: int, bin_: Any, pair: Any) -
         histogram[at + U64(1)] += amount_of(kind, pair)
 
 
+@inline
+def _add_rows(
+    binned: Binned, rule: Rule, packed: Integers, pairs: Integers, order: Places, width: int
+) -> None:
+    rows, cells = binned.rows, binned.cells
+    for i in range(len(order)):
+        row, later = order[i], order[U64(min(i + _AHEAD, len(order) - 1))]
+        prefetch(rows, later * width)
+        prefetch(pairs, later)
+        if width > 4:
+            prefetch(rows, later * width + width - 1)
+        codes, both = (
+            rows[row],
+            (amount_of(rule.kind, pairs[row]) << (rule.shift & 63)) + weight_of(pairs[row]),
+        )
+        for code in range(width):
+            packed[U64(cells[code]) + U64(codes[code])] += both
+
+
 @kernel
 def fill(
     binned: Binned, rule: Rule, packed: Integers, pairs: Integers, order: Places, histogram: Integers
@@ -42,17 +61,17 @@ def fill(
             for row in order:
                 add_pair(rule.kind, histogram, rule.lanes, start + bins[row], pairs[row])
         return
-    rows, cells, links, width = binned.rows, binned.cells, binned.links, binned.rows.shape[1]
-    shift = rule.shift & 63
+    links, width, shift = binned.links, binned.rows.shape[1], rule.shift & 63
     for first in range(0, len(order), rule.run):
-        for i in range(first, min(first + rule.run, len(order))):
-            row, later = order[U64(i)], order[U64(min(i + _AHEAD, len(order) - 1))]
-            prefetch(rows, later * width)
-            prefetch(rows, later * width + width - 1)
-            prefetch(pairs, later)
-            codes, both = rows[row], (amount_of(rule.kind, pairs[row]) << shift) + weight_of(pairs[row])
-            for code in range(width):
-                packed[U64(cells[code]) + U64(codes[code])] += both
+        run = order[first : first + rule.run]
+        if width == 2:  # Where a row has so few codes, a loop of unknown length costs more than they do.
+            _add_rows(binned, rule, packed, pairs, run, I64(2))
+        elif width == 3:
+            _add_rows(binned, rule, packed, pairs, run, I64(3))
+        elif width == 4:
+            _add_rows(binned, rule, packed, pairs, run, I64(4))
+        else:
+            _add_rows(binned, rule, packed, pairs, run, width)
         for link in range(len(links)):
             packed[links[link, 1]] += packed[links[link, 0]]
         for bin_ in range(len(histogram) // 2):

@@ -13,16 +13,19 @@ from terafit.learner.trees.layout import (
     SUMS,
     TEST,
     Binned,
+    Doubles,
     Integers,
     Places,
     Rule,
     Words,
     Work,
+    goes_right,
 )
-from terafit.learner.trees.splits import NEVER, child_key, choose
+from terafit.learner.trees.splits import NEVER, child_key, choose, value_of
 
 _STACK = 34
 """The smaller child is taken first, so each waiting node has over twice the rows of the present one."""
+NO_SCORES = np.empty(0)
 _NO_HISTOGRAM = np.empty(0, np.int64)
 
 
@@ -70,7 +73,7 @@ class Bench:
             amounts=np.empty(bins, np.int64),
             lefts=np.zeros(bins),
             rights=np.zeros(bins),
-            scores=np.empty(bins),
+            scores=np.empty(bins + 1),
             shuffled=np.empty(columns, np.uint32),
             constant_from=np.full(columns, NEVER, np.uint32),
             pairs=np.empty(0, np.int64),
@@ -101,10 +104,14 @@ class Bench:
         pairs: Integers,
         order: Places,
         key: int,
+        scores: Doubles = NO_SCORES,
         depth: int = 0,
         histogram: Integers = _NO_HISTOGRAM,
     ) -> Sapling:
-        """Grows all that lies below the node with these rows, which it reorders."""
+        """Grows all that lies below the node with these rows, which it reorders.
+
+        If there are `scores`, each row's gains the value of its leaf.
+        """
         self.packed(binned)
         rule = rule._replace(whole_from=rule.whole_from + len(binned.links) // rule.tried)
         leaves = max(min(len(order), 1 << (rule.depth - depth)), 1)
@@ -117,7 +124,8 @@ class Bench:
         work = self.work._replace(pairs=self.room("pairs", len(order)))
         self._stack[0] = 0, 0, len(order), depth, key, len(histogram) > 0
         spare = self.places("spare", len(order))
-        count, words = _grow(binned, rule, work, pairs, order, spare, histograms, self._stack, nodes, sets)
+        scratch = spare, histograms, self._stack
+        count, words = _grow(binned, rule, work, pairs, order, *scratch, nodes, sets, scores)
         return Sapling(nodes[:count].copy(), sets[:words].copy())
 
 
@@ -133,6 +141,7 @@ def _grow(
     stack: Integers,
     nodes: Integers,
     sets: Words,
+    scores: Doubles,
 ) -> tuple[int, int]:
     """The stack's rows hold a node, the span of its rows, its depth, its key and whether it has a histogram."""
     lanes, root = rule.lanes, nodes[0]
@@ -158,6 +167,9 @@ def _grow(
         if not choose(
             binned, rule, work, pairs, rows, histogram, depth, key, node, left[SUMS:], sets[words:]
         ):
+            value = value_of(rule, node[SUMS], node[SUMS + 1])
+            for row in rows[: len(scores)]:
+                scores[row] += value
             top -= 1
             continue
         column, right = node[COLUMN], nodes[count + 1]
@@ -169,6 +181,11 @@ def _grow(
             node[TEST] = ~words
             words += (rule.starts[column + 1] - rule.starts[column] + 63) >> 6
         if depth + 1 == rule.depth:
+            values = value_of(rule, left[SUMS], left[SUMS + 1]), value_of(rule, right[SUMS], right[SUMS + 1])
+            work.scores[0], work.scores[1] = values
+            bins, test = binned.columns[column], node[TEST]
+            for row in rows[: len(scores)]:
+                scores[row] += work.scores[goes_right(test, sets, bins[row])]
             top -= 1
             continue
         middle = begin + part(binned.columns[column], node[TEST], sets, rows, spare)

@@ -28,7 +28,7 @@ FIRST_LEAF = 1 << 16
 NODES, SETS, LEAVES, DEPTH = range(4)
 """The fields of a tree's entry: where its nodes, bitmaps and leaves end, and its depth."""
 
-_MOST_SWEPT_LEAVES = 256
+MOST_SWEPT_LEAVES = 256
 _SWEPT_ROWS = 2048
 _FEW_ROWS = 48
 
@@ -45,7 +45,7 @@ class Trail(NamedTuple):
     @classmethod
     def for_rows(cls, rows: int) -> "Trail":
         places = np.empty(rows, np.uint32), np.empty(max(rows, 2 * _FEW_ROWS), np.uint32)
-        small, values = np.empty(2 * _MOST_SWEPT_LEAVES, np.int64), np.empty(_MOST_SWEPT_LEAVES)
+        small, values = np.empty(2 * MOST_SWEPT_LEAVES, np.int64), np.empty(MOST_SWEPT_LEAVES)
         return cls(*places, small, np.empty(_SWEPT_ROWS, np.uint8), values)
 
 
@@ -76,7 +76,7 @@ def add_trees(
             )
             output = tree % len(sums) if values.shape[1] == 1 else 0
             plain = entry[SETS] == before[SETS] and values.shape[1] == 1
-            if plain and len(values) <= min(_MOST_SWEPT_LEAVES, count):
+            if plain and len(values) <= min(MOST_SWEPT_LEAVES, count):
                 _sweep(nodes, values, columns, start, count, trail, sums[output])
             else:
                 _divide(nodes, all_sets[before[SETS] :], values, columns, start, count, trail, sums[output:])

@@ -58,6 +58,16 @@ def test_rows_that_do_not_fit_in_memory_give_the_same_trees(path, model, ranks, 
     assert released and not any(released)
 
 
+@pytest.mark.parametrize("depth", [1, 3, 10])
+def test_scores_added_while_growing_are_those_of_the_finished_trees(path, depth, monkeypatch):
+    monkeypatch.setattr(growth, "_LEAST_SHARED_CELLS", 1)
+    options = {"model": "boosting", "trees": 4, "depth": depth, "min_gain": 20} | AIMS["three classes"]
+    for threads in 1, 4:
+        assert_same_trees(
+            fit_on_ranks(path, 1, threads=threads, **options)[0], fit_on_ranks(path, 2, **options)[0]
+        )
+
+
 def test_ranks_find_the_same_quantiles(path):
     options = MODELS["boosting"] | AIMS["number"] | {"loss": "quantile", "tau": 0.8}
     assert_same_trees(fit_on_ranks(path, 1, **options)[0], fit_on_ranks(path, 3, **options)[0])

@@ -46,6 +46,8 @@ bench: $(VENV)/bench-installed $(INSTALLED)
 	command -v liblinear-train >/dev/null && command -v svm-train >/dev/null && command -v mpirun >/dev/null || \
 		{ apt-get update && apt-get install --yes liblinear-tools libsvm-tools openmpi-bin; } || \
 		echo "Without liblinear-tools, libsvm-tools and openmpi-bin, their rows will fail."
+	test -d /usr/share/datasets/fashion-mnist || { apt-get update && apt-get install --yes dataset-fashion-mnist; } || \
+		echo "Without dataset-fashion-mnist, its rows will fail."
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/bench-installed: pyproject.toml constraints.txt | $(BIN)/python

@@ -22,12 +22,11 @@ def _load(path):
 
         return load_npz(path)
     if path.endswith(".csv"):
-        from pyarrow import csv, float32
+        import polars  # Quicker from this CSV to a matrix than pyarrow or numpy.
 
-        # Large blocks and known types: the quickest way that we found from this CSV to a matrix.
-        types = csv.ConvertOptions(column_types=dict.fromkeys(_columns(path), float32()))
-        table = csv.read_csv(path, csv.ReadOptions(block_size=1 << 22), convert_options=types)
-        return np.concatenate([batch.to_tensor().to_numpy() for batch in table.to_batches()])
+        return polars.read_csv(path, schema=dict.fromkeys(_columns(path), polars.Float32)).to_numpy(
+            order="c", writable=True
+        )
     from sklearn.datasets import load_svmlight_file
 
     rows = load_svmlight_file(path, dtype=np.float32, zero_based=False)[0]

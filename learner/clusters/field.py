@@ -16,7 +16,6 @@ from terafit.learner.points.points import Points, Singles, gathered, joined
 
 Result = TypeVar("Result")
 
-_SAMPLE_PATCHES = 2
 _WORTH_THREADS = 1 << 20
 
 
@@ -90,15 +89,15 @@ class Field:
         return Chosen(chosen.points[order], chosen.weights[order], chosen.places[order])
 
     def of_sample(self, points: Points, weights: Floats) -> "Field":
-        """A field in the same space, for this rank alone."""
-        step, unlabelled = max(-(-len(points) // _SAMPLE_PATCHES), 1), np.full(len(points), np.nan)
-        parts = [slice(first, first + step) for first in range(0, len(points), step)]
-        batches = [Batch(points[part], unlabelled[part], weights[part], unlabelled[part]) for part in parts]
-        patches = [
-            Patch(part.start, len(batch.weights), False, batch)
-            for part, batch in zip(parts, batches, strict=True)
-        ]
-        return Field(replace(self.cloud, patches=patches), Alone(), self.room, seed=self.seed)
+        """A field in the same space, for one thread of this rank."""
+        unused = np.full(len(points), np.nan)
+        patch = Patch(0, len(points), False, Batch(points, unused, weights, unused))
+        return Field(
+            replace(self.cloud, patches=[patch], threads=1),
+            Alone(),
+            self.room // self.cloud.threads,
+            seed=self.seed,
+        )
 
     def paced(self, k: int) -> "Field":
         """The same, on one thread if a pass is over before another could start."""

@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 
 _RUN = "centres", "norms", "passes", "converged", "inertia"
 _BEST = "best_"
+_SAME = 1e-9
+"""Runs that reach the same clusters differ in inertia by rounding, which must not decide their numbering."""
 _ROUNDING = 1e-24
 """Of the mean squared norm: sums that are taken in another order move the centres by less."""
 
@@ -83,8 +85,7 @@ def k_means(
         shown = {"stage": "k-means"} | ({"restart": restart + 1} if restarts > 1 else {})
         rounds = _iterate(field, rule, assignment, run)
         found = yield from relayed(rounds, shown, best | {"restart": np.array(restart)})
-        # Runs that reach the same clusters differ by rounding, which must not decide their numbering.
-        if leading := not best or found.inertia < best[f"{_BEST}inertia"] * (1 - 1e-9):
+        if leading := not best or found.inertia < best[f"{_BEST}inertia"] * (1 - _SAME):
             best = {_BEST + name: array for name, array in found.run.items()}
         run = {}
     if leading:
@@ -109,18 +110,21 @@ def relayed(
 def _first_centres(field: Field, k: int, restart: int, tries: int) -> Generator[Round, None, Floats]:
     """Where there is a coreset, a few seedings are each followed through on it, which costs little."""
     seeding = yield from seeded(field, k, restart, with_coreset=tries > 1)
-    centres, seeds = (
-        np.empty((k, field.cloud.space.width)),
-        [hash((field.seed, restart, t)) for t in range(tries or 1)],
-    )
-    if field.communicator.rank == 0 and seeding.coreset:
-        coreset = seeding.coreset.paced(k)
-        assignment, least = Assignment(coreset, k), np.inf
-        for seed in seeds:
-            *_, last = _iterate(coreset, _ROUGH, assignment, _new_run(seeding.centres(k, seed)))
-            if last.progress["inertia"] < least * (1 - 1e-9):
-                centres, least = last.state["centres"], last.progress["inertia"]
-    elif field.communicator.rank == 0:
+    coreset, seeds = seeding.coreset, [hash((field.seed, restart, attempt)) for attempt in range(tries or 1)]
+    ends: dict[int, State] = {}
+
+    def follow(seed: int, _: int) -> None:
+        assert coreset
+        for done in _iterate(coreset, _ROUGH, Assignment(coreset, k), _new_run(seeding.centres(k, seed))):
+            ends[seed] = done.state
+
+    if field.communicator.rank:
+        centres = np.empty((k, field.cloud.space.width))
+    elif coreset:
+        in_lanes(seeds, field.cloud.threads, follow)
+        least = min(end["inertia"] for end in ends.values()) * (1 + _SAME)
+        centres = next(ends[seed]["centres"] for seed in seeds if ends[seed]["inertia"] <= least)
+    else:
         centres = seeding.centres(k, seeds[0])
     return field.communicator.broadcast(centres)
 

@@ -50,7 +50,7 @@ def _tight_as(ours: Entry, other: Entry) -> bool:
 
 
 def _libraries(bench: Bench, sample: Sample, k: int, data: Path, **options: Json) -> list[Entry]:
-    """Each at the fastest of its algorithms on this input."""
+    """Each with the algorithm that suits this input."""
     peer = partial(_peer, bench, k=k, data=data, judge=_judge(sample), **options)
     algorithm = "elkan" if sample.rows.shape[0] > 10_000 and (k == 10 or not sample.dense) else "lloyd"
     entries = [peer("scikit-learn", "scikit_learn", algorithm=algorithm)]
@@ -71,7 +71,7 @@ def k_means(bench: Bench, name: str, k: int, least: float | None = 2) -> Lines:
     judge, matrix = _judge(sample), sample.file("npy" if sample.dense else "npz")
 
     ours, others = _peer(bench, "terafit", "terafit", k, matrix, judge), _libraries(bench, sample, k, matrix)
-    _race(bench, ours, others)
+    _race(bench, ours, others, lambda: bench.cap(ours, 2.5))
     yield from _lines(f"`fit`, {work}", ours, others, least)
     if name == "Fashion-MNIST" and k == 10:
         sampling = _peer(bench, "faiss", "faiss", k, matrix, judge, all_rows=False)

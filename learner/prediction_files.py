@@ -1,6 +1,7 @@
 """Prediction files: plain lines, CSV, TSV or Parquet. Each split's part is a whole file; parts join in order."""
 
 import importlib
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -104,6 +105,10 @@ class PredictionWriter:
             write(None)
 
     def join(self, parts: Iterable[Path], stream: BinaryIO) -> None:
+        if len(parts := list(parts)) == 1:
+            with parts[0].open("rb") as part:
+                shutil.copyfileobj(part, stream, 1 << 20)
+            return
         with self.part(stream) as write:
             for path in parts:
                 with path.open("rb") as part:

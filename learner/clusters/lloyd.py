@@ -41,7 +41,7 @@ class _Rule(NamedTuple):
 
 
 _TOL, _LEAST_GAIN = 1e-4, 5e-5
-_ROUGH = _Rule(30, _TOL, 1e-3)
+_ROUGH = _Rule(30, _TOL, 5e-4)
 _TRIES = 10
 
 
@@ -115,7 +115,10 @@ def _first_centres(field: Field, k: int, restart: int, tries: int) -> Generator[
 
     def follow(seed: int, _: int) -> None:
         assert coreset
-        for done in _iterate(coreset, _ROUGH, Assignment(coreset, k), _new_run(seeding.centres(k, seed))):
+        # k-means++ favours outliers, so every other start is plain rows, which find other optima.
+        plain = seeds.index(seed) % 2
+        start = coreset.sample(k, seed).points.dense().astype(float) if plain else seeding.centres(k, seed)
+        for done in _iterate(coreset, _ROUGH, Assignment(coreset, k), _new_run(start)):
             ends[seed] = done.state
 
     if field.communicator.rank:

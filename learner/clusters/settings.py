@@ -40,7 +40,6 @@ class ClusterSettings(Settings):
 
     MOST: ClassVar[int] = MOST_CLUSTERS
     UNTUNABLE = (*Settings.UNTUNABLE, "distance", "scale", "centres")
-    RANKED_BY = "silhouette"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,6 +47,9 @@ class ClusterSettings(Settings):
         self._require("passes", whole(self.passes, 0), "a whole number from 0")
         self._require("tol", self.tol is None or within(self.tol, 0), "0 or more")
         self._require("restarts", whole(self.restarts, 1, 1000), "from 1 to 1,000")
+
+    def ranked_by(self) -> str:
+        return "silhouette"
 
     def search_space(self) -> Space:
         return {"k": Range(2, 20)}

@@ -18,7 +18,7 @@ from terafit.learner.data.source import Source
 from terafit.learner.errors import DataError
 from terafit.learner.points.cloud import Batch, Cloud, Patch
 from terafit.learner.points.mapping import Entries, Places, add_matrix_moments, add_moments, merged
-from terafit.learner.points.points import Points, joined
+from terafit.learner.points.points import Dense, Points, Singles, joined
 from terafit.learner.points.space import Columns, Geometry, Space, as_floats
 from terafit.learner.threads import in_lanes
 from terafit.learner.training import Training
@@ -103,25 +103,35 @@ class Gathering:
             space = replace(space, dense=space.dense or bool(self._matrices))
         mean, variance = (columns.mean - space.shift) * space.scale, columns.variance * space.scale**2
         cache = Cache(self._context.scratch, exact=True)
-        cloud, work = Cloud(space, [], self._context.threads, cache, mean, variance, columns), []
+        cloud = Cloud(space, [], self._context.threads, cache, mean, variance, columns)
+        self._fill(cloud, column_of, room)
+        return cloud
+
+    def _fill(self, cloud: Cloud, column_of: Places, room: int) -> None:
+        """Points past the room go to the disk, or are made afresh from their matrix whenever they are wanted."""
+        space, homes, homed_rows = cloud.space, {}, 0
+        work: list[tuple[Patch, _Run, bool]] = []
         for run in self._runs(space):
-            rows, make = (
-                sum(record.rows for record in run.records),
-                partial(self._batch, run, space, column_of),
-            )
+            rows = sum(record.rows for record in run.records)
             if run.matrix is None or not space.shares(run.matrix):
                 room -= sum(_values(record, space) for record in run.records) * (4 if space.dense else 8)
             room -= 32 * rows
-            cloud.patches.append(Patch(run.records[0].first_row, rows, run.held_out, make))
+            patch = Patch(
+                run.records[0].first_row, rows, run.held_out, partial(self._batch, run, space, column_of)
+            )
+            cloud.patches.append(patch)
             if room >= 0 or run.matrix is None:
-                work.append((cloud.patches[-1], room >= 0))
+                work.append((patch, run, room >= 0))
+            if room >= 0 and run.matrix is None and space.dense:
+                homes[patch], homed_rows = slice(homed_rows, homed_rows + rows), homed_rows + rows
+        table = np.empty((homed_rows, space.width), np.float32)  # One array gets huge pages; many would not.
 
-        def fill(item: tuple[Patch, bool], _: int) -> None:
-            batch = cloud.batch(item[0])
-            item[0].content = batch if item[1] else cloud.spill(batch)
+        def fill(item: tuple[Patch, _Run, bool], _: int) -> None:
+            patch, run, stays = item
+            batch = self._batch(run, space, column_of, table[homes[patch]] if patch in homes else None)
+            patch.content = batch if stays else cloud.spill(batch)
 
         in_lanes(work, cloud.threads, fill)
-        return cloud
 
     def _runs(self, space: Space) -> Iterator[_Run]:
         for index, part in sorted(self._shard.parts.items()):
@@ -135,17 +145,19 @@ class Gathering:
                 yield _Run(records[:count], index in self._held_out, own)
                 records, done = records[count:], done + rows
 
-    def _batch(self, run: _Run, space: Space, column_of: Places) -> Batch:
+    def _batch(self, run: _Run, space: Space, column_of: Places, home: Singles | None = None) -> Batch:
         headers: list[tuple[Floats, ...]] = []
         runs: list[Points] = []
         for record in run.records:
             for rows in self._shard.read(record):
                 headers.append((rows.labels, rows.weights, rows.offsets))
                 if run.matrix is None:
-                    runs.append(space.of_entries(self._entries(record, rows), column_of))
+                    out = None if home is None else home[sum(map(len, runs)) :][: len(rows.labels)]
+                    runs.append(space.of_entries(self._entries(record, rows), column_of, out))
         if run.matrix is not None:
             runs.append(_of_matrix(run.matrix, space, column_of))
-        return Batch(joined(runs), *map(np.concatenate, zip(*headers, strict=True)))
+        points = joined(runs) if home is None else Dense(home, np.concatenate([own.norms for own in runs]))
+        return Batch(points, *map(np.concatenate, zip(*headers, strict=True)))
 
     def _entries(self, record: Record, rows: Rows) -> Entries:
         if record in self._unrepeated:

@@ -21,7 +21,7 @@ from terafit.learner.points.mapping import (
     map_sparse,
     merged,
 )
-from terafit.learner.points.points import Arrays, Dense, Points, Sparse
+from terafit.learner.points.points import Arrays, Dense, Points, Singles, Sparse
 
 LONGEST_POINT = 1e18
 """Squared distances between such points still fit a float32."""
@@ -81,11 +81,11 @@ class Space:
         numbers = self.vocabulary.look_up(entries.numbers)[0]
         return self.of_entries(entries._replace(numbers=numbers), self._column_of)
 
-    def of_entries(self, entries: Entries, column_of: Places) -> Points:
-        """`column_of` has the column of each of their numbers, or -1."""
+    def of_entries(self, entries: Entries, column_of: Places, out: Singles | None = None) -> Points:
+        """`column_of` has the column of each of their numbers, or -1. Dense points may be given their place."""
         norms = np.empty(len(entries.starts) - 1)
         if self.dense:
-            table = np.empty((len(norms), self.width), np.float32)
+            table = np.empty((len(norms), self.width), np.float32) if out is None else out
             map_dense(entries, column_of, self._affine, table, norms)
             return Dense(table, _checked(norms))
         room = len(entries.numbers) + len(norms) * len(self._affine.shifted)

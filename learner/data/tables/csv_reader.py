@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from terafit.learner.data.lines import Lines, locate_line
@@ -107,12 +107,15 @@ class CsvReader(TableReader):
         for lines in read_rows(split, dialect, header.first_row):
             yield partial(self._parse, split.file, lines, dialect, header)
 
+    @cached_property
+    def _only_features(self) -> bool:
+        """Without a label or an id, a row of empty cells is as good as any, and is owed a prediction."""
+        return bool(self._used) and all(column.role in FEATURES for column in self._used)
+
     def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
         width = len(header.names)
-        # Without a label or an id, a row of empty cells is as good as any, and is owed a prediction.
-        only_features = bool(self._used) and all(column.role in FEATURES for column in self._used)
         unwanted = dict.fromkeys(lines_not_utf8(lines), dialects.NOT_UTF8) | _totals(file, lines, dialect)
-        cells, begins, widths = cut(lines.text, lines.size, dialect, width, only_features)
+        cells, begins, widths = cut(lines.text, lines.size, dialect, width, self._only_features)
         good = widths == width
         faults = {row: _width_fault(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
         if unwanted:

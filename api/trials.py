@@ -2,28 +2,15 @@
 
 import json
 import os
-import shlex
 from typing import Any
 
 from terafit.jobs.output import Output
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.storage import absolute, explained, find_files, storage_of
 from terafit.learner.errors import OptionError
-from terafit.learner.settings import flag
 from terafit.learner.task import Json, TaskSpec
 from terafit.learner.tuning.search import ROWS
 from terafit.planning import place_names
-
-
-def pins(tuning: Json) -> str:
-    """The best trial's options, as they are typed."""
-    words = []
-    for name, value in tuning["best"].items():
-        if isinstance(value, dict):
-            words += [word for pair in value.items() for word in (flag(name), "{}={}".format(*pair))]
-        elif value is not None and value is not False:
-            words += [flag(name)] if value is True else [flag(name), str(value).removesuffix(".0")]
-    return shlex.join(words)
 
 
 def trial_rows(summary: Json) -> list[Json]:

@@ -111,7 +111,7 @@ class Request:
             default_space=not self.space,
             budget=None if strategy == "random" and budget.setting == ROWS.setting else budget,
             factor=factor,
-            metric=_metric(own.get("metric", settings.RANKED_BY), settings),
+            metric=_metric(own.get("metric", settings.ranked_by()), settings),
             refit=bool(own.get("refit", settings.holdout)),
             parallel=own.get("parallel", "auto"),
             trial_settings={name: value for name, value in settings.in_trials().items() if name not in fixed},
@@ -260,7 +260,7 @@ def _default_space(settings: Settings, fixed: set[str]) -> Space:
 
 
 def _metric(name: str, settings: Settings) -> str:
-    fitting = {"loss": True, settings.RANKED_BY: True}
+    fitting = {"loss": True, settings.ranked_by(): True}
     if isinstance(settings, Aim):
         fitting |= {"auc": settings.binary, "accuracy": settings.classifies, "rmse": not settings.classifies}
     if not fitting.get(name):

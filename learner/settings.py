@@ -80,8 +80,6 @@ class Settings:
     """What a fit takes over from that model, unless told otherwise."""
     UNTUNABLE: ClassVar[tuple[str, ...]] = ("holdout", "seed")
     """What all trials of a search must share, or their losses would not compare."""
-    RANKED_BY: ClassVar[str] = "loss"
-    """The held-out figure by which a search ranks trials. `loss` stands for the model's `loss_name`."""
     AT_INTAKE: ClassVar[tuple[str, ...]] = ()
     """What decides how parsed rows are taken in. A trial that changes it takes them in again."""
 
@@ -116,6 +114,10 @@ class Settings:
     def search_space(self) -> Space:
         """What a search varies, unless the user names something. Settings that the user gave stay as given."""
         return {}
+
+    def ranked_by(self) -> str:
+        """The held-out figure by which a search ranks trials. `loss` stands for the model's `loss_name`."""
+        return "loss"
 
     def in_trials(self) -> Mapping[str, Any]:
         """Values that are good enough to rank trials by, and quicker than the defaults."""

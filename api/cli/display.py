@@ -56,7 +56,8 @@ def show_table(rows: list[dict[str, Any]]) -> None:
 
 def show_trials(summary: dict[str, Any]) -> None:
     """The best few of a search, and the options that repeat the best."""
-    from terafit.trials import pins, trial_rows
+    from terafit.learner.tuning.record import pins
+    from terafit.trials import trial_rows
 
     rows = trial_rows(summary)
     show_table(rows[:_TRIALS_SHOWN])
@@ -65,7 +66,7 @@ def show_trials(summary: dict[str, Any]) -> None:
         click.echo(
             f"and {len(rest):,} more{f', of which {failed:,} failed' if failed else ''}: see --table or --json"
         )
-    click.echo(f"\nto pin the best: {printable(pins(summary['tuning']))}")
+    click.echo(f"\nto pin the best: {printable(pins(summary['tuning']['best']))}")
 
 
 def _flattened(facts: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -36,7 +36,7 @@ from terafit.learner.tuning.search import METRICS, PARALLEL, STRATEGIES
     click.option(
         "--metric",
         type=click.Choice(METRICS),
-        help="What ranks the trials. Default: loss; for clusters, silhouette.",
+        help="What ranks the trials. Default: loss; of one tree, accuracy; of clusters, silhouette.",
     ),
     click.option(
         "--refit/--no-refit",

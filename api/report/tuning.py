@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 
 from terafit.learner.settings import flag
 from terafit.learner.task import Json
+from terafit.learner.tuning.record import pins
 from terafit.learner.tuning.search import HIGHER_IS_BETTER, ROWS
 from terafit.report.content import Card, Listing, Names, card, title_of
 from terafit.report.plots import BLUE, GREY, ORANGE, label_of
-from terafit.trials import pins, trial_rows
+from terafit.trials import trial_rows
 
 _LISTED = 100
 _SIZE = 4.0, 2.6
@@ -40,7 +41,7 @@ def trials(summary: Json) -> Trials:
         [title_of(name) for name in rows[0]],
         [[_cell(name, value, tuning) for name, value in row.items()] for row in rows[:_LISTED]],
     )
-    return Trials(cards, listing, pins(tuning))
+    return Trials(cards, listing, pins(tuning["best"]))
 
 
 def _cell(name: str, value: Any, tuning: Json) -> Any:

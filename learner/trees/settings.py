@@ -60,6 +60,10 @@ class TreeSettings(GrowthSettings):
                 f"a tree or a forest predicts means, so {self.loss} loss needs --model boosting"
             )
 
+    def ranked_by(self) -> str:
+        """One tree's log loss is decided by the few rows that a pure leaf gets wrong."""
+        return "accuracy" if self.classifies and type(self) is TreeSettings else "loss"
+
     def search_space(self) -> Space:
         return {"depth": Range(2, 20), "min_leaf": Range(1.0, 300.0, log=True)}
 

@@ -23,8 +23,6 @@ from terafit.learner.task import Context
 from terafit.learner.threads import cores
 from terafit.learner.training import Stock, Training
 
-FEWEST_ROWS = 500
-"""No rung learns from fewer."""
 _MOST_KEPT = 4
 _HELD_OUT = 1 << 40
 """Added to the index of a split, for the rows that `--holdout` takes from it."""
@@ -62,7 +60,6 @@ class Copies:
         """A collective."""
         order = self._own.order
         intake = {name: getattr(settings, name) for name in settings.AT_INTAKE}
-        share = min(max(share, FEWEST_ROWS / max(self._stock.tally.rows, 1)), 1.0)
         if self._shared and share == 1 and intake == {name: getattr(order.settings, name) for name in intake}:
             return Bench(self._own, self._stock, settings)
         if share < 1:

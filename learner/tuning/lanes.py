@@ -4,6 +4,7 @@ The main threads meanwhile meet every few milliseconds to tell of results. All t
 ready steps to the free lanes in the same way. No trial waits for another.
 """
 
+import math
 import queue
 import threading
 import time
@@ -19,7 +20,8 @@ from terafit.learner.tuning.schedule import Result, Schedule, Step
 from terafit.learner.tuning.states import States
 from terafit.learner.tuning.trial import run_step
 
-MEETING_SECONDS = 0.01
+MEETING_SECONDS = 0.005
+"""Between meetings, times the root of the number of workers: each has to read what all the others say."""
 OVERDUE_SECONDS = 10.0
 _SLOWDOWN = 3
 """A step that has run this many times the longest so far, and `OVERDUE_SECONDS` more, is raced by an idle worker."""
@@ -32,7 +34,7 @@ class Lanes:
         self.count, self._free, self._states = len(lanes), lanes, states
         self._last: dict[Copies, Step] = {}
         self._running: dict[Step, tuple[Copies, float]] = {}
-        self._ended: queue.SimpleQueue[tuple[Result, State | None]] = queue.SimpleQueue()
+        self._ended: queue.SimpleQueue[tuple[Result, State | None] | BaseException] = queue.SimpleQueue()
         self._results: list[Result] = []
         self._stopping = threading.Event()
 
@@ -54,7 +56,9 @@ class Lanes:
                 self._states.keep_only(schedule.needed())
                 yield
             if ready:
-                self._collect(MEETING_SECONDS if communicator.size > 1 else None)
+                self._collect(
+                    MEETING_SECONDS * math.sqrt(communicator.size) if communicator.size > 1 else None
+                )
 
     def stop(self) -> None:
         self._stopping.set()
@@ -84,10 +88,14 @@ class Lanes:
                     next(rounds)
             except StopIteration as end:
                 self._ended.put(end.value)
+            except BaseException as error:
+                self._ended.put(error)
 
     def _collect(self, seconds: float | None) -> None:
         with suppress(queue.Empty):
-            result, state = self._ended.get(timeout=seconds)
+            if isinstance(ended := self._ended.get(timeout=seconds), BaseException):
+                raise ended
+            result, state = ended
             self._results.append(result)
             if state:
                 self._states.put(result.step, state)

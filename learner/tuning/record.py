@@ -1,13 +1,13 @@
 """What a search leaves in the model's summary."""
 
+import shlex
+
 from terafit.learner.errors import TerafitError
 from terafit.learner.settings import Range, flag
 from terafit.learner.task import Json
 from terafit.learner.tuning.schedule import Result, Schedule
 from terafit.learner.tuning.search import space_to_json
-from terafit.learner.tuning.space import Values, value_at
-
-_EDGE = 0.05
+from terafit.learner.tuning.space import Values
 
 
 def winner(schedule: Schedule) -> Result:
@@ -30,15 +30,23 @@ def pinned(schedule: Schedule, best: Result) -> Values:
     )
 
 
+def pins(options: Values) -> str:
+    """As they are typed."""
+    words = []
+    for name, value in options.items():
+        if isinstance(value, dict):
+            words += [word for pair in value.items() for word in (flag(name), "{}={}".format(*pair))]
+        elif value is not None and value is not False:
+            words += [flag(name)] if value is True else [flag(name), str(value).removesuffix(".0")]
+    return shlex.join(words)
+
+
 def edge_notes(schedule: Schedule, best: Result) -> list[str]:
+    """Of log ranges only, since the ends of others are often those of the setting itself."""
     notes = []
     for name, value in schedule.values[best.trial].items():
-        span = schedule.space[name]
-        if (
-            isinstance(span, Range)
-            and span.log
-            and not value_at(span, _EDGE) <= value <= value_at(span, 1 - _EDGE)
-        ):
+        span, tried = schedule.space[name], [each[name] for each in schedule.values.values() if name in each]
+        if isinstance(span, Range) and span.log and len(tried) > 3 and value in (min(tried), max(tried)):
             notes.append(
                 f"the best {flag(name)}, {value:g}, is near an end of its range, "
                 f"{span.low:g}:{span.high:g}: a better one may lie beyond"

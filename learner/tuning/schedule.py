@@ -22,6 +22,8 @@ from terafit.learner.tuning.brackets import Bracket, brackets, rungs
 from terafit.learner.tuning.search import Search
 from terafit.learner.tuning.space import Point, Values, grid, near, shuffled, spread, values_at
 
+FEWEST_ROWS = 500
+"""No rung learns from fewer, where there are so many."""
 _HOPELESS = 0.005
 _BLIND_SHARE = 0.2
 _GUIDES = 3
@@ -60,13 +62,17 @@ class Result(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, search: Search, space: Space, settings: Settings, paths: int) -> None:
+    def __init__(self, search: Search, space: Space, settings: Settings, paths: int, rows: int) -> None:
         """Where fits can start from each other, they are lined up in this many `paths`."""
         self.search, self.space, self.base, self.paths = search, space, settings, paths
         self.results: dict[Step, Result] = {}
         self.budgets: list[int | None] = [None]
         if budget := search.budget:
             amounts = [budget.most] if search.strategy == "random" else rungs(budget, search.factor)
+            if search.by_rows:
+                amounts = [
+                    min(max(amount, math.ceil(100 * FEWEST_ROWS / max(rows, 1))), 100) for amount in amounts
+                ]
             self.budgets = [*amounts[:-1], None if budget.is_limit else budget.most]
         self.top = len(self.budgets) - 1
         self.brackets = brackets(search.strategy, search.trials, self.top, search.factor)

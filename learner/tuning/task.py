@@ -15,6 +15,7 @@ from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
+from terafit.learner.errors import ConvergenceError, ResourceError
 from terafit.learner.families import FAMILIES
 from terafit.learner.model import Model
 from terafit.learner.order import Order
@@ -164,7 +165,7 @@ class Tuning:
             suited = self._training.search_space(communicator, stock, settings)
             own = space_to_json({name: suited[name] for name in space})
             space = space_from_json(gather_json(communicator, own)[0])
-        schedule = Schedule(self._search, space, settings, ledger.get("paths", at_once))
+        schedule = Schedule(self._search, space, settings, ledger.get("paths", at_once), stock.tally.rows)
         for result in ledger.get("results", []):
             schedule.add(Result(*result))
         return schedule
@@ -206,7 +207,12 @@ class Tuning:
             self._note(note)
         rounds = training.fit(communicator, stock, settings, state)
         del state
-        model, curves = yield from _within(schedule, _FINAL, rounds)
+        try:
+            model, curves = yield from _within(schedule, _FINAL, rounds)
+        except (ConvergenceError, ResourceError) as error:
+            raise type(error)(
+                f"the search chose {record.pins(record.pinned(schedule, best))}, but the last fit failed: {error}"
+            ) from error
         tuning = record.record(schedule, best, refitted=refit)
         return Fitted(replace(model, summary=model.summary | {"tuning": tuning}), curves)
 

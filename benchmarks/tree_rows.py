@@ -15,9 +15,10 @@ from benchmarks.tree_tables import MAIN, UNTUNED, Sheet
 
 _SIZES = {
     "boosting": {"rossmann": (200, 8), "covtype": (100, 6), "dense": (100, 6)},
-    "forest": {"rossmann": (20, 12), "covtype": (100, 14), "dense": (6, 10)},
+    "forest": {"rossmann": (20, 12), "covtype": (100, 14), "dense": (4, 10)},
 }
 """Trees and depth."""
+_SPARK_SIZES = {"rossmann": (10, 6), "covtype": (40, 8), "dense": (10, 6)}
 _UNTUNED_SIZES = {"boosting": (300, 6), "forest": (200, 20)}
 _NAMES = {
     "lightgbm": "LightGBM",
@@ -26,9 +27,9 @@ _NAMES = {
     "spark": "Spark MLlib",
 }
 _ERROR_MARGIN = 1.01
-_RUN_ONCE_FROM = 4.0
+_RUN_ONCE_FROM = 2.5
 """Seconds."""
-_LONGEST_SPARK = 45.0
+_LONGEST_SPARK = 60.0
 _PARTITIONS = 1, 2, 5, 10, 20, 50, 100
 
 
@@ -124,18 +125,24 @@ def contest(bench: Bench, family: str, name: str) -> Lines:
     goal = (1, "1x; aim 2x") if boosts else (3, "")
     ours, peers = match.training("ours"), [match.training(tool) for tool in tools]
     yield _versus(heading, ours, _fastest(peers), *goal)
-    if main and not boosts:
-        spark = match.training("spark", max(_LONGEST_SPARK, bench.cap(ours)))
-        yield _versus(heading, ours, spark, 5)
     fitted = _call_alone(match.training("terafit"))
     yield _versus(f"`fit`: {heading}", fitted, _fastest(list(map(_call_alone, peers))), *goal)
     if main:
         ours, peers = match.predicting("ours"), [match.predicting(tool) for tool in tools]
         yield _versus(f"Predicting, file to file: {heading}", ours, _fastest(peers), 2)
-        if not boosts and not spark.stopped:
-            yield _versus(f"Predicting, file to file: {heading}", ours, match.predicting("spark"), 2)
         called = _call_alone(match.predicting("terafit"))
         yield _versus(f"`predict`: {heading}", called, _fastest(list(map(_call_alone, peers))), 2)
+
+
+def beside_spark(bench: Bench, name: str) -> Lines:
+    """With smaller forests, so that Spark ends and its model can be judged."""
+    match = _Match(bench, "forest", name, _SPARK_SIZES[name])
+    if match.sheet.available:
+        ours, spark = match.training("ours"), match.training("spark", _LONGEST_SPARK)
+        yield _versus(f"Forest, {match.title}", ours, spark, 5)
+        if not spark.stopped:
+            work = f"Predicting, file to file: Forest, {match.title}"
+            yield _versus(work, match.predicting("ours"), match.predicting("spark"), 2)
 
 
 def partitions(bench: Bench) -> Lines:
@@ -154,5 +161,6 @@ ROWS: dict[str, Callable[[Bench], Lines]] = {
         for family in _SIZES
         for name in MAIN | UNTUNED
     },
+    **{f"forest-spark-{name}": partial(beside_spark, name=name) for name in MAIN},
     "forest-partitions": partitions,
 }

@@ -32,6 +32,7 @@ def describe(
         "importances": [
             {"name": names[column], "slot": _slot(model, column), "importance": float(shares[column])}
             for column in most_important(model, top)
+            if shares[column]
         ]
     }
     if model.ensemble.trees == 1 and len(model.ensemble.values) <= _MOST_RULES:

@@ -15,7 +15,7 @@ from terafit.learner.supervised.losses import POISSON, QUANTILE, SQUARED
 from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.finishing import finished
-from terafit.learner.trees.ground import Ground, Tracker, figures, list_rows, power_of_two
+from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows, power_of_two
 from terafit.learner.trees.growth import Grower
 from terafit.learner.trees.layout import SLOPES, Doubles, Integers, Places
 from terafit.learner.trees.model import Grown
@@ -34,8 +34,6 @@ _LONGEST_STEP = 10.0
 _LONGEST_LOG_STEP = 2.0
 _FIRST_STEPS = 3
 """From the mean of the labels to their quantile."""
-_RARE = 10.0
-"""Rows, at their first curvature. A node does not tell apart categories that have fewer."""
 
 
 class _Booster:
@@ -92,7 +90,7 @@ class _Booster:
             least_gain=settings.min_gain / gain_unit,
             l1=settings.l1 / slope_unit,
             l2=settings.l2 / weight_unit,
-            rare=_RARE * self._usual / weight_unit,
+            rare=RARE * self._usual / weight_unit,
             scale=-settings.learning_rate * slope_unit / weight_unit,
             longest=settings.learning_rate * (_LONGEST_STEP if ground.targets.classes else longest),
         )

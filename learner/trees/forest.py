@@ -19,7 +19,7 @@ from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.exchange import gathered
 from terafit.learner.trees.finishing import finished
-from terafit.learner.trees.ground import Ground, Tracker, figures, list_rows, power_of_two
+from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows, power_of_two
 from terafit.learner.trees.growth import Grower
 from terafit.learner.trees.layout import CLASSES, LABELS, SUMS, Integers, Places, row_draw, weight_of
 from terafit.learner.trees.model import Grown, averaged
@@ -54,7 +54,7 @@ class _Pairs:
         found = ground.crew.map(survey, table.pages)
         reach, heaviest, fractional, _ = ground.highest(found)
         weight, rows = total(ground.communicator, sum(page[-1] for page in found), table.rows)
-        self.negligible = power_of_two(0.7 * weight / rows) * _NEGLIGIBLE
+        self.usual = power_of_two(0.7 * weight / rows)
         spare_bits = 62 - (2 * ground.tally.rows + 4 * _MOST_DRAWS).bit_length()
         weight_bits = min(_WEIGHT_BITS, spare_bits // 2)
         whole = not fractional and heaviest < 2**weight_bits
@@ -93,8 +93,9 @@ class _Forester:
         self._gain_unit = units.weight_unit * (1 if many else 2 if targets.classes else units.unit**2 / 2)
         self._rule = ground.rule(
             *(CLASSES if many else LABELS, 1 + targets.outputs, share, None if many else units.largest),
-            least_weight=max(settings.min_leaf, units.negligible) / units.weight_unit,
+            least_weight=max(settings.min_leaf, units.usual * _NEGLIGIBLE) / units.weight_unit,
             scale=units.unit,
+            rare=RARE * units.usual / units.weight_unit if isinstance(settings, ForestSettings) else 0,
             least_gain=settings.min_gain / self._gain_unit,
         )
         self._salt, self._table = ground.key(0xFFFFFFFF), ground.table

@@ -23,6 +23,9 @@ from terafit.learner.trees.layout import Doubles, Integers, Places, Rule, weight
 from terafit.learner.trees.settings import GrowthSettings
 from terafit.learner.trees.table import Table
 
+RARE = 10.0
+"""A node of an ensemble does not tell apart categories with the weight of fewer usual rows: it would fit noise."""
+
 _UNLIMITED: Json = {"longest": math.inf, "scale": 1.0} | dict.fromkeys(
     ["least_weight", "least_gain", "l1", "l2", "rare"], 0.0
 )

@@ -32,6 +32,8 @@ from terafit.learner.trees.layout import (
 NEVER = 1 << 30
 _ROUNDING = 1e-13
 """As a share of a node's score: a smaller gain may be nothing but rounding."""
+_HARMLESS = 8
+"""So few categories leave little to choose by chance, however rare they are."""
 _FEW = 24
 
 
@@ -216,10 +218,11 @@ def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Intege
         if spread > widest:
             lane, widest = other, spread
     mean, low, high = total[lane] / total[0], 0.0, 0.0
+    rare = rule.rare if len(present) > _HARMLESS else 0.0
     for bin_ in present:
         weight = sums[U64(bin_ * lanes)]
-        excess = (sums[U64(bin_ * lanes + lane)] - mean * weight) / (weight + rule.rare)
-        keys[bin_] = key = excess if weight >= rule.rare else 0.0
+        excess = (sums[U64(bin_ * lanes + lane)] - mean * weight) / (weight + rare)
+        keys[bin_] = key = excess if weight >= rare else 0.0
         low, high = min(low, key), max(high, key)
     if len(present) > _FEW and high > low:
         _spread_out(present, keys, low, high, work.buckets[: 2 * len(present) + 1], ranked)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.intrinsics import U32, U64
+from terafit.learner.intrinsics import I64, U32, U64
 from terafit.learner.trees.histograms import part
 from terafit.learner.trees.layout import (
     CHILD,
@@ -147,7 +147,7 @@ def _divide(
         elif len(rows) <= _FEW_ROWS:
             _walk(nodes, sets, values, columns, place, rows, trail.spare, sums)
         else:
-            middle = begin + part(columns[node[COLUMN]], np.int64(node[TEST]), sets, rows, trail.spare)
+            middle = begin + part(columns[node[COLUMN]], I64(node[TEST]), sets, rows, trail.spare)
             stack[top], stack[top + 2], stack[top + 3] = node[CHILD] + 1, node[CHILD], middle
             top += 2
             continue

@@ -155,6 +155,12 @@ def test_a_thousand_categories_are_told_apart():
     )
 
 
+@pytest.mark.parametrize("family", ["forest", "boosting"])
+def test_an_ensemble_does_not_learn_from_categories_that_name_their_rows(family):
+    table, y = {"id": [f"row {row}" for row in range(200)]}, np.random.default_rng(0).normal(size=200)
+    assert np.ptp(terafit.train(table, y, model=family, loss="squared", trees=5).predict(table)) == 0
+
+
 def test_empty_cells_zeros_and_unseen_categories_have_their_routes():
     def routes(cells, labels, asked):
         return terafit.TreeRegressor().fit({"x": cells}, labels).predict({"x": asked}).round(4).tolist()

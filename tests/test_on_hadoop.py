@@ -173,3 +173,26 @@ def test_one_large_gzip_file_whose_cache_is_three_times_the_container(hadoop, hd
     summary = json.loads(done.stdout)
     assert (summary["rows"], summary["converged"], summary["run"]["recoveries"]) == (1000 * copies, True, 0)
     assert max(largest) >= 3 * container_mb << 20
+
+
+@pytest.mark.parametrize(
+    ("command", "figure", "within"),
+    [
+        ("train --model boosting --trees 10", "log_loss", 1e-9),
+        ("train --model kernel-svm", "hinge_loss", 1e-2),
+        ("cluster -k 4 --tol 0", "inertia", 1e-6),
+        ("topics -k 4 --passes 40", "perplexity", 0.05),
+        ("tune --model forest --trees 9 --trials 4", "log_loss", 1e-9),
+    ],
+    ids=["boosting", "kernel-svm", "kmeans", "lda", "tune"],
+)
+def test_every_family_fits_as_it_does_locally(a9a, hdfs_folder, tmp_path, command, figure, within):
+    rows = f"{a9a[0]}/small/0[0-4]*"
+    terafit(*command.split(), rows, "-o", tmp_path / "model")
+    done = on_yarn(*command.split(), rows, "-o", f"{hdfs_folder}/model", "--workers", 2, "--json")
+    assert json.loads(done.stdout)["run"]["workers"] == 2
+    local, remote = (
+        json.loads(terafit("evaluate", f"{folder}/model", rows, "--json").stdout)[figure]
+        for folder in (tmp_path, hdfs_folder)
+    )
+    assert remote == pytest.approx(local, rel=within)

@@ -96,7 +96,7 @@ class Ensemble(NamedTuple):
 @kernel
 def _is_sound(nodes: Nodes, words: Integers, all_words: int, leaves: int, depth: int) -> bool:
     children, level_end, levels = 1, 1, 0
-    sound = np.bool_(levels == 0)
+    sound = np.bool_(len(nodes) == 2 * leaves - 1)
     for place in range(len(nodes)):
         child, column, test = nodes[place, CHILD], nodes[place, COLUMN], np.int64(nodes[place, TEST])
         if not 0 <= column < len(words) or place >= children:

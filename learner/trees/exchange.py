@@ -10,7 +10,7 @@ from terafit.learner.communicator import Communicator
 
 Records = NDArray[np.void]
 
-_BYTES_AT_ONCE = 1 << 25
+_BYTES_AT_ONCE = 1 << 23
 
 
 def records(**fields: NDArray[Any]) -> Records:

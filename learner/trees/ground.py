@@ -43,7 +43,7 @@ class Ground:
     targets: Targets[GrowthSettings]
     tally: Tally
     memory: int
-    """The least that any rank has."""
+    """The least that any rank has for rows and trees."""
 
     def encoded(self, table: Table, page: slice) -> Rows:
         """With the classes' weights. A row without a label has weight 0."""

@@ -28,6 +28,8 @@ _NODES_A_THREAD = 2
 _LEAST_SHARED_BINS = 1 << 15
 _LEAST_SHARED_CELLS = 1 << 21
 """Less work than this is done before other threads could be woken."""
+_COPIES = 5
+"""Of a row that is sent: as it arrives, sorted by node, and in both layouts."""
 _CELLS_A_ROW = 16
 """What a row costs besides its codes."""
 _NO_ROWS = np.empty(0, np.uint32)
@@ -55,7 +57,7 @@ class Grower:
         self.in_place = communicator.size == 1 and table.space.resident
         self._words = words_of(rule)
         self._row_bytes = len(rule.categorical) * table.binned.columns.itemsize + 12
-        self._most_rows = max(room // (4 * self._row_bytes), 1)
+        self._most_rows = max(room // (_COPIES * self._row_bytes), 1)
         self.hands = int(communicator.allreduce(np.array([crew.size]))[0])
         self._cells = table.rows * (table.binned.rows.shape[1] + _CELLS_A_ROW)
         self._order, self._pairs = (table.space.array(table.rows, kind) for kind in (np.uint32, np.int64))

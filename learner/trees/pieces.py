@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
-from terafit.learner.task import Context
 from terafit.learner.trees.binning import Cells
 from terafit.learner.trees.layout import Doubles
 from terafit.learner.trees.searching import narrowed
@@ -77,10 +77,11 @@ class Names:
 
 
 class Reception:
-    def __init__(self, context: Context, categories: int, where: str) -> None:
+    def __init__(self, folder: Path, room: int, categories: int, where: str) -> None:
+        """Pieces go to the folder once they have filled the bytes of `room`."""
         self.names = [Names() for _ in range(categories)]
-        self._cache, self._where = Cache(context.scratch, exact=True), where
-        self._room = max(context.row_memory, context.memory // 8)
+        self._cache, self._where = Cache(folder, exact=True), where
+        self._room = room
 
     def intake(self, labelled: Intake, load: Load, *, held_out: bool, lasting: bool) -> Intake:
         """Fills the load. With `lasting`, a block's numbers are the caller's own, and need no copy."""

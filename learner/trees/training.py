@@ -72,7 +72,9 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
     ) -> None:
         super().__init__(order, context, earlier)
         self._numbers, self._categories = table_columns(self.order.source)
-        self._reception = Reception(self.context, len(self._categories), self.order.name)
+        self._memory = max(self.context.memory - BASE_BYTES, self.context.memory // 3)
+        room = max(self.context.row_memory, self._memory // 8)
+        self._reception = Reception(self.context.scratch, room, len(self._categories), self.order.name)
         self._loads: dict[int, Load] = {}
         self._binned: _Binned | None = None
 
@@ -122,7 +124,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         if _are_many_classes(stock.tally):
             settings = _any_classes(settings)
         targets: Targets[Any] = self.settle_targets(stock, settings)
-        memory = int(communicator.allreduce(np.array([self.context.memory]), "min")[0])
+        memory = int(communicator.allreduce(np.array([self._memory]), "min")[0])
         with Crew(self.context.threads) as crew:
             _, binning, names, table, held_out = self._bin(communicator, crew, stock, targets)
             tables = table.for_one_fit(), held_out and held_out.for_one_fit()
@@ -191,7 +193,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             communicator, crew, pieces, columns, len(self._categories), stock.tally.rows, settings.bins
         )
         rows = sum(part.tally.rows for part in self.shard.parts.values())
-        resident = rows * row_bytes(binning, targets.outputs, crew.size) <= self.context.memory // 2
+        resident = rows * row_bytes(binning, targets.outputs, crew.size) <= self._memory // 2
         tabulated = partial(
             tabulate, binning=binning, crew=crew, space=Space(self.context.scratch, resident=resident)
         )

@@ -76,6 +76,12 @@ def test_the_report(tmp_path, family, aim):
     assert [text for text in [*expected, "Top features", "town"] if text not in page] == []
 
 
+def test_a_search_takes_many_classes_on_two_workers(tmp_path):
+    path, options = write_houses(tmp_path / "houses.csv"), {"model": "tree"} | AIMS["three classes"]
+    Commands().tune(path, tmp_path / "model", trials=3, workers=2, **options)
+    assert terafit.load_model(tmp_path / "model").evaluate(houses(1000, seed=1))["accuracy"] > 0.7
+
+
 @pytest.mark.parametrize("family", ["tree", "forest", "boosting"])
 def test_a_search_ends_with_a_model_that_names_its_categories(tmp_path, family):
     path, options = write_houses(tmp_path / "houses.csv", 1500), {"model": family} | AIMS["number"]

@@ -54,7 +54,7 @@ def test_rows_that_do_not_fit_in_memory_give_the_same_trees(path, model, ranks, 
     )
     monkeypatch.setattr(tabulation, "_LEAST_PAGE_CELLS", 1)
     monkeypatch.setattr(tabulation, "_MAPPED_PAGE_BYTES", 50_000)
-    assert_same_trees(roomy, fit_on_ranks(path, ranks, memory=200_000, **options)[0])
+    assert_same_trees(roomy, fit_on_ranks(path, ranks, memory=600_000, **options)[0])
     assert released and not any(released)
 
 
@@ -95,7 +95,7 @@ def test_a_forest_of_copied_rows_is_that_of_shared_trees(path):
 
 
 def test_a_forest_shares_its_trees_where_the_rows_do_not_fit(path):
-    options = {"model": "forest", "trees": 2, "depth": 4, "memory": 500_000} | AIMS["number"]
+    options = {"model": "forest", "trees": 2, "depth": 4, "memory": 1_500_000} | AIMS["number"]
     assert fit_on_ranks(path, 2, **options)[0].summary["strategy"] == "distribute"
     with pytest.raises(ResourceError, match="--strategy replicate needs about"):
         fit_on_ranks(path, 2, strategy="replicate", **options)
@@ -144,4 +144,4 @@ def test_an_interrupted_run_resumes(path, tmp_path, monkeypatch):
 
 def test_a_model_that_outgrows_the_memory_is_stopped(path):
     with pytest.raises(ResourceError, match=r"outgrows.*lower --depth"):
-        fit_on_ranks(path, 1, model="forest", memory=3_000_000, **AIMS["number"])
+        fit_on_ranks(path, 1, model="forest", memory=9_000_000, **AIMS["number"])

@@ -16,7 +16,6 @@ from terafit.commands import Commands
 from terafit.jobs.listener import Quiet
 
 GAP = 1e-3
-_TIGHTEST = 40
 _ENDLESS = 5000
 _STRIDE = 4
 
@@ -114,7 +113,7 @@ def _climb(bench: Bench, tool: Tool, solver: str, start: int | None, cap: float)
 
     low = high = start
     while misses(high):
-        if high >= (start if tool.traced else 0) + _TIGHTEST:
+        if high >= (start if tool.traced else 0) + tool.tightest:
             return entries[high], high
         near = tool.traced or entries[high].quality["gap"] < 3 * GAP
         low, high = high + 1, high + (1 if near else _STRIDE)

@@ -100,6 +100,7 @@ class LiblinearSvm(_Aimed, Liblinear):
     """It has only its dual method for this loss."""
 
     solvers, stop = ("dual",), Liblinear.stop
+    tightest = 12  # It gives up after 300 passes, so tighter ones change nothing.
 
     def steps(self, solver: str, level: int) -> list[Command]:
         settings = "-s", 3, "-c", 1 / self.l2, "-B", 1, "-e", self.stop(level)

@@ -25,6 +25,8 @@ class Tool:
     solvers: tuple[str, ...]
     """The likeliest first."""
     stop_name = "iterations"
+    tightest = 40
+    """How many levels are worth trying."""
     traced = False
     """Whether levels are passes whose objective the log shows, so that one long run finds the level."""
     aim = ""

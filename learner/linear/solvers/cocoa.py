@@ -85,11 +85,12 @@ class _Mixture(NamedTuple):
 
     @classmethod
     def of(cls, parts: list[tuple[Rows, Duals]], random: np.random.Generator) -> "_Mixture":
-        order = np.concatenate(
-            [np.flatnonzero(rows.weights) * _MIXED + k for k, (rows, _) in enumerate(parts)]
-        )
+        turns = np.full((max(len(rows.labels) for rows, _ in parts), len(parts)), -1)
+        for k, (rows, _) in enumerate(parts):  # Taking turns in a fixed order spares mispredicted branches.
+            counted = random.permutation(np.flatnonzero(rows.weights))
+            turns[: len(counted), k] = counted * _MIXED + k
         batches, duals = zip(*parts, *parts[:1] * (_MIXED - len(parts)), strict=True)
-        return cls(batches, duals, random.permutation(order), sum(len(rows.slots) for rows, _ in parts))
+        return cls(batches, duals, turns[turns >= 0], sum(len(rows.slots) for rows, _ in parts))
 
 
 def _with_duals(examples: Examples, record: Record, duals: Duals) -> Iterator[tuple[Rows, Duals]]:

@@ -4,13 +4,12 @@ A row's *dual* is a slope of its loss, for each unit of its weight. At the optim
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import Floats, Positions, Rows
+from terafit.learner.data.block import Floats, Positions, Rows, Slots
 from terafit.learner.intrinsics import U64, prefetch, unlikely
 from terafit.learner.supervised.losses import (
     HINGE,
@@ -97,6 +96,9 @@ def _solved_dual(loss: Loss, y: float, z: float, dual: float, reach: float) -> f
 
 @inline
 def _fetch_row(rows: Rows, row: int) -> None:
+    prefetch(rows.labels, row)
+    prefetch(rows.weights, row)
+    prefetch(rows.offsets, row)
     for i in range(rows.starts[row], min(rows.starts[row + 1], rows.starts[row] + 512), 8):
         prefetch(rows.slots, i)
         prefetch(rows.values, i)
@@ -106,6 +108,36 @@ def _fetch_row(rows: Rows, row: int) -> None:
 def _fetch_cells(rows: Rows, row: int, cells: Floats) -> None:
     for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
         prefetch(cells, 2 * np.int64(rows.slots[i]))
+
+
+@inline
+def _gather(cells: Floats, slots: Slots, values: Floats, begin: Any, end: Any) -> tuple[float, float]:
+    """The row's score and squared length. Each has two sums, so that one addition need not wait for the last."""
+    score = length = other_score = other_length = 0.0
+    for i in range(begin + U64(1), end, U64(2)):
+        at, value = U64(2) * slots[U64(i)], values[U64(i)]
+        score += cells[at] * value
+        length += cells[at + U64(1)] * (value * value)
+        at, value = U64(2) * slots[U64(i) - U64(1)], values[U64(i) - U64(1)]
+        other_score += cells[at] * value
+        other_length += cells[at + U64(1)] * (value * value)
+    if (end - begin) & U64(1):
+        at, value = U64(2) * slots[end - U64(1)], values[end - U64(1)]
+        score += cells[at] * value
+        length += cells[at + U64(1)] * (value * value)
+    return score + other_score, length + other_length
+
+
+@inline
+def _step(cells: Floats, slots: Slots, values: Floats, begin: Any, end: Any, pull: float) -> float:
+    """Moves the row's weights, and returns its score by each weight as it was just before."""
+    score = 0.0
+    for i in range(begin, end):
+        at, value = U64(2) * slots[i], values[i]
+        weight = cells[at]
+        score += weight * value
+        cells[at] = weight + cells[at + U64(1)] * (pull * value)
+    return score
 
 
 @kernel
@@ -135,11 +167,7 @@ def sweep(
         slots, values = rows.slots, rows.values
         weight, y, dual = rows.weights[row], rows.labels[row], np.float64(duals[row])
         begin, end = U64(rows.starts[row]), U64(rows.starts[row + 1])
-        score = length = 0.0
-        for i in range(begin, end):
-            at = U64(2) * slots[i]
-            score += cells[at] * values[i]
-            length += cells[at + U64(1)] * values[i] * values[i]
+        score, length = _gather(cells, slots, values, begin, end)
         z = score + cells[0] + rows.offsets[row]
         if turn % every == 0:
             value = pointwise(loss, y, z)[0]
@@ -154,11 +182,7 @@ def sweep(
             moving += end - begin
             violation += (end - begin) * abs(z - y)
             cells[0] += pull * cells[1]
-            again = 0.0
-            for i in range(begin, end):
-                at = U64(2) * slots[i]
-                again += cells[at] * values[i]
-                cells[at] += pull * cells[at + U64(1)] * values[i]
+            again = _step(cells, slots, values, begin, end, pull)
             # A slot that the row has twice makes it longer than was thought, and shows as a score that has moved.
             missed = 2 * (again - score) / pull
             if not unlikely(abs(missed) > 0.2 * length and abs(again - score) > 1e-9 * abs(score)):
@@ -206,9 +230,7 @@ def slack(loss: Loss, labels: Floats, scores: Floats, duals: Duals, slacks: Floa
 
 
 @kernel
-def copy_rows(
-    rows: Rows, chosen: Positions, starts: Positions, slots: NDArray[np.uint32], values: Floats
-) -> None:
+def copy_rows(rows: Rows, chosen: Positions, starts: Positions, slots: Slots, values: Floats) -> None:
     for place in range(len(chosen)):
         source, target = rows.starts[chosen[place]], starts[place]
         for i in range(starts[place + 1] - target):

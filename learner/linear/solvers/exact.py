@@ -37,7 +37,10 @@ def converge(
     fit: Fit, state: State | None, stage: str, method: Method, *, online_start: bool = False
 ) -> Iterator[Round]:
     """The rounds of a method. Where it gives up, L-BFGS goes on from its last iterate."""
-    start = yield from starting(fit, state, online=online_start)
+    on_path = bool(
+        fit.trail and fit.held_out
+    )  # It starts at the strongest penalty, close to no model at all.
+    start = yield from starting(fit, state, online=online_start and not on_path)
     steps, l2, passes, weights = method(fit, start), start.l2, start.passes, start.weights
     more: dict[str, float] = {}
     del start, state

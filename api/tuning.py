@@ -24,7 +24,7 @@ RANDOM_TRIALS = 20
 WHOLE_GRID = 100
 """Lists with up to this many combinations are tried in full."""
 _LOG_FROM = 20
-_SHORTEST_PATH = 5
+_WORTH_SKIPPING = 8 << 20
 _OWN = ("search", "trials", "budget", "factor", "metric", "refit", "parallel")
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 
@@ -115,8 +115,11 @@ class Request:
             refit=bool(own.get("refit", settings.holdout)),
             parallel=own.get("parallel", "auto"),
             trial_settings={name: value for name, value in settings.in_trials().items() if name not in fixed},
-            most_at_once=max(trials // _SHORTEST_PATH, 1) if along_paths else trials,
-            hurry=along_paths and cheap and not fixed & {budget.setting, *settings.in_trials()},
+            along_paths=along_paths,
+            gives_up=along_paths
+            and len(space) == 1
+            and input_bytes > _WORTH_SKIPPING
+            and "trials" not in own,
             input_bytes=input_bytes,
         )
 

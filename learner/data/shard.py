@@ -68,7 +68,7 @@ class Intake:
 
 class Shard:
     def __init__(self, source: Source, context: Context, *, exact: bool, max_bad_rows: int = 0) -> None:
-        self.features = features = source.features
+        self.features = source.features
         self.threads = context.threads
         self.vocabulary = Vocabulary(hash_bits=source.slot_bits)
         self.parts: dict[int, Part] = {}
@@ -148,15 +148,19 @@ class Shard:
         for batch in expand(rows, self.features, _PASS_BATCH):
             yield batch._replace(slots=self.vocabulary.look_up(batch.slots)[0])
 
-    def extract(self, record: Record, kept: NDArray[np.bool_]) -> Record:
-        """A new record of some of a record's rows. It lies where they do."""
-        rows = selected(self._stored(record), kept)
-        content = self._cache.store(rows) if isinstance(record.content, Entry) else rows
+    def extract(self, records: list[Record], kept: Callable[[Record], NDArray[np.bool_]]) -> Record:
+        """A new record of some of the rows of others. It lies where they do."""
+        parts = [selected(self._stored(record), kept(record)) for record in records]
+        ends = np.cumsum([0, *(len(part.slots) for part in parts)])
+        starts = np.concatenate([[0], *(part.starts[1:] + at for part, at in zip(parts, ends, strict=False))])
+        rows = Rows._make(map(np.concatenate, zip(*parts, strict=True)))._replace(starts=starts)
+        share = len(rows.labels) / max(sum(record.rows for record in records), 1)
+        content = self._cache.store(rows) if isinstance(records[-1].content, Entry) else rows
         return Record(
             len(rows.labels),
-            record.features * len(rows.labels) // max(record.rows, 1),
+            int(share * sum(each.features for each in records)),
             content,
-            record.first_row,
+            records[0].first_row,
         )
 
     def _stored(self, record: Record) -> Rows:

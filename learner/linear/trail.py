@@ -6,6 +6,7 @@ Along `--l2`, one solver goes on from trial to trial, with the gradient and curv
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.sampling import draws
@@ -16,6 +17,7 @@ from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.task import State
 from terafit.learner.threads import in_lanes
 
+_MOST_MERGED = 8
 FOLLOWS = "follows"
 """In a state: its weights are the optimum of another trial."""
 
@@ -25,21 +27,23 @@ class Trail:
         self.solver: BatchSolver | None = None
         """Of the last fit."""
         self._settings: LinearSettings | None = None
-        self._held_out: dict[Record, Record] = {}
+        self._held_out: dict[tuple[Record, ...], Record] = {}
 
     def set_apart(self, held_out: Examples) -> Examples:
         """The rows of `--holdout` in records of their own, so that judging a fit does not read all the others."""
-        settings = held_out.targets.settings
+        settings, records, shard = held_out.targets.settings, held_out.records, held_out.shard
+        count = min(int(1 / settings.holdout), _MOST_MERGED)
+        groups = [tuple(records[first : first + count]) for first in range(0, len(records), count)]
 
-        def extract(record: Record, _: int) -> None:
-            lots = draws(record.first_row + np.arange(record.rows), settings.seed)
-            self._held_out[record] = held_out.shard.extract(record, lots >= 1 - settings.holdout)
+        def drawn(record: Record) -> NDArray[np.bool_]:
+            return draws(record.first_row + np.arange(record.rows), settings.seed) >= 1 - settings.holdout
 
-        in_lanes(
-            [each for each in held_out.records if each not in self._held_out], held_out.shard.threads, extract
-        )
-        records = [self._held_out[each] for each in held_out.records]
-        return replace(held_out, records=[each for each in records if each.rows], ranges=Examples.ranges)
+        def extract(group: tuple[Record, ...], _: int) -> None:
+            self._held_out[group] = shard.extract(list(group), drawn)
+
+        in_lanes([group for group in groups if group not in self._held_out], shard.threads, extract)
+        extracts = [self._held_out[group] for group in groups]
+        return replace(held_out, records=[each for each in extracts if each.rows], ranges=Examples.ranges)
 
     def take_up(self, communicator: Communicator, settings: LinearSettings, state: State | None) -> None:
         """A collective before each fit. It keeps the solver if that stands just where this fit is to start."""

@@ -58,7 +58,10 @@ def record(schedule: Schedule, best: Result, *, refitted: bool) -> Json:
     """It has no timings, so that a search that is repeated saves the same file."""
     search, steps = schedule.search, _steps_by_trial(schedule)
     failed = [results[-1] for results in steps.values() if results[-1].error]
-    trials = [_trial(schedule, shown, steps[shown.trial]) for shown in schedule.ranking() + failed]
+    skipped = [Result(trial, 0, 0.0) for trial in sorted(schedule.values.keys() - steps.keys())]
+    trials = [
+        _trial(schedule, each, steps.get(each.trial, [])) for each in schedule.ranking() + skipped + failed
+    ]
     trials[0]["status"] = "best"
     return {
         "strategy": search.strategy,
@@ -76,7 +79,8 @@ def record(schedule: Schedule, best: Result, *, refitted: bool) -> Json:
 
 def seconds(schedule: Schedule) -> list[float]:
     """Of each trial, in the order of their numbers."""
-    return [sum(result.seconds for result in results) for results in _steps_by_trial(schedule).values()]
+    steps = _steps_by_trial(schedule)
+    return [sum(result.seconds for result in steps.get(trial, ())) for trial in sorted(schedule.values)]
 
 
 def _steps_by_trial(schedule: Schedule) -> dict[int, list[Result]]:
@@ -87,13 +91,16 @@ def _steps_by_trial(schedule: Schedule) -> dict[int, list[Result]]:
 
 
 def _trial(schedule: Schedule, shown: Result, results: list[Result]) -> Json:
-    last = results[-1]
-    status = (
-        "finished" if last.converged else "dropped" if schedule.is_hopeless(last.step) else "not converged"
-    )
+    last = results[-1] if results else shown
+    statuses = {
+        "skipped": not results,
+        "failed": last.error,
+        "dropped": last.rung < schedule.top,
+        "not converged": not last.converged,
+    }
     return {
         "trial": shown.trial + 1,
-        "status": "failed" if last.error else "dropped" if last.rung < schedule.top else status,
+        "status": next((status for status, holds in statuses.items() if holds), "finished"),
         "options": schedule.values[shown.trial],
         "budget": shown.kept,
         "validation": shown.validation,

@@ -99,14 +99,10 @@ class Schedule:
         self.results.setdefault(result.step, result)
         self._guide()
 
-    def amount(self, step: Step) -> int | None:
-        """Of the budget."""
-        return 1 if self.is_hopeless(step) else self.budgets[step.rung]
-
-    def is_hopeless(self, step: Step) -> bool:
+    def _is_hopeless(self, step: Step) -> bool:
         """Whether its path has got worse twice running, to well short of its best."""
         scores = []
-        while self.search.hurry and (before := self.origin(step)):
+        while self.search.gives_up and (before := self.origin(step)):
             scores.append(self.results[step := before].score or 0.0)
         least = min(scores, default=0.0)
         return (
@@ -116,7 +112,7 @@ class Schedule:
         )
 
     def options(self, step: Step) -> Values:
-        budget, amount = self.search.budget, self.amount(step)
+        budget, amount = self.search.budget, self.budgets[step.rung]
         return self.values[step.trial] | (
             {budget.setting: amount} if budget and amount and not self.search.by_rows else {}
         )
@@ -141,7 +137,10 @@ class Schedule:
             for step in sorted(self._entrants(bracket), key=lambda step: -step.rung)
             if step not in self.results
             and step.trial in self.values
-            and (step not in self._before or self._before[step] in self.results)
+            and (
+                step not in self._before
+                or (self._before[step] in self.results and not self._is_hopeless(step))
+            )
         ]
 
     def origin(self, step: Step) -> Step | None:

@@ -11,6 +11,7 @@ METRICS = ("loss", "auc", "accuracy", "rmse", "silhouette")
 HIGHER_IS_BETTER = ("auc", "accuracy", "silhouette")
 PARALLEL = ("auto", "trials", "rows")
 MOST_TRIALS = 2000
+_SHORTEST_PATH = 5
 ROWS = Budget("rows", 3, 100, is_limit=True)
 """The budget where a family has none of its own: the percentage of the rows that a trial learns from."""
 STAGE = "tuning"
@@ -31,15 +32,20 @@ class Search:
     parallel: str = "auto"
     trial_settings: Mapping[str, Any] = field(default_factory=dict)
     """What trials have, and the saved model has not."""
-    most_at_once: int = MOST_TRIALS
-    """With more trials side by side, cores would idle, or too few trials would start from another."""
-    hurry: bool = False
-    """Whether trials far down a path that only gets worse get a budget of 1."""
+    along_paths: bool = False
+    """Whether trials can start from each other."""
+    gives_up: bool = False
+    """Whether the rest of a path that only gets worse is skipped."""
     input_bytes: int = 0
 
     @property
     def by_rows(self) -> bool:
         return bool(self.budget and self.budget.setting == ROWS.setting)
+
+    @property
+    def most_at_once(self) -> int:
+        """With more trials side by side, workers would idle, or too few trials would start from another."""
+        return max(self.trials // _SHORTEST_PATH, 1) if self.along_paths else self.trials
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"space": space_to_json(self.space)}

@@ -118,11 +118,11 @@ class Tuning:
         return self._in_memory + (spool.portions() if spool else [])
 
     def _lane_count(self, size: int, workers: int = 1) -> int:
-        """Each has a copy of the rows. Past a size, one fit keeps all cores busy by itself."""
+        """Each has a copy of the rows. One fit on all cores is quicker past a size, and along a path."""
         search, context = self._search, self._context
-        if search.parallel == "auto" and size > MOST_LANE_BYTES:
+        if search.parallel == "auto" and (size > MOST_LANE_BYTES or search.along_paths):
             return 1
-        useful = (search.most_at_once if search.parallel == "auto" else search.trials) // workers
+        useful = search.trials // workers
         return max(min(context.threads, useful, context.memory // (BASE_BYTES + 4 * size)), 1)
 
     def _open_lanes(self, communicator: Communicator, stock: Stock) -> int:
@@ -192,8 +192,7 @@ class Tuning:
     ) -> Generator[Round, None, Fitted]:
         """Makes the best trial's model on all workers: from all rows, or else from where the trial ended."""
         best, refit = record.winner(schedule), self._search.refit
-        chosen = schedule.values[best.trial] if self._search.hurry else schedule.options(best.step)
-        tried, settings = schedule.settings(best.step), replace(schedule.base, **chosen)
+        tried, settings = schedule.settings(best.step), replace(schedule.base, **schedule.options(best.step))
         if refit:
             settings = replace(settings, holdout=0.0, **record.pinned(schedule, best))
         training, stock, _ = copies.bench(communicator, settings)

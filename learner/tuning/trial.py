@@ -122,7 +122,7 @@ def _judged(model: Model, schedule: Schedule, step: Step, progress: Json) -> Jso
     if search.by_rows:
         figures["kept"] = figures["spent"] = round(100 * schedule.share(step))
     elif budget := search.budget:
-        given = schedule.amount(step)
+        given = schedule.budgets[step.rung]
         counted = summary.get(budget.setting, given)
         figures["kept"] = counted if summary.get("stopped_early") or budget.is_limit else given
         spent: Any = progress.get(budget.setting, counted)

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import terafit
+from terafit import tuning
 from terafit.learner.data.sampling import draws
 from terafit.learner.errors import ConvergenceError
 from terafit.learner.linear.training import LinearTraining
@@ -40,13 +41,14 @@ def test_a_path_of_penalties_has_the_losses_of_separate_fits_and_refits_the_best
     )
 
 
-def test_penalties_far_past_the_best_are_hurried_and_marked():
+def test_on_a_large_input_penalties_far_past_the_best_are_skipped(monkeypatch):
+    monkeypatch.setattr(tuning, "_WORTH_SKIPPING", 0)
     penalties = np.geomspace(1e-3, 1e3, 19)
-    quick, full = (terafit.tune(X, Y, l2=penalties, threads=1, **more) for more in ({}, {"tol": 1e-6}))
+    quick, full = (terafit.tune(X, Y, l2=penalties, **more) for more in ({}, {"trials": 19}))
     best = full.summary["tuning"]["best"]
     assert quick.summary["tuning"]["best"] == best
-    dropped = [trial["options"]["l2"] for trial in trials_of(quick) if trial["status"] == "dropped"]
-    assert dropped and max(dropped) < best["l2"] / 4
+    skipped = [trial["options"]["l2"] for trial in trials_of(quick) if trial["status"] == "skipped"]
+    assert skipped and max(skipped) < best["l2"] / 5
     assert {trial["status"] for trial in trials_of(full)} == {"best", "finished"}
 
 

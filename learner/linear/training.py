@@ -161,8 +161,11 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         space = dict(settings.search_space())
         if isinstance(usual := space.get("l2"), Range):
             problem = self._fit(communicator, self.settle_targets(stock, settings), stock.tally).problem
-            scale = problem.census.median_square / (problem.unit if settings.loss == "quantile" else 1)
-            low, high = (float(f"{end * scale:.1g}") for end in usual[:2])
+            census, unit = problem.census, problem.unit if settings.loss == "quantile" else 1
+            small = max(math.sqrt(census.least_square * census.median_square), census.median_square / 1000)
+            low, high = (
+                float(f"{end / unit:.1g}") for end in (usual.low * small, usual.high * census.median_square)
+            )
             space["l2"] = Range(low, high, log=True)
         return space
 

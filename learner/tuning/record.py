@@ -9,6 +9,9 @@ from terafit.learner.tuning.schedule import Result, Schedule
 from terafit.learner.tuning.search import space_to_json
 from terafit.learner.tuning.space import Values
 
+_ENOUGH_TO_TELL = 10
+"""Of fewer values, the best is often the highest or lowest by chance."""
+
 
 def winner(schedule: Schedule) -> Result:
     if ranking := schedule.ranking():
@@ -46,7 +49,12 @@ def edge_notes(schedule: Schedule, best: Result) -> list[str]:
     notes = []
     for name, value in schedule.values[best.trial].items():
         span, tried = schedule.space[name], [each[name] for each in schedule.values.values() if name in each]
-        if isinstance(span, Range) and span.log and len(tried) > 3 and value in (min(tried), max(tried)):
+        if (
+            isinstance(span, Range)
+            and span.log
+            and len(tried) >= _ENOUGH_TO_TELL
+            and value in (min(tried), max(tried))
+        ):
             notes.append(
                 f"the best {flag(name)}, {value:g}, is near an end of its range, "
                 f"{span.low:g}:{span.high:g}: a better one may lie beyond"

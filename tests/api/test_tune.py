@@ -71,7 +71,7 @@ def test_lists_and_ranges(run, tmp_path, typed, space):
 
 def test_a_best_value_at_the_end_of_its_range_is_pointed_out(run):
     result = CliRunner().invoke(
-        command, ["tune", "rows.vw", "-o", "model", "--l2", "1000:100000", "--trials", "6"]
+        command, ["tune", "rows.vw", "-o", "model", "--l2", "1000:100000", "--trials", "10"]
     )
     assert re.search(r"the best --l2, \d+, is near an end of its range, 1000:100000", result.stderr)
 

@@ -148,11 +148,14 @@ def hints(sample: Sample, guessed: list[Column], decimal: str, *, hashed: bool) 
         elif column.shape == Shape.SCALAR and (hint := _hint(column, evidence, decimal)):
             found[hint].append(column.name)
     for hint, names in found.items():
-        if hashed or hint not in _OF_HASHING:
-            yield _HINTS[hint].format(_flag(names))
+        if text := (_HINTS if hashed else _HINTS | _DENSE_HINTS)[hint]:
+            yield text.format(_flag(names))
 
 
-_OF_HASHING = ("counts", "spellings")
+_DENSE_HINTS = {
+    "counts": "",
+    "spellings": "categories that differ only in letter case or Unicode form stay apart, in {}",
+}
 _HINTS = {
     "key": "partition keys are features only on request, as in --categorical {}",
     "unnamed": "columns without a name are left out, unless named, as in --numeric {}",

@@ -1,7 +1,8 @@
 """Laying bins out by row, with one code for several columns whose bins come in few combinations.
 
 A one-hot column's many indicators so cost a histogram one addition. The sums are exactly those of the columns
-apart, so each worker bundles as its own rows allow.
+apart, so each worker bundles as its own rows allow. Rows that are still wide, and mostly alike, list only the
+codes in which they differ.
 """
 
 from typing import NamedTuple
@@ -21,6 +22,10 @@ _ROWS_A_LINK = 24
 _TRIES = 2
 """A column is tried in this many of the first bundles, and of the last."""
 _TILE = 512
+_LEAST_LISTED = 32
+"""Codes in a row."""
+_MOST_UNUSUAL = 0.35
+_SAMPLE_ROWS = 256
 
 
 class _Bundle(NamedTuple):
@@ -55,7 +60,26 @@ def by_row(table: Table, starts: Integers, crew: Crew) -> Binned:
         links.append(np.column_stack([own.T.ravel(), bins.T.ravel()]).astype(np.uint32))
         cells.append(counters)
         counters += len(examples)
-    return Binned(columns, rows, np.array(cells, np.uint32), np.concatenate(links), counters)
+    sizes = np.array([*widths[apart], *(bundle.size for bundle in bundles)], np.uint32)
+    binned = plain._replace(
+        cells=np.array(cells, np.uint32), sizes=sizes, links=np.concatenate(links), counters=counters
+    )
+    return (
+        _with_lists(binned) if table.space.resident and table.rows and len(sizes) >= _LEAST_LISTED else binned
+    )
+
+
+def _with_lists(binned: Binned) -> Binned:
+    """If few codes are unusual."""
+    rows, cells = binned.rows, binned.cells
+    sample = rows[:: len(rows) // _SAMPLE_ROWS + 1]
+    usual = np.array([np.bincount(codes).argmax() for codes in sample.T], rows.dtype)
+    if np.mean(sample != usual) > _MOST_UNUSUAL:
+        return binned
+    ends = np.empty(len(rows) + 1, np.int64)
+    _list_unusual(rows, usual, cells, cells[:0], ends)
+    _list_unusual(rows, usual, cells, listed := np.empty(ends[-1] + 1, np.uint32), ends)
+    return binned._replace(usual=cells + usual, listed=listed, ends=ends)
 
 
 def _bundles(columns: Bins, widths: Integers) -> list[_Bundle]:
@@ -95,6 +119,18 @@ def _join(codes: Bins, bins: Bins, known: Bins, joined: Bins, examples: Places) 
             known[code, bin_] = count
         joined[row] = known[code, bin_] - 1
     return count
+
+
+@kernel
+def _list_unusual(rows: Bins, usual: Bins, cells: Places, listed: Places, ends: Integers) -> None:
+    """Without room in `listed`, it only counts."""
+    ends[0] = count = 0
+    for row in range(len(rows)):
+        for code in range(len(usual)):
+            if len(listed):
+                listed[U64(count)] = cells[code] + rows[row, code]
+            count += rows[row, code] != usual[code]
+        ends[row + 1] = count
 
 
 @kernel

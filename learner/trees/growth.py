@@ -30,6 +30,8 @@ _LEAST_SHARED_CELLS = 1 << 21
 """Less work than this is done before other threads could be woken."""
 _COPIES = 5
 """Of a row that is sent: as it arrives, sorted by node, and in both layouts."""
+_WORK_A_BIN = 16
+"""In codes: what a thread's own histogram costs to clear and to add."""
 _CELLS_A_ROW = 16
 """What a row costs besides its codes."""
 _NO_ROWS = np.empty(0, np.uint32)
@@ -59,7 +61,8 @@ class Grower:
         self._row_bytes = len(rule.categorical) * table.binned.columns.itemsize + 12
         self._most_rows = max(room // (_COPIES * self._row_bytes), 1)
         self.hands = int(communicator.allreduce(np.array([crew.size]))[0])
-        self._cells = table.rows * (table.binned.rows.shape[1] + _CELLS_A_ROW)
+        self._cells = (len(table.binned.listed) or table.binned.rows.size) + table.rows * _CELLS_A_ROW
+        self._is_slight = self._cells < max(_LEAST_SHARED_CELLS, 3 * _WORK_A_BIN * rule.starts[-1])
         self._order, self._pairs = (table.space.array(table.rows, kind) for kind in (np.uint32, np.int64))
 
     def alone(self, rule: Rule, key: int, sample: Sampler, hand: int, scores: Doubles = NO_SCORES) -> Sapling:
@@ -73,7 +76,7 @@ class Grower:
     def together(self, rule: Rule, key: int, sample: Sampler, scores: Doubles = NO_SCORES) -> Sapling:
         """A collective. It takes `scores` only if it works `in_place`."""
         table, pairs = self._table, self._pairs
-        if self.in_place and (self.hands == 1 or self._cells < _LEAST_SHARED_CELLS):
+        if self.in_place and (self.hands == 1 or self._is_slight):
             return self.alone(rule, key, sample, 0, scores)
 
         def begin(page: int, hand: int) -> Iterator[Places]:
@@ -83,7 +86,7 @@ class Grower:
             yield root.spans[page]
 
         root = self._new_node(0, key, 0)
-        self._sum(rule, [root], [root], begin)
+        self._sum(rule, [root], [root], begin, share=True)
         nodes = [np.zeros(SUMS + rule.lanes, np.int64)]
         nodes[0][SUMS:] = root.histogram.reshape(-1, rule.lanes)[: rule.starts[1]].sum(axis=0)
         sets, level, handed = np.empty(0, np.uint64), [root], []
@@ -159,7 +162,8 @@ class Grower:
                 yield light.spans[page]
 
         children = [node for pair in twins for node in pair]
-        self._sum(rule, lighter, children, divide)
+        work = sum(parent.rows for parent in parents) * self._cells / max(self._table.rows, 1)
+        self._sum(rule, lighter, children, divide, share=work > _WORK_A_BIN * len(parents) * rule.starts[-1])
         for parent, (light, heavy) in zip(parents, by_weight, strict=True):
             heavy.histogram = np.subtract(parent.histogram, light.histogram, out=parent.histogram)
         return children
@@ -170,8 +174,10 @@ class Grower:
         summed: list[_Node],
         counted: list[_Node],
         spans_in: Callable[[int, int], Iterator[Places]],
+        *,
+        share: bool,
     ) -> None:
-        """One pass over the pages, and one AllReduce."""
+        """One pass over the pages, and one AllReduce. Each thread that has a share needs histograms of its own."""
         table, size = self._table, int(rule.starts[-1]) * rule.lanes
         sums = {0: np.zeros(len(summed) * size + len(counted), np.int64)}
 
@@ -190,7 +196,7 @@ class Grower:
                 )
             table.space.release()
 
-        self._crew.map(visit, range(len(table.pages)))
+        self._crew.map(visit, range(len(table.pages)), share=share)
         total = sums.pop(0)
         for other in sums.values():
             total += other

@@ -32,6 +32,11 @@ def add_pair(kind: int, histogram: Integers, lanes: int, bin_: Any, pair: Any) -
 
 
 @inline
+def _packed(rule: Rule, pair: Any) -> Any:
+    return (amount_of(rule.kind, pair) << (rule.shift & 63)) + weight_of(pair)
+
+
+@inline
 def _add_rows(
     binned: Binned, rule: Rule, packed: Integers, pairs: Integers, order: Places, width: int
 ) -> None:
@@ -42,12 +47,26 @@ def _add_rows(
         prefetch(pairs, later)
         if width > 4:
             prefetch(rows, later * width + width - 1)
-        codes, both = (
-            rows[row],
-            (amount_of(rule.kind, pairs[row]) << (rule.shift & 63)) + weight_of(pairs[row]),
-        )
+        codes, both = rows[row], _packed(rule, pairs[row])
         for code in range(width):
             packed[U64(cells[code]) + U64(codes[code])] += both
+
+
+@inline
+def _add_unusual(binned: Binned, rule: Rule, packed: Integers, pairs: Integers, order: Places) -> None:
+    """A usual code gets what the others in its place leave of the total."""
+    listed, ends, total = binned.listed, binned.ends, 0
+    for i in range(len(order)):
+        row, both = order[i], _packed(rule, pairs[order[i]])
+        prefetch(listed, ends[order[U64(min(i + 2, len(order) - 1))]])
+        total += both
+        for item in range(U64(ends[row]), U64(ends[row + 1])):
+            packed[listed[item]] += both
+    for code in range(len(binned.usual)):
+        own, others = packed[binned.cells[code] :], 0
+        for counter in range(binned.sizes[code]):
+            others += own[counter]
+        packed[binned.usual[code]] = total - others
 
 
 @kernel
@@ -64,7 +83,9 @@ def fill(
     links, width, shift = binned.links, binned.rows.shape[1], rule.shift & 63
     for first in range(0, len(order), rule.run):
         run = order[first : first + rule.run]
-        if width == 2:  # Where a row has so few codes, a loop of unknown length costs more than they do.
+        if len(binned.usual):
+            _add_unusual(binned, rule, packed, pairs, run)
+        elif width == 2:  # Where a row has so few codes, a loop of unknown length costs more than they do.
             _add_rows(binned, rule, packed, pairs, run, I64(2))
         elif width == 3:
             _add_rows(binned, rule, packed, pairs, run, I64(3))
@@ -77,8 +98,9 @@ def fill(
         for bin_ in range(len(histogram) // 2):
             histogram[2 * bin_] += packed[bin_] & ((1 << shift) - 1)
             histogram[2 * bin_ + 1] += packed[bin_] >> shift
-        for counter in range(binned.counters):
-            packed[counter] = 0
+            packed[bin_] = 0
+        for counter in range(len(histogram) // 2, binned.counters):
+            packed[U64(counter)] = 0
 
 
 @kernel

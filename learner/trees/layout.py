@@ -40,9 +40,16 @@ class Binned(NamedTuple):
     """Shape (rows, codes). A code is one column's bin, or stands for the bins of several."""
     cells: Places
     """Where each code's counters start, among the `Work.packed`. A column's own are its bins."""
+    sizes: Places
     links: Places
     """Shape (links, 2): a counter that is no bin, and a bin that it counts towards."""
     counters: int
+    usual: Places
+    """Where most codes are the usual one of their place, as among pixels or counts: the counter of each such."""
+    listed: Places
+    """The counters of all other codes, row after row."""
+    ends: Integers
+    """Zero, and then where each row's end."""
 
 
 class Rule(NamedTuple):

@@ -75,7 +75,8 @@ class Table:
 
 
 def unbundled(columns: Bins, rows: Bins, starts: Integers) -> Binned:
-    return Binned(columns, rows, starts[:-1].astype(np.uint32), _NO_LINKS, int(starts[-1]))
+    cells, sizes = starts[:-1].astype(np.uint32), np.diff(starts).astype(np.uint32)
+    return Binned(columns, rows, cells, sizes, _NO_LINKS, int(starts[-1]), cells[:0], cells[:0], starts[:0])
 
 
 def plain_binned(rows: Bins, starts: Integers) -> Binned:

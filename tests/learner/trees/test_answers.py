@@ -41,6 +41,14 @@ def test_a_tree_is_scikit_learns(classes, weighted):
     assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-4)
 
 
+def test_a_tree_on_wide_rows_of_mostly_zeros_is_scikit_learns():
+    random = np.random.default_rng(0)
+    x = random.integers(-60, 60, (3000, 60)) * (random.random((3000, 60)) < 0.2)
+    y = x @ random.normal(size=60)
+    theirs = tree.DecisionTreeRegressor(max_depth=6, min_samples_leaf=20).fit(x, y).predict(x)
+    assert_allclose(terafit.TreeRegressor(depth=6, min_leaf=20).fit(x, y).predict(x), theirs, atol=1e-3)
+
+
 def test_a_deep_tree_gives_back_its_labels():
     x, y = grid(3000)
     _, unique = np.unique(np.nan_to_num(x, nan=9), axis=0, return_index=True)

@@ -29,11 +29,17 @@ def path(tmp_path):
     return write_houses(tmp_path / "houses.csv")
 
 
+@pytest.fixture
+def always_shared(monkeypatch):
+    """Has threads share work that is too small to be worth it."""
+    for name in "_LEAST_SHARED_CELLS", "_LEAST_SHARED_BINS", "_WORK_A_BIN":
+        monkeypatch.setattr(growth, name, 0)
+    monkeypatch.setattr(tabulation, "_LEAST_PAGE_CELLS", 1)
+
+
 @pytest.mark.parametrize("aim", AIMS)
 @pytest.mark.parametrize("model", MODELS)
-def test_ranks_and_threads_grow_the_trees_of_one(path, model, aim, monkeypatch):
-    for module, least in (growth, "SHARED_CELLS"), (growth, "SHARED_BINS"), (tabulation, "PAGE_CELLS"):
-        monkeypatch.setattr(module, f"_LEAST_{least}", 1)
+def test_ranks_and_threads_grow_the_trees_of_one(path, model, aim, always_shared):
     options = MODELS[model] | AIMS[aim] | {"holdout": 0.1}
     alone, _ = fit_on_ranks(path, 1, **options)
     assert len(alone.ensemble.values) > 60
@@ -59,8 +65,7 @@ def test_rows_that_do_not_fit_in_memory_give_the_same_trees(path, model, ranks, 
 
 
 @pytest.mark.parametrize("depth", [1, 3, 10])
-def test_scores_added_while_growing_are_those_of_the_finished_trees(path, depth, monkeypatch):
-    monkeypatch.setattr(growth, "_LEAST_SHARED_CELLS", 1)
+def test_scores_added_while_growing_are_those_of_the_finished_trees(path, depth, always_shared):
     options = {"model": "boosting", "trees": 4, "depth": depth, "min_gain": 20} | AIMS["three classes"]
     for threads in 1, 4:
         assert_same_trees(

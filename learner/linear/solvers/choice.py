@@ -41,7 +41,8 @@ def chosen(fit: Fit) -> str:
     alone = fit.communicator.size == 1 and examples.shard.threads <= _MOST_THREADS
     features = sum(record.features for record in examples.records)
     if not settings.unserved_by("cocoa-primal") and settings.l1:
-        return "cocoa-primal" if slots > rows or (alone and features < _FEW_FEATURES) else "hybrid"
+        few_and_sparse = alone and features < min(_FEW_FEATURES, rows * slots / 2)
+        return "cocoa-primal" if slots > rows or few_and_sparse else "hybrid"
     if settings.unserved_by("cocoa") or not alone:
         return "hybrid"
     cold = settings.fixed_l2 and fit.earlier is None

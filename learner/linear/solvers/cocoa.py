@@ -61,12 +61,14 @@ def ascend(fit: Fit, start: Start) -> Steps:
             if ascent.pool:
                 if not estimate > max(min(gap, 1) / 10, tol / 2):
                     break
-            elif fit.held_out or not estimate * min(estimate / earlier, 1) ** 0.7 > tol or ascent.could_pool:
-                if earlier < math.inf or fit.held_out:
-                    break
-            else:
+                continue
+            # The estimate is of the gap during the sweep, which has shrunk since.
+            near = not estimate * math.sqrt(min(estimate / earlier, 1)) > tol
+            news, earlier = earlier < math.inf and (near or ascent.could_pool), estimate or math.inf
+            if news or fit.held_out:
+                break
+            if not near and work < until:
                 yield ascent.unchecked(estimate), math.ceil(work - 1e-9)
-            earlier = estimate or math.inf
         iterate, work = ascent.check(), work + 1
         yield iterate, math.ceil(work - 1e-9)
         if (gap := iterate.gap) <= tol:
@@ -190,10 +192,8 @@ class _Ascent:
         self._last_loss, gap, moving, violation, features = total(union.communicator, *found)
         if not self.pool:
             self._moving, self._near = moving, _NEAR * violation / max(moving, 1)
-        objective = self._objective or self._last_loss
-        return self._with_anchors(gap) / max(objective, self._fit.floor), max(
-            features / self._features, _LEAST_WORK
-        )
+        objective = max(self._objective or self._last_loss, self._fit.floor)
+        return self._with_anchors(gap) / objective, max(features / self._features, _LEAST_WORK)
 
     def _sweep_rows(self) -> Floats:
         examples, shard, sums = self._examples, self._examples.shard, np.zeros(5)

@@ -1,5 +1,6 @@
 """From the options of `tune` to a search. Any setting may be given as a list or a range."""
 
+import json
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,7 @@ from terafit.learner.supervised.aim import Aim
 from terafit.learner.task import Json, TaskSpec
 from terafit.learner.tuning.brackets import bracket_sizes, rungs
 from terafit.learner.tuning.search import METRICS, MOST_TRIALS, PARALLEL, ROWS, STRATEGIES, Search
-from terafit.learner.tuning.space import grid, identity, values_at, with_effect
+from terafit.learner.tuning.space import Point, grid, values_at, with_effect
 from terafit.options import Options, recorded
 
 HOLDOUT = 0.2
@@ -42,6 +43,7 @@ class Request:
     def read(cls, given: Json) -> "Request":
         options = Options(given)
         own, family = options.take_all(_OWN), Options(given).family()
+        _check(own)
         plain = {name: value for name, value in given.items() if name not in _OWN}
         space: dict[str, Range | list[Any]] = {}
         for setting in fields(family.settings):
@@ -74,36 +76,20 @@ class Request:
         return TaskSpec("terafit.learner.tuning.task:Tuning", asdict(order) | {"search": search.to_json()})
 
     def _search(self, settings: Settings, input_bytes: int) -> Search:
-        own, fixed = self.own, {name for name, value in self.given.items() if not _is_absent(value)}
-        for name, choices in ("search", STRATEGIES), ("metric", METRICS), ("parallel", PARALLEL):
-            if own.get(name, choices[0]) not in choices:
-                raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {own[name]!r}")
-        for name, least, most in ("trials", 1, MOST_TRIALS), ("factor", 2, 100):
-            if not whole(own.get(name, least), least, most):
-                raise OptionError(
-                    f"{flag(name)} is a whole number from {least} to {most:,}, not {own[name]!r}"
-                )
+        own, fixed = self.own, set(Options(self.given).take_all(self.given))
         if own.get("refit") and not settings.holdout:
             raise OptionError("--refit is for --holdout: the rows of --validation are never learnt from")
         budget, factor = self._budget(settings, fixed), own.get("factor", 3)
         space = self.space or _default_space(settings, fixed | {budget.setting})
-        listed = grid(space, settings)
-        count = len(listed) if listed else math.inf
-        cheap = budget.is_limit and budget != ROWS
-        by_rungs = own.keys() & {"budget", "factor"} or not (cheap or count <= WHOLE_GRID)
-        strategy = own.get("search", "hyperband" if by_rungs else "random")
-        usual = sum(bracket_sizes(strategy, len(rungs(budget, factor)) - 1, factor))
-        if strategy == "random":
-            usual = int(count) if count <= WHOLE_GRID else RANDOM_TRIALS
-            if "factor" in own:
-                raise OptionError("--factor is for --search halving or hyperband")
-        trials = int(min(own.get("trials", usual), count, MOST_TRIALS))
-        example = (
-            replace(settings, **values_at(space, [0.5] * len(space), settings))
-            if cheap and not self.space
-            else settings
+        converges = budget.is_limit and budget.setting != ROWS.setting
+        strategy, trials = self._extent(
+            grid(space, settings), len(rungs(budget, factor)) - 1, factor, converges
         )
-        along_paths = strategy == "random" and example.place_on_path() is not None
+        typical = (
+            settings if self.space else replace(settings, **values_at(space, [0.5] * len(space), settings))
+        )
+        along_paths = strategy == "random" and typical.place_on_path() is not None
+        skipping = len(space) == 1 and input_bytes > _WORTH_SKIPPING and "trials" not in own
         return Search(
             strategy=strategy,
             trials=trials,
@@ -116,12 +102,19 @@ class Request:
             parallel=own.get("parallel", "auto"),
             trial_settings={name: value for name, value in settings.in_trials().items() if name not in fixed},
             along_paths=along_paths,
-            gives_up=along_paths
-            and len(space) == 1
-            and input_bytes > _WORTH_SKIPPING
-            and "trials" not in own,
+            gives_up=along_paths and skipping,
             input_bytes=input_bytes,
         )
+
+    def _extent(self, listed: list[Point] | None, top: int, factor: int, converges: bool) -> tuple[str, int]:
+        """The strategy and the number of trials. Fits that converge are quick from each other's optimum."""
+        own, count = self.own, len(listed) if listed else MOST_TRIALS
+        by_rungs = own.keys() & {"budget", "factor"} or not (converges or count <= WHOLE_GRID)
+        strategy = own.get("search", "hyperband" if by_rungs else "random")
+        usual = sum(bracket_sizes(strategy, top, factor))
+        if strategy == "random":
+            usual = count if count <= WHOLE_GRID else RANDOM_TRIALS
+        return strategy, min(own.get("trials", usual), count, MOST_TRIALS)
 
     def _budget(self, settings: Settings, fixed: set[str]) -> Budget:
         """The family's setting, unless that is searched; a value that the user gave it is the most."""
@@ -156,6 +149,17 @@ class Request:
         return Budget(name, int(least), int(most))
 
 
+def _check(own: Json) -> None:
+    for name, choices in ("search", STRATEGIES), ("metric", METRICS), ("parallel", PARALLEL):
+        if own.get(name, choices[0]) not in choices:
+            raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {own[name]!r}")
+    for name, least, most in ("trials", 1, MOST_TRIALS), ("factor", 2, 100):
+        if not whole(own.get(name, least), least, most):
+            raise OptionError(f"{flag(name)} is a whole number from {least} to {most:,}, not {own[name]!r}")
+    if "factor" in own and own.get("search") == "random":
+        raise OptionError("--factor is for --search halving or hyperband")
+
+
 def _span(setting: Field[Any], value: Any, *, tunable: bool) -> Range | list[Any]:
     """From a value, a list of them, or the text of a list or a range."""
     kinds, name = kinds_of(setting), flag(setting.name)
@@ -167,7 +171,12 @@ def _span(setting: Field[Any], value: Any, *, tunable: bool) -> Range | list[Any
     else:
         words = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
         values = (_value(setting, word.strip()) if isinstance(word, str) else word for word in words)
-        span = list({identity({"": each}): each for each in values}.values())
+        try:  # As they will reach the workers, and each of them once.
+            span = list(map(json.loads, dict.fromkeys(map(json.dumps, values))))
+        except TypeError:
+            raise OptionError(
+                f"{name} takes plain values, a list of them or a terafit.Range, not {value!r}"
+            ) from None
     if not tunable and (isinstance(span, Range) or span[1:]):
         raise OptionError(f"{name} takes one value: trials that differ in it cannot be compared")
     return span
@@ -198,10 +207,6 @@ def _range(name: str, text: str, kind: type[float] | type[int]) -> Range:
     if scale == ["log"] and low <= 0:
         raise OptionError(f"a log range of {name} must start above 0, not at {low:g}")
     return Range(low, high, scale == ["log"] if scale else 0 < low * _LOG_FROM <= high)
-
-
-def _is_absent(value: Any) -> bool:
-    return value is None or (isinstance(value, tuple) and not value)
 
 
 def _settings_among(family: Family, options: Json) -> Json:

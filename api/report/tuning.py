@@ -104,5 +104,5 @@ def _finish(axes: Axes, tuning: Json, figures: list[float]) -> None:
     sign = -1 if tuning["metric"] in HIGHER_IS_BETTER else 1
     best, usual, worst = np.quantile(sign * np.array(figures), [0, 0.75, 1])
     if 0 < (reach := 2 * (usual - best)) < worst - best:
-        axes.set_ylim(sorted(sign * np.array([best - reach / 20, best + reach])))
+        axes.set_ylim(*sorted(sign * np.array([best - reach / 20, best + reach])))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, columnspacing=0.8, handletextpad=0.2)

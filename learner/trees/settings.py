@@ -134,7 +134,8 @@ class BoostingSettings(GrowthSettings):
 
     def shortened(self, share: float) -> Mapping[str, Any]:
         """Few trees would favour whichever trial has the highest rate, which seldom wins in the end."""
-        return {"learning_rate": max(min(self.learning_rate / share**0.5, 0.5), self.learning_rate)}
+        haste = (3 * share) ** -0.5 if share < 0.25 else 1.0
+        return {"learning_rate": max(min(self.learning_rate * haste, 0.5), self.learning_rate)}
 
     def search_space(self) -> Space:
         return {

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count, islice, pairwise
+from itertools import chain, count, islice, pairwise
 from random import Random
 from typing import NamedTuple
 
@@ -211,7 +211,7 @@ class Schedule:
             unseen = (
                 each for each in islice(points, 20) if values_at(self.space, each, self.base) not in tried
             )
-            yield next(unseen, None) or next(points)
+            yield next(chain(unseen, points))
 
     def _place(self, trials: range, points: Iterable[Point]) -> None:
         for trial, point in zip(trials, points, strict=False):

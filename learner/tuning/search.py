@@ -52,8 +52,11 @@ class Search:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Search":
-        budget = fields["budget"] and Budget(*fields["budget"])
-        return cls(**fields | {"space": space_from_json(fields["space"]), "budget": budget})
+        parts: dict[str, Any] = {
+            "space": space_from_json(fields["space"]),
+            "budget": fields["budget"] and Budget(*fields["budget"]),
+        }
+        return cls(**fields | parts)
 
 
 def space_to_json(space: Space) -> dict[str, Any]:

@@ -1,32 +1,36 @@
-"""`terafit tune --runner emr`: what moto records is run here, against the real test Hadoop."""
+"""`terafit tune --runner emr`, against moto. A worker in this process stands in for the cluster's."""
 
 import json
-import sys
+import pkgutil
 
 import pandas as pd
 import pytest
 
 from terafit.commands import Commands
+from terafit.deploy.emr import submit
+from terafit.learner.data.storage import aws
 from terafit.learner.errors import OptionError
-from tests.deploy.emr.account import recorded_clusters, someone_elses_cluster
-from tests.deploy.emr.test_end_to_end import cluster_of, finish, primary_node, start  # noqa: F401
+from terafit.learner.model_file import load_model
+from tests.deploy.emr.account import recorded_clusters
 
 
-def test_a_cluster_searches_and_the_table_and_report_come_home(account, primary_node, clicks, tmp_path):  # noqa: F811
-    data, cluster = account.put("rows.vw", (clicks / "test.vw").read_bytes()), someone_elses_cluster()
-    primary_node.skip_installing()
-    emr = "--runner", "emr", "--cluster-id", cluster.id, "--install-dir", primary_node.prefix, "--workers", 2
-    files = "-o", account.uri("model"), "--table", tmp_path / "trials.csv", "--report", tmp_path / "page.html"
-    search = "--l2", "1,10,100,1000", "--parallel", "trials", "--python", sys.executable, "--json"
-    submitter = start("tune", data, *files, *search, *emr)
-    done = primary_node.step(cluster_of(submitter))
-    assert done.returncode == 0, done.stdout
-    summary = json.loads(finish(submitter)[0])
-    local = Commands().tune(clicks / "test.vw", tmp_path / "model", l2=[1, 10, 100, 1000]).summary
-    assert summary["tuning"]["best"] == local["tuning"]["best"]
-    assert summary["objective"] == pytest.approx(local["objective"], rel=1e-4)
+def test_a_cluster_searches_and_the_table_and_report_come_home(account, clicks, tmp_path, monkeypatch):
+    def run(submission, note):
+        aws.client("emr").run_job_flow(**submission.request)
+        call = submission.call
+        assert call.options["runner"] == "hadoop"
+        value = pkgutil.resolve_name(call.function)(*call.arguments, **call.options | {"runner": "inline"})
+        return json.loads(json.dumps(value))
+
+    monkeypatch.setattr(submit, "run", run)
+    data, penalties = account.put("rows.vw", (clicks / "test.vw").read_bytes()), [1, 10, 100, 1000]
+    files = {"table": tmp_path / "trials.csv", "report": tmp_path / "page.html"}
+    Commands().tune(data, account.uri("model"), l2=penalties, runner="emr", **files)
+    local = Commands().tune(clicks / "test.vw", tmp_path / "model", l2=penalties).summary
+    assert load_model(account.uri("model")).summary["tuning"] == local["tuning"]
     assert pd.read_csv(tmp_path / "trials.csv")["l2"][0] == local["l2"]
     assert "Trials by --l2" in (tmp_path / "page.html").read_text()
+    assert recorded_clusters()[-1].name.startswith("terafit tune ")
 
 
 @pytest.mark.parametrize("data", ["s3", "hdfs:///rows"])

@@ -54,15 +54,20 @@ def by_row(table: Table, starts: Integers, crew: Crew) -> Binned:
     crew.map(transpose, table.pages)
     plain = unbundled(columns, rows, starts)
     cells, links, counters = plain.cells[apart].tolist(), [plain.links], plain.counters
+    lengths = [0]
     for members, _, examples, _ in bundles:
         bins = columns[np.array(members)[:, None], examples] + starts[members, None]
-        own = np.broadcast_to(np.arange(counters, counters + len(examples)), bins.shape)
-        links.append(np.column_stack([own.T.ravel(), bins.T.ravel()]).astype(np.uint32))
+        links.append(bins.T.ravel().astype(np.uint32))
+        lengths += [len(members)] * len(examples)
         cells.append(counters)
         counters += len(examples)
     sizes = np.array([*widths[apart], *(bundle.size for bundle in bundles)], np.uint32)
     binned = plain._replace(
-        cells=np.array(cells, np.uint32), sizes=sizes, links=np.concatenate(links), counters=counters
+        cells=np.array(cells, np.uint32),
+        sizes=sizes,
+        links=np.concatenate(links),
+        counters=counters,
+        link_ends=np.cumsum(lengths, dtype=np.uint32),
     )
     return (
         _with_lists(binned) if table.space.resident and table.rows and len(sizes) >= _LEAST_LISTED else binned

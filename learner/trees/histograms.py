@@ -93,14 +93,15 @@ def fill(
             _add_rows(binned, rule, packed, pairs, run, I64(4))
         else:
             _add_rows(binned, rule, packed, pairs, run, width)
-        for link in range(len(links)):
-            packed[links[link, 1]] += packed[links[link, 0]]
+        bundled, ends = packed[len(histogram) // 2 : binned.counters], binned.link_ends
+        for counter in range(len(bundled)):
+            both, bundled[counter] = bundled[counter], 0
+            for link in range(U64(ends[counter]), U64(ends[counter + 1]) if both else U64(0)):
+                packed[links[link]] += both
         for bin_ in range(len(histogram) // 2):
             histogram[2 * bin_] += packed[bin_] & ((1 << shift) - 1)
             histogram[2 * bin_ + 1] += packed[bin_] >> shift
             packed[bin_] = 0
-        for counter in range(len(histogram) // 2, binned.counters):
-            packed[U64(counter)] = 0
 
 
 @kernel

@@ -41,8 +41,10 @@ class Binned(NamedTuple):
     cells: Places
     """Where each code's counters start, among the `Work.packed`. A column's own are its bins."""
     sizes: Places
+    link_ends: Places
+    """Zero, and then for each counter that is no bin, where its links end."""
     links: Places
-    """Shape (links, 2): a counter that is no bin, and a bin that it counts towards."""
+    """The bins that such a counter counts towards."""
     counters: int
     usual: Places
     """Where most codes are the usual one of their place, as among pixels or counts: the counter of each such."""

@@ -113,7 +113,7 @@ class Bench:
         If there are `scores`, each row's gains the value of its leaf.
         """
         self.packed(binned)
-        rule = rule._replace(whole_from=rule.whole_from + len(binned.links) // rule.tried)
+        rule = rule._replace(whole_from=rule.whole_from + 2 * len(binned.link_ends) // rule.tried)
         leaves = max(min(len(order), 1 << (rule.depth - depth)), 1)
         nodes = self.room("nodes", 2 * leaves * (SUMS + rule.lanes)).reshape(2 * leaves, -1)
         sets = self.room("sets", (leaves + 1) * self.words).view(np.uint64)

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from terafit.learner.errors import ResourceError
 from terafit.learner.trees.layout import Binned, Bins, Doubles, Integers, Places
 
-_NO_LINKS = np.empty((0, 2), np.uint32)
+_NO_LINKS = np.zeros(1, np.uint32), np.empty(0, np.uint32)
 
 
 class Space:
@@ -76,7 +76,7 @@ class Table:
 
 def unbundled(columns: Bins, rows: Bins, starts: Integers) -> Binned:
     cells, sizes = starts[:-1].astype(np.uint32), np.diff(starts).astype(np.uint32)
-    return Binned(columns, rows, cells, sizes, _NO_LINKS, int(starts[-1]), cells[:0], cells[:0], starts[:0])
+    return Binned(columns, rows, cells, sizes, *_NO_LINKS, int(starts[-1]), cells[:0], cells[:0], starts[:0])
 
 
 def plain_binned(rows: Bins, starts: Integers) -> Binned:

@@ -16,7 +16,8 @@ demo: $(INSTALLED)
 	$(BIN)/terafit demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest -m "not hadoop" --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m hadoop
 
 lint: $(DEV_INSTALLED) $(INSTALLED)
 	$(BIN)/ruff check .

@@ -10,11 +10,9 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process runs all tests of the one Hadoop, and starts on them at once. Others go file by file."""
-    items.sort(key=lambda item: "hadoop" not in item.fixturenames)
     for item in items:
-        file = item.nodeid.partition(".py")[0].replace("/", "-")
-        item.add_marker(pytest.mark.xdist_group("hadoop" if "hadoop" in item.fixturenames else file))
+        if "hadoop" in item.fixturenames:
+            item.add_marker(pytest.mark.hadoop)
 
 
 def unavailable(reason):

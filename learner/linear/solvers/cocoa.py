@@ -38,8 +38,8 @@ _FEW_FEATURES = 5e6
 """So many are pooled at any time."""
 _POOLED_SHARE = 0.4
 _CURVATURES = {"squared": 1.0, "squared-hinge": 1.0, "logistic": 0.2}
-_TIE, _KINKED_TIE = 0.007, 0.025
-"""A column's penalty and tie together are at least this share of its curvature."""
+_TIE, _FIRM_TIE = 0.007, 0.025
+"""A column's penalty and tie together are at least this share of its curvature: firm at a kink, or among workers."""
 _INTERCEPT_TIE = 4.0
 """A step moves the intercept this many times less than it moves the rest of the score."""
 _NEAR = 3.0
@@ -290,10 +290,13 @@ def _ties(fit: Fit, l2: float) -> tuple[Floats, float]:
         fit.tally.mean if settings.loss == "poisson" else _CURVATURES.get(settings.loss, 0.5 / fit.unit)
     )
     curvatures = squares * (max(curvature, 1e-9) * fit.tally.weight / weight)
-    ties = ((_KINKED_TIE if fit.examples.targets.loss.kinked else _TIE) * curvatures - l2).clip(0)
+    ties = (
+        (_FIRM_TIE if fit.examples.targets.loss.kinked or fit.communicator.size > 1 else _TIE) * curvatures
+        - l2
+    ).clip(0)
     means = sums[1:] / weight
     ties[0] = 1 / max(
-        dot(squares[1:], 1 / (ties[1:] + l2)) / weight / _INTERCEPT_TIE, 1 / (_KINKED_TIE * curvatures[0])
+        dot(squares[1:], 1 / (ties[1:] + l2)) / weight / _INTERCEPT_TIE, 1 / (_FIRM_TIE * curvatures[0])
     )
     return ties, math.sqrt(dot(means, means))
 

@@ -5,6 +5,7 @@ Each program prints how long its library call took.
 """
 
 import json
+import math
 import os
 import pickle
 import sys
@@ -178,7 +179,9 @@ def spark(job, data, model, output=None):
             numTrees=job["trees"],
             maxDepth=job["depth"],
             maxBins=bins,
-            featureSubsetStrategy="sqrt" if classes else "all",
+            featureSubsetStrategy=str(math.isqrt(len(names) - 1))
+            if classes
+            else "all",  # Its "sqrt" rounds up.
             maxMemoryInMB=2048,
             seed=0,
         ),

@@ -15,7 +15,7 @@ from benchmarks.tree_tables import MAIN, UNTUNED, Sheet
 
 _SIZES = {
     "boosting": {"rossmann": (200, 8), "covtype": (100, 6), "dense": (100, 6)},
-    "forest": {"rossmann": (20, 12), "covtype": (100, 14), "dense": (4, 10)},
+    "forest": {"rossmann": (20, 12), "covtype": (100, 14), "dense": (6, 10)},
 }
 """Trees and depth."""
 _SPARK_SIZES = {"rossmann": (10, 6), "covtype": (40, 8), "dense": (10, 6)}

@@ -19,7 +19,8 @@ def test_a_cluster_searches_and_the_table_and_report_come_home(account, clicks, 
         aws.client("emr").run_job_flow(**submission.request)
         call = submission.call
         assert call.options["runner"] == "hadoop"
-        value = pkgutil.resolve_name(call.function)(*call.arguments, **call.options | {"runner": "inline"})
+        here = {"runner": "inline", "workers": 1, "threads": None, "python": None}
+        value = pkgutil.resolve_name(call.function)(*call.arguments, **call.options | here)
         return json.loads(json.dumps(value))
 
     monkeypatch.setattr(submit, "run", run)

@@ -305,7 +305,7 @@ class Worker:
                     "round",
                     generation=generation,
                     number=number,
-                    busy=time.perf_counter() - tree.seconds_waited - idle,
+                    busy=time.perf_counter() - tree.seconds_waited - idle if done.even else 0.0,
                     progress=None if tree.rank else done.progress,
                     state_bytes=sum(array.nbytes for array in done.state.values()),
                 )

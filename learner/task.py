@@ -41,6 +41,8 @@ class Round:
     """Figures to show, such as the pass and the objective."""
     state: State
     """Where to go on from. The task never changes these arrays afterwards."""
+    even: bool = True
+    """Whether each rank had work in proportion to its rows. If not, a busy one is not taken for a slow one."""
 
 
 @dataclass(frozen=True)

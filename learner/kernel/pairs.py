@@ -37,7 +37,8 @@ def solve_pairs(
 
     def report(index: int, progress: Json) -> Round:
         place = {"pair": index + 1, "of": len(pairs)} if len(pairs) > 1 else {}
-        return Round({"stage": settings.solver} | place | progress, _joined(states))
+        # Only the rows of this pair's classes make work, and a sorted file has them on few ranks.
+        return Round({"stage": settings.solver} | place | progress, _joined(states), even=len(pairs) == 1)
 
     for index, pair in enumerate(pairs):
         if "budget" in states[index] and states[index]["budget"].tolist() == budget:

@@ -244,4 +244,4 @@ def _within(
                 value: Value = end.value
                 return value
             state = {_FIT + name: array for name, array in done.state.items()}
-            yield Round(progress or done.progress, state and state | ledger)
+            yield Round(progress or done.progress, state and state | ledger, done.even)

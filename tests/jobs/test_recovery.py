@@ -182,6 +182,13 @@ def test_a_rank_that_stays_slow_is_replaced(numbers):
     assert sorted(report.name.split()[1] for report in result.reports) == ["0", "2"]
 
 
+def test_a_rank_with_more_work_by_design_is_kept(numbers):
+    busy = {"at": "round", "task": 1, "do": "sleep", "with": 0.4, "times": None}
+    result = numbers.run(busy, workers=2, spares=1, runner=SPARE_LAST, settings={"rounds": 8, "even": False})
+    numbers.check(result, rounds=8)
+    assert result.recoveries == 0
+
+
 def test_a_cluster_with_too_little_room_runs_on_those_that_came(numbers):
     result = numbers.run(workers=50, runner=CRAMPED)
     numbers.check(result)

@@ -54,7 +54,7 @@ class Mean:
             time.sleep(self.seconds("round"))
             slope = communicator.allreduce(len(numbers) * state["guess"] - numbers.sum())
             state = {"guess": state["guess"] - slope / max(rows, 1) / 2, "round": np.array(number)}
-            yield Round({"round": number}, state)
+            yield Round({"round": number}, state, self.settings.get("even", True))
         model = state["guess"].tobytes()
         summary = {
             "guess": state["guess"][-1],

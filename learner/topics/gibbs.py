@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.communicator import Communicator
+from terafit.learner.crew import Crew
 from terafit.learner.data.block import Floats
 from terafit.learner.data.cache import Cache
 from terafit.learner.data.sampling import draws
@@ -34,7 +35,6 @@ from terafit.learner.topics.counts import (
     recount,
     refresh,
 )
-from terafit.learner.topics.crew import Crew
 from terafit.learner.topics.documents import Documents, even_ranges, regrouped, shares_of_work
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.reading import LONGEST_DOCUMENT
@@ -144,7 +144,7 @@ class _Chain:
         self._context.on_read(0)  # It raises once the run has been given up.
         chances, tokens = self._chances, step.read()
         chances.alpha[:], chances.unit[:] = self.alpha, 1 / (self._sizes + len(self.counts) * self.eta)
-        self._crew.share(self._ranges, lambda words, _: refresh(self.counts, self.eta, *words, chances))
+        self._crew.map(lambda words, _: refresh(self.counts, self.eta, *words, chances), self._ranges)
         seeds = draws(tokens.rows, self._seed + (sweep << 32)).view(np.uint64)
         drawn, logs = np.empty_like(tokens.topics), np.zeros(self._crew.size)
 
@@ -153,7 +153,7 @@ class _Chain:
                 tokens, *share, seeds, chances, counted, self._scratch[member], drawn
             )
 
-        self._crew.share(shares_of_work(tokens.starts, 4 * self._crew.size), draw)
+        self._crew.map(draw, shares_of_work(tokens.starts, 4 * self._crew.size))
         self._logs += logs.sum()
         return tokens, drawn
 
@@ -161,7 +161,7 @@ class _Chain:
         def move(words: tuple[int, int], member: int) -> None:
             recount(tokens, drawn, *words, self._scratch[member], self.counts)
 
-        self._crew.share(self._ranges, move)
+        self._crew.map(move, self._ranges)
         for scratch in self._scratch:
             self._sizes += scratch.gained[: len(self._sizes)]
             scratch.gained[:] = 0

@@ -12,10 +12,10 @@ import numpy as np
 
 from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
+from terafit.learner.crew import Crew
 from terafit.learner.data.sampling import draws
 from terafit.learner.task import Context
 from terafit.learner.topics.corpus import Corpus
-from terafit.learner.topics.crew import Crew
 from terafit.learner.topics.documents import Documents, Singles, even_ranges, regrouped, shares_of_work
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.inference import Effort, add_counts, expect, infer
@@ -58,11 +58,8 @@ class _Splitter:
             sizes = counts.sum(axis=0) + len(counts) * self._eta
             scale = (1 / np.maximum(sizes - 0.5, sizes / 2)).astype(
                 np.float32
-            )  # exp(digamma), for a large sum.
-            self._crew.share(
-                self._ranges,
-                lambda words, _: expect(counts, self._eta, scale, *words, self._phi),
-            )
+            )  # exp(digamma) of a large sum.
+            self._crew.map(lambda words, _: expect(counts, self._eta, scale, *words, self._phi), self._ranges)
             for first, last in even_ranges(documents.size, documents.size * len(scale) // _MOST_CELLS + 1):
                 self._add(documents.part(first, last), found)
         return found
@@ -75,9 +72,9 @@ class _Splitter:
         def split(share: tuple[int, int], _: int) -> None:
             infer(documents, *share, phi, alpha, True, _EFFORT, np.zeros_like(alpha), gamma, weights, ratios)
 
-        self._crew.share(shares_of_work(documents.starts, 4 * self._crew.size), split)
-        self._crew.share(
-            self._ranges, lambda words, _: add_counts(documents, phi, weights, ratios, *words, found)
+        self._crew.map(split, shares_of_work(documents.starts, 4 * self._crew.size))
+        self._crew.map(
+            lambda words, _: add_counts(documents, phi, weights, ratios, *words, found), self._ranges
         )
         sizes = np.diff(documents.starts)
         amounts = documents.counts * np.repeat(documents.weights, sizes)

@@ -10,6 +10,7 @@ import numpy as np
 
 from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
+from terafit.learner.crew import Crew
 from terafit.learner.data.block import Block, Slots
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.memory import InMemory
@@ -27,7 +28,6 @@ from terafit.learner.threads import in_lanes
 from terafit.learner.topics import gibbs, online
 from terafit.learner.topics.columns import narrowed, word_columns
 from terafit.learner.topics.corpus import Corpus
-from terafit.learner.topics.crew import Crew
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.model import LdaModel, slots_of
 from terafit.learner.topics.perplexity import Mixer, Perplexity

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from terafit.learner.compiled import kernel
+from terafit.learner.crew import Crew
 from terafit.learner.intrinsics import U64
-from terafit.learner.trees.crew import Crew
 from terafit.learner.trees.layout import Binned, Bins, Integers, Places
 from terafit.learner.trees.table import Table, unbundled
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.compiled import kernel
+from terafit.learner.crew import Crew
 from terafit.learner.data.block import Rows
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.labels import Tally
@@ -17,7 +18,6 @@ from terafit.learner.supervised.metrics import BINS, Meter
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 from terafit.learner.trees.binning import Binning
-from terafit.learner.trees.crew import Crew
 from terafit.learner.trees.ensemble import Ensemble
 from terafit.learner.trees.layout import Doubles, Integers, Places, Rule, weight_of
 from terafit.learner.trees.settings import GrowthSettings

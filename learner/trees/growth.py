@@ -13,7 +13,7 @@ import numpy as np
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.compiled import kernel
-from terafit.learner.trees.crew import Crew
+from terafit.learner.crew import Crew
 from terafit.learner.trees.exchange import Records, exchanged, gathered, records
 from terafit.learner.trees.histograms import fill, part
 from terafit.learner.trees.layout import CHILD, COLUMN, SUMS, TEST, Doubles, Integers, Places, Rule, Words

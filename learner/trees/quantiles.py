@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.communicator import Communicator
+from terafit.learner.crew import Crew
 from terafit.learner.data.block import Slots
 from terafit.learner.data.sampling import draws
 from terafit.learner.trees.binning import Binning, Columns
-from terafit.learner.trees.crew import Crew
 from terafit.learner.trees.layout import Doubles
 from terafit.learner.trees.pieces import Piece
 from terafit.learner.trees.searching import Numbers, narrowed

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.communicator import Communicator
+from terafit.learner.crew import Crew
 from terafit.learner.errors import ResourceError
 from terafit.learner.trees.binning import Binning
 from terafit.learner.trees.bundles import by_row
-from terafit.learner.trees.crew import Crew
 from terafit.learner.trees.exchange import Records, exchanged, records
 from terafit.learner.trees.layout import Places
 from terafit.learner.trees.pieces import Piece

@@ -10,6 +10,7 @@ import numpy as np
 
 from terafit.learner.collectives import gather_json, total
 from terafit.learner.communicator import Communicator
+from terafit.learner.crew import Crew
 from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.hashing import hash_name
@@ -28,7 +29,6 @@ from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.training import BASE_BYTES, Fitted, Stock
 from terafit.learner.trees.binning import Binning, Columns
 from terafit.learner.trees.bundles import by_row
-from terafit.learner.trees.crew import Crew
 from terafit.learner.trees.ground import Ground, Tracker
 from terafit.learner.trees.model import (
     BoostingModel,

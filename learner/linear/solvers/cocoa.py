@@ -41,7 +41,7 @@ _CURVATURES = {"squared": 1.0, "squared-hinge": 1.0, "logistic": 0.2}
 _TIE, _FIRM_TIE = 0.007, 0.025
 """A column's penalty and tie together are at least this share of its curvature: firm at a kink, or among workers."""
 _INTERCEPT_TIE = 4.0
-"""A step moves the intercept this many times less than it moves the rest of the score."""
+"""A step moves the intercept this many times less than it moves the rest of the score, on one worker."""
 _NEAR = 3.0
 """Rows are pooled within this many typical violations of the kink."""
 _LEAST_WORK = 0.02
@@ -51,6 +51,7 @@ _LEAST_WORK = 0.02
 def ascend(fit: Fit, start: Start) -> Steps:
     ascent, tol, work = _Ascent(fit, start), fit.settings.tol, float(start.passes + start.warm)
     patience, gap, earlier = Patience(30 * fit.communicator.size), math.inf, math.inf
+    estimate, shortfall = math.inf, 1.0
     del start
     while True:
         # A check costs a pass, so it waits until the sweeps' own estimates promise news.
@@ -59,7 +60,7 @@ def ascend(fit: Fit, start: Start) -> Steps:
             estimate, cost = ascent.sweep()
             work += cost
             if ascent.pool:
-                if not estimate > max(min(gap, 1) / 10, tol / 2):
+                if not estimate * shortfall > max(min(gap, 1) / 10, tol / 2):
                     break
                 continue
             # The estimate is of the gap during the sweep, which has shrunk since.
@@ -73,6 +74,8 @@ def ascend(fit: Fit, start: Start) -> Steps:
         yield iterate, math.ceil(work - 1e-9)
         if (gap := iterate.gap) <= tol:
             return None
+        if fit.communicator.size > 1:  # A worker's own estimate cannot see how it differs from the others.
+            shortfall = max(gap / (estimate or math.inf), 1.0)
         if patience.spent(gap, work):
             return "the duality gap has stopped shrinking"
 
@@ -179,7 +182,8 @@ class _Ascent:
         """One round of local steps and their sum. Returns an estimate of the gap, and the work in passes."""
         union, tied = self._examples.union, self._tied
         if self._sweeps:
-            moves = self._weights[tied] - self._anchors
+            # Anchors that outran the duals would swing about the optimum.
+            moves = self._rule.share * (self._weights[tied] - self._anchors)
             self._anchors += moves
             self._weights[tied] += self._follow * moves
         self._sweeps += 1
@@ -296,7 +300,8 @@ def _ties(fit: Fit, l2: float) -> tuple[Floats, float]:
     ).clip(0)
     means = sums[1:] / weight
     ties[0] = 1 / max(
-        dot(squares[1:], 1 / (ties[1:] + l2)) / weight / _INTERCEPT_TIE, 1 / (_FIRM_TIE * curvatures[0])
+        dot(squares[1:], 1 / (ties[1:] + l2)) / weight / (_INTERCEPT_TIE * fit.communicator.size),
+        1 / (_FIRM_TIE * curvatures[0]),
     )
     return ties, math.sqrt(dot(means, means))
 

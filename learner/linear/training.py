@@ -22,6 +22,7 @@ from terafit.learner.linear.finishing import finished_model
 from terafit.learner.linear.footprint import budget, least_bytes, require_memory
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online_passes import OnlinePasses
+from terafit.learner.linear.row_order import RowOrder
 from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.solvers.choice import expects_hybrid, rounds_of
 from terafit.learner.linear.solvers.fit import Fit, state_of
@@ -52,6 +53,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         super().__init__(order, context, earlier)
         order, settings = self.order, self.order.settings
         self._inputs: dict[int, Callable[[], Pieces]] = {}
+        self._row_order = RowOrder(settings)
         if self.earlier and (order.prior or settings.solver == "online"):
             self.shard.vocabulary.extend(self.earlier.slots)  # Weights that these rows do not touch are kept.
         reading = (
@@ -154,6 +156,8 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         del solving
         assert state
         model = finished_model(order.source, stock, fit, state)
+        if warning := self._row_order.warning(communicator, stock.tally, settings):
+            model.summary["warning"] = warning
         return Fitted(model, partial(_curves, fit, model))
 
     def search_space(self, communicator: Communicator, stock: Stock, settings: LinearSettings) -> Space:
@@ -192,6 +196,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         require_memory(settings, self.shard.vocabulary.size, outputs, self.context.memory)
         if not held_out:
             self._online.visit(rows)
+            self._row_order.visit(rows)
 
     def _fit(self, communicator: Communicator, targets: Targets[LinearSettings], tally: Tally) -> Fit:
         order, settings, context = self.order, targets.settings, self.context

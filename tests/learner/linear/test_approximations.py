@@ -148,3 +148,15 @@ def test_intervals_are_refused_without_replicates_or_a_level(planted):
         plain.predict_interval(planted[0])
     with pytest.raises(OptionError, match="between 0 and 1"):
         bagged.predict_interval(planted[0], 90)
+
+
+@pytest.mark.parametrize(
+    ("solver", "loss", "ranks"),
+    [("online", "logistic", 1), ("average", "logistic", 2), ("minibatch", "squared", 2)],
+)
+def test_rows_sorted_by_label_bring_a_warning(tmp_path, solver, loss, ranks):
+    matrix, labels, _ = problem(loss)
+    for order, warned in (labels.argsort(), True), (np.arange(len(labels)), False):
+        path = write_matrix(tmp_path / "rows.libsvm", matrix[order], labels[order])
+        summary = linear_fit(path, ranks, solver=solver, loss=loss, l2=1)[0].summary
+        assert ("sorted or grouped by label" in summary.get("warning", "")) == warned

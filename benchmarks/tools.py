@@ -68,7 +68,7 @@ class Tool:
 
 
 class Terafit(Tool):
-    name, solvers, traced = "terafit", ("hybrid",), True
+    name, solvers, traced = "terafit", ("auto",), True
     stop_name = "passes"
 
     def inputs(self) -> list[Path]:
@@ -215,7 +215,7 @@ class SnapMl(Tool):
 
 
 class TerafitFit(Tool):
-    name, solvers, traced, fit_only = "terafit", ("hybrid",), True, True
+    name, solvers, traced, fit_only = "terafit", ("auto",), True, True
     stop, stop_name = Terafit.stop, Terafit.stop_name
 
     def steps(self, solver: str, level: int) -> list[Command]:

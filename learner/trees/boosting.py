@@ -15,7 +15,7 @@ from terafit.learner.supervised.losses import POISSON, QUANTILE, SQUARED
 from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.finishing import finished
-from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows, power_of_two
+from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows, mean_weight, power_of_two
 from terafit.learner.trees.growth import Grower
 from terafit.learner.trees.layout import SLOPES, Doubles, Integers, Places
 from terafit.learner.trees.model import Grown
@@ -82,14 +82,18 @@ class _Booster:
         slope_bits, curvature_bits = (_LONE_SLOPE_BITS, 0) if even else (_SLOPE_BITS, _CURVATURE_BITS)
         scales = 2**slope_bits / (steepest or 1), 2**curvature_bits / (most_curved or 1)
         slope_unit, weight_unit = self._unit * self._heaviest / scales[0], self._heaviest / scales[1]
+        min_leaf, l2 = (
+            mean_weight(ground.tally) if given is None else given
+            for given in (settings.min_leaf, settings.l2)
+        )
         gain_unit = slope_unit**2 / weight_unit / 2
         longest = _LONGEST_LOG_STEP if self._loss.kind == POISSON else math.inf
         rule = ground.rule(
             *(SLOPES, 2, settings.column_share, (1 << curvature_bits, 1 << slope_bits)),
-            least_weight=settings.min_leaf / weight_unit * (1 - 1e-9),
+            least_weight=min_leaf / weight_unit * (1 - 1e-9),
             least_gain=settings.min_gain / gain_unit,
             l1=settings.l1 / slope_unit,
-            l2=settings.l2 / weight_unit,
+            l2=l2 / weight_unit,
             rare=RARE * self._usual / weight_unit,
             scale=-settings.learning_rate * slope_unit / weight_unit,
             longest=settings.learning_rate * (_LONGEST_STEP if ground.targets.classes else longest),

@@ -89,11 +89,12 @@ class _Forester:
                 math.isqrt(binning.width) / binning.width if targets.classes else 1
             )
         self._units = units = _Pairs(ground)
+        self._smoothing = settings.smoothing * min(units.usual, 1)
         self.base, many = units.base, targets.outputs > 1
         self._gain_unit = units.weight_unit * (1 if many else 2 if targets.classes else units.unit**2 / 2)
         self._rule = ground.rule(
             *(CLASSES if many else LABELS, 1 + targets.outputs, share, None if many else units.largest),
-            least_weight=max(settings.min_leaf, units.usual * _NEGLIGIBLE) / units.weight_unit,
+            least_weight=max(settings.min_leaf or 0, units.usual * _NEGLIGIBLE) / units.weight_unit,
             scale=units.unit,
             rare=RARE * units.usual / units.weight_unit if isinstance(settings, ForestSettings) else 0,
             least_gain=settings.min_gain / self._gain_unit,
@@ -146,8 +147,13 @@ class _Forester:
 
     def _finished(self, sapling: Sapling) -> Ensemble:
         tree = finished(sapling, self._rule, self._units.weight_unit, self._gain_unit)
-        if (classes := self._ground.targets.classes) and not sapling.nodes[0, SUMS]:
-            tree.values[:] = 1 / len(classes.labels)  # Of very few rows, a sample may take none.
+        if classes := self._ground.targets.classes:
+            root, weights = sapling.nodes[0, SUMS:], tree.weights[:, None].astype(np.float64)
+            if root[0]:
+                pull = self._smoothing / (weights + self._smoothing)
+                tree.values[:] += pull * (root[1:] / root[0] - tree.values)
+            else:  # Of very few rows, a sample may take none.
+                tree.values[:] = 1 / len(classes.labels)
         return tree
 
 

@@ -93,6 +93,11 @@ def power_of_two(size: float) -> float:
     return math.ldexp(1, math.frexp(size)[1])
 
 
+def mean_weight(tally: Tally) -> float:
+    """The nearest power of two, in which the order of the rows' sum does not show."""
+    return power_of_two(0.7 * tally.weight / tally.labelled)
+
+
 class Tracker:
     """The sums of a growing ensemble's leaves, for each of some rows."""
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from terafit.learner.data.features import MOST_BITS, Features
 from terafit.learner.errors import OptionError
 from terafit.learner.settings import Budget, Range, Space, flag, option, whole, within
-from terafit.learner.supervised.aim import Aim
+from terafit.learner.supervised.aim import LOSSES, Aim
 
 STRATEGIES = ("auto", "replicate", "distribute", "partition")
 MOST_BINS = 4095
@@ -16,6 +16,7 @@ MOST_TREES = 1 << 20
 
 _DEPTH = "The most splits from the root to a leaf."
 _BINS = "The most ranges that a column of numbers is cut into."
+_SMOOTHING = "Of classes: each leaf gains this many rows of all classes, so that none is ruled out."
 _MEAN_LOSSES = ("logistic", "multinomial", "squared")
 
 
@@ -25,7 +26,7 @@ class GrowthSettings(Aim):
 
     depth: int = option(8, _DEPTH)
     bins: int = option(1023, _BINS)
-    min_leaf: float = option(0.0, "The least weight of the rows in a leaf. Default: next to none.")
+    min_leaf: float | None = option(None, "The least weight of the rows in a leaf. Default: next to none.")
     min_gain: float = option(0.0, "The least that a split must take off the summed loss. Default: 0.")
 
     def __post_init__(self) -> None:
@@ -33,7 +34,7 @@ class GrowthSettings(Aim):
         self._require("depth", whole(self.depth, 1, MOST_DEPTH), f"a whole number from 1 to {MOST_DEPTH}")
         self._require("bins", whole(self.bins, 2, MOST_BINS), f"a whole number from 2 to {MOST_BINS}")
         for name in "min_leaf", "min_gain":
-            self._require(name, within(getattr(self, name), 0), "0 or more")
+            self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
 
     def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         for name in sorted(given.keys() - {"hash", "hash_seed"}):
@@ -53,12 +54,16 @@ class GrowthSettings(Aim):
 
 @dataclass(frozen=True, kw_only=True)
 class TreeSettings(GrowthSettings):
+    loss: str = option("logistic", "Logistic turns multinomial for many classes.", choices=_MEAN_LOSSES)
+    smoothing: float = option(1.0, _SMOOTHING)
+
     def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.loss not in _MEAN_LOSSES:
+        if self.loss in LOSSES and self.loss not in _MEAN_LOSSES:
             raise OptionError(
                 f"a tree or a forest predicts means, so {self.loss} loss needs --model boosting"
             )
+        super().__post_init__()
+        self._require("smoothing", within(self.smoothing, 0), "0 or more")
 
     def ranked_by(self) -> str:
         """One tree's log loss is decided by the few rows that a pure leaf gets wrong."""
@@ -72,6 +77,7 @@ class TreeSettings(GrowthSettings):
 class ForestSettings(TreeSettings):
     trees: int = option(100, "How many trees to grow.")
     depth: int = option(20, _DEPTH)
+    smoothing: float = option(0.001, _SMOOTHING)
     row_share: float = option(1.0, "The size of each tree's bootstrap sample, as a share of the rows.")
     column_share: float | None = option(
         None, "The share of the columns that a split chooses among. Default: all; for classes, their root."
@@ -113,9 +119,11 @@ class BoostingSettings(GrowthSettings):
     learning_rate: float = option(0.1, "Each tree's steps are multiplied by this.")
     depth: int = option(6, _DEPTH)
     bins: int = option(255, _BINS)
-    min_leaf: float = option(1.0, "The least sum in a leaf of the rows' weights times the loss's curvature.")
+    min_leaf: float | None = option(
+        None, "The least sum in a leaf of weight times curvature. Default: a row's mean weight."
+    )
     l1: float = option(0.0, "The L1 penalty on a leaf's step. Default: 0.")
-    l2: float = option(1.0, "The L2 penalty on a leaf's step.")
+    l2: float | None = option(None, "The L2 penalty on a leaf's step. Default: a row's mean weight.")
     row_share: float = option(1.0, "The share of the rows that a round learns from.")
     column_share: float = option(1.0, "The share of the columns that a split chooses among.")
     early_stop: int = option(20, "Keep the best round once N in a row are no better; 0 never.", metavar="N")
@@ -126,7 +134,7 @@ class BoostingSettings(GrowthSettings):
         for name in "learning_rate", "row_share", "column_share":
             self._require_share(name)
         for name in "l1", "l2":
-            self._require(name, within(getattr(self, name), 0), "0 or more")
+            self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
         self._require("early_stop", whole(self.early_stop, 0), "a whole number from 0")
 
     def budget(self) -> Budget:

@@ -23,13 +23,14 @@ from terafit.learner.data.tables.columns import Role, columns_of
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
+from terafit.learner.settings import Range
 from terafit.learner.supervised.targets import Targets, check_classes, tally_labels
 from terafit.learner.supervised.training import SupervisedTraining, assume_classes, label_summary
 from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.training import BASE_BYTES, Fitted, Stock
 from terafit.learner.trees.binning import Binning, Columns
 from terafit.learner.trees.bundles import by_row
-from terafit.learner.trees.ground import Ground, Tracker
+from terafit.learner.trees.ground import Ground, Tracker, mean_weight
 from terafit.learner.trees.model import (
     BoostingModel,
     ForestModel,
@@ -49,7 +50,11 @@ if TYPE_CHECKING:
 
 SomeGrowth = TypeVar("SomeGrowth", bound=GrowthSettings)
 
-_MOST_UNASKED_CLASSES = 100
+_FEW_CLASSES, _MANY_CLASSES = 20, 100
+_LEAST_ROWS_A_CLASS = 10
+_NO_SPLIT = (
+    "no tree found a split, so all rows get one prediction: check the columns, --min-leaf and --min-gain"
+)
 _SURVEYED_ROWS = 200_000
 """Of each rank's training rows, for the report."""
 
@@ -121,8 +126,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
     def fit(
         self, communicator: Communicator, stock: Stock, settings: SomeGrowth, state: State | None
     ) -> Generator[Round, None, Fitted]:
-        if _are_many_classes(stock.tally):
-            settings = _any_classes(settings)
+        settings = self._with_loss_for(stock.tally, settings)
         targets: Targets[Any] = self.settle_targets(stock, settings)
         memory = int(communicator.allreduce(np.array([self._memory]), "min")[0])
         with Crew(self.context.threads) as crew:
@@ -136,6 +140,8 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
                 "leaves": len(ensemble.values),
                 "deepest": int(ensemble.entries[:, -1].max()),
             }
+            if not summary["deepest"]:
+                summary["warning"] = _NO_SPLIT
             model = self.MODEL(
                 source=self.order.source.unfiltered(),
                 targets=Targets(settings, targets.classes),
@@ -154,6 +160,41 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
                 ).metrics()
                 model.summary["rows"] -= metrics["rows"] if settings.holdout else 0
         return Fitted(model, partial(_curves, ground, model))
+
+    def search_space(self, communicator: Communicator, stock: Stock, settings: SomeGrowth) -> dict[str, Any]:
+        space, weight = dict(settings.search_space()), mean_weight(stock.tally) if stock.tally.weight else 1
+        for name in space.keys() & {"min_leaf", "l2"}:
+            low, high, log = space[name]
+            space[name] = Range(low * weight, high * weight, bool(log))
+        return space
+
+    def _with_loss_for(self, tally: Tally, settings: SomeGrowth) -> SomeGrowth:
+        """Numbers with fractions, or with many values that seldom repeat, are hardly classes."""
+        classes, chosen = len(tally.classes), _any_classes(settings)
+        if classes <= 2 or chosen.loss != "multinomial":
+            return settings
+        guessed, scattered = chosen != settings, classes * _LEAST_ROWS_A_CLASS > tally.labelled
+        if guessed:
+            fractional = not all(map(float.is_integer, tally.classes))
+            doubtful = fractional or classes > _MANY_CLASSES or (scattered and classes > _FEW_CLASSES)
+        else:
+            doubtful = scattered and classes > _MANY_CLASSES
+        if doubtful and not tally.names:
+            remedy = (
+                "if they are classes, --loss multinomial"
+                if guessed and not scattered
+                else "as classes, most would have too few rows"
+            )
+            raise DataError(
+                f"{self.order.name}: the labels are {classes:,} different numbers in {tally.labelled:,} rows: "
+                f"use --loss squared to predict a number; {remedy}"
+            )
+        if guessed:
+            self.context.on_note(
+                f"taking the labels for {classes:,} classes"
+                + "; to predict a number, add --loss squared" * (not tally.names)
+            )
+        return chosen
 
     @abstractmethod
     def _grow(
@@ -274,11 +315,6 @@ class BoostingTraining(_TreesTraining[BoostingSettings]):
 def _any_classes(settings: SomeGrowth) -> SomeGrowth:
     unchosen = settings.loss == "logistic" and settings.positive is None
     return replace(settings, loss="multinomial") if unchosen else settings
-
-
-def _are_many_classes(tally: Tally) -> bool:
-    """Labels with fractions, or very many, are more likely numbers for which no loss was named."""
-    return 2 < len(tally.classes) <= _MOST_UNASKED_CLASSES and all(map(float.is_integer, tally.classes))
 
 
 def _curves(ground: Ground, model: TreesModel) -> Json:

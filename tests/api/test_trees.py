@@ -91,6 +91,7 @@ def test_a_search_ends_with_a_model_that_names_its_categories(tmp_path, family):
     assert "town 1" in model.fitted.names
 
 
+@pytest.mark.filterwarnings("ignore:no tree found")
 @pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
 @pytest.mark.parametrize("family", ["Tree", "Forest", "Boosting"])
 def test_scikit_learns_checks_pass(family, kind):

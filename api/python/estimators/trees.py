@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from terafit.learner.data.block import Floats
 from terafit.learner.data.tables.columns import namespace
 from terafit.learner.trees.model import TreesModel, table_columns
+from terafit.learner.trees.settings import MOST_DEPTH
 from terafit.python.estimators.base import Estimator
 from terafit.python.estimators.supervised import Classifier, Regressor
 
@@ -17,10 +18,15 @@ from terafit.python.estimators.supervised import Classifier, Regressor
 class _Tree(Estimator):
     FAMILY = "tree"
 
-    depth: int = 8
+    depth: int | None = 8
     bins: int = 1023
-    min_leaf: float = 0.0
+    min_leaf: float | None = None
     min_gain: float = 0.0
+
+    def _options(self) -> dict[str, Any]:
+        """As in scikit-learn, a depth of None sets no limit."""
+        options = super()._options()
+        return options | {"depth": MOST_DEPTH} if options["depth"] is None else options
 
     @property
     def feature_importances_(self) -> Floats:
@@ -48,7 +54,7 @@ class _Forest(_Tree):
     FAMILY = "forest"
 
     trees: int = 100
-    depth: int = 20
+    depth: int | None = 20
     row_share: float = 1.0
     column_share: float | None = None
     strategy: str = "auto"
@@ -61,11 +67,10 @@ class _Boosting(_Tree):
 
     trees: int = 100
     learning_rate: float = 0.1
-    depth: int = 6
+    depth: int | None = 6
     bins: int = 255
-    min_leaf: float = 1.0
     l1: float = 0.0
-    l2: float = 1.0
+    l2: float | None = None
     row_share: float = 1.0
     column_share: float = 1.0
     holdout: float = 0.0
@@ -76,6 +81,8 @@ class _Boosting(_Tree):
 class TreeClassifier(_Tree, Classifier):
     """A decision tree by Gini impurity. `model_.describe()["rules"]` spells it out."""
 
+    smoothing: float = 1.0
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class TreeRegressor(_Tree, Regressor):
@@ -85,6 +92,8 @@ class TreeRegressor(_Tree, Regressor):
 @dataclass(kw_only=True, repr=False, eq=False)
 class ForestClassifier(_Forest, Classifier):
     """A random forest, whose probabilities are the means of its leaves' shares of each class."""
+
+    smoothing: float = 0.001
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

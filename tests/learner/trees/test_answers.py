@@ -31,7 +31,7 @@ def test_a_tree_is_scikit_learns(classes, weighted):
     limits = {"max_depth": 5, "min_weight_fraction_leaf": 39.5 / weights.sum()}
     if classes:
         y = np.digitize(y, np.quantile(y, np.arange(1, classes) / classes))
-        ours = terafit.TreeClassifier(depth=5, min_leaf=39.5).fit(x, y, weights)
+        ours = terafit.TreeClassifier(depth=5, min_leaf=39.5, smoothing=0).fit(x, y, weights)
         theirs = tree.DecisionTreeClassifier(**limits).fit(x, y, weights)
         assert_allclose(ours.predict_proba(x), theirs.predict_proba(x), atol=1e-4)
     else:
@@ -53,7 +53,7 @@ def test_a_deep_tree_gives_back_its_labels():
     x, y = grid(3000)
     _, unique = np.unique(np.nan_to_num(x, nan=9), axis=0, return_index=True)
     x, y = x[unique], y[unique] + 1e9
-    assert_allclose(terafit.TreeRegressor(depth=64).fit(x, y).predict(x), y, rtol=0, atol=1e-5)
+    assert_allclose(terafit.TreeRegressor(depth=None).fit(x, y).predict(x), y, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
@@ -112,6 +112,7 @@ def test_hinge_losses_classify(loss):
     assert accuracies[0] > accuracies[1] - 0.02
 
 
+@pytest.mark.filterwarnings("ignore:no tree found")
 def test_penalties_shrink_a_step_as_the_formula_says():
     x, y = np.repeat([[0.0], [1.0]], 10, axis=0), np.repeat([-3.0, 3.0], 10)
     options = {"trees": 1, "learning_rate": 0.5, "l1": 6, "l2": 2}
@@ -120,6 +121,17 @@ def test_penalties_shrink_a_step_as_the_formula_says():
         assert (
             terafit.BoostingRegressor(**options, min_gain=gain).fit(x, y).model_.summary["leaves"] == leaves
         )
+
+
+def test_the_scale_of_the_weights_does_not_change_default_boosting():
+    x, y = grid(1024)
+    plain, light = (terafit.BoostingRegressor(trees=5).fit(x, y, np.full(1024, w)) for w in (1, 1 / 1024))
+    assert_allclose(light.predict(x), plain.predict(x))
+
+
+def test_a_pure_leaf_rules_no_class_out():
+    x, y = [[0], [0], [0], [1]], [0, 0, 0, 1]
+    assert_allclose(terafit.TreeClassifier().fit(x, y).predict_proba([[0], [1]])[:, 1], [0.25 / 4, 1.25 / 2])
 
 
 def test_row_and_column_shares_are_drawn_afresh():
@@ -164,6 +176,7 @@ def test_a_thousand_categories_are_told_apart():
 
 
 @pytest.mark.parametrize("family", ["forest", "boosting"])
+@pytest.mark.filterwarnings("ignore:no tree found")
 def test_an_ensemble_does_not_learn_from_categories_that_name_their_rows(family):
     table, y = {"id": [f"row {row}" for row in range(200)]}, np.random.default_rng(0).normal(size=200)
     assert np.ptp(terafit.train(table, y, model=family, loss="squared", trees=5).predict(table)) == 0

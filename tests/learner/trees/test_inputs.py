@@ -80,9 +80,18 @@ def test_filtered_unlabelled_and_bad_rows_are_left_out(tmp_path):
     assert sorted(model.ensemble.values[:, 0] + model.base) == [1, 3]
 
 
-def test_class_weights_move_the_probabilities():
-    model = terafit.train(np.zeros((4, 1)), [0, 0, 0, 1], model="tree", class_weight={1: 9})
+def test_class_weights_move_the_probabilities_and_a_constant_model_is_pointed_out():
+    with pytest.warns(Warning, match="no tree found a split"):
+        model = terafit.train(np.zeros((4, 1)), [0, 0, 0, 1], model="tree", class_weight={1: 9})
     assert model.predict_one([0]) == pytest.approx(0.75)
+
+
+def test_numbers_are_taken_for_classes_only_where_they_repeat():
+    x = np.arange(600.0)[:, None]
+    assert "taking the labels for 30 classes" in terafit.train(x, x[:, 0] // 20, model="tree").notes[-1]
+    for labels, loss in (x[:, 0] // 7, None), (x[:, 0] // 2, "multinomial"):
+        with pytest.raises(DataError, match="different numbers in 600 rows: use --loss squared"):
+            terafit.train(x, labels, model="forest", loss=loss)
 
 
 def test_evaluation_counts_unseen_categories():

@@ -73,10 +73,16 @@ class Input:
         features: Features,
         trained: Source | None = None,
         selection: "Selection | None" = None,
+        only_named: bool = False,
     ) -> "Input":
-        """Takes the last of the options, and so refuses any that are left."""
+        """Takes the last of the options, and so refuses any that are left.
+
+        With `only_named`, once options name some of a table's features, its other columns are left out.
+        """
         compiled.on_compile = note
         format_name, table = options.take("format"), options.table()
+        if only_named and table.keys() & {"text", "categorical", "numeric"}:
+            table["only_named"] = True
         selection = selection or options.selection()
         options.finish()
         if isinstance(data, InMemory):
@@ -179,10 +185,12 @@ def order_training(
     if earlier and family.name != earlier.FAMILY:
         raise OptionError(f"{start} names a {earlier.FAMILY} model, which cannot start a {family.name} model")
     settings = options.settings(family, earlier.settings if earlier else None)
+    if isinstance(settings, Aim) and options.given.get("tau") is not None:
+        _mind_tau(settings, family.name, note)
     trained = earlier.source if earlier else None
     reading, wanted = options.peek_reading(), options.features()
     features = wanted.over(trained.features) if trained else settings.features(wanted.over(), wanted.given)
-    found = Input.find(data, options, note, features, trained)
+    found = Input.find(data, options, note, features, trained, only_named=family.command == "topics")
     found.require_labels_for(settings)
     if earlier:
         if found.source.features != earlier.source.features:
@@ -230,6 +238,16 @@ def order_training(
             held_out.name, held_out.source, held_out.first_block, found.source, sample.rows.slots
         )
     return order, found, held_out, sample
+
+
+def _mind_tau(settings: Aim, family: str, note: Note) -> None:
+    """Linear models take it under any loss, so that scripts which always pass it keep working."""
+    if settings.loss == "quantile":
+        return
+    if family != "linear":
+        raise OptionError("--tau applies only with --loss quantile")
+    if settings.tau != Aim.tau:
+        note(f"--tau has no effect, since the loss is {settings.loss}: it is for --loss quantile")
 
 
 def _require_apart(found: Input, held_out: Input) -> None:

@@ -9,8 +9,17 @@ from terafit.cli import flags
 from terafit.cli.display import display, printable, show, show_table, show_trials
 from terafit.cli.table_options import table_options
 from terafit.learner.errors import OptionError
+from terafit.learner.families import FAMILIES
 
 _TOP = 10
+_ROWS = {
+    "linear": "weights",
+    "kernel": "support vectors",
+    "trees": "importances",
+    "clusters": "features of the centres",
+    "topics": "words of topics",
+}
+"""What -o writes."""
 
 
 @click.command()
@@ -25,7 +34,12 @@ _TOP = 10
     metavar="N",
     help=f"How many of the largest weights to list. Default: {_TOP}; with -o, all.",
 )
-@click.option("-o", "--output", metavar="FILE", help="Write the weights to a .csv, .tsv or .parquet table.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write the weights, or their like, to a .csv, .tsv or .parquet table.",
+)
 @flags.format_flag
 @partial(table_options, features=False)
 @flags.json_flag
@@ -39,7 +53,7 @@ def inspect(
     **reading: Any,
 ) -> None:
     """Show how a model was fitted, and what it learnt: its largest weights, or their like."""
-    from terafit.description import description_of
+    from terafit.description import description_of, idle_settings
     from terafit.learner.model_file import load_model
 
     if more_data and not names:
@@ -58,7 +72,8 @@ def inspect(
     shown = {
         name: value for name, value in facts.items() if name not in ("options", "empty_shares", "tuning")
     }
-    show(shown | {name: value for name, value in settings.items() if value and name not in facts})
+    hidden = facts.keys() | idle_settings(fitted)
+    show(shown | {name: value for name, value in settings.items() if value and name not in hidden})
     for table in own.tables:
         show_table(table)
     for line in own.lines:
@@ -79,10 +94,13 @@ def _export(model: str, data: tuple[str, ...] | None, top: int | None, output: s
     if absolute(output) in (absolute(model), *(file.uri for file in find_files(data or ()))):
         raise OptionError(f"-o {output} is also an input, and would be overwritten")
     with display() as listener, weight_file(output) as write:
-        write(table := description_of(fitted).table(fitted, data, top, listener.note, **reading))
+        table = description_of(fitted).table(fitted, data, top, listener.note, **reading)
+        if "slot" in table.column_names and table["slot"].null_count == table.num_rows > 0:
+            table = table.drop_columns("slot")
+        write(table)
     nameless = table["name"].null_count
     click.echo(
-        f"wrote {table.num_rows:,} weights to {printable(output)}"
+        f"wrote {table.num_rows:,} {_ROWS[FAMILIES[fitted.FAMILY].folder]} to {printable(output)}"
         + (f", {nameless:,} of them without a name" if nameless else ""),
         err=True,
     )

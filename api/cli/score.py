@@ -14,7 +14,7 @@ from terafit.cli.table_options import table_options
 _scoring_flags = together(
     flags.selection_flag,
     flags.format_flag,
-    partial(table_options, features=False),
+    partial(table_options, features=False, label="The column of labels. Default: the model's."),
     flags.where_flags,
     flags.config_flag,
 )
@@ -35,9 +35,15 @@ _scoring_flags = together(
     "kind",
     flag_value="probabilities",
     default=None,
-    help="Print the class, then each class's probability.",
+    help="Print the class, then each class's probability. Not for clusters or hinge losses.",
 )
-@click.option("--scores", "kind", flag_value="scores", default=None, help="Print the raw scores.")
+@click.option(
+    "--scores",
+    "kind",
+    flag_value="scores",
+    default=None,
+    help="Print the raw scores; for clusters, the cluster and its distance; for topics, the shares alone.",
+)
 @click.option(
     "--interval", type=float, metavar="LEVEL", help="Add bounds, such as at 0.9. For a model of --bootstrap."
 )
@@ -46,7 +52,8 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **options: An
     """Print a line for each row of DATA, in input order: the prediction, then any tag.
 
     The prediction is the positive class's probability under logistic loss, the class under other
-    classification losses, and otherwise the number.
+    classification losses, and otherwise the number. A clustering gives the row's cluster, from 0. A topic
+    model gives the leading topic, then the share of each.
     """
     summary = run_command("predict", model, data, output, **options)
     if output:
@@ -70,7 +77,11 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **options: An
 @_scoring_flags
 @flags.json_flag
 def evaluate(model: str, data: tuple[str, ...], as_json: bool = False, **options: Any) -> None:
-    """Measure a model on the labelled rows of DATA."""
+    """Measure a model on the rows of DATA.
+
+    Classifiers and regressors need labels. Clusters are measured by inertia, and against any labels by
+    NMI and purity. Topics are measured by perplexity.
+    """
     from terafit.gates import require_passed
 
     metrics = run_command("evaluate", model, data, **options)

@@ -29,9 +29,10 @@ _SYNTAX = [
 ]
 
 
-def table_options(command: Command, *, features: bool = True) -> Command:
-    """Without `features`, for commands whose model has settled them."""
-    options = [click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in _ONE.items()]
+def table_options(command: Command, *, features: bool = True, label: str = _ONE["label"]) -> Command:
+    """Without `features`, for commands whose model has settled them. `label` is the help of that option."""
+    helps = _ONE | {"label": label}
+    options = [click.option(f"--{name}", metavar="COLUMN", help=text) for name, text in helps.items()]
     for name, text in _SEVERAL.items() if features else ():
         options.append(click.option(f"--{name}", metavar="COLUMNS", multiple=True, help=text))
     return group("Tables", *options, *_SYNTAX)(command)

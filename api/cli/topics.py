@@ -1,5 +1,6 @@
 """`terafit topics`."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -16,7 +17,9 @@ from terafit.cli.train import files_flags, rows_flags, run_fit, running_flags
 @files_flags
 @model_flags(families_of("topics"))
 @rows_flags
-@table_options
+@partial(
+    table_options, label="A column to leave out, as topics need no labels. Default: the one called label."
+)
 @group(
     "Namespaces of VW text",
     flags.repeated("--ignore", metavar="AB...", help="Leave the words of these out."),

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from terafit.learner.families import FAMILIES
+from terafit.learner.kernel.settings import KernelSettings
 from terafit.learner.model import Model
 from terafit.learner.supervised.aim import Aim
 
@@ -44,6 +45,18 @@ def record(model: Model, **figures: Any) -> dict[str, Any]:
         **model.origin,
         "settings": asdict(settings) | {"format": model.source.format} | asdict(model.source.features),
     }
+
+
+def idle_settings(model: Model) -> set[str]:
+    """Those of its record that played no part in it, or that were never the user's to choose."""
+    settings, idle = model.settings, {"dense"}
+    if isinstance(settings, KernelSettings):
+        idle.update(settings.without_effect())
+    if isinstance(settings, Aim) and settings.loss != "quantile":
+        idle.add("tau")
+    if model.FAMILY != "linear":
+        idle |= {"bits", "hash"} - model.origin.get("options", {}).keys()
+    return idle
 
 
 def some(names: list[str]) -> list[str]:

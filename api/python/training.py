@@ -10,8 +10,8 @@ import numpy as np
 from terafit.commands import Commands
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
-from terafit.learner.data.storage import absolute, explained, storage_of
-from terafit.learner.errors import OptionError
+from terafit.learner.data.storage import absolute, explained, find_files, storage_of
+from terafit.learner.errors import DataError, OptionError, TerafitError
 from terafit.learner.families import FAMILIES, family_named
 from terafit.learner.model_file import load_model
 from terafit.learner.settings import Range
@@ -41,16 +41,27 @@ def train(data: Any, y: Any = None, *, output: Place | None = None, **options: A
     return _warned(fit(data, y, output, options))
 
 
-def cluster(data: Any, *, output: Place | None = None, method: str = "kmeans", **options: Any) -> Model:
+def cluster(data: Any, *, output: Place | None = None, method: str | None = None, **options: Any) -> Model:
     """Like `train`, for `terafit cluster`. `centres` may also be a matrix or a table."""
-    if method not in (methods := [name for name, family in FAMILIES.items() if family.command == "cluster"]):
-        raise OptionError(f"method= must be {' or '.join(methods)}, not {method!r}")
-    return _warned(fit(data, None, output, options | {"model": method}))
+    family = _family_of("cluster", method=method, model=options.get("model"))
+    return _warned(fit(data, None, output, options | {"model": family}))
 
 
 def topics(data: Any, *, output: Place | None = None, **options: Any) -> Model:
     """Like `train`, for `terafit topics`. `vocabulary` and `stop_words` may also be lists of words."""
-    return fit(data, None, output, options | {"model": "lda"})
+    return fit(data, None, output, options | {"model": _family_of("topics", model=options.get("model"))})
+
+
+def _family_of(command: str, **named: str | None) -> str:
+    """The one of this command's families that the options name, or else its first."""
+    names = [name for name, family in FAMILIES.items() if family.command == command]
+    for option, name in named.items():
+        if name is not None and name not in names:
+            raise OptionError(f"{option}= must be {' or '.join(names)}, not {name!r}")
+    chosen = [name for name in named.values() if name]
+    if len(set(chosen)) > 1:
+        raise OptionError("method= and model= differ: give one of them")
+    return (chosen or names)[0]
 
 
 def tune(data: Any, y: Any = None, *, output: Place | None = None, **options: Any) -> Model:
@@ -85,6 +96,8 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
         family = family_named(options.get("model") or "linear")
         if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, Aim):
             raise OptionError(f"a matrix needs its labels: {command}(X, y)")
+        if family.command == "topics" and isinstance(data, list | tuple) and is_paths(data):
+            _require_no_documents(data)
         validation = _held_out(options.pop("validation", None))
         if options.get("centres") is not None and not is_paths(options["centres"]):
             shape = np.shape(options["centres"])
@@ -103,6 +116,15 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
         target = absolute(os.fspath(output or folder / "model"))
         getattr(Commands(listener, apart=True), command)(rows, target, **options)
         return Model(load_model(target), target if output else None, listener.notes, listener.rounds)
+
+
+def _require_no_documents(places: Any) -> None:
+    try:
+        find_files([place for place in map(os.fspath, places) if " " in place and "://" not in place][:1])
+    except TerafitError as error:
+        raise DataError(
+            f"{error}. A list of strings names files; give documents as {{'body': documents}}, with text='body'"
+        ) from None
 
 
 def _written(rows: Any, stem: Path) -> Path:

@@ -107,14 +107,12 @@ class ClusterModel(Model):
         """The columns that set each cluster apart the most.
 
         Those of sparse rows or of text count by how far the cluster's mean exceeds the mean of all; others by
-        their difference from it either way, in standard deviations.
+        their difference from it either way, as the distance sees it.
         """
         space, found = self.space, []
         by_excess = space.unit or not space.dense
         for centre in self.centres:
-            merits = centre - self.mean
-            if not by_excess:
-                merits = np.abs(merits) / np.where(self.deviation > 0, self.deviation, np.inf)
+            merits = centre - self.mean if by_excess else np.abs(centre - self.mean) * (self.deviation > 0)
             best = np.argpartition(-merits, top)[:top] if top < len(merits) else np.arange(len(merits))
             found.append(best[np.lexsort((best, -merits[best]))][: np.count_nonzero(merits[best] > 0)])
         return found

@@ -9,6 +9,7 @@ import numpy as np
 
 from terafit.learner.clusters.assignment import Sums
 from terafit.learner.clusters.centres import Centres
+from terafit.learner.clusters.doubts import dominant_column, too_few_distinct
 from terafit.learner.clusters.field import Field
 from terafit.learner.clusters.judge import Agreement, Tightness, sound_weights
 from terafit.learner.clusters.lloyd import Clustering, k_means
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 Note = Callable[[str], None]
 SomeSettings = TypeVar("SomeSettings", bound=ClusterSettings)
 
-_DOMINANT = 0.95
 _COPIES_OF_CENTRES = 5
 """In float64, beside one for each thread: the sums, the old and new centres, the best restart's, and float32's."""
 
@@ -103,6 +103,8 @@ class ClusterTraining(Training[SomeSettings]):
         rows = int(
             total(communicator, sum(field.map(lambda _, __, weights, ___: int(np.count_nonzero(weights)))))[0]
         )
+        if not rows and not settings.holdout and total(communicator, field.rows)[0]:
+            raise DataError(f"{name}: every row has weight 0")
         if rows < k:
             raise DataError(f"{name}: -k {k:,} asks for more clusters than there are rows (n_samples={rows})")
         if (
@@ -111,13 +113,6 @@ class ClusterTraining(Training[SomeSettings]):
             raise ResourceError(
                 f"{k:,} centres over {cloud.space.width:,} features need {needed / 1e9:.1f} GB, and a worker has "
                 f"{context.memory * 0.6 / 1e9:.1f} GB for them: lower -k, -b or --threads"
-            )
-        variance = cloud.variance
-        unscaled = (settings.scale, settings.distance) == ("none", "euclidean") and self.order.source.layout
-        if unscaled and len(variance) > 1 and variance.max() > _DOMINANT * variance.sum():
-            context.on_note(
-                f"one column has {variance.max() / variance.sum():.1%} of the variance, and all but decides the "
-                "clusters: --scale standard lets every column count alike"
             )
         return field, rows
 
@@ -128,7 +123,7 @@ class ClusterTraining(Training[SomeSettings]):
             self.context.on_note(
                 f"{empty:,} of the {len(sizes):,} clusters are empty: too few rows are distinct"
             )
-        summary = {
+        summary: Json = {
             "rows": int(sizes.sum()),
             "bad_rows": stock.bad_rows,
             "slots": space.width,
@@ -136,6 +131,8 @@ class ClusterTraining(Training[SomeSettings]):
             "smallest_cluster": int(sizes.min()),
             "largest_cluster": int(sizes.max()),
         }
+        if warning := dominant_column(field.cloud, self.order.source, settings):
+            summary["warning"] = warning
         return {
             "source": self.order.source.unfiltered(),
             "slots": space.slots,
@@ -233,6 +230,8 @@ class SpectralTraining(ClusterTraining[SpectralSettings]):
                 if embedding.neighbours
                 else {"affinity": "nystrom", "landmarks": len(embedding.anchors), "gamma": embedding.gamma}
             )
+            if warning := too_few_distinct(field, settings.clusters):
+                figures["warning"] = warning
             model = SpectralModel(
                 **self._fields(stock, field, settings, sums, figures),
                 centres=sums.vectors / np.where(sums.weights > 0, sums.weights, np.inf)[:, None],

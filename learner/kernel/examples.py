@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Positions, Rows
 from terafit.learner.errors import ResourceError
@@ -38,6 +39,12 @@ class Table:
         header = Rows(labels, weights, offsets, *(np.empty(0, kind) for kind in ("i8", "u4", "f8", "u2")))
         numbers = np.concatenate([np.empty(0, np.int64), *(patch.places for patch in cloud.patches)])
         return cls(cloud, joined([batch.points for batch in batches]), header, numbers)
+
+    def usual_cost(self, communicator: Communicator) -> float:
+        """A collective. With C at 1, weights that are shares of a whole would leave nothing learnt."""
+        weights = self.header.weights
+        rows, weight = total(communicator, int(np.count_nonzero(weights)), weights.sum())
+        return max(float(f"{rows / (weight or 1):.3g}"), 1.0)  # Rounded, to be the same on any workers.
 
     def held_out(self, holdout: float, seed: int) -> NDArray[np.bool_]:
         return np.concatenate(

@@ -68,6 +68,17 @@ def held_out_metrics(model: KernelModel, examples: Examples, threads: int) -> Js
     return meter.over_all_ranks(examples.communicator).metrics()
 
 
+def errors_against_constant(model: KernelModel, examples: Examples, threads: int) -> float:
+    """A collective. On a sample of the rows learnt from: the model's errors over those of the best constant."""
+    rows, table = np.sort(np.concatenate(examples.members)), examples.table
+    rows = rows[draws(table.numbers[rows], model.settings.seed + 2) < _ROWS_AT_ONCE / model.summary["rows"]]
+    classes, weights = examples.classes[rows], examples.row_weights[rows]
+    scores = model.scores_at(table.points[rows], threads) + table.header.offsets[rows, None]
+    wrong = weights[model.targets.likeliest(scores) != classes].sum()
+    errors, others = total(examples.communicator, wrong, weights[classes != examples.weights.argmax()].sum())
+    return errors / others if others else 0.0
+
+
 def curves(model: KernelModel, examples: Examples, tally: Tally) -> Json:
     """From the held-out rows, or else from a sample of the others."""
     held_out, numbers = "validation" in model.summary, examples.table.numbers

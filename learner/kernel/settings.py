@@ -13,6 +13,7 @@ MOST_CLASSES = 256
 """Each pair of them is a fit of its own."""
 _HIGHEST_DEGREE = 15
 _MOST_PASSES = 1000
+_HIGHEST_C, _RANGE_OF_C = 1e12, "from 1e-12 to below 1e12"
 _POLY = {"kernel": ("poly",)}
 
 
@@ -20,7 +21,12 @@ _POLY = {"kernel": ("poly",)}
 class KernelSettings(Aim):
     loss: str = option("hinge", "", choices=("hinge",))
     tau: float = option(0.5, "The quantile that quantile loss predicts.", only={"loss": ("quantile",)})
-    C: float = option(1.0, "What a unit of hinge loss costs, as in LIBSVM. More fits more closely.")
+    C: float = option(
+        0.0,
+        "What a unit of hinge loss costs, as in LIBSVM. More fits more closely. "
+        "Default: 1, or 1 / the mean row weight if that is more.",
+    )
+    """0 until `settled`."""
     gamma: float | None = option(
         None, "More makes the kernel narrower. Default: 1 / the columns' total variance."
     )
@@ -51,7 +57,7 @@ class KernelSettings(Aim):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("C", within(self.C, 1e-12, 1e12), "from 1e-12 to below 1e12")
+        self._require("C", self.C == 0 or within(self.C, 1e-12, _HIGHEST_C), _RANGE_OF_C)
         self._require("gamma", self.gamma is None or within(self.gamma, 1e-30, 1e30), "a number above 0")
         self._require("degree", whole(self.degree, 1, _HIGHEST_DEGREE), f"from 1 to {_HIGHEST_DEGREE}")
         self._require("coef0", within(self.coef0, 0), "0 or more")
@@ -59,14 +65,25 @@ class KernelSettings(Aim):
         self._require("passes", self.passes is None or whole(self.passes, 1), "1 or more")
         self._require("tol", within(self.tol, 1e-6, 1), "from 1e-6 to below 1")
 
+    @classmethod
+    def given(cls, options: dict[str, Any]) -> Self:
+        settings = super().given(options)
+        settings._require("C", settings.C > 0 or "C" not in options, _RANGE_OF_C)
+        return settings
+
     @property
     def most_passes(self) -> int:
         return self.passes or _MOST_PASSES
 
-    def settled(self, gamma: float, rows: int) -> Self:
+    def settled(self, cost: float, gamma: float, rows: int) -> Self:
         """With the defaults that depend on the data. SGD needs a number of steps, however few the rows."""
         passes = min(max(300_000 // rows, 20), 200) if self.solver == "packed-sgd" else None
-        return replace(self, gamma=self.gamma or gamma, passes=self.passes or passes)
+        return replace(
+            self,
+            C=self.C or min(cost, _HIGHEST_C / 2),
+            gamma=self.gamma or gamma,
+            passes=self.passes or passes,
+        )
 
     def for_classes(self, count: int) -> "KernelSettings":
         """With `positive`, any number of labels make two classes."""

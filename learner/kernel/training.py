@@ -15,7 +15,13 @@ from terafit.learner.data.shard import Intake
 from terafit.learner.data.source import Source
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.kernel.examples import Examples, Table
-from terafit.learner.kernel.finishing import curves, figures_of, held_out_metrics, support_of
+from terafit.learner.kernel.finishing import (
+    curves,
+    errors_against_constant,
+    figures_of,
+    held_out_metrics,
+    support_of,
+)
 from terafit.learner.kernel.gram import KernelGram
 from terafit.learner.kernel.model import KernelModel, kernel_of
 from terafit.learner.kernel.pairs import solve_pairs
@@ -74,10 +80,13 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         return self._gathering.load_memory(self, index, rows, source, held_out=held_out)
 
     def search_space(self, communicator: Communicator, stock: Stock, settings: KernelSettings) -> Space:
-        space, cloud = dict(settings.search_space()), self._table(communicator, settings).cloud
-        factors, usual = space["gamma"], suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
-        assert isinstance(factors, Range)
-        return space | {"gamma": Range(factors.low * usual, factors.high * usual, log=True)}
+        space, table = dict(settings.search_space()), self._table(communicator, settings)
+        gamma = suitable_gamma(settings.kernel, table.cloud.mean, table.cloud.variance)
+        for name, usual in ("C", table.usual_cost(communicator)), ("gamma", gamma):
+            factors = space[name]
+            assert isinstance(factors, Range)
+            space[name] = Range(factors.low * usual, factors.high * usual, log=True)
+        return space
 
     def fit(
         self, communicator: Communicator, stock: Stock, settings: KernelSettings, state: State | None
@@ -87,7 +96,7 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         table, threads = self._table(communicator, settings), self.context.threads
         cloud, examples = table.cloud, Examples(communicator, table, targets)
         gamma = suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
-        settings = targets.settings.settled(gamma, stock.tally.labelled)
+        settings = targets.settings.settled(table.usual_cost(communicator), gamma, stock.tally.labelled)
         gram = KernelGram.of(examples, kernel_of(settings), settings.C, threads)
         self._require_solvable(examples, gram, settings)
         if standardised := self._scaling.standardises(cloud.columns):
@@ -120,8 +129,8 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
                         f"--holdout {settings.holdout:g} holds out none of the {summary['rows']:,} rows"
                     )
                 model.summary["rows"] -= metrics["rows"] if settings.holdout else 0
-        if warning := self._scaling.warning(cloud.columns) or _poor_fit(model, examples):
-            model.summary["warning"] = warning
+            if warning := self._scaling.warning(cloud.columns) or _poor_fit(model, examples, threads):
+                model.summary["warning"] = warning
         return Fitted(model, partial(curves, model, examples, stock.tally))
 
     def _table(self, communicator: Communicator, settings: KernelSettings) -> Table:
@@ -157,13 +166,13 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
             )
 
 
-def _poor_fit(model: KernelModel, examples: Examples) -> str | None:
-    """What the two ways to learn nothing look like from within."""
+def _poor_fit(model: KernelModel, examples: Examples, threads: int) -> str | None:
+    """A collective. What the two ways to learn nothing look like from within."""
     settings, summary, weights = model.settings, model.summary, np.sort(examples.weights)
     if settings.solver != "exact" or summary["rows"] < _ENOUGH_TO_TELL or not summary["converged"]:
         return None
-    constant = 2 * settings.C * weights @ np.arange(len(weights))[::-1]
-    if summary["objective"] > 0.98 * constant:
+    left = summary["objective"] / (2 * settings.C * (weights * np.arange(len(weights))[::-1]).sum())
+    if left > 0.98 or (left > 0.85 and errors_against_constant(model, examples, threads) > 0.95):
         return "the model is hardly better than a constant: raise -C, or try another --gamma"
     if summary["support_vectors"] > 0.98 * summary["rows"] and settings.gamma * model.variances.sum() > 5:
         return "nearly every row is a support vector, so the model has learnt them by heart: lower --gamma"

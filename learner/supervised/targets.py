@@ -45,6 +45,7 @@ class Targets(Generic[SomeAim]):
             try:
                 _require_few_classes(settings, tally, list(tally.classes))
                 classes = Classes.settle(tally, binary=settings.binary, positive=settings.positive)
+                _require_two_weighed(classes, tally)
             except DataError as error:
                 raise DataError(f"{where}: {error}") from None
         return cls.trained_by(settings, classes, _class_weights(settings, classes, tally))
@@ -134,6 +135,12 @@ def _require_labels(tally: Tally, where: str) -> None:
             "every row has weight 0" if tally.labelled else "no row has a label" if tally.rows else "no rows"
         )
         raise DataError(f"{where}: {cause}")
+
+
+def _require_two_weighed(classes: Classes, tally: Tally) -> None:
+    if np.count_nonzero(totals := classes.totals(tally)) < 2:
+        name = classes.names[int(totals.argmax())]
+        raise DataError(f"only one class has weight: every row that is not {name!r} has weight 0")
 
 
 def _class_weights(settings: Aim, classes: Classes, tally: Tally) -> tuple[float, ...]:

@@ -69,6 +69,7 @@ class Corpus:
         spell: Callable[[Slots], list[str]],
         settings: LdaSettings,
         name: str,
+        text: bool,
     ) -> "Corpus":
         """`records` gives those that are held out, or the others. `spell` gives the words of slots."""
         size, edge = shard.vocabulary.size, 1 - settings.holdout
@@ -80,7 +81,7 @@ class Corpus:
         documents, weight, weighted, fractional = total(communicator, *census.sums)
         spelt = spell(shard.vocabulary.slots)
         words, own = choose_words(
-            communicator, spelt, census.documents[1:], census.tokens[1:], int(documents), settings, name
+            communicator, spelt, census.documents[1:], census.tokens[1:], int(documents), settings, name, text
         )
         learnt = replace(every, word_of=np.append(-1, own).astype(np.int32), words=len(words.keys))
         held_out = replace(learnt, draws=(edge, 1))

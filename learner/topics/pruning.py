@@ -13,6 +13,7 @@ from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Positions
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.topics.settings import LdaSettings
+from terafit.learner.topics.stop_words import function_words
 
 
 class Words(NamedTuple):
@@ -24,6 +25,8 @@ class Words(NamedTuple):
     """How often each occurs."""
     too_common: list[str]
     """The words that --max-df left out, the commonest first."""
+    stopped: list[str]
+    """Likewise, the others that were taken for stop words."""
 
 
 def choose_words(
@@ -34,8 +37,12 @@ def choose_words(
     documents: int,
     settings: LdaSettings,
     name: str,
+    text: bool,
 ) -> tuple[Words, Positions]:
-    """Also gives the place of each of this rank's own words among those kept, or -1."""
+    """Also gives the place of each of this rank's own words among those kept, or -1.
+
+    `text` says whether the words were split from text, which has had no one to clean it.
+    """
     if not documents:
         raise DataError(f"{name}: no rows to learn from")
     indices = _Indices(communicator, own, settings) if settings.vocabulary is not None else None
@@ -50,6 +57,11 @@ def choose_words(
     names = indices.names(keys) if indices else keys
     common = spread > settings.max_df * documents
     wanted = (spread >= settings.min_df) & ~common & ~_stopped(names, settings)
+    stopped = np.zeros(len(keys), bool)
+    if text and settings.stop_words is None and settings.max_df < 1:
+        found = wanted & function_words(names, tokens * (spread >= settings.min_df))
+        stopped = found if (wanted & ~found).any() else stopped
+    wanted &= ~stopped
     ranking = np.argsort(-spread, kind="stable")
     kept = np.sort(ranking[wanted[ranking]][: settings.max_words])
     if not len(kept):
@@ -64,7 +76,7 @@ def choose_words(
         [keys[place] for place in kept.tolist()],
         [names[place] for place in kept.tolist()] if indices else None,
         tokens[kept],
-        [names[place] for place in ranking[common[ranking]].tolist()],
+        *([names[place] for place in ranking[gone[ranking]].tolist()] for gone in (common, stopped)),
     )
     return words, own_numbers
 

@@ -36,7 +36,11 @@ class LdaSettings(Settings):
     min_df: int = option(2, "Leave out words that are in fewer documents.", metavar="N")
     max_df: float = option(0.5, "Leave out words that are in a larger share of them.", metavar="FRACTION")
     max_words: int = option(100_000, "Of the rest, keep those in the most documents.", metavar="N")
-    stop_words: str | tuple[str, ...] | None = option(None, "Leave out these, one a line.", metavar="FILE")
+    stop_words: str | tuple[str, ...] | None = option(
+        None,
+        "Leave out these, one a line. Default: for --text, its function words and numbers.",
+        metavar="FILE",
+    )
     vocabulary: str | tuple[str, ...] | None = option(
         None, "The words that the indices of counts stand for, one a line.", metavar="FILE"
     )

@@ -18,7 +18,7 @@ from terafit.learner.data.shard import Intake, Pieces, Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import absolute, explained, storage_of
-from terafit.learner.data.tables.columns import listed
+from terafit.learner.data.tables.columns import Role, columns_of, listed
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
@@ -117,11 +117,19 @@ class LdaTraining(Training[LdaSettings]):
     def fit(
         self, communicator: Communicator, stock: Stock, settings: LdaSettings, state: State | None
     ) -> Generator[Round, None, Fitted]:
-        corpus = Corpus.gather(communicator, self.shard, self.records, self._spell, settings, self.order.name)
+        layout = self.order.source.layout
+        text = "columns" in layout and any(column.role == Role.TEXT for column in columns_of(layout))
+        corpus = Corpus.gather(
+            communicator, self.shard, self.records, self._spell, settings, self.order.name, text
+        )
         solver = self._solver(corpus, settings)
         if common := corpus.words.too_common:
             self.context.on_note(
                 f"left out, as in over {settings.max_df:.0%} of the documents: {listed(common)}"
+            )
+        if stopped := corpus.words.stopped:
+            self.context.on_note(
+                f"left out as stop words, unless --stop-words lists others: {listed(stopped)}"
             )
         estimate = Estimate.from_state(state) if state else None
         solve = gibbs.sample if solver == "gibbs" else online.learn

@@ -28,6 +28,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     FAMILY: ClassVar[str]
 
     seed: int = 0
+    random_state: int | None = None
+    """scikit-learn's name for `seed`, which it overrules."""
     label: Any = None
     text: Any = None
     categorical: Any = None
@@ -64,12 +66,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
         """Sets `model_`, and tells whether the labels came from `y`."""
+        if is_table(data) and options["label"] is None:
+            options["label"] = ""  # Even a column called label is a feature.
         self.model_ = training.fit(data, None, None, options)
         return False
 
     def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = self.get_params(deep=False)
         further = options.pop("options") or {}
+        if (seed := options.pop("random_state")) is not None:
+            options["seed"] = seed
         return {"model": self.FAMILY, **options, **further}
 
     def _training_rows(self, X: Any) -> Any:

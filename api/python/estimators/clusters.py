@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from terafit.learner.clusters.model import CentreDistances, ClusterModel
 from terafit.learner.data.block import Floats
 from terafit.learner.errors import OptionError
-from terafit.python import training
 from terafit.python.estimators.base import Estimator
 from terafit.python.in_process import WIDTH
 from terafit.python.inputs import is_paths
@@ -36,7 +35,7 @@ class _Clusterer(ClusterMixin, Estimator):  # type: ignore[misc]
         return {"k": options.pop("n_clusters"), **options}
 
     def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
-        self.model_ = training.fit(data, None, None, options)
+        super()._fit(data, y, options)
         if (assigned := self._clusters.assigned) is not None:
             self.labels_ = assigned
         return False

@@ -24,7 +24,7 @@ class KernelSVC(Classifier):
     HINGE_TAKES_MANY = True
 
     loss: str = "hinge"
-    C: float = 1.0
+    C: float | None = None
     kernel: str = "rbf"
     gamma: float | str | None = None
     degree: int = 3

@@ -165,6 +165,11 @@ class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
     loss: str = "squared"
     tau: float = 0.5
 
+    def _options(self) -> dict[str, Any]:
+        options = super()._options()
+        idle = options["loss"] != "quantile" and options["tau"] == Aim.tau
+        return options | {"tau": None} if idle else options
+
     def predict(self, X: Any) -> Floats:
         scores = self._scores(X)
         return self.model_.fitted.predictions(scores)

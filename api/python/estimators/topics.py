@@ -1,6 +1,6 @@
 """Topic models, as a scikit-learn transformer."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from terafit.python.in_process import WIDTH
 from terafit.python.inputs import is_paths, is_table
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     """Turns documents into their topic shares. `n_components` is `k`.
 
@@ -26,6 +26,7 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
     FAMILY = "lda"
 
     n_components: int = 10
+    _: KW_ONLY
     solver: str = "auto"
     passes: int | None = None
     alpha: float | None = None

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from pyarrow import types
 
+from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.columns import Column, Role, Shape, listed
 from terafit.learner.data.tables.sample import Evidence, Sample
@@ -24,6 +25,8 @@ _CODE_NAME = (
     r"(.*[_.])?(id|code|key|type|kind|class|category|zip|postcode|store|region|month|weekday|dow)"
     r"|.*(of_?week|[a-z]{3}code)|(user|item|product|customer|site|app|ad|campaign|movie)id"
 )
+_WRITTEN_NUMBER = r"[-+]?([0-9]*MARK[0-9]+([eE][-+]?[0-9]+)?|[0-9]{1,37}([eE][-+][0-9]+)?)"
+"""As programs write them. 1e5234, with neither a mark nor a sign, is more likely a hexadecimal id."""
 _PROSE_WORDS = 4
 
 _DOUBTS = {
@@ -32,6 +35,8 @@ _DOUBTS = {
     "dressed": "numbers with units, thousands separators or another decimal mark: save them plain, "
     "or add --decimal, --categorical {0} or --drop {0}",
     "local date": "dates in a local spelling: save them as 2024-01-31, "
+    "or add --categorical {0} or --drop {0}",
+    "huge": f"numbers past the limit of ±{LARGEST_VALUE:g}: scale them down, "
     "or add --categorical {0} or --drop {0}",
     "quoted": "numbers stored as strings: add --numeric {0}, or --categorical {0}",
 }
@@ -98,6 +103,8 @@ def _guess_from_text(column: Evidence, declared: bool, decimal: str) -> Role | s
         if declared:
             return "quoted" if any(re.search(r"[.,]\d*[1-9]", text) for text in texts) else Role.CATEGORY
         return Role.CATEGORY if column.shape == Shape.LIST and column.mostly_like(r"-?\d+") else Role.NUMBER
+    if column.mostly_like(_WRITTEN_NUMBER.replace("MARK", re.escape(decimal))):
+        return "huge"
     if scalar and column.mostly_dates():
         return Role.DATE
     if scalar and column.mostly_like(_LOCAL_DATE):

@@ -11,7 +11,6 @@ from terafit.learner.data.tables import guesses
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import (
     FEATURES,
-    LABELS,
     Column,
     Role,
     Shape,
@@ -64,6 +63,10 @@ def settle_roles(
     if sample.json:
         _admit_absent_keys(sample, options, known, note)
     told = _told_roles(sample, options, known)
+    if not trained and "label" not in options and "label" in sample.columns:
+        told.setdefault("label", Role.LABEL)
+    if options.get("only_named"):
+        told = dict.fromkeys(sample.columns, Role.DROP) | told
     roles = {column.name: column.role for column in known} | told
     numeric = [
         name
@@ -79,8 +82,6 @@ def settle_roles(
     if trained:
         columns, features = _matched(sample, known, told), _named_features(wanted.features, known)
     else:
-        if not set(LABELS) & set(told.values()) and "label" in sample.columns:
-            told.setdefault("label", Role.LABEL)
         roles = told | guesses.guess_roles(
             sample, [name for name in sample.columns if name not in told], decimal
         )

@@ -89,7 +89,8 @@ def test_standardising_a_table_is_scikit_learns():
     rows = blobs(800, 3) * [1e-3, 1, 1e3] + [0, 1.7e9, 0]
     scaler, table = StandardScaler().fit(rows), pd.DataFrame(rows, columns=["small", "time", "large"])
     theirs = cluster.KMeans(4, init=scaler.transform(rows[:4]), n_init=1).fit(scaler.transform(rows))
-    assert any("--scale standard" in note for note in terafit.cluster(table, k=4).notes)
+    with pytest.warns(UserWarning, match="the column large .* --scale standard"):
+        terafit.cluster(table, k=4)
     for start in rows[:4], table[:4][["large", "small", "time"]]:
         ours = terafit.KMeans(4, init=start, scale="standard").fit(table)
         assert_array_equal(ours.predict(table), theirs.labels_)

@@ -127,6 +127,10 @@ class Settings:
         """Values with which a fit to this share of its budget says more of how a whole one would do."""
         return {}
 
+    def thinned(self, share: float) -> Mapping[str, Any]:
+        """Values that are to this share of the rows as these settings are to all of them."""
+        return {}
+
     def preference(self) -> float:
         """A little that counts in a trial's favour, to decide ties."""
         return 0.0

@@ -108,6 +108,10 @@ class KernelSettings(Aim):
     def budget(self) -> Budget | None:
         return {"icf": Budget("rank", 55, 1500), "packed-sgd": Budget("passes", 1, 27)}.get(self.solver)
 
+    def thinned(self, share: float) -> Mapping[str, Any]:
+        """The best penalty a row, 1 / (C n), falls as about the root of n."""
+        return {"C": min(self.C / share**0.5, 1e11)}
+
     def search_space(self) -> Space:
         return {"C": Range(0.1, 300.0, log=True), "gamma": Range(0.03, 30.0, log=True)}
 

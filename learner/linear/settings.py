@@ -101,6 +101,11 @@ class LinearSettings(Aim):
         """A fit that stopped early would say nothing of the optimum, which a fit on all rows goes on to."""
         return {} if self.method.streams else {"tol": 1e-3, "early_stop": 0}
 
+    def shortened(self, share: float) -> Mapping[str, Any]:
+        """Few passes hold the weights back as a penalty does, and so would favour too weak a one."""
+        brief = self.method.streams and share < 0.25
+        return {"l2": self.fixed_l2 * (3 * share) ** 0.5} if brief and self.fixed_l2 else {}
+
     def place_on_path(self) -> float | None:
         """From strong penalties to weak ones."""
         follows = self.method.starts and not (self.method.streams or self.bootstrap)

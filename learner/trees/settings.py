@@ -65,6 +65,10 @@ class TreeSettings(GrowthSettings):
         super().__post_init__()
         self._require("smoothing", within(self.smoothing, 0), "0 or more")
 
+    def thinned(self, share: float) -> Mapping[str, Any]:
+        """The best size of a leaf grows as about the root of the number of rows."""
+        return {"min_leaf": self.min_leaf * share**0.5}
+
     def ranked_by(self) -> str:
         """One tree's log loss is decided by the few rows that a pure leaf gets wrong."""
         return "accuracy" if self.classifies and type(self) is TreeSettings else "loss"

@@ -22,11 +22,11 @@ from terafit.learner.tuning.brackets import Bracket, brackets, rungs
 from terafit.learner.tuning.search import Search
 from terafit.learner.tuning.space import Point, Values, grid, near, shuffled, spread, values_at
 
-FEWEST_ROWS = 500
+FEWEST_ROWS = 200
 """No rung learns from fewer, where there are so many."""
 _HOPELESS = 0.005
 _BLIND_SHARE = 0.2
-_GUIDES = 3
+_GUIDES = 5
 _REACHES = 0.4, 0.25, 0.15
 """By bracket: how far a guided draw may stray, as a share of each range."""
 
@@ -124,6 +124,8 @@ class Schedule:
     def settings(self, step: Step) -> Settings:
         """Raises OptionError for values that do not go together."""
         settings = replace(self.base, **{**self.search.trial_settings, **self.options(step)})
+        if (share := self.share(step)) < 1:
+            return replace(settings, **settings.thinned(share))
         own, budget, amount = settings.budget(), self.search.budget, self.budgets[step.rung]
         if not (own and budget and amount and own.setting == budget.setting) or step.rung == self.top:
             return settings

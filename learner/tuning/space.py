@@ -91,13 +91,13 @@ def shuffled(items: Sequence[Any], random: Random) -> list[Any]:
 
 
 def near(space: Space, leaders: Sequence[Point], reach: float, random: Random) -> Point:
-    """A point about half way between the best trial's and another good one's. Choices come from either."""
-    other = leaders[int(random.random() * len(leaders))]
+    """A point near the line from a good trial through the best, often beyond it. Choices come from either."""
+    other, onward = leaders[int(random.random() * len(leaders))], 1.5 * random.random() - 0.5
     point = []
     for span, best, second in zip(space.values(), leaders[0], other, strict=True):
         if isinstance(span, Range):
-            share = (best + second) / 2 + reach * (random.random() - random.random())
-            point.append(1 - abs(1 - abs(share)))  # Mirrored at the ends.
+            share = best + onward * (best - second) + reach * (random.random() - random.random())
+            point.append(abs(1 - abs(1 - abs(share))))  # Mirrored at the ends.
         else:
             point.append((best, best, second, random.random())[int(4 * random.random())])
     return point

@@ -1,6 +1,7 @@
 """Processor operations that numba does not offer, spelt in portable LLVM. For use inside kernels."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,21 +18,27 @@ U64: Any = np.uint64
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
+def address_in(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
+    """Of `count` elements, where the first two arguments are an array and a flat index."""
+    view = context.make_array(signature.args[0])(context, builder, arguments[0])
+    for offset in (0, count - 1) if count and context.enable_boundscheck else ():
+        cgutils.do_boundscheck(context, builder, builder.add(arguments[1], _WORD(offset)), view.nitems)
+    return builder.gep(view.data, [arguments[1]])
+
+
+def spread(builder: Any, value: Any, lanes: int) -> Any:
+    """A vector with the value in every lane."""
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)([0] * lanes))
+
+
 def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
     """Declares an operation on an array and an index, from the function that emits its code."""
 
     def declare(emit: Callable[..., Any]) -> Any:
         def typer(_: Any, array: Any, index: Any) -> Any:
             def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-                view = context.make_array(signature.args[0])(context, builder, arguments[0])
-
-                def address(count: int) -> Any:
-                    for offset in (0, count - 1) if count and context.enable_boundscheck else ():
-                        last = builder.add(arguments[1], _WORD(offset))
-                        cgutils.do_boundscheck(context, builder, last, view.nitems)
-                    return builder.gep(view.data, [arguments[1]])
-
-                return emit(builder, address)
+                return emit(builder, partial(address_in, context, builder, signature, arguments))
 
             return result(array, types.intp), codegen
 
@@ -41,14 +48,14 @@ def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
     return declare
 
 
-def _load(builder: Any, pointer: Any, kind: Any) -> Any:
+def load_as(builder: Any, pointer: Any, kind: Any) -> Any:
     return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1, typ=kind)
 
 
 @_operation(types.uint64)
 def load_word(builder: Any, address: Any) -> Any:
     """`load_word(text, at)`: eight bytes, the first one lowest."""
-    return _load(builder, address(8), _WORD)
+    return load_as(builder, address(8), _WORD)
 
 
 def byte_finder(wanted: bytes) -> Any:
@@ -56,7 +63,7 @@ def byte_finder(wanted: bytes) -> Any:
 
     def find(builder: Any, address: Any) -> Any:
         vector = ir.VectorType(_BYTE, 64)
-        text = _load(builder, address(64), vector)
+        text = load_as(builder, address(64), vector)
         found = _WORD(0)
         for byte in wanted:
             equal = builder.icmp_unsigned("==", text, vector([byte] * 64))

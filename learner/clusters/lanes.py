@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from terafit.learner.intrinsics import address_in, spread
+
 LANES = 16
 _FLOAT, _INT, _WORD = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
@@ -35,10 +37,7 @@ def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    view = context.make_array(signature.args[0])(context, builder, arguments[0])
-    for offset in (0, LANES - 1) if context.enable_boundscheck else ():
-        cgutils.do_boundscheck(context, builder, builder.add(arguments[1], _WORD(offset)), view.nitems)
-    return builder.bitcast(builder.gep(view.data, [arguments[1]]), _VECTOR.as_pointer())
+    return builder.bitcast(address_in(context, builder, signature, arguments, LANES), _VECTOR.as_pointer())
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -65,11 +64,6 @@ def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
     return intrinsic(typers[len(signature.args) - 1])
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    single = builder.insert_element(_VECTOR(ir.Undefined), value, _INT(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(_INT, LANES)([0] * LANES))
-
-
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
@@ -89,7 +83,7 @@ def _at_most(builder: Any, a: Any, b: Any) -> Any:
 
 
 _PAIR = _LANES(_LANES, _LANES)
-splat = _operation(_LANES(types.float32), _splat)
+splat = _operation(_LANES(types.float32), lambda builder, value: spread(builder, value, LANES))
 add = _operation(_PAIR, lambda builder, a, b: builder.fadd(a, b))
 multiply_add = _operation(
     _LANES(_LANES, _LANES, _LANES), lambda builder, *abc: _llvm(builder, "fmuladd.v16f32", _VECTOR, *abc)

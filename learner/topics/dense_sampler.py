@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel
-from terafit.learner.intrinsics import I64, U64
+from terafit.learner.intrinsics import I64, U64, spread
 from terafit.learner.topics.counts import (
     F32,
     LINE,
@@ -166,7 +166,9 @@ def _pick(_: Any, phi: Any, weights: Any, sums: Any, uniform: Any) -> Any:
         for distance in 1, 2, 4, 8:
             upto = builder.fadd(upto, _shifted(builder, upto, distance))
         total = builder.extract_element(upto, _INT(LINE - 1))
-        rest = builder.fsub(_spread(builder, builder.fmul(total, arguments[3])), _shifted(builder, upto, 1))
+        rest = builder.fsub(
+            spread(builder, builder.fmul(total, arguments[3]), LINE), _shifted(builder, upto, 1)
+        )
         reached = builder.bitcast(builder.fcmp_ordered(">=", rest, zeros), ir.IntType(LINE))
         lane = builder.and_(builder.sub(builder.ctpop(builder.zext(reached, _INT)), _INT(1)), _INT(LINE - 1))
         topics = cgutils.alloca_once_value(builder, _INTS(list(range(LINE))))
@@ -180,11 +182,6 @@ def _pick(_: Any, phi: Any, weights: Any, sums: Any, uniform: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, [topic, total])
 
     return types.Tuple([types.int32, types.float32])(phi, weights, sums, types.float32), emit
-
-
-def _spread(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_FLOATS(ir.Undefined), value, _INT(0))
-    return builder.shuffle_vector(first, first, _INTS([0] * LINE))
 
 
 def _shifted(builder: Any, vector: Any, distance: int) -> Any:

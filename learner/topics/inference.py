@@ -102,7 +102,9 @@ def infer(
     """
     for document in range(first, last):
         begin, end = documents.starts[document], documents.starts[document + 1]
-        length, own = documents.counts[begin:end].sum(), weights[document]
+        length, own = np.float32(0), weights[document]
+        for count in documents.counts[begin:end]:  # An array's `sum` would have numba import scipy.linalg.
+            length += count
         for k in range(len(alpha)):
             gamma[document, k] = alpha[k] + length / len(alpha)
         for _ in range(effort.rounds):

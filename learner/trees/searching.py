@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel
-from terafit.learner.intrinsics import U64
+from terafit.learner.intrinsics import U64, address_in, load_as, spread
 from terafit.learner.trees.layout import Bins, Doubles, Integers
 
 Numbers = NDArray[np.floating[Any]]
@@ -57,15 +56,10 @@ def _count_below(_: Any, pivots: Any, at: Any, value: Any) -> Any:
     """Of the sixteen from there on."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        view = context.make_array(signature.args[0])(context, builder, arguments[0])
-        vector, word = ir.VectorType(ir.DoubleType(), _FAN), ir.IntType(64)
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, builder.add(arguments[1], word(_FAN - 1)), view.nitems)
-        pointer = builder.bitcast(builder.gep(view.data, [arguments[1]]), vector.as_pointer())
-        first = builder.insert_element(vector(None), arguments[2], word(0))
-        each = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _FAN)(None))
-        below = builder.fcmp_ordered("<", builder.load(pointer, align=8, typ=vector), each)
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(_FAN)), word))
+        address = address_in(context, builder, signature, arguments, _FAN)
+        edges = load_as(builder, address, ir.VectorType(ir.DoubleType(), _FAN))
+        below = builder.fcmp_ordered("<", edges, spread(builder, arguments[2], _FAN))
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(_FAN)), ir.IntType(64)))
 
     return types.int64(pivots, types.intp, types.float64), emit
 

@@ -66,11 +66,11 @@ def spark(solver, stop, l2, path, rows, columns, scratch):
     return np.append(model.intercept, model.coefficients.toArray())[:, None]
 
 
-def _timed_fit(model, *paths):
+def _timed_fit(model, *paths, dtype=np.float32):
     from scipy import sparse
 
     *arrays, labels, slots = map(np.load, paths)
-    rows = sparse.csr_matrix(tuple(arrays), (len(labels), len(slots)))
+    rows = sparse.csr_matrix(tuple(arrays), (len(labels), len(slots)), dtype)
     print(f"{LOADED} at {time.time()}", flush=True)
     started = time.perf_counter()
     model.fit(rows, labels)
@@ -108,13 +108,14 @@ def lasso(solver, stop, l1, path):
 
 
 def lasso_fit(solver, stop, l1, *paths):
-    return _timed_fit(_lasso(solver, stop, l1), *paths)
+    """In float32, its coordinate descent can stall short of the gap."""
+    return _timed_fit(_lasso(solver, stop, l1), *paths, dtype=np.float64)
 
 
 def terafit_lasso_fit(solver, stop, l1, *paths):
     from terafit import LinearRegressor
 
-    return _timed_fit(LinearRegressor(l1=l1, l2=0, solver=solver, tol=stop), *paths)
+    return _timed_fit(LinearRegressor(l1=l1, l2=0, solver=solver, tol=stop), *paths, dtype=np.float64)
 
 
 if __name__ == "__main__":

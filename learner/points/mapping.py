@@ -79,7 +79,12 @@ def add_matrix_moments(matrix: NDArray[Any], weights: Floats, pivots: Floats, mo
     """As `add_moments`, with a row of `moments` for each of the four."""
     last = len(weights) - 1
     for row in range(0, len(weights), 4):  # Four rows share each load and store of the sums.
-        lines = matrix[row], matrix[min(row + 1, last)], matrix[min(row + 2, last)], matrix[min(row + 3, last)]
+        lines = (
+            matrix[row],
+            matrix[min(row + 1, last)],
+            matrix[min(row + 2, last)],
+            matrix[min(row + 3, last)],
+        )
         w0, w1 = weights[row], weights[row + 1] if row + 1 <= last else 0.0
         w2, w3 = weights[row + 2] if row + 2 <= last else 0.0, weights[row + 3] if row + 3 <= last else 0.0
         for column in range(matrix.shape[1]):
@@ -95,7 +100,12 @@ def add_matrix_moments(matrix: NDArray[Any], weights: Floats, pivots: Floats, mo
 def _with_value(sums: Any, value: Any, weight: float, pivot: float) -> Any:
     weight, offset = weight if value != 0 else 0.0, np.float64(value) - pivot
     moment = weight * offset
-    return sums[0] + weight, sums[1] + moment, sums[2] + moment * offset, sums[3] + (weight if value != 1 else 0.0)
+    return (
+        sums[0] + weight,
+        sums[1] + moment,
+        sums[2] + moment * offset,
+        sums[3] + (weight if value != 1 else 0.0),
+    )
 
 
 @vectorised

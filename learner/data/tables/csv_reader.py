@@ -108,14 +108,14 @@ class CsvReader(TableReader):
             yield partial(self._parse, split.file, lines, dialect, header)
 
     @cached_property
-    def _only_features(self) -> bool:
-        """Without a label or an id, a row of empty cells is as good as any, and is owed a prediction."""
-        return bool(self._used) and all(column.role in FEATURES for column in self._used)
+    def _keeps_empty_rows(self) -> bool:
+        """Without a label or an id, a row of empty cells is owed a prediction. It is never learnt from."""
+        return self._tags and bool(self._used) and all(column.role in FEATURES for column in self._used)
 
     def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
         width = len(header.names)
         unwanted = dict.fromkeys(lines_not_utf8(lines), dialects.NOT_UTF8) | _totals(file, lines, dialect)
-        cells, begins, widths = cut(lines.text, lines.size, dialect, width, self._only_features)
+        cells, begins, widths = cut(lines.text, lines.size, dialect, width, self._keeps_empty_rows)
         good = widths == width
         faults = {row: _width_fault(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
         if unwanted:

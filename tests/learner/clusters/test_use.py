@@ -82,6 +82,14 @@ def test_labels_are_no_feature_and_evaluate_compares_with_them(tmp_path):
     assert_array_equal(library.load_model(tmp_path / "model").predict(rows), clusters)
 
 
+def test_a_spreadsheets_empty_rows_are_neither_points_nor_centres(tmp_path):
+    data = write_lines(tmp_path / "rows.csv", ["a,b", "10,10", ",", "12,10", "50,50", "52,50", ","])
+    starts = write_lines(tmp_path / "starts.csv", ["a,b", "9,9", ",", "60,60"])
+    model = train(data, tmp_path, model="kmeans", centres=str(starts))
+    assert (model.summary["rows"], model.summary["inertia"]) == (4, pytest.approx(4))
+    assert predict(tmp_path, data).tolist() == [0, 0, 0, 1, 1, 0]
+
+
 def test_bad_rows_are_left_out():
     rows = np.array([[0, 1], [0, 3], [np.nan, 500], [9, 9]])
     model = library.cluster(rows, k=2, max_bad_rows=1)

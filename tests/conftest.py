@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,11 @@ import pytest
 pytest_plugins = ["tests.aws", "tests.hadoop_cluster.fixture"]
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and passes that on. Several tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -189,7 +189,8 @@ def test_one_large_gzip_file_whose_cache_is_three_times_the_container(hadoop, hd
 def test_every_family_fits_as_it_does_locally(a9a, hdfs_folder, tmp_path, command, figure, within):
     rows = f"{a9a[0]}/small/0[0-4]*"
     terafit(*command.split(), rows, "-o", tmp_path / "model")
-    done = on_yarn(*command.split(), rows, "-o", f"{hdfs_folder}/model", "--workers", 2, "--json")
+    flags = ["--workers", 2, "--memory", "1.25g", "--json"]  # Of the trees' default size, only one would fit.
+    done = on_yarn(*command.split(), rows, "-o", f"{hdfs_folder}/model", *flags)
     assert json.loads(done.stdout)["run"]["workers"] == 2
     local, remote = (
         json.loads(terafit("evaluate", f"{folder}/model", rows, "--json").stdout)[figure]

@@ -139,7 +139,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             self._caching = True
             for index in sorted(self._inputs.keys() - self.held_out):
                 self.load_pieces(index, self._inputs[index])
-        self.shard.number_rows(communicator)
+        self.shard.number_rows(communicator)  # Again, since any rank may just have read its rows anew.
 
         fit = self._fit(communicator, targets, stock.tally)
         slots = fit.examples.union.slots

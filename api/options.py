@@ -18,7 +18,7 @@ TABLE_OPTIONS = (
     *("label", "weight", "id", "text", "categorical", "numeric", "bucket", "drop"),
     *("header", "delimiter", "quote", "decimal"),
 )
-_NO_OPTIONS = ("columns", "dense")
+_NO_OPTIONS = ("columns", "dense", "impute", "missing_indicators", "calendar", "term_weights")
 _CROSSES = {"quadratic": 2, "q": 2, "cubic": 3}
 
 

@@ -39,6 +39,8 @@ class Stock(NamedTuple):
     bad_rows: int
     origin: Json
     """For the model's record."""
+    source: Source
+    """How the model is to read rows: the order's source, with what only all the training rows could tell."""
 
 
 class Fitted(NamedTuple):
@@ -159,7 +161,8 @@ class Training(ABC, Generic[SomeSettings]):
         bad_rows = settle_skipped(communicator, skipped, order.max_bad_rows, self.context.on_note)
         tally, held_out = (_merged_tally(communicator, self.parts(held)) for held in (False, True))
         self.shard.number_rows(communicator)
-        return Stock(tally, held_out, bad_rows, order.origin | self._empty_shares(communicator, tally.rows))
+        origin = order.origin | self._empty_shares(communicator, tally.rows)
+        return Stock(tally, held_out, bad_rows, origin, order.source.unfiltered())
 
     def parts(self, held_out: bool) -> list[Part]:
         return [

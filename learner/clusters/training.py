@@ -134,7 +134,7 @@ class ClusterTraining(Training[SomeSettings]):
         if warning := dominant_column(field.cloud, self.order.source, settings):
             summary["warning"] = warning
         return {
-            "source": self.order.source.unfiltered(),
+            "source": stock.source,
             "slots": space.slots,
             "summary": summary | figures,
             "origin": stock.origin,

@@ -57,6 +57,14 @@ class Features:
     """Namespaces that form groups of their own even where no option names them: a table's columns."""
     dense: bool = False
     """Whether tables and dense matrices give `DenseBlock`s, and NaN in a matrix is an empty cell."""
+    impute: bool = False
+    """Whether a table's empty number reads as its column's mean over the training rows."""
+    missing_indicators: bool = False
+    """Whether a table's empty number also gives a feature that says so."""
+    calendar: bool = False
+    """Whether a table's dates also give their hour, weekday and month, and are clipped to the training dates."""
+    term_weights: bool = False
+    """Whether a table's words are weighted, so that long and short texts have the same length as vectors."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.bits <= MOST_BITS:

@@ -113,7 +113,7 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
                 "gamma": settings.gamma,
             }
             model = KernelModel(
-                source=self.order.source.unfiltered(),
+                source=stock.source,
                 slots=cloud.space.slots,
                 summary=summary | {"support_vectors": len(support["rows"])} | figures_of(solutions),
                 origin=stock.origin,

@@ -21,7 +21,7 @@ from terafit.learner.training import Stock
 _CROWDED = 0.25
 
 
-def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> LinearModel:
+def finished_model(stock: Stock, fit: Fit, last: State) -> LinearModel:
     settings, classes, slots = fit.settings, fit.examples.targets.classes, fit.examples.union.slots
     state, stopped_early = round_to_keep(last, settings.early_stop, online=settings.method.streams)
     weights = state["weights"]
@@ -29,7 +29,7 @@ def finished_model(source: Source, stock: Stock, fit: Fit, last: State) -> Linea
         raise ConvergenceError("the weights overflowed, so no model was saved: rescale the labels")
     if settings.loss == "multinomial" and settings.solver != "online":
         weights = np.vstack([weights[0] - weights[0].mean(), weights[1:]])  # Only their differences count.
-    source = _covering(source.unfiltered(), int(slots.max(initial=0)))
+    source = _covering(stock.source, int(slots.max(initial=0)))
     figures = {
         name: state[name].item() if name in state else None for name in ("l2", "passes", "objective", "gap")
     }

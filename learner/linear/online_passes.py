@@ -26,6 +26,7 @@ class OnlinePasses:
         settings = order.settings
         self._shard, self._earlier, self._exact = shard, earlier, settings.solver == "online"
         self._intercept = not order.source.features.noconstant
+        self._imputes = order.source.features.impute and bool(order.source.features.columns)
         self._every = 1 if self._exact else math.ceil(shard.threads / _PARSERS_A_LEARNER)
         self._blocks = 0
         self._first: OnlineLearner | None = None
@@ -56,6 +57,8 @@ class OnlinePasses:
             rows = self._first.targets.encode(rows)
             if np.isnan(rows.labels[rows.weights > 0]).any():
                 self._first = None  # The driver's sample missed a class.
+            elif self._imputes and np.isnan(rows.values).any():
+                self._first = None  # These values are known only once all rows have been read.
             else:
                 self._learn(self._first, rows)
         self._blocks += 1

@@ -155,7 +155,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             yield Round(done.progress, state and state | {"slots": slots})
         del solving
         assert state
-        model = finished_model(order.source, stock, fit, state)
+        model = finished_model(stock, fit, state)
         if warning := self._row_order.warning(communicator, stock.tally, settings):
             model.summary["warning"] = warning
         return Fitted(model, partial(_curves, fit, model))

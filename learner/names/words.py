@@ -21,12 +21,21 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.columns import FEATURES, Column, Role, Shape, columns_of, namespace
+from terafit.learner.data.tables.columns import (
+    FEATURES,
+    Column,
+    Role,
+    Shape,
+    columns_of,
+    namespace,
+    version_of,
+)
 from terafit.learner.data.tables.encoder import Encoder
 from terafit.learner.data.tables.reader import TableReader
-from terafit.learner.data.tables.reading import Reading, lower_cased
+from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.vw_lines import RowSpeller
+from terafit.learner.data.tables.words import IN_WORD, lower_cased
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
 
@@ -34,7 +43,6 @@ Numbering = Callable[[list[str]], Slots]
 """Gives each word its number. Many threads call it."""
 
 _BYTES = np.arange(256)
-_IN_WORD = np.array([byte > 0x7F or chr(byte).isalnum() or chr(byte) == "_" for byte in range(256)])
 _ENDS_TOKEN = np.isin(_BYTES, list(b" \t\r\n|"))
 _COLON, _DOT = b":."
 _SIGN, _DIGIT = np.isin(_BYTES, list(b"+-")), np.isin(_BYTES, list(b"0123456789"))
@@ -128,13 +136,18 @@ class _TableWords:
         """One for each feature that the encoder makes of these cells, in its order."""
         starts, keys, items = (None, None, cells) if column.shape == Shape.SCALAR else arrays.items(cells)
         if column.role == Role.TEXT:
-            return _split(lower_cased(items))
+            return _split(lower_cased(items, version_of(self.source.layout)))
         names, present = items, np.ones(len(items), bool)
         if column.role == Role.NUMBER:
             assert starts is not None
             names = arrays.from_numpy(arrays.places(starts)) if keys is None else keys
-            present = np.abs(Reading(self._decimal).scalars(items, Role.NUMBER, 0)) >= SMALLEST_VALUE
-        present &= Reading(self._decimal).scalars(names, Role.CATEGORY, 0) >= 0
+            present = (
+                np.abs(Reading(self._decimal, version_of(self.source.layout)).scalars(items, Role.NUMBER, 0))
+                >= SMALLEST_VALUE
+            )
+        present &= (
+            Reading(self._decimal, version_of(self.source.layout)).scalars(names, Role.CATEGORY, 0) >= 0
+        )
         return arrays.from_tags(arrays.as_cells([arrays.as_text(names)]).gather(0, np.flatnonzero(present)))
 
 
@@ -145,7 +158,7 @@ def _is_count(column: Column) -> bool:
 
 def _split(cells: Cells) -> Array:
     """Cells lie side by side, so a word also ends where its cell does."""
-    inside = _IN_WORD[cells.text]
+    inside = IN_WORD[cells.text]
     begins, ends = cells.begins[0].astype(np.int64), cells.ends[0].astype(np.int64)
     joins = np.zeros(len(inside) + 1, bool)
     joins[1:-1] = inside[:-1] & inside[1:]

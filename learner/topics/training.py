@@ -159,7 +159,7 @@ class LdaTraining(Training[LdaSettings]):
             summary["validation"] = self._measure(communicator, corpus, estimate)
         order = np.argsort(-estimate.counts.sum(axis=0, dtype=np.float64), kind="stable")
         model = LdaModel(
-            source=self.order.source.unfiltered(),
+            source=stock.source,
             slots=slots_of(corpus.words.keys),
             summary=summary,
             origin=stock.origin,

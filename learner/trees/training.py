@@ -143,7 +143,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             if not summary["deepest"]:
                 summary["warning"] = _NO_SPLIT
             model = self.MODEL(
-                source=self.order.source.unfiltered(),
+                source=stock.source,
                 targets=Targets(settings, targets.classes),
                 slots=np.concatenate([binning.columns.slots, binning.hashes[binning.hashes > 0]]),
                 summary=summary | told,

@@ -1,7 +1,6 @@
 """One row at a time, for serving: the features that a file's reader would give it, without a batch's overhead."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
@@ -37,7 +36,6 @@ _EXPANDED_FEATURES = 1 << 10
 _LINE_END = b"\n" + bytes(PADDING)
 _NO_LABEL, _ONE, _ZERO = np.full(1, np.nan), np.ones(1), np.zeros(1)
 _NO_GROUPS = np.empty(0, np.uint16)
-_ASCII_WORDS = re.compile(rb"\w+")
 _TRUTHS = (b"true", b"false")
 
 
@@ -229,8 +227,6 @@ class _TableRows(RowSpeller):
         return any("." in column.name for column in self._columns)
 
     def _spelt(self, column: Column, role: Role | None, cell: Any) -> Iterable[tuple[bytes, float]]:
-        if role is Role.TEXT and type(cell) is str and cell.isascii():
-            return [(word, 1.0) for word in _ASCII_WORDS.findall(cell.encode().lower())]
         if (cell := _plain(cell)) is None:
             return ()
         try:

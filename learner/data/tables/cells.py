@@ -26,7 +26,7 @@ from terafit.learner.data.text.scanning import (
 from terafit.learner.intrinsics import U32, U64, load_word
 
 AS_CATEGORY, AS_NUMBER, AS_OTHER = range(3)
-COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT, UNDERSCORE = b',;"%_'
+COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT = b',;"%'
 _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 _EACH = 0x0101010101010101
@@ -244,31 +244,3 @@ def _hash_integers(integers: Positions, seed: int, scratch: Bytes, begins: Posit
             begins[i] = at - (some[i] < 0)
         for i in range(len(some)):
             hashes[first + i] = murmur(scratch, begins[i], 32 * i + 24, seed)
-
-
-def hash_words(cells: Cells, seed: int) -> tuple[Positions, Floats]:
-    """Where each row's words start, and their hashes. Beyond ASCII, the text must hold letters only."""
-    starts, hashes = np.empty(cells.rows + 1, np.int64), np.empty(len(cells.text) // 2 + cells.rows)
-    _hash_words(cells.text, cells.begins[0], cells.ends[0], seed, starts, hashes)
-    return starts, hashes[: starts[-1]]
-
-
-_IN_WORD = np.array([byte > 0x7F or chr(byte).isalnum() or byte == UNDERSCORE for byte in range(256)])
-
-
-@kernel
-def _hash_words(
-    text: Bytes, begins: Slots, ends: Slots, seed: int, starts: Positions, hashes: Floats
-) -> None:
-    starts[0] = count = 0
-    for row in range(len(starts) - 1):
-        at, end = np.int64(begins[row]), np.int64(ends[row])
-        while at < end:
-            begin = at
-            while at < end and _IN_WORD[text[U64(at)]]:
-                at += 1
-            if at > begin:
-                hashes[count] = murmur(text, begin, at, seed)  # type: ignore[arg-type]
-                count += 1
-            at += 1
-        starts[row + 1] = count

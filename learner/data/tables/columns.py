@@ -14,6 +14,8 @@ from urllib.parse import unquote
 from terafit.learner.errors import DataError, OptionError
 
 MOST_COLUMNS = 1 << 17
+LAYOUT_VERSION = 2
+"""Of the rules by which cells are read. A model keeps those that it was trained under."""
 
 
 class Role(StrEnum):
@@ -57,6 +59,10 @@ def columns_of(layout: dict[str, Any]) -> list[Column]:
         Column(**{**fields, "role": Role(fields["role"]), "shape": Shape(fields["shape"])})
         for fields in layout["columns"]
     ]
+
+
+def version_of(layout: dict[str, Any]) -> int:
+    return int(layout.get("version", 1))
 
 
 def dense_columns(layout: dict[str, Any]) -> tuple[list[Column], list[Column]]:

@@ -28,9 +28,19 @@ from terafit.learner.data.tables.assembly import (
     joined,
 )
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.columns import FEATURES, LABELS, Column, Role, Shape, columns_of, require
+from terafit.learner.data.tables.columns import (
+    FEATURES,
+    LABELS,
+    Column,
+    Role,
+    Shape,
+    columns_of,
+    require,
+    version_of,
+)
 from terafit.learner.data.tables.reading import Reading, way_of
 from terafit.learner.data.tables.table import Table
+from terafit.learner.data.tables.term_weights import term_weights
 from terafit.learner.errors import DataError
 
 if TYPE_CHECKING:
@@ -61,6 +71,7 @@ class Encoder:
     def __init__(self, source: Source, *, tags: bool = False) -> None:
         self._features = features = source.features
         self._decimal: str = source.layout.get("decimal", ".")
+        self._version = version_of(source.layout)
         unused = (Role.DROP,) if tags else (Role.DROP, Role.ID)
         self._columns = {
             column.name: column for column in columns_of(source.layout) if column.role not in unused
@@ -104,7 +115,7 @@ class Encoder:
         return self.encode(Table.in_memory(batch, first_row))
 
     def encode(self, table: Table) -> Block:
-        reading = Reading(self._decimal)
+        reading = Reading(self._decimal, self._version)
         matrix = np.empty((self._height, len(table)))
         matrix[:_FIRST_FEATURE] = np.nan
         others: dict[str, Array] = {}
@@ -123,6 +134,9 @@ class Encoder:
                 continue
             with self._reading(table, column, array):
                 ragged[name] = reading.ragged(array, column.role, self._seeds[name])
+            if column.role == Role.TEXT:
+                starts, hashes, _ = ragged[name]
+                ragged[name] = Ragged(starts, hashes, term_weights(starts[0], hashes, self._features))
 
         faults = dict(self._faults(table, matrix, ragged, reading.label_names))
         wanted = np.ones(len(table), bool)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from terafit.learner.data.block import Floats, Positions
+from terafit.learner.data.block import Floats
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.assembly import Ragged
@@ -19,9 +19,9 @@ from terafit.learner.data.tables.cells import (
     AS_OTHER,
     Cells,
     hash_integers,
-    hash_words,
 )
-from terafit.learner.data.tables.columns import Role
+from terafit.learner.data.tables.columns import LAYOUT_VERSION, Role
+from terafit.learner.data.tables.words import hash_words
 
 
 def way_of(role: Role) -> int:
@@ -33,6 +33,7 @@ class Reading:
     """Gives a float64 for each value: NaN where it is absent, and infinity where it cannot be read."""
 
     decimal: str
+    version: int = LAYOUT_VERSION
     label_names: dict[float, str] = field(default_factory=dict)
 
     def scalars(self, array: Array, role: Role, seed: int) -> Floats:
@@ -86,11 +87,11 @@ class Reading:
     def ragged(self, array: Array, role: Role, seed: int) -> Ragged:
         """The features of a column of text, lists or maps."""
         if not types.is_nested(array.type):
-            starts, hashes = _words(array, seed)
+            starts, hashes = hash_words(array, seed, self.version)
             return Ragged(starts[None], hashes, np.ones(len(hashes)))
         starts, keys, items = arrays.items(array)
         if role == Role.TEXT:
-            word_starts, hashes = _words(items, seed)
+            word_starts, hashes = hash_words(items, seed, self.version)
             return Ragged(word_starts[starts][None], hashes, np.ones(len(hashes)))
         if role == Role.CATEGORY:
             if keys is not None:
@@ -117,19 +118,3 @@ def _hash_whole_numbers(array: Array, seed: int) -> Floats | None:
     hashes = hash_integers(integers, seed)
     hashes[absent] = np.nan
     return hashes
-
-
-def _words(array: Array, seed: int) -> tuple[Positions, Floats]:
-    return hash_words(lower_cased(array), seed)
-
-
-def lower_cased(array: Array) -> Cells:
-    """Text as it is split into words: beyond ASCII, it holds only letters, marks and digits."""
-    text = pa.concat_arrays([arrays.as_text(array)])  # `ascii_lower` garbles a slice that has been cast.
-    cells = arrays.as_cells([pc.ascii_lower(text)])
-    if cells.text.max() > 0x7F:
-        letters = pc.replace_substring_regex(
-            pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), r"[^\x00-\x7f\pL\pM\pN]", " "
-        )
-        cells = arrays.as_cells([letters])
-    return cells

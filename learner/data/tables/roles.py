@@ -11,6 +11,7 @@ from terafit.learner.data.tables import guesses
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import (
     FEATURES,
+    LAYOUT_VERSION,
     Column,
     Role,
     Shape,
@@ -21,6 +22,7 @@ from terafit.learner.data.tables.columns import (
     pick,
     require,
     suggestion,
+    version_of,
 )
 from terafit.learner.data.tables.sample import Evidence, Sample
 from terafit.learner.data.tables.table import Table
@@ -77,6 +79,7 @@ def settle_roles(
     if decimal not in (".", ","):
         raise OptionError(f"--decimal takes . or , and not {decimal!r}")
     layout = wanted.layout | {"decimal": decimal, "training": not trained}
+    layout["version"] = version_of(trained.layout) if trained else LAYOUT_VERSION
     layout["order"] = [name for name, evidence in sample.columns.items() if not evidence.key]
 
     if trained:

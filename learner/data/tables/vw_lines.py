@@ -1,15 +1,19 @@
 """The line of VW text that a row stands for, worked out slowly and plainly. It hashes with `--hash all`."""
 
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
+import mmh3
+import numpy as np
+
 from terafit.learner.data.block import SMALLEST_VALUE
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import values
-from terafit.learner.data.tables.columns import FEATURES, Column, Role, Shape, columns_of
+from terafit.learner.data.tables.columns import FEATURES, Column, Role, Shape, columns_of, version_of
+from terafit.learner.data.tables.term_weights import term_weights
+from terafit.learner.data.tables.words import words
 
 
 class Feature(NamedTuple):
@@ -29,6 +33,7 @@ class RowSpeller:
     def __init__(self, source: Source) -> None:
         self._columns = [column for column in columns_of(source.layout) if column.role in FEATURES]
         self._decimal: str = source.layout.get("decimal", ".")
+        self._version, self._features = version_of(source.layout), source.features
 
     def features(self, row: dict[str, Any]) -> list[Feature]:
         return [
@@ -42,7 +47,8 @@ class RowSpeller:
     def _terms(self, column: Column, cell: Any) -> Iterator[tuple[str | None, float]]:
         if column.role == Role.TEXT:
             texts = [cell] if column.shape == Shape.SCALAR else [item for _, item in _items(column, cell)]
-            yield from ((word, 1.0) for text in texts for word in words(_text(text)))
+            found = [word for text in texts for word in words(_text(text), self._version)]
+            yield from zip(found, self._term_weights(column, found), strict=True)
         elif column.shape != Shape.SCALAR:
             for key, item in _items(column, cell):
                 if column.role != Role.CATEGORY:
@@ -63,6 +69,12 @@ class RowSpeller:
                 values.bucket(number if abs(number) >= SMALLEST_VALUE else 0, math.frexp(number)[1] - 1),
                 1.0,
             )
+
+    def _term_weights(self, column: Column, found: list[str]) -> list[float]:
+        seed = mmh3.hash(column.name, self._features.hash_seed, signed=False)
+        hashes = np.array([mmh3.hash(word, seed, signed=False) for word in found], np.float64)
+        weights: list[float] = term_weights(np.array([0, len(found)]), hashes, self._features).tolist()
+        return weights
 
     def _category(self, cell: Any) -> str | None:
         return values.category(_text(cell)) or None
@@ -87,13 +99,6 @@ def vw_line(features: Sequence[Feature]) -> str:
         value = repr(feature.value).removesuffix(".0")
         parts.append(feature.name if feature.name and value == "1" else f"{feature.name}:{value}")
     return " ".join(parts) or "|"
-
-
-def words(text: str) -> list[str]:
-    """Runs of letters, marks, digits and underscores, decomposed, each character lower-cased on its own."""
-    text = unicodedata.normalize("NFKD", text)
-    kept = (c.lower()[0] if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
-    return "".join(kept).split()
 
 
 def _items(column: Column, cell: Any) -> list[tuple[Any, Any]]:

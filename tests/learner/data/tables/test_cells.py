@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from terafit.learner.data.tables import values
 from terafit.learner.data.tables.columns import Role
 from terafit.learner.data.tables.reading import Reading
-from terafit.learner.data.tables.vw_lines import words
+from terafit.learner.data.tables.words import words
 from tests.learner.data.tables.reading import slot
 
 quick = settings(max_examples=200, deadline=None, derandomize=True)
@@ -71,7 +71,7 @@ def test_integers_hash_as_their_text(integers):
 def test_words(texts):
     starts, hashes, _ = Reading(".").ragged(pa.array(texts), Role.TEXT, slot("t"))
     found = [hashes[a:b].tolist() for a, b in zip(starts[0, :-1], starts[0, 1:], strict=True)]
-    assert found == [[slot("t", word) for word in words(text)] for text in texts]
+    assert found == [[slot("t", word) for word in words(text, 2)] for text in texts]
 
 
 def test_what_a_word_is():

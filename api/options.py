@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from terafit.learner.data.selection.files import Selection
 
 TABLE_OPTIONS = (
-    *("label", "weight", "id", "text", "categorical", "numeric", "bucket", "drop"),
+    *("label", "weight", "id", "text", "categorical", "numeric", "date", "bucket", "drop"),
     *("header", "delimiter", "quote", "decimal"),
 )
-_NO_OPTIONS = ("columns", "dense", "impute", "missing_indicators", "calendar", "term_weights")
+_NO_OPTIONS = ("columns", "dense", "impute", "missing_indicators", "calendar", "term_weights", "exact_labels")
 _CROSSES = {"quadratic": 2, "q": 2, "cubic": 3}
 
 

@@ -21,7 +21,7 @@ from terafit.learner.data.shard import expand_block
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
-from terafit.learner.data.tables.columns import require_label
+from terafit.learner.data.tables.columns import has_string_labels, require_label, without_date_ranges
 from terafit.learner.errors import OptionError
 from terafit.learner.families import FAMILIES
 from terafit.learner.model import Model
@@ -88,6 +88,8 @@ class Input:
         if isinstance(data, InMemory):
             if format_name:
                 raise OptionError(f"format= is for files, and {data.name} is in memory")
+            if data.labels and not features.exact_labels:
+                data.labels = data.labels.inexact()
             found = cls([], [], data.settle(features, table, trained, note), data)
         else:
             patterns = place_names(data)
@@ -105,11 +107,13 @@ class Input:
 
     def record(self) -> dict[str, Any]:
         patterns = [absolute(pattern) for pattern in self.patterns]
+        labels = self.in_memory.labels if self.in_memory else None
+        strings = labels.strings if labels else has_string_labels(self.source.layout)
         return {
             "patterns": patterns,
             "files": len(self.files),
             "bytes": sum(file.size for file in self.files),
-        }
+        } | ({"string_labels": True} if strings else {})
 
     def require_labels_for(self, settings: Settings) -> None:
         if isinstance(settings, Aim):
@@ -190,6 +194,10 @@ def order_training(
     trained = earlier.source if earlier else None
     reading, wanted = options.peek_reading(), options.features()
     features = wanted.over(trained.features) if trained else settings.features(wanted.over(), wanted.given)
+    if trained:
+        trained = without_date_ranges(trained)
+    elif isinstance(settings, Aim):
+        features = replace(features, exact_labels=settings.classifies)
     found = Input.find(data, options, note, features, trained, only_named=family.command == "topics")
     found.require_labels_for(settings)
     if earlier:

@@ -18,7 +18,7 @@ from terafit.learner.families import FAMILIES
 if TYPE_CHECKING:
     from terafit.learner.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "model.json"
 
 

@@ -17,6 +17,7 @@ from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake, Part, Pieces, Record, Shard
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split
+from terafit.learner.data.tables import statistics
 from terafit.learner.model import Model
 from terafit.learner.model_file import load_model
 from terafit.learner.order import Order, SomeSettings
@@ -162,7 +163,22 @@ class Training(ABC, Generic[SomeSettings]):
         tally, held_out = (_merged_tally(communicator, self.parts(held)) for held in (False, True))
         self.shard.number_rows(communicator)
         origin = order.origin | self._empty_shares(communicator, tally.rows)
-        return Stock(tally, held_out, bad_rows, origin, order.source.unfiltered())
+        return Stock(tally, held_out, bad_rows, origin, self._fit_source(communicator))
+
+    def _fit_source(self, communicator: Communicator) -> Source:
+        """Learns a table's means and dates, and brings the cached rows into line with them."""
+        before, features = self.order.source.unfiltered(), self.order.source.features
+        if not (features.columns and (features.impute or features.calendar)):
+            return before
+        own = [found for part in self.parts(False) for found in part.statistics]
+        after = statistics.fitted(communicator, before, own, afresh=not self.earlier)
+        if not features.dense:
+            repair = statistics.Repair(
+                before, after, None if features.interactions else self.shard.vocabulary
+            )
+            for held_out in False, True:
+                self.shard.rewrite(self.records(held_out), partial(repair, held_out=held_out))
+        return after
 
     def parts(self, held_out: bool) -> list[Part]:
         return [

@@ -14,15 +14,12 @@ from terafit.learner.data.memory import InMemory, Labels
 from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables import arrays, guesses
+from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.columns import FEATURES, Role, columns_of, listed
 from terafit.learner.data.tables.reading import Reading
-from terafit.learner.data.tables.sample import Evidence
 from terafit.learner.errors import DataError, OptionError
 from terafit.planning import Places
-
-_LABEL_SAMPLE = 1000
 
 
 def is_paths(data: Any) -> bool:
@@ -159,11 +156,7 @@ def _column(cells: Any) -> Array:
         return cells.to_arrow()
     with suppress(pa.ArrowException, OverflowError):
         column = pa.array(cells.sparse.to_dense() if hasattr(cells, "sparse") else cells, from_pandas=True)
-        if not types.is_dictionary(column.type):
-            return column
-        if types.is_integer(column.type.value_type):  # Declared to be categories, so not amounts.
-            return pa.DictionaryArray.from_arrays(column.indices, arrays.as_text(column.dictionary))
-        if not isinstance(column.type.value_type, pa.BaseExtensionType):
+        if not isinstance(getattr(column.type, "value_type", None), pa.BaseExtensionType):
             return column
     absent = cells.isna() if hasattr(cells, "isna") else [cell is None or cell != cell for cell in cells]
     return pa.array(
@@ -183,19 +176,20 @@ def _vector(values: Any, what: str) -> Any:
 def read_labels(y: Any, *, truths: bool) -> Labels:
     """Words are coded as a table's are. With `truths`, booleans are the words true and false, as in CSV."""
     title, y = getattr(y, "name", None), _vector(y, "labels")
-    reading = Reading(".")
-    if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in ("iuf" if truths else "biuf"):
+    reading, strings = Reading(".", exact_labels=True, literal_labels=True), False
+    if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in ("f" if truths else "bf"):
         values = np.asarray(y, np.float64)
     else:
         column = _column(y)
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         if types.is_boolean(column.type) and not truths:
             column = column.cast(pa.int8())
-        evidence = Evidence("")
-        evidence.add(column, _LABEL_SAMPLE)
+        kind = column.type.value_type if types.is_dictionary(column.type) else column.type
+        strings = arrays.is_text(kind)
         try:
-            role = Role.LABEL if guesses.is_label_numeric(evidence, ".") else Role.CLASS
-            values = reading.scalars(column, role, 0)
+            values = reading.scalars(
+                column, Role.CLASS if strings or types.is_boolean(kind) else Role.LABEL, 0
+            )
         except pa.ArrowException as error:
             raise DataError(f"cannot read the labels: {error}") from None
     wrong = np.flatnonzero(np.abs(values) > LARGEST_VALUE)
@@ -203,7 +197,7 @@ def read_labels(y: Any, *, truths: bool) -> Labels:
         raise DataError(
             f"the labels are numbers, and that of row {row} is not a finite one within ±{LARGEST_VALUE:g}"
         )
-    return Labels(values, reading.label_names, title if isinstance(title, str) else "label")
+    return Labels(values, reading.label_names, title if isinstance(title, str) else "label", strings)
 
 
 def _read_weights(given: Any) -> Floats:

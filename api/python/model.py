@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -71,15 +72,19 @@ class Model:
 
     @cached_property
     def classes(self) -> NDArray[Any] | None:
-        """In the order of `predict_proba`'s columns; of two, the positive one is last. Words are lower-cased."""
+        """In the order of `predict_proba`'s columns; of two, the positive one is last."""
         classes = self.fitted.classes
         if not classes:
             return None
-        labels = np.array(classes.labels)
-        if (np.abs(labels) > LARGEST_VALUE).any():
-            truths = set(classes.names) == {"false", "true"}
-            return np.array([name == "true" for name in classes.names] if truths else classes.names)
-        return labels.astype(np.int64) if (labels == labels.clip(-(2**53), 2**53).round()).all() else labels
+        labels, names = np.array(classes.labels), classes.names
+        if self.fitted.origin.get("inputs", {}).get("string_labels"):
+            return np.array(names)
+        if {name.lower() for name in names} == {"false", "true"}:
+            return np.array([name.lower() == "true" for name in names])
+        if all(re.fullmatch(r"0|-?[1-9][0-9]*", name) for name in names):
+            integers = [int(name) for name in names]
+            return np.array(integers, np.int64 if max(map(abs, integers)) < 2**63 else object)
+        return np.array(names) if (np.abs(labels) > LARGEST_VALUE).any() else labels
 
     def predict(self, data: Any, *, output: Place | None = None, **options: Any) -> Any:
         """For each row: the positive class's probability under logistic loss, the class under the other

@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     """Row i has the features from `starts[i]` up to `starts[i + 1]`; the first start is 0."""
     slots: Slots
     values: Floats
-    """Finite and never zero."""
+    """Finite and never zero. Until training has read all of a table, NaN stands for a mean to be imputed."""
     groups: Groups
     """Each feature's group (see `Features.group_of`); empty unless `Features.needs_groups`."""
 
@@ -61,5 +61,7 @@ class Block:
     """Labels that are words are coded as numbers, alike in every block; these are the words."""
     empty_cells: Positions = field(default_factory=lambda: np.empty(0, np.int64))
     """Of a table: how many of the rows have nothing in each of `Features.columns`."""
+    statistics: Floats | None = None
+    """Of a table's columns of numbers, where the model will need them: see `tables.statistics`."""
     name_begins: Slots | None = None
     """Of VW text: where in the lines each feature is written."""

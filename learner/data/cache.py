@@ -4,11 +4,12 @@ The files have no name, so no other run can find them and they vanish with the p
 small buffers and never mapped, because YARN counts mapped pages as memory.
 """
 
+import errno
 import os
 import shutil
 import tempfile
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,9 +74,14 @@ class Cache:
     def pack(self, arrays: tuple[Array, ...]) -> Packed:
         return Packed(*zip(*map(self._narrowed, arrays), strict=True))
 
-    def store(self, arrays: tuple[Array, ...]) -> Entry:
+    def store(self, arrays: tuple[Array, ...], instead_of: Entry | None = None) -> Entry:
+        """An entry that is no longer wanted gives up its place, if the arrays fit there."""
         columns, parts = self.pack(arrays)
         try:
+            if instead_of and (entry := replace(instead_of, columns=columns)).size <= instead_of.size:
+                if os.pwritev(entry.file, [part.data for part in parts], entry.offset) < entry.size:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                return entry
             with self._lock:
                 if not self._idle:
                     self._files.append(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115

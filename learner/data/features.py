@@ -65,6 +65,9 @@ class Features:
     """Whether a table's dates also give their hour, weekday and month, and are clipped to the training dates."""
     term_weights: bool = False
     """Whether a table's words are weighted, so that long and short texts have the same length as vectors."""
+    exact_labels: bool = True
+    """Whether a table's labels are classes that keep their spelling. Otherwise whatever reads as a number is
+    that number, and words are lower-cased."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.bits <= MOST_BITS:
@@ -87,7 +90,8 @@ class Features:
         tuples: dict[str, Any] = {
             key: tuple(value) for key, value in fields.items() if isinstance(value, list)
         }
-        return cls(**fields | tuples)
+        earlier: dict[str, Any] = {"exact_labels": False}  # Model format 1 lacks the field.
+        return cls(**earlier | fields | tuples)
 
     @property
     def mask(self) -> int:

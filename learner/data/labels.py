@@ -1,6 +1,7 @@
 """From labels as written to classes. No shard knows them all, so tallies are merged first."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -71,7 +72,10 @@ class Tally:
             self.weight += other.weight
         for label, weight in other.classes.items():
             self.classes[label] = self.classes.get(label, 0.0) + weight
-        self.names = other.names | self.names
+        # Yes and YES are one class. The greater spelling is kept, so the order of the rows does not matter.
+        self.names = self.names | {
+            label: max(name, self.names.get(label, "")) for label, name in other.names.items()
+        }
 
     def name(self, label: float) -> str:
         return self.names.get(label) or number_text(label)
@@ -97,13 +101,13 @@ class Classes:
 
     @classmethod
     def settle(cls, tally: Tally, *, binary: bool, positive: str | None) -> "Classes":
-        labels = sorted(tally.classes, key=lambda label: (tally.names.get(label, "").lower(), label))
+        labels = sorted(tally.classes, key=lambda label: _rank(tally.name(label)))
         names = [tally.name(label) for label in labels]
         if len(labels) < 2:
             raise DataError(f"every label is {names[0]}, and a classifier needs two classes")
         if not binary:
             return cls(tuple(labels), tuple(names))
-        chosen = _positive(labels, names, tally, positive)
+        chosen = _positive(labels, names, positive)
         if len(labels) > 2:
             return cls((REST, labels[chosen]), (f"not {names[chosen]}", names[chosen]))
         return cls((labels[1 - chosen], labels[chosen]), (names[1 - chosen], names[chosen]))
@@ -114,10 +118,13 @@ class Classes:
 
     def find(self, name: str, option: str) -> int:
         """The class that the user means."""
-        wanted = name.strip().lower()
-        for index, (label, known) in enumerate(zip(self.labels, self.names, strict=True)):
-            if wanted == known.lower() or _as_number(wanted) == label:
-                return index
+        wanted, number = name.strip(), _as_number(name)
+        for matches in (
+            [known == wanted for known in self.names],
+            [known.lower() == wanted.lower() or _as_number(known) == number for known in self.names],
+        ):
+            if sum(matches) == 1:
+                return matches.index(True)
         raise OptionError(f"{option} names {name!r}, but the classes are {', '.join(self.names[:20])}")
 
     def indices(self, labels: Floats) -> Floats:
@@ -132,6 +139,10 @@ class Classes:
         """The weight of each class."""
         indices = self.indices(np.array(list(tally.classes))).astype(int)
         return np.array(np.bincount(indices, list(tally.classes.values()), len(self.labels)), np.float64)
+
+    def differing_in_case(self) -> list[str]:
+        counts = Counter(name.lower() for name in self.names)
+        return [name for name in self.names if counts[name.lower()] > 1]
 
     @property
     def lacks(self) -> str:
@@ -166,10 +177,16 @@ def _as_number(text: str) -> float:
         return math.nan
 
 
-def _positive(labels: list[float], names: list[str], tally: Tally, positive: str | None) -> int:
+def _rank(name: str) -> tuple[float, str, str]:
+    """Numbers come first, by size, however they are spelt; then words, by the alphabet."""
+    number = _as_number(name)
+    return number if math.isfinite(number) else math.inf, name.lower(), name
+
+
+def _positive(labels: list[float], names: list[str], positive: str | None) -> int:
     if positive is not None:
         return Classes(tuple(labels), tuple(names)).find(positive, "--positive")
-    if not any(label in tally.names for label in labels):
+    if -math.inf < _as_number(names[0]) < _as_number(names[1]) < math.inf:
         return 1
     obvious = [index for index, name in enumerate(names) if name.lower() in POSITIVE_WORDS]
     if len(obvious) != 1:

@@ -10,17 +10,18 @@ from numpy.typing import NDArray
 from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.bad_rows import Skipped
-from terafit.learner.data.block import Block, Positions, Rows
+from terafit.learner.data.block import Block, Floats, Positions, Rows
 from terafit.learner.data.cache import Cache, Entry, Packed
 from terafit.learner.data.expansion import RowFault, expand
 from terafit.learner.data.features import Features
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.sampling import selected
 from terafit.learner.data.source import Source
+from terafit.learner.data.tables import statistics
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
 from terafit.learner.task import Context
-from terafit.learner.threads import Turn, in_order
+from terafit.learner.threads import Turn, in_lanes, in_order
 
 Pieces = Iterable[Callable[[], Block]]
 
@@ -50,6 +51,8 @@ class Part:
     tally: Tally = field(default_factory=Tally)
     records: list[Record] = field(default_factory=list)
     empty_cells: Positions | int = 0
+    statistics: list[Floats] = field(default_factory=list)
+    """Those of its blocks, merged; none if they have none."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class Shard:
         part.skipped.take(block)
         part.tally.add(tally)
         part.empty_cells += block.empty_cells
+        if block.statistics is not None:
+            part.statistics = [statistics.merged([*part.statistics, block.statistics])]
         intake.check(block, part.tally)
         made: list[tuple[Record, Rows]] = []
         features = 0
@@ -138,6 +143,22 @@ class Shard:
             for record in self.parts[index].records if index in self.parts else ():
                 record.first_row, at = at, at + record.rows
             first += rows
+
+    def rewrite(self, records: list[Record], change: Callable[[Rows], Rows]) -> None:
+        """Replaces these records' rows, as they are cached. `change` gives back those that it leaves alone."""
+
+        def rewrite(record: Record, _: int) -> None:
+            before = self._stored(record)
+            if (rows := change(before)) is before:
+                return
+            if not self.features.interactions:
+                record.features = len(rows.slots)
+            if isinstance(record.content, Entry):
+                record.content = self._cache.store(rows, instead_of=record.content)
+            else:
+                record.content = self._cache.pack(rows) if isinstance(record.content, Packed) else rows
+
+        in_lanes(records, self.threads, rewrite)
 
     def read(self, record: Record) -> Iterator[Rows]:
         """A record's numbered rows, in one batch or several."""

@@ -12,15 +12,15 @@ import numpy as np
 
 from terafit.learner.data.block import Block, Positions, Rows, Slots
 from terafit.learner.data.features import MOST_BITS, Features
-from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.lines import Lines, locate_line, read_lines
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.tables import arrays
-from terafit.learner.data.tables.columns import Role, Shape, columns_of
+from terafit.learner.data.tables.columns import Column, feature_columns
 from terafit.learner.data.tables.encoder import Encoder
 from terafit.learner.data.tables.reader import TableReader
 from terafit.learner.data.tables.table import Table
+from terafit.learner.data.tables.values import PARTS
 from terafit.learner.data.tables.vw_lines import RowSpeller
 from terafit.learner.data.text.reader import LibsvmReader, VwReader
 
@@ -96,7 +96,8 @@ class TableSpeller:
         self._encoder = Encoder(source)
         self._marker = Encoder(replace(source, features=self._marking.with_groups()))
         self._names = {group: name for name, group in source.features.named.items()}
-        self._columns = {fields["name"]: fields for fields in source.layout["columns"]}
+        self._columns = {column.name: column for column in feature_columns(source.layout)}
+        self._speller = RowSpeller(source)
 
     def read(self, parse: Callable[[], Table]) -> Spelt:
         table = parse()
@@ -109,13 +110,11 @@ class TableSpeller:
         groups, columns = marked.rows.groups[places], table.columns()
         names: dict[int, dict[int, str]] = defaultdict(dict)
         for group in np.unique(groups).tolist():
-            column = self._names[group]
-            layout = self._source.layout | {"columns": [self._columns[column]]}
-            speller = RowSpeller(replace(self._source, layout=layout))
-            cells = arrays.decoded(columns[column]).take(arrays.from_numpy(np.unique(rows[groups == group])))
-            for cell in arrays.python_values(cells):
-                for _, name, _ in speller.features({column: cell}):
-                    names[group][_hash(self._marking, column, name)] = unquote(name)
+            column = self._columns[self._names[group]]
+            wanted = arrays.from_numpy(np.unique(rows[groups == group]))
+            for cell in arrays.python_values(arrays.decoded(columns[column.input]).take(wanted)):
+                for name, _ in self._speller.terms(column, cell):
+                    names[group][column.hash_of(name or "", self._marking)] = unquote(name or "")
         return [
             (self._names[group], names[group].get(mark, "\N{REPLACEMENT CHARACTER}"))  # It was not UTF-8.
             for group, mark in zip(groups.tolist(), marked.rows.slots[places].tolist(), strict=True)
@@ -123,25 +122,20 @@ class TableSpeller:
 
 
 def spelt_numbers(source: Source) -> Spelt:
-    """A row with a 1 in each of a table's columns of numbers. Their names need no data."""
-    features = source.features
-    names = [
-        column.name
-        for column in (columns_of(source.layout) if "columns" in source.layout else ())
-        if column.role in (Role.NUMBER, Role.DATE) and column.shape == Shape.SCALAR
-    ]
+    """A row with the features of a table whose names need no data: those of its numbers and its dates."""
+    features, named = source.features, list[tuple[Column, str]]()
+    for column in feature_columns(source.layout) if "columns" in source.layout else ():
+        if column.is_number:
+            named += [(column, name) for name in ("", column.indicator)[: 1 + features.missing_indicators]]
+        named += [(column, name) for name in PARTS.get(column.part, ())]
     slots, marks = (
-        np.array([_hash(hashing, name, "") & hashing.mask for name in names], np.uint32)
+        np.array([column.hash_of(name, hashing) & hashing.mask for column, name in named], np.uint32)
         for hashing in (features, _marking(features))
     )
-    groups = np.array([features.group_of(name) for name in names if features.needs_groups], np.uint16)
+    groups = np.array([features.group_of(c.name) for c, _ in named if features.needs_groups], np.uint16)
     rows = Rows(
-        np.ones(1), np.ones(1), np.zeros(1), np.array([0, len(names)]), slots, np.ones(len(names)), groups
+        np.ones(1), np.ones(1), np.zeros(1), np.array([0, len(named)]), slots, np.ones(len(named)), groups
     )
     block = Block(rows, 0, np.zeros(1, np.int64), lambda _: "the columns of numbers")
-    return Spelt(block, marks, lambda places: [(names[place], "") for place in places.tolist()])
-
-
-def _hash(features: Features, column: str, name: str) -> int:
-    seed = hash_name(column.encode(), features.hash_seed, True)
-    return hash_name(name.encode(), seed, True) if name else seed
+    words = [(column.name, name) for column, name in named]
+    return Spelt(block, marks, lambda places: [words[place] for place in places.tolist()])

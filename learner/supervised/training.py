@@ -10,6 +10,7 @@ from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Block
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.shard import Intake
+from terafit.learner.data.tables.columns import listed
 from terafit.learner.errors import OptionError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
@@ -40,6 +41,8 @@ class SupervisedTraining(Training[SomeAim]):
     def settle_targets(self, stock: Stock, settings: SomeAim) -> Targets[SomeAim]:
         earlier = self.earlier.targets if isinstance(self.earlier, SupervisedModel) else None
         targets = Targets.settle(settings, stock.tally, self.order.name, earlier)
+        if targets.classes and (alike := targets.classes.differing_in_case()):
+            self.context.on_note(f"classes that differ only in letter case stay apart: {listed(alike)}")
         if self.order.validation:
             targets.require_fit(stock.held_out, "--validation")
         return targets

@@ -26,6 +26,7 @@ class _About(NamedTuple):
     held_out: bool
     label_names: list[tuple[float, str]]
     empty_cells: list[int]
+    statistics: list[list[float]] | None
     dense: list[tuple[int, ...]]
     """The shapes of a `DenseBlock`'s cells, which follow its rows."""
 
@@ -47,7 +48,9 @@ class Spool:
             block = parse()
             names, empty = list(block.label_names.items()), block.empty_cells.tolist()
             cells = [block.numbers, block.categories] if isinstance(block, DenseBlock) else []
-            about = _About(split.index, number, split.held_out, names, empty, [side.shape for side in cells])
+            statistics = None if block.statistics is None else block.statistics.tolist()
+            shapes = [side.shape for side in cells]
+            about = _About(split.index, number, split.held_out, names, empty, statistics, shapes)
             self._keep(about, (*block.rows, *map(np.ravel, cells)))
             return block
 
@@ -96,6 +99,7 @@ class Spool:
         rows = Rows._make(arrays[: len(Rows._fields)])
         names, empty = dict(about.label_names), np.array(about.empty_cells, np.int64)
         block = Block(rows, 0, np.arange(len(rows.labels)), str, label_names=names, empty_cells=empty)
+        block.statistics = None if about.statistics is None else np.array(about.statistics)
         if not about.dense:
             return block
         numbers, categories = map(np.reshape, arrays[len(rows) :], about.dense)

@@ -34,6 +34,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     text: Any = None
     categorical: Any = None
     numeric: Any = None
+    date: Any = None
     bucket: Any = None
     drop: Any = None
     format: str | None = None

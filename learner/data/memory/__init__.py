@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,6 +14,7 @@ from terafit.learner.data.block import Block, Floats
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import Role
 
 PIECE_VALUES = 1 << 18
 
@@ -28,6 +29,20 @@ class Labels:
     names: dict[float, str] = field(default_factory=dict)
     title: str = "label"
     """The column that files for the same model are expected to have them in."""
+    strings: bool = False
+    """Whether they were given as strings."""
+
+    def inexact(self) -> "Labels":
+        """As they are read without `Features.exact_labels`."""
+        if not self.names:
+            return self
+        from terafit.learner.data.tables.reading import Reading
+
+        reading, codes = Reading("."), np.array(sorted(self.names))
+        others = np.array([reading.label(self.names[code], Role.CLASS) for code in codes.tolist()])
+        places = np.searchsorted(codes, self.values).clip(max=len(codes) - 1)
+        values = np.where(codes[places] == self.values, others[places], self.values)
+        return replace(self, values=values, names=reading.label_names)
 
 
 class InMemory(ABC):

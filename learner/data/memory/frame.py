@@ -66,4 +66,4 @@ class Frame(InMemory):
         columns = [
             column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in part.columns
         ]
-        return pa.RecordBatch.from_arrays(columns, part.column_names)
+        return pa.RecordBatch.from_arrays(columns, part.column_names, metadata=part.schema.metadata)

@@ -15,15 +15,8 @@ from terafit.learner.data.hashing import PADDING, hash_name
 from terafit.learner.data.lines import Lines
 from terafit.learner.data.memory.matrix import sparse_rows
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import (
-    FEATURES,
-    Column,
-    Role,
-    Shape,
-    columns_of,
-    namespace,
-    require,
-)
+from terafit.learner.data.tables.columns import Column, Role, Shape, name_of, require
+from terafit.learner.data.tables.values import NULLS, TRUTHS
 from terafit.learner.data.tables.vw_lines import RowSpeller
 from terafit.learner.data.text.reader import LibsvmReader, VwReader
 from terafit.learner.errors import DataError
@@ -36,7 +29,7 @@ _EXPANDED_FEATURES = 1 << 10
 _LINE_END = b"\n" + bytes(PADDING)
 _NO_LABEL, _ONE, _ZERO = np.full(1, np.nan), np.ones(1), np.zeros(1)
 _NO_GROUPS = np.empty(0, np.uint16)
-_TRUTHS = (b"true", b"false")
+_RESPELT = frozenset(word.lower().encode() for word in (*TRUTHS, *NULLS))
 
 
 class RowReader:
@@ -52,7 +45,7 @@ class RowReader:
         elif hasattr(row, "tocsr") or not hasattr(row, "keys"):
             rows = self._positional(row)
         elif self._table:
-            rows = self._assembled(*self._table.terms(row if isinstance(row, dict) else dict(row)))
+            rows = self._assembled(*self._table.hashed(row if isinstance(row, dict) else dict(row)))
         elif self._source.format == "libsvm":
             rows = self._indexed(row) if isinstance(row, Mapping) else self._positional(row)
         else:
@@ -87,7 +80,7 @@ class RowReader:
             raise DataError(f"one row is a dictionary, a line of text or a vector, not of shape {row.shape}")
         if self._table:
             cells = (row.toarray() if sparse else row).ravel().tolist()
-            return self._assembled(*self._table.terms(self._table.named(cells)))
+            return self._assembled(*self._table.hashed(self._table.named(cells)))
         if self._source.format != "libsvm":
             raise DataError("the model was trained on named features: give a dictionary or a line of VW text")
         self._check_width(row.shape[-1])
@@ -164,32 +157,34 @@ class _TableRows(RowSpeller):
         features = source.features
         self._keys_may_lack = source.format == "jsonl"
         self._least = 0.0 if features.dense else SMALLEST_VALUE
+        self._shared_names = source.layout.get("shared_names", ())
+        self._inputs = [column for column in self._columns if not column.part]
         self._plan = [
             (
                 column,
-                column.role if column.shape == Shape.SCALAR else None,
-                hash_name(column.name.encode(), features.hash_seed, True),
+                column.role if _is_quick(column) else None,
+                column.hash_of("", features),
                 features.group_of(column.name) if features.needs_groups else DEFAULT_GROUP,
             )
-            for column in columns_of(source.layout)
-            if column.role in FEATURES
+            for column in self._columns
         ]
+        self._imputes = features.impute
         self.groups = [group for *_, group in self._plan]
         self._keys_for = lru_cache(64)(self._match)
 
     def named(self, cells: list[Any]) -> dict[str, Any]:
-        if len(cells) != len(self._columns):
-            raise DataError(f"the row has {len(cells):,} values, and the model takes {len(self._columns):,}")
-        return {column.name: cell for column, cell in zip(self._columns, cells, strict=True)}
+        if len(cells) != len(self._inputs):
+            raise DataError(f"the row has {len(cells):,} values, and the model takes {len(self._inputs):,}")
+        return {column.title or column.name: cell for column, cell in zip(self._inputs, cells, strict=True)}
 
     def _match(self, keys: tuple[Any, ...]) -> list[Any]:
         """The key of each column."""
-        by_name = {namespace(str(key)): key for key in keys}
-        needed = (column for column in self._columns if not (column.gaps and self._keys_may_lack))
+        by_name = {name_of(str(key), self._shared_names): key for key in keys}
+        needed = (column for column in self._inputs if not (column.gaps and self._keys_may_lack))
         require(needed, list(by_name), "the row")
-        return [by_name.get(column.name) for column in self._columns]
+        return [by_name.get(column.input) for column in self._columns]
 
-    def terms(self, row: dict[Any, Any]) -> Terms:
+    def hashed(self, row: dict[Any, Any]) -> Terms:
         if self._nested:
             row = dict(_flattened(row))
         hashes: list[int] = []
@@ -210,35 +205,36 @@ class _TableRows(RowSpeller):
                 role is category
                 and (kind is str or kind is int)
                 and (name := str(cell).encode()).isalnum()
-                and name.lower() not in _TRUTHS
+                and name.lower() not in _RESPELT
             ):
                 hashes.append(murmur(name, seed))
                 values.append(1.0)
                 groups.append(group)
-            elif cell is not None and not (kind is float and cell != cell):
-                for name, value in self._spelt(column, role, cell):
-                    hashes.append(murmur(name, seed) if name else seed)
+            elif (self._imputes and column.is_number) or not (
+                cell is None or (kind is float and cell != cell)
+            ):
+                for word, value in self._spelt(column, cell):
+                    hashes.append(column.hash_of(word, self._features))
                     values.append(value)
                     groups.append(group)
         return hashes, values, groups
 
     @cached_property
     def _nested(self) -> bool:
-        return any("." in column.name for column in self._columns)
+        return any("." in column.name for column in self._inputs)
 
-    def _spelt(self, column: Column, role: Role | None, cell: Any) -> Iterable[tuple[bytes, float]]:
-        if (cell := _plain(cell)) is None:
-            return ()
+    def _spelt(self, column: Column, cell: Any) -> Iterable[tuple[str, float]]:
+        cell = _plain(cell)
         try:
             if column.shape == Shape.MAP and isinstance(cell, dict):
                 cell = cell.items()
-            if isinstance(cell, list | dict) if role else isinstance(cell, str):
+            if isinstance(cell, list | dict) if column.shape == Shape.SCALAR else isinstance(cell, str):
                 raise TypeError
-            if role is Role.BUCKET and abs(self._number(cell, role)) > LARGEST_VALUE:
+            if column.role is Role.BUCKET and abs(self._number(cell, column)) > LARGEST_VALUE:
                 raise ValueError
-            terms = self._terms(column, cell)
+            terms = self.terms(column, cell)
             return [
-                (name.encode(), value)
+                (name, value)
                 for name, value in terms
                 if name is not None
                 and not math.isnan(value)
@@ -249,6 +245,11 @@ class _TableRows(RowSpeller):
                 f"the row: the column {column.name} takes a {column.shape} as its {column.role}, "
                 f"and {cell!r:.60} is not one"
             ) from None
+
+
+def _is_quick(column: Column) -> bool:
+    """Whether a plain cell of this column is one feature, as it stands."""
+    return column.shape == Shape.SCALAR and not column.part and column.origin is None
 
 
 def _plain(cell: Any) -> Any:

@@ -204,6 +204,16 @@ def items(array: Array) -> tuple[Positions, Array | None, Array]:
     return np.concatenate([[0], np.cumsum(integers(pc.list_value_length(array)))]), None, array.flatten()
 
 
+def width(array: Array) -> int:
+    """The greatest length among lists or vectors."""
+    starts, keys, _ = items(array)
+    lengths = [np.diff(starts)] if keys is None else [integers(keys) + 1]
+    for field, sizes in zip(array.type, array.flatten(), strict=True) if is_vector(array.type) else ():
+        if field.name.strip() == "size":
+            lengths.append(integers(pc.ascii_trim_whitespace(as_text(sizes)).cast(pa.int64())))
+    return int(np.concatenate(lengths).max(initial=0))
+
+
 def places(starts: Positions) -> Positions:
     """Each item's place in its row."""
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))

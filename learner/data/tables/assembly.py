@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.compiled import kernel
 from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Floats, Groups, Positions, Slots
@@ -25,6 +26,18 @@ class Ragged(NamedTuple):
 
 
 NO_RAGGED = Ragged(np.empty((0, 1), np.int64), np.empty(0), np.empty(0))
+
+
+class Numbers(NamedTuple):
+    """How each column of single numbers becomes features."""
+
+    hashes: Slots
+    fills: Floats
+    """The value of an empty cell: 0 for no feature, and NaN until the column's mean is known."""
+    indicators: Slots
+    """The hashes of the features that tell empty cells from others; none unless these are wanted."""
+    marks_filled: NDArray[np.bool_]
+    """Whether that feature comes with a filled cell, and not with an empty one."""
 
 
 def joined(parts: list[Ragged]) -> Ragged:
@@ -56,6 +69,18 @@ def count_absent(cells: Floats, counts: Positions) -> None:
 
 
 @kernel
+def blank_nulls(hashes: Floats, nulls: Floats) -> None:
+    """Replaces by NaN each hash that is among its column's `nulls`. Columns whose first is NaN have none."""
+    for column in range(len(hashes)):
+        cells = hashes[column]
+        a, b, c, d, e, f, g, h, i = nulls[column]
+        for row in range(len(cells) if a == a else 0):
+            x = cells[row]
+            found = (x == a) | (x == b) | (x == c) | (x == d) | (x == e) | (x == f) | (x == g) | (x == h)
+            cells[row] = math.nan if found | (x == i) else x
+
+
+@kernel
 def hash_buckets(cells: Floats, bits: Positions, hashes: Floats) -> None:
     """Replaces numbers by hashes: those of zero, then of each power of two with either sign.
 
@@ -73,7 +98,7 @@ def hash_buckets(cells: Floats, bits: Positions, hashes: Floats) -> None:
 def assemble(
     rows: Positions,
     numbers: Floats,
-    number_hashes: Slots,
+    rules: Numbers,
     hashes: Floats,
     ragged_starts: Positions,
     ragged_hashes: Floats,
@@ -92,10 +117,17 @@ def assemble(
         row = U64(rows[i])
         for column in range(len(numbers)):
             value = numbers[column, row]
-            slots[U64(used)], values[U64(used)] = number_hashes[column] & mask, value
+            empty = math.isnan(value)
+            value = rules.fills[column] if empty else value
+            slots[U64(used)], values[U64(used)] = rules.hashes[column] & mask, value
             if grouped:
                 groups[U64(used)] = column_groups[column]
-            used += counts(value)
+            used += not abs(value) < SMALLEST_VALUE
+            if len(rules.indicators):
+                slots[U64(used)], values[U64(used)] = rules.indicators[column] & mask, 1.0
+                if grouped:
+                    groups[U64(used)] = column_groups[column]
+                used += empty != rules.marks_filled[column]
         for column in range(len(hashes)):
             hashed = hashes[column, row]
             slots[U64(used)], values[U64(used)] = np.int64(hashed if hashed > 0 else 0.0) & mask, 1.0

@@ -4,6 +4,7 @@ NaN stands for an empty cell. `values.py` says the same slowly.
 """
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.data.block import Bytes, Floats, Positions, Slots, Tags
 from terafit.learner.data.hashing import PADDING, four_digits, hash_short, murmur
+from terafit.learner.data.tables.values import EXACT_INTEGERS
 from terafit.learner.data.text.scanning import (
     BAR,
     COLON,
@@ -25,13 +27,15 @@ from terafit.learner.data.text.scanning import (
 )
 from terafit.learner.intrinsics import U32, U64, load_word
 
-AS_CATEGORY, AS_NUMBER, AS_OTHER = range(3)
-COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT = b',;"%'
+AS_CATEGORY, AS_NUMBER, AS_CLASS_NUMBER, AS_OTHER = range(4)
+"""A class's number is read only if it cannot be a code: see `values.is_code`."""
+COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT, PLUS = b',;"%+'
 _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 _EACH = 0x0101010101010101
 _LOWER_CASE = 0x20
 _BATCH = 512
+_GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 Words = NDArray[np.uint64]
 
@@ -52,6 +56,14 @@ class Cells(NamedTuple):
         starts = np.empty(len(begins) + 1, np.int64)
         _gather(self.text, begins, ends, text, starts)
         return Tags(text[: starts[-1]], starts)
+
+    def grouped_by_point(self, column: int) -> Positions:
+        """The rows whose cell reads like 1.500, where the point may separate thousands."""
+        text, starts = self.gather(column)
+        rows = np.flatnonzero(np.diff(starts) > 4)
+        rows = rows[text[starts[rows + 1] - 4] == DOT]
+        found = [row for row in rows.tolist() if _GROUPED.fullmatch(text[starts[row] : starts[row + 1]].data)]
+        return np.array(found, np.int64)
 
     def read(self, jobs: Positions, decimal: str, out: Floats) -> list[int]:
         """Each job is a column, a way to read it, a seed and a row of `out`.
@@ -116,7 +128,9 @@ def _read(
                     low[i] = load_word(text, begins[i])
                 for i in range(len(cells)):
                     number = _short_number(low[i], U64(ends[i] - begins[i]), U64(decimal))
-                    cells[i] = number if way == AS_NUMBER else math.inf
+                    padded = (low[i] & U64(0xF0FF) == U64(0x3030)) & (ends[i] - begins[i] > 1)
+                    plain = (way == AS_NUMBER) | ((way == AS_CLASS_NUMBER) & ~padded)
+                    cells[i] = number if plain else math.inf
                     left += cells[i] == math.inf
             for i in range(len(cells) if left else 0):
                 if cells[i] == math.inf:
@@ -125,10 +139,17 @@ def _read(
                         cells[i] = math.nan
                     elif way == AS_CATEGORY:
                         cells[i] = _category(text, begin, end, seed, scratch)
-                    else:
-                        number = _number(text, begin, end, decimal, scratch) if way == AS_NUMBER else math.inf
-                        cells[i] = number if is_allowed(number) else math.inf
-                        odd[job] |= not is_allowed(number)
+                    elif way != AS_OTHER:
+                        number = _number(text, begin, end, decimal, scratch)
+                        is_code = (way == AS_CLASS_NUMBER) and _may_be_code(text, begin, end, number)
+                        cells[i] = number if is_allowed(number) and not is_code else math.inf
+                    odd[job] |= cells[i] == math.inf
+
+
+@inline
+def _may_be_code(text: Bytes, begin: int, end: int, number: float) -> bool:
+    padded = end - begin > 1 and text[U64(begin)] == ZERO and ZERO <= text[U64(begin + 1)] <= NINE
+    return bool(padded or abs(number) >= EXACT_INTEGERS)
 
 
 @inline
@@ -198,6 +219,8 @@ def _short_category(low: Any, high: Any, size: Any, seed: Any) -> Any:
 
 @subroutine
 def _category(text: Bytes, begin: int, end: int, seed: int, scratch: Bytes) -> float:
+    if end - begin > 4 and text[end - 3] == PLUS and text[end - 4] | _LOWER_CASE == 0x65:
+        return math.inf  # It may be a whole number, such as 1e+05.
     point = digits = begin + (text[begin] == MINUS)
     while point < end and ZERO <= text[point] <= NINE:
         point += 1

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from terafit.learner.data.block import Bytes, Positions
 from terafit.learner.data.lines import Lines, locate_line
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
@@ -21,6 +24,7 @@ from terafit.learner.data.tables.columns import (
     option_items,
     partition_keys,
     require,
+    version_of,
 )
 from terafit.learner.data.tables.delimited import NO_QUOTE, STRAY_QUOTE, Dialect, cut
 from terafit.learner.data.tables.reader import Note, Parsers, TableReader
@@ -34,6 +38,8 @@ class _Header(NamedTuple):
     titles: list[str]
     names: tuple[str, ...]
     first_row: int
+    text: bytes = b""
+    """Its line, if the file has one."""
 
 
 class CsvReader(TableReader):
@@ -58,7 +64,7 @@ class CsvReader(TableReader):
         told = bool(options.keys() & {"delimiter", "quote"} or inherited.get("told"))
         if dialect.quote == NO_QUOTE and not told and dialects.wrapped_in_quotes(rows):
             raise DataError(
-                f"{file.uri}: its cells are in quotes, which TSV does not use unless told: add --quote '\"', "
+                f"{file.uri}: its cells are in quotes, which TSV and Hive do not use unless told: add --quote '\"', "
                 "or --quote none if the quotes belong to the values"
             )
         layout = {"syntax": list(dialect), "told": told, "known": sorted(known)}
@@ -77,8 +83,8 @@ class CsvReader(TableReader):
                 note(f"{locate_line(file, header.begin)} is the header; what stands above it is skipped")
         return layout
 
-    def _new_sample(self, origin: str) -> Sample:
-        return Sample(origin, typed=False, semicolons=self._layout["syntax"][0] == ord(";"))
+    def _new_sample(self, file: FileInfo) -> Sample:
+        return Sample(file.uri, typed=False, semicolons=self._layout["syntax"][0] == ord(";"))
 
     def _header(self, file: FileInfo, dialect: Dialect) -> _Header | None:
         head = dialects.head_of(file)
@@ -94,7 +100,8 @@ class CsvReader(TableReader):
         row = dialects.find_header(file, rows, self._layout.get("order") or self._layout["known"])
         if row.width == STRAY_QUOTE:
             raise DataError(f"{locate_line(file, row.begin)}: {_width_fault(row.width, 0, dialect)}")
-        return _Header(row.cells, tuple(namespaces(row.cells, file.uri)), row.end)
+        names = namespaces(row.cells, file.uri, self._shared_names)
+        return _Header(row.cells, tuple(names), row.end, head[row.begin : row.end].rstrip(b"\r\n"))
 
     def tables(self, split: Split) -> Parsers:
         dialect = Dialect(*self._layout["syntax"])
@@ -118,13 +125,17 @@ class CsvReader(TableReader):
         cells, begins, widths = cut(lines.text, lines.size, dialect, width, self._keeps_empty_rows)
         good = widths == width
         faults = {row: _width_fault(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
-        if unwanted:
+        rows = begins.searchsorted(list(unwanted), side="right") - 1
+        faults |= dict(zip(rows.tolist(), unwanted.values(), strict=True))
+        repeats = _repeats(header.text, lines.text, begins[:-1]) if width > 1 else []
+        if len(rows) or repeats:
             kept = good.copy()
-            rows = begins.searchsorted(list(unwanted), side="right") - 1
-            good[rows] = False
-            faults |= dict(zip(rows.tolist(), unwanted.values(), strict=True))
+            good[[*rows, *repeats]] = False
+            faults = {row: fault for row, fault in faults.items() if row not in repeats}
             spans = (edges.take(good[kept].nonzero()[0], axis=1) for edges in (cells.begins, cells.ends))
             cells = Cells(cells.text, next(spans), next(spans), int(good.sum()))
+        if version_of(self._layout) > 1:
+            _empty_nulls(cells, lines.size)
         positions = begins[:-1] + lines.position
         bad_rows = sorted((int(positions[row]), fault) for row, fault in faults.items())
         return Table(
@@ -133,6 +144,28 @@ class CsvReader(TableReader):
             cell_names=header.names,
             cell_titles=header.titles,
         )
+
+
+def _repeats(header: bytes, text: Bytes, begins: Positions) -> list[int]:
+    """The rows that repeat the header, as they do in files that `cat` has joined."""
+    words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))[begins] if header else np.empty(0, np.uint64)
+    found = []
+    for line in header, dialects.BYTE_ORDER_MARK + header:
+        mask, start = (np.uint64(int.from_bytes(part[:8], "little")) for part in (b"\xff" * len(line), line))
+        for row in np.flatnonzero(words & mask == start).tolist():
+            if text[begins[row] :][: len(line) + 1].tobytes() in (line + b"\n", line + b"\r"):
+                found.append(row)
+    return found
+
+
+def _empty_nulls(cells: Cells, size: int) -> None:
+    """Hive, MySQL and PostgreSQL write \\N for an empty cell of any type."""
+    text, begins, ends = cells.text, cells.begins[:, : cells.rows], cells.ends[:, : cells.rows]
+    if (text[:size] == ord("\\")).any():
+        short = np.nonzero(ends - begins - 2 <= 1)  # The last cell of a row may end in a carriage return.
+        at, end = begins[short], ends[short]
+        alone = (end == at + 2) | (text[at + 2] == ord("\r"))
+        ends[short] = np.where((text[at] == ord("\\")) & (text[at + 1] == ord("N")) & alone, at, end)
 
 
 def _totals(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str]:

@@ -104,7 +104,7 @@ def choose_dialect(head: bytes, usual: str, options: dict[str, Any], known: Coll
     given = _character("--delimiter", options["delimiter"]) if "delimiter" in options else ""
     dialects = []
     for delimiter in given or (usual + _DELIMITERS):
-        quote = _character("--quote", options.get("quote", "none" if delimiter == "\t" else '"'))
+        quote = _character("--quote", options.get("quote", "none" if delimiter in "\t\x01" else '"'))
         if quote != delimiter:
             dialects.append(Dialect(ord(delimiter), ord(quote) if quote else NO_QUOTE))
     if not dialects:

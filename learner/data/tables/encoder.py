@@ -1,7 +1,8 @@
 """Tables to sparse rows. It knows nothing of files, so data frames take the same path."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,10 +11,10 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Positions, Rows, Tags
 from terafit.learner.data.dense import DenseBlock, featureless
+from terafit.learner.data.features import Features
 from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.tables import arrays, values
@@ -23,11 +24,12 @@ from terafit.learner.data.tables.assembly import (
     Ragged,
     any_too_large,
     assemble,
+    blank_nulls,
     count_absent,
     hash_buckets,
     joined,
 )
-from terafit.learner.data.tables.cells import Cells
+from terafit.learner.data.tables.cells import AS_CLASS_NUMBER, AS_NUMBER, Cells
 from terafit.learner.data.tables.columns import (
     FEATURES,
     LABELS,
@@ -37,8 +39,12 @@ from terafit.learner.data.tables.columns import (
     columns_of,
     require,
     version_of,
+    with_parts,
 )
-from terafit.learner.data.tables.reading import Reading, way_of
+from terafit.learner.data.tables.dates import part_of
+from terafit.learner.data.tables.guesses import ambiguous_mark
+from terafit.learner.data.tables.numbers import NumberColumns
+from terafit.learner.data.tables.reading import Reading, null_hashes
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.term_weights import term_weights
 from terafit.learner.errors import DataError
@@ -72,11 +78,13 @@ class Encoder:
         self._features = features = source.features
         self._decimal: str = source.layout.get("decimal", ".")
         self._version = version_of(source.layout)
+        self._shared_names = source.layout.get("shared_names", ())
+        self._marks_in_doubt = source.layout.get("decimal_in_doubt", False)
         unused = (Role.DROP,) if tags else (Role.DROP, Role.ID)
-        self._columns = {
-            column.name: column for column in columns_of(source.layout) if column.role not in unused
-        }
-        self._seeds = {name: hash_name(name.encode(), features.hash_seed, True) for name in self._columns}
+        self._inputs = [column for column in columns_of(source.layout) if column.role not in unused]
+        self._columns = {column.name: column for column in self._inputs + with_parts(self._inputs)}
+        self._seeds = {name: column.seed(features) for name, column in self._columns.items()}
+        self._literal_labels = any(column.literal for column in self._inputs if column.role in LABELS)
         self._tags = tags
 
         numbers, buckets = self._scalars(Role.NUMBER, Role.DATE), self._scalars(Role.BUCKET)
@@ -91,7 +99,19 @@ class Encoder:
         self._first_category = self._first_bucket + len(buckets)
         self._height = _FIRST_FEATURE + len(scalars)
 
-        self._number_hashes = np.array([self._seeds[name] for name in numbers], np.uint32)
+        self._numbers = NumberColumns([self._columns[name] for name in numbers], features)
+        self._moved = {name: _moved_positions(self._columns[name], features) for name in self._ragged}
+        categories = [self._columns[name] for name in scalars[self._first_category - _FIRST_FEATURE :]]
+        self._nulls = np.array(
+            [np.add(null_hashes(c.seed(features)), np.nan if c.literal or c.part else 0) for c in categories]
+        ).reshape(-1, len(values.NULLS))
+        self._parts = {
+            column: np.array(
+                [*(column.hash_of(name, features) for name in values.PARTS[column.part]), np.nan]
+            )
+            for column in categories
+            if column.part
+        }
         self._bucket_hashes = np.array(
             [
                 [hash_name(bucket.encode(), self._seeds[name], True) for bucket in _BUCKETS]
@@ -110,12 +130,15 @@ class Encoder:
     def _scalars(self, *roles: Role) -> list[str]:
         return [c.name for c in self._columns.values() if c.role in roles and c.shape == Shape.SCALAR]
 
+    def _new_reading(self) -> Reading:
+        return Reading(self._decimal, self._version, self._features.exact_labels, self._literal_labels)
+
     def encode_batch(self, batch: RecordBatch, first_row: int = 0) -> Block:
         """Rows held in memory. Positions count on from `first_row`."""
         return self.encode(Table.in_memory(batch, first_row))
 
     def encode(self, table: Table) -> Block:
-        reading = Reading(self._decimal, self._version)
+        reading, table.shared_names = self._new_reading(), self._shared_names
         matrix = np.empty((self._height, len(table)))
         matrix[:_FIRST_FEATURE] = np.nan
         others: dict[str, Array] = {}
@@ -125,6 +148,12 @@ class Encoder:
                 others[name] = arrays.from_tags(table.cells.gather(table.cell_names.index(name)))
         if table.batch is not None:
             others |= self._read_batch(table, reading, matrix)
+        blank_nulls(matrix[self._first_category :], self._nulls)
+        for column, hashes in self._parts.items():
+            days = matrix[self._places[column.input]]
+            known = np.isfinite(days)
+            indices = part_of(np.where(known, days, 0), column.part)
+            hashes.take(np.where(known, indices, -1), out=matrix[self._places[column.name]])
 
         ragged: dict[str, Ragged] = {}
         for name in self._ragged:
@@ -133,7 +162,7 @@ class Encoder:
                 ragged[name] = Ragged(np.zeros((1, len(table) + 1), np.int64), np.empty(0), np.empty(0))
                 continue
             with self._reading(table, column, array):
-                ragged[name] = reading.ragged(array, column.role, self._seeds[name])
+                ragged[name] = reading.ragged(array, column.role, self._seeds[name], self._moved[name])
             if column.role == Role.TEXT:
                 starts, hashes, _ = ragged[name]
                 ragged[name] = Ragged(starts, hashes, term_weights(starts[0], hashes, self._features))
@@ -149,6 +178,8 @@ class Encoder:
             table.bad_rows + [(int(table.positions[row]), fault) for row, fault in faults.items()]
         )
         lists = joined(list(ragged.values()))
+        cells = matrix if len(kept) == len(table) else matrix.take(kept, axis=1)
+        statistics = self._numbers.measure(cells[_FIRST_FEATURE : self._first_bucket])
         block = Block(
             self._assemble(matrix, lists, kept),
             table.input_bytes,
@@ -157,17 +188,21 @@ class Encoder:
             bad_rows,
             self._ids(table, others, kept) if self._tags else None,
             reading.label_names,
-            self._count_empty(matrix[_FIRST_FEATURE:], np.diff(lists.starts), kept),
+            self._count_empty(cells[_FIRST_FEATURE:], np.diff(lists.starts), kept),
+            statistics,
         )
-        return self._dense(block, table, matrix, kept) if self._features.dense else block
+        return self._dense(block, table, cells, kept) if self._features.dense else block
 
-    def _dense(self, block: Block, table: Table, matrix: Floats, kept: Positions) -> DenseBlock:
-        def spell(column: int, rows: Positions) -> list[str]:
-            cells = arrays.decoded(table.column(self._names[self._first_category + column]))
-            texts = arrays.strings(arrays.as_text(cells.take(arrays.from_numpy(kept[rows]))))
-            return [unquote(values.category(text)) for text in texts]
+    def _dense(self, block: Block, table: Table, cells: Floats, kept: Positions) -> DenseBlock:
+        def spell(place: int, rows: Positions) -> list[str]:
+            column = self._columns[self._names[self._first_category + place]]
+            if column.part:
+                days = np.nan_to_num(cells[self._places[column.input], rows])
+                return [values.PARTS[column.part][index] for index in part_of(days, column.part)]
+            array = arrays.decoded(table.column(column.name))
+            texts = arrays.strings(arrays.as_text(array.take(arrays.from_numpy(kept[rows]))))
+            return [unquote(values.category(text, self._version)) for text in texts]
 
-        cells = matrix if len(kept) == len(table) else matrix.take(kept, axis=1)
         numbers, hashes = cells[_FIRST_FEATURE : self._first_bucket], cells[self._first_category :]
         return DenseBlock(
             **vars(block), numbers=numbers, categories=np.fmax(hashes, 0).astype(np.uint32), spell=spell
@@ -175,12 +210,13 @@ class Encoder:
 
     def _count_empty(self, cells: Floats, lengths: Positions, kept: Positions) -> Positions:
         counts = np.empty(len(cells) + len(lengths), np.int64)
-        count_absent(cells if len(kept) == cells.shape[1] else cells.take(kept, axis=1), counts)
+        count_absent(cells, counts)
         if len(lengths):
             counts[len(cells) :] = (lengths[:, kept] == 0).sum(axis=1)
         return counts[self._column_order]
 
     def _list_jobs(self, names: tuple[str, ...]) -> Positions:
+        way_of = self._new_reading().way_of
         jobs = [
             (i, way_of(self._columns[name].role), self._seeds[name], self._places[name])
             for i, name in enumerate(names)
@@ -191,8 +227,12 @@ class Encoder:
     def _read_cells(self, cells: Cells, names: tuple[str, ...], reading: Reading, matrix: Floats) -> None:
         jobs = self._jobs(names)
         for job in cells.read(jobs, self._decimal, matrix):
-            column, _, _, place = jobs[job]
-            reading.read_odd_cells(cells, column, self._columns[names[column]].role, matrix[place])
+            index, _, seed, place = jobs[job].tolist()
+            column = self._columns[names[index]]
+            reading.read_odd_cells(cells, index, matrix[place], column.role, seed, column.date_format)
+        for index, way, _, place in jobs.tolist() if self._marks_in_doubt else ():
+            if way in (AS_NUMBER, AS_CLASS_NUMBER):
+                matrix[place, cells.grouped_by_point(index)] = values.UNREADABLE
 
     def _read_batch(self, table: Table, reading: Reading, matrix: Floats) -> dict[str, Array]:
         """Returns the columns that have no place in the matrix."""
@@ -215,13 +255,14 @@ class Encoder:
                 others[name] = array
                 continue
             with self._reading(table, column, array):
-                matrix[self._places[name]] = reading.scalars(array, column.role, self._seeds[name])
+                seed = self._seeds[name]
+                matrix[self._places[name]] = reading.scalars(array, column.role, seed, column.date_format)
         return others
 
     def _make_plan(self, table: Table) -> _Plan:
         batch: RecordBatch = table.batch
         kinds = {name: array.type for name, (_, array) in table.batch_columns().items()}
-        require(self._columns.values(), [*table.cell_names, *kinds], table.origin)
+        require(self._inputs, [*table.cell_names, *kinds], table.origin)
         texts: dict[DataType, dict[int, str]] = defaultdict(dict)
         numbers, singly = {}, []
         for index, (name, kind) in enumerate(kinds.items()):
@@ -229,7 +270,7 @@ class Encoder:
                 continue
             if name in self._places and arrays.is_text(kind):
                 texts[kind][index] = name
-            elif name in self._places and _fits_tensor(kind, self._columns[name].role):
+            elif name in self._places and self._fits_tensor(kind, self._columns[name].role):
                 numbers[index] = self._places[name]
             else:
                 singly.append((index, name))
@@ -241,6 +282,11 @@ class Encoder:
             singly,
             nested=list(kinds.values()) != batch.schema.types,
         )
+
+    def _fits_tensor(self, kind: DataType, role: Role) -> bool:
+        may_be_code = role in LABELS and self._features.exact_labels and kind in (pa.int64(), pa.uint64())
+        plain = arrays.is_plain_number(kind) and kind != pa.float16()
+        return plain and role not in (Role.CATEGORY, Role.DATE) and not may_be_code
 
     @staticmethod
     @contextmanager
@@ -265,23 +311,33 @@ class Encoder:
             columns = table.columns() if wrong.any() else {}
             for place in np.flatnonzero(wrong.any(axis=1))[::-1].tolist():
                 name = self._names[place]
-                yield from self._explain(name, columns[name], wrong[place], np.flatnonzero(wrong[place]))
+                rows = np.flatnonzero(wrong[place])
+                yield from self._explain(name, columns[name], matrix[place], rows, rows)
         if _WEIGHT in self._names:
             for row in np.flatnonzero(matrix[_WEIGHT] < 0).tolist():
                 yield row, f"the weight in {self._names[_WEIGHT]} is negative: {matrix[_WEIGHT, row]:g}"
         for name, part in ragged.items():
             if any_too_large(part.values):
-                wrong = np.abs(part.values) > LARGEST_VALUE
-                rows = np.searchsorted(part.starts[0], np.flatnonzero(wrong), side="right") - 1
-                yield from self._explain(name, arrays.items(table.columns()[name])[2], wrong, rows)
+                items = np.flatnonzero(np.abs(part.values) > LARGEST_VALUE)
+                rows = np.searchsorted(part.starts[0], items, side="right") - 1
+                yield from self._explain(
+                    name, arrays.items(table.columns()[name])[2], part.values, items, rows
+                )
 
     def _explain(
-        self, name: str, array: Array, wrong: NDArray[np.bool_], rows: Positions
-    ) -> Iterable[tuple[int, str]]:
-        texts = arrays.strings(arrays.as_text(array).take(arrays.from_numpy(np.flatnonzero(wrong))))
-        return zip(
-            rows.tolist(), (_contradiction(self._columns[name], text.strip()) for text in texts), strict=True
-        )
+        self, name: str, array: Array, numbers: Floats, wrong: Positions, rows: Positions
+    ) -> Iterator[tuple[int, str]]:
+        """The faults of the `wrong` items of an array, which was read as these `numbers`.
+
+        Learners of dense rows only compare numbers, so for them an infinity becomes the largest number.
+        """
+        column = self._columns[name]
+        texts = arrays.strings(arrays.as_text(array).take(arrays.from_numpy(wrong)))
+        for item, row, text in zip(wrong.tolist(), rows.tolist(), map(str.strip, texts), strict=True):
+            if self._features.dense and column.role == Role.NUMBER and values.is_infinity(text):
+                numbers[item] = math.copysign(LARGEST_VALUE, float(text))
+            else:
+                yield row, _contradiction(column, text, self._marks_in_doubt)
 
     def _assemble(self, matrix: Floats, ragged: Ragged, kept: Positions) -> Rows:
         labels, weights = matrix[_LABEL][kept], matrix[_WEIGHT][kept]
@@ -293,12 +349,14 @@ class Encoder:
         elif len(self._bucket_hashes):
             buckets = matrix[self._first_bucket : self._first_category]
             hash_buckets(buckets, buckets.view(np.int64), self._bucket_hashes)
-        room = (len(matrix) - _FIRST_FEATURE) * len(kept) + len(ragged.hashes)
+        rules = self._numbers.rules
+        room = (len(matrix) - _FIRST_FEATURE + len(rules.indicators)) * len(kept) + len(ragged.hashes)
         starts, slots, amounts = np.empty(len(kept) + 1, np.int64), np.empty(room, np.uint32), np.empty(room)
         groups = np.empty(room if len(self._groups) else 0, np.uint16)
         numbers, hashes = matrix[_FIRST_FEATURE : self._first_bucket], matrix[self._first_bucket :]
+        self._numbers.adjust(numbers)
         assemble(
-            *(kept, numbers, self._number_hashes, hashes, *ragged, self._groups, self._features.mask),
+            *(kept, numbers, rules, hashes, *ragged, self._groups, self._features.mask),
             *(starts, slots, amounts, groups),
         )
         used, offsets = starts[-1], np.zeros(len(kept))
@@ -320,16 +378,22 @@ def filter_of(source: Source) -> "RowFilter | None":
     return RowFilter(source)
 
 
-def _fits_tensor(kind: DataType, role: Role) -> bool:
-    return arrays.is_plain_number(kind) and kind != pa.float16() and role not in (Role.CATEGORY, Role.DATE)
+def _moved_positions(column: Column, features: Features) -> Floats | None:
+    """As `Reading.ragged` takes them."""
+    if not column.renamed:
+        return None
+    moved = np.full(max(map(int, column.renamed)) + 2, np.nan)
+    moved[list(map(int, column.renamed))] = [column.hash_of(name, features) for name in column.renamed]
+    return moved
 
 
-def _contradiction(column: Column, text: str) -> str:
+def _contradiction(column: Column, text: str, marks_in_doubt: bool) -> str:
     name, shown = column.name, repr(text if len(text) <= 40 else text[:39] + "…")
     if column.role == Role.DATE:
-        return (
-            f"the column {name} holds dates, and {shown} is not one like 2024-01-31: fix it, or --drop {name}"
-        )
+        like = column.date_format or "2024-01-31"
+        return f"the column {name} holds dates, and {shown} is not one like {like}: fix it, or --drop {name}"
+    if marks_in_doubt and math.isfinite(values.number(text)):
+        return ambiguous_mark(name, text)
     fault = f"the column {name} holds numbers, and {shown} is not a finite number within ±{LARGEST_VALUE:g}"
     if column.role == Role.WEIGHT:
         return fault

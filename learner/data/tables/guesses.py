@@ -1,10 +1,12 @@
 """The role that a column takes when no option names it, and the doubts that the user should hear of."""
 
+import math
 import re
 import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice, product
 
 import numpy as np
 from pyarrow import types
@@ -34,8 +36,7 @@ _DOUBTS = {
     "prose": "prose: add --text {0} to split it into words, or --categorical {0} or --drop {0}",
     "dressed": "numbers with units, thousands separators or another decimal mark: save them plain, "
     "or add --decimal, --categorical {0} or --drop {0}",
-    "local date": "dates in a local spelling: save them as 2024-01-31, "
-    "or add --categorical {0} or --drop {0}",
+    "local date": "dates in a local spelling: add {1}, or --categorical {0} or --drop {0}",
     "huge": f"numbers past the limit of ±{LARGEST_VALUE:g}: scale them down, "
     "or add --categorical {0} or --drop {0}",
     "quoted": "numbers stored as strings: add --numeric {0}, or --categorical {0}",
@@ -69,18 +70,36 @@ def _doubt(sample: Sample, names: list[str], doubt: str) -> str:
         if len(names) == 1
         else f"the columns {listed(names)}{shown} hold"
     )
-    return f"{sample.origin}: {subject} {doubt.format(_flag(names))}"
+    formats = _date_flags(sample, names) if "{1}" in doubt else ""
+    return f"{sample.origin}: {subject} {doubt.format(_flag(names), formats)}"
+
+
+def _date_flags(sample: Sample, names: list[str]) -> str:
+    """Each `--date` that reads the first rows of these columns. There are two where 1/2/2024 is ambiguous."""
+    texts = [text for name in names for text in islice(sample.columns[name].texts, 200)]
+    orders = "%d %m %Y", "%m %d %Y", "%Y %m %d", "%d %m %y", "%m %d %y", "%d %b %Y", "%d %b %y", "%d %B %Y"
+    dates = [order.replace(" ", mark) for order in orders for mark in "/.- "] + ["%b %d, %Y", "%B %d, %Y"]
+    times = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
+    fitting = [
+        form
+        for form in map("".join, product(dates, times))
+        if all(math.isfinite(values.days(text, form)) for text in texts)
+    ]
+    flags = [f"--date {shlex.quote(','.join(names) + '=' + form)}" for form in fitting]
+    return " or ".join(flags) or "--date COLUMN=FORMAT with their format, such as %d/%m/%Y"
 
 
 def _guess(name: str, sample: Sample, decimal: str) -> Role | str:
     column = sample.columns[name]
     kind = column.kind
-    if column.key or re.fullmatch(_ROW_NUMBERS, name):
+    if column.key or column.index or re.fullmatch(_ROW_NUMBERS, name):
         return Role.DROP
     if column.fault:
         return "unreadable"
     if column.vector:
         return Role.NUMBER
+    if column.categorical:
+        return Role.CATEGORY
     scalar = column.shape == Shape.SCALAR
     if arrays.is_date(kind):
         return Role.DATE if scalar else Role.CATEGORY
@@ -120,8 +139,11 @@ def is_label_numeric(column: Evidence, decimal: str) -> bool:
     return not words or (not words & values.TRUTHS.keys() and column.mostly_numbers(decimal))
 
 
-def guess_decimal(sample: Sample, names: list[str]) -> str:
-    """The decimal mark of the named columns of text. 1,234 alone could be read either way, and is refused."""
+def guess_decimal(sample: Sample, names: list[str]) -> str | None:
+    """The decimal mark of the named columns of text, if they have any.
+
+    1,234 alone could be read either way, and is refused.
+    """
     votes, unsure = {".": 0, ",": 0}, {}
     for name in names:
         column = sample.columns[name]
@@ -137,12 +159,15 @@ def guess_decimal(sample: Sample, names: list[str]) -> str:
             elif mark := re.fullmatch(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?", text):
                 votes[mark[1]] += 1
     if not any(votes.values()) and (example := unsure.get(",") or (sample.semicolons and unsure.get("."))):
-        name, text = example
-        raise DataError(
-            f"{sample.origin}: {text} in the column {name} may have a decimal mark or a thousands separator: "
-            f"add --decimal {text[-4]} if it is the first, or save the numbers without separators"
-        )
-    return "," if votes[","] > votes["."] else "."
+        raise DataError(f"{sample.origin}: {ambiguous_mark(*example)}")
+    return "," if votes[","] > votes["."] else "." if votes["."] else None
+
+
+def ambiguous_mark(name: str, text: str) -> str:
+    return (
+        f"{text} in the column {name} may have a decimal mark or a thousands separator: "
+        f"add --decimal {text[-4]} if it is the first, or save the numbers without separators"
+    )
 
 
 def hints(sample: Sample, guessed: list[Column], decimal: str, *, hashed: bool) -> Iterator[str]:
@@ -151,7 +176,7 @@ def hints(sample: Sample, guessed: list[Column], decimal: str, *, hashed: bool) 
     for column in guessed:
         evidence = sample.columns[column.name]
         if column.role == Role.DROP:
-            found["key" if evidence.key else "unnamed"].append(column.name)
+            found["key" if evidence.key else "index" if evidence.index else "unnamed"].append(column.name)
         elif column.shape == Shape.SCALAR and (hint := _hint(column, evidence, decimal)):
             found[hint].append(column.name)
     for hint, names in found.items():
@@ -165,6 +190,7 @@ _DENSE_HINTS = {
 }
 _HINTS = {
     "key": "partition keys are features only on request, as in --categorical {}",
+    "index": "a data frame's index is left out, unless named, as in --numeric {0} or --categorical {0}",
     "unnamed": "columns without a name are left out, unless named, as in --numeric {}",
     "empty": "columns empty in the first rows are taken for numbers; for words, add --categorical {}",
     "codes": "some whole numbers look like codes; if they are not amounts, add --categorical {}",
@@ -182,7 +208,8 @@ def _hint(column: Column, evidence: Evidence, decimal: str) -> str | None:
             return "unique"
         if len({unicodedata.normalize("NFKC", text).lower() for text in texts}) < len(texts):
             return "spellings"
-        return "digits" if evidence.mostly_like(r"-?\d+") and not evidence.has_codes_only() else None
+        digits = evidence.mostly_like(r"-?\d+")
+        return "digits" if digits and not (evidence.categorical or evidence.has_codes_only()) else None
     if column.role != Role.NUMBER:
         return None
     if types.is_null(evidence.kind) or (arrays.is_text(evidence.kind) and not evidence.texts):

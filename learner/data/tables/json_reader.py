@@ -49,8 +49,8 @@ class JsonReader(TableReader):
             maps = [key for key, found in objects.items() if _are_maps(found)]
         return super()._settle_syntax(form, files, options, trained, note) | {"maps": maps}
 
-    def _new_sample(self, origin: str) -> Sample:
-        return Sample(origin, json=True)
+    def _new_sample(self, file: FileInfo) -> Sample:
+        return Sample(file.uri, json=True)
 
     def tables(self, split: Split) -> Parsers:
         for lines in read_lines(split):
@@ -80,7 +80,9 @@ class JsonReader(TableReader):
                     "which settle the columns: name it in --numeric, --categorical, --text or --drop, or "
                     "give it in the first row"
                 )
-        table.add_columns({c.name: pa.nulls(len(table)) for c in self._used if c.name not in present})
+        table.add_columns(
+            {c.title or c.name: pa.nulls(len(table)) for c in self._used if c.name not in present}
+        )
         return table
 
 

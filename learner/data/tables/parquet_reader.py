@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -14,8 +15,9 @@ from terafit.learner.data.compression import ExplainedFile
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
-from terafit.learner.data.tables.columns import namespace, partition_keys, require
+from terafit.learner.data.tables.columns import namespace, partition_keys, require, version_of
 from terafit.learner.data.tables.reader import Parsers, TableReader
+from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
 
@@ -30,15 +32,23 @@ class ParquetReader(TableReader):
     def splittable(self, file: FileInfo) -> bool:
         return True
 
+    def _new_sample(self, file: FileInfo) -> Sample:
+        with Split(0, file, 0, file.size).open() as raw, _decoding(file.uri):
+            return Sample(file.uri, schema=pq.ParquetFile(_Seekable(raw, file.uri)).schema_arrow)
+
     def tables(self, split: Split) -> Parsers:
         uri = split.file.uri
         with split.open() as raw, _decoding(uri):
             stream = _Seekable(raw, uri)
-            whole = pq.ParquetFile(stream)
+            # In nanoseconds, the INT96 times of Spark and Hive overflow after the year 2262.
+            unit = "us" if version_of(self._layout) > 1 else None
+            open_file = partial(pq.ParquetFile, stream, coerce_int96_timestamp_unit=unit)
+            whole = open_file()
             metadata, schema = whole.metadata, whole.schema_arrow
             nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
             no_rows = partial(_table, split.file, lambda: nothing, 0, 0)
-            require(self._used, [*no_rows().batch_columns(), *partition_keys(split.file.uri)], uri)
+            present = replace(no_rows(), shared_names=self._shared_names).batch_columns()
+            require(self._used, [*present, *partition_keys(split.file.uri)], uri)
             if not self._used:  # The sample needs the names even where there are no rows.
                 yield no_rows
             titles, first_row = self._titles(schema.names) or schema.names, 0
@@ -50,7 +60,7 @@ class ParquetReader(TableReader):
                     and split.start <= _first_byte(group.column(0)) < split.end
                     and self._may_match(uri, group)
                 ):
-                    decoder = _RowGroup(stream, metadata, index, titles)
+                    decoder = _RowGroup(open_file, metadata, index, titles)
                     for piece, row in enumerate(range(0, rows, decoder.step)):
                         size = (
                             decoder.size * min(row + decoder.step, rows) // rows - decoder.size * row // rows
@@ -66,7 +76,7 @@ class ParquetReader(TableReader):
     def _titles(self, titles: list[str]) -> list[str]:
         """Of the top-level columns that are in use, or whose fields are."""
         names = [*(column.name for column in self._used), *(self._filter.names if self._filter else ())]
-        paths = [name.split(".") for name in names]
+        paths = [name.split(".") for name in (*names, *self._shared_names)]
         wanted = {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
         return [title for title in titles if namespace(batch_name(title)) in wanted]
 
@@ -94,7 +104,7 @@ class _Lane:
 class _RowGroup:
     """Threads pass through its lanes one behind another, so a single large row group keeps many busy."""
 
-    def __init__(self, stream: Any, metadata: Any, index: int, titles: list[str]) -> None:
+    def __init__(self, open_file: Callable[..., Any], metadata: Any, index: int, titles: list[str]) -> None:
         group = metadata.row_group(index)
         chunks = [group.column(i) for i in range(group.num_columns)]
         count = sum(max(c.num_values, c.total_uncompressed_size // _TEXT_BYTES_A_VALUE) for c in chunks)
@@ -102,8 +112,7 @@ class _RowGroup:
         step = max(_VALUES_A_PIECE * group.num_rows // max(count, 1), 1)
         self.step: int = max(step, min(8 * step, 1024))  # Each column of a batch has a cost of its own.
         coded = [chunk.path_in_schema for chunk in chunks if _has_few_strings(chunk)]
-        file = pq.ParquetFile(
-            stream,
+        file = open_file(
             metadata=metadata,
             read_dictionary=coded,
             pre_buffer=False,

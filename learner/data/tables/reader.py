@@ -19,7 +19,7 @@ from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.columns import Role, columns_of, partition_keys
 from terafit.learner.data.tables.encoder import Encoder, filter_of
-from terafit.learner.data.tables.roles import settle_roles
+from terafit.learner.data.tables.roles import inherited_layout, settle_roles
 from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.vw_lines import Feature, RowSpeller
@@ -36,6 +36,7 @@ class TableReader(ABC):
         self._source, self._layout, self._tags = source, source.layout, tags
         self._used = [column for column in columns_of(source.layout) if column.role != Role.DROP]
         self._filter = filter_of(source)
+        self._shared_names: list[str] = source.layout.get("shared_names", [])
 
     @classmethod
     def settle(
@@ -48,7 +49,7 @@ class TableReader(ABC):
     ) -> Source:
         if trained and "columns" not in trained.layout:
             raise DataError(f"{files[0].uri} is a table, and the model was trained on {trained.format} rows")
-        layout = cls._settle_syntax(wanted.format, files, options, trained, note)
+        layout = cls._settle_syntax(wanted.format, files, options, trained, note) | inherited_layout(trained)
         sample = cls(replace(wanted, layout={**layout, "columns": []}), tags=False)._sample(files)
         if not sample.columns or not (sample.rows or trained):
             raise DataError(f"{files[0].uri}{' and the other files' * (len(files) > 1)}: there are no rows")
@@ -65,11 +66,12 @@ class TableReader(ABC):
             raise OptionError(f"{flag} is for CSV and TSV, and {files[0].uri} is read as {form}")
         return {}
 
-    def _new_sample(self, origin: str) -> Sample:
-        return Sample(origin)
+    def _new_sample(self, file: FileInfo) -> Sample:
+        return Sample(file.uri)
 
     def _sample(self, files: Sequence[FileInfo]) -> Sample:
-        sample, seen = self._new_sample(files[0].uri), 0
+        sample, seen = self._new_sample(files[0]), 0
+        sample.shared_names = self._shared_names
         for file in files:
             with closing(self.tables(Split(0, file, 0, file.size))) as parsers:
                 for parse in parsers if file.size else ():
@@ -112,17 +114,19 @@ class TableReader(ABC):
                 yield partial(lambda parse: self._completed(parse(), keys), parse)
 
     def spelt_pieces(self, split: Split) -> Iterator[tuple[Block, list[list[Feature]]]]:
-        """Each block with the features of each of its rows by name. It is slow."""
+        """Each block with the features of each of its rows as VW text names them. It is slow."""
         speller = RowSpeller(self._source)
         for parse in self.tables(split):
             table = self._completed(parse(), partition_keys(split.file.uri))
             block, columns = self._encoder.encode(table), table.columns()
             cells = {column.name: arrays.python_values(columns[column.name]) for column in self._used}
             kept = np.searchsorted(table.positions, block.positions).tolist()
-            yield block, [speller.features({name: cells[name][row] for name in cells}) for row in kept]
+            rows = ({name: cells[name][row] for name in cells} for row in kept)
+            yield block, [list(map(speller.as_hashed, speller.features(row))) for row in rows]
 
     def _completed(self, table: Table, keys: dict[str, str]) -> Table:
         """With a column for each partition key in use."""
+        table.shared_names = self._shared_names
         if wanted := [column.name for column in self._used if column.name in keys]:
             present = {*table.cell_names, *table.batch_columns()}
             table.add_columns(

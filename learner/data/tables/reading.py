@@ -1,6 +1,5 @@
 """One column of any type, read in its role: as numbers, or as the hashes of its categories or words."""
 
-import contextlib
 import math
 from dataclasses import dataclass, field
 
@@ -10,22 +9,29 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from terafit.learner.data.block import Floats
+from terafit.learner.data.hashing import hash_name
+from terafit.learner.data.labels import number_text
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.assembly import Ragged
 from terafit.learner.data.tables.cells import (
     AS_CATEGORY,
+    AS_CLASS_NUMBER,
     AS_NUMBER,
     AS_OTHER,
     Cells,
     hash_integers,
 )
-from terafit.learner.data.tables.columns import LAYOUT_VERSION, Role
+from terafit.learner.data.tables.columns import LABELS, LAYOUT_VERSION, Role
+from terafit.learner.data.tables.dates import read_days
 from terafit.learner.data.tables.words import hash_words
 
+_NULL_NAMES = [values.category(text, LAYOUT_VERSION).encode() for text in sorted(values.NULLS)]
 
-def way_of(role: Role) -> int:
-    return AS_CATEGORY if role == Role.CATEGORY else AS_OTHER if role == Role.DATE else AS_NUMBER
+
+def null_hashes(seed: int) -> list[float]:
+    """The hashes that the spellings of an empty cell would have as categories."""
+    return [hash_name(name, seed, True) for name in _NULL_NAMES]
 
 
 @dataclass
@@ -34,9 +40,19 @@ class Reading:
 
     decimal: str
     version: int = LAYOUT_VERSION
+    exact_labels: bool = False
+    """As in `Features`."""
+    literal_labels: bool = False
+    """As in `Column`."""
     label_names: dict[float, str] = field(default_factory=dict)
 
-    def scalars(self, array: Array, role: Role, seed: int) -> Floats:
+    def way_of(self, role: Role) -> int:
+        """How `Cells.read` is to take a column of this role."""
+        if self.exact_labels and role in LABELS:
+            return AS_OTHER if role == Role.CLASS else AS_CLASS_NUMBER
+        return AS_CATEGORY if role == Role.CATEGORY else AS_OTHER if role == Role.DATE else AS_NUMBER
+
+    def scalars(self, array: Array, role: Role, seed: int, date_format: str = "") -> Floats:
         kind = array.type
         if array.null_count == len(array):
             return np.full(len(array), np.nan)
@@ -44,48 +60,71 @@ class Reading:
             raise pa.ArrowInvalid(f"it holds {kind} inside a list or a map")
         if types.is_dictionary(kind):
             if len(array.dictionary) > len(array):
-                return self.scalars(arrays.decoded(array), role, seed)
-            entries = np.append(self.scalars(array.dictionary, role, seed), np.nan)
+                return self.scalars(arrays.decoded(array), role, seed, date_format)
+            entries = np.append(self.scalars(array.dictionary, role, seed, date_format), np.nan)
             return entries.take(arrays.integers(array.indices, null=-1))
         if role == Role.CATEGORY:
             hashes = _hash_whole_numbers(array, seed)
             if hashes is not None:
                 return hashes
-        elif not arrays.is_text(kind) and not (role == Role.CLASS and types.is_boolean(kind)):
+        elif not self._needs_spelling(array, role, date_format):
             if arrays.is_date(kind) != (role == Role.DATE):
                 raise pa.ArrowInvalid(f"it holds {kind}, and its role is {role}")
             return arrays.floats(array)
         cells = arrays.as_cells([array if arrays.is_text(kind) else arrays.as_text(array)])
         out = np.empty((1, len(array)))
-        if cells.read(np.array([[0, way_of(role), seed, 0]]), self.decimal, out):
-            self.read_odd_cells(cells, 0, role, out[0])
+        if cells.read(np.array([[0, self.way_of(role), seed, 0]]), self.decimal, out):
+            self.read_odd_cells(cells, 0, out[0], role, seed, date_format)
         return out.ravel()
 
-    def read_odd_cells(self, cells: Cells, column: int, role: Role, out: Floats) -> None:
+    def _needs_spelling(self, array: Array, role: Role, date_format: str) -> bool:
+        kind = array.type
+        if arrays.is_text(kind) or (role == Role.CLASS and types.is_boolean(kind)):
+            return True
+        if self.exact_labels and role in LABELS and (types.is_integer(kind) or types.is_decimal(kind)):
+            return bool((np.abs(arrays.floats(array)) >= values.EXACT_INTEGERS).any())
+        return bool(date_format) and not arrays.is_date(kind)
+
+    def read_odd_cells(
+        self, cells: Cells, column: int, out: Floats, role: Role, seed: int, date_format: str
+    ) -> None:
         """Reads what the kernel left, such as NA or a label that is a word, once for each spelling."""
         rows = np.flatnonzero(out == math.inf)
         texts = arrays.from_tags(cells.gather(column, rows)).dictionary_encode()
-        out[rows] = self._spellings(texts.dictionary, role).take(arrays.integers(texts.indices))
+        if role == Role.DATE:
+            read = read_days(texts.dictionary, date_format)
+        else:
+            read = np.array([self._odd(text, role, seed) for text in arrays.strings(texts.dictionary)])
+        out[rows] = read.take(arrays.integers(texts.indices))
 
-    def _spellings(self, texts: Array, role: Role) -> Floats:
-        if role != Role.DATE:
-            return np.array([self._number(text, role) for text in arrays.strings(texts)])
-        for zone in (None, "UTC"):
-            with contextlib.suppress(pa.ArrowInvalid):
-                return arrays.floats(texts.cast(pa.timestamp("us", zone)))
-        return np.array([values.days(text) for text in arrays.strings(texts)])
+    def _odd(self, text: str, role: Role, seed: int) -> float:
+        if role == Role.CATEGORY:
+            return float(hash_name(values.category(text, self.version).encode(), seed, True))
+        return self.label(text, role) if role in LABELS else values.number(text, self.decimal)
 
-    def _number(self, text: str, role: Role) -> float:
-        if role != Role.CLASS:
-            return values.number(text, self.decimal)
-        if not (word := text.strip().lower()):
+    def label(self, text: str, role: Role) -> float:
+        """A label's number, or else the code of its word."""
+        text, number = text.strip(), values.number(text, self.decimal)
+        if role == Role.LABEL:
+            if not (self.exact_labels and values.is_code(text)):
+                return number
+        elif not text or (self.exact_labels and text in values.NULLS and not self.literal_labels):
             return math.nan
-        code = values.label_code(word)
-        self.label_names[code] = word
+        elif not self.exact_labels:
+            if math.isfinite(number) and text.lower() not in values.TRUTHS:
+                return number
+            text = text.lower()
+        elif abs(number) < values.EXACT_INTEGERS and text == number_text(number):
+            return number  # So the string "1" is the same class as the integer.
+        code = values.label_code(text)
+        self.label_names[code] = max(text, self.label_names.get(code, ""))
         return code
 
-    def ragged(self, array: Array, role: Role, seed: int) -> Ragged:
-        """The features of a column of text, lists or maps."""
+    def ragged(self, array: Array, role: Role, seed: int, moved: Floats | None = None) -> Ragged:
+        """The features of a column of text, lists or maps.
+
+        `moved` has the hash of each renamed position of a vector, and NaN for the others and at its end.
+        """
         if not types.is_nested(array.type):
             starts, hashes = hash_words(array, seed, self.version)
             return Ragged(starts[None], hashes, np.ones(len(hashes)))
@@ -100,7 +139,11 @@ class Reading:
                 items = pc.binary_join_element_wise(*sides, equals)
             return Ragged(starts[None], self.scalars(items, role, seed), np.ones(len(items)))
         keys = arrays.from_numpy(arrays.places(starts)) if keys is None else keys
-        return Ragged(starts[None], self.scalars(keys, Role.CATEGORY, seed), self.scalars(items, role, seed))
+        hashes = self.scalars(keys, Role.CATEGORY, seed)
+        if moved is not None:
+            others = moved.take(arrays.integers(keys), mode="clip")
+            np.copyto(hashes, others, where=~np.isnan(others))
+        return Ragged(starts[None], hashes, self.scalars(items, role, seed))
 
 
 def _hash_whole_numbers(array: Array, seed: int) -> Floats | None:

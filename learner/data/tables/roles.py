@@ -1,16 +1,18 @@
 """Settling each column's role, once, from the options and a sample, or from the model that will read it."""
 
+import shlex
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
 from terafit.learner.data.features import WILDCARD, Features, gram_option, members
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables import guesses
+from terafit.learner.data.tables import guesses, values
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import (
     FEATURES,
+    LABELS,
     LAYOUT_VERSION,
     Column,
     Role,
@@ -21,9 +23,13 @@ from terafit.learner.data.tables.columns import (
     option_items,
     pick,
     require,
+    shared_names,
     suggestion,
     version_of,
+    with_parts,
 )
+from terafit.learner.data.tables.named_slots import without_collisions
+from terafit.learner.data.tables.numbers import with_origins
 from terafit.learner.data.tables.sample import Evidence, Sample
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError, OptionError
@@ -35,6 +41,7 @@ _SEVERAL = {
     "text": Role.TEXT,
     "categorical": Role.CATEGORY,
     "numeric": Role.NUMBER,
+    "date": Role.DATE,
     "bucket": Role.BUCKET,
     "drop": Role.DROP,
 }
@@ -49,58 +56,86 @@ _HEADINGS = {
 }
 
 
+def inherited_layout(trained: Source | None) -> dict[str, Any]:
+    """The part of a layout that is known before any row is read."""
+    if not trained:
+        return {"version": LAYOUT_VERSION}
+    return {"version": version_of(trained.layout), "shared_names": trained.layout.get("shared_names", [])}
+
+
 def settle_batch(
     features: Features, batch: RecordBatch, options: dict[str, Any], trained: Source | None, note: Note
 ) -> Source:
     """Like `Reader.settle`, for the first rows of a table in memory. `Encoder` takes the result."""
-    sample = Sample("the table")
+    layout = inherited_layout(trained)
+    sample = Sample("the table", schema=batch.schema, shared_names=layout.get("shared_names", ()))
     sample.add(Table.in_memory(batch))
-    return settle_roles(Source("parquet", features), sample, options, trained, note)
+    return settle_roles(Source("parquet", features, layout), sample, options, trained, note)
 
 
 def settle_roles(
     wanted: Source, sample: Sample, options: dict[str, Any], trained: Source | None, note: Note
 ) -> Source:
-    known = columns_of(trained.layout) if trained else []
+    known, features = columns_of(trained.layout) if trained else [], wanted.features
+    formats = _date_formats(options, [column.name for column in known] or list(sample.columns))
+    options = options | {"date": list(formats)}
     if sample.json:
         _admit_absent_keys(sample, options, known, note)
     told = _told_roles(sample, options, known)
-    if not trained and "label" not in options and "label" in sample.columns:
-        told.setdefault("label", Role.LABEL)
     if options.get("only_named"):
         told = dict.fromkeys(sample.columns, Role.DROP) | told
-    roles = {column.name: column.role for column in known} | told
-    numeric = [
-        name
-        for name in sample.columns
-        if roles.get(name) not in (Role.ID, Role.CATEGORY, Role.TEXT, Role.DROP)
-    ]
-    decimal = options.get("decimal") or guesses.guess_decimal(sample, numeric)
-    if decimal not in (".", ","):
-        raise OptionError(f"--decimal takes . or , and not {decimal!r}")
-    layout = wanted.layout | {"decimal": decimal, "training": not trained}
-    layout["version"] = version_of(trained.layout) if trained else LAYOUT_VERSION
-    layout["order"] = [name for name, evidence in sample.columns.items() if not evidence.key]
+    decimal = _decimal(sample, options, {column.name: column.role for column in known} | told)
+    layout = {
+        "shared_names": shared_names(column.title for column in sample.columns.values())
+    } | wanted.layout
+    layout |= {"decimal": decimal or ".", "decimal_in_doubt": sample.semicolons and not decimal}
+    layout |= {"training": not trained, "order": [name for name, e in sample.columns.items() if not e.key]}
+    decimal = decimal or "."
 
     if trained:
-        columns, features = _matched(sample, known, told), _named_features(wanted.features, known)
+        columns = _matched(sample, known, told, formats, decimal)
     else:
-        roles = told | guesses.guess_roles(
-            sample, [name for name in sample.columns if name not in told], decimal
-        )
+        untold = [name for name in sample.columns if name not in told]
+        roles = told | guesses.guess_roles(sample, untold, decimal)
         columns = [_column(name, roles[name], sample) for name in sample.columns]
         if not any(column.role in FEATURES for column in columns):
             raise DataError(
                 f"{sample.origin}: no column is left as a feature; it has {listed(list(sample.columns))}"
             )
-        features = _named_features(wanted.features, columns)
-    columns = [_label_kind(column, sample, decimal) for column in columns]
-    if not trained:
-        _describe(columns, note)
+        columns = [_completed(column, sample, told, formats, features, decimal) for column in columns]
+        if features.missing_indicators:
+            columns = with_origins(columns, sample, decimal)
+        widths = {name: evidence.width for name, evidence in sample.columns.items()}
+        columns, features = without_collisions(columns, widths, features, note)
+        _describe(columns, sample, note)
         guessed = [column for column in columns if column.name not in told]
         for hint in guesses.hints(sample, guessed, decimal, hashed=not features.dense):
             note(hint)
-    return Source(wanted.format, features, layout | {"columns": [asdict(column) for column in columns]})
+    layout["columns"] = [column.to_json() for column in columns]
+    return Source(wanted.format, _named_features(features, known or columns), layout)
+
+
+def _date_formats(options: dict[str, Any], names: list[str]) -> dict[str, str]:
+    """By column, from `--date COLUMNS=FORMAT`. Python may give a dictionary."""
+    given = options.get("date", [])
+    pairs = given.items() if isinstance(given, dict) else (i.partition("=")[::2] for i in option_items(given))
+    formats: dict[str, str] = {}
+    for columns, date_format in pairs:
+        if date_format and not values.is_date_format(date_format):
+            raise OptionError(
+                f"--date {columns}: {date_format!r} is not a format of strptime, as in --date hour=%y%m%d%H"
+            )
+        formats |= dict.fromkeys(pick("--date", str(columns), names), date_format)
+    return formats
+
+
+def _decimal(sample: Sample, options: dict[str, Any], roles: dict[str, Role]) -> str | None:
+    others = Role.ID, Role.CATEGORY, Role.TEXT, Role.DROP, Role.DATE
+    numeric = [name for name in sample.columns if roles.get(name) not in others]
+    decimal: str | None = options.get("decimal") or guesses.guess_decimal(sample, numeric)
+    if decimal not in (".", ",", None):
+        raise OptionError(f"--decimal takes . or , and not {decimal!r}")
+    return decimal
 
 
 def _admit_absent_keys(sample: Sample, options: dict[str, Any], known: list[Column], note: Note) -> None:
@@ -125,6 +160,8 @@ def _told_roles(sample: Sample, options: dict[str, Any], known: list[Column]) ->
         flag = f"--{option}"
         names = [column.name for column in known] if known and option in _SEVERAL else present
         picked = [name for item in option_items(options.get(option, [])) for name in pick(flag, item, names)]
+        if option == "label" and _has_default_label(options, present, known):
+            picked = ["label"]
         if option in _SINGLE and len(picked) > 1:
             raise OptionError(f"{flag} takes one column, not {listed(picked)}")
         for name in picked:
@@ -137,6 +174,13 @@ def _told_roles(sample: Sample, options: dict[str, Any], known: list[Column]) ->
     return told
 
 
+def _has_default_label(options: dict[str, Any], present: list[str], known: list[Column]) -> bool:
+    """A column called label is the label, unless an option other than `--categorical` names it alone."""
+    others = [option for option in _SINGLE | _SEVERAL if option != "categorical"]
+    named = {namespace(item) for option in others for item in option_items(options.get(option, []))}
+    return not known and "label" not in options and "label" in present and "label" not in named
+
+
 def _column(name: str, role: Role, sample: Sample) -> Column:
     evidence = sample.columns[name]
     if evidence.shape != Shape.SCALAR and role not in (Role.NUMBER, Role.CATEGORY, Role.TEXT, Role.DROP):
@@ -147,13 +191,35 @@ def _column(name: str, role: Role, sample: Sample) -> Column:
     return Column(name, role, evidence.shape, evidence.title, gaps)
 
 
-def _label_kind(column: Column, sample: Sample, decimal: str) -> Column:
-    if column.role == Role.LABEL and not guesses.is_label_numeric(sample.columns[column.name], decimal):
-        return replace(column, role=Role.CLASS)
+def _completed(
+    column: Column,
+    sample: Sample,
+    told: dict[str, Role],
+    formats: dict[str, str],
+    features: Features,
+    decimal: str,
+) -> Column:
+    """With the rules for reading its cells that the options and the sample decide."""
+    evidence = sample.columns[column.name]
+    strings = sample.declares_text(evidence)
+    if column.role in LABELS:
+        literal = column.role == Role.CLASS or (strings and features.exact_labels)
+        words = literal or not guesses.is_label_numeric(evidence, decimal)
+        return replace(column, role=Role.CLASS if words else Role.LABEL, literal=literal, strings=strings)
+    if column.role == Role.CATEGORY:
+        # Beside another spelling of an empty cell, NA among words is more likely Namibia.
+        ambiguous = len(evidence.nulls) > 1 and not evidence.mostly_numbers(decimal)
+        return replace(column, literal=strings or ambiguous)
+    if column.role == Role.DATE:
+        wanted = features.calendar and told.get(column.name) != Role.NUMBER
+        parts = [part for part in values.PARTS if wanted and f"{column.name}.{part}" not in sample.columns]
+        return replace(column, date_format=formats.get(column.name, ""), parts=tuple(parts))
     return column
 
 
-def _matched(sample: Sample, known: list[Column], told: dict[str, Role]) -> list[Column]:
+def _matched(
+    sample: Sample, known: list[Column], told: dict[str, Role], formats: dict[str, str], decimal: str
+) -> list[Column]:
     """The model's features, which must all be there, and whichever of its label, weight and id are."""
     features = [column for column in known if column.role in FEATURES]
     require(features, list(sample.columns), sample.origin)
@@ -168,11 +234,19 @@ def _matched(sample: Sample, known: list[Column], told: dict[str, Role]) -> list
     extras = {
         c.name: c.role for c in known if c.role not in FEATURES and _FLAGS[c.role] not in replaced
     } | told
-    kept = {column.name: column for column in features}
-    return [
-        kept.get(name) or _column(name, extras.get(name, Role.DROP), sample)
-        for name in _in_order(sample, known)
-    ]
+    kept = {c.name: replace(c, date_format=formats.get(c.name, c.date_format)) for c in features}
+    label = next((column for column in known if column.role in LABELS), Column("", Role.LABEL))
+
+    def extra(name: str) -> Column:
+        column = _column(name, extras.get(name, Role.DROP), sample)
+        if column.role not in LABELS:
+            return column
+        words = Role.CLASS in (column.role, label.role)
+        words = words or not guesses.is_label_numeric(sample.columns[name], decimal)
+        role = Role.CLASS if words else Role.LABEL
+        return replace(column, role=role, literal=label.literal, strings=label.strings)
+
+    return [kept.get(name) or extra(name) for name in _in_order(sample, known)]
 
 
 def _in_order(sample: Sample, known: list[Column]) -> list[str]:
@@ -182,17 +256,21 @@ def _in_order(sample: Sample, known: list[Column]) -> list[str]:
     )
 
 
-def _describe(columns: list[Column], note: Note) -> None:
+def _describe(columns: list[Column], sample: Sample, note: Note) -> None:
     for role in Role:
         if names := [column.name for column in columns if column.role == role]:
             count = f" ({len(names):,})" if len(names) > 3 else ""
             note(f"{_HEADINGS.get(role, role)}{count}: {listed(names, 40)}")
+    for column in (column for column in columns if column.role == Role.CLASS and not column.literal):
+        if nulls := sorted(sample.columns[column.name].nulls - {""}):
+            flag = f"--categorical {shlex.quote(column.name)}"
+            note(f"rows whose label is {' or '.join(nulls)} have no label; to make that a class, add {flag}")
 
 
 def _named_features(features: Features, columns: list[Column]) -> Features:
     """Makes the feature options speak of columns by their exact names."""
-    names = [column.name for column in columns]
-    used = [column.name for column in columns if column.role in FEATURES]
+    used = [column.name for column in with_parts(columns)]
+    names = list(dict.fromkeys([*(column.name for column in columns), *used]))
     texts = [column.name for column in columns if column.role == Role.TEXT]
 
     def resolved(flag: str, part: str) -> list[str]:

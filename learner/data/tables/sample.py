@@ -3,8 +3,10 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,9 @@ _FEWEST_ROWS = 100
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]{1,30}+(?:\.[0-9]++)?(?:e-[0-9]++)?\n)++")
 _LONGEST_EXACT_NUMBER = 15
 """Digits that a float64 always holds."""
+_EPOCH_TIME = r"[1-3]\d{15}|[1-3]\d{18}"
+"""Microseconds or nanoseconds since 1970, from 2001 to 2096."""
+_PADDED_SHARE = 0.05
 
 
 @dataclass
@@ -38,6 +43,12 @@ class Evidence:
     """Why it cannot be read."""
     key: bool = False
     """It comes from the names of folders."""
+    index: bool = False
+    """The table's metadata calls it an index."""
+    categorical: bool = False
+    """Its type is declared to be categories."""
+    width: int = 0
+    """Of vectors: the greatest length."""
 
     def add(self, array: Array, most: int) -> None:
         try:
@@ -49,7 +60,10 @@ class Evidence:
         if not types.is_null(array.type):
             self.shape, self.vector = arrays.shape_of(array.type), arrays.is_vector(array.type)
         self.filled_rows += len(array) - array.null_count
-        items = arrays.items(array)[2] if types.is_nested(array.type) else array
+        items = array
+        if types.is_nested(array.type):
+            items = arrays.items(array)[2]
+            self.width = max(self.width, arrays.width(array) if self.shape == Shape.LIST else 0)
         if types.is_nested(items.type):
             raise pa.ArrowInvalid("lists, maps or structs within a list or a map")
         items = arrays.decoded(items).drop_null()
@@ -81,6 +95,11 @@ class Evidence:
     def gaps(self) -> bool:
         return arrays.is_text(self.kind) and not all(map(str.strip, self.raw_texts))
 
+    def filled_share(self, rows: int) -> float:
+        """Of the sample's rows. Text is judged by the cells that were drawn."""
+        drawn = self.raw_texts.total() if arrays.is_text(self.kind) else 0
+        return self.filled_rows / max(rows, 1) * (self.texts.total() / drawn if drawn else 1)
+
     def mostly(self, matching: list[str]) -> bool:
         """Most spellings and most cells: a few strays are faults in the data, not another kind of column."""
         texts = self.texts
@@ -109,7 +128,13 @@ class Evidence:
     def mostly_numbers(self, decimal: str) -> bool:
         if self.plain_numbers and (decimal == "." or not arrays.is_text(self.kind)):
             return True
-        return self.mostly([text for text in self.texts if math.isfinite(values.number(text, decimal))])
+        return self.mostly(
+            [
+                text
+                for text in self.texts
+                if math.isfinite(values.number(text, decimal)) or values.is_infinity(text)
+            ]
+        )
 
     def mostly_dates(self) -> bool:
         if self.plain_numbers:
@@ -119,12 +144,31 @@ class Evidence:
         )
 
     def has_codes_only(self) -> bool:
-        """Digits that would not survive as numbers: a leading zero, or too many."""
-        if self.short_digits:
-            return bool(re.search(r" 0[0-9]", " " + " ".join(self.texts)))
-        if not all(re.fullmatch(r"-?[0-9]+", text) for text in self.texts):
+        """Digits that would not survive as numbers: padded with zeros, or too many. One stray 07 is not enough."""
+        texts = self.texts
+        if not self.short_digits and not all(re.fullmatch(r"-?[0-9]+", text) for text in texts):
             return False
-        return any(re.match(rf"0[0-9]|-?[0-9]{{{_LONGEST_EXACT_NUMBER + 1}}}", text) for text in self.texts)
+        if padded := re.findall(r" (0[0-9]+)", " " + " ".join(texts)):
+            even = len(set(map(len, texts))) == 1 and (len(padded) > 1 or len(padded[0]) > 4)
+            return even or sum(texts[text] for text in padded) >= _PADDED_SHARE * texts.total()
+        return not self.short_digits and self._has_long_codes()
+
+    def _has_long_codes(self) -> bool:
+        texts = self.texts
+        long = [text for text in texts if len(text.lstrip("-")) > _LONGEST_EXACT_NUMBER]
+        if not long or self.mostly_like(_EPOCH_TIME):
+            return False
+        if arrays.is_text(self.kind):
+            return self.mostly(long)
+        # A declared integer is a number, unless it repeats as an id does or fills 64 bits as a hash does.
+        numbers = list(map(int, long))
+        return self.mostly(long) and (2 * len(texts) < texts.total() or max(numbers) - min(numbers) > 2**62)
+
+    @property
+    def nulls(self) -> set[str]:
+        """The spellings of an empty cell that occur, the empty text among them."""
+        spellings = {text.strip() for text in self.raw_texts} if arrays.is_text(self.kind) else set()
+        return spellings & {"", *values.NULLS}
 
     def whole_numbers(self, decimal: str) -> Floats:
         """Every value, if all are whole; otherwise none."""
@@ -145,17 +189,41 @@ class Sample:
     typed: bool = True
     json: bool = False
     semicolons: bool = False
+    schema: Any = None
+    """Arrow's, where the format has one."""
+    shared_names: Collection[str] = ()
+    """As `namespaces` takes them."""
     rows: int = 0
     columns: dict[str, Evidence] = field(default_factory=dict)
 
     def add(self, table: Table) -> None:
+        table.shared_names = self.shared_names
         found = table.titled_columns()
         most = max(_MOST_CELLS // max(len(found), 1), _FEWEST_ROWS)
         # In JSON any row may bring a key; other files are held to the first one's columns.
         for name in found if self.json or not self.columns else found.keys() & self.columns:
             title, array = found[name]
-            self.columns.setdefault(name, Evidence(title.strip())).add(array, most)
+            if name not in self.columns:
+                indexes, categoricals = self._declared
+                self.columns[name] = Evidence(
+                    title.strip(), index=title in indexes, categorical=title in categoricals
+                )
+            self.columns[name].add(array, most)
         self.rows += len(table)
+
+    @cached_property
+    def _declared(self) -> tuple[set[str], set[str]]:
+        """The titles of the indexes, and those of the categoricals."""
+        if self.schema is None:
+            return set(), set()
+        categoricals = {field.name for field in self.schema if types.is_dictionary(field.type)}
+        try:
+            pandas = self.schema.pandas_metadata or {}
+            # Parquet keeps the dictionary type only for strings.
+            categoricals |= {c["field_name"] for c in pandas["columns"] if c["pandas_type"] == "categorical"}
+            return {name for name in pandas["index_columns"] if isinstance(name, str)}, categoricals
+        except (ValueError, LookupError, TypeError):
+            return set(), categoricals
 
     @property
     def full(self) -> bool:

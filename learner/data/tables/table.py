@@ -1,7 +1,7 @@
 """Some rows of a table, parsed but not yet hashed."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +28,8 @@ class Table:
     cells: Cells | None = None
     cell_names: tuple[str, ...] = ()
     cell_titles: Sequence[str] = ()
+    shared_names: Collection[str] = ()
+    """As `namespaces` takes them."""
 
     @classmethod
     def in_memory(cls, batch: RecordBatch, first_row: int = 0) -> "Table":
@@ -42,9 +44,8 @@ class Table:
         if self.batch is None:
             return {}
         found = list(arrays.leaves(self.batch.schema.names, self.batch.columns))
-        return dict(
-            zip(namespaces((batch_name(title) for title, _ in found), self.origin), found, strict=True)
-        )
+        names = namespaces([batch_name(title) for title, _ in found], self.origin, self.shared_names)
+        return dict(zip(names, found, strict=True))
 
     def titled_columns(self) -> dict[str, tuple[str, Array]]:
         """Likewise, of all columns."""

@@ -2,7 +2,9 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import mmh3
 
@@ -13,11 +15,25 @@ MISSING = frozenset(
     {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "."}
 )
 """In a column of numbers or dates, in any letter case. Elsewhere these are words like any other."""
+NULLS = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
+"""What R, pandas, spreadsheets and databases write for an empty category or label."""
 TRUTHS = {"true": 1.0, "false": 0.0}
 UNREADABLE = math.inf
 SECONDS_A_DAY = 86400
+EPOCH_SECONDS = "%s"
+SHORT_HOUR = r"([ T])([0-9]:)"
+PARTS = {
+    "hour": tuple(map(str, range(24))),
+    "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
+    "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
+}
+"""The categories of each part of a date. They are spelt out because the standard library's follow the locale."""
+EXACT_INTEGERS = 2**53
+"""Below this, no two integers are the same float."""
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
+_SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{2}")
+_CASELESS_CLASSES = ("yes", "no", "true", "false")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
@@ -36,14 +52,37 @@ def number(text: str, decimal: str = ".") -> float:
     return value if abs(value) <= LARGEST_VALUE else UNREADABLE
 
 
-def days(text: str) -> float:
-    """Since 1970, of an ISO 8601 date or time; otherwise like `number`."""
+def is_infinity(text: str) -> bool:
+    return text.strip().lower().lstrip("+-") in ("inf", "infinity")
+
+
+def days(text: str, date_format: str = "") -> float:
+    """Since 1970, of a date or time in this format or in ISO 8601; otherwise like `number`."""
     if is_missing(text):
         return math.nan
-    try:
-        return days_of(datetime.fromisoformat(text.strip())) if text.strip()[4:5] == "-" else UNREADABLE
-    except ValueError:
-        return UNREADABLE
+    text = text.strip()
+    with suppress(ValueError):
+        if date_format == EPOCH_SECONDS and abs(seconds := float(text)) < 1e12:
+            return seconds / SECONDS_A_DAY
+    with suppress(ValueError):
+        if date_format:
+            return days_of(datetime.strptime(text, date_format))
+    with suppress(ValueError):
+        if text[4:5] == "-":
+            return days_of(datetime.fromisoformat(re.sub(SHORT_HOUR, r"\g<1>0\2", text)))
+    return UNREADABLE
+
+
+def is_date_format(text: str) -> bool:
+    with suppress(ValueError, re.error):
+        moment = datetime(2024, 1, 31, tzinfo=UTC)
+        return text == EPOCH_SECONDS or ("%" in text and bool(datetime.strptime(moment.strftime(text), text)))
+    return False
+
+
+def is_portable(date_format: str) -> bool:
+    """Whether C's `strptime`, which Arrow calls, reads this format as Python's does."""
+    return set(re.findall("%(.)", date_format)) <= set("YymdHMSbB") and "%d" in date_format
 
 
 def days_of(moment: datetime) -> float:
@@ -51,15 +90,25 @@ def days_of(moment: datetime) -> float:
 
 
 def label_code(word: str) -> float:
-    """Stands for a trimmed, lower-cased word: 52 bits of its hash, far above any label that is a number."""
+    """Stands for a trimmed word: 52 bits of its hash, far above any label that is a number."""
+    word = word.lower() if word.lower() in _CASELESS_CLASSES else word
     return math.ldexp(2**52 + (mmh3.hash64(word, signed=False)[0] >> 12), 100)
 
 
-def category(text: str) -> str:
-    """The name of a category's feature; empty where there is none."""
+def is_code(text: str) -> bool:
+    """Whether these are digits that a float would merge with others: padded with zeros, or too many."""
+    if re.match(r"0[0-9]", text):
+        return math.isfinite(number(text))
+    return bool(re.fullmatch(r"-?[0-9]{16,37}", text)) and abs(int(text)) >= EXACT_INTEGERS
+
+
+def category(text: str, version: int) -> str:
+    """The name of a category's feature under this version of the layout; empty where there is none."""
     text = text.strip(BLANKS)
     if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", text):
         return whole[1]
+    if version > 1 and _SCIENTIFIC.fullmatch(text) and (value := Decimal(text)) == int(value):
+        return str(int(value))  # R writes 100000 as 1e+05.
     if text.isascii() and text.lower() in TRUTHS:
         return text.lower()
     return re.sub(r"[\x00-\x20%:|]", lambda match: f"%{ord(match[0]):02X}", text)

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import mmh3
 import numpy as np
 
-from terafit.learner.data.block import SMALLEST_VALUE
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import values
-from terafit.learner.data.tables.columns import FEATURES, Column, Role, Shape, columns_of, version_of
+from terafit.learner.data.tables.columns import Column, Role, Shape, feature_columns, version_of
+from terafit.learner.data.tables.dates import part_of
+from terafit.learner.data.tables.numbers import number_terms
 from terafit.learner.data.tables.term_weights import term_weights
 from terafit.learner.data.tables.words import words
 
@@ -31,7 +33,8 @@ class RowSpeller:
     """Takes a row as a dictionary of Python values, by column name."""
 
     def __init__(self, source: Source) -> None:
-        self._columns = [column for column in columns_of(source.layout) if column.role in FEATURES]
+        self._columns = feature_columns(source.layout)
+        self._renamed = {column.name: column.renamed for column in self._columns}
         self._decimal: str = source.layout.get("decimal", ".")
         self._version, self._features = version_of(source.layout), source.features
 
@@ -39,20 +42,31 @@ class RowSpeller:
         return [
             Feature(column.name, name, value)
             for column in self._columns
-            if row[column.name] is not None
-            for name, value in self._terms(column, row[column.name])
+            for name, value in self.terms(column, row[column.input])
             if name is not None and abs(value) >= SMALLEST_VALUE
         ]
 
-    def _terms(self, column: Column, cell: Any) -> Iterator[tuple[str | None, float]]:
-        if column.role == Role.TEXT:
+    def as_hashed(self, feature: Feature) -> Feature:
+        """Under the name that is hashed, which differs where its own would collide."""
+        return feature._replace(name=self._renamed[feature.namespace].get(feature.name, feature.name))
+
+    def terms(self, column: Column, cell: Any) -> Iterator[tuple[str | None, float]]:
+        """The name and the value of each of a cell's features. One without a name is no feature."""
+        if column.is_number:
+            yield from number_terms(column, self._number(cell, column), self._features)
+        elif cell is None:
+            return
+        elif column.part:
+            if math.isfinite(days := values.days(_text(cell), column.date_format)):
+                yield values.PARTS[column.part][part_of(days, column.part)], 1.0
+        elif column.role == Role.TEXT:
             texts = [cell] if column.shape == Shape.SCALAR else [item for _, item in _items(column, cell)]
             found = [word for text in texts for word in words(_text(text), self._version)]
             yield from zip(found, self._term_weights(column, found), strict=True)
         elif column.shape != Shape.SCALAR:
             for key, item in _items(column, cell):
                 if column.role != Role.CATEGORY:
-                    yield self._category(key), self._number(item, column.role)
+                    yield self._category(key), self._number(item, column)
                 elif column.shape == Shape.LIST:
                     yield self._category(item), 1.0
                 elif item is not None:
@@ -61,10 +75,9 @@ class RowSpeller:
                         1.0,
                     )
         elif column.role == Role.CATEGORY:
-            yield self._category(cell), 1.0
-        elif column.role != Role.BUCKET:
-            yield "", self._number(cell, column.role)
-        elif math.isfinite(number := self._number(cell, column.role)):
+            name = self._category(cell)
+            yield None if name in values.NULLS and not column.literal else name, 1.0
+        elif math.isfinite(number := self._number(cell, column)):
             yield (
                 values.bucket(number if abs(number) >= SMALLEST_VALUE else 0, math.frexp(number)[1] - 1),
                 1.0,
@@ -77,11 +90,13 @@ class RowSpeller:
         return weights
 
     def _category(self, cell: Any) -> str | None:
-        return values.category(_text(cell)) or None
+        return values.category(_text(cell), self._version) or None
 
-    def _number(self, cell: Any, role: Role) -> float:
-        if role == Role.DATE:
-            return values.days(_text(cell))
+    def _number(self, cell: Any, column: Column) -> float:
+        if column.role == Role.DATE:
+            return values.days(_text(cell), column.date_format)
+        if self._features.dense and values.is_infinity(_text(cell)):
+            return math.copysign(LARGEST_VALUE, float(cell))
         if cell is None or isinstance(cell, str | bytes):
             return values.number(_text(cell), self._decimal)
         if isinstance(cell, time):

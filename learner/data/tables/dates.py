@@ -1,0 +1,56 @@
+"""Columns of dates: reading their text as days since 1970, and the hour, weekday and month of those days."""
+
+import calendar
+import contextlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from terafit.learner.data.block import Floats
+from terafit.learner.data.tables import arrays, values
+from terafit.learner.data.tables.arrays import Array
+
+_MILLISECONDS_AN_HOUR = 3_600_000
+
+
+def part_of(days: Any, part: str) -> Any:
+    """The index in `PARTS[part]` of a finite number of days, or of each in an array."""
+    # Rounding first keeps 9:00 from becoming 8:59:59.9999999.
+    hours = np.rint(days * (24 * _MILLISECONDS_AN_HOUR)).astype(np.int64) // _MILLISECONDS_AN_HOUR
+    if part == "hour":
+        return hours % 24
+    if part == "weekday":
+        return (hours // 24 + calendar.THURSDAY) % 7
+    return (hours // 24).astype("M8[D]").astype("M8[M]").astype(np.int64) % 12
+
+
+def read_days(texts: Array, date_format: str) -> Floats:
+    """`values.days` of each text. Arrow reads most of them, many times faster."""
+    days = _formatted(texts, date_format) if date_format else _iso(texts)
+    left = np.flatnonzero(np.isnan(days))
+    days[left] = [
+        values.days(text, date_format) for text in arrays.strings(texts.take(arrays.from_numpy(left)))
+    ]
+    return days
+
+
+def _iso(texts: Array) -> Floats:
+    for pad in False, True:
+        spelt = pc.replace_substring_regex(texts, values.SHORT_HOUR, r"\10\2") if pad else texts
+        for zone in None, "UTC":
+            with contextlib.suppress(pa.ArrowInvalid):
+                return arrays.floats(spelt.cast(pa.timestamp("us", zone)))
+    return np.full(len(texts), np.nan)
+
+
+def _formatted(texts: Array, date_format: str) -> Floats:
+    if date_format == values.EPOCH_SECONDS:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return arrays.floats(texts.cast(pa.int64())) / values.SECONDS_A_DAY
+    if date_format == values.EPOCH_SECONDS or not values.is_portable(date_format):
+        return np.full(len(texts), np.nan)
+    moments = pc.strptime(texts, format=date_format, unit="s", error_is_null=True)
+    # Arrow takes 31 February for 3 March, so a month's first days are read again.
+    return np.where(arrays.integers(pc.day(moments)) > 3, arrays.floats(moments), np.nan)

@@ -1,0 +1,59 @@
+"""Gives each column of numbers, and each position of a vector, a slot that no other such feature has.
+
+A feature keeps the hash that Vowpal Wabbit gives its name. Where two hashes collide, the later feature is
+renamed, so a row is still a line of VW text.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from terafit.learner.data.features import Features
+from terafit.learner.data.hashing import CONSTANT_HASH
+from terafit.learner.data.tables.cells import hash_integers
+from terafit.learner.data.tables.columns import Column, Role, Shape
+
+MOST_POSITIONS = 1 << 22
+"""Of one vector. Later positions are hashed, as categories are."""
+_FEWEST_POSITIONS = 1 << 12
+
+
+def without_collisions(
+    columns: list[Column], widths: Mapping[str, int], features: Features, note: Callable[[str], None]
+) -> tuple[list[Column], Features]:
+    """The columns with their renamed features, and enough bits for them. `widths` are the vectors' lengths."""
+    by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
+    numbers = [column for column in by_name.values() if column.is_number]
+    named = [(column, "") for column in numbers]
+    named += [(column, column.indicator) for column in numbers if features.missing_indicators]
+    vectors = [c for c in by_name.values() if c.role == Role.NUMBER and c.shape == Shape.LIST]
+    lengths = [min(widths[column.name], MOST_POSITIONS) for column in vectors]
+    if (bits := (len(named) + sum(lengths)).bit_length() + 1) > features.bits:
+        note(f"-b is raised to {bits}, so that no two columns of numbers share a weight")
+        features = replace(features, bits=bits)
+
+    # Rows beyond the sample may hold longer vectors.
+    spare = (features.mask // 4) // max(len(vectors), 1)
+    lengths = [min(n + min(max(n, _FEWEST_POSITIONS), spare), MOST_POSITIONS) for n in lengths]
+    hashes = [np.array([CONSTANT_HASH, *(column.hash_of(name, features) for column, name in named)])]
+    hashes += [hash_integers(np.arange(n), c.seed(features)) for c, n in zip(vectors, lengths, strict=True)]
+    slots = np.concatenate(hashes).astype(np.int64) & features.mask
+    starts = np.cumsum([len(part) for part in hashes])
+    ranks = np.concatenate([np.full(starts[0], -1), *map(np.arange, lengths)])
+    order = np.argsort(ranks, kind="stable")  # Low positions come first, since they are surely in use.
+    distinct, firsts = np.unique(slots[order], return_index=True)
+    later = np.delete(order, firsts)
+    taken = set(distinct.tolist()) if len(later) else set()
+
+    renamed: dict[str, dict[str, str]] = {column.name: {} for column in columns}
+    for at in later.tolist():
+        vector = int(np.searchsorted(starts, at, side="right")) - 1
+        column, name = named[at - 1] if vector < 0 else (vectors[vector], str(ranks[at]))
+        for spelling in (f"{name}~{attempt}" for attempt in count(1)):
+            if (slot := column.hash_of(spelling, features) & features.mask) not in taken:
+                break
+        taken.add(slot)
+        renamed[column.name][name] = spelling
+    return [replace(column, renamed=renamed[column.name]) for column in columns], features

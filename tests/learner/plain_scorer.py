@@ -7,6 +7,7 @@ import struct
 import unicodedata
 import zipfile
 from datetime import UTC, date, datetime, time, timedelta
+from fractions import Fraction
 from itertools import combinations, combinations_with_replacement, pairwise, product
 from urllib.parse import unquote
 
@@ -17,6 +18,7 @@ import pyarrow.parquet
 
 BLANKS = "".join(map(chr, range(0x21)))
 EMPTY = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "."}
+NULLS = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 WILDCARD = (ord(":"), "")
 
 
@@ -28,7 +30,7 @@ class Model:
                 numbers_in(archive.read("slots.npy"), "I"),
                 numbers_in(archive.read("weights.npy"), "d"),
             )
-        assert self.header["format_version"] == 1
+        assert self.header["format_version"] <= 2
         k = len(weights) // (len(slots) + 1)
         self.intercepts, *rows = (weights[at : at + k] for at in range(0, len(weights), k))
         self.weights = dict(zip(slots, rows, strict=True))
@@ -133,18 +135,41 @@ def named_cells(row, prefix=""):
 
 
 def table_features(row, layout, options):
-    features = []
+    named, parts = [], []
     for column in layout["columns"]:
-        seed = namespace_hash(column["name"], options)
-        if (cell := row.get(column["name"])) is not None:
-            for name, value in cell_features(cell, column["role"], column["shape"], layout["decimal"]):
-                if name != "" and not math.isnan(value):
-                    code = seed if name is None else hashed(name, seed, options)
-                    features.append((column["name"], code % 2 ** options["bits"], value))
+        name, cell = column["name"], row.get(column["name"])
+        if column["role"] in ("number", "date") and column["shape"] == "single value":
+            x = math.nan if cell is None else days(cell, column) if column["role"] == "date" else None
+            x = number(cell, layout["decimal"]) if x is None else x
+            named += [(column, *term) for term in number_features(x, column, options)]
+            for part in column.get("parts", ()) if not math.isnan(x) else ():
+                moment = datetime(1970, 1, 1) + timedelta(milliseconds=round(x * 86_400_000))
+                spelt = {"hour": str(moment.hour), "weekday": f"{moment:%a}", "month": f"{moment:%b}"}
+                parts.append(({"name": f"{name}.{part}"}, spelt[part], 1))
+        elif cell is not None:
+            nulls = layout.get("version", 1) > 1 and not column.get("literal")
+            if not (nulls and column["role"] == "category" and str(cell).strip() in NULLS):
+                terms = cell_features(cell, column["role"], column["shape"], layout, options)
+                named += [(column, name, value) for name, value in terms if name]
+    features = []
+    for column, name, value in named + parts:
+        seed, name = namespace_hash(column["name"], options), column.get("renamed", {}).get(name, name)
+        if not math.isnan(value):
+            code = hashed(name, seed, options) if name else seed
+            features.append((column["name"], code % 2 ** options["bits"], value))
     return features
 
 
-def cell_features(cell, role, shape, decimal):
+def number_features(x, column, options):
+    lowest, highest = column.get("span", (-math.inf, math.inf))
+    empty = math.isnan(x)
+    yield "", column.get("fill", 0) if empty else min(max(x, lowest), highest) - column.get("origin", 0)
+    if options.get("missing_indicators") and empty != ("origin" in column):
+        yield "empty" if empty else "filled", 1
+
+
+def cell_features(cell, role, shape, layout, options):
+    decimal, version = layout["decimal"], layout.get("version", 1)
     if shape == "single value":
         items = [(None, cell)]
     elif isinstance(cell, dict):
@@ -155,14 +180,12 @@ def cell_features(cell, role, shape, decimal):
         if item is None:
             continue
         if role == "number":
-            yield None if key is None else category(key), number(item, decimal)
-        elif role == "date":
-            yield None, days(item)
+            yield category(key, version), number(item, decimal)
         elif role == "bucket" and not math.isnan(x := number(item, decimal)):
             yield "0" if abs(x) < 1e-37 else f"{'-' * (x < 0)}2^{math.frexp(x)[1] - 1}", 1
         elif role == "category":
             sides = (key, item) if shape == "map" else (item,)
-            yield category("=".join(text_of(side).strip(BLANKS) for side in sides)), 1
+            yield category("=".join(text_of(side).strip(BLANKS) for side in sides), version), 1
         elif role == "text":
             text = unicodedata.normalize("NFKD", text_of(item))
             letters = (c.lower() if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
@@ -178,10 +201,11 @@ def number(cell, decimal):
     return math.nan if text in EMPTY else float({"true": 1, "false": 0}.get(text, text.replace(decimal, ".")))
 
 
-def days(cell):
+def days(cell, column):
     if str(cell).strip().lower() in EMPTY:
         return math.nan
-    moment = datetime.fromisoformat(str(cell).strip())
+    text, form = str(cell).strip(), column.get("date_format")
+    moment = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400
 
 
@@ -194,8 +218,10 @@ def text_of(cell):
     return str(cell)
 
 
-def category(cell):
+def category(cell, version):
     text = re.sub(r"^(-?[0-9]+)(\.0+|,00?)$", r"\1", text_of(cell).strip(BLANKS))
+    if version > 1 and re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{2}", text):
+        text = str(Fraction(text)) if Fraction(text).denominator == 1 else text
     text = text.lower() if text.isascii() and text.lower() in ("true", "false") else text
     return "".join(f"%{ord(c):02X}" if c in BLANKS + "%:|" else c for c in text)
 

@@ -26,7 +26,8 @@ _LONGEST_EXACT_NUMBER = 15
 """Digits that a float64 always holds."""
 _EPOCH_TIME = r"[1-3]\d{15}|[1-3]\d{18}"
 """Microseconds or nanoseconds since 1970, from 2001 to 2096."""
-_PADDED_SHARE = 0.05
+_CODED_SHARE = 0.05
+"""Of the cells. Fewer that look like codes are strays."""
 
 
 @dataclass
@@ -150,19 +151,17 @@ class Evidence:
             return False
         if padded := re.findall(r" (0[0-9]+)", " " + " ".join(texts)):
             even = len(set(map(len, texts))) == 1 and (len(padded) > 1 or len(padded[0]) > 4)
-            return even or sum(texts[text] for text in padded) >= _PADDED_SHARE * texts.total()
+            return even or sum(texts[text] for text in padded) >= _CODED_SHARE * texts.total()
         return not self.short_digits and self._has_long_codes()
 
     def _has_long_codes(self) -> bool:
         texts = self.texts
         long = [text for text in texts if len(text.lstrip("-")) > _LONGEST_EXACT_NUMBER]
-        if not long or self.mostly_like(_EPOCH_TIME):
+        if sum(texts[text] for text in long) < _CODED_SHARE * texts.total() or self.mostly_like(_EPOCH_TIME):
             return False
-        if arrays.is_text(self.kind):
-            return self.mostly(long)
         # A declared integer is a number, unless it repeats as an id does or fills 64 bits as a hash does.
-        numbers = list(map(int, long))
-        return self.mostly(long) and (2 * len(texts) < texts.total() or max(numbers) - min(numbers) > 2**62)
+        repeats = 2 * len(texts) < texts.total()
+        return bool(long) and (arrays.is_text(self.kind) or repeats or any(abs(int(t)) > 2**62 for t in long))
 
     @property
     def nulls(self) -> set[str]:

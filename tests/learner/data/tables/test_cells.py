@@ -20,6 +20,7 @@ almost_numbers = st.text("0123456789" * 3 + "..,,-+eEx é", max_size=11)
 almost_names = st.one_of(
     st.text("ab09 .,-:|%\t\n\x00é~", max_size=20),
     st.from_regex(r" ?(?ai:true|false|-?[0-9]{1,19}[.,]0{0,3}1?) ?", fullmatch=True),
+    st.from_regex(r"-?[0-9](\.[0-9]{1,3})?[eE]\+[0-9]{2}", fullmatch=True),
     st.text(max_size=40),
 )
 
@@ -49,7 +50,7 @@ def test_what_is_no_number(text):
 @given(st.lists(almost_names))
 def test_categories(texts):
     found = Reading(".").scalars(pa.array(texts, pa.string()), Role.CATEGORY, slot("c"))
-    names = [values.category(text) for text in texts]
+    names = [values.category(text, 2) for text in texts]
     np.testing.assert_array_equal(found, [slot("c", name) if name else math.nan for name in names])
 
 

@@ -21,6 +21,10 @@ SHOP = "y,w,order,user,item,n1,n2,note\n1,2,A-1,u1,i1,3,4,Very good\n0,,A-2,u2,i
         (["0"] * 50 + ["a", "b"], "category"),
         (["2106e595", "68fd1e64", "80e26c9b"], "category"),
         (["01234", "98052"], "category"),
+        (["07", *map(str, range(100))], "number"),
+        (["01234", *map(str, range(10_000, 10_100))], "category"),
+        (["1700027471476026", "1700070918286031"], "number"),
+        (["2017-11-07 9:30", "2017-11-07 13:40"], "date"),
         (["12345678901234567890", "5"], "category"),
         (["10.0.0.1", "192.168.100.200"], "category"),
         (["2024-01-31", "2024-02-01T10:00:00Z", "NA"], "date"),
@@ -91,8 +95,12 @@ def test_options_that_do_not_fit(save, options, message):
     [
         (["0", "1.0", "NA", ""], [0, 1, None, None]),
         (["-1", "+1"], [-1, 1]),
-        (["True", " false", ""], ["true", "false", None]),
-        (["None", "Mild ", "mild", "3"], ["none", "mild", "mild", 3]),
+        (["True", " false", ""], ["True", "false", None]),
+        (["None", "Mild ", "mild", "3"], ["None", "Mild", "mild", 3]),
+        (["1", "01", "1.0", "007", "0.5"], [1, "01", 1, "007", 0.5]),
+        (["9007199254740993", "9007199254740992", "5"], ["9007199254740993", "9007199254740992", 5]),
+        (["male", "NA", "female", "\\N", "NULL"], ["male", None, "female", None, None]),
+        (["V45", "E11", "E12", "250.1", "250.10"], ["V45", "E11", "E12", 250.1, "250.10"]),
     ],
 )
 def test_labels(save, cells, labels):

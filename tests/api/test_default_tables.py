@@ -329,7 +329,7 @@ def test_classes_from_python_keep_their_type(classes):
     y = classes[x]
     for data, labels in (x[:, None], y), (pd.DataFrame({"x": x, "label": y}), None):
         assert terafit.train(data, labels, model="tree").predict(data).tolist() == y.tolist()
-    assert terafit.DecisionTreeClassifier().fit(x[:, None], y).predict(x[:, None]).tolist() == y.tolist()
+    assert terafit.TreeClassifier().fit(x[:, None], y).predict(x[:, None]).tolist() == y.tolist()
 
 
 def test_yes_and_no_ignore_case_and_na_is_no_label(tmp_path):

@@ -1,6 +1,5 @@
 """Tables to sparse rows. It knows nothing of files, so data frames take the same path."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Positions, Rows, Tags
+from terafit.learner.data.block import Block, Floats, Positions, Rows, Tags
 from terafit.learner.data.dense import DenseBlock, featureless
 from terafit.learner.data.features import Features
 from terafit.learner.data.hashing import hash_name
@@ -22,13 +21,12 @@ from terafit.learner.data.tables.arrays import Array, DataType, RecordBatch
 from terafit.learner.data.tables.assembly import (
     POWERS,
     Ragged,
-    any_too_large,
     assemble,
-    blank_nulls,
     count_absent,
     hash_buckets,
     joined,
 )
+from terafit.learner.data.tables.categories import CategoryColumns
 from terafit.learner.data.tables.cells import AS_CLASS_NUMBER, AS_NUMBER, Cells
 from terafit.learner.data.tables.columns import (
     FEATURES,
@@ -42,9 +40,9 @@ from terafit.learner.data.tables.columns import (
     with_parts,
 )
 from terafit.learner.data.tables.dates import part_of
-from terafit.learner.data.tables.guesses import ambiguous_mark
+from terafit.learner.data.tables.faults import FaultFinder, negative_weights
 from terafit.learner.data.tables.numbers import NumberColumns
-from terafit.learner.data.tables.reading import Reading, null_hashes
+from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.term_weights import term_weights
 from terafit.learner.errors import DataError
@@ -88,11 +86,12 @@ class Encoder:
         self._tags = tags
 
         numbers, buckets = self._scalars(Role.NUMBER, Role.DATE), self._scalars(Role.BUCKET)
-        scalars = numbers + buckets + self._scalars(Role.CATEGORY)
+        categories = self._scalars(Role.CATEGORY)
+        scalars = numbers + buckets + categories
         self._places = {name: place for place, name in enumerate(scalars, _FIRST_FEATURE)}
         self._places |= dict.fromkeys(self._scalars(*LABELS), _LABEL)
         self._places |= dict.fromkeys(self._scalars(Role.WEIGHT), _WEIGHT)
-        self._names = {place: name for name, place in self._places.items()}
+        self._column_at = {place: self._columns[name] for name, place in self._places.items()}
         self._others = [name for name in self._columns if name not in self._places]
         self._ragged = [name for name in self._others if self._columns[name].role in FEATURES]
         self._first_bucket = _FIRST_FEATURE + len(numbers)
@@ -101,17 +100,8 @@ class Encoder:
 
         self._numbers = NumberColumns([self._columns[name] for name in numbers], features)
         self._moved = {name: _moved_positions(self._columns[name], features) for name in self._ragged}
-        categories = [self._columns[name] for name in scalars[self._first_category - _FIRST_FEATURE :]]
-        self._nulls = np.array(
-            [np.add(null_hashes(c.seed(features)), np.nan if c.literal or c.part else 0) for c in categories]
-        ).reshape(-1, len(values.NULLS))
-        self._parts = {
-            column: np.array(
-                [*(column.hash_of(name, features) for name in values.PARTS[column.part]), np.nan]
-            )
-            for column in categories
-            if column.part
-        }
+        self._categories = CategoryColumns([self._columns[name] for name in categories], features)
+        self._fault_finder = FaultFinder(source)
         self._bucket_hashes = np.array(
             [
                 [hash_name(bucket.encode(), self._seeds[name], True) for bucket in _BUCKETS]
@@ -148,12 +138,7 @@ class Encoder:
                 others[name] = arrays.from_tags(table.cells.gather(table.cell_names.index(name)))
         if table.batch is not None:
             others |= self._read_batch(table, reading, matrix)
-        blank_nulls(matrix[self._first_category :], self._nulls)
-        for column, hashes in self._parts.items():
-            days = matrix[self._places[column.input]]
-            known = np.isfinite(days)
-            indices = part_of(np.where(known, days, 0), column.part)
-            hashes.take(np.where(known, indices, -1), out=matrix[self._places[column.name]])
+        self._categories.complete(matrix[self._first_category :], lambda name: matrix[self._places[name]])
 
         ragged: dict[str, Ragged] = {}
         for name in self._ragged:
@@ -195,7 +180,7 @@ class Encoder:
 
     def _dense(self, block: Block, table: Table, cells: Floats, kept: Positions) -> DenseBlock:
         def spell(place: int, rows: Positions) -> list[str]:
-            column = self._columns[self._names[self._first_category + place]]
+            column = self._column_at[self._first_category + place]
             if column.part:
                 days = np.nan_to_num(cells[self._places[column.input], rows])
                 return [values.PARTS[column.part][index] for index in part_of(days, column.part)]
@@ -303,41 +288,13 @@ class Encoder:
         self, table: Table, matrix: Floats, ragged: dict[str, Ragged], words: dict[float, str]
     ) -> Iterator[tuple[int, str]]:
         """Rows that contradict a column's role, and why."""
-        numeric = matrix[: self._first_category]
-        checked = numeric[_WEIGHT:] if words and np.isfinite(numeric[_LABEL]).all() else numeric
-        if any_too_large(checked.ravel()):
-            wrong = np.abs(numeric) > LARGEST_VALUE
-            wrong[_LABEL] &= ~np.isin(numeric[_LABEL], list(words))
-            columns = table.columns() if wrong.any() else {}
-            for place in np.flatnonzero(wrong.any(axis=1))[::-1].tolist():
-                name = self._names[place]
-                rows = np.flatnonzero(wrong[place])
-                yield from self._explain(name, columns[name], matrix[place], rows, rows)
-        if _WEIGHT in self._names:
-            for row in np.flatnonzero(matrix[_WEIGHT] < 0).tolist():
-                yield row, f"the weight in {self._names[_WEIGHT]} is negative: {matrix[_WEIGHT, row]:g}"
-        for name, part in ragged.items():
-            if any_too_large(part.values):
-                items = np.flatnonzero(np.abs(part.values) > LARGEST_VALUE)
-                rows = np.searchsorted(part.starts[0], items, side="right") - 1
-                yield from self._explain(
-                    name, arrays.items(table.columns()[name])[2], part.values, items, rows
-                )
-
-    def _explain(
-        self, name: str, array: Array, numbers: Floats, wrong: Positions, rows: Positions
-    ) -> Iterator[tuple[int, str]]:
-        """The faults of the `wrong` items of an array, which was read as these `numbers`.
-
-        Learners of dense rows only compare numbers, so for them an infinity becomes the largest number.
-        """
-        column = self._columns[name]
-        texts = arrays.strings(arrays.as_text(array).take(arrays.from_numpy(wrong)))
-        for item, row, text in zip(wrong.tolist(), rows.tolist(), map(str.strip, texts), strict=True):
-            if self._features.dense and column.role == Role.NUMBER and values.is_infinity(text):
-                numbers[item] = math.copysign(LARGEST_VALUE, float(text))
-            else:
-                yield row, _contradiction(column, text, self._marks_in_doubt)
+        yield from self._fault_finder.in_numbers(
+            table, self._column_at, matrix[: self._first_category], words
+        )
+        if _WEIGHT in self._column_at:
+            yield from negative_weights(self._column_at[_WEIGHT].name, matrix[_WEIGHT])
+        for name, features in ragged.items():
+            yield from self._fault_finder.in_lists(table, self._columns[name], features)
 
     def _assemble(self, matrix: Floats, ragged: Ragged, kept: Positions) -> Rows:
         labels, weights = matrix[_LABEL][kept], matrix[_WEIGHT][kept]
@@ -385,18 +342,3 @@ def _moved_positions(column: Column, features: Features) -> Floats | None:
     moved = np.full(max(map(int, column.renamed)) + 2, np.nan)
     moved[list(map(int, column.renamed))] = [column.hash_of(name, features) for name in column.renamed]
     return moved
-
-
-def _contradiction(column: Column, text: str, marks_in_doubt: bool) -> str:
-    name, shown = column.name, repr(text if len(text) <= 40 else text[:39] + "…")
-    if column.role == Role.DATE:
-        like = column.date_format or "2024-01-31"
-        return f"the column {name} holds dates, and {shown} is not one like {like}: fix it, or --drop {name}"
-    if marks_in_doubt and math.isfinite(values.number(text)):
-        return ambiguous_mark(name, text)
-    fault = f"the column {name} holds numbers, and {shown} is not a finite number within ±{LARGEST_VALUE:g}"
-    if column.role == Role.WEIGHT:
-        return fault
-    if "," in text or "." in text:
-        fault += " (see --decimal; thousands separators are not read)"
-    return f"{fault}: fix it, or train with --categorical {name}"

@@ -1,6 +1,7 @@
 """One column of any type, read in its role: as numbers, or as the hashes of its categories or words."""
 
 import math
+import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,13 +26,6 @@ from terafit.learner.data.tables.cells import (
 from terafit.learner.data.tables.columns import LABELS, LAYOUT_VERSION, Role
 from terafit.learner.data.tables.dates import read_days
 from terafit.learner.data.tables.words import hash_words
-
-_NULL_NAMES = [values.category(text, LAYOUT_VERSION).encode() for text in sorted(values.NULLS)]
-
-
-def null_hashes(seed: int) -> list[float]:
-    """The hashes that the spellings of an empty cell would have as categories."""
-    return [hash_name(name, seed, True) for name in _NULL_NAMES]
 
 
 @dataclass
@@ -116,7 +110,7 @@ class Reading:
             text = text.lower()
         elif abs(number) < values.EXACT_INTEGERS and text == number_text(number):
             return number  # So the string "1" is the same class as the integer.
-        code = values.label_code(text)
+        code = values.label_code(unicodedata.normalize("NFC", text) if self.exact_labels else text)
         self.label_names[code] = max(text, self.label_names.get(code, ""))
         return code
 

@@ -1,0 +1,75 @@
+"""Finds the rows whose cells contradict their columns' roles, and says why."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from terafit.learner.data.block import LARGEST_VALUE, Floats, Positions
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables import arrays, values
+from terafit.learner.data.tables.arrays import Array
+from terafit.learner.data.tables.assembly import Ragged, any_too_large
+from terafit.learner.data.tables.columns import LABELS, Column, Role
+from terafit.learner.data.tables.guesses import ambiguous_mark
+from terafit.learner.data.tables.table import Table
+
+Faults = Iterator[tuple[int, str]]
+
+
+class FaultFinder:
+    """Learners of dense rows only compare numbers, so for them it turns an infinity into the largest number."""
+
+    def __init__(self, source: Source) -> None:
+        self._dense = source.features.dense
+        self._marks_in_doubt = source.layout.get("decimal_in_doubt", False)
+
+    def in_numbers(
+        self, table: Table, columns: dict[int, Column], matrix: Floats, words: dict[float, str]
+    ) -> Faults:
+        """`matrix` has the labels and then other columns of numbers, and `columns` says which, by its rows."""
+        if any_too_large(matrix[bool(words) and not np.isinf(matrix[0]).any() :].ravel()):
+            wrong, cells = np.abs(matrix) > LARGEST_VALUE, table.columns()
+            for place in np.flatnonzero(wrong.any(axis=1))[::-1].tolist():
+                if (column := columns[place]).role in LABELS:
+                    wrong[place] &= ~np.isin(matrix[place], list(words))
+                rows = np.flatnonzero(wrong[place])
+                yield from self._explain(column, cells[column.name], matrix[place], rows, rows)
+
+    def in_lists(self, table: Table, column: Column, features: Ragged) -> Faults:
+        if any_too_large(features.values):
+            wrong = np.flatnonzero(np.abs(features.values) > LARGEST_VALUE)
+            rows = np.searchsorted(features.starts[0], wrong, side="right") - 1
+            items = arrays.items(table.columns()[column.name])[2]
+            yield from self._explain(column, items, features.values, wrong, rows)
+
+    def _explain(
+        self, column: Column, array: Array, numbers: Floats, wrong: Positions, rows: Positions
+    ) -> Faults:
+        """Of the `wrong` items of an array, which was read as these `numbers`."""
+        texts = arrays.strings(arrays.as_text(array).take(arrays.from_numpy(wrong)))
+        for item, row, text in zip(wrong.tolist(), rows.tolist(), map(str.strip, texts), strict=True):
+            if self._dense and column.role == Role.NUMBER and values.is_infinity(text):
+                numbers[item] = math.copysign(LARGEST_VALUE, float(text))
+            elif self._marks_in_doubt and column.role != Role.DATE and math.isfinite(values.number(text)):
+                yield row, ambiguous_mark(column.name, text)
+            else:
+                yield row, _contradiction(column, text)
+
+
+def negative_weights(name: str, weights: Floats) -> Faults:
+    for row in np.flatnonzero(weights < 0).tolist():
+        yield row, f"the weight in {name} is negative: {weights[row]:g}"
+
+
+def _contradiction(column: Column, text: str) -> str:
+    name, shown = column.name, repr(text if len(text) <= 40 else text[:39] + "…")
+    if column.role == Role.DATE:
+        like = column.date_format or "2024-01-31"
+        return f"the column {name} holds dates, and {shown} is not one like {like}: fix it, or --drop {name}"
+    fault = f"the column {name} holds numbers, and {shown} is not a finite number within ±{LARGEST_VALUE:g}"
+    if column.role == Role.WEIGHT:
+        return fault
+    if "," in text or "." in text:
+        fault += " (see --decimal; thousands separators are not read)"
+    return f"{fault}: fix it, or train with --categorical {name}"

@@ -66,7 +66,7 @@ def loss_after(change, name, seed):
     train, test = (CHANGES[change](rows(seed + i, n, name), rng) for i, n in enumerate([ROWS, 4 * ROWS]))
     model = terafit.train(train, model=name.split(",")[0], weight="weight", **FITS[name])
     if name == "kmeans":
-        return 1 - normalized_mutual_info_score(test.label, model.predict(test))
+        return normalized_mutual_info_score(test.label, model.predict(test))  # Inertia has a unit.
     return model.evaluate(test)[model.fitted.loss_name]
 
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from terafit.learner.data.block import SMALLEST_VALUE, Block, Bytes, Positions, Slots
+from terafit.learner.data.block import SMALLEST_VALUE, Block, Bytes, Slots
 from terafit.learner.data.hashing import PADDING
 from terafit.learner.data.lines import Lines, locate_line, read_lines
 from terafit.learner.data.memory.frame import Frame
@@ -35,7 +35,7 @@ from terafit.learner.data.tables.reader import TableReader
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.vw_lines import RowSpeller
-from terafit.learner.data.tables.words import IN_WORD, lower_cased
+from terafit.learner.data.tables.words import split_words
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
 
@@ -103,7 +103,7 @@ class _TableWords:
         """Each feature's group then tells its column."""
         self._encoder, self._number = Encoder(self.source, tags=tags), number
         self._keeps_groups = source.features.needs_groups
-        self._decimal: str = source.layout.get("decimal", ".")
+        self._reading = Reading(source.layout.get("decimal", "."), version_of(source.layout))
         columns = {
             source.features.group_of(c.name): c for c in columns_of(source.layout) if c.role in FEATURES
         }
@@ -136,39 +136,19 @@ class _TableWords:
         """One for each feature that the encoder makes of these cells, in its order."""
         starts, keys, items = (None, None, cells) if column.shape == Shape.SCALAR else arrays.items(cells)
         if column.role == Role.TEXT:
-            return _split(lower_cased(items, version_of(self.source.layout)))
+            return split_words(items, self._reading.version)
         names, present = items, np.ones(len(items), bool)
         if column.role == Role.NUMBER:
             assert starts is not None
             names = arrays.from_numpy(arrays.places(starts)) if keys is None else keys
-            present = (
-                np.abs(Reading(self._decimal, version_of(self.source.layout)).scalars(items, Role.NUMBER, 0))
-                >= SMALLEST_VALUE
-            )
-        present &= (
-            Reading(self._decimal, version_of(self.source.layout)).scalars(names, Role.CATEGORY, 0) >= 0
-        )
+            present = np.abs(self._reading.scalars(items, Role.NUMBER, 0)) >= SMALLEST_VALUE
+        present &= self._reading.scalars(names, Role.CATEGORY, 0) >= 0
         return arrays.from_tags(arrays.as_cells([arrays.as_text(names)]).gather(0, np.flatnonzero(present)))
 
 
 def _is_count(column: Column) -> bool:
     """Such a column is named after its word."""
     return column.role == Role.NUMBER and column.shape == Shape.SCALAR
-
-
-def _split(cells: Cells) -> Array:
-    """Cells lie side by side, so a word also ends where its cell does."""
-    inside = IN_WORD[cells.text]
-    begins, ends = cells.begins[0].astype(np.int64), cells.ends[0].astype(np.int64)
-    joins = np.zeros(len(inside) + 1, bool)
-    joins[1:-1] = inside[:-1] & inside[1:]
-    joins[begins] = joins[ends] = False
-    first: Positions = np.flatnonzero(inside & ~joins[:-1])
-    last = np.flatnonzero(inside & ~joins[1:])
-    within = (first >= begins[0]) & (
-        first < ends[begins.searchsorted(first, "right") - 1]
-    )  # Not under a null.
-    return _spans(cells.text, first[within], last[within] + 1)
 
 
 def words_of_row(row: Any, source: Source, number: Numbering) -> tuple[Slots, Any, Any]:

@@ -1,5 +1,6 @@
 """Blocks of inner products and squared distances, in float32."""
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -76,12 +77,32 @@ class Anchors:
         _to_distances(out, points.norms, self.norms)
 
 
+class _BlasLimit:
+    """The limit is the whole process's, so the first thread to enter sets it and the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
 def serial_blas() -> AbstractContextManager[Any]:
     """While our own threads call BLAS, it must start none of its own. The command line sees to that already."""
-    if environ.get("OPENBLAS_NUM_THREADS") == "1":
-        return nullcontext()
-    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
-    return limit
+    return nullcontext() if environ.get("OPENBLAS_NUM_THREADS") == "1" else _BLAS_LIMIT
 
 
 @cache

@@ -1,6 +1,7 @@
-"""Splitting text into words: quickly for a column, and plainly for one cell.
+"""Splitting text into words: a column at a time, or one cell.
 
-`version` is the layout's, since a model must split new text as it split its training text.
+`version` is the layout's, since a model must split new text as it split its training text. Under version 1,
+a word is a run of letters, marks, digits and underscores after NFKD. Later versions differ only beyond ASCII.
 """
 
 import re
@@ -11,44 +12,83 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from terafit.learner.compiled import kernel
-from terafit.learner.data.block import Bytes, Floats, Positions, Slots
+from terafit.learner.data.block import Bytes, Floats, Positions, Slots, Tags
 from terafit.learner.data.hashing import murmur
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.cells import Cells
+from terafit.learner.data.tables.scripts import normalised, spaced
 from terafit.learner.intrinsics import U64
 
-IN_WORD = np.array([byte > 0x7F or chr(byte).isalnum() or chr(byte) == "_" for byte in range(256)])
+_IN_WORD = np.array([byte > 0x7F or chr(byte).isalnum() or chr(byte) == "_" for byte in range(256)])
 _ASCII_WORDS = re.compile(r"\w+")
 
 
 def words(text: str, version: int) -> list[str]:
-    """Runs of letters, marks, digits and underscores, decomposed, each character lower-cased on its own."""
+    """The lower-cased words of one cell."""
     if text.isascii():
         return _ASCII_WORDS.findall(text.lower())
-    text = unicodedata.normalize("NFKD", text)
-    kept = (c.lower()[0] if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
-    return "".join(kept).split()
+    if version == 1:
+        text = unicodedata.normalize("NFKD", text)
+        kept = (c.lower()[0] if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
+        return "".join(kept).split()
+    encoded = np.frombuffer(bytearray(normalised(text), errors="replace", encoding="utf-8"), np.uint8)
+    edges = np.array([0, len(encoded)], np.uint32)
+    return spaced(encoded, edges[:1], edges[1:])[0].tobytes().decode().split()
 
 
-def lower_cased(array: Array, version: int) -> Cells:
-    """Text as it is split into words: beyond ASCII, it holds only letters, marks and digits."""
-    text = pa.concat_arrays([arrays.as_text(array)])  # `ascii_lower` garbles a slice that has been cast.
-    cells = arrays.as_cells([pc.ascii_lower(text)])
-    if cells.text.max() > 0x7F:
-        letters = pc.replace_substring_regex(
-            pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), r"[^\x00-\x7f\pL\pM\pN]", " "
-        )
-        cells = arrays.as_cells([letters])
-    return cells
+def split_words(array: Array, version: int) -> Array:
+    """The words of all rows in order, as `hash_words` finds them."""
+    cells = _word_cells(array, version)
+    text, starts = np.empty_like(cells.text), np.empty(len(cells.text) // 2 + cells.rows + 1, np.int64)
+    count = _copy_words(cells.text, cells.begins[0], cells.ends[0], text, starts)
+    return arrays.from_tags(Tags(text, starts[: count + 1]))
 
 
 def hash_words(array: Array, seed: int, version: int) -> tuple[Positions, Floats]:
     """Where each row's words start, and their hashes."""
-    cells = lower_cased(array, version)
+    cells = _word_cells(array, version)
     starts, hashes = np.empty(cells.rows + 1, np.int64), np.empty(len(cells.text) // 2 + cells.rows)
     _hash_words(cells.text, cells.begins[0], cells.ends[0], seed, starts, hashes)
     return starts, hashes[: starts[-1]]
+
+
+def _word_cells(array: Array, version: int) -> Cells:
+    """Lower-cased text in which every run of `_IN_WORD` bytes is a word."""
+    text = pa.concat_arrays([arrays.as_text(array)])  # `ascii_lower` garbles a slice that has been cast.
+    cells = arrays.as_cells([pc.ascii_lower(text)])
+    if cells.text.max() <= 0x7F:
+        return cells
+    if version == 1:
+        decomposed = pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
+        return arrays.as_cells([pc.replace_substring_regex(decomposed, r"[^\x00-\x7f\pL\pM\pN]", " ")])
+    text.validate(full=True)  # The kernel trusts its UTF-8.
+    result, edges, unsure = spaced(cells.text, cells.begins[0], cells.ends[0])
+    if len(rows := np.flatnonzero(unsure)):
+        mended = list(map(normalised, arrays.strings(text.take(arrays.from_numpy(rows)))))
+        order = np.where(unsure, len(text) + unsure.cumsum() - 1, np.arange(len(text)))
+        text = pa.concat_arrays([text, arrays.from_strings(mended)]).take(arrays.from_numpy(order))
+        cells = arrays.as_cells([text])
+        result, edges, _ = spaced(cells.text, cells.begins[0], cells.ends[0])
+    if len(result) >= 1 << 32:
+        raise pa.ArrowInvalid("one batch of rows holds 4 GiB of words or more")
+    return Cells(result, edges[None, :-1].astype(np.uint32), edges[None, 1:].astype(np.uint32), cells.rows)
+
+
+@kernel
+def _copy_words(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Positions) -> int:
+    starts[0] = count = size = 0
+    for row in range(len(begins)):
+        at, end = np.int64(begins[row]), np.int64(ends[row])
+        while at < end:
+            while at < end and _IN_WORD[text[U64(at)]]:
+                out[U64(size)] = text[U64(at)]
+                size += 1
+                at += 1
+            count += size > starts[count]
+            starts[count] = size
+            at += 1
+    return count
 
 
 @kernel
@@ -60,7 +100,7 @@ def _hash_words(
         at, end = np.int64(begins[row]), np.int64(ends[row])
         while at < end:
             begin = at
-            while at < end and IN_WORD[text[U64(at)]]:
+            while at < end and _IN_WORD[text[U64(at)]]:
                 at += 1
             if at > begin:
                 hashes[count] = murmur(text, begin, at, seed)  # type: ignore[arg-type]

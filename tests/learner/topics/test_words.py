@@ -93,7 +93,7 @@ def test_words_that_share_a_hash_stay_apart(tmp_path):
 def test_text_is_split_as_tables_specify(texts):
     texts = ["x", *texts]
     model = terafit.topics({"t": texts}, text="t", k=2, passes=1, threads=1, **EVERY_WORD)
-    assert occurrences(model.fitted) == Counter(word for text in texts for word in words(text or ""))
+    assert occurrences(model.fitted) == Counter(word for text in texts for word in words(text or "", 2))
     assert_allclose(
         [model.predict_proba_one({"T": text}) for text in texts], model.predict_proba({"t": texts})
     )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from terafit.learner.collectives import total
 from terafit.learner.communicator import Alone, Communicator
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.data.cache import Entry
@@ -36,6 +37,7 @@ class Field:
     """The bytes that bounds on distances may take."""
     holdout: float = 0.0
     seed: int = 0
+    skips_zeros: bool = False
 
     @property
     def rows(self) -> int:
@@ -44,9 +46,23 @@ class Field:
 
     def weights(self, patch: Patch, batch: Batch) -> Floats:
         """0 for rows that are held out."""
+        weights = np.where(batch.points.norms > 0, batch.weights, 0) if self.skips_zeros else batch.weights
         if patch.held_out or self.holdout:
-            return np.where(patch.drawn_out(self.holdout, self.seed), 0, batch.weights)
-        return batch.weights
+            return np.where(patch.drawn_out(self.holdout, self.seed), 0, weights)
+        return weights
+
+    def count(self) -> int:
+        """A collective: how many rows of all ranks have weight."""
+        own = self.map(lambda _, __, weights, ___: int(np.count_nonzero(weights)))
+        return int(total(self.communicator, sum(own))[0])
+
+    def with_directions(self, least: int) -> "Field":
+        """A collective. Under cosine distance, the same without its rows of zeros, if `least` rows remain.
+
+        Such a row has no direction, so it can be neither a centre nor a neighbour.
+        """
+        others = replace(self, skips_zeros=True)
+        return others if self.cloud.space.unit and others.count() >= least else self
 
     def map(self, work: Callable[[Patch, Points, Floats, int], Result]) -> list[Result]:
         """Calls `work(patch, points, weights, lane)` on all threads."""

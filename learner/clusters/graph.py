@@ -6,17 +6,22 @@ Every rank holds all rows, as the model will, and compares its share of the tile
 from collections.abc import Callable, Generator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.clusters.embedding import Embedding, normalised
 from terafit.learner.clusters.field import Chosen, Field
 from terafit.learner.clusters.laplacian import Spectrum, spectrum
-from terafit.learner.clusters.neighbours import Neighbourhood, numbers_of
+from terafit.learner.clusters.neighbours import Keys, Neighbourhood, distances_of, numbers_of
 from terafit.learner.clusters.settings import SpectralSettings
 from terafit.learner.errors import DataError
 from terafit.learner.points.points import Points
 from terafit.learner.task import Round, State
 
 NEIGHBOURS = 10
+_FEW_ROWS = 50
+"""For each cluster. With so few, a cluster may well have fewer rows than a row has neighbours."""
+_LONGEST_EDGE = 3.0
+"""Among few rows, in units of the spacing at the edge's ends."""
 
 
 def graph_state(
@@ -28,7 +33,7 @@ def graph_state(
         raise DataError("a graph needs 2 rows or more, and there is 1 sample")
     search = Neighbourhood(rows.points, unit=unit).among_themselves(
         communicator,
-        _neighbours(settings, rows) - 1,
+        neighbour_count(settings, len(rows.places)) - 1,
         field.cloud.threads,
         state.get("keys"),
         int(state.get("tiles", 0)),
@@ -42,7 +47,8 @@ def graph_state(
         yield Round(
             {"stage": "neighbours", "tiles": done, "of": tiles}, {"keys": keys, "tiles": np.array(done)}
         )
-    found = spectrum(communicator, numbers_of(keys), rows.weights, k, settings.seed)
+    linked = _short_edges(keys) if _are_few(settings, len(keys)) else True
+    found = spectrum(communicator, numbers_of(keys), linked, rows.weights, k, settings.seed)
     if (parts := int(found.parts.max()) + 1) > k:
         note(
             f"the graph falls into {parts:,} parts, so the smaller ones join the nearest of the {k:,} largest; "
@@ -54,13 +60,28 @@ def graph_state(
 
 
 def graph_embedding(field: Field, rows: Chosen, settings: SpectralSettings, state: State) -> Embedding:
-    return Embedding(
-        rows.points, state["anchor_vectors"], field.cloud.space.unit, _neighbours(settings, rows)
-    )
+    """Among few rows a new one follows its nearest, since more would outvote a small cluster."""
+    count = len(rows.places)
+    neighbours = 1 if _are_few(settings, count) else neighbour_count(settings, count)
+    return Embedding(rows.points, state["anchor_vectors"], field.cloud.space.unit, neighbours)
 
 
-def _neighbours(settings: SpectralSettings, rows: Chosen) -> int:
-    return min(settings.neighbours or NEIGHBOURS, len(rows.places))
+def neighbour_count(settings: SpectralSettings, rows: int) -> int:
+    """The default is at most a cluster's mean size: a graph that links every pair says nothing."""
+    return min(settings.neighbours or min(NEIGHBOURS, max(rows // settings.clusters, 2)), rows)
+
+
+def _are_few(settings: SpectralSettings, rows: int) -> bool:
+    return not settings.neighbours and rows <= _FEW_ROWS * settings.clusters
+
+
+def _short_edges(keys: Keys) -> NDArray[np.bool_]:
+    """The rows of a small cluster list far rows for want of near ones. This leaves those edges out."""
+    squares = distances_of(keys)
+    typical = np.median(np.where(squares > 0, squares, np.inf).min(axis=1))
+    # The second nearest row is the steadier measure, unless it is far because the cluster is a pair.
+    spacing = np.clip(squares[:, min(1, keys.shape[1] - 1)], typical, 4 * np.maximum(squares[:, 0], typical))
+    return np.asarray(squares / _LONGEST_EDGE**2 <= np.maximum(spacing[:, None], spacing[numbers_of(keys)]))
 
 
 def _attach(found: Spectrum, points: Points, unit: bool) -> None:

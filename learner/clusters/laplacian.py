@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
@@ -31,17 +32,25 @@ class Spectrum(NamedTuple):
 
 
 def spectrum(
-    communicator: Communicator, neighbours: Positions, weights: Floats, k: int, seed: int
+    communicator: Communicator,
+    neighbours: Positions,
+    linked: NDArray[np.bool_] | bool,
+    weights: Floats,
+    k: int,
+    seed: int,
 ) -> Spectrum:
-    """An edge weighs ½ for each end that lists the other, times the weights of both."""
+    """An edge weighs ½ for each end that lists the other, times the weights of both. `linked` says which count."""
     count, each = neighbours.shape
-    strengths = (weights[:, None] / weights.max() * (weights[neighbours] / weights.max())).reshape(-1)
+    strengths = (weights[:, None] / weights.max() * (weights[neighbours] / weights.max()) * linked).reshape(
+        -1
+    )
     index = np.int32 if 2 * neighbours.size < 2**31 else np.int64
     listed = csr_array(
         (strengths, neighbours.reshape(-1).astype(index), np.arange(count + 1, dtype=index) * each),
         (count, count),
     )
     graph = listed + listed.T
+    graph.eliminate_zeros()
     roots = np.sqrt(np.maximum(graph.sum(axis=1), 1e-300))
     graph.data /= roots[graph.indices] * np.repeat(roots, np.diff(graph.indptr))
     # Each part has the eigenvalue 0. Lanczos would miss its repeats, so those vectors are written down instead.

@@ -8,6 +8,7 @@ from collections.abc import Generator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.clusters.assignment import Assignment, Sums
 from terafit.learner.clusters.centres import Centres
@@ -29,6 +30,8 @@ _SAME = 1e-9
 """Runs that reach the same clusters differ in inertia by rounding, which must not decide their numbering."""
 _ROUNDING = 1e-24
 """Of the mean squared norm: sums that are taken in another order move the centres by less."""
+_NOISE = 1e-9
+"""Of the sum of the squared norms: rounding raises the inertia by less."""
 
 
 class _Rule(NamedTuple):
@@ -80,7 +83,11 @@ def k_means(
         if start is not None:
             run = run or _new_run(start.dense().astype(np.float64)) | {"norms": start.norms}
         run = run or _new_run(
-            (yield from _first_centres(field, settings.clusters, restart, _TRIES // restarts))
+            (
+                yield from _first_centres(
+                    field.with_directions(1), settings.clusters, restart, _TRIES // restarts
+                )
+            )
         )
         shown = {"stage": "k-means"} | ({"restart": restart + 1} if restarts > 1 else {})
         rounds = _iterate(field, rule, assignment, run)
@@ -92,6 +99,17 @@ def k_means(
         return found
     run = {name.removeprefix(_BEST): array for name, array in best.items()}
     return (yield from _iterate(field, rule._replace(passes=0), assignment, run))
+
+
+def numbered_by_first_row(field: Field, found: Clustering) -> Generator[Round, None, Clustering]:
+    """The same clusters, numbered in the order in which the input first has each."""
+    firsts = np.full(len(found.centres), np.iinfo(np.int64).max)
+    for patch, batch in field.cloud:
+        learnt = field.weights(patch, batch) > 0
+        np.minimum.at(firsts, found.assignment.labels(patch)[learnt], patch.places[learnt])
+    order = np.argsort(field.communicator.allreduce(firsts, "min"), kind="stable")
+    run = found.run | {name: found.run[name][order] for name in ("centres", "norms")}
+    return (yield from _iterate(field, _Rule(0, 0, 0), found.assignment, run))
 
 
 def relayed(
@@ -155,13 +173,16 @@ def _iterate(
     while not run["converged"] and run["passes"] < rule.passes:
         vectors, figures = _moved(field, centres, sums)
         inertia = _inertia(sums, centres.norms, figures[2])
-        if not sums.rows.all() and (reseeded := _reseeded(field, centres, assignment, sums)):
+        if not _occupied(sums, space.unit).all() and (
+            reseeded := _reseeded(field, centres, assignment, sums)
+        ):
             vectors, figures = _moved(field, centres, reseeded)
         norms, shifts = figures[:2]
         if not run["passes"]:  # Given centres may have features that no row has.
             shifts += np.maximum(centres.norms - np.square(centres.vectors).sum(axis=1), 0)
         stalled = run["inertia"] - inertia < rule.gain * min(inertia, whole - inertia) if rule.gain else False
-        passes, converged = int(run["passes"]) + 1, shifts.sum() <= enough or stalled
+        rose = inertia - run["inertia"] > _NOISE * weight * size
+        passes, converged = int(run["passes"]) + 1, (shifts.sum() <= enough or stalled) and not rose
         run = dict(zip(_RUN, map(np.asarray, (vectors, norms, passes, converged, inertia)), strict=True))
         yield Round({"passes": passes, "inertia": inertia, "moved": sums.moved}, run)
         centres = Centres(vectors, norms, dense=space.dense)
@@ -174,6 +195,11 @@ def _inertia(sums: Sums, norms: Floats, products: Floats) -> float:
     return float(np.maximum(sums.squares - 2 * products + sums.weights * norms, 0).sum())
 
 
+def _occupied(sums: Sums, unit: bool) -> NDArray[np.bool_]:
+    """Under cosine distance, rows of zeros alone give a cluster no centre."""
+    return np.asarray((sums.rows > 0) & (sums.squares > 1e-12 * sums.weights if unit else True))
+
+
 def _reseeded(field: Field, centres: Centres, assignment: Assignment, sums: Sums) -> Sums | None:
     """The sums, with the rows that are farthest from their centres given to the empty clusters."""
 
@@ -181,8 +207,8 @@ def _reseeded(field: Field, centres: Centres, assignment: Assignment, sums: Sums
         distances = centres.distances(points, assignment.labels(patch))
         return np.where((weights > 0) & (distances > 1e-13 * points.norms), distances, 0)
 
-    empty = np.flatnonzero(sums.rows == 0)
-    far = field.leading(len(empty), merit)
+    empty = np.flatnonzero(~_occupied(sums, field.cloud.space.unit))
+    far = field.with_directions(0).leading(len(empty), merit)
     if not len(far.places):
         return None
     vectors, rows, weights = sums.vectors.copy(), sums.rows.copy(), sums.weights.copy()

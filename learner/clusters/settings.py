@@ -1,11 +1,13 @@
 """What the user may ask of a clustering."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
+from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
-from terafit.learner.settings import Range, Settings, Space, option, whole, within
+from terafit.learner.settings import Range, Space, option, whole, within
+from terafit.learner.topics.settings import PruningSettings
 
 MOST_CLUSTERS = 1 << 16
 MOST_SPECTRAL_CLUSTERS = 1024
@@ -17,7 +19,7 @@ _GRAPH, _NYSTROM = {"affinity": ("auto", "graph")}, {"affinity": ("auto", "nystr
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterSettings(Settings):
+class ClusterSettings(PruningSettings):
     k: int | None = option(None, "How many clusters to find.")
     distance: str = option(
         "auto",
@@ -27,7 +29,7 @@ class ClusterSettings(Settings):
     scale: str = option(
         "auto",
         "Standardise the columns, or weigh them by inverse document frequency. auto: idf for cosine distance "
-        "on --text columns, and otherwise none.",
+        "on --text columns, standard for euclidean distance on a table's numbers, and otherwise none.",
         choices=("auto", "none", "standard", "idf"),
     )
     passes: int = option(300, "The most times that the centres are moved.")
@@ -39,7 +41,7 @@ class ClusterSettings(Settings):
     restarts: int = option(1, "Run k-means from this many seedings, and keep the best.")
 
     MOST: ClassVar[int] = MOST_CLUSTERS
-    UNTUNABLE = (*Settings.UNTUNABLE, "distance", "scale", "centres")
+    UNTUNABLE = (*PruningSettings.UNTUNABLE, "distance", "scale", "centres")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,6 +49,9 @@ class ClusterSettings(Settings):
         self._require("passes", whole(self.passes, 0), "a whole number from 0")
         self._require("tol", self.tol is None or within(self.tol, 0), "0 or more")
         self._require("restarts", whole(self.restarts, 1, 1000), "from 1 to 1,000")
+
+    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+        return replace(wanted, impute=True)
 
     def ranked_by(self) -> str:
         return "silhouette"
@@ -71,7 +76,7 @@ class KMeansSettings(ClusterSettings):
     """On the way to the workers, the centres themselves: see `starts.as_text`."""
 
     STARTS: ClassVar[Mapping[str, str]] = {"init": "Start from the centres of this k-means model."}
-    INHERITED = "k", "distance", "scale"
+    INHERITED = "k", "distance", "scale", "min_df", "max_df", "max_words"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +89,9 @@ class SpectralSettings(ClusterSettings):
         choices=("auto", "graph", "nystrom"),
     )
     neighbours: int | None = option(
-        None, "Of a row in the graph, itself among them. Default: 10.", only=_GRAPH
+        None,
+        "Of a row in the graph, itself among them. Default: 10, or fewer where rows are few.",
+        only=_GRAPH,
     )
     landmarks: int | None = option(None, "The rows that Nyström samples. Default: 1000.", only=_NYSTROM)
     gamma: float | None = option(

@@ -9,7 +9,7 @@ import numpy as np
 from terafit.learner.clusters.assignment import Summing, Sums
 from terafit.learner.clusters.embedding import Embedding, as_points
 from terafit.learner.clusters.field import Field
-from terafit.learner.clusters.lloyd import Clustering, k_means, relayed
+from terafit.learner.clusters.lloyd import Clustering, k_means, numbered_by_first_row, relayed
 from terafit.learner.clusters.settings import MOST_ROWS_FOR_AUTO_GRAPH, SpectralSettings
 from terafit.learner.collectives import total
 from terafit.learner.data.block import Floats, Positions
@@ -37,10 +37,11 @@ def spectral_clusters(
 ) -> Generator[Round, None, Spectral]:
     kept = {name: array for name, array in state.items() if name.startswith(_EMBEDDING)}
     fresh, k = not kept, settings.clusters
+    directed = field.with_directions(max(k, 2))
     if "reach" not in state and (state or _takes_graph(field, rows, settings, context)):
         from terafit.learner.clusters.graph import graph_embedding, graph_state
 
-        everything = field.everything()
+        everything = directed.everything()
         kept = kept or (yield from graph_state(field, everything, settings, state, context.on_note))
         embedding = graph_embedding(field, everything, settings, kept)
         embedded = _embedded(
@@ -49,12 +50,13 @@ def spectral_clusters(
     else:
         from terafit.learner.clusters.nystrom import nystrom_state
 
-        kept = kept or (yield from nystrom_state(field, settings))
+        kept = kept or (yield from nystrom_state(directed, settings))
         embedding = Embedding.from_arrays(kept, field.cloud.space)
         embedded = _embedded(field, k, lambda _, points: embedding.of(points))
     if fresh:
         yield Round({"stage": "eigenvectors", "last_eigenvalue": float(kept["eigenvalues"][-1])}, kept)
     found = yield from relayed(k_means(embedded, settings, None, state), {}, kept)
+    found = yield from numbered_by_first_row(embedded, found)
     return Spectral(embedding, kept["eigenvalues"], embedded, found, _sums(field, embedded, found))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from terafit.learner.clusters.field import Field
 from terafit.learner.clusters.judge import Agreement, Tightness, sound_weights
 from terafit.learner.clusters.lloyd import Clustering, k_means
 from terafit.learner.clusters.model import ClusterModel, KMeansModel, SpectralModel
+from terafit.learner.clusters.pruning import Spellings, kept_slots
+from terafit.learner.clusters.scaling import ClusterScaling
 from terafit.learner.clusters.settings import ClusterSettings, KMeansSettings, SpectralSettings
 from terafit.learner.clusters.silhouette import held_out_silhouette
 from terafit.learner.clusters.words import has_words, leading_names
@@ -23,17 +25,21 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.features import MOST_BITS
 from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.labels import Tally
-from terafit.learner.data.shard import Intake
+from terafit.learner.data.shard import Intake, Pieces
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables.columns import Role, columns_of
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.points.gathering import Gathering
 from terafit.learner.points.products import serial_blas
+from terafit.learner.points.scales import number_slots
 from terafit.learner.points.space import Geometry
+from terafit.learner.settings import flag
 from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.topics.columns import has_text
+from terafit.learner.topics.settings import PRUNING_OPTIONS
+from terafit.learner.topics.word_lists import with_word_lists
 from terafit.learner.training import BASE_BYTES, Fitted, Stock, Training
 
 if TYPE_CHECKING:
@@ -53,6 +59,8 @@ class ClusterTraining(Training[SomeSettings]):
         super().__init__(order, context, earlier)
         self._gathering = Gathering(self)
         self._inputs: dict[int, Split | InMemory] = {}
+        self._spellings = Spellings() if has_text(self.order.source) else None
+        self._kept_slots: bytes | None = None
 
     @classmethod
     def prepare(
@@ -63,12 +71,22 @@ class ClusterTraining(Training[SomeSettings]):
         earlier: Model | None,
         note: Note,
     ) -> Order[SomeSettings]:
-        settings, layout = order.settings, order.source.layout
-        text = "columns" in layout and any(column.role == Role.TEXT for column in columns_of(layout))
-        distance = settings.distance.replace("auto", "cosine" if text else "euclidean")
-        scale = settings.scale.replace("auto", "idf" if text and distance == "cosine" else "none")
+        order = with_word_lists(order)
+        settings, text = order.settings, has_text(order.source)
+        for name in () if text else (name for name in PRUNING_OPTIONS if given.get(name) is not None):
+            raise OptionError(f"{flag(name)} applies only to the words of --text columns")
+        distance, usual = settings.distance.replace("auto", "cosine" if text else "euclidean"), "none"
+        if text and distance == "cosine":
+            usual = "idf"
+        elif not text and distance == "euclidean" and number_slots(order.source):
+            usual = "standard"
+        scale = settings.scale.replace("auto", usual)
         if text and (distance, scale) != (settings.distance, settings.scale):
             note(f"using --distance {distance} --scale {scale}, for the text")
+        elif scale != settings.scale and scale == "standard":
+            note(
+                "using --scale standard, so that no column's unit matters; --scale none leaves them as they are"
+            )
         order = replace(
             order, settings=replace(settings, k=settings.clusters, distance=distance, scale=scale)
         )
@@ -93,16 +111,44 @@ class ClusterTraining(Training[SomeSettings]):
         self._inputs[index] = rows
         return self._gathering.load_memory(self, index, rows, source, held_out=held_out)
 
+    def pieces_of(self, split: Split) -> Callable[[], Pieces]:
+        return self._spelling(split, self.order.source, split.held_out) or super().pieces_of(split)
+
+    def pieces_in(self, rows: "InMemory", source: Source, held_out: bool) -> Callable[[], Pieces]:
+        return self._spelling(rows, source, held_out) or super().pieces_in(rows, source, held_out)
+
+    def _spelling(self, rows: Any, source: Source, held_out: bool) -> Callable[[], Pieces] | None:
+        if held_out or not self._spellings:
+            return None
+        from terafit.learner.names.words import spelling_pieces
+
+        return partial(spelling_pieces, rows, source, self._spellings)
+
+    def sibling(self, order: Order[SomeSettings], context: Context) -> Self:
+        """It gets blocks without their spellings, and so keeps the words that this training chose."""
+        other = super().sibling(order, context)
+        other._spellings, other._kept_slots = None, self._kept_slots
+        return other
+
+    def take_stock(self, communicator: Communicator) -> Stock:
+        stock, order = super().take_stock(communicator), self.order
+        if self._spellings:
+            records, note = self.records(False), self.context.on_note
+            kept = kept_slots(
+                communicator, self.shard, records, self._spellings, order.settings, order.name, note
+            )
+            self._kept_slots = None if kept is None else kept.tobytes()
+        return stock
+
     def _field(self, communicator: Communicator, settings: SomeSettings) -> tuple[Field, int]:
         """And how many rows of all ranks are learnt from."""
         context, name, k = self.context, self.order.name, settings.clusters
-        cloud = self._gathering.cloud(
-            communicator, Geometry(settings.scale, unit=settings.distance == "cosine")
-        )
+        source = self.order.source
+        scaling = ClusterScaling(settings.scale, number_slots(source) if has_text(source) else ())
+        geometry = Geometry(scaling, unit=settings.distance == "cosine", only=self._kept_slots)
+        cloud = self._gathering.cloud(communicator, geometry)
         field = Field(cloud, communicator, context.memory // 6, settings.holdout, settings.seed)
-        rows = int(
-            total(communicator, sum(field.map(lambda _, __, weights, ___: int(np.count_nonzero(weights)))))[0]
-        )
+        rows = field.count()
         if not rows and not settings.holdout and total(communicator, field.rows)[0]:
             raise DataError(f"{name}: every row has weight 0")
         if rows < k:
@@ -138,7 +184,7 @@ class ClusterTraining(Training[SomeSettings]):
             "slots": space.slots,
             "summary": summary | figures,
             "origin": stock.origin,
-            "chosen": settings,
+            "chosen": replace(settings, stop_words=None),
             "space": space,
             "deviation": np.sqrt(field.cloud.variance),
             "sizes": np.column_stack([sizes, sums.weights]),
@@ -219,6 +265,7 @@ class SpectralTraining(ClusterTraining[SpectralSettings]):
     def fit(
         self, communicator: Communicator, stock: Stock, settings: SpectralSettings, state: State | None
     ) -> Generator[Round, None, Fitted]:
+        from terafit.learner.clusters.graph import neighbour_count
         from terafit.learner.clusters.spectral import spectral_clusters
 
         with serial_blas():
@@ -226,7 +273,7 @@ class SpectralTraining(ClusterTraining[SpectralSettings]):
             done = yield from spectral_clusters(field, rows, settings, state or {}, self.context)
             embedding, sums = done.embedding, done.sums
             figures: Json = (
-                {"affinity": "graph", "neighbours": embedding.neighbours}
+                {"affinity": "graph", "neighbours": neighbour_count(settings, rows)}
                 if embedding.neighbours
                 else {"affinity": "nystrom", "landmarks": len(embedding.anchors), "gamma": embedding.gamma}
             )
@@ -250,11 +297,14 @@ def _tally(block: Block) -> Tally:
 
 
 def _without_collisions(order: Order[SomeSettings]) -> Order[SomeSettings]:
-    """Two columns in one slot would be added up, so a wide table gets the bits that keep all apart."""
+    """Two columns in one slot would be added up, so a wide table gets the bits that keep all apart.
+
+    Text gets all of them, since a word that shared a slot with a stop word would be pruned with it.
+    """
     features = order.source.features
     hashes = {hash_name(name.encode(), features.hash_seed, True) for name in features.columns}
     apart = (b for b in range(features.bits, MOST_BITS) if len({h % (1 << b) for h in hashes}) == len(hashes))
-    bits = next(apart, MOST_BITS)
+    bits = MOST_BITS if has_text(order.source) else next(apart, MOST_BITS)
 
     def widened(source: Source) -> Source:
         return replace(source, features=replace(source.features, bits=bits))

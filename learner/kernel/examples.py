@@ -41,10 +41,10 @@ class Table:
         return cls(cloud, joined([batch.points for batch in batches]), header, numbers)
 
     def usual_cost(self, communicator: Communicator) -> float:
-        """A collective. With C at 1, weights that are shares of a whole would leave nothing learnt."""
+        """A collective. 1 over the mean row weight, so that the unit of the weights does not matter."""
         weights = self.header.weights
         rows, weight = total(communicator, int(np.count_nonzero(weights)), weights.sum())
-        return max(float(f"{rows / (weight or 1):.3g}"), 1.0)  # Rounded, to be the same on any workers.
+        return float(f"{rows / weight:.3g}") if weight else 1.0  # Rounded, to be the same on any workers.
 
     def held_out(self, holdout: float, seed: int) -> NDArray[np.bool_]:
         return np.concatenate(

@@ -1,14 +1,17 @@
 """The scale of the columns, which decides what a kernel sees, and the gamma that suits them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import Floats
-from terafit.learner.points.space import Columns
+from terafit.learner.points.scales import standard_scale
+from terafit.learner.points.space import Columns, Deviations
 
-_UNLIKE = 10.0
+
+_UNLIKE, _UNLIKE_WHERE_FILLED = 10.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -18,21 +21,35 @@ class Scaling:
     wanted: str
     """`--scale`."""
     table: bool
+    has_gamma: bool
+    """Whether the user gave a gamma, which may be meant for the columns as they are."""
+    numbers: tuple[int, ...]
+    """The slots of a table's columns of numbers, whose 0 is a value like any other."""
 
-    def __call__(self, columns: Columns, shift: Floats) -> tuple[Floats, Floats]:
-        scale, spreads = np.ones(len(shift)), _spreads(columns)
+    def __call__(
+        self, columns: Columns, shift: Floats, deviations: Callable[[], Deviations]
+    ) -> tuple[Floats, Floats]:
         if not self.standardises(columns):
-            return shift, scale
-        np.divide(1, spreads, out=scale, where=(spreads > 0) & ~columns.indicator)
-        return np.where(_mostly_filled(columns), columns.mean, 0), scale
+            return shift, np.ones(len(shift))
+        found = deviations()
+        # Half of this ratio exceeds the standard deviation only where a few rows hold most of the variance.
+        tails = columns.variance / (2 * found.absolute.clip(1e-300))
+        of_numbers = np.maximum(np.sqrt(columns.variance), tails)
+        spreads = np.where(np.isin(columns.slots, self.numbers), of_numbers, _spreads(columns))
+        return np.where(_mostly_filled(columns), columns.mean, 0), standard_scale(columns, found, spreads)
 
     def standardises(self, columns: Columns) -> bool:
         if self.wanted != "auto":
             return self.wanted == "standard"
-        return self.table and (_unlikeness(columns) > _UNLIKE or bool(_spreads(columns).max() > 1 + 1e-9))
+        unlike = _unlikeness(columns) > _UNLIKE
+        if self.has_gamma:
+            return self.table and (unlike or bool(_spreads(columns).max() > 1 + 1e-9))
+        filled = np.sqrt(columns.variance[_mostly_filled(columns) & (columns.variance > 0)])
+        unlike |= filled.max(initial=0) > _UNLIKE_WHERE_FILLED * filled.min(initial=np.inf)
+        return bool(unlike or np.isin(columns.slots, self.numbers).any())
 
     def warning(self, columns: Columns) -> str | None:
-        if self.wanted != "auto" or self.table or (ratio := _unlikeness(columns)) <= _UNLIKE:
+        if self.wanted != "auto" or self.standardises(columns) or (ratio := _unlikeness(columns)) <= _UNLIKE:
             return None
         return (
             f"the columns are used as they are, and one varies {ratio:,.0f} times as much as a quarter of them "

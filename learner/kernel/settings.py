@@ -24,7 +24,7 @@ class KernelSettings(Aim):
     C: float = option(
         0.0,
         "What a unit of hinge loss costs, as in LIBSVM. More fits more closely. "
-        "Default: 1, or 1 / the mean row weight if that is more.",
+        "Default: 1 / the mean row weight.",
     )
     """0 until `settled`."""
     gamma: float | None = option(
@@ -37,7 +37,8 @@ class KernelSettings(Aim):
     coef0: float = option(1.0, "Of the polynomial kernel.", only=_POLY)
     scale: str = option(
         "auto",
-        "Whether to standardise the columns. auto: those of a table that is not scaled yet.",
+        "Whether to standardise the columns. auto: a table's, and others whose spreads differ. With --gamma, "
+        "only those of a table that is not scaled yet.",
         choices=("auto", "standard", "none"),
     )
     solver: str = option(
@@ -80,7 +81,7 @@ class KernelSettings(Aim):
         passes = min(max(300_000 // rows, 20), 200) if self.solver == "packed-sgd" else None
         return replace(
             self,
-            C=self.C or min(cost, _HIGHEST_C / 2),
+            C=self.C or min(max(cost, 1e-12), _HIGHEST_C / 2),
             gamma=self.gamma or gamma,
             passes=self.passes or passes,
         )
@@ -103,7 +104,7 @@ class KernelSettings(Aim):
             raise OptionError(
                 "--noconstant does not apply to a kernel-svm model, which always has an intercept"
             )
-        return wanted
+        return replace(wanted, impute=True, calendar=True)
 
     def budget(self) -> Budget | None:
         return {"icf": Budget("rank", 55, 1500), "packed-sgd": Budget("passes", 1, 27)}.get(self.solver)

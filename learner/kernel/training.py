@@ -31,6 +31,7 @@ from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.points.gathering import Gathering
 from terafit.learner.points.products import serial_blas
+from terafit.learner.points.scales import number_slots
 from terafit.learner.points.space import Geometry
 from terafit.learner.settings import Range, Space
 from terafit.learner.supervised.targets import Targets, tally_labels
@@ -53,7 +54,10 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
     ) -> None:
         super().__init__(order, context, earlier)
         self._gathering = Gathering(self)
-        self._scaling = Scaling(self.order.settings.scale, bool(self.order.source.features.columns))
+        settings, source = self.order.settings, self.order.source
+        self._scaling = Scaling(
+            settings.scale, bool(source.features.columns), settings.gamma is not None, number_slots(source)
+        )
         self._kept: Table | None = None
 
     @classmethod

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from terafit.learner.data.block import SMALLEST_VALUE, Block, Bytes, Slots
+from terafit.learner.data.block import SMALLEST_VALUE, Block, Bytes, Positions, Slots
 from terafit.learner.data.hashing import PADDING
 from terafit.learner.data.lines import Lines, locate_line, read_lines
 from terafit.learner.data.memory.frame import Frame
@@ -58,22 +58,65 @@ def worded_pieces(
         with closing(read_lines(rows)) as pieces:
             yield from (partial(_vw_block, reader, lines, locate, number) for lines in pieces)
         return
-    words = _TableWords(source, number, tags)
+    yield from _table_pieces(rows, source, tags, _TableWords(source, number).worded)
+
+
+def spelling_pieces(
+    rows: Split | Frame, source: Source, record: Callable[[Slots, list[str]], None]
+) -> Iterator[Callable[[], Block]]:
+    """Like `Reader.pieces` of a table. `record` gets the slots and spellings of each block's distinct words."""
+    texts = [column for column in columns_of(source.layout) if column.role == Role.TEXT]
+
+    def spell(block: Block, table: Table) -> Slots:
+        for column in texts:
+            if (here := block.rows.groups == source.features.group_of(column.name)).any():
+                spellings, places = _distinct(_words_in(column, block, table, source))
+                slots = np.empty(len(spellings), np.uint32)
+                slots[places] = block.rows.slots[here]
+                record(slots, spellings)
+        return block.rows.slots
+
+    return _table_pieces(rows, source, False, spell)
+
+
+def _table_pieces(
+    rows: Split | Frame, source: Source, tags: bool, slots_of: Callable[[Block, Table], Slots]
+) -> Iterator[Callable[[], Block]]:
+    """`slots_of` sees each block, whose groups tell each feature's column, and its table. It gives the slots."""
+    grouped = replace(source, features=source.features.with_groups())
+
+    def finished(block: Block, table: Table) -> Block:
+        groups = block.rows.groups if source.features.needs_groups else block.rows.groups[:0]
+        block.rows = block.rows._replace(slots=slots_of(block, table), groups=groups)
+        return block
+
+    def of_file(parse: Callable[[], Table]) -> Block:
+        return finished(encoder.encode(table := parse()), table)
+
+    def of_frame(frame: Frame, parse: Callable[[], Block]) -> Block:
+        block = parse()
+        first, last = block.positions[[0, -1]].tolist() if len(block.positions) else (0, -1)
+        return finished(block, frame.table(first, last + 1))
+
     if isinstance(rows, Frame):
-        yield from (partial(words.of_frame, rows, parse) for parse in rows.pieces(words.source))
+        yield from (partial(of_frame, rows, parse) for parse in rows.pieces(grouped))
         return
-    tables = source.reader(tags=tags)
+    tables, encoder = source.reader(tags=tags), Encoder(grouped, tags=tags)
     assert isinstance(tables, TableReader)
     with closing(tables.whole_tables(rows)) as parsers:
-        yield from (partial(words.of_file, parse) for parse in parsers)
+        yield from (partial(of_file, parse) for parse in parsers)
+
+
+def _distinct(words: Array) -> tuple[list[str], Positions]:
+    """The distinct words, which are all that Python sees, and each word's place among them."""
+    coded = words.dictionary_encode()
+    spellings = coded.dictionary.cast("large_binary").to_pylist()
+    return [word.decode(errors="backslashreplace") for word in spellings], arrays.integers(coded.indices)
 
 
 def _numbered(words: Array, number: Numbering) -> Slots:
-    """Python sees only the distinct words."""
-    coded = words.dictionary_encode()
-    spellings = coded.dictionary.cast("large_binary").to_pylist()
-    numbers: Slots = number([word.decode(errors="backslashreplace") for word in spellings])
-    return numbers[arrays.integers(coded.indices)]
+    spellings, places = _distinct(words)
+    return number(spellings)[places]
 
 
 def _spans(text: Bytes, begins: Any, ends: Any) -> Array:
@@ -98,12 +141,8 @@ def _vw_block(reader: VwReader, lines: Lines, locate: Callable[[int], str], numb
 
 
 class _TableWords:
-    def __init__(self, source: Source, number: Numbering, tags: bool) -> None:
-        self.source = replace(source, features=source.features.with_groups())
-        """Each feature's group then tells its column."""
-        self._encoder, self._number = Encoder(self.source, tags=tags), number
-        self._keeps_groups = source.features.needs_groups
-        self._reading = Reading(source.layout.get("decimal", "."), version_of(source.layout))
+    def __init__(self, source: Source, number: Numbering) -> None:
+        self._source, self._number = source, number
         columns = {
             source.features.group_of(c.name): c for c in columns_of(source.layout) if c.role in FEATURES
         }
@@ -112,38 +151,30 @@ class _TableWords:
         self._word_of_group = np.zeros(max(columns) + 1, np.uint32)
         self._word_of_group[list(counts)] = number(list(counts.values()))
 
-    def of_file(self, parse: Callable[[], Table]) -> Block:
-        table = parse()
-        return self._worded(self._encoder.encode(table), table)
-
-    def of_frame(self, frame: Frame, parse: Callable[[], Block]) -> Block:
-        block = parse()
-        first, last = block.positions[[0, -1]].tolist() if len(block.positions) else (0, -1)
-        return self._worded(block, frame.table(first, last + 1))
-
-    def _worded(self, block: Block, table: Table) -> Block:
+    def worded(self, block: Block, table: Table) -> Slots:
         groups = block.rows.groups
-        slots, columns = self._word_of_group[groups], table.columns() if self._others else {}
-        kept = arrays.from_numpy(table.positions.searchsorted(block.positions))
+        slots: Slots = self._word_of_group[groups]
         for group, column in self._others.items():
             if (here := groups == group).any():
-                cells = arrays.decoded(columns[column.name]).take(kept)
-                slots[here] = _numbered(self._words(column, cells), self._number)
-        block.rows = block.rows._replace(slots=slots, groups=groups if self._keeps_groups else groups[:0])
-        return block
+                slots[here] = _numbered(_words_in(column, block, table, self._source), self._number)
+        return slots
 
-    def _words(self, column: Column, cells: Array) -> Array:
-        """One for each feature that the encoder makes of these cells, in its order."""
-        starts, keys, items = (None, None, cells) if column.shape == Shape.SCALAR else arrays.items(cells)
-        if column.role == Role.TEXT:
-            return split_words(items, self._reading.version)
-        names, present = items, np.ones(len(items), bool)
-        if column.role == Role.NUMBER:
-            assert starts is not None
-            names = arrays.from_numpy(arrays.places(starts)) if keys is None else keys
-            present = np.abs(self._reading.scalars(items, Role.NUMBER, 0)) >= SMALLEST_VALUE
-        present &= self._reading.scalars(names, Role.CATEGORY, 0) >= 0
-        return arrays.from_tags(arrays.as_cells([arrays.as_text(names)]).gather(0, np.flatnonzero(present)))
+
+def _words_in(column: Column, block: Block, table: Table, source: Source) -> Array:
+    """A word for each feature that the encoder made of this column in the block, in its order."""
+    kept = arrays.from_numpy(table.positions.searchsorted(block.positions))
+    cells = arrays.decoded(table.column(column.name)).take(kept)
+    reading = Reading(source.layout.get("decimal", "."), version_of(source.layout))
+    starts, keys, items = (None, None, cells) if column.shape == Shape.SCALAR else arrays.items(cells)
+    if column.role == Role.TEXT:
+        return split_words(items, reading.version)
+    names, present = items, np.ones(len(items), bool)
+    if column.role == Role.NUMBER:
+        assert starts is not None
+        names = arrays.from_numpy(arrays.places(starts)) if keys is None else keys
+        present = np.abs(reading.scalars(items, Role.NUMBER, 0)) >= SMALLEST_VALUE
+    present &= reading.scalars(names, Role.CATEGORY, 0) >= 0
+    return arrays.from_tags(arrays.as_cells([arrays.as_text(names)]).gather(0, np.flatnonzero(present)))
 
 
 def _is_count(column: Column) -> bool:

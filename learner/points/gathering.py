@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,22 @@ from numpy.typing import NDArray
 
 from terafit.learner.collectives import Union, total
 from terafit.learner.communicator import Communicator
-from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Rows
+from terafit.learner.data.block import LARGEST_VALUE, Block, Floats, Rows, Slots
 from terafit.learner.data.cache import Cache
 from terafit.learner.data.shard import Record
 from terafit.learner.data.source import Source
 from terafit.learner.errors import DataError
 from terafit.learner.points.cloud import Batch, Cloud, Patch
-from terafit.learner.points.mapping import Entries, Places, add_matrix_moments, add_moments, merged
+from terafit.learner.points.mapping import (
+    Entries,
+    Places,
+    add_deviations,
+    add_matrix_moments,
+    add_moments,
+    merged,
+)
 from terafit.learner.points.points import Dense, Points, Singles, joined
-from terafit.learner.points.space import Columns, Geometry, Space, as_floats
+from terafit.learner.points.space import Columns, Deviations, Geometry, Space, as_floats
 from terafit.learner.threads import in_lanes
 from terafit.learner.training import Training
 
@@ -66,7 +73,7 @@ class Gathering:
                 self._shard.vocabulary.extend(columns)
                 self._matrices[index], self._matrix_moments[index] = matrix, moments
                 return training.load_pieces(index, partial(_headers, rows, len(columns)), held_out=held_out)
-        return training.load_pieces(index, partial(rows.pieces, source), held_out=held_out)
+        return training.load_pieces(index, training.pieces_in(rows, source, held_out), held_out=held_out)
 
     def cloud(self, communicator: Communicator, geometry: Geometry | Space, room: int | None = None) -> Cloud:
         """A collective, after `take_stock`. The last cloud is given again while no rank's rows have changed.
@@ -92,13 +99,18 @@ class Gathering:
 
     def _gather(self, communicator: Communicator, geometry: Geometry | Space, room: int) -> Cloud:
         own = self._shard.vocabulary.slots
-        slots = np.sort(Union(communicator, own).slots) if isinstance(geometry, Geometry) else geometry.slots
+        if isinstance(geometry, Space):
+            slots = geometry.slots
+        elif geometry.only is None:
+            slots = np.sort(Union(communicator, own).slots)
+        else:
+            slots = np.frombuffer(geometry.only, np.uint32).copy()
         if not len(slots):
             raise DataError("no row has a feature")
         column_of = _columns_of(own, slots)
-        weight, columns = self._columns(communicator, column_of, len(slots))
-        space = geometry if isinstance(geometry, Space) else _space(slots, geometry, columns, weight)
-        if isinstance(geometry, Geometry):
+        columns = self._columns(communicator, column_of, slots)
+        if isinstance(space := geometry, Geometry):
+            space = _space(space, columns, partial(self._deviations, communicator, column_of, columns))
             communicator.broadcast(space.scale)
             space = replace(space, dense=space.dense or bool(self._matrices))
         mean, variance = (columns.mean - space.shift) * space.scale, columns.variance * space.scale**2
@@ -167,32 +179,63 @@ class Gathering:
             self._unrepeated.add(record)
         return entries
 
-    def _columns(self, communicator: Communicator, column_of: Places, width: int) -> tuple[float, Columns]:
-        """The weight of the training rows, and their columns' statistics."""
-        pivots, known = np.zeros(width), column_of >= 0
+    def _columns(self, communicator: Communicator, column_of: Places, slots: Slots) -> Columns:
+        pivots, known = np.zeros(len(slots)), column_of >= 0
         while True:
-            own_weight, own = self._moments(np.where(known, pivots[column_of], 0))
-            moments = np.zeros((width, 4))
+            own_totals, own = self._moments(np.where(known, pivots[column_of], 0))
+            moments = np.zeros((len(slots), 4))
             moments[column_of[known]] = own[known]
-            weight = total(communicator, own_weight)[0]
+            weight, rows = total(communicator, *own_totals)
             filled, first, second, other = communicator.allreduce(moments).T / (weight or 1)
             empty = np.where(filled < 1 - 1e-12, 1 - filled, 0)
             first, second = first - empty * pivots, second + empty * pivots**2
             mean, variance = pivots + first, np.maximum(second - first**2, 0)
             if pivots.any() or not ((variance < 1e-6 * mean**2) & (other > 0)).any():
-                return weight, Columns(
-                    filled, mean, np.where(variance > 1e-24 * mean**2, variance, 0), other == 0
-                )
+                variance = np.where(variance > 1e-24 * mean**2, variance, 0)
+                return Columns(slots, rows, filled, mean, variance, other == 0)
             pivots = mean  # Rounding has eaten into some variance.
 
-    def _moments(self, pivots: Floats) -> tuple[float, Floats]:
-        threads, shard = self._context.threads, self._shard
-        lanes = max(1, min(threads, self._context.memory // (256 * len(pivots))))
-        moments, weights = np.zeros((lanes, len(pivots), 4)), np.zeros(lanes)
+    def _deviations(self, communicator: Communicator, column_of: Places, columns: Columns) -> Deviations:
+        known = column_of >= 0
+        means, lanes = np.where(known, columns.mean[column_of], 0), self._lanes(len(known))
+        own, weights = np.zeros((lanes, len(means), 3)), np.zeros(lanes)
+
+        def add(item: tuple[Record, NDArray[Any] | None], lane: int) -> None:
+            record, matrix = item
+            for rows in self._shard.read(record):
+                weights[lane] += rows.weights.sum()
+                entries = self._entries(record, rows) if matrix is None else _filled_cells(matrix)
+                add_deviations(entries, rows.weights, means, own[lane])
+
+        work: list[tuple[Record, NDArray[Any] | None]] = []
+        for index in sorted(self._shard.parts.keys() - self._held_out):
+            matrix, records = self._matrices.get(index), self._shard.parts[index].records
+            for record, end in zip(records, accumulate(record.rows for record in records), strict=True):
+                work.append((record, None if matrix is None else matrix[end - record.rows : end]))
+        in_lanes(work, lanes, add)
+        sums, largest = np.zeros(len(columns.mean)), np.zeros((len(columns.mean), 2))
+        sums[column_of[known]], largest[column_of[known]] = own[:, known, 0].sum(0), own[:, known, 1:].max(0)
+        sums, zeros = (
+            communicator.allreduce(sums),
+            np.where(columns.filled < 1 - 1e-12, 1 - columns.filled, 0),
+        )
+        largest = np.maximum(
+            communicator.allreduce(largest, "max"), np.outer((zeros > 0) * columns.mean, [-1, 1])
+        )
+        weight = total(communicator, weights.sum())[0] or 1
+        return Deviations(sums / weight + zeros * np.abs(columns.mean), largest.sum(axis=1))
+
+    def _lanes(self, width: int) -> int:
+        return max(1, min(self._context.threads, self._context.memory // (256 * width)))
+
+    def _moments(self, pivots: Floats) -> tuple[Floats, Floats]:
+        """The training rows' weight and how many have any; and the moments, by number."""
+        shard, lanes = self._shard, self._lanes(len(pivots))
+        moments, totals = np.zeros((lanes, len(pivots), 4)), np.zeros((lanes, 2))
 
         def add(record: Record, lane: int) -> None:
             for rows in shard.read(record):
-                weights[lane] += rows.weights.sum()
+                totals[lane] += rows.weights.sum(), np.count_nonzero(rows.weights)
                 if len(rows.slots):
                     add_moments(self._entries(record, rows), rows.weights, pivots, moments[lane])
 
@@ -204,7 +247,7 @@ class Gathering:
                 given = [rows.weights for record in parts[index].records for rows in shard.read(record)]
                 found = self._survey(self._matrices[index], np.concatenate(given), pivots[1 : len(found) + 1])
             moments[0, 1 : len(found) + 1] += found
-        return float(weights.sum()), moments.sum(axis=0)
+        return totals.sum(axis=0), moments.sum(axis=0)
 
     def _survey(self, matrix: NDArray[Any], weights: Floats, pivots: Floats) -> Floats:
         moments = np.zeros((self._context.threads, 4, len(pivots)))
@@ -240,22 +283,23 @@ def _columns_of(own: NDArray[np.uint32], slots: NDArray[np.uint32]) -> Places:
 
 
 def _of_matrix(matrix: NDArray[Any], space: Space, column_of: Places) -> Points:
-    count, width = matrix.shape
+    width = matrix.shape[1]
     if space.dense and width == space.width and space.slots[-1] == width - 1:
         return space.of_matrix(matrix)
-    numbers = np.tile(np.arange(1, width + 1, dtype=np.uint32), count)
-    values = matrix.astype(np.float64).reshape(-1)
-    return space.of_entries(Entries(np.arange(count + 1) * width, numbers, values), column_of)
+    return space.of_entries(_filled_cells(matrix), column_of)
 
 
-def _space(slots: NDArray[np.uint32], geometry: Geometry, columns: Columns, weight: float) -> Space:
-    deviation, scale = np.sqrt(columns.variance), np.ones(len(slots))
-    far = (np.abs(columns.mean) > _FAR * deviation) & ~columns.indicator & geometry.movable
-    shift = np.where(far & (not geometry.unit), columns.mean, 0)
-    if callable(geometry.scaling):
-        shift, scale = geometry.scaling(columns, shift)
-    elif geometry.scaling == "standard":
-        np.divide(1, deviation, out=scale, where=(deviation > 0) & ~columns.indicator)
-    elif geometry.scaling == "idf":
-        scale = np.log((1 + weight) / (1 + columns.filled * weight)) + 1
-    return Space(slots, shift, scale, geometry.unit, bool(columns.filled.mean() >= _DENSE_FILL))
+def _filled_cells(matrix: NDArray[Any]) -> Entries:
+    """Column j has the number j + 1 in the shard's vocabulary."""
+    filled = matrix != 0
+    numbers = np.broadcast_to(np.arange(1, matrix.shape[1] + 1, dtype=np.uint32), matrix.shape)[filled]
+    return Entries(np.append(0, filled.sum(axis=1).cumsum()), numbers, matrix[filled].astype(np.float64))
+
+
+def _space(geometry: Geometry, columns: Columns, deviations: Callable[[], Deviations]) -> Space:
+    far = (np.abs(columns.mean) > _FAR * np.sqrt(columns.variance)) & ~columns.indicator & geometry.movable
+    shift, scale = np.where(far & (not geometry.unit), columns.mean, 0), np.ones(len(far))
+    if geometry.scaling:
+        shift, scale = geometry.scaling(columns, shift, deviations)
+    dense = bool(columns.filled.mean() >= _DENSE_FILL)
+    return Space(columns.slots, shift, scale, geometry.unit, dense, closed=geometry.only is not None)

@@ -29,6 +29,7 @@ class Affine(NamedTuple):
     shifted: Positions
     """The columns whose shift is not 0."""
     unit: bool
+    closed: bool
 
 
 def merged(rows: Rows) -> Entries:
@@ -72,6 +73,18 @@ def add_moments(entries: Entries, weights: Floats, pivots: Floats, moments: Floa
             moments[number, 1] += weight * offset
             moments[number, 2] += weight * offset * offset
             moments[number, 3] += weight * (value != 1)
+
+
+@kernel
+def add_deviations(entries: Entries, weights: Floats, means: Floats, found: Floats) -> None:
+    """By number: the weighted sum of absolute deviations from the mean, and the largest above and below it."""
+    for row in range(len(weights)):
+        for i in range(U64(entries.starts[row]), U64(entries.starts[row + (weights[row] > 0)])):
+            number = entries.numbers[i]
+            offset = entries.values[i] - means[number]
+            found[number, 0] += weights[row] * abs(offset)
+            found[number, 1] = max(found[number, 1], offset)
+            found[number, 2] = max(found[number, 2], -offset)
 
 
 @kernel
@@ -156,7 +169,7 @@ def map_dense(entries: Entries, column_of: Places, affine: Affine, out: Singles,
                 outside += value * value
             else:
                 point[U64(column)] = (value - affine.shift[U64(column)]) * affine.scale[U64(column)]
-        norms[row] = _finish(point, outside, affine.unit)
+        norms[row] = _finish(point, 0.0 if affine.closed else outside, affine.unit)
 
 
 @kernel
@@ -189,4 +202,4 @@ def map_sparse(
                 columns[U64(count)], values[U64(count)] = column, value * affine.scale[U64(column)]
                 count += 1
         starts[row + 1] = count
-        norms[row] = _finish(values[first:count], outside, affine.unit)
+        norms[row] = _finish(values[first:count], 0.0 if affine.closed else outside, affine.unit)

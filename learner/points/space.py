@@ -28,6 +28,11 @@ LONGEST_POINT = 1e18
 
 
 class Columns(NamedTuple):
+    """Weighted statistics of the training rows."""
+
+    slots: Slots
+    rows: float
+    """How many have weight."""
     filled: Floats
     """The share of rows."""
     mean: Floats
@@ -35,26 +40,42 @@ class Columns(NamedTuple):
     indicator: NDArray[np.bool_]
 
 
+class Deviations(NamedTuple):
+    """Of each column from its mean."""
+
+    absolute: Floats
+    """The mean absolute deviation."""
+    extent: Floats
+    """The largest value less the smallest."""
+
+
+Scaling = Callable[[Columns, Floats, Callable[[], Deviations]], tuple[Floats, Floats]]
+"""Gives each column's shift and scale. It gets the columns, their usual shift, and a collective that makes one
+more pass over the rows."""
+
+
 class Geometry(NamedTuple):
     """What a family asks of its space."""
 
-    scaling: str | Callable[[Columns, Floats], tuple[Floats, Floats]] = "none"
-    """`standard` divides by the standard deviation, except columns of 0 and 1; `idf` is scikit-learn's.
-    A function gets the columns and their usual shift, and gives a shift and a scale."""
+    scaling: Scaling | None = None
     movable: bool = True
     """Whether only distances matter. Columns far from zero are then centred, so float32 keeps their spread."""
     unit: bool = False
     """Whether points are scaled to length 1."""
+    only: bytes | None = None
+    """The slots to keep, as ascending uint32. All other features are then ignored."""
 
 
 @dataclass(frozen=True)
 class Space:
     slots: Slots
-    """Of the columns, ascending. Other features count, unscaled, in a point's norm alone."""
+    """Of the columns, ascending. Other features count, unscaled, in a point's norm alone, unless `closed`."""
     shift: Floats
     scale: Floats
     unit: bool
     dense: bool
+    closed: bool = False
+    """Whether other features are ignored, as words that were pruned must be."""
 
     @property
     def width(self) -> int:
@@ -62,7 +83,7 @@ class Space:
 
     def arrays(self) -> Arrays:
         """For a model's file or a round's state."""
-        layout = np.array([self.unit, self.dense], np.uint8)
+        layout = np.array([self.unit, self.dense, self.closed], np.uint8)
         return {"slots": self.slots, "shift": self.shift, "scale": self.scale, "layout": layout}
 
     @classmethod
@@ -72,8 +93,8 @@ class Space:
         for array in shift, scale:
             if array.shape != slots.shape or array.dtype != np.float64 or not np.isfinite(array).all():
                 raise ValueError("its arrays do not fit each other")
-        unit, dense = map(bool, arrays["layout"].tolist())
-        return cls(slots, shift, scale, unit, dense)
+        unit, dense, *closed = map(bool, arrays["layout"].tolist())
+        return cls(slots, shift, scale, unit, dense, any(closed))
 
     def points(self, rows: Rows) -> Points:
         """Of expanded rows, as `Model.scores` gets them."""
@@ -132,7 +153,9 @@ class Space:
 
     @cached_property
     def _affine(self) -> Affine:
-        return Affine(np.array(self.shift), np.array(self.scale), np.flatnonzero(self.shift), self.unit)
+        return Affine(
+            np.array(self.shift), np.array(self.scale), np.flatnonzero(self.shift), self.unit, self.closed
+        )
 
     @cached_property
     def _plain(self) -> bool:

@@ -1,18 +1,22 @@
 """The words of a model: those of all workers, less the rare ones, the very common ones and any stop words."""
 
-import unicodedata
 import zlib
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.collectives import gather_json
+from terafit.learner.collectives import gather_json, total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Positions
+from terafit.learner.data.tables.columns import listed
+from terafit.learner.data.tables.scripts import normalised
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.topics.settings import LdaSettings
+from terafit.learner.topics.selection import Selection, WordCounts
+from terafit.learner.topics.settings import LdaSettings, PruningSettings
 from terafit.learner.topics.stop_words import function_words
 
 
@@ -28,57 +32,69 @@ class Words(NamedTuple):
     stopped: list[str]
     """Likewise, the others that were taken for stop words."""
 
+    def report(self, settings: PruningSettings, note: Callable[[str], None]) -> None:
+        if self.too_common:
+            note(f"left out, as in over {settings.max_df:.0%} of the documents: {listed(self.too_common)}")
+        if self.stopped:
+            note(f"left out as stop words, unless --stop-words lists others: {listed(self.stopped)}")
+
 
 def choose_words(
     communicator: Communicator,
+    selection: Selection,
     own: list[str],
-    own_documents: Positions,
-    own_tokens: Positions,
-    documents: int,
-    settings: LdaSettings,
-    name: str,
+    counts: WordCounts,
+    settings: PruningSettings,
     text: bool,
-) -> tuple[Words, Positions]:
-    """Also gives the place of each of this rank's own words among those kept, or -1.
+) -> tuple[Words, Selection]:
+    """A collective. Returns the words that are kept, and the same documents in those words.
 
-    `text` says whether the words were split from text, which has had no one to clean it.
+    `own` spells the selection's words. `text` says whether they were split from raw text, which has stop words.
     """
-    if not documents:
-        raise DataError(f"{name}: no rows to learn from")
-    indices = _Indices(communicator, own, settings) if settings.vocabulary is not None else None
-    hopeful = _may_be_frequent(communicator, own, own_documents, settings.min_df)
+    documents = total(communicator, counts.sums[0])[0]
+    named = isinstance(settings, LdaSettings) and settings.vocabulary is not None
+    indices = _Indices(communicator, own, cast(LdaSettings, settings)) if named else None
+    hopeful = _may_be_frequent(communicator, own, counts.documents, settings.min_df)
     keys = _union(communicator, offered := list(compress(own, hopeful)))
     place_of = {key: place for place, key in enumerate(keys)}
     places = np.array([place_of[key] for key in offered], np.int64)
     figures = np.zeros((2, len(keys)), np.int64)
-    figures[:, places] = own_documents[hopeful], own_tokens[hopeful]
+    figures[:, places] = counts.documents[hopeful], counts.tokens[hopeful]
     spread, tokens = communicator.allreduce(figures)
+
+    def narrowed(kept: Positions) -> Selection:
+        number_of, own_numbers = np.full(len(keys), -1, np.int32), np.full(len(own) + 1, -1, np.int32)
+        number_of[kept] = np.arange(len(kept))
+        own_numbers[:-1][hopeful] = number_of[places]
+        return replace(selection, word_of=own_numbers[selection.word_of], words=len(kept))
+
+    def pair_counts(some: Positions) -> Positions:
+        return communicator.allreduce(narrowed(some).pair_counts())
 
     names = indices.names(keys) if indices else keys
     common = spread > settings.max_df * documents
     wanted = (spread >= settings.min_df) & ~common & ~_stopped(names, settings)
     stopped = np.zeros(len(keys), bool)
     if text and settings.stop_words is None and settings.max_df < 1:
-        found = wanted & function_words(names, tokens * (spread >= settings.min_df))
+        found = wanted & function_words(names, tokens * (spread >= settings.min_df), common, pair_counts)
         stopped = found if (wanted & ~found).any() else stopped
     wanted &= ~stopped
     ranking = np.argsort(-spread, kind="stable")
     kept = np.sort(ranking[wanted[ranking]][: settings.max_words])
-    if not len(kept):
-        raise DataError(
-            f"{name}: no word is left, since none is in at least {settings.min_df:,} and at most "
-            f"{settings.max_df:.0%} of the {documents:,} documents: see --min-df and --max-df"
-        )
-    number_of, own_numbers = np.full(len(keys), -1), np.full(len(own), -1)
-    number_of[kept] = np.arange(len(kept))
-    own_numbers[hopeful] = number_of[places]
     words = Words(
         [keys[place] for place in kept.tolist()],
         [names[place] for place in kept.tolist()] if indices else None,
         tokens[kept],
         *([names[place] for place in ranking[gone[ranking]].tolist()] for gone in (common, stopped)),
     )
-    return words, own_numbers
+    return words, narrowed(kept)
+
+
+def nothing_left(settings: PruningSettings, documents: int) -> str:
+    return (
+        f"no word is left, since none is in at least {settings.min_df:,} and at most "
+        f"{settings.max_df:.0%} of the {documents:,} documents: see --min-df and --max-df"
+    )
 
 
 def _may_be_frequent(
@@ -102,11 +118,11 @@ def _union(communicator: Communicator, words: list[str]) -> list[str]:
     return sorted(known.union(*gather_json(communicator, [word for word in words if word not in known])))
 
 
-def _stopped(names: list[str], settings: LdaSettings) -> NDArray[np.bool_]:
-    """A stop word also stops its lower-cased, decomposed form, which is how text is read."""
-    listed = set(settings.stop_words or ())
-    listed |= {unicodedata.normalize("NFKD", word).lower() for word in listed}
-    return np.array([name in listed for name in names], bool)
+def _stopped(names: list[str], settings: PruningSettings) -> NDArray[np.bool_]:
+    """A stop word also stops the form in which text is read."""
+    given = set(settings.stop_words or ())
+    given |= set(map(normalised, given))
+    return np.array([name in given for name in names], bool)
 
 
 def is_index(word: str) -> bool:

@@ -1,9 +1,11 @@
 """The words of raw text that say nothing of its topics."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Positions
+from terafit.learner.data.block import Floats, Positions
 
 _ENGLISH = """
 about above across after again against all almost along already also although always am among an and another any
@@ -21,18 +23,41 @@ amp gt href http https lt nbsp quot www
 _LEAST_SHARE = 0.15
 """Of all occurrences. Function words make a third of raw text, and next to none of text that has been cleaned."""
 _COMMONEST, _LONGEST, _LEAST_VOCABULARY = 60, 4, 1000
+_CONTEXT_WORDS = 300
+_MOST_ASSOCIATION = 0.3
 
 
-def function_words(words: list[str], tokens: Positions) -> NDArray[np.bool_]:
-    """English ones by a list. Those of other languages are told by being both very frequent and short."""
+def function_words(
+    words: list[str],
+    tokens: Positions,
+    common: NDArray[np.bool_],
+    pair_counts: Callable[[Positions], Positions],
+) -> NDArray[np.bool_]:
+    """English ones by a list. Those of other languages are very frequent, short, and go with any other word.
+
+    `common` marks the words that are in most documents. `pair_counts` is `Selection.pair_counts` for some words.
+    """
+
+    def are_many(found: NDArray[np.bool_]) -> bool:
+        return bool(tokens[found].sum() > _LEAST_SHARE * tokens.sum())
+
     listed = set(_ENGLISH.split()) | {"a", "i"}
-    english = np.array([word in listed for word in words], bool)
-    short = np.zeros(len(words), bool)
-    if np.count_nonzero(tokens) >= _LEAST_VOCABULARY:
-        for place in np.argsort(-tokens, kind="stable")[:_COMMONEST]:
-            short[place] = len(words[place]) <= _LONGEST and words[place].isalpha()
-    for found in english, short:
-        if tokens[found].sum() > _LEAST_SHARE * tokens.sum():
-            scraps = [word.isdigit() or (len(word) == 1 and word.isascii()) for word in words]
-            return np.array(found | scraps, bool)
-    return np.zeros(len(words), bool)
+    found = np.array([word in listed for word in words], bool)
+    if not are_many(found) and np.count_nonzero(tokens) >= _LEAST_VOCABULARY:
+        ranking, found = np.argsort(-tokens, kind="stable"), np.zeros(len(words), bool)
+        found[ranking[:_COMMONEST]] = [len(words[place]) <= _LONGEST for place in ranking[:_COMMONEST]]
+        if are_many(found):
+            context = ranking[~common[ranking]][:_CONTEXT_WORDS]
+            found[context] &= _associations(pair_counts(context)) <= _MOST_ASSOCIATION
+    if not are_many(found):
+        return np.zeros(len(words), bool)
+    return np.array(found | [word.isdigit() or (len(word) == 1 and word.isascii()) for word in words], bool)
+
+
+def _associations(pairs: Positions) -> Floats:
+    """How far each word's companions differ from those of all words: Pearson's φ², less what chance gives."""
+    totals = pairs.sum(axis=1).astype(np.float64)
+    expected = np.outer(totals, totals) / np.maximum(totals.sum() - totals, 1)[:, None]
+    terms = np.square(pairs - expected) / np.maximum(expected, 1e-9) - (expected > 0)
+    np.fill_diagonal(terms, 0)
+    return np.asarray(terms.sum(axis=1) / np.maximum(totals, 1))

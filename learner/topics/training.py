@@ -1,6 +1,5 @@
 """Fitting a topic model, as a worker's task."""
 
-import io
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -17,28 +16,24 @@ from terafit.learner.data.memory import InMemory
 from terafit.learner.data.shard import Intake, Pieces, Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage import absolute, explained, storage_of
-from terafit.learner.data.tables.columns import Role, columns_of, listed
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
-from terafit.learner.settings import flag
 from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.threads import in_lanes
 from terafit.learner.topics import gibbs, online
-from terafit.learner.topics.columns import narrowed, word_columns
+from terafit.learner.topics.columns import has_text, narrowed, word_columns
 from terafit.learner.topics.corpus import Corpus
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.model import LdaModel, slots_of
 from terafit.learner.topics.perplexity import Mixer, Perplexity
 from terafit.learner.topics.reading import Lexicon, counted_pieces
-from terafit.learner.topics.settings import WORD_LISTS, LdaSettings
+from terafit.learner.topics.settings import LdaSettings
+from terafit.learner.topics.word_lists import with_word_lists
 from terafit.learner.training import BASE_BYTES, Fitted, Stock, Training
 
 _BYTES_A_CELL = 32
 """Of words by topics: the counts, the chances, two estimates, and the changes being exchanged."""
-_LONGEST_LIST = 16 << 20
-_LISTS = (list, tuple, set, frozenset)
 
 
 class LdaTraining(Training[LdaSettings]):
@@ -57,31 +52,19 @@ class LdaTraining(Training[LdaSettings]):
         earlier: Model | None,
         note: Callable[[str], None],
     ) -> Order[LdaSettings]:
-        """Lists of words travel in the order, since a cluster's workers may not reach their files."""
+        order = with_word_lists(order)
         settings, source = order.settings, order.source
-        lists: Json = {name: _word_list(name, getattr(settings, name)) for name in WORD_LISTS}
         if (
             settings.vocabulary is not None
             and settings.first_index is None
             and not order.origin["inputs"]["files"]
         ):
-            lists["first_index"] = 0  # As Python counts a matrix's columns.
+            settings = replace(settings, first_index=0)  # As Python counts a matrix's columns.
         if "columns" in source.layout:
             source = word_columns(source, given, note)
         elif source.format == "libsvm" and order.validation and order.validation.format != "libsvm":
             raise OptionError(f"{order.name} has indices, as LIBSVM does, so --validation must have them too")
-        options = {
-            name: f"{len(lists[name]):,} words"
-            if isinstance(given.get(name), _LISTS) and name in lists
-            else value
-            for name, value in order.origin["options"].items()
-        }
-        return replace(
-            order,
-            source=source,
-            settings=replace(settings, **lists),
-            origin=order.origin | {"options": options},
-        )
+        return replace(order, source=source, settings=settings)
 
     @classmethod
     def least_bytes(cls, order: Order[LdaSettings], slots: float) -> int:
@@ -117,20 +100,12 @@ class LdaTraining(Training[LdaSettings]):
     def fit(
         self, communicator: Communicator, stock: Stock, settings: LdaSettings, state: State | None
     ) -> Generator[Round, None, Fitted]:
-        layout = self.order.source.layout
-        text = "columns" in layout and any(column.role == Role.TEXT for column in columns_of(layout))
+        text = has_text(self.order.source)
         corpus = Corpus.gather(
             communicator, self.shard, self.records, self._spell, settings, self.order.name, text
         )
         solver = self._solver(corpus, settings)
-        if common := corpus.words.too_common:
-            self.context.on_note(
-                f"left out, as in over {settings.max_df:.0%} of the documents: {listed(common)}"
-            )
-        if stopped := corpus.words.stopped:
-            self.context.on_note(
-                f"left out as stop words, unless --stop-words lists others: {listed(stopped)}"
-            )
+        corpus.words.report(settings, self.context.on_note)
         estimate = Estimate.from_state(state) if state else None
         solve = gibbs.sample if solver == "gibbs" else online.learn
         validated = bool(settings.holdout or stock.held_out.rows)
@@ -210,19 +185,3 @@ class LdaTraining(Training[LdaSettings]):
 def _is_measured(sweep: int) -> bool:
     """Measuring costs several sweeps, so it thins out: 1, 2, 4, 8, 16, then every 25."""
     return sweep % 25 == 0 or sweep in (1, 2, 4, 8, 16)
-
-
-def _word_list(name: str, given: Any) -> tuple[str, ...] | None:
-    if given is None:
-        return None
-    if isinstance(given, _LISTS):
-        return tuple(map(str, given if isinstance(given, list | tuple) else sorted(given)))
-    with explained("read", str(given)), storage_of(uri := absolute(str(given))).open(uri) as stream:
-        text = stream.read(_LONGEST_LIST + 1)
-    if len(text) > _LONGEST_LIST:
-        raise DataError(f"{flag(name)} {given} is past the limit of {_LONGEST_LIST >> 20} MiB")
-    try:
-        lines = io.TextIOWrapper(io.BytesIO(text), "utf-8-sig").read().rstrip().split("\n")
-    except UnicodeDecodeError as error:
-        raise DataError(f"{flag(name)} {given} must be UTF-8 text, a word on each line: {error}") from None
-    return tuple(line.strip() for line in lines)

@@ -33,7 +33,9 @@ _TRAILING_VOWELS = "[\u0e30\u0e32\u0e33\u0e45\u0eb0\u0eb2\u0eb3\u30fc]"
 _LEADING = "[\u0e40-\u0e44\u0ec0-\u0ec4\u1039\u17d2]"
 """Vowels that are written before their consonant, and signs that stack the next consonant."""
 _VARIATION_SELECTORS = "[\u180b-\u180f\ufe00-\ufe0f]"
-_PRESENTATION_FORMS = re.compile("[\u2f00-\u2fdf\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef\U0001d400-\U0001d7ff]+")
+_PRESENTATION_FORMS = re.compile(
+    "[\u2f00-\u2fdf\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef\U0001d400-\U0001d7ff]+"
+)
 """Ligatures, widths and fonts. NFKC of everything would also respell Thai vowels, Hangul letters and ordinals."""
 _WIDE_PUNCTUATION = "[\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f]"
 """Nearly all Chinese text has some, and it ends a word in either width."""
@@ -90,7 +92,9 @@ def _characters() -> _Characters:
 
     categories = np.frombuffer("".join(map(unicodedata.category, every)).encode(), "S2")
     major = categories.astype("S1")
-    table = _Characters(np.zeros(0x110000, np.uint8), np.zeros(0x110000, np.int32), np.zeros(0x110000, np.uint8))
+    table = _Characters(
+        np.zeros(0x110000, np.uint8), np.zeros(0x110000, np.int32), np.zeros(0x110000, np.uint8)
+    )
     entries = table.entries[: len(codes)]
     entries[(major == b"L") | (major == b"N") | (codes == _UNDERSCORE)] = _LETTER
     for script, pattern in _UNSPACED.items():
@@ -129,7 +133,9 @@ def _space(
         size, length, pieces, count, unsure[row] = _write(text, begin, end, characters, 1 << 62, out, first)
         short = length <= _LONGEST_WORD * pieces
         if length > 2 and (pieces == 1 or not short):
-            at = size if short and count == 1 else first  # A short cell may be one word or two, so it gives both.
+            at = (
+                size if short and count == 1 else first
+            )  # A short cell may be one word or two, so it gives both.
             after, _, _, bigrams, _ = _write(text, begin, end, characters, 2, out, at)
             size = after if at == first or bigrams > 1 else size
         edges[row + 1] = size
@@ -144,10 +150,11 @@ def _write(
     Returns the new size; the length of the text in those scripts and its number of pieces between spaces; the
     number of words; and whether the cell needs normalising.
     """
-    script = joiner = previous = last_entry = seen = letters = room = letter_start = length = pieces = count = 0
+    letter_start: Any = 0
+    script = joiner = previous = last_entry = seen = letters = room = length = pieces = count = 0
     while at < end:
         code, at = _decode(text, at)
-        entry = np.int64(characters.entries[U64(code)])
+        entry: Any = np.int64(characters.entries[U64(code)])
         kind = entry & _KIND
         seen |= entry
         if kind == _MARK and 0 < characters.combining_classes[code] < characters.combining_classes[previous]:
@@ -187,7 +194,7 @@ def _write(
 
 @inline
 def _decode(text: Bytes, at: Any) -> tuple[Any, Any]:
-    code = np.int64(text[U64(at)])
+    code: Any = np.int64(text[U64(at)])
     if code < 0x80:
         return code, at + 1
     more = 1 + (code >= 0xE0) + (code >= 0xF0)

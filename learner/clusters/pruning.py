@@ -1,0 +1,63 @@
+"""Leaving stop words and rare or common words out of clustered text, by the rules of topic models."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from terafit.learner.collectives import Union, total
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.block import Slots
+from terafit.learner.data.shard import Record, Shard
+from terafit.learner.errors import DataError
+from terafit.learner.topics.pruning import choose_words, nothing_left
+from terafit.learner.topics.selection import Selection, WordCounts
+from terafit.learner.topics.settings import PRUNING_OPTIONS, PruningSettings
+
+_MOST_EMPTIED = 0.2
+"""Of the documents that have words. Beyond this share, the default pruning would cost more than it gains."""
+
+
+class Spellings:
+    """The word of each slot of text, recorded from any thread as rows are parsed."""
+
+    def __init__(self) -> None:
+        self.words: dict[int, str] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, slots: Slots, words: list[str]) -> None:
+        with self._lock:
+            for slot, word in zip(slots.tolist(), words, strict=True):
+                if word < self.words.setdefault(slot, word):  # Timing must not decide whose a shared slot is.
+                    self.words[slot] = word
+
+
+def kept_slots(
+    communicator: Communicator,
+    shard: Shard,
+    records: list[Record],
+    spellings: Spellings,
+    settings: PruningSettings,
+    name: str,
+    note: Callable[[str], None],
+) -> Slots | None:
+    """A collective. The ascending slots of the words that are kept and of all other features; None for all slots."""
+    slots, numbers = shard.vocabulary.slots, dict[str, int]()
+    spelt = map(spellings.words.get, slots.tolist())
+    word_of = np.array(
+        [-1, *(numbers.setdefault(word, len(numbers)) if word else -1 for word in spelt)], np.int32
+    )
+    every = Selection(shard, records, word_of, len(numbers), settings.seed, (0, 1))
+    counts = WordCounts(every)
+    words, kept = choose_words(communicator, every, list(numbers), counts, settings, text=True)
+    documents, before, after = total(
+        communicator, counts.sums[0], counts.with_words, WordCounts(kept).with_words
+    )
+    if all(getattr(settings, option) == getattr(PruningSettings, option) for option in PRUNING_OPTIONS):
+        if after < (1 - _MOST_EMPTIED) * before:
+            note(f"keeping every word, since pruning would leave {int(before - after):,} documents with none")
+            return None
+    elif before and not after:
+        raise DataError(f"{name}: {nothing_left(settings, int(documents))}")
+    words.report(settings, note)
+    return np.sort(Union(communicator, slots[(word_of[1:] < 0) | (kept.word_of[1:] >= 0)]).slots)

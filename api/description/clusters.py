@@ -6,7 +6,7 @@ import numpy as np
 
 from terafit.description import Shown, record
 from terafit.learner.clusters.model import ClusterModel, SpectralModel
-from terafit.learner.clusters.words import has_words
+from terafit.learner.clusters.words import number_features
 from terafit.learner.data.block import Positions
 from terafit.learner.data.tables.columns import FEATURES, columns_of
 from terafit.naming import Note, find_names, unheard
@@ -80,6 +80,9 @@ def table(
     import pyarrow as pa
 
     columns = np.arange(len(model.slots)) if top is None else np.unique(np.concatenate(model.leading(top)))
+    order = {slot: place for place, slot in enumerate(number_features(model).values())}
+    places = [order.get(slot, len(order)) for slot in model.slots[columns].tolist()]
+    columns = columns[np.argsort(places, kind="stable")]
     names, centres = _names(model, columns, data, note, reading), model.space.original(model.centres)
     return pa.table(
         {
@@ -98,8 +101,9 @@ def _names(
     if source.format == "libsvm" and not source.features.needs_groups:
         found = {place: [str(slot)] for place, slot in enumerate(slots.tolist())}
     only = _only_namespace(model)
+    known = {str(slot): [name] for name, slot in number_features(model).items()} | model.names
     return {
-        column: [name.removeprefix(only) for name in found.get(place) or model.names.get(str(slot), [])]
+        column: [name.removeprefix(only) for name in found.get(place) or known.get(str(slot), [])]
         for place, (column, slot) in enumerate(zip(columns.tolist(), slots.tolist(), strict=True))
     }
 
@@ -110,4 +114,4 @@ def _only_namespace(model: ClusterModel) -> str:
     columns = (
         [column for column in columns_of(layout) if column.role in FEATURES] if "columns" in layout else []
     )
-    return f"{columns[0].name}^" if len(columns) == 1 and has_words(model.source) else ""
+    return f"{columns[0].name}^" if len(columns) == 1 and not columns[0].is_number else ""

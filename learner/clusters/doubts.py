@@ -8,21 +8,19 @@ import numpy as np
 from terafit.learner.clusters.field import Field
 from terafit.learner.clusters.settings import ClusterSettings
 from terafit.learner.collectives import gather_json
-from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import number_slots
 from terafit.learner.points.cloud import Cloud
 
 _DOMINANT = 0.95
 
 
 def dominant_column(cloud: Cloud, source: Source, settings: ClusterSettings) -> str | None:
-    variance, features = cloud.variance, source.features
+    variance = cloud.variance
     unscaled = (settings.scale, settings.distance) == ("none", "euclidean") and source.layout
     if not (unscaled and len(variance) > 1 and variance.max() > _DOMINANT * variance.sum()):
         return None
-    names = {
-        hash_name(name.encode(), features.hash_seed, True) & features.mask: name for name in features.columns
-    }
+    names = {slot: name for name, slot in number_slots(source).items()}
     name = names.get(int(cloud.space.slots[variance.argmax()]))
     return (
         f"{f'the column {name}' if name else 'one feature'} has {variance.max() / variance.sum():.1%} of the "

@@ -23,17 +23,16 @@ from terafit.learner.collectives import gather_json, total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Block
 from terafit.learner.data.features import MOST_BITS
-from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake, Pieces
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
+from terafit.learner.data.tables.columns import number_slots
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.points.gathering import Gathering
 from terafit.learner.points.products import serial_blas
-from terafit.learner.points.scales import number_slots
 from terafit.learner.points.space import Geometry
 from terafit.learner.settings import flag
 from terafit.learner.task import Context, Json, Round, State
@@ -144,7 +143,9 @@ class ClusterTraining(Training[SomeSettings]):
         """And how many rows of all ranks are learnt from."""
         context, name, k = self.context, self.order.name, settings.clusters
         source = self.order.source
-        scaling = ClusterScaling(settings.scale, number_slots(source) if has_text(source) else ())
+        scaling = ClusterScaling(
+            settings.scale, tuple(number_slots(source).values()) if has_text(source) else ()
+        )
         geometry = Geometry(scaling, unit=settings.distance == "cosine", only=self._kept_slots)
         cloud = self._gathering.cloud(communicator, geometry)
         field = Field(cloud, communicator, context.memory // 6, settings.holdout, settings.seed)
@@ -297,17 +298,12 @@ def _tally(block: Block) -> Tally:
 
 
 def _without_collisions(order: Order[SomeSettings]) -> Order[SomeSettings]:
-    """Two columns in one slot would be added up, so a wide table gets the bits that keep all apart.
-
-    Text gets all of them, since a word that shared a slot with a stop word would be pruned with it.
-    """
-    features = order.source.features
-    hashes = {hash_name(name.encode(), features.hash_seed, True) for name in features.columns}
-    apart = (b for b in range(features.bits, MOST_BITS) if len({h % (1 << b) for h in hashes}) == len(hashes))
-    bits = MOST_BITS if has_text(order.source) else next(apart, MOST_BITS)
+    """Text gets all the bits, since a word that shared a slot with a stop word would be pruned with it."""
+    if not has_text(order.source):
+        return order
 
     def widened(source: Source) -> Source:
-        return replace(source, features=replace(source.features, bits=bits))
+        return replace(source, features=replace(source.features, bits=MOST_BITS))
 
     return replace(
         order, source=widened(order.source), validation=order.validation and widened(order.validation)

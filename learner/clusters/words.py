@@ -12,7 +12,7 @@ from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables.columns import FEATURES, Role, Shape, columns_of
+from terafit.learner.data.tables.columns import FEATURES, Role, Shape, columns_of, number_slots
 
 if TYPE_CHECKING:
     from terafit.learner.names.spelling import Spelt
@@ -29,8 +29,38 @@ def has_words(source: Source) -> bool:
         return source.format != "libsvm"
     columns = [column for column in columns_of(source.layout) if column.role in FEATURES]
     return any(
-        column.role not in (Role.NUMBER, Role.DATE) or column.shape != Shape.SCALAR for column in columns
-    )
+        column.role not in (Role.NUMBER, Role.DATE) or column.shape == Shape.MAP for column in columns
+    ) or (source.features.needs_groups and any(column.shape == Shape.LIST for column in columns))
+
+
+def number_features(model: ClusterModel) -> dict[str, int]:
+    """The slots of a table's numbers and of its vectors' positions, by name and in the order of the input.
+
+    A vector ends at its last position that was ever other than 0.
+    """
+    from terafit.learner.data.tables.named_slots import MOST_POSITIONS
+
+    features, numbers = model.source.features, number_slots(model.source)
+    columns = columns_of(model.source.layout) if features.columns else []
+    vectors = [column for column in columns if column.role == Role.NUMBER and column.shape == Shape.LIST]
+    found = {column.name: {column.name: numbers[column.name]} for column in columns if column.is_number}
+    if vectors and not has_words(model.source):
+        unnamed, slots = (
+            set(model.slots.tolist()) - set(numbers.values()),
+            {c.name: list[int]() for c in vectors},
+        )
+        widths, position = dict.fromkeys(slots, 0), 0
+        while unnamed and position < MOST_POSITIONS:
+            for column in vectors:
+                slots[column.name].append(slot := column.hash_of(str(position), features) & features.mask)
+                if slot in unnamed:
+                    unnamed.remove(slot)
+                    widths[column.name] = position + 1
+            position += 1
+        found |= {
+            name: {f"{name}^{i}": slots[name][i] for i in range(width)} for name, width in widths.items()
+        }
+    return {name: slot for column in columns for name, slot in found.get(column.name, {}).items()}
 
 
 def leading_names(

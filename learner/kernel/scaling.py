@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import Floats
+from terafit.learner.points.cloud import Cloud
 from terafit.learner.points.scales import standard_scale
 from terafit.learner.points.space import Columns, Deviations
 
@@ -56,11 +57,15 @@ class Scaling:
             "do, so the kernel hardly sees those: give --scale standard, or --scale none if this is meant"
         )
 
-
-def suitable_gamma(kernel: str, mean: Floats, variance: Floats) -> float:
-    """Two typical rows then have an RBF value of exp(-2). On centred columns it is scikit-learn's `scale`."""
-    size = float(variance.sum() + (np.square(mean).sum() if kernel == "poly" else 0))
-    return float(f"{1 / size:.3g}") if size > 1e-30 else 1.0
+    def gamma(self, kernel: str, cloud: Cloud) -> float:
+        """scikit-learn's `scale`, as it would be with the numbers centred and the categories one-hot."""
+        size = float(cloud.variance.sum())
+        if kernel == "poly":
+            size += np.square(cloud.mean).sum()
+        elif self.table:
+            categories = cloud.columns.indicator & ~np.isin(cloud.columns.slots, self.numbers)
+            size += len(cloud.mean) * np.var(cloud.mean * categories)
+        return float(f"{1 / size:.3g}") if size > 1e-30 else 1.0
 
 
 def _mostly_filled(columns: Columns) -> NDArray[np.bool_]:

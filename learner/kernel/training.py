@@ -13,6 +13,7 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake
 from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import number_slots
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.kernel.examples import Examples, Table
 from terafit.learner.kernel.finishing import (
@@ -25,13 +26,12 @@ from terafit.learner.kernel.finishing import (
 from terafit.learner.kernel.gram import KernelGram
 from terafit.learner.kernel.model import KernelModel, kernel_of
 from terafit.learner.kernel.pairs import solve_pairs
-from terafit.learner.kernel.scaling import Scaling, suitable_gamma
+from terafit.learner.kernel.scaling import Scaling
 from terafit.learner.kernel.settings import MOST_CLASSES, KernelSettings
 from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.points.gathering import Gathering
 from terafit.learner.points.products import serial_blas
-from terafit.learner.points.scales import number_slots
 from terafit.learner.points.space import Geometry
 from terafit.learner.settings import Range, Space
 from terafit.learner.supervised.targets import Targets, tally_labels
@@ -56,7 +56,10 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         self._gathering = Gathering(self)
         settings, source = self.order.settings, self.order.source
         self._scaling = Scaling(
-            settings.scale, bool(source.features.columns), settings.gamma is not None, number_slots(source)
+            settings.scale,
+            bool(source.features.columns),
+            settings.gamma is not None,
+            tuple(number_slots(source).values()),
         )
         self._kept: Table | None = None
 
@@ -85,7 +88,7 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
 
     def search_space(self, communicator: Communicator, stock: Stock, settings: KernelSettings) -> Space:
         space, table = dict(settings.search_space()), self._table(communicator, settings)
-        gamma = suitable_gamma(settings.kernel, table.cloud.mean, table.cloud.variance)
+        gamma = self._scaling.gamma(settings.kernel, table.cloud)
         for name, usual in ("C", table.usual_cost(communicator)), ("gamma", gamma):
             factors = space[name]
             assert isinstance(factors, Range)
@@ -99,13 +102,13 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         targets = self.settle_targets(stock, settings.for_classes(len(stock.tally.classes)))
         table, threads = self._table(communicator, settings), self.context.threads
         cloud, examples = table.cloud, Examples(communicator, table, targets)
-        gamma = suitable_gamma(settings.kernel, cloud.mean, cloud.variance)
+        gamma = self._scaling.gamma(settings.kernel, cloud)
         settings = targets.settings.settled(table.usual_cost(communicator), gamma, stock.tally.labelled)
         gram = KernelGram.of(examples, kernel_of(settings), settings.C, threads)
         self._require_solvable(examples, gram, settings)
         if standardised := self._scaling.standardises(cloud.columns):
             self.context.on_note(
-                "standardising the columns, other than those of 0 and 1; --gamma applies to the result, "
+                "standardising the columns, other than those of two values; --gamma applies to the result, "
                 "and --scale none leaves them as they are"
             )
         with serial_blas():

@@ -1,19 +1,9 @@
-"""What the ways to scale columns share."""
+"""Standardising columns, for every family that uses distance."""
 
 import numpy as np
 
 from terafit.learner.data.block import Floats
-from terafit.learner.data.source import Source
 from terafit.learner.points.space import Columns, Deviations
-
-
-def number_slots(source: Source) -> tuple[int, ...]:
-    """The slots of a table's columns of single numbers or dates. Other input has none."""
-    if "columns" not in source.layout:
-        return ()
-    from terafit.learner.names.spelling import spelt_numbers
-
-    return tuple(spelt_numbers(source).block.rows.slots.tolist())
 
 
 def standard_scale(columns: Columns, deviations: Deviations, spreads: Floats) -> Floats:

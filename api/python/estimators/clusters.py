@@ -66,19 +66,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer):  # 
 
     @property
     def cluster_centers_(self) -> Floats:
-        """In the input's units, with its columns in order. A table must hold only numbers."""
+        """In the input's units, with its columns in order. A table must hold only numbers and vectors."""
         model = self._clusters
         centres = model.space.original(model.centres)
         if model.source.format == "libsvm":
             spread = np.zeros((len(centres), model.summary.get(WIDTH) or model.slots[-1] + 1))
             spread[:, model.slots] = centres
             return spread
-        from terafit.learner.clusters.words import has_words
-        from terafit.learner.names.spelling import spelt_numbers
+        from terafit.learner.clusters.words import has_words, number_features
 
         if has_words(model.source):
             raise AttributeError("these centres have hashed features: see model_.weights()")
-        slots = spelt_numbers(model.source).block.rows.slots
+        slots = np.array(list(number_features(model).values()), np.uint32)
         return np.pad(centres, ((0, 0), (1, 0)))[:, model.space.vocabulary.look_up(slots)[0]]
 
     def transform(self, X: Any) -> Floats:

@@ -4,6 +4,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from sklearn.feature_extraction.text import TfidfTransformer
 
+from terafit.learner.clusters.scaling import ClusterScaling
 from terafit.learner.communicator import Alone
 from terafit.learner.data.block import Rows
 from terafit.learner.data.features import Features
@@ -63,7 +64,9 @@ def test_standardising_keeps_the_spread_of_far_columns(cloud_of, form, room, rar
     random = np.random.default_rng(1)
     numbers = random.normal([1.7e12, 0, 5], [3, 100, 0.01], (500, 3))
     flags = random.random((500, rare_columns)) < 0.02
-    points = points_of(cloud_of(form(np.hstack([numbers, flags])), room, scaling="standard"))
+    points = points_of(
+        cloud_of(form(np.hstack([numbers, flags])), room, scaling=ClusterScaling("standard", ()))
+    )
     assert isinstance(points, Sparse) == (form is sp.csr_array and rare_columns > 0)
     centred = numbers - numbers[0]
     wanted = np.hstack([centred / centred.std(axis=0), flags])
@@ -74,7 +77,7 @@ def test_standardising_keeps_the_spread_of_far_columns(cloud_of, form, room, rar
 def test_idf_is_scikit_learns(cloud_of):
     counts = sp.random_array((300, 900), density=0.02, rng=2, format="csr")
     counts.data = np.ceil(counts.data * 4)
-    cloud = cloud_of(counts, scaling="idf", unit=True)
+    cloud = cloud_of(counts, scaling=ClusterScaling("idf", ()), unit=True)
     points, wanted = points_of(cloud), TfidfTransformer().fit_transform(counts).toarray()
     np.testing.assert_allclose(points.dense(), wanted[:, cloud.space.slots], atol=1e-6)
     chosen = np.arange(299, 0, -2)

@@ -90,7 +90,9 @@ def k_means(bench: Bench, name: str, k: int, least: float | None = 2) -> Lines:
 
     data, model = sample.file("csv" if sample.dense else "libsvm"), bench.scratch / "model"
     ours = Entry(
-        "terafit", [[*TERAFIT, "cluster", data, "-k", k, "-o", model]], lambda: judge(_centres(model, sample))
+        "terafit",
+        [[*TERAFIT, "cluster", data, "-k", k, "--scale", "none", "-o", model]],
+        lambda: judge(_centres(model, sample)),
     )
     others = _libraries(bench, sample, k, data)
     if least:
@@ -130,7 +132,7 @@ def spectral(bench: Bench, name: str, k: int) -> Lines:
         )
 
     peer = partial(_peer, bench, k=k, judge=judge)
-    command = [*TERAFIT, "cluster", table, "-k", k, "--method", "spectral", "-o", model]
+    command = [*TERAFIT, "cluster", table, "-k", k, "--method", "spectral", "--scale", "none", "-o", model]
     solver = "amg" if name == "moons" else "lobpcg"
     for title, ours, data in (
         ("`fit`", peer("terafit", "terafit_spectral", data=matrix), matrix),

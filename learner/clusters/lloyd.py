@@ -181,7 +181,10 @@ def _iterate(
         if not run["passes"]:  # Given centres may have features that no row has.
             shifts += np.maximum(centres.norms - np.square(centres.vectors).sum(axis=1), 0)
         stalled = run["inertia"] - inertia < rule.gain * min(inertia, whole - inertia) if rule.gain else False
-        rose = inertia - run["inertia"] > _NOISE * weight * size
+        # A centre of zeros that gets length 1 raises the inertia of the next pass.
+        rose = inertia - run["inertia"] > _NOISE * weight * size or (
+            space.unit and (norms > centres.norms).any()
+        )
         passes, converged = int(run["passes"]) + 1, (shifts.sum() <= enough or stalled) and not rose
         run = dict(zip(_RUN, map(np.asarray, (vectors, norms, passes, converged, inertia)), strict=True))
         yield Round({"passes": passes, "inertia": inertia, "moved": sums.moved}, run)

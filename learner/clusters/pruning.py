@@ -25,9 +25,9 @@ class Spellings:
         self.words: dict[int, str] = {}
         self._lock = threading.Lock()
 
-    def __call__(self, slots: Slots, words: list[str]) -> None:
+    def __call__(self, slots: list[int], words: list[str]) -> None:
         with self._lock:
-            for slot, word in zip(slots.tolist(), words, strict=True):
+            for slot, word in zip(slots, words, strict=True):
                 if word < self.words.setdefault(slot, word):  # Timing must not decide whose a shared slot is.
                     self.words[slot] = word
 

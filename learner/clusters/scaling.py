@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from terafit.learner.data.block import Floats
-from terafit.learner.points.scales import standard_scale
+from terafit.learner.points.scales import idf, standard_scale
 from terafit.learner.points.space import Columns, Deviations
 
 
@@ -22,7 +22,7 @@ class ClusterScaling:
     ) -> tuple[Floats, Floats]:
         scale, standardised = np.ones(len(shift)), np.full(len(shift), self.wanted == "standard")
         if self.wanted == "idf":
-            scale = np.log((1 + columns.rows) / (1 + columns.filled * columns.rows)) + 1
+            scale = idf(columns)
             standardised = np.isin(columns.slots, self.numbers)
             shift = np.where(standardised, columns.mean, shift)
         if standardised.any():

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import Floats
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import Role, feature_columns, number_slots
+from terafit.learner.kernel.settings import KernelSettings
 from terafit.learner.points.cloud import Cloud
-from terafit.learner.points.scales import standard_scale
+from terafit.learner.points.scales import idf, standard_scale
 from terafit.learner.points.space import Columns, Deviations
 
-
 _UNLIKE, _UNLIKE_WHERE_FILLED = 10.0, 3.0
+_TEXT_SPREAD = 2.0
+"""All words together then count as much as four standardised columns."""
 
 
 @dataclass(frozen=True)
@@ -26,22 +31,41 @@ class Scaling:
     """Whether the user gave a gamma, which may be meant for the columns as they are."""
     numbers: tuple[int, ...]
     """The slots of a table's columns of numbers, whose 0 is a value like any other."""
+    weighted_words: bool
+    """Whether all features but those numbers are categories, or words with term weights."""
+
+    @classmethod
+    def of(cls, settings: KernelSettings, source: Source) -> Self:
+        columns = feature_columns(source.layout) if source.features.columns else []
+        vectors = any(column.role == Role.NUMBER and not column.is_number for column in columns)
+        words = source.features.term_weights and any(column.role == Role.TEXT for column in columns)
+        numbers = tuple(number_slots(source).values())
+        return cls(settings.scale, bool(columns), settings.gamma is not None, numbers, words and not vectors)
 
     def __call__(
         self, columns: Columns, shift: Floats, deviations: Callable[[], Deviations]
     ) -> tuple[Floats, Floats]:
-        if not self.standardises(columns):
-            return shift, np.ones(len(shift))
-        found = deviations()
-        # Half of this ratio exceeds the standard deviation only where a few rows hold most of the variance.
-        tails = columns.variance / (2 * found.absolute.clip(1e-300))
-        of_numbers = np.maximum(np.sqrt(columns.variance), tails)
-        spreads = np.where(np.isin(columns.slots, self.numbers), of_numbers, _spreads(columns))
-        return np.where(_mostly_filled(columns), columns.mean, 0), standard_scale(columns, found, spreads)
+        scale, numbers = np.ones(len(shift)), np.isin(columns.slots, self.numbers)
+        if self.standardises(columns):
+            found = deviations()
+            # This exceeds the standard deviation only where a few rows hold most of the variance.
+            tails = columns.variance / (2 * found.absolute.clip(1e-300))
+            spreads = np.where(numbers, np.maximum(np.sqrt(columns.variance), tails), _spreads(columns))
+            shift, scale = (
+                np.where(_mostly_filled(columns), columns.mean, 0),
+                standard_scale(columns, found, spreads),
+            )
+        if self.weighted_words and (words := ~numbers & ~columns.indicator).any():
+            weights = idf(columns)[words]
+            length = np.sqrt((columns.variance[words] * weights**2).sum())
+            shift[words], scale[words] = 0, _TEXT_SPREAD * weights / (length or 1)
+        return shift, scale
 
     def standardises(self, columns: Columns) -> bool:
         if self.wanted != "auto":
             return self.wanted == "standard"
+        if self.weighted_words:
+            return bool(self.numbers)
         unlike = _unlikeness(columns) > _UNLIKE
         if self.has_gamma:
             return self.table and (unlike or bool(_spreads(columns).max() > 1 + 1e-9))
@@ -50,7 +74,12 @@ class Scaling:
         return bool(unlike or np.isin(columns.slots, self.numbers).any())
 
     def warning(self, columns: Columns) -> str | None:
-        if self.wanted != "auto" or self.standardises(columns) or (ratio := _unlikeness(columns)) <= _UNLIKE:
+        if (
+            self.wanted != "auto"
+            or self.table
+            or self.standardises(columns)
+            or (ratio := _unlikeness(columns)) <= _UNLIKE
+        ):
             return None
         return (
             f"the columns are used as they are, and one varies {ratio:,.0f} times as much as a quarter of them "

@@ -104,7 +104,8 @@ class KernelSettings(Aim):
             raise OptionError(
                 "--noconstant does not apply to a kernel-svm model, which always has an intercept"
             )
-        return replace(wanted, impute=True, calendar=True)
+        tf_idf = self.scale == "auto" and self.gamma is None
+        return replace(wanted, impute=True, calendar=True, term_weights=tf_idf)
 
     def budget(self) -> Budget | None:
         return {"icf": Budget("rank", 55, 1500), "packed-sgd": Budget("passes", 1, 27)}.get(self.solver)

@@ -13,7 +13,6 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import number_slots
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.kernel.examples import Examples, Table
 from terafit.learner.kernel.finishing import (
@@ -54,13 +53,7 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
     ) -> None:
         super().__init__(order, context, earlier)
         self._gathering = Gathering(self)
-        settings, source = self.order.settings, self.order.source
-        self._scaling = Scaling(
-            settings.scale,
-            bool(source.features.columns),
-            settings.gamma is not None,
-            tuple(number_slots(source).values()),
-        )
+        self._scaling = Scaling.of(self.order.settings, self.order.source)
         self._kept: Table | None = None
 
     @classmethod

@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import mmh3
 import numpy as np
 
-from terafit.learner.data.block import SMALLEST_VALUE, Block, Bytes, Positions, Slots
+from terafit.learner.data.block import SMALLEST_VALUE, Block, Bytes, Slots
 from terafit.learner.data.hashing import PADDING
 from terafit.learner.data.lines import Lines, locate_line, read_lines
 from terafit.learner.data.memory.frame import Frame
@@ -58,37 +59,32 @@ def worded_pieces(
         with closing(read_lines(rows)) as pieces:
             yield from (partial(_vw_block, reader, lines, locate, number) for lines in pieces)
         return
-    yield from _table_pieces(rows, source, tags, _TableWords(source, number).worded)
+    grouped = replace(source, features=source.features.with_groups())  # A feature's group tells its column.
+    yield from _table_pieces(rows, grouped, tags, _TableWords(source, number).worded)
 
 
 def spelling_pieces(
-    rows: Split | Frame, source: Source, record: Callable[[Slots, list[str]], None]
+    rows: Split | Frame, source: Source, record: Callable[[list[int], list[str]], None]
 ) -> Iterator[Callable[[], Block]]:
     """Like `Reader.pieces` of a table. `record` gets the slots and spellings of each block's distinct words."""
     texts = [column for column in columns_of(source.layout) if column.role == Role.TEXT]
 
-    def spell(block: Block, table: Table) -> Slots:
-        for column in texts:
-            if (here := block.rows.groups == source.features.group_of(column.name)).any():
-                spellings, places = _distinct(_words_in(column, block, table, source))
-                slots = np.empty(len(spellings), np.uint32)
-                slots[places] = block.rows.slots[here]
-                record(slots, spellings)
-        return block.rows.slots
+    features = source.features
+
+    def spell(block: Block, table: Table) -> Block:
+        for column in (column for column in texts if table.column(column.name) is not None):
+            distinct = _words_in(column, block, table, source).unique()
+            spellings, seed = arrays.strings(distinct), column.seed(features)
+            record([mmh3.hash(word, seed, False) & features.mask for word in spellings], spellings)
+        return block
 
     return _table_pieces(rows, source, False, spell)
 
 
 def _table_pieces(
-    rows: Split | Frame, source: Source, tags: bool, slots_of: Callable[[Block, Table], Slots]
+    rows: Split | Frame, source: Source, tags: bool, finished: Callable[[Block, Table], Block]
 ) -> Iterator[Callable[[], Block]]:
-    """`slots_of` sees each block, whose groups tell each feature's column, and its table. It gives the slots."""
-    grouped = replace(source, features=source.features.with_groups())
-
-    def finished(block: Block, table: Table) -> Block:
-        groups = block.rows.groups if source.features.needs_groups else block.rows.groups[:0]
-        block.rows = block.rows._replace(slots=slots_of(block, table), groups=groups)
-        return block
+    """`finished` gets each block with the table that it was made from."""
 
     def of_file(parse: Callable[[], Table]) -> Block:
         return finished(encoder.encode(table := parse()), table)
@@ -99,24 +95,20 @@ def _table_pieces(
         return finished(block, frame.table(first, last + 1))
 
     if isinstance(rows, Frame):
-        yield from (partial(of_frame, rows, parse) for parse in rows.pieces(grouped))
+        yield from (partial(of_frame, rows, parse) for parse in rows.pieces(source))
         return
-    tables, encoder = source.reader(tags=tags), Encoder(grouped, tags=tags)
+    tables, encoder = source.reader(tags=tags), Encoder(source, tags=tags)
     assert isinstance(tables, TableReader)
     with closing(tables.whole_tables(rows)) as parsers:
         yield from (partial(of_file, parse) for parse in parsers)
 
 
-def _distinct(words: Array) -> tuple[list[str], Positions]:
-    """The distinct words, which are all that Python sees, and each word's place among them."""
+def _numbered(words: Array, number: Numbering) -> Slots:
+    """Python sees only the distinct words."""
     coded = words.dictionary_encode()
     spellings = coded.dictionary.cast("large_binary").to_pylist()
-    return [word.decode(errors="backslashreplace") for word in spellings], arrays.integers(coded.indices)
-
-
-def _numbered(words: Array, number: Numbering) -> Slots:
-    spellings, places = _distinct(words)
-    return number(spellings)[places]
+    numbers: Slots = number([word.decode(errors="backslashreplace") for word in spellings])
+    return numbers[arrays.integers(coded.indices)]
 
 
 def _spans(text: Bytes, begins: Any, ends: Any) -> Array:
@@ -151,13 +143,16 @@ class _TableWords:
         self._word_of_group = np.zeros(max(columns) + 1, np.uint32)
         self._word_of_group[list(counts)] = number(list(counts.values()))
 
-    def worded(self, block: Block, table: Table) -> Slots:
+    def worded(self, block: Block, table: Table) -> Block:
         groups = block.rows.groups
-        slots: Slots = self._word_of_group[groups]
+        slots = self._word_of_group[groups]
         for group, column in self._others.items():
             if (here := groups == group).any():
                 slots[here] = _numbered(_words_in(column, block, table, self._source), self._number)
-        return slots
+        block.rows = block.rows._replace(
+            slots=slots, groups=groups if self._source.features.needs_groups else groups[:0]
+        )
+        return block
 
 
 def _words_in(column: Column, block: Block, table: Table, source: Source) -> Array:

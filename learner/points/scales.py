@@ -1,9 +1,14 @@
-"""Standardising columns, for every family that uses distance."""
+"""Scales of columns, for every family that uses distance."""
 
 import numpy as np
 
 from terafit.learner.data.block import Floats
 from terafit.learner.points.space import Columns, Deviations
+
+
+def idf(columns: Columns) -> Floats:
+    """scikit-learn's smoothed inverse document frequency. The unit of the row weights does not matter."""
+    return np.asarray(np.log((1 + columns.rows) / (1 + columns.filled * columns.rows)) + 1)
 
 
 def standard_scale(columns: Columns, deviations: Deviations, spreads: Floats) -> Floats:

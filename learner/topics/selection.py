@@ -1,5 +1,6 @@
 """A shard's rows as documents, and the counts of their words."""
 
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -86,4 +87,4 @@ def _add_pairs(documents: Documents, pairs: Positions) -> None:
     for row in range(len(starts) - 1):
         for i in range(starts[row], starts[row + 1]):
             for j in range(starts[row], i):
-                pairs[words[i], words[j]] += int(counts[i]) * int(counts[j])
+                pairs[words[i], words[j]] += math.ceil(counts[i]) * math.ceil(counts[j])

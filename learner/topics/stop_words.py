@@ -24,7 +24,8 @@ _LEAST_SHARE = 0.15
 """Of all occurrences. Function words make a third of raw text, and next to none of text that has been cleaned."""
 _COMMONEST, _LONGEST, _LEAST_VOCABULARY = 60, 4, 1000
 _CONTEXT_WORDS = 300
-_MOST_ASSOCIATION = 0.3
+_MOST_ASSOCIATION = 0.4
+"""In English news, most function words have under 0.2, and words such as `oil` or `game` over 1."""
 
 
 def function_words(

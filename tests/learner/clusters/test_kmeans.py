@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.datasets import make_blobs
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from sklearn.preprocessing import StandardScaler, normalize
 
 import terafit
@@ -90,9 +91,9 @@ def test_standardising_a_table_is_scikit_learns():
     scaler, table = StandardScaler().fit(rows), pd.DataFrame(rows, columns=["small", "time", "large"])
     theirs = cluster.KMeans(4, init=scaler.transform(rows[:4]), n_init=1).fit(scaler.transform(rows))
     with pytest.warns(UserWarning, match="the column large .* --scale standard"):
-        terafit.cluster(table, k=4)
+        terafit.cluster(table, k=4, scale="none")
     for start in rows[:4], table[:4][["large", "small", "time"]]:
-        ours = terafit.KMeans(4, init=start, scale="standard").fit(table)
+        ours = terafit.KMeans(4, init=start).fit(table)
         assert_array_equal(ours.predict(table), theirs.labels_)
         assert_allclose(scaler.transform(ours.cluster_centers_), theirs.cluster_centers_, atol=1e-5)
 
@@ -106,6 +107,38 @@ def test_cosine_distance_is_spherical_k_means():
         centres = normalize(np.eye(5)[labels].T @ unit)
     model = terafit.KMeans(5, init=7 * unit[:5], distance="cosine", tol=0).fit(rows)
     assert_allclose(model.cluster_centers_, centres, atol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", [terafit.KMeans, terafit.SpectralClustering])
+def test_rows_of_zeros_take_no_cluster_under_cosine_distance(estimator):
+    random = np.random.default_rng(0)
+    truth, topics = np.arange(1000) % 10, random.dirichlet(np.full(300, 0.05), 10)
+    counts = np.vstack([[random.multinomial(12, topics[topic]) for topic in truth], np.zeros((60, 300))])
+    for seed in range(3):
+        model = estimator(10, distance="cosine", seed=seed).fit(sparse.csr_array(counts))
+        assert normalized_mutual_info_score(truth, model.labels_[:1000]) > 0.9
+        assert model.model_.summary["rows"] == 1060
+
+
+def test_a_fit_goes_on_after_its_inertia_rose():
+    """The first centre has no direction, so it is nearer to most rows than any centre of length 1 can be."""
+    rows = np.vstack([np.random.default_rng(0).normal(size=(300, 30)), np.zeros((5, 30))])
+    model = terafit.cluster(rows, centres=rows[[-1, 0]], distance="cosine", tol=1e9)
+    inertias = [done["inertia"] for done in model.history if "inertia" in done]
+    assert (
+        model.summary["converged"] and inertias[0] < model.summary["inertia"] <= inertias[-1] <= inertias[-2]
+    )
+
+
+@pytest.mark.parametrize("form", ["list", "frame", "matrix"])
+def test_wide_rows_keep_every_dimension_in_order(form):
+    rows = np.random.default_rng(0).normal(size=(20, 3072)) + 5 * (np.arange(20) % 2)[:, None]
+    data = {"list": pd.DataFrame({"embedding": list(rows)}), "frame": pd.DataFrame(rows).add_prefix("x")}
+    model = terafit.KMeans(2).fit(data.get(form, rows))
+    means = [rows[model.labels_ == cluster].mean(axis=0) for cluster in range(2)]
+    assert model.model_.summary["slots"] == 3072 and model.model_.summary["smallest_cluster"] == 10
+    assert_allclose(model.cluster_centers_, means, atol=1e-5)
+    assert_allclose(model.model_.weights()["cluster_1"], means[1], atol=1e-5)
 
 
 def test_columns_that_hash_alike_are_kept_apart():

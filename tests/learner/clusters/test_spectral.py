@@ -72,3 +72,17 @@ def test_rows_without_weight_do_not_bridge_clusters():
         model = terafit.SpectralClustering(2, affinity=affinity)
         labels = model.fit_predict(np.vstack([bridge, rows]), sample_weight=np.repeat([0, 2], [900, 600]))
         assert adjusted_rand_score(truth, labels[900:]) == 1 and model.model_.summary["rows"] == 600
+
+
+def test_six_rows_in_two_groups():
+    table = {"a": [0, 1, 0, 9, 8, 9], "b": [0, 0, 1, 9, 9, 7]}
+    assert terafit.cluster(table, k=2, method="spectral").predict(table).tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("sizes", [[2, 2], [3, 15], [2, 10], [3, 60], [5, 5, 5, 5]], ids=str)
+def test_clusters_with_fewer_rows_than_a_row_has_neighbours(sizes):
+    centres = np.array([[0, 0], [20, 20], [20, -20], [-20, 20]])[: len(sizes)]
+    rows, truth = make_blobs(sizes, centers=centres, shuffle=False, random_state=0)
+    model = terafit.SpectralClustering(len(sizes)).fit(rows)
+    assert_array_equal(model.labels_, truth)
+    assert_array_equal(model.predict(centres), range(len(sizes)))

@@ -60,7 +60,7 @@ def test_every_format_without_labels(tmp_path, form):
     else:
         header = [("a", "b")] * (form in ("csv", "tsv"))
         write_lines(path, (patterns[form].format(*pair) for pair in header + pairs))
-    model = train(path, tmp_path, model="kmeans", k=3)
+    model = train(path, tmp_path, model="kmeans", k=3, scale="none")
     assert adjusted_rand_score(truth, predict(tmp_path, path)) == 1
     inertia = sum(rows[truth == blob].var(axis=0).sum() * 30 for blob in range(3))
     figures = evaluate(tmp_path, path)
@@ -85,7 +85,7 @@ def test_labels_are_no_feature_and_evaluate_compares_with_them(tmp_path):
 def test_a_spreadsheets_empty_rows_are_neither_points_nor_centres(tmp_path):
     data = write_lines(tmp_path / "rows.csv", ["a,b", "10,10", ",", "12,10", "50,50", "52,50", ","])
     starts = write_lines(tmp_path / "starts.csv", ["a,b", "9,9", ",", "60,60"])
-    model = train(data, tmp_path, model="kmeans", centres=str(starts))
+    model = train(data, tmp_path, model="kmeans", centres=str(starts), scale="none")
     assert (model.summary["rows"], model.summary["inertia"]) == (4, pytest.approx(4))
     assert predict(tmp_path, data).tolist() == [0, 0, 0, 1, 1, 0]
 
@@ -101,7 +101,7 @@ def test_bad_rows_are_left_out():
 
 def test_a_description_names_the_columns_that_set_a_cluster_apart():
     table = {"Age": [20, 22, 60, 62], "height": [170, 180, 180, 170], "town": ["a", "a", "b", "b"]}
-    model = library.cluster(table, k=2)
+    model = library.cluster(table, k=2, scale="none")
     old = model.describe()["clusters"][model.predict_one({"Age": 70, "height": 175, "town": "c"})]
     leading = {feature["names"][0]: (feature["mean"], feature["overall"]) for feature in old["leading"]}
     assert leading == {"age": (61, 41), "town^b": (1, 0.5), "town^a": (0, 0.5)}

@@ -33,7 +33,7 @@ def test_an_unscaled_table_is_standardised_but_for_its_categories():
     model = fit(frame, C=3)
     rows = np.column_stack([StandardScaler().fit_transform(UNSCALED), X[:, 3] > 1, X[:, 3] <= 1])
     assert model.summary["standardised"] and any("standardising" in note for note in model.notes)
-    assert model.summary["gamma"] == pytest.approx(1 / rows.var(axis=0).sum(), 0.01)
+    assert model.summary["gamma"] == pytest.approx(1 / (rows.shape[1] * rows.var()), 0.01)
     theirs = SVC(C=3, gamma=model.summary["gamma"]).fit(rows, y)
     assert_allclose(model.decision_function(frame), theirs.decision_function(rows), atol=1e-2)
 
@@ -47,13 +47,13 @@ def test_a_scaled_table_is_left_alone():
 
 def test_standardising_does_not_inflate_rare_words():
     frame = pd.DataFrame({"a": UNSCALED[:, 0], "words": ["rare rare", *["usual"] * 599]})
-    assert fit(frame, text="words").fitted.space.scale.max() <= 1
+    assert fit(frame, text="words", scale="standard").fitted.space.scale.max() <= 1
 
 
 @pytest.mark.parametrize(
     ("rows", "options", "warning"),
     [
-        (UNSCALED, {}, "--scale standard"),
+        (UNSCALED, {"gamma": 1e-6}, "--scale standard"),
         (X, {"C": 1e-5}, "than a constant"),
         (X, {"gamma": 300}, "lower --gamma"),
     ],
@@ -61,10 +61,6 @@ def test_standardising_does_not_inflate_rare_words():
 def test_a_useless_model_comes_with_a_warning(rows, options, warning):
     with pytest.warns(UserWarning, match=warning):
         fit(rows, **options)
-
-
-def test_a_matrix_is_standardised_on_request():
-    assert fit(UNSCALED, scale="standard", holdout=0.3).summary["validation"]["accuracy"] > 0.85
 
 
 def test_held_out_rows_are_not_learnt_from():

@@ -1,6 +1,7 @@
 """Every format gives the same words, told apart by their spelling."""
 
 import json
+import unicodedata
 from collections import Counter
 
 import mmh3
@@ -97,6 +98,39 @@ def test_text_is_split_as_tables_specify(texts):
     assert_allclose(
         [model.predict_proba_one({"T": text}) for text in texts], model.predict_proba({"t": texts})
     )
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["währung", "süßes", "käse"],
+        ["금리", "축구", "ㅋㅋ"],
+        ["می\u200cرود", "کتاب\u200cفروش", "پول"],
+        ["น้ำตาล", "ก๋วยเตี๋ยว", "หุ้น"],
+        ["人工智能", "足球", "食べる"],
+    ],
+)
+def test_words_are_shown_as_they_were_spelt(spellings):
+    text = " ".join(spellings)
+    model = terafit.topics(
+        {"t": [text, unicodedata.normalize("NFD", text)]}, text="t", k=2, passes=1, **EVERY_WORD
+    )
+    assert occurrences(model.fitted) == dict.fromkeys(spellings, 2)
+
+
+@pytest.mark.parametrize(
+    "alphabet", [list(map(chr, range(0x4E00, 0x5000))), list("бвгдклмнпрст")], ids=["han", "cyrillic"]
+)
+def test_short_and_frequent_words_are_stop_words_only_if_they_go_with_any_topic(alphabet):
+    random, length = np.random.default_rng(0), 2 if len(alphabet) > 100 else 4
+    spellings = list(dict.fromkeys(map("".join, random.choice(alphabet, (2500, length)))))
+    topical, function, rare = np.reshape(spellings[:40], (4, 10)), spellings[40:60], spellings[60:2000]
+    texts = [
+        " ".join([*random.choice(topical[row % 4], 8), *random.choice(function, 7), *random.choice(rare, 10)])
+        for row in range(600)
+    ]
+    kept = set(terafit.topics({"t": texts}, text="t", k=4, passes=1).fitted.words)
+    assert kept >= set(topical.flat) and not kept & set(function)
 
 
 def test_gaps_filters_and_other_columns_of_a_table():

@@ -9,6 +9,7 @@ from terafit.learner.clusters.model import ClusterModel, SpectralModel
 from terafit.learner.clusters.words import number_features
 from terafit.learner.data.block import Positions
 from terafit.learner.data.tables.columns import FEATURES, columns_of
+from terafit.learner.topics.settings import PRUNING_OPTIONS
 from terafit.naming import Note, find_names, unheard
 
 
@@ -21,7 +22,10 @@ def describe(
 ) -> dict[str, Any]:
     """`data` and `reading` are as for `table`."""
     spectrum = {"eigenvalues": model.eigenvalues.tolist()} if isinstance(model, SpectralModel) else {}
-    return record(model, **spectrum) | {"clusters": clusters(model, top, data, note, reading)}
+    facts = record(model, **spectrum)
+    for name in () if model.space.closed else PRUNING_OPTIONS:
+        del facts["settings"][name]
+    return facts | {"clusters": clusters(model, top, data, note, reading)}
 
 
 def clusters(model: ClusterModel, top: int, data: Any, note: Note, reading: dict[str, Any]) -> list[Any]:

@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Callable
 
+import mmh3
 import numpy as np
 
 from terafit.learner.collectives import Union, total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Slots
+from terafit.learner.data.features import Features
 from terafit.learner.data.shard import Record, Shard
+from terafit.learner.data.tables.columns import Column
 from terafit.learner.errors import DataError
 from terafit.learner.topics.pruning import choose_words, nothing_left
 from terafit.learner.topics.selection import Selection, WordCounts
@@ -21,15 +24,21 @@ _MOST_EMPTIED = 0.2
 class Spellings:
     """The word of each slot of text, recorded from any thread as rows are parsed."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: Features) -> None:
         self.words: dict[int, str] = {}
-        self._lock = threading.Lock()
+        self._features, self._lock = features, threading.Lock()
+        self._seen: dict[str, set[bytes]] = {}
 
-    def __call__(self, slots: list[int], words: list[str]) -> None:
+    def __call__(self, column: Column, words: list[bytes]) -> None:
+        seed, mask = column.seed(self._features), self._features.mask
         with self._lock:
-            for slot, word in zip(slots, words, strict=True):
-                if word < self.words.setdefault(slot, word):  # Timing must not decide whose a shared slot is.
-                    self.words[slot] = word
+            seen = self._seen.setdefault(column.name, set())
+            for new in set(words) - seen:
+                seen.add(new)
+                slot, word = mmh3.hash(new, seed, False) & mask, new.decode()
+                self.words[slot] = min(
+                    word, self.words.get(slot, word)
+                )  # Timing must not decide a shared slot.
 
 
 def kept_slots(

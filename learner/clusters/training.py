@@ -58,7 +58,7 @@ class ClusterTraining(Training[SomeSettings]):
         super().__init__(order, context, earlier)
         self._gathering = Gathering(self)
         self._inputs: dict[int, Split | InMemory] = {}
-        self._spellings = Spellings() if has_text(self.order.source) else None
+        self._spellings = Spellings(self.order.source.features) if has_text(self.order.source) else None
         self._kept_slots: bytes | None = None
 
     @classmethod

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-import mmh3
 import numpy as np
 
 from terafit.learner.data.block import SMALLEST_VALUE, Block, Bytes, Slots
@@ -64,18 +63,14 @@ def worded_pieces(
 
 
 def spelling_pieces(
-    rows: Split | Frame, source: Source, record: Callable[[list[int], list[str]], None]
+    rows: Split | Frame, source: Source, record: Callable[[Column, list[bytes]], None]
 ) -> Iterator[Callable[[], Block]]:
-    """Like `Reader.pieces` of a table. `record` gets the slots and spellings of each block's distinct words."""
+    """Like `Reader.pieces` of a table. `record` gets the distinct words of each block's columns of text."""
     texts = [column for column in columns_of(source.layout) if column.role == Role.TEXT]
-
-    features = source.features
 
     def spell(block: Block, table: Table) -> Block:
         for column in (column for column in texts if table.column(column.name) is not None):
-            distinct = _words_in(column, block, table, source).unique()
-            spellings, seed = arrays.strings(distinct), column.seed(features)
-            record([mmh3.hash(word, seed, False) & features.mask for word in spellings], spellings)
+            record(column, _words_in(column, block, table, source).unique().cast("large_binary").to_pylist())
         return block
 
     return _table_pieces(rows, source, False, spell)

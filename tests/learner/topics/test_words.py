@@ -149,6 +149,11 @@ def test_gaps_filters_and_other_columns_of_a_table():
     )
 
 
+def test_an_empty_count_is_zero():
+    model = terafit.topics({"bread": [4, None, 2], "salt": [None, 1, 1]}, k=2, passes=1, **EVERY_WORD)
+    assert occurrences(model.fitted) == {"bread": 6, "salt": 2}
+
+
 def test_vw_words(tmp_path):
     path = write_lines(tmp_path / "a.vw", ["|t:2 a b:1.5 |u a city:Lyon|x skipped", "|u 007\t7 é:+2\r"])
     model = train(path, tmp_path, **ALL, ignore="x")

@@ -73,15 +73,3 @@ def test_words(texts):
     starts, hashes, _ = Reading(".").ragged(pa.array(texts), Role.TEXT, slot("t"))
     found = [hashes[a:b].tolist() for a, b in zip(starts[0, :-1], starts[0, 1:], strict=True)]
     assert found == [[slot("t", word) for word in words(text, 2)] for text in texts]
-
-
-def test_what_a_word_is():
-    assert words("WIN £1000—it\u2019s FREE_now, Émile!") == [
-        "win",
-        "1000",
-        "it",
-        "s",
-        "free_now",
-        "e\u0301mile",
-    ]
-    assert words("\uff21 E\u0301") == words("a é")

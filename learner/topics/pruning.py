@@ -76,7 +76,9 @@ def choose_words(
     wanted = (spread >= settings.min_df) & ~common & ~_stopped(names, settings)
     stopped = np.zeros(len(keys), bool)
     if text and settings.stop_words is None and settings.max_df < 1:
-        found = wanted & function_words(names, tokens * (spread >= settings.min_df), common, pair_counts)
+        found = wanted & function_words(
+            names, tokens * (spread >= settings.min_df), common, documents, pair_counts
+        )
         stopped = found if (wanted & ~found).any() else stopped
     wanted &= ~stopped
     ranking = np.argsort(-spread, kind="stable")

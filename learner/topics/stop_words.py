@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Floats, Positions
+from terafit.learner.data.block import Positions
 
 _ENGLISH = """
 about above across after again against all almost along already also although always am among an and another any
@@ -23,15 +23,16 @@ amp gt href http https lt nbsp quot www
 _LEAST_SHARE = 0.15
 """Of all occurrences. Function words make a third of raw text, and next to none of text that has been cleaned."""
 _COMMONEST, _LONGEST, _LEAST_VOCABULARY = 60, 4, 1000
-_CONTEXT_WORDS = 300
-_MOST_ASSOCIATION = 0.4
-"""In English news, most function words have under 0.2, and words such as `oil` or `game` over 1."""
+_CONTEXT_WORDS, _LEAST_OCCURRENCES = 300, 10
+_LEAST_LIFT, _LEAST_ASSOCIATION = 1.25, 0.4
+"""In English news, most function words have an association under 0.2, and words such as `oil` or `game` over 1."""
 
 
 def function_words(
     words: list[str],
     tokens: Positions,
     common: NDArray[np.bool_],
+    documents: float,
     pair_counts: Callable[[Positions], Positions],
 ) -> NDArray[np.bool_]:
     """English ones by a list. Those of other languages are very frequent, short, and go with any other word.
@@ -48,17 +49,23 @@ def function_words(
         ranking, found = np.argsort(-tokens, kind="stable"), np.zeros(len(words), bool)
         found[ranking[:_COMMONEST]] = [len(words[place]) <= _LONGEST for place in ranking[:_COMMONEST]]
         if are_many(found):
-            context = ranking[~common[ranking]][:_CONTEXT_WORDS]
-            found[context] &= _associations(pair_counts(context)) <= _MOST_ASSOCIATION
+            context = ranking[(~common & (tokens >= _LEAST_OCCURRENCES))[ranking]][:_CONTEXT_WORDS]
+            found[context] &= ~_are_topical(pair_counts(context), tokens[context], documents)
     if not are_many(found):
         return np.zeros(len(words), bool)
     return np.array(found | [word.isdigit() or (len(word) == 1 and word.isascii()) for word in words], bool)
 
 
-def _associations(pairs: Positions) -> Floats:
-    """How far each word's companions differ from those of all words: Pearson's φ², less what chance gives."""
+def _are_topical(pairs: Positions, tokens: Positions, documents: float) -> NDArray[np.bool_]:
+    """Whether each word's companions differ from those of all words, and meet it more often than by chance.
+
+    The first is measured by Pearson's φ², less what chance gives. Alone, it would be misled by short texts, in
+    which one function word leaves no room for another. The second is the mean lift, which long texts raise alike.
+    """
     totals = pairs.sum(axis=1).astype(np.float64)
     expected = np.outer(totals, totals) / np.maximum(totals.sum() - totals, 1)[:, None]
     terms = np.square(pairs - expected) / np.maximum(expected, 1e-9) - (expected > 0)
     np.fill_diagonal(terms, 0)
-    return np.asarray(terms.sum(axis=1) / np.maximum(totals, 1))
+    lifts = pairs * documents / np.outer(tokens.astype(np.float64), tokens)
+    differ = terms.sum(axis=1) > _LEAST_ASSOCIATION * totals
+    return np.asarray(differ & ((pairs * lifts).sum(axis=1) > _LEAST_LIFT * totals))

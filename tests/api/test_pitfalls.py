@@ -63,7 +63,7 @@ def test_clusters_that_mean_little_come_with_a_warning(frame):
     with pytest.warns(UserWarning, match=r"too few rows are distinct \(2\)"):
         terafit.cluster(np.tile([[1.0, 2], [2, 1]], (100, 1)), k=3, method="spectral")
     with pytest.warns(UserWarning, match="the column b has 100.0% of the variance"):
-        model = terafit.cluster(frame.assign(b=frame.b * 1e4), k=5)
+        model = terafit.cluster(frame.assign(b=frame.b * 1e4), k=5, scale="none")
     assert {tuple(each["leading"][0]["names"]) for each in model.describe()["clusters"]} == {("b",)}
     with pytest.raises(DataError, match="every row has weight 0"):
         terafit.cluster(frame, k=3, weight=np.zeros(400))

@@ -121,12 +121,13 @@ def test_words_are_shown_as_they_were_spelt(spellings):
 @pytest.mark.parametrize(
     "alphabet", [list(map(chr, range(0x4E00, 0x5000))), list("бвгдклмнпрст")], ids=["han", "cyrillic"]
 )
-def test_short_and_frequent_words_are_stop_words_only_if_they_go_with_any_topic(alphabet):
+@pytest.mark.parametrize("k", [2, 4])
+def test_short_and_frequent_words_are_stop_words_only_if_they_go_with_any_topic(alphabet, k):
     random, length = np.random.default_rng(0), 2 if len(alphabet) > 100 else 4
     spellings = list(dict.fromkeys(map("".join, random.choice(alphabet, (2500, length)))))
-    topical, function, rare = np.reshape(spellings[:40], (4, 10)), spellings[40:60], spellings[60:2000]
+    topical, function, rare = np.reshape(spellings[:40], (k, -1)), spellings[40:60], spellings[60:2000]
     texts = [
-        " ".join([*random.choice(topical[row % 4], 8), *random.choice(function, 7), *random.choice(rare, 10)])
+        " ".join([*random.choice(topical[row % k], 8), *random.choice(function, 7), *random.choice(rare, 10)])
         for row in range(600)
     ]
     kept = set(terafit.topics({"t": texts}, text="t", k=4, passes=1).fitted.words)

@@ -109,15 +109,17 @@ def test_cosine_distance_is_spherical_k_means():
     assert_allclose(model.cluster_centers_, centres, atol=1e-6)
 
 
-@pytest.mark.parametrize("estimator", [terafit.KMeans, terafit.SpectralClustering])
-def test_rows_of_zeros_take_no_cluster_under_cosine_distance(estimator):
-    random = np.random.default_rng(0)
-    truth, topics = np.arange(1000) % 10, random.dirichlet(np.full(300, 0.05), 10)
-    counts = np.vstack([[random.multinomial(12, topics[topic]) for topic in truth], np.zeros((60, 300))])
+def test_empty_documents_change_no_cluster_under_cosine_distance():
+    random, truth, counts = np.random.default_rng(0), np.arange(1000) % 10, np.zeros((1060, 2000))
+    words = np.hstack(
+        [200 * truth[:, None] + random.integers(200, size=(1000, 20)), random.integers(2000, size=(1000, 5))]
+    )
+    np.add.at(counts, (np.arange(1000)[:, None], words), 1)
     for seed in range(3):
-        model = estimator(10, distance="cosine", seed=seed).fit(sparse.csr_array(counts))
-        assert normalized_mutual_info_score(truth, model.labels_[:1000]) > 0.9
-        assert model.model_.summary["rows"] == 1060
+        model = terafit.KMeans(10, distance="cosine", seed=seed)
+        without, beside = (model.fit_predict(sparse.csr_array(rows)) for rows in (counts[:1000], counts))
+        assert_array_equal(beside[:1000], without)
+        assert normalized_mutual_info_score(truth, without) > 0.85 and model.model_.summary["rows"] == 1060
 
 
 def test_a_fit_goes_on_after_its_inertia_rose():

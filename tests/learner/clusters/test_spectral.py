@@ -86,3 +86,11 @@ def test_clusters_with_fewer_rows_than_a_row_has_neighbours(sizes):
     model = terafit.SpectralClustering(len(sizes)).fit(rows)
     assert_array_equal(model.labels_, truth)
     assert_array_equal(model.predict(centres), range(len(sizes)))
+
+
+@pytest.mark.parametrize(("spread", "agreement"), [(2, 0.99), (4, 0.9)])
+def test_rows_of_zeros_take_no_cluster_under_cosine_distance(spread, agreement):
+    """They still weigh in the k-means of the embedding, which can move the borders of overlapping clusters."""
+    rows, model = blobs(600, 8, spread), terafit.SpectralClustering(9, distance="cosine")
+    beside = model.fit_predict(np.vstack([rows, np.zeros((60, 8))]))[:600]
+    assert len(set(beside)) == 9 and adjusted_rand_score(model.fit_predict(rows), beside) > agreement

@@ -36,7 +36,7 @@ def has_words(source: Source) -> bool:
 def number_features(model: ClusterModel) -> dict[str, int]:
     """The slots of a table's numbers and of its vectors' positions, by name and in the order of the input.
 
-    A vector ends at its last position that was ever other than 0.
+    A vector is as long as in the sample, or reaches its last position that was ever other than 0.
     """
     from terafit.learner.data.tables.named_slots import MOST_POSITIONS
 
@@ -49,13 +49,13 @@ def number_features(model: ClusterModel) -> dict[str, int]:
             set(model.slots.tolist()) - set(numbers.values()),
             {c.name: list[int]() for c in vectors},
         )
-        widths, position = dict.fromkeys(slots, 0), 0
-        while unnamed and position < MOST_POSITIONS:
+        widths, position = {c.name: min(c.width, MOST_POSITIONS) for c in vectors}, 0
+        while position < (MOST_POSITIONS if unnamed else max(widths.values())):
             for column in vectors:
                 slots[column.name].append(slot := column.hash_of(str(position), features) & features.mask)
                 if slot in unnamed:
                     unnamed.remove(slot)
-                    widths[column.name] = position + 1
+                    widths[column.name] = max(widths[column.name], position + 1)
             position += 1
         found |= {
             name: {f"{name}^{i}": slots[name][i] for i in range(width)} for name, width in widths.items()

@@ -187,9 +187,70 @@ def cell_features(cell, role, shape, layout, options):
             sides = (key, item) if shape == "map" else (item,)
             yield category("=".join(text_of(side).strip(BLANKS) for side in sides), version), 1
         elif role == "text":
-            text = unicodedata.normalize("NFKD", text_of(item))
-            letters = (c.lower() if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
-            yield from ((word, 1) for word in "".join(letters).split())
+            yield from ((word, 1) for word in words(text_of(item), version))
+
+
+FORMS = "[\u2f00-\u2fdf\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef\U0001d400-\U0001d7ff]+"
+CLASSES = {
+    "m": "[\u0e30\u0e32\u0e33\u0e45\u0eb0\u0eb2\u0eb3\u30fc]",
+    "h": "[\u3005-\u3007\u3400-\u9fff\ua000-\ua48f\uf900-\ufaff\U00020000-\U0003ffff]",
+    "g": "[\u3040-\u309f]",
+    "k": "[\u30a0-\u30ff\u31f0-\u31ff]",
+    "t": "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u1950-\u19df\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9ff\uaa60-\uaadf]",
+}
+LEADING = "[\u0e40-\u0e44\u0ec0-\u0ec4\u1039\u17d2]"
+
+
+def class_of(c):
+    category = unicodedata.category(c)
+    if c in "\u200c\u200d":
+        return "j"
+    if (category == "Cf" and c != "\u200b") or re.match(
+        "[\u180b-\u180f\ufe00-\ufe0f\U000e0000-\U000e01ef]", c
+    ):
+        return ""
+    if category[0] in "LN" and category != "Nd":
+        return next((name for name, pattern in CLASSES.items() if re.match(pattern, c)), "l")
+    if category == "Nd" or c == "_":
+        return "l"
+    return "m" if category[0] == "M" else "_" if c <= " " or c in "\xa0\u200b\u3000" else "."
+
+
+def words(text, version):
+    if version == 1:
+        text = unicodedata.normalize("NFKD", text)
+        return "".join(
+            c.lower() if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text
+        ).split()
+    text = re.sub(FORMS, lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
+    runs, pieces, before, joiner = [], 0, ".", ""  # A run is its class and its letters.
+    for c in unicodedata.normalize("NFC", text).replace("\u0130", "i").lower():
+        kind, current = class_of(c), runs[-1][0] if runs else "."
+        if kind in ("", "j"):
+            joiner = c if kind and current == "l" else joiner
+            continue
+        if kind not in ("m", current):
+            pieces += kind in "hgkt" and (before == "_" or not pieces)
+            runs.append((kind, [c]))
+        elif runs and (kind == "m" or re.match(LEADING, runs[-1][1][-1][-1])):
+            runs[-1][1][-1] += joiner + c
+        elif runs:
+            runs[-1][1].append(joiner + c)
+        before, joiner = kind, ""
+    whole, pairs, last = [], [], "."
+    for kind, letters in runs:
+        if kind in "hgkt" and last in "hgkt":
+            whole[-1] += "".join(letters)
+        elif kind in "lhgkt":
+            whole.append("".join(letters))
+        if kind in "lhgkt":
+            first = {"l": len(letters), "k": 8}.get(kind, 2)
+            pairs += ["".join(letters[:first]), *map("".join, pairwise(letters[first - 1 :]))]
+        last = kind
+    length = sum(len(letters) * (1 + (kind == "h")) for kind, letters in runs if kind in "hgkt")
+    if length <= 2 or (pieces > 1 and length <= 8 * pieces):
+        return whole
+    return whole + pairs * (len(pairs) > 1) if length <= 8 and len(whole) == 1 else pairs
 
 
 def number(cell, decimal):

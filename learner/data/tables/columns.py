@@ -73,6 +73,8 @@ class Column:
     """The first and last training dates, to which other dates are clipped."""
     origin: float | None = None
     """Subtracted from the numbers of a mostly empty column, so that its empty cells need no feature."""
+    width: int = 0
+    """Of a vector: the greatest length in the sample."""
     renamed: dict[str, str] = field(default_factory=dict, hash=False)
     """Other names for the features whose own would collide. That of a column's one number is empty."""
 

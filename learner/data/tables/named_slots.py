@@ -4,7 +4,7 @@ A feature keeps the hash that Vowpal Wabbit gives its name. Where two hashes col
 renamed, so a row is still a line of VW text.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
@@ -21,15 +21,15 @@ _FEWEST_POSITIONS = 1 << 12
 
 
 def without_collisions(
-    columns: list[Column], widths: Mapping[str, int], features: Features, note: Callable[[str], None]
+    columns: list[Column], features: Features, note: Callable[[str], None]
 ) -> tuple[list[Column], Features]:
-    """The columns with their renamed features, and enough bits for them. `widths` are the vectors' lengths."""
+    """The columns with their renamed features, and enough bits for them."""
     by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
     numbers = [column for column in by_name.values() if column.is_number]
     named = [(column, "") for column in numbers]
     named += [(column, column.indicator) for column in numbers if features.missing_indicators]
     vectors = [c for c in by_name.values() if c.role == Role.NUMBER and c.shape == Shape.LIST]
-    lengths = [min(widths[column.name], MOST_POSITIONS) for column in vectors]
+    lengths = [min(column.width, MOST_POSITIONS) for column in vectors]
     if (bits := (len(named) + sum(lengths)).bit_length() + 1) > features.bits:
         note(f"-b is raised to {bits}, so that no two columns of numbers share a weight")
         features = replace(features, bits=bits)

@@ -104,8 +104,7 @@ def settle_roles(
         columns = [_completed(column, sample, told, formats, features, decimal) for column in columns]
         if features.missing_indicators:
             columns = with_origins(columns, sample, decimal)
-        widths = {name: evidence.width for name, evidence in sample.columns.items()}
-        columns, features = without_collisions(columns, widths, features, note)
+        columns, features = without_collisions(columns, features, note)
         _describe(columns, sample, note)
         guessed = [column for column in columns if column.name not in told]
         for hint in guesses.hints(sample, guessed, decimal, hashed=not features.dense):
@@ -187,7 +186,9 @@ def _column(name: str, role: Role, sample: Sample) -> Column:
     if role == Role.NUMBER and evidence.shape == Shape.SCALAR and evidence.mostly_dates():
         role = Role.DATE
     gaps = evidence.filled_rows < sample.rows or evidence.gaps
-    return Column(name, role, evidence.shape, evidence.title, gaps)
+    return Column(
+        name, role, evidence.shape, evidence.title, gaps, width=evidence.width * (role == Role.NUMBER)
+    )
 
 
 def _completed(

@@ -143,6 +143,11 @@ def test_wide_rows_keep_every_dimension_in_order(form):
     assert_allclose(model.model_.weights()["cluster_1"], means[1], atol=1e-5)
 
 
+def test_a_vector_keeps_last_positions_that_are_always_zero():
+    frame = pd.DataFrame({"embedding": [[1.0, 0, 0], [5.0, 0, 0]] * 3})
+    assert sorted(terafit.KMeans(2).fit(frame).cluster_centers_.tolist()) == [[1, 0, 0], [5, 0, 0]]
+
+
 def test_columns_that_hash_alike_are_kept_apart():
     seen = {}
     for name in map("c{}".format, range(10**5)):

@@ -22,7 +22,7 @@ from terafit.deploy import runtime
 from terafit.deploy.emr.wheel import build_wheel
 from terafit.jobs.runners.hadoop_command import python_on_nodes
 from terafit.jobs.where import Where
-from terafit.learner.compiled import kernel_folder
+from terafit.learner.compiled import kernel_folder, kernel_folders
 from terafit.learner.data.storage import explained
 from terafit.learner.data.storage.local import LocalStorage
 
@@ -106,7 +106,8 @@ def _archive(folder: Path, name: str, write: Callable[[BinaryIO], None]) -> Path
 
 def _newest_kernels() -> list[Path]:
     """The folder also holds the kernels of earlier versions, which only their age tells apart."""
-    kernels = [path for path in kernel_folder().glob("[!.]*") if path.is_file() and not path.suffix]
+    found = (path for folder in kernel_folders() for path in folder.glob("[!.]*"))
+    kernels = [path for path in found if path.is_file() and not path.suffix]
     chosen, size = [], 0
     for kernel in sorted(kernels, key=lambda path: -path.stat().st_mtime):
         size += kernel.stat().st_size

@@ -10,13 +10,16 @@ import importlib.util
 import os
 import pickle
 import re
+import stat
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import mmh3
 import numba
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
@@ -27,6 +30,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 FOLDER_VARIABLE = "TERAFIT_KERNELS"
 _LONGEST_COMPILATION = 20.0
+_CHECKSUM_BYTES = 16
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 on_compile: Callable[[str], None] | None = None
@@ -60,8 +64,40 @@ def subroutine(function: Function) -> Function:
 
 def kernel_folder() -> Path:
     """A copy of this folder serves any install of the same code, on the same kind of processor."""
+    if named := os.environ.get(FOLDER_VARIABLE):
+        return Path(named)
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    return Path(os.environ.get(FOLDER_VARIABLE) or caches / "terafit" / "kernels")
+    # For a user without a home, a relative path would load code from the working folder.
+    return (caches if caches.is_absolute() else Path(os.devnull)) / "terafit" / "kernels"
+
+
+def kernel_folders(*, create: bool = False) -> Iterator[Path]:
+    """`kernel_folder`, and then one in the temporary folder that serves where the first is read-only.
+
+    Its files are run as code, so the second is used only if it is this user's own and closed to all others.
+    """
+    yield kernel_folder()
+    with contextlib.suppress(OSError):
+        spare = Path(tempfile.gettempdir(), f"terafit-kernels-{os.getuid()}")
+        if create:
+            spare.mkdir(mode=0o700, exist_ok=True)
+        status = spare.lstat()
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077:
+            yield spare
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return mmh3.hash_bytes(name.encode() + content)
+
+
+def _read_kernel(name: str) -> Any:
+    """None unless a file is whole: damaged machine code would crash the process."""
+    for folder in kernel_folders():
+        with contextlib.suppress(OSError):
+            saved = (folder / name).read_bytes()
+            if saved[:_CHECKSUM_BYTES] == _checksum(name, saved[_CHECKSUM_BYTES:]):
+                return pickle.loads(saved[_CHECKSUM_BYTES:])
+    return None
 
 
 class _KernelCache(NullCache):  # type: ignore[misc]
@@ -74,44 +110,44 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         self._claim = contextlib.ExitStack()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        file = self._file(signature, context)
-        if not file.exists():
+        name = self._file_name(signature, context)
+        if not (saved := _read_kernel(name)):
             if on_compile:
                 on_compile("compiling the inner loops for this processor; later runs skip this")
-            self._wait_for_others(file)
-        try:
-            saved = pickle.loads(file.read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
-            return None
+            self._wait_for_others(name)
+            if not (saved := _read_kernel(name)):
+                return None
         self._claim.close()
         return CompileResult._rebuild(context, *saved)
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        file = str(self._file(signature, result.target_context))
-        with contextlib.suppress(OSError), LocalStorage().create(file) as stream:  # It may be read-only.
-            pickle.dump(result._reduce(), stream)
+        name, content = self._file_name(signature, result.target_context), pickle.dumps(result._reduce())
+        for folder in kernel_folders(create=True):
+            with contextlib.suppress(OSError):
+                with LocalStorage().create(str(folder / name)) as stream:
+                    stream.write(_checksum(name, content) + content)
+                break
         self._claim.close()
 
-    def _wait_for_others(self, file: Path) -> None:
+    def _wait_for_others(self, name: str) -> None:
         """Of the workers on a host, one compiles a kernel while the rest wait for it, but not for long."""
         deadline = time.monotonic() + _LONGEST_COMPILATION
-        with contextlib.suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            lock = file.with_name(f".{file.name}.lock").open("w")
-            self._claim.enter_context(lock)
-            self._claim.callback(Path(lock.name).unlink, missing_ok=True)
-            while time.monotonic() < deadline:
-                with contextlib.suppress(BlockingIOError):
-                    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                time.sleep(0.02)
+        for folder in kernel_folders(create=True):
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                lock = (folder / f".{name}.lock").open("w")
+                self._claim.enter_context(lock)
+                self._claim.callback(Path(lock.name).unlink, missing_ok=True)
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    time.sleep(0.02)
+                return None
 
-    def _file(self, signature: Any, context: Any) -> Path:
+    def _file_name(self, signature: Any, context: Any) -> str:
         compiler = (numba.__version__, sys.version_info[:2], numba.config.BOUNDSCHECK)
         key = (_fingerprint(self._function.__module__), signature, context.codegen().magic_tuple(), compiler)
-        return (
-            kernel_folder()
-            / f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
-        )
+        return f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
 
 
 @cache

@@ -5,15 +5,13 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, Protocol
 
-import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import OptionError
+from terafit.learner.formulas import escape_formulas
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = r"^(\s*[-+=@])"
-"""A spreadsheet would run a cell that starts so, unless an apostrophe comes first."""
 
 
 class Write(Protocol):
@@ -28,7 +26,6 @@ def table_suffix(output: str, flag: str) -> str:
 
 @contextmanager
 def weight_file(output: str, flag: str = "-o") -> Iterator[Write]:
-    """Opens the file first, so that a place that cannot be written costs no search for names."""
     suffix, uri = table_suffix(output, flag), absolute(output)
 
     def write(table: Any) -> None:
@@ -37,7 +34,7 @@ def weight_file(output: str, flag: str = "-o") -> Iterator[Write]:
         else:
             for place, column in enumerate(table.schema):
                 if column.type in ("string", "large_string"):
-                    inert = pc.replace_substring_regex(table[place], _FORMULA, r"'\1")
+                    inert = escape_formulas(table[place], classes=column.name == "class")
                     table = table.set_column(place, column, inert)
             csv.write_csv(table, stream, csv.WriteOptions(delimiter=_DELIMITERS[suffix]))
 

@@ -17,14 +17,13 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.tables.arrays import Array, RecordBatch, from_strings, from_tags
 from terafit.learner.data.tables.columns import Role, columns_of
 from terafit.learner.errors import DataError, OptionError
+from terafit.learner.formulas import escape_formulas
 from terafit.learner.model import Model
 from terafit.learner.predictions import joined_lines, prediction_columns, prediction_lines
 
 LINES = "lines"
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
 _ROW_GROUP_BYTES = 1 << 24
-_FORMULA = r"(?s)^(=|[-+@].*[(|!])"
-"""What a spreadsheet would run. Ids such as -7 and @name are left as they are."""
 
 
 def form_of(output: str | None) -> str:
@@ -63,17 +62,20 @@ class PredictionWriter:
 
     def _delimited(self, columns: list[Array]) -> bytes:
         delimiter = from_strings([_DELIMITERS[self._form]])[0]
-        return joined_lines([part for column in columns for part in (delimiter, self._cells(column))][1:])
+        cells = [self._cells(column, classes=not place) for place, column in enumerate(columns)]
+        return joined_lines([part for column in cells for part in (delimiter, column)][1:])
 
-    def _cells(self, column: Array) -> Array:
+    def _cells(self, column: Array, *, classes: bool) -> Array:
         if not pa.types.is_large_string(column.type):
             return column.cast(pa.large_string())
-        column = pc.replace_substring_regex(column, _FORMULA, r"'\1", max_replacements=1)
-        if self._form == "tsv":
-            return pc.replace_substring_regex(column, r"[\t\r\n]", " ")
-        return pc.replace_substring_regex(
-            pc.replace_substring(column, '"', '""'), r'(?s)^.*[",\r\n].*$', r'"\0"'
-        )
+        column = escape_formulas(column, classes=classes)
+        if self._form == "csv":
+            return _quoted(pc.replace_substring(column, '"', '""'), r'.*[",\r\n].*')
+        column = pc.replace_substring_regex(column, r"[\t\r\n]", " ")
+        opens = pc.starts_with(column, '"')  # Readers would take the quote for the start of a quoted cell.
+        if not pc.any(opens).as_py():
+            return column
+        return pc.if_else(opens, _quoted(pc.replace_substring(column, '"', '""'), ".+"), column)
 
     def _header(self) -> bytes:
         if self._form == LINES:
@@ -121,6 +123,10 @@ class PredictionWriter:
         else:
             part.seek(len(self._header()))
             yield from iter(lambda: part.read(1 << 20), b"")
+
+
+def _quoted(cells: Array, pattern: str) -> Array:
+    return pc.replace_substring_regex(cells, f"(?s)^{pattern}$", r'"\0"')
 
 
 def _parquet() -> Any:

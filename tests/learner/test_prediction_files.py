@@ -1,10 +1,12 @@
 import csv
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from terafit.commands import Commands
 from terafit.learner.errors import OptionError
+from terafit.weight_files import weight_file
 
 IDS = ["007", 'say "hi", then', "two\nlines", "", "-7", "é", "12345678901234567890"]
 
@@ -58,3 +60,23 @@ def test_what_is_refused(folder):
         Commands().evaluate(folder / "model", folder / "bare.csv")
     with pytest.raises(OptionError, match="--label; the columns are x, y"):
         Commands().train(folder / "bare.csv", folder / "other")
+
+
+@pytest.mark.parametrize("form", ["csv", "tsv"])
+def test_formulas_are_escaped_and_numbers_and_classes_stay_as_written(tmp_path, form):
+    formulas = ["+1+1", "-2+3", "-A1", "-x y", "@A1+1", "+1-555-0100", "=7"]
+    plain = ["-1", "+1", "-2.5e-3", "-", "a=b", '"=1+1"', '"open']
+    classes = ["-ve", "+ve", "+", "=1+1"]
+    keys = (formulas + plain) * 2
+    rows = {"key": keys, "label": classes * 7, "x": [0, 1, 2, 3] * 7}
+    pd.DataFrame(rows).to_parquet(data := tmp_path / "rows.parquet")
+    Commands().train(data, tmp_path / "model", id="key", model="tree", loss="multinomial")
+    Commands().predict(tmp_path / "model", data, output := tmp_path / f"p.{form}")
+    as_written = {"sep": "," if form == "csv" else "\t", "dtype": str, "keep_default_na": False}
+    assert pd.read_csv(output, **as_written).to_dict("list") == {
+        "prediction": ["-ve", "+ve", "+", "'=1+1"] * 7,
+        "key": [f"'{key}" if key in formulas else key for key in keys],
+    }
+    with weight_file(str(output)) as write:
+        write(pa.table({"name": keys}))
+    assert list(pd.read_csv(output, **as_written)["name"]) == [f"'{k}" if k in formulas else k for k in keys]

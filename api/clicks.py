@@ -3,6 +3,7 @@
 Rows follow the Criteo log's shape: 13 counts, and 26 categories drawn from power laws.
 """
 
+import re
 from typing import BinaryIO
 
 import numpy as np
@@ -50,3 +51,9 @@ def write_clicks(stream: BinaryIO, rows: int, seed: int) -> None:
             parts += [f" {field}:" if field <= COUNTS else " |c " if field == COUNTS + 1 else " ", cell]
         lines = pc.binary_join_element_wise(*parts, "\n", "")
         stream.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+
+
+def is_generated(head: bytes) -> bool:
+    """Whether a file starts as the demo's logs do. Their first count is drawn first, whatever their length."""
+    counts = [int(count) for count in re.findall(rb"(?m)^-?1 \|i 1:(\d+) ", head)[:100]]
+    return any(counts == click_table(100, np.random.default_rng(seed))["i1"].to_pylist() for seed in (0, 1))

@@ -6,7 +6,8 @@ from typing import Any
 
 from terafit.jobs.listener import Listener, Quiet, Result
 from terafit.learner.data.storage import absolute
-from terafit.planning import Job, Place, Places, Plan, plan_training, plan_tuning
+from terafit.output_guard import check_fit_outputs
+from terafit.planning import Job, Place, Places, Plan, place_names, plan_training, plan_tuning
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,13 @@ class Commands:
 
     def tune(self, data: Places, output: Place, table: Place | None = None, **options: Any) -> Result:
         """The table of trials is written from here, wherever the job runs."""
-        from terafit.trials import require_table_place, write_trials
+        from terafit.trials import write_trials
 
-        if table:
-            require_table_place(os.fspath(table), data, output, options)
         if options.get("runner") == "emr":
+            check_fit_outputs(data := place_names(data), output, options | {"table": table})
             result = self._on_emr("tune", options, data=data, output=output)
         else:
-            result = self._fit(plan_tuning, data, output, options)
+            result = self._fit(plan_tuning, data, output, options | {"table": table})
         if table:
             write_trials(os.fspath(table), result.summary)
         return result

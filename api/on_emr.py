@@ -15,8 +15,9 @@ from terafit.learner.data.storage import absolute, is_local
 from terafit.learner.errors import OptionError
 from terafit.learner.topics.settings import WORD_LISTS
 from terafit.options import Options
+from terafit.output_guard import RETURNED, check_fit_outputs
 from terafit.planning import Job, place_names
-from terafit.report import RETURNED, deliver, require_place
+from terafit.report import deliver
 from terafit.tuning import Request
 
 
@@ -49,7 +50,7 @@ def prepare(
     data = place_names(places["data"])
     named = [places.get("output"), places.get("model"), *map(given.get, ("init", "prior", "baseline"))]
     if page := _local_report(given):
-        require_place(page, [])
+        check_fit_outputs((), None, {"report": page, "overwrite": given.get("overwrite")})
         options["report"] = RETURNED
     else:
         named.append(given.get("report"))

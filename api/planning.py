@@ -31,8 +31,9 @@ from terafit.learner.settings import Settings
 from terafit.learner.supervised.aim import Aim
 from terafit.learner.task import TaskSpec
 from terafit.learner.training import BASE_BYTES
-from terafit.mistakes import require_no_data_at, require_shared_features
+from terafit.mistakes import require_shared_features
 from terafit.options import Options, recorded
+from terafit.output_guard import check_fit_outputs
 
 if TYPE_CHECKING:
     from terafit.learner.data.selection.files import Selection
@@ -144,22 +145,24 @@ def place_names(data: Places) -> list[str]:
 
 
 def plan_training(data: Places, output: Place, given: dict[str, Any], note: Note) -> Job:
-    return _plan_fit(data, output, given, note)[0]
+    check_fit_outputs(data := place_names(data), output, given)
+    return _plan_fit(data, given | {"report": None}, note)[0]
 
 
 def plan_tuning(data: Places, output: Place, given: dict[str, Any], note: Note) -> Job:
     from terafit.tuning import Request
 
-    request = Request.read(given)
-    job, order = _plan_fit(data, output, request.options, note)
+    check_fit_outputs(data := place_names(data), output, given)
+    request = Request.read(given | {"report": None, "table": None})
+    job, order = _plan_fit(data, request.options, note)
     spec = request.spec(order, sum(split.size for split in job.splits), note)
     return replace(job, spec=spec)
 
 
-def _plan_fit(data: Places, output: Place, given: dict[str, Any], note: Note) -> tuple[Job, Order[Any]]:
+def _plan_fit(data: Places, given: dict[str, Any], note: Note) -> tuple[Job, Order[Any]]:
     options = Options(given)
     where = options.where()
-    order, found, held_out, sample = order_training(data, output, options, note)
+    order, found, held_out, sample = order_training(data, options, note)
     family = FAMILIES[order.family]
     if sample and where.runner_name not in ("inline", "local"):
         where = replace(where, task_bytes=family.training.least_bytes(order, _expected_slots(found, sample)))
@@ -172,7 +175,7 @@ def _plan_fit(data: Places, output: Place, given: dict[str, Any], note: Note) ->
 
 
 def order_training(
-    data: Places | InMemory, output: Place | None, options: Options, note: Note
+    data: Places | InMemory, options: Options, note: Note
 ) -> tuple[Order[Any], Input, Input | None, Block | None]:
     """What to train, the input, any input that is held out, and the first rows."""
     max_bad_rows, validation = options.max_bad_rows(), options.take("validation")
@@ -221,12 +224,6 @@ def order_training(
         held_out.require_labels_for(settings)
         if held_out_selection:
             _require_apart(found, held_out)
-    if output and absolute(os.fspath(output)) in (
-        file.uri for file in found.files + (held_out.files if held_out else [])
-    ):
-        raise OptionError(f"-o {output} is also an input, and would be overwritten")
-    if output:
-        require_no_data_at(output)
 
     sample = found.first_block()
     order = Order(

@@ -2,23 +2,26 @@
 
 import os
 import secrets
-import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
+from terafit.destinations import created
+from terafit.file_kinds import Kind, are_predictions_of
 from terafit.jobs.listener import Result
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import OptionError
-from terafit.learner.prediction_files import PredictionWriter, form_of
+from terafit.learner.model_file import load_model
+from terafit.learner.prediction_files import LINES, PredictionWriter, form_of
 from terafit.learner.scoring import part_name
-from terafit.mistakes import require_no_data_at
 from terafit.options import Options
-from terafit.planning import Job, Note, Place, Places, plan_scoring
+from terafit.output_guard import Destination, check_outputs
+from terafit.planning import Job, Note, Place, Places, place_names, plan_scoring
 
 Run = Callable[[Job], Result]
 
+_STAGING = "_terafit-"
 _DONE_MARKER = "_SUCCESS"
 _OURS_MARKER = "_terafit_predictions"
 """Other jobs' part files look just like ours, and must never be replaced."""
@@ -27,8 +30,10 @@ _OURS_MARKER = "_terafit_predictions"
 def predict(
     model: Place, data: Places, output: Place | None, given: dict[str, Any], note: Note, run: Run
 ) -> Result:
-    options = Options(given)
+    options, data = Options(given), place_names(data)
     kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
+    destination = _destination(output, form, model, is_folder=given.get("runner") == "hadoop")
+    check_outputs([destination], [model, data], overwrite=given.get("overwrite"))
     task, level = "terafit.learner.scoring:Predicting", options.take("interval")
     job, fitted, found = plan_scoring(task, model, data, options, note, kind=kind, form=form, interval=level)
     fitted = fitted if level is None else fitted.with_interval(level)
@@ -36,34 +41,35 @@ def predict(
         fitted, found.source, kind, form
     )  # It refuses a kind that the model cannot give.
     target = absolute(os.fspath(output)) if output else None
-    for uri in job.spec.settings["model"], *(file.uri for file in found.files):
-        if target and (uri == target or uri.startswith(f"{target}/")):
-            raise OptionError(f"-o {output} is or holds an input, which would be overwritten")
-    if output:
-        require_no_data_at(output, ("vw", "libsvm"))
-    if job.where.runner_name == "hadoop":
+    if destination.is_folder:
         return _into_folder(job, run, target)
-    if target is None:
-        return _into_stream(job, run, writer, sys.stdout.buffer)
-    with explained("write", target), storage_of(target).create(target) as stream:
-        return _into_stream(job, run, writer, stream)
-
-
-def _into_stream(job: Job, run: Run, writer: PredictionWriter, stream: BinaryIO) -> Result:
-    with tempfile.TemporaryDirectory(prefix="terafit-predictions-") as folder:
-        job.spec.settings["folder"] = folder
+    with run_folder() as folder:
+        job.spec.settings["folder"] = str(folder)
         result = run(job)
-        writer.join((Path(part_name(folder, split.index)) for split in job.splits), stream)
+        with created(target or "-") as stream:
+            writer.join((Path(part_name(str(folder), split.index)) for split in job.splits), stream)
     return result
+
+
+def _destination(output: Place | None, form: str, model: Place, *, is_folder: bool) -> Destination:
+    def has_its_classes(head: bytes) -> bool:
+        classes = load_model(os.fspath(model)).classes
+        return bool(classes and are_predictions_of(classes.names, head))
+
+    if form == LINES:
+        return Destination("-o", output, [Kind.PREDICTION_LINES], has_its_classes, is_folder)
+    return Destination("-o", output, [Kind.PREDICTION_TABLE], is_folder=is_folder)
 
 
 def _into_folder(job: Job, run: Run, target: str | None) -> Result:
     if target is None or is_local(target):
         raise OptionError("on a cluster, predictions go to a folder: give -o hdfs://... or -o s3://...")
-    storage, staging = storage_of(target), f"{target}/_terafit-{secrets.token_hex(6)}"
+    storage, staging = storage_of(target), f"{target}/{_STAGING}{secrets.token_hex(6)}"
     with explained("write", target):
         names = {file.uri.removeprefix(f"{target}/") for file in storage.walk(target)}
-        old = {name for name in names if name.startswith("part-") and _OURS_MARKER in names}
+        replaceable = _OURS_MARKER in names or job.where.overwrite
+        old = {name for name in names if name.startswith("part-") and replaceable}
+        abandoned = {name.partition("/")[0] for name in names if name.startswith(_STAGING)}
         if storage.stat(target) or not all(name.startswith(("_", ".")) for name in names - old):
             raise OptionError(f"{target} holds more than earlier predictions: name a new folder")
         try:
@@ -72,7 +78,7 @@ def _into_folder(job: Job, run: Run, target: str | None) -> Result:
                     pass
             job.spec.settings["folder"] = staging
             result = run(job)
-            for name in _DONE_MARKER, *old:
+            for name in _DONE_MARKER, *old, *abandoned:
                 storage.remove(f"{target}/{name}")
             parts = (Path(part_name(staging, split.index)).name for split in job.splits)
             for name in _OURS_MARKER, *parts, _DONE_MARKER:

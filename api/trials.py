@@ -1,16 +1,9 @@
 """What a search found, for the terminal and as a file."""
 
 import json
-import os
-from typing import Any
 
-from terafit.jobs.output import Output
-from terafit.learner.data.memory import InMemory
-from terafit.learner.data.storage import absolute, explained, find_files, storage_of
-from terafit.learner.errors import OptionError
-from terafit.learner.task import Json, TaskSpec
+from terafit.learner.task import Json
 from terafit.learner.tuning.search import ROWS
-from terafit.planning import place_names
 
 
 def trial_rows(summary: Json) -> list[Json]:
@@ -30,25 +23,6 @@ def trial_rows(summary: Json) -> list[Json]:
         | ({"error": trial["error"]} if tuning["trials"][-1]["error"] else {})
         for trial in tuning["trials"]
     ]
-
-
-def require_table_place(table: str, data: Any, output: Any, options: Json) -> None:
-    """Refuses, before any work, a table that could not be written or that would replace a file of the run."""
-    from terafit.weight_files import table_suffix
-
-    table_suffix(table, "--table")
-    uri, inputs = absolute(table), [data, options.get("validation")]
-    patterns = [
-        name for each in inputs if each and not isinstance(each, InMemory) for name in place_names(each)
-    ]
-    taken = [absolute(os.fspath(place)) for place in (output, options.get("report")) if place]
-    with explained("write", table):
-        exists = storage_of(uri).stat(uri)
-    if uri in taken or (exists and uri in (file.uri for file in find_files(patterns))):
-        raise OptionError(
-            f"--table {table} is also the model, the report or an input, and would be overwritten"
-        )
-    Output(table, TaskSpec("", {}), []).require_writable()
 
 
 def write_trials(table: str, summary: Json) -> None:

@@ -20,10 +20,10 @@ from typing import Any
 from terafit.jobs import failures
 from terafit.jobs.listener import Listener, Result, WorkerReport
 from terafit.jobs.resources import oom_kills
-from terafit.jobs.run_folder import sweep
 from terafit.jobs.startup import python_environment
 from terafit.jobs.where import Where
 from terafit.learner.data.splits import Split
+from terafit.learner.data.storage.temporary import sweep
 from terafit.learner.errors import ClusterError
 from terafit.learner.task import Json, TaskSpec
 

@@ -3,25 +3,23 @@
 import json
 import pkgutil
 import secrets
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import NoReturn
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 from terafit.allreduce.coordinator import allow_many_connections
 from terafit.allreduce.handshake import Gate
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
-from terafit.jobs.run_folder import run_folder
 from terafit.jobs.runners.base import Launch, Runner
+from terafit.jobs.signals import ending_on_signals
 from terafit.jobs.startup import import_mrjob
 from terafit.jobs.supervisor import Supervisor
 from terafit.jobs.task_files import pack_task
 from terafit.jobs.ticket import Ticket
 from terafit.jobs.where import Where
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage import explained
+from terafit.learner.data.storage import explained, require_writable
+from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import ClusterError, OptionError
 from terafit.learner.task import Json, TaskSpec
 
@@ -44,14 +42,16 @@ def run(
     task = pack_task(spec)
     destination = None if output is None else Output(output, spec, splits)
     if destination:
-        destination.require_writable()
+        if not where.overwrite:
+            destination.require_no_input(splits)
+        require_writable(destination.uri)
         if where.resume:
             listener.note(destination.resume())
     elif where.resume:
         raise OptionError("--resume needs an output: the checkpoint lies beside it")
     runner = _runner(where)
     try:
-        with _ending_on_signals():
+        with ending_on_signals():
             result = _supervise(task, splits, runner, destination, listener)
     except BaseException:
         if destination and destination.has_checkpoint:
@@ -116,18 +116,3 @@ def _storage_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:
 
     with explained("reach", "S3"):
         return worker_environment()
-
-
-@contextmanager
-def _ending_on_signals() -> Iterator[None]:
-    """Lets SIGTERM and SIGHUP unwind the run as Ctrl-C does, unless the program handles them itself."""
-
-    def unwind(number: int, _: object) -> NoReturn:
-        raise SystemExit(128 + number)
-
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) == signal.SIG_DFL:
-                    stack.callback(signal.signal, number, signal.signal(number, unwind))
-        yield

@@ -1,16 +1,14 @@
 """The driver's hold on the model's place, and on the checkpoint beside it."""
 
-import secrets
 import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from terafit.jobs import checkpoint
 from terafit.jobs.transfer import receive_file, send_file
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.storage import absolute, explained, is_same_file, storage_of
 from terafit.learner.errors import OptionError, StorageError
 from terafit.learner.task import TaskSpec
 
@@ -19,10 +17,6 @@ CHECKPOINT_SECONDS = 10.0
 CHECKPOINT_SHARE = 0.04
 """The largest share of the time during which one is being written."""
 _ASSUMED_BYTES_PER_SECOND = 100e6
-
-
-class _OnlyTesting(Exception):
-    pass
 
 
 class Output:
@@ -35,23 +29,13 @@ class Output:
         self._storage = storage_of(self.uri)
         self._last_checkpoint = time.monotonic()
         self._checkpoint_cost: float | None = None
-        if any(split.file.uri == self.uri for split in splits):
-            raise OptionError(f"{self.uri} is one of the inputs: give the output another name")
 
-    def require_writable(self) -> None:
+    def require_no_input(self, splits: Sequence[Split]) -> None:
+        """For users' own tasks. terafit's commands have made a fuller check by now."""
         with explained("write", self.uri):
-            local = is_local(self.uri)
-            if not self._storage.stat(self.uri) and (
-                Path(self.uri).is_dir() if local else any(self._storage.walk(self.uri))
-            ):
-                raise OptionError(f"{self.uri} is a folder: give the name of a file")
-            probe = f"{self.uri.rpartition('/')[0]}/.terafit-{secrets.token_hex(6)}"
-            with suppress(_OnlyTesting), self._storage.create(probe) as file:
-                file.write(b"?")
-                if local:  # A disk has answered by now, and is spared the sync. A server answers on closing.
-                    file.flush()
-                    raise _OnlyTesting
-            self._storage.remove(probe)
+            existing = self._storage.stat(self.uri)
+            if existing and any(is_same_file(split.file, existing) for split in splits):
+                raise OptionError(f"{self.uri} is one of the inputs: give the output another name")
 
     def resume(self) -> str:
         """Adopts the checkpoint, if there is one, and says so."""

@@ -19,6 +19,8 @@ class Where:
     """Of each worker. By default, its share of the cores."""
     spares: int = 0
     resume: bool = False
+    overwrite: bool = False
+    """Whether an output may replace any file, even an input."""
     deadline: float | None = None
     """The seconds after which the whole run is given up."""
     timeout: float = 60.0

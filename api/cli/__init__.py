@@ -1,7 +1,6 @@
 """The `terafit` command. Modules here import nothing heavy until a command runs, so help is instant."""
 
 import atexit
-import contextlib
 import gc
 import os
 import sys
@@ -9,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from terafit import __version__
+from terafit import __version__, streams
 from terafit.cli import (
     cluster,
     coordinator,
@@ -25,7 +24,8 @@ from terafit.cli import (
     vw,
 )
 from terafit.cli.display import printable
-from terafit.learner.errors import ResourceError, TerafitError
+from terafit.jobs.signals import ending_on_signals
+from terafit.learner.errors import ResourceError, StorageError, TerafitError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -59,9 +59,12 @@ def main() -> NoReturn:
     # terafit makes no BLAS calls, and OpenBLAS's idle threads spin while the imports need the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # Collecting during the imports takes a tenth of the start-up.
+    streams.install()
     code = _run()
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
+    # After a signal, a flush might wait for ever for a reader that has paused.
+    if code < 128 and (error := streams.output_error()):
+        failed = _fail(f"cannot write standard output: {error.strerror}", StorageError.exit_code)
+        code = code or failed
     sys.stderr.flush()
     atexit._run_exitfuncs()
     os._exit(code)  # An abandoned task may still be inside a kernel, and tearing numba down is slow.
@@ -69,7 +72,8 @@ def main() -> NoReturn:
 
 def _run() -> int:
     try:
-        return int(terafit.main(prog_name="terafit", standalone_mode=False) or 0)
+        with ending_on_signals():
+            return int(terafit.main(prog_name="terafit", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         return error.exit_code
@@ -80,9 +84,7 @@ def _run() -> int:
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted", 130)
     except SystemExit as stop:
-        return (
-            0 if isinstance(stop.__context__, BrokenPipeError) else int(stop.code or 0)
-        )  # As after `| head`.
+        return int(stop.code or 0)
 
 
 def _fail(message: str, code: int) -> int:

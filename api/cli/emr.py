@@ -8,6 +8,7 @@ import click
 
 from terafit.cli.display import display, printable
 from terafit.cli.emr_options import region_flag
+from terafit.cli.flags import overwrite_flag
 from terafit.deploy.emr.options import EmrOptions
 from terafit.learner.errors import ClusterError, OptionError
 
@@ -101,15 +102,19 @@ def terminate(cluster_id: str, force: bool, region: str | None) -> None:
 
 @emr.command()
 @click.argument("folder")
-def stage(folder: str) -> None:
+@overwrite_flag
+def stage(folder: str, overwrite: bool) -> None:
     """Copy the bootstrap action and this terafit to an s3:// FOLDER, for a pipeline of your own.
 
     Prints the value for the AWS CLI's --bootstrap-actions.
     """
     from terafit.deploy.emr.folder import RunFolder
     from terafit.deploy.emr.request import SCRIPT, Installer
+    from terafit.output_guard import Destination, check_outputs
 
     options, target = EmrOptions(staging=folder), RunFolder(folder.rstrip("/"))
+    script = Destination("the action", target / SCRIPT, [], lambda head: b"that installs terafit" in head)
+    check_outputs([script], overwrite=overwrite)
     installer = Installer.of_this_install(options)
     installer.stage(target)
     action = {

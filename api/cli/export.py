@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from terafit.cli.display import display
+from terafit.cli.flags import overwrite_flag
 
 
 @click.command()
@@ -22,6 +23,7 @@ from terafit.cli.display import display
     help="How far predictions may move; as a share of their typical size, if that is above 1.",
 )
 @click.option("--without-intercept", is_flag=True, help="Print the intercept, and leave it out of the file.")
+@overwrite_flag
 def export(model: str, output: str, to: str, **options: Any) -> None:
     """Write MODEL for Vowpal Wabbit to serve. One that VW would score differently is refused."""
     from terafit.vw.export import export

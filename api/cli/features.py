@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from terafit import streams
 from terafit.cli import flags
 from terafit.cli.display import display
 from terafit.cli.table_options import table_options
@@ -60,6 +61,8 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
         for line in lines:
             print(line)
             printed = True
+            if streams.output_is_lost():
+                break
         if found.selection and not printed:
             raise DataError(f"{found.name}: no rows")
 

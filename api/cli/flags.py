@@ -33,6 +33,9 @@ config_flag = click.option(
     callback=_configure,
     help="Take options from this TOML file. Those on the command line win.",
 )
+overwrite_flag = switch(
+    "--overwrite", help="Let an output replace any file. Without it, only an earlier output of its kind."
+)
 data_argument = click.argument("data", nargs=-1, required=True)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 format_flag = click.option(

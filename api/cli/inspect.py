@@ -40,6 +40,7 @@ _ROWS = {
     metavar="FILE",
     help="Write the weights, or their like, to a .csv, .tsv or .parquet table.",
 )
+@flags.overwrite_flag
 @flags.format_flag
 @partial(table_options, features=False)
 @flags.json_flag
@@ -49,17 +50,21 @@ def inspect(
     names: tuple[str, ...],
     top: int | None,
     output: str | None,
+    overwrite: bool,
     as_json: bool,
     **reading: Any,
 ) -> None:
     """Show how a model was fitted, and what it learnt: its largest weights, or their like."""
     from terafit.description import description_of, idle_settings
+    from terafit.file_kinds import Kind
     from terafit.learner.model_file import load_model
+    from terafit.output_guard import Destination, check_outputs
 
     if more_data and not names:
         raise OptionError(f"inspect takes one model; to find names in {more_data[0]}, put --names before it")
     data = names + more_data or None
     if output:
+        check_outputs([Destination("-o", output, [Kind.WEIGHTS])], [model, data], overwrite=overwrite)
         _export(model, data, top, output, reading)
         return
     description = description_of(fitted := load_model(model))
@@ -86,13 +91,10 @@ def inspect(
 
 def _export(model: str, data: tuple[str, ...] | None, top: int | None, output: str, reading: Any) -> None:
     from terafit.description import description_of
-    from terafit.learner.data.storage import absolute, find_files
     from terafit.learner.model_file import load_model
     from terafit.weight_files import weight_file
 
     fitted = load_model(model)
-    if absolute(output) in (absolute(model), *(file.uri for file in find_files(data or ()))):
-        raise OptionError(f"-o {output} is also an input, and would be overwritten")
     with display() as listener, weight_file(output) as write:
         table = description_of(fitted).table(fitted, data, top, listener.note, **reading)
         if "slot" in table.column_names and table["slot"].null_count == table.num_rows > 0:

@@ -47,6 +47,7 @@ _scoring_flags = together(
 @click.option(
     "--interval", type=float, metavar="LEVEL", help="Add bounds, such as at 0.9. For a model of --bootstrap."
 )
+@flags.overwrite_flag
 @_scoring_flags
 def predict(model: str, data: tuple[str, ...], output: str | None, **options: Any) -> None:
     """Print a line for each row of DATA, in input order: the prediction, then any tag.

@@ -20,6 +20,7 @@ files_flags = together(
     click.option(
         "--report", metavar="FILE", help="Write an HTML page of the fit's curves, findings and timings."
     ),
+    flags.overwrite_flag,
     flags.config_flag,
     flags.json_flag,
 )

@@ -38,6 +38,7 @@ def _needless(*names: str, is_flag: bool = True) -> Callable[[Command], Command]
 @_file("-f", "--final_regressor", help="Save a terafit model.")
 @_file("--readable_model", help="Save the weights as text.")
 @_file("--invert_hash", help="Save them with their names.")
+@flags.overwrite_flag
 @switch("--predict_only_model", help="Save no state to go on learning from.")
 @switch("--save_per_pass", help="Also save FILE.1, FILE.2, ...")
 @switch("-t", "--testonly", help="Predict without learning.")

@@ -1,10 +1,8 @@
 """Work on rows in memory: the workers' own tasks, run on this process's cores as a single rank."""
 
-import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from terafit.jobs.listener import Listener, Result
@@ -15,6 +13,7 @@ from terafit.learner.communicator import Alone
 from terafit.learner.data.block import Floats
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
+from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.evaluation import Evaluating
 from terafit.learner.families import FAMILIES
@@ -23,7 +22,7 @@ from terafit.learner.model_file import load_model
 from terafit.learner.order import Order
 from terafit.learner.task import Context, Json, Outcome, Round
 from terafit.options import Options
-from terafit.planning import Input, Job, Place, order_training
+from terafit.planning import Input, Job, order_training
 
 if TYPE_CHECKING:
     from terafit.learner.training import Training
@@ -33,26 +32,25 @@ WIDTH = "matrix_columns"
 """In the summary of a model that was trained on a matrix."""
 
 
-def train(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> Model:
+def train(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
     return _fit(
-        rows, output, given, listener, lambda order, context: FAMILIES[order.family].training(order, context)
+        rows, given, listener, lambda order, context: FAMILIES[order.family].training(order, context)
     )[0]
 
 
-def tune(rows: InMemory, output: Place | None, given: dict[str, Any], listener: Listener) -> Model:
+def tune(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
     from terafit.learner.points.products import serial_blas
     from terafit.learner.tuning.task import Tuning
-    from terafit.trials import require_table_place, write_trials
+    from terafit.trials import write_trials
     from terafit.tuning import Request
 
     def search(order: Order[Any], context: Context) -> Tuning:
         return Tuning(request.spec(order, rows.size, listener.note).settings, context)
 
-    if table := given.pop("table", None):
-        require_table_place(table, rows, output, given)
+    table = given.pop("table", None)
     request = Request.read(given)
     with serial_blas():  # Trials in several threads would each restore the limit that another had set.
-        model, outcome = _fit(rows, output, request.options, listener, search)
+        model, outcome = _fit(rows, request.options, listener, search)
     if table:
         write_trials(table, outcome.summary)
     return model
@@ -60,14 +58,13 @@ def tune(rows: InMemory, output: Place | None, given: dict[str, Any], listener: 
 
 def _fit(
     rows: InMemory,
-    output: Place | None,
     given: dict[str, Any],
     listener: Listener,
     make: Callable[[Order[Any], Context], "Training[Any] | Tuning"],
 ) -> tuple[Model, Outcome]:
     options = Options(given)
     threads = _threads(options)
-    order, _, held_out, _ = order_training(rows, output, options, listener.note)
+    order, _, held_out, _ = order_training(rows, options, listener.note)
     width = rows.width if isinstance(rows, Matrix) else None
     if held_out and isinstance(held_out.in_memory, Matrix):
         require_width(held_out.in_memory.width, width)
@@ -132,7 +129,7 @@ def require_width(width: int, trained_width: int | None, least: int = 0) -> None
 
 def _threads(options: Options) -> int:
     where = options.where()
-    alone = Where(runner=where.runner and "inline", threads=where.threads)
+    alone = Where(runner=where.runner and "inline", threads=where.threads, overwrite=where.overwrite)
     for name in (name for name, value in asdict(where).items() if value != getattr(alone, name)):
         raise OptionError(
             f"{name}= is for data in files; data in memory is handled in this process, on threads= cores"
@@ -141,17 +138,11 @@ def _threads(options: Options) -> int:
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="terafit-python-") as folder:
-        yield Path(folder)
-
-
-@contextmanager
 def _context(threads: int, listener: Listener, input_size: int) -> Iterator[Context]:
     """Of the memory that the input leaves, a third may go to rows. The rest is the model's, and the caller's."""
     whole = process_memory(None)
     room = max(whole - input_size, whole // 8)
-    with scratch() as folder:
+    with run_folder() as folder:
         yield Context(folder, threads, room - room // 3, lambda _: None, listener.note, row_memory=room // 3)
 
 

@@ -13,20 +13,22 @@ from numpy.typing import NDArray
 
 from terafit.commands import Commands
 from terafit.description import description_of
+from terafit.file_kinds import Kind
 from terafit.learner import model_file
 from terafit.learner.data.block import LARGEST_VALUE, Floats
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.memory.row import RowReader
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import OptionError
 from terafit.learner.model import Model as Fitted
 from terafit.learner.supervised.aim import Aim
 from terafit.learner.task import Json
+from terafit.output_guard import Destination, check_outputs
 from terafit.planning import Place, Places
 from terafit.python import in_process
-from terafit.python.in_process import scratch
 from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
 from terafit.python.listening import listening
 
@@ -145,7 +147,7 @@ class Model:
         rows = gather(data, y, options, self.fitted.source)
         if isinstance(rows, Matrix) and not rows.labels and self.loss:
             raise OptionError("a matrix needs its labels: evaluate(X, y)")
-        with listening(options) as listener, scratch() as folder:
+        with listening(options) as listener, run_folder() as folder:
             given = plain(placed(options | {"model": self}, folder))
             place = given.pop("model")
             if isinstance(rows, InMemory):
@@ -167,8 +169,9 @@ class Model:
                 self.fitted, _named_in(names), top, listener.note, **plain(options)
             )
 
-    def save(self, place: Place) -> None:
-        """Any file that is there stays until the new one is whole."""
+    def save(self, place: Place, *, overwrite: bool = False) -> None:
+        """Replaces an earlier model once the new file is whole. Any other file needs `overwrite`."""
+        check_outputs([Destination("the file", place, [Kind.MODEL])], overwrite=overwrite)
         self._write(uri := absolute(os.fspath(place)))
         self._uri = uri
 
@@ -217,16 +220,14 @@ class Model:
             raise OptionError("on a cluster, predictions go to a folder: call predict with output=")
         import pyarrow.parquet as pq
 
-        with scratch() as folder:
+        with run_folder() as folder:
             output = folder / "scores.parquet"
             self._write_predictions(rows, output, options | of_files | {"kind": "scores"})
             columns = pq.ParquetFile(output).read().columns[: self.fitted.outputs]
         return np.column_stack([arrays.floats(column.combine_chunks()) for column in columns])
 
     def _write_predictions(self, paths: Places, output: Place, options: dict[str, Any]) -> None:
-        if absolute(os.fspath(output)) == self._uri:
-            raise OptionError(f"{output} holds the model, and would be overwritten")
-        with listening(options) as listener, scratch() as folder:
+        with listening(options) as listener, run_folder() as folder:
             place = self.place_for(options.get("runner"), folder / "model")
             Commands(listener, apart=True).predict(place, paths, output, **plain(options))
 

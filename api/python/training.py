@@ -10,12 +10,14 @@ import numpy as np
 from terafit.commands import Commands
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
-from terafit.learner.data.storage import absolute, explained, find_files, storage_of
+from terafit.learner.data.storage import absolute, find_files
+from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError, OptionError, TerafitError
 from terafit.learner.families import FAMILIES, family_named
 from terafit.learner.model_file import load_model
 from terafit.learner.settings import Range
 from terafit.learner.supervised.aim import Aim
+from terafit.output_guard import check_fit_outputs
 from terafit.planning import Place, Places
 from terafit.python import in_process
 from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
@@ -36,7 +38,7 @@ def train(data: Any, y: Any = None, *, output: Place | None = None, **options: A
 
     The options are those of `terafit train`, with `_` for `-`. Beyond those, `weight` may be an array,
     `validation` a table or a pair of rows and labels, and `init` and `prior` a `Model`. `verbose=True` shows
-    progress on standard error.
+    progress on standard error. `overwrite=True` lets an output replace a file of any kind.
     """
     return _warned(fit(data, y, output, options))
 
@@ -91,7 +93,7 @@ def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comman
 
 
 def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], command: str) -> Model:
-    with listening(options) as listener, in_process.scratch() as folder:
+    with listening(options) as listener, run_folder() as folder:
         rows = gather(data, y, options)
         family = family_named(options.get("model") or "linear")
         if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, Aim):
@@ -157,11 +159,8 @@ def _fit_here(
         raise OptionError(
             "report= is for data in files; for data in memory, see the model's history and weights()"
         )
-    if not output:
-        return Model(run(rows, None, options, listener), None, listener.notes, listener.rounds)
-    target = absolute(os.fspath(output))
-    # Opened first, so that a place that cannot be written is known before the work is done.
-    with explained("write", target), storage_of(target).create(target) as stream:
-        fitted = run(rows, output, options, listener)
-        fitted.contents().write(stream)
-    return Model(fitted, target, listener.notes, listener.rounds)
+    check_fit_outputs((), output, options)
+    model = Model(run(rows, options, listener), None, listener.notes, listener.rounds)
+    if output:
+        model.save(output, overwrite=bool(options.get("overwrite")))
+    return model

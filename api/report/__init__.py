@@ -7,20 +7,17 @@ from typing import Any
 
 from terafit.commands import Commands
 from terafit.jobs.listener import Listener, Result
-from terafit.jobs.output import Output
 from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
-from terafit.learner.errors import OptionError, TerafitError
+from terafit.learner.errors import TerafitError
 from terafit.learner.families import FAMILIES
 from terafit.learner.model_file import load_model
-from terafit.learner.task import Json, TaskSpec
+from terafit.learner.task import Json
 from terafit.learner.tuning.search import STAGE
 from terafit.naming import Settled, find_names, unheard
+from terafit.output_guard import RETURNED
 from terafit.planning import Note, Place, Places, Plan
-
-RETURNED = "terafit:returned"
-"""As the report's place: its material is returned in the summary, for another machine to draw."""
 
 _MOST_BYTES = 1 << 29
 """Of the input, read in search of the top features' names."""
@@ -47,12 +44,8 @@ class _Recorder:
 def fit_with_report(commands: Commands, plan: Plan, data: Places, output: Place, given: Json) -> Result:
     report, model = os.fspath(given["report"]), absolute(os.fspath(output))
     recorder = _Recorder(commands.listener)
-    job = plan(data, output, given | {"report": None}, recorder.note)
+    job = plan(data, output, given, recorder.note)
     job.spec.settings["report"] = True
-    if report != RETURNED:
-        require_place(
-            report, [model, job.spec.settings["earlier"], *(split.file.uri for split in job.splits)]
-        )
     result = replace(commands, listener=recorder)._run(job, model)
     source = Source.from_json(job.spec.settings["source"])
     rows = Settled(source, [split for split in job.splits if not split.held_out])
@@ -62,13 +55,6 @@ def fit_with_report(commands: Commands, plan: Plan, data: Places, output: Place,
         lambda: _gather(result, recorder.rounds, model, rows, recorder.note),
         recorder.note,
     )
-
-
-def require_place(report: str, taken: list[str]) -> None:
-    """Refuses a report that could not be written, or that would overwrite a file of the run."""
-    if absolute(report) in taken:
-        raise OptionError(f"--report {report} is also the model or an input, and would be overwritten")
-    Output(report, TaskSpec("", {}), []).require_writable()
 
 
 def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, note: Note) -> Json:

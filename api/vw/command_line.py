@@ -6,7 +6,6 @@ from typing import Any
 
 from terafit.learner.data.features import Features
 from terafit.learner.data.labels import MOST_CLASSES
-from terafit.learner.data.storage import absolute
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.vw_rule import VwRule
@@ -17,7 +16,6 @@ from terafit.vw.conversion import KEPT_FLAGS, RATE_FLAGS, RULE_SWITCHES, class_b
 
 _DEFAULT_BITS = 18
 _WIDEST_SCORE = 50.0
-_OUTPUTS = ("final_regressor", "readable_model", "invert_hash", "predictions", "raw_predictions")
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class Files:
     raw_predictions: str | None = None
     predict_only_model: bool = False
     save_per_pass: bool = False
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class CommandLine:
         assert isinstance(files, Files) and isinstance(schedule, Schedule)
         layout = next((name for name in ("probabilities", "scores") if name in given), "class")
         features = _features(options.features().given, flags.get("oaa", 1), earlier)
-        _check(given, flags, files)
+        _check(given, flags)
         return cls(files, schedule, features, _rule(options, flags), flags, layout, earlier)
 
     @property
@@ -164,7 +163,7 @@ def _rule(options: Options, flags: Json) -> VwRule:
     return rule
 
 
-def _check(given: dict[str, Any], flags: Json, files: Files) -> None:
+def _check(given: dict[str, Any], flags: Json) -> None:
     present = given.keys() | flags.keys()
     for name, needed in [
         *(
@@ -187,6 +186,3 @@ def _check(given: dict[str, Any], flags: Json, files: Files) -> None:
             raise OptionError(f"--{first} and --{second} do not go together")
     if "oaa" in flags and ("binary" in flags or flags.get("loss_function") == "poisson"):
         raise OptionError("--oaa goes neither with --binary nor with Poisson loss")
-    for name in _OUTPUTS:
-        if files.data and given.get(name) and absolute(given[name]) == absolute(files.data):
-            raise OptionError(f"--{name} {given[name]} is also the input, and would be overwritten")

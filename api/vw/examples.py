@@ -7,11 +7,13 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from terafit.destinations import created, is_stream
+from terafit.file_kinds import Kind
 from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Floats
 from terafit.learner.data.formats import settle_source
@@ -23,8 +25,8 @@ from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import absolute, explained, find_files, is_local, storage_of
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
+from terafit.output_guard import Destination, check_outputs
 from terafit.vw.command_line import CommandLine
-from terafit.vw.destinations import created, is_stream
 
 Pieces = Generator[Callable[[], Block], None, None]
 
@@ -54,6 +56,8 @@ class Examples:
                 return cls(name, source, reader, [], stream)
             place = absolute(cache or str(scratch / "standard-input"))
             if not stream.isatty() and stream.peek(1):
+                earlier = Destination("--cache_file", cache, [Kind.VW_BINARY], partial(_is_cache, place))
+                check_outputs([earlier], ["/dev/stdin"], overwrite=wanted.overwrite)
                 with created(place) as copy:
                     shutil.copyfileobj(stream, copy, PIECE_BYTES)
             elif wanted.kill_cache or not storage_of(place).stat(place):
@@ -92,6 +96,13 @@ class Examples:
     def _locate(self, text: bytes, lines_before: int, position: int) -> str:
         line = lines_before + text.count(b"\n", 0, position) + 1
         return f"{self.name}, line {line}"
+
+
+def _is_cache(uri: str, head: bytes) -> bool:
+    """A cache is a plain copy of VW text, so only its name sets it apart from the user's data."""
+    name = PurePosixPath(uri)
+    named_so = "cache" in name.name.lower() or name.suffix in ("", ".tmp")
+    return named_so and (head.startswith(_GZIP) or b"|" in head)
 
 
 def _stream(place: str | None) -> Any:

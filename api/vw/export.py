@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from terafit.destinations import STANDARD_STREAMS, created
+from terafit.file_kinds import Kind
 from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Floats, Rows
 from terafit.learner.data.shard import expand_block
-from terafit.learner.data.storage import absolute
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.model import LinearModel
 from terafit.options import Options
+from terafit.output_guard import Destination, check_outputs
 from terafit.planning import Input
 from terafit.vw.conversion import load_any_model, require_room_for_constant, to_vw, vw_record
-from terafit.vw.destinations import created
 from terafit.vw.model_files import write_binary, write_readable
 
 WRITERS = {"vw": write_binary, "vw-readable": write_readable}
@@ -36,10 +37,12 @@ def export(
     check: Sequence[str] = (),
     tolerance: float = TOLERANCE,
     without_intercept: bool = False,
+    overwrite: bool = False,
 ) -> None:
-    model, target = load_any_model(model_uri), absolute(output)
-    if target == absolute(model_uri):
-        raise OptionError(f"-o {output} is also the model, and would be overwritten")
+    destination = Destination("-o", output, [Kind.VW_BINARY, Kind.VW_READABLE])
+    if output not in STANDARD_STREAMS:
+        check_outputs([destination], [model_uri, check], overwrite=overwrite)
+    model = load_any_model(model_uri)
     exported = model
     if without_intercept:
         exported = replace(

@@ -7,13 +7,14 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from terafit import streams
+from terafit.destinations import STANDARD_STREAMS, created
 from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Floats, Rows, Tags
 from terafit.learner.data.storage import explained
 from terafit.learner.linear.vw_online import Guesses
 from terafit.vw.command_line import CommandLine
-from terafit.vw.destinations import created
 
 _LINKS: dict[str, Callable[[Floats], Floats]] = {
     "identity": lambda scores: scores,
@@ -54,6 +55,10 @@ class Predictions:
     def __init__(self, line: CommandLine, stack: ExitStack) -> None:
         self._line = line
         wanted = (line.files.predictions, self._cooked), (line.files.raw_predictions, self._raw)
+        files = line.files
+        saves = files.final_regressor or files.readable_model or files.invert_hash
+        places = {STANDARD_STREAMS.get(uri, uri) for uri, _ in wanted if uri}
+        self._only_printed = places == {"stdout"} and not saves
         self._outputs = [(uri, stack.enter_context(created(uri)), spell) for uri, spell in wanted if uri]
 
     def __bool__(self) -> bool:
@@ -74,6 +79,8 @@ class Predictions:
             with explained("write", uri):
                 stream.write(b"\n".join([*texts, b""]))
                 stream.flush()
+        if self._only_printed and streams.output_is_lost():
+            raise SystemExit  # As after `| head`, when the input may have no end.
 
     def _cooked(self, guesses: Guesses) -> list[bytes]:
         if self._line.layout == "class":

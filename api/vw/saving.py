@@ -1,22 +1,55 @@
 """The model files that a VW command line asks for."""
 
+import glob
+
+from terafit.destinations import STANDARD_STREAMS, created
+from terafit.file_kinds import Kind
 from terafit.jobs.resources import machine_cores
+from terafit.learner.data.storage import absolute, find_files
+from terafit.learner.errors import DataError
 from terafit.learner.linear.model import LinearModel
+from terafit.output_guard import Destination, check_outputs
 from terafit.vw.command_line import CommandLine
 from terafit.vw.conversion import class_bits, constant_slot, require_room_for_constant, to_vw
-from terafit.vw.destinations import created, require_writable
 from terafit.vw.examples import Examples
 from terafit.vw.model_files import write_readable
+
+_BINARY_MODELS = Kind.MODEL, Kind.VW_BINARY
+"""VW's own `-f` may have written the last one."""
+
+
+def check_files(line: CommandLine) -> None:
+    """Checks all outputs before the training. A model may replace that of `-i`, as in VW."""
+    files = line.files
+    outputs = [
+        *(Destination("-f", uri, _BINARY_MODELS) for uri in (files.final_regressor, *_pass_files(line))),
+        Destination("--readable_model", files.readable_model, [Kind.VW_READABLE]),
+        Destination("--invert_hash", files.invert_hash, [Kind.VW_READABLE]),
+        Destination("-p", files.predictions, [Kind.PREDICTION_LINES]),
+        Destination("-r", files.raw_predictions, [Kind.PREDICTION_LINES]),
+    ]
+    inputs = ["/dev/stdin" if files.data in (None, "-") else files.data, files.cache_file]
+    outputs = [output for output in outputs if output.place not in STANDARD_STREAMS]
+    check_outputs(outputs, inputs, overwrite=files.overwrite)
+
+
+def _pass_files(line: CommandLine) -> list[str]:
+    """The existing files that `--save_per_pass` may replace."""
+    if not (line.files.save_per_pass and line.files.final_regressor):
+        return []
+    stem = f"{absolute(line.files.final_regressor)}."
+    try:
+        suffixes = [file.uri.removeprefix(stem) for file in find_files([f"{glob.escape(stem)}[1-9]*"])]
+    except DataError:
+        return []
+    return [
+        stem + suffix for suffix in suffixes if suffix.isdecimal() and int(suffix) <= line.schedule.passes
+    ]
 
 
 class ModelFiles:
     def __init__(self, line: CommandLine) -> None:
-        """Finds out now, and not after the training, whether they can be written."""
         self._line = line
-        for uri in filter(
-            None, (line.files.final_regressor, line.files.readable_model, line.files.invert_hash)
-        ):
-            require_writable(uri)
 
     def save_pass(self, model: LinearModel, number: int) -> None:
         if self._line.files.save_per_pass:

@@ -1,11 +1,9 @@
 """One run of `terafit vw`: all in this process, as VW's is."""
 
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from terafit.jobs.resources import machine_cores, process_memory
@@ -14,6 +12,7 @@ from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Pieces
+from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.task import Context
@@ -22,7 +21,7 @@ from terafit.vw.command_line import CommandLine
 from terafit.vw.examples import Examples
 from terafit.vw.online import Online, Pass
 from terafit.vw.outputs import Predictions, Progress
-from terafit.vw.saving import ModelFiles
+from terafit.vw.saving import ModelFiles, check_files
 
 Say = Callable[[str], None]
 
@@ -33,9 +32,9 @@ def run(given: dict[str, Any], say: Say, warn: Say) -> None:
     of_cluster = {field.name: given.pop(field.name, None) for field in fields(Cluster)}
     cluster = Cluster(**{name: value for name, value in of_cluster.items() if value is not None})
     line = CommandLine.settle(given)
+    check_files(line)
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="terafit-vw-")))
-        model_files, predictions = ModelFiles(line), Predictions(line, stack)
+        scratch = stack.enter_context(run_folder())
         communicator = stack.enter_context(cluster.joined(line.shared() if cluster.span_server else {}))
         examples = Examples.open(line, scratch, warn)
         size = sum(split.size for split in examples.splits)
@@ -43,6 +42,7 @@ def run(given: dict[str, Any], say: Say, warn: Say) -> None:
         threads = 1 if examples.stream else machine_cores()
         context = Context(scratch, threads, process_memory(None), lambda _: None, warn, size)
         line, pieces = _with_indexing(line, examples.pieces(), communicator)
+        model_files, predictions = ModelFiles(line), Predictions(line, stack)
         session = _Session(line, examples, context, communicator, predictions, model_files, say)
         model = (
             session.bfgs(pieces)

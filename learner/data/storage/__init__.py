@@ -1,10 +1,13 @@
 """Files by URI: local paths, `hdfs://` and `s3://`."""
 
 import glob
+import os
 import pkgutil
+import posixpath
 import re
+import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -12,7 +15,18 @@ from pathlib import Path
 from terafit.learner.data.storage.base import FileInfo, Storage
 from terafit.learner.errors import DataError, OptionError, StorageError
 
-__all__ = ["FileInfo", "Storage", "absolute", "explained", "find_files", "is_local", "storage_of"]
+__all__ = [
+    "FileInfo",
+    "Storage",
+    "absolute",
+    "canonical",
+    "explained",
+    "find_files",
+    "is_local",
+    "is_same_file",
+    "require_writable",
+    "storage_of",
+]
 
 _STORAGES = {"": "local:LocalStorage", "hdfs": "hdfs:HdfsStorage", "s3": "s3:S3Storage"}
 
@@ -44,6 +58,26 @@ def absolute(uri: str) -> str:
     return str(Path(uri).expanduser().absolute()) if is_local(uri) else uri.rstrip("/")
 
 
+def canonical(uri: str) -> str:
+    """One name for all spellings of an absolute place, for comparing them.
+
+    It leaves out the host of HDFS, since a cluster goes by several.
+    """
+    if is_local(uri):
+        return os.path.realpath(uri)
+    scheme, _, path = uri.partition("://")
+    path = path.partition("/")[2] if scheme == "hdfs" else path
+    return f"{scheme}:/{posixpath.normpath('/' + path.lstrip('/'))}"
+
+
+def is_same_file(first: FileInfo, second: FileInfo) -> bool:
+    if (first.size, first.version) != (second.size, second.version):
+        return False
+    if is_local(first.uri) and is_local(second.uri):
+        return Path(first.uri).samefile(second.uri)
+    return canonical(first.uri) == canonical(second.uri)
+
+
 @contextmanager
 def explained(action: str, uri: str) -> Iterator[None]:
     """Turns a storage's failure into an error that says what was being done."""
@@ -51,6 +85,25 @@ def explained(action: str, uri: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"cannot {action} {uri}: {error.strerror or error}") from error
+
+
+class _OnlyTesting(Exception):
+    pass
+
+
+def require_writable(uri: str) -> None:
+    """Refuses an absolute place where no file could be written. Any file that is there stays as it is."""
+    storage, local = storage_of(uri), is_local(uri)
+    with explained("write", uri):
+        if not storage.stat(uri) and (Path(uri).is_dir() if local else any(storage.walk(uri))):
+            raise OptionError(f"{uri} is a folder: give the name of a file")
+        probe = f"{uri.rpartition('/')[0]}/.terafit-{secrets.token_hex(6)}"
+        with suppress(_OnlyTesting), storage.create(probe) as file:
+            file.write(b"?")
+            if local:  # A disk has answered by now, and is spared the sync. A server answers on closing.
+                file.flush()
+                raise _OnlyTesting
+        storage.remove(probe)
 
 
 def find_files(patterns: Iterable[str], enter: Callable[[str], bool] = bool) -> list[FileInfo]:

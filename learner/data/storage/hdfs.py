@@ -3,16 +3,15 @@
 import contextlib
 import posixpath
 import secrets
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import BinaryIO
 
 from terafit.learner.data.storage import hadoop_install
 from terafit.learner.data.storage.base import FileInfo
 from terafit.learner.data.storage.libhdfs import LibHdfs
+from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.storage.webhdfs import Entry, WebHdfs, namenode_urls
 
 
@@ -84,8 +83,8 @@ class HdfsStorage:
         cluster, path = self._locate(uri)
         partial = posixpath.join(posixpath.dirname(path), f".terafit-{secrets.token_hex(6)}")
         # Spooled to local disk, so that a failed upload can be repeated.
-        with tempfile.TemporaryDirectory(prefix="terafit-") as folder:
-            spool = Path(folder) / "upload"
+        with run_folder() as folder:
+            spool = folder / "upload"
             with spool.open("wb") as stream:
                 yield stream
             try:

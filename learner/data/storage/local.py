@@ -11,11 +11,21 @@ from typing import BinaryIO
 
 from terafit.learner.data.storage.base import FileInfo
 
+_DESCRIPTORS = "/proc/self/fd"
+
 
 def is_stream(path: str) -> bool:
     """A pipe, a device or an open file of this process: written to as it is, and never replaced."""
     descriptor = path in ("/dev/stdout", "/dev/stderr") or path.startswith(("/dev/fd/", "/proc/self/fd/"))
     return descriptor or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir())
+
+
+def _nameless_file(folder: Path) -> BinaryIO | None:
+    """A new file that vanishes if the process is killed, where the system and the folder's disk have such."""
+    if hasattr(os, "O_TMPFILE") and Path(_DESCRIPTORS).is_dir():
+        with suppress(OSError):
+            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
 
 
 class LocalStorage:
@@ -51,13 +61,16 @@ class LocalStorage:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".terafit-{secrets.token_hex(6)}")
+        nameless = _nameless_file(target.parent)
         try:
-            with partial.open("xb") as stream:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(target, partial)  # A private file stays private.
+            with nameless or partial.open("xb") as stream:
+                with suppress(FileNotFoundError):  # A private file stays private.
+                    os.fchmod(stream.fileno(), stat.S_IMODE(target.stat().st_mode))
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
+                if nameless:  # Any `src_dir_fd` makes Python call linkat, which follows the link in /proc.
+                    os.link(f"{_DESCRIPTORS}/{stream.fileno()}", partial, src_dir_fd=stream.fileno())
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The private temporary folder of a run."""
+"""Private temporary folders. Those of a process that was killed are removed when the next is made."""
 
 import fcntl
 import os
@@ -32,7 +32,7 @@ def run_folder() -> Iterator[Path]:
 
 
 def sweep(parent: Path) -> None:
-    """Removes the folders of this user's drivers that were killed outright: nobody holds their locks."""
+    """Removes the folders of this user's processes that were killed outright: nobody holds their locks."""
     for folder in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if folder.lstat().st_uid == os.getuid():

@@ -2,33 +2,23 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from terafit.learner.data.storage import absolute, explained, is_local, local, storage_of
 
-_STANDARD = {"-": "stdout", "stdout": "stdout", "/dev/stdout": "stdout", "/dev/stderr": "stderr"}
-
-
-class _OnlyTesting(Exception):
-    pass
+STANDARD_STREAMS = {"-": "stdout", "stdout": "stdout", "/dev/stdout": "stdout", "/dev/stderr": "stderr"}
 
 
 def is_stream(uri: str) -> bool:
-    return uri in _STANDARD or (is_local(uri) and local.is_stream(uri))
+    return uri in STANDARD_STREAMS or (is_local(uri) and local.is_stream(uri))
 
 
 @contextmanager
 def created(uri: str) -> Iterator[BinaryIO]:
     with explained("write", uri):
-        if uri in _STANDARD:
-            yield getattr(sys, _STANDARD[uri]).buffer
+        if uri in STANDARD_STREAMS:
+            yield getattr(sys, STANDARD_STREAMS[uri]).buffer
         else:
             with storage_of(absolute(uri)).create(absolute(uri)) as stream:
                 yield stream
-
-
-def require_writable(uri: str) -> None:
-    if not is_stream(uri):
-        with suppress(_OnlyTesting), created(uri):
-            raise _OnlyTesting

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from terafit.learner.data.block import Floats
+from terafit.learner.data.tables.columns import LABELS, columns_of
 from terafit.learner.errors import DataError
 from terafit.python import training
 from terafit.python.in_process import WIDTH
@@ -112,11 +113,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             elif not _has_names(X):
                 X = titled(
                     validate_data(self, X, reset=False, dtype=None, **_AS_MATRIX),
-                    list(self.feature_names_in_),
+                    self._column_titles(),
                 )
         elif options["runner"] in ("hadoop", "emr"):  # The predictions are wanted here.
             options["runner"] = options["workers"] = None
         return X, options
+
+    def _column_titles(self) -> list[str]:
+        """shap sets `feature_names_in_` to None, and passes a matrix. The model still knows its columns."""
+        if self.feature_names_in_ is not None:
+            return list(self.feature_names_in_)
+        source = self.model_.fitted.source
+        if len(titles := feature_titles(source)) == self.n_features_in_:
+            return titles
+        return [
+            column.title or column.name for column in columns_of(source.layout) if column.role not in LABELS
+        ]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

@@ -1,3 +1,4 @@
+import copy
 import os
 import pickle
 import subprocess
@@ -155,3 +156,13 @@ def test_stopping_short_is_scikit_learns_warning():
 def test_refusals(estimator, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(*matrix(classes=3))
+
+
+@pytest.mark.parametrize("drop", [None, "key"])
+def test_a_matrix_is_scored_after_shap_has_cleared_the_feature_names(drop):
+    """shap's KernelExplainer copies the estimator, sets the names to None, and passes the frame's values."""
+    frame = pd.DataFrame({"shop": ["a", "b", "c"] * 20, "key": np.arange(60) % 7, "x": np.arange(60.0)})
+    fitted = terafit.LinearClassifier(drop=drop).fit(frame, frame["shop"] == "a")
+    cleared = copy.deepcopy(fitted)
+    cleared.feature_names_in_ = None
+    np.testing.assert_array_equal(cleared.predict_proba(frame.to_numpy()), fitted.predict_proba(frame))

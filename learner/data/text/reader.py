@@ -18,8 +18,12 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.text import libsvm, vw
+from terafit.learner.data.text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.data.text.scanning import Fault, Parsed, mark_delimiters
 from terafit.learner.errors import DataError, OptionError
+
+_Fill = Callable[[Lines, Slots, Parsed], tuple[int, int]]
+"""Parses lines with these delimiters, and counts the rows and the bad lines."""
 
 _CAUSES = {
     Fault.BINARY: "a NUL byte: the file is binary or UTF-16, and must be UTF-8 text",
@@ -33,6 +37,7 @@ _CAUSES = {
     Fault.NO_VALUE: "{} has no value right after its colon",
     Fault.VALUE: "the value in {} is not a number",
     Fault.NOT_FINITE: f"{{}} is not finite, or is beyond ±{LARGEST_VALUE:g}",
+    Fault.WEIGHT: "the weight in {} is not a finite number of 0 or more",
     Fault.PAIR: "{} is not index:value, so this is not LIBSVM: check the line, or --format",
     Fault.INDEX: f"the index in {{}} is not a whole number from 0 to {libsvm.LARGEST_INDEX}",
 }
@@ -67,11 +72,14 @@ class _TextReader(ABC):
         for lines in read_lines(split):
             yield partial(self.parse, lines, partial(locate_line, split.file))
 
-    def parse(self, lines: Lines, locate: Callable[[int], str]) -> Block:
+    @abstractmethod
+    def parse(self, lines: Lines, locate: Callable[[int], str]) -> Block: ...
+
+    def _block(self, lines: Lines, locate: Callable[[int], str], fill: _Fill) -> Block:
         marks = np.empty(lines.size + 64, np.uint32)
         delimiters, line_count = mark_delimiters(lines.text, lines.size, marks)
         out = _make_room(line_count, delimiters, self._features.needs_groups)
-        count, faults = self._fill(lines, marks, out)
+        count, faults = fill(lines, marks, out)
         used = out.starts[count]
         header = out.labels[:count], out.weights[:count], out.offsets[:count], out.starts[: count + 1]
         rows = Rows(*header, out.slots[:used], out.values[:used], out.groups[:used])
@@ -82,9 +90,6 @@ class _TextReader(ABC):
         tags = _gather(lines.text, out.tag_spans[:count]) if self._tags else None
         positions = out.line_begins[:count] + lines.position
         return Block(rows, lines.input_bytes, positions, locate, bad_rows, tags, name_begins=out.name_begins)
-
-    @abstractmethod
-    def _fill(self, lines: Lines, marks: Slots, out: Parsed) -> tuple[int, int]: ...
 
     @staticmethod
     @abstractmethod
@@ -102,7 +107,11 @@ class VwReader(_TextReader):
             np.array([mmh3.hash(name, signed=False) for name in features.named], np.int64),
             np.array(list(features.named.values()), np.uint16),
             source.layout.get("fields_before_number_tag", 2),
+            features.dense,
         )
+
+    def parse(self, lines: Lines, locate: Callable[[int], str]) -> Block:
+        return self._block(lines, locate, self._fill)
 
     def _fill(self, lines: Lines, marks: Slots, out: Parsed) -> tuple[int, int]:
         count, faults = vw.parse(lines.text, lines.size, marks, self._namespaces, out)
@@ -136,9 +145,38 @@ class VwReader(_TextReader):
 
 
 class LibsvmReader(_TextReader):
-    def _fill(self, lines: Lines, marks: Slots, out: Parsed) -> tuple[int, int]:
+    def __init__(self, source: Source, *, tags: bool) -> None:
+        super().__init__(source, tags=tags)
+        self._expects_weights = LAYOUT_KEY in source.layout
+        self._weighted: dict[FileInfo | None, bool | None] = {}
+        """What the first lines of each file say of `label:weight`, once a row has raised the question."""
+
+    def pieces(self, split: Split) -> Generator[Callable[[], Block], None, None]:
+        for lines in read_lines(split):
+            yield partial(self.parse, lines, partial(locate_line, split.file), split.file)
+
+    def parse(self, lines: Lines, locate: Callable[[int], str], file: FileInfo | None = None) -> Block:
+        if not self._weighted.get(file):
+            block = self._block(lines, locate, partial(self._fill, weighted=False))
+            if not (np.isnan(block.rows.labels).any() and self._has_weights(lines, file)):
+                return block
+        return self._block(lines, locate, partial(self._fill, weighted=True))
+
+    def _has_weights(self, lines: Lines, file: FileInfo | None) -> bool | None:
+        expected = (lambda keys: True) if file and self._expects_weights else None
+        if file and file not in self._weighted:
+            self._weighted[file] = has_label_weights(first_lines(file), expected)
+        if (weighted := self._weighted.get(file)) is not None:
+            return weighted
+        text = lines.text[: lines.size].tobytes()
+        if not (pairs_first := re.findall(rb"(?m)^[-+.\deE]+:.*", text)):
+            return False
+        labelled = (first_lines(file) if file else text).split(b"\n", 200)[:200]
+        return has_label_weights(b"\n".join(labelled + pairs_first), expected)
+
+    def _fill(self, lines: Lines, marks: Slots, out: Parsed, *, weighted: bool) -> tuple[int, int]:
         out.groups.fill(DEFAULT_GROUP)
-        return libsvm.parse(lines.text, lines.size, marks, out)
+        return libsvm.parse(lines.text, lines.size, marks, weighted, self._features.dense, out)
 
     @staticmethod
     def _check_sample(features: Features, file: FileInfo, note: Callable[[str], None]) -> None:

@@ -15,6 +15,7 @@ PLUS, MINUS, DOT, ZERO, NINE = b"+-.09"
 BYTE_ORDER_MARK = 0xBFBBEF
 _ZEROS = 0x3030303030303030
 _LOWER_CASE = 0x20
+_LETTER_N = ord("n")
 _POWERS_OF_TEN = 10.0 ** np.arange(23)  # All that a float64 holds exactly.
 _find_delimiters = byte_finder(b" \t\r\n:|\0")
 _find_newlines = byte_finder(b"\n")
@@ -35,6 +36,7 @@ class Fault(IntEnum):
     NOT_FINITE = auto()
     PAIR = auto()
     INDEX = auto()
+    WEIGHT = auto()
 
 
 class Parsed(NamedTuple):
@@ -205,6 +207,15 @@ def _read_rare_number(text: Bytes, begin: int, end: int) -> float:
 @inline
 def is_allowed(value: float) -> bool:
     return abs(value) <= LARGEST_VALUE
+
+
+@subroutine
+def read_non_finite(text: Bytes, begin: int, end: int) -> float:
+    """NaN or an infinity where the span spells one, and otherwise 0."""
+    number = read_number(text, begin, end)
+    if not math.isinf(number):
+        return 0.0
+    return math.nan if text[U64(end - 1)] | _LOWER_CASE == _LETTER_N else number
 
 
 @inline

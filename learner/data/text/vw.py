@@ -30,6 +30,7 @@ from terafit.learner.data.text.scanning import (
     is_allowed,
     is_blank,
     next_line,
+    read_non_finite,
     read_number,
     skip_byte_order_mark,
     stray_byte,
@@ -48,6 +49,8 @@ class Namespaces(NamedTuple):
     named_groups: Groups
     fields_before_number_tag: int
     """A number that touches the bar is a tag after this many fields. Sooner, it may be meant as one of them."""
+    non_finite: bool
+    """Whether a feature's value may be NaN or infinite."""
 
 
 @kernel
@@ -95,7 +98,9 @@ def _header(
     elif tab >= 0:
         # Hadoop streaming puts a key before a tab. A tab between a label and a tag or a bar is only a space.
         first, last = _token(text, tab, end)
-        if first < end and not math.isnan(_read_header_number(text, first, last)):
+        key, key_end = _token(text, begin, tab)
+        is_word = text[U64(key)] != QUOTE and math.isnan(_read_header_number(text, key, key_end))
+        if is_word or (first < end and not math.isnan(_read_header_number(text, first, last))):
             begin = tab
     fault, where = _header_fields(text, begin, end, namespaces.fields_before_number_tag, out, row)
     return fault, where, mark
@@ -164,7 +169,7 @@ def _body(
             if name_end == begin or not is_allowed(scale) or text[U64(end)] == COLON:
                 return Fault.SCALE, begin, mark, count
         first = count
-        fault, where, mark, count = _features(text, marks, mark, seed, scale, namespaces.hash_all, out, count)
+        fault, where, mark, count = _features(text, marks, mark, seed, scale, namespaces, out, count)
         if fault != Fault.NONE:
             return fault, where, mark, count
         if len(out.groups):
@@ -177,7 +182,14 @@ def _body(
 
 @inline
 def _features(
-    text: Bytes, marks: Slots, mark: int, seed: Any, scale: float, hash_all: bool, out: Parsed, count: int
+    text: Bytes,
+    marks: Slots,
+    mark: int,
+    seed: Any,
+    scale: float,
+    namespaces: Namespaces,
+    out: Parsed,
+    count: int,
 ) -> tuple[Fault, int, int, int]:
     """Reads one namespace's features, leaving their names to be hashed together later."""
     nameless = 0
@@ -202,9 +214,15 @@ def _features(
             out.slots[i] = seed + nameless
             nameless += 1
         if not is_allowed(value) or byte == COLON:
-            fault, mark, out.slots[i] = _word_value(text, marks, mark, begin, seed, hash_all)
+            if namespaces.non_finite and byte != COLON and read_non_finite(text, name_end + 1, end) != 0:
+                out.values[i] = read_non_finite(text, name_end + 1, end) * scale
+                count += scale_counts
+                continue
+            fault, mark, out.slots[i] = _word_value(text, marks, mark, begin, seed, namespaces.hash_all)
             if fault != Fault.NONE:
                 return fault, begin, mark, count
+            if name_end == begin:  # To VW, `:word` is `word`.
+                out.name_begins[i], nameless = begin + 1, nameless - 1
             out.name_lengths[i], value = 0, 1.0
             end = I64(marks[U64(mark)])
             byte = text[U64(end)]
@@ -226,7 +244,7 @@ def _word_value(text: Bytes, marks: Slots, mark: int, begin: int, seed: Any, has
         return Fault.NOT_FINITE, mark, seed
     digit = first + (text[first] == MINUS or text[first] == PLUS)
     digit += text[digit] == DOT
-    if ZERO <= text[digit] <= NINE or colon == begin:
+    if ZERO <= text[digit] <= NINE:
         return Fault.VALUE, mark, seed
     return (
         Fault.NONE,

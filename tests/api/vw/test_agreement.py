@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.api.vw.both import ours, predicted, predictions, theirs, weights
+from tests.api.vw.both import ours, predicted, predictions, theirs, weights, write
 
 LOG = "--loss_function logistic"
 
@@ -190,3 +190,14 @@ def test_raw_scores_are_not_clipped():
     ours("-d two.vw --min_prediction 0 --max_prediction 0.1 -p p -r r")
     assert np.ptp(predictions("r")) > 1
     assert_allclose(predictions("p"), predictions("r").clip(0, 0.1), atol=1e-6)
+
+
+@pytest.mark.parametrize("layout", ["", "--probabilities", "--scores"])
+def test_classes_that_count_from_zero_are_written_so(layout):
+    write("zero.vw", "0 | a\n1 | b\n2 | c\n" * 4)
+    classes = []
+    for program in ours, theirs:
+        program(f"-d zero.vw --oaa 3 --loss_function logistic {layout} -p p")
+        lines = Path("p").read_text().splitlines()[3:]
+        classes.append([[word.partition(":")[0] for word in line.split()] for line in lines])
+    assert classes[0] == classes[1] and {name for line in classes[0] for name in line} == {"0", "1", "2"}

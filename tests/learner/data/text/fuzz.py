@@ -13,6 +13,7 @@ from tests.running import parse
 
 SEEDS = [
     b"1 2 .5 'tag|user:2 a b:1e-3 :4 c:d:e |item 123456789012 0x1f:0x1f\n",
+    b"1:2 1:nan 3:1\n",
     b"-1 qid:2 1:.5 70000:3e+2 # x\r\n",
 ]
 PIECES = [bytes([byte]) for byte in b" \t\r\n:|'#.-+e0x9\0\xff"] + [

@@ -132,3 +132,31 @@ def test_random_lines_score_as_in_vw(options):
         )
     wanted = [vw.predict(line) - weights[CONSTANT_HASH % 1024] for line in lines]
     np.testing.assert_allclose(scores, wanted, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("format_name", "line"),
+    [("libsvm", b"1 1:nan 2:inf 3:-Infinity 4:NaN 5:2"), ("vw", b"1 | 1:nan 2:inf 3:-Infinity 4:NaN 5:2")],
+)
+def test_values_that_are_not_finite_are_passed_on_to_families_that_take_them(format_name, line):
+    rows = parse(line, format_name, dense=True).rows
+    assert rows.slots.tolist() == [1, 2, 3, 4, 5]
+    np.testing.assert_array_equal(rows.values, [np.nan, np.inf, -np.inf, np.nan, 2])
+    for wrong in line.replace(b"5:2", b"5:1e38"), b"nan" + line[1:]:
+        assert "not finite" in parse(wrong, format_name, dense=True).bad_rows[0][1]
+    assert "'1:nan' is not finite" in parse(line, format_name).bad_rows[0][1]
+
+
+@pytest.mark.parametrize("hashing", ["strings", "all"])
+@pytest.mark.parametrize(
+    "line",
+    ["key\t'tag |ad x", "key\ttag|ad x", "a key\t|ad x", "-1 |d :solo", "1 |d:2 :solo :2 :a:b", "1 | :solo"],
+)
+def test_keys_and_nameless_words_read_as_in_vw(line, hashing):
+    vw = vowpalwabbit.Workspace(f"--quiet --noconstant --hash {hashing}")
+    example, block = vw.parse(line), parse(line.encode(), bits=18, hash=hashing)
+    wanted = [(slot % 2**18, value) for slot, value in example.iter_features()]
+    assert list(zip(block.rows.slots.tolist(), block.rows.values.tolist(), strict=True)) == wanted
+    assert block.tags.text.tobytes().decode() == example.get_tag()
+    label = example.get_simplelabel_label()
+    np.testing.assert_array_equal(block.rows.labels, [label if label < 1e38 else np.nan])

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from terafit.python.estimators import SpectralClustering as SpectralClustering
     from terafit.python.estimators import TreeClassifier as TreeClassifier
     from terafit.python.estimators import TreeRegressor as TreeRegressor
+    from terafit.python.model import DriftWarning as DriftWarning
     from terafit.python.model import Model as Model
     from terafit.python.model import load_model as load_model
     from terafit.python.training import ConvergenceWarning as ConvergenceWarning
@@ -42,6 +43,7 @@ _HOMES = {
     "ConvergenceWarning": "python.training",
     "load_model": "python.model",
     "Model": "python.model",
+    "DriftWarning": "python.model",
     "LinearClassifier": "python.estimators",
     "LinearRegressor": "python.estimators",
     "KernelSVC": "python.estimators",

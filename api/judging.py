@@ -11,6 +11,7 @@ from terafit.learner.errors import OptionError
 from terafit.learner.evaluation import blank_figures
 from terafit.learner.model import Model
 from terafit.learner.task import Json
+from terafit.mistakes import tell_warnings
 from terafit.options import Options
 from terafit.planning import Job, Note, Place, Places, place_names, plan_scoring
 
@@ -32,6 +33,7 @@ def judge(
 
     result = run(job)
     summary = result.summary
+    tell_warnings(summary, note)
     if old_job:
         old_summary = run(old_job).summary
         if old_summary["rows"] != summary["rows"]:
@@ -50,9 +52,8 @@ def _plan(
     rate = options.take("negative_rate", 1.0)
     settings = {"max_bad_rows": options.max_bad_rows(), "negative_rate": rate}
     task = "terafit.learner.evaluation:Evaluating"
-    job, fitted, found = plan_scoring(task, model, data, options, note, **settings)
+    job, fitted, found = plan_scoring(task, model, data, options, note, labelled=True, **settings)
     blank = blank_figures(fitted, found.source, rate)
-    found.require_labels_for(fitted.settings)
     return job, fitted, blank
 
 

@@ -1,6 +1,7 @@
 """Mix-ups between models and data that would otherwise pass in silence."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,3 +23,9 @@ def require_shared_features(
             f"{name} is in {source.format} format, and has none of the model's features, "
             f"which come from {trained.format} rows"
         )
+
+
+def tell_warnings(summary: dict[str, Any], note: Callable[[str], None]) -> None:
+    """Those of a run that scored rows, about columns that are mostly empty or unseen."""
+    for text in summary.get("warnings", ()):
+        note(f"warning: {text}")

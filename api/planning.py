@@ -12,16 +12,18 @@ import numpy as np
 
 from terafit import __version__
 from terafit.jobs.where import Where
-from terafit.learner import compiled
+from terafit.learner import compiled, drift
 from terafit.learner.data.block import Block
 from terafit.learner.data.features import Features
 from terafit.learner.data.formats import settle_source
+from terafit.learner.data.lines import first_lines
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.shard import expand_block
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
 from terafit.learner.data.tables.columns import has_string_labels, require_label, without_date_ranges
+from terafit.learner.data.text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.errors import OptionError
 from terafit.learner.families import FAMILIES
 from terafit.learner.model import Model
@@ -116,9 +118,24 @@ class Input:
             "bytes": sum(file.size for file in self.files),
         } | ({"string_labels": True} if strings else {})
 
-    def require_labels_for(self, settings: Settings) -> None:
-        if isinstance(settings, Aim):
+    def labelled_for(self, settings: Settings, note: Note, *, training: bool = False) -> "Input":
+        """The input as a model with these settings needs it: with labels, unless it does without."""
+        if not isinstance(settings, Aim):
+            return self
+        if "columns" in self.source.layout:
             require_label(self.source.layout, self.name)
+        # A training file may be sorted by label, and so start with one class.
+        return self.with_label_weights(lambda keys: training or len(keys) > 1, note)
+
+    def with_label_weights(self, could_be_labels: Callable[[set[int]], bool], note: Note) -> "Input":
+        """Settles whether LIBSVM lines start with `label:weight`, where they might also lack labels."""
+        if self.source.format != "libsvm" or self.in_memory:
+            return self
+        first = next(file for file in self.files if file.size)
+        if not has_label_weights(first_lines(first), could_be_labels):
+            return self
+        note(f"{self.name}: a pair at the start of a line is read as label:weight")
+        return replace(self, source=replace(self.source, layout={LAYOUT_KEY: True}))
 
     def splits(self, workers: int) -> list[Split]:
         return [] if self.in_memory else cut(self.files, workers, self.source.reader().splittable)
@@ -202,7 +219,7 @@ def order_training(
     elif isinstance(settings, Aim):
         features = replace(features, exact_labels=settings.classifies)
     found = Input.find(data, options, note, features, trained, only_named=family.command == "topics")
-    found.require_labels_for(settings)
+    found = found.labelled_for(settings, note, training=True)
     if earlier:
         if found.source.features != earlier.source.features:
             raise OptionError(
@@ -221,16 +238,19 @@ def order_training(
             found.source,
             held_out_selection,
         )
-        held_out.require_labels_for(settings)
+        held_out = held_out.labelled_for(settings, note)
         if held_out_selection:
             _require_apart(found, held_out)
 
     sample = found.first_block()
+    origin = {"terafit": __version__, "inputs": found.record(), "options": recorded(options.given)}
+    if sample and family.command != "topics":  # A topic model numbers words in its own way.
+        origin |= _value_samples(found, sample)
     order = Order(
         family.name,
         found.source,
         settings,
-        {"terafit": __version__, "inputs": found.record(), "options": recorded(options.given)},
+        origin,
         found.name,
         earlier=absolute(os.fspath(init or prior)) if earlier else None,
         prior=bool(prior),
@@ -243,6 +263,14 @@ def order_training(
             held_out.name, held_out.source, held_out.first_block, found.source, sample.rows.slots
         )
     return order, found, held_out, sample
+
+
+def _value_samples(found: Input, first: Block) -> dict[str, Any]:
+    if not drift.has_values(found.source):
+        return {}
+    source = drift.grouped(found.source)
+    block = first if source is found.source else replace(found, source=source).first_block()
+    return {drift.SAMPLES: drift.sample_values(block or first, found.source)}
 
 
 def _mind_tau(settings: Aim, family: str, note: Note) -> None:
@@ -279,11 +307,25 @@ def _expected_slots(found: Input, sample: Block) -> float:
 
 
 def plan_scoring(
-    factory: str, model_place: Place, data: Places | InMemory, options: Options, note: Note, **settings: Any
+    factory: str,
+    model_place: Place,
+    data: Places | InMemory,
+    options: Options,
+    note: Note,
+    *,
+    labelled: bool = False,
+    **settings: Any,
 ) -> tuple[Job, Model, Input]:
     where, model = options.where(), load_model(os.fspath(model_place))
     found = Input.find(data, options, note, model.source.features, model.source)
     require_shared_features(found.name, found.source, found.first_block, model.source, model.slots)
+    if labelled:
+        found = found.labelled_for(model.settings, note)
+    elif LAYOUT_KEY in model.source.layout:
+        classes = model.classes
+        found = found.with_label_weights(
+            lambda keys: len(keys) > 1 and (not classes or keys <= set(classes.labels)), note
+        )
     settings |= {
         "model": absolute(os.fspath(model_place)),
         "source": asdict(found.source),

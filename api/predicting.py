@@ -15,6 +15,7 @@ from terafit.learner.errors import OptionError
 from terafit.learner.model_file import load_model
 from terafit.learner.prediction_files import LINES, PredictionWriter, form_of
 from terafit.learner.scoring import part_name
+from terafit.mistakes import tell_warnings
 from terafit.options import Options
 from terafit.output_guard import Destination, check_outputs
 from terafit.planning import Job, Note, Place, Places, place_names, plan_scoring
@@ -41,13 +42,8 @@ def predict(
         fitted, found.source, kind, form
     )  # It refuses a kind that the model cannot give.
     target = absolute(os.fspath(output)) if output else None
-    if destination.is_folder:
-        return _into_folder(job, run, target)
-    with run_folder() as folder:
-        job.spec.settings["folder"] = str(folder)
-        result = run(job)
-        with created(target or "-") as stream:
-            writer.join((Path(part_name(str(folder), split.index)) for split in job.splits), stream)
+    result = _into_folder(job, run, target) if destination.is_folder else _into_file(job, run, writer, target)
+    tell_warnings(result.summary, note)
     return result
 
 
@@ -59,6 +55,15 @@ def _destination(output: Place | None, form: str, model: Place, *, is_folder: bo
     if form == LINES:
         return Destination("-o", output, [Kind.PREDICTION_LINES], has_its_classes, is_folder)
     return Destination("-o", output, [Kind.PREDICTION_TABLE], is_folder=is_folder)
+
+
+def _into_file(job: Job, run: Run, writer: PredictionWriter, target: str | None) -> Result:
+    with run_folder() as folder:
+        job.spec.settings["folder"] = str(folder)
+        result = run(job)
+        with created(target or "-") as stream:
+            writer.join((Path(part_name(str(folder), split.index)) for split in job.splits), stream)
+    return result
 
 
 def _into_folder(job: Job, run: Run, target: str | None) -> Result:

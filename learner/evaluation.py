@@ -12,6 +12,7 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.shard import Pieces
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
+from terafit.learner.drift import Drift
 from terafit.learner.errors import DataError
 from terafit.learner.gauges import Addend
 from terafit.learner.model import Model
@@ -23,10 +24,11 @@ from terafit.learner.threads import Turn, in_order
 class _Gauges:
     def __init__(self, model: Model, source: Source, negative_rate: float) -> None:
         self.judge, self._coverage = model.judge(negative_rate), Coverage(model, source)
-        self.all = *self.judge.gauges, self._coverage
+        self._drift = Drift(model, source)
+        self.all = *self.judge.gauges, self._coverage, self._drift
 
     def measure(self, block: Block) -> list[Addend]:
-        return [*self.judge.measure(block), self._coverage.measure(block)]
+        return [*self.judge.measure(block), self._coverage.measure(block), self._drift.measure(block)]
 
     def add(self, addends: list[Addend]) -> None:
         for gauge, addend in zip(self.all, addends, strict=True):

@@ -1,6 +1,7 @@
 """What the commands ask of a fitted model, whatever its family."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -23,7 +24,7 @@ from terafit.learner.threads import Turn, in_order
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
-_ORIGIN = ("terafit", "inputs", "options", "empty_shares")
+_ORIGIN = ("terafit", "inputs", "options", "empty_shares", "value_samples")
 
 
 class Named(NamedTuple):
@@ -47,7 +48,7 @@ class Model(ABC):
     """The features that it knows."""
     summary: Json
     origin: Json = field(default_factory=dict)
-    """The version of terafit, the inputs and the options; of a table, each column's share of empty cells."""
+    """The version of terafit, the inputs and the options, and what `drift` compares new rows with."""
 
     @property
     @abstractmethod
@@ -122,14 +123,17 @@ class Model(ABC):
         scores = [self.scores(rows) for rows in expand_block(block, self.source.features)]
         return np.concatenate(scores) if scores else np.empty((0, self.outputs))
 
-    def score_memory(self, rows: "InMemory", source: Source, threads: int) -> Floats:
-        """Of the rows that `source` selects."""
+    def score_memory(
+        self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block], None]
+    ) -> Floats:
+        """Of the rows that `source` selects. Any thread may call `visit` with a block of them."""
         found, selected = np.empty((rows.rows, self.outputs)), np.zeros(rows.rows, bool)
 
         def score(block: Block, turn: Turn) -> None:
             Skipped(allowed=0).take(block)
             found[block.positions] = self.score_block(block)
             selected[block.positions] = True
+            visit(block)
 
         in_order(self.pieces(rows, source), threads, lambda parse, turn: score(parse(), turn))
         return found if selected.all() else found[selected]

@@ -10,7 +10,9 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import explained, storage_of
+from terafit.learner.drift import Drift, grouped
 from terafit.learner.errors import DataError
+from terafit.learner.gauges import Addend
 from terafit.learner.model_file import load_model
 from terafit.learner.prediction_files import PredictionWriter
 from terafit.learner.task import Context, Json, Outcome, Round, State
@@ -33,9 +35,11 @@ class Predicting:
         self._writer = PredictionWriter(self._model, source, settings["kind"], settings["form"])
         self._filtered = ROW_FILTER in source.layout
         self._rows: dict[int, int] = {}
+        self._drifts: dict[int, Addend] = {}
 
     def load(self, split: Split) -> int:
         uri, counts = part_name(self._settings["folder"], split.index), []
+        drift = Drift(self._model, self._source)
         with (
             explained("write", uri),
             storage_of(uri).create(uri) as stream,
@@ -45,22 +49,27 @@ class Predicting:
             def predict(block: Block, turn: Turn) -> None:
                 Skipped(allowed=0).take(block)  # Skipping would put later predictions on the wrong lines.
                 rendered = self._writer.render(self._model.score_block(block), block.tags)
+                measured = drift.measure(block)
                 turn.begin()
+                drift.add(*measured)
                 self._context.on_read(block.input_bytes)
                 write(rendered)
                 counts.append(len(block.rows.labels))
 
-            pieces = self._model.pieces(split, self._source, tags=True)
+            pieces = self._model.pieces(split, grouped(self._source), tags=True)
             in_order(pieces, self._context.threads, lambda parse, turn: predict(parse(), turn))
-        self._rows[split.index] = sum(counts)
+        self._rows[split.index], self._drifts[split.index] = sum(counts), drift.packed()
         return sum(counts)
 
     def drop(self, split: Split) -> None:
-        del self._rows[split.index]
+        del self._rows[split.index], self._drifts[split.index]
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
         rows = int(total(communicator, sum(self._rows.values()))[0])
         if self._filtered and not rows:
             raise DataError(f"{self._settings['name']}: no rows")
+        drift = Drift(self._model, self._source)
+        for measured in self._drifts.values():
+            drift.add(*measured)
         yield from ()
-        return Outcome(rows, {"rows": rows})
+        return Outcome(rows, {"rows": rows} | drift.over_all_ranks(communicator).metrics())

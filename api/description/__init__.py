@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from terafit.learner.drift import SAMPLES
 from terafit.learner.families import FAMILIES
 from terafit.learner.kernel.settings import KernelSettings
 from terafit.learner.model import Model
@@ -42,7 +43,7 @@ def record(model: Model, **figures: Any) -> dict[str, Any]:
         **aim,
         **model.summary,
         **figures,
-        **model.origin,
+        **{key: value for key, value in model.origin.items() if key != SAMPLES},
         "settings": asdict(settings) | {"format": model.source.format} | asdict(model.source.features),
     }
 

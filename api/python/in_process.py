@@ -1,5 +1,6 @@
 """Work on rows in memory: the workers' own tasks, run on this process's cores as a single rank."""
 
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
@@ -10,10 +11,11 @@ from terafit.jobs.resources import machine_cores, process_memory
 from terafit.jobs.where import Where
 from terafit.judging import judge
 from terafit.learner.communicator import Alone
-from terafit.learner.data.block import Floats
+from terafit.learner.data.block import Block, Floats
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage.temporary import run_folder
+from terafit.learner.drift import Drift, grouped
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.evaluation import Evaluating
 from terafit.learner.families import FAMILIES
@@ -81,15 +83,22 @@ def _fit(
     return replace(task.model, summary=task.model.summary | {WIDTH: width}) if width else task.model, outcome
 
 
-def scores(model: Model, rows: InMemory, given: dict[str, Any], listener: Listener) -> Floats:
+def scores(model: Model, rows: InMemory, given: dict[str, Any], listener: Listener) -> tuple[Floats, Json]:
+    """The scores, and a summary with any warnings."""
     options = Options(given)
     threads = _threads(options)
     given_rows = Input.find(rows, options, listener.note, model.source.features, model.source)
     _require_fit(model, rows)
-    found = model.score_memory(rows, given_rows.source, threads)
+    drift, lock = Drift(model, given_rows.source), threading.Lock()
+
+    def visit(block: Block) -> None:
+        with lock:
+            drift.add(*drift.measure(block))
+
+    found = model.score_memory(rows, grouped(given_rows.source), threads, visit)
     if given_rows.selection and not len(found):
         raise DataError(f"{given_rows.name}: no rows")
-    return found
+    return found, drift.metrics()
 
 
 def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: Listener) -> Json:

@@ -3,8 +3,12 @@
 import io
 import os
 import re
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +35,10 @@ from terafit.planning import Place, Places
 from terafit.python import in_process
 from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
 from terafit.python.listening import listening
+
+
+class DriftWarning(UserWarning):
+    """A column is mostly empty, or its values are mostly unseen, unlike in training."""
 
 
 def load_model(place: Place) -> "Model":
@@ -151,8 +159,8 @@ class Model:
             given = plain(placed(options | {"model": self}, folder))
             place = given.pop("model")
             if isinstance(rows, InMemory):
-                return in_process.evaluate(place, rows, given, listener)
-            return Commands(listener, apart=True).evaluate(place, rows, **given).summary
+                return _warned(in_process.evaluate(place, rows, given, listener))
+            return _warned(Commands(listener, apart=True).evaluate(place, rows, **given).summary)
 
     def describe(self, names: Any = None, *, top: int = 10, **options: Any) -> Json:
         """As `terafit inspect --json` prints it. The largest weights' names are looked for in `names`."""
@@ -215,7 +223,9 @@ class Model:
         rows = gather(data, None, options, self.fitted.source)
         if isinstance(rows, InMemory):
             with listening(options) as listener:
-                return in_process.scores(self.fitted, rows, plain(options), listener)
+                scores, summary = in_process.scores(self.fitted, rows, plain(options), listener)
+            _warned(summary)
+            return scores
         if options.get("runner") in ("hadoop", "emr"):
             raise OptionError("on a cluster, predictions go to a folder: call predict with output=")
         import pyarrow.parquet as pq
@@ -229,7 +239,7 @@ class Model:
     def _write_predictions(self, paths: Places, output: Place, options: dict[str, Any]) -> None:
         with listening(options) as listener, run_folder() as folder:
             place = self.place_for(options.get("runner"), folder / "model")
-            Commands(listener, apart=True).predict(place, paths, output, **plain(options))
+            _warned(Commands(listener, apart=True).predict(place, paths, output, **plain(options)).summary)
 
     @cached_property
     def _row_reader(self) -> RowReader:
@@ -238,6 +248,15 @@ class Model:
 
     def _scores_of_one(self, row: Any) -> Floats:
         return self.fitted.scores(self.fitted.one_row(row, self._row_reader.read(row)))
+
+
+def _warned(summary: Json) -> Json:
+    """Issues the summary's warnings, at the line from which terafit was called."""
+    for text in summary.get("warnings", ()):
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        ours = sum(1 for _ in takewhile(lambda module: module.startswith("terafit."), modules))
+        warnings.warn(text, DriftWarning, stacklevel=ours + 1)
+    return summary
 
 
 def _named_in(data: Any) -> Any:

@@ -10,6 +10,7 @@ from terafit.jobs.listener import Listener, Result
 from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
+from terafit.learner.drift import SAMPLES
 from terafit.learner.errors import TerafitError
 from terafit.learner.families import FAMILIES
 from terafit.learner.model_file import load_model
@@ -72,7 +73,7 @@ def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, n
     return {
         "model": model_uri,
         "family": model.FAMILY,
-        "origin": {key: value for key, value in model.origin.items() if key != "empty_shares"},
+        "origin": {key: value for key, value in model.origin.items() if key not in ("empty_shares", SAMPLES)},
         "settings": asdict(model.settings),
         "classes": list(model.classes.names) if model.classes else [],
         "summary": summary,

@@ -1,5 +1,6 @@
 """Fitted clusterings. A row's two scores are its cluster, and its distance from that cluster's centre."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -11,7 +12,7 @@ from terafit.learner.clusters.centres import Centres
 from terafit.learner.clusters.judge import ClusterJudge
 from terafit.learner.clusters.nearest import Labels
 from terafit.learner.clusters.settings import ClusterSettings, KMeansSettings, SpectralSettings
-from terafit.learner.data.block import Floats, Positions, Rows, Slots
+from terafit.learner.data.block import Block, Floats, Positions, Rows, Slots
 from terafit.learner.data.source import Source
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.gauges import Judge
@@ -61,7 +62,9 @@ class ClusterModel(Model):
     def scores(self, rows: Rows) -> Floats:
         return self._scores_of(self.space.points(rows))
 
-    def score_memory(self, rows: "InMemory", source: Source, threads: int) -> Floats:
+    def score_memory(
+        self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block], None]
+    ) -> Floats:
         """A dense matrix with just the model's columns is read where it lies."""
         matrix, space = rows.dense_matrix(), self.space
         with serial_blas():
@@ -81,9 +84,9 @@ class ClusterModel(Model):
                 try:
                     in_lanes(list(range(0, len(matrix), step)), threads, score)
                 except DataError:
-                    return super().score_memory(rows, source, threads)  # It names the faulty row.
+                    return super().score_memory(rows, source, threads, visit)  # It names the faulty row.
                 return found
-            return super().score_memory(rows, source, threads)
+            return super().score_memory(rows, source, threads, visit)
 
     def lacks(self, slots: Slots) -> NDArray[np.bool_]:
         return np.asarray(self.space.vocabulary.look_up(slots)[0] == 0)

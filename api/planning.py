@@ -266,11 +266,11 @@ def order_training(
 
 
 def _value_samples(found: Input, first: Block) -> dict[str, Any]:
-    if not drift.has_values(found.source):
+    sampler = drift.ValueSampler(found.source)
+    if not sampler.names:
         return {}
-    source = drift.grouped(found.source)
-    block = first if source is found.source else replace(found, source=source).first_block()
-    return {drift.SAMPLES: drift.sample_values(block or first, found.source)}
+    block = first if sampler.source is found.source else replace(found, source=sampler.source).first_block()
+    return {drift.SAMPLES: sampler.training_sample(block or first)}
 
 
 def _mind_tau(settings: Aim, family: str, note: Note) -> None:

@@ -4,7 +4,6 @@ import base64
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from terafit.learner.data.block import Block, Floats, Positions, Slots
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features import MOST_NAMED_GROUPS
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Column, Role, Shape, columns_of, dense_columns
+from terafit.learner.data.tables.columns import Role, Shape, feature_columns
 from terafit.learner.gauges import Addend, Gauge
 from terafit.learner.model import Model
 from terafit.learner.task import Json
@@ -26,6 +25,7 @@ _ALL_FEATURES = ""
 _VALUED = Role.CATEGORY, Role.BUCKET, Role.TEXT
 _TRAINING_VALUES = 48
 _VALUES_PER_BLOCK = 2048
+_BLOCK_STEP = 8
 _KNOWN_WITHOUT_SAMPLE = 0.2
 """The share of values that a model is assumed to have known, if it has no sample."""
 _LEAST_KNOWN = 0.15
@@ -35,66 +35,44 @@ _SURPRISE = 5.0
 _MOST_WARNINGS = 8
 
 
-def grouped(source: Source) -> Source:
-    """The source whose blocks tell the column of each value that `Drift` counts."""
-    columns = [column for column in _valued_columns(source) if not _is_dense(column, source)]
-    return replace(source, features=source.features.with_groups()) if columns else source
-
-
-def sample_values(block: Block, source: Source) -> Json:
-    """The entry `SAMPLES` of a model's origin, from training rows that were read with `grouped(source)`."""
-    slots, owners, _ = _Sampler(source).draw(block, 8 * _TRAINING_VALUES)
-    order = np.argsort(owners, kind="stable")
-    names = _names(source)
-    parts = np.split(slots[order].astype("<u4"), np.searchsorted(owners[order], np.arange(1, len(names))))
-    random = np.random.default_rng(0)
-    return {
-        name: base64.b64encode(random.permutation(part)[:_TRAINING_VALUES].tobytes()).decode()
-        for name, part in zip(names, parts, strict=False)
-        if len(part)
-    }
-
-
-def has_values(source: Source) -> bool:
-    """Whether new rows can hold values that training did not, which a table of plain numbers cannot."""
-    return bool(_names(source))
-
-
-def _valued_columns(source: Source) -> list[Column]:
-    if "columns" not in source.layout or len(source.features.columns) > MOST_NAMED_GROUPS:
-        return []
-    return [
-        column
-        for column in columns_of(source.layout)
-        if column.name in source.features.named and (column.role in _VALUED or column.shape == Shape.MAP)
-    ]
-
-
-def _is_dense(column: Column, source: Source) -> bool:
-    return source.features.dense and (column.role, column.shape) == (Role.CATEGORY, Shape.SCALAR)
-
-
-def _names(source: Source) -> list[str]:
-    is_table = "columns" in source.layout
-    return [column.name for column in _valued_columns(source)] if is_table else [_ALL_FEATURES]
-
-
-class _Sampler:
-    """Draws values from blocks at random, so that the cost does not grow with their size."""
+class ValueSampler:
+    """Draws the values of categories, words and keys from blocks at random, at a cost that is the same for any size."""
 
     def __init__(self, source: Source) -> None:
-        columns, features = _valued_columns(source), source.features
-        self._is_table, self._count = "columns" in source.layout, len(_names(source))
-        sparse = {features.group_of(c.name): i for i, c in enumerate(columns) if not _is_dense(c, source)}
-        self._owner_of_group = np.full(max(features.named.values(), default=0) + 1 if sparse else 0, -1)
-        self._owner_of_group[list(sparse)] = list(sparse.values())
-        places = {column.name: place for place, column in enumerate(columns)}
-        categories = dense_columns(source.layout)[1] if columns and features.dense else []
-        self._owner_of_category = np.array([places.get(column.name, -1) for column in categories], np.int64)
+        features, self._is_table = source.features, "columns" in source.layout
+        columns = feature_columns(source.layout) if self._is_table else []
+        self.titles = {column.name: column.title or column.name for column in columns if not column.part}
+        """Of a table's own columns of features, by name."""
+        valued = [c.name for c in columns if not c.part and (c.role in _VALUED or c.shape == Shape.MAP)]
+        self.names = (
+            (valued if len(columns) <= MOST_NAMED_GROUPS else []) if self._is_table else [_ALL_FEATURES]
+        )
+        """The columns whose values are drawn. A table of plain numbers has none."""
+
+        places = {name: place for place, name in enumerate(self.names) if self._is_table}
+        dense = [c for c in columns if features.dense and (c.role, c.shape) == (Role.CATEGORY, Shape.SCALAR)]
+        self._owner_of_category = np.array([places.pop(column.name, -1) for column in dense], np.int64)
+        self._owner_of_group = np.full(max(features.named.values()) + 1 if places else 0, -1)
+        self._owner_of_group[[features.group_of(name) for name in places]] = list(places.values())
+        self.source = replace(source, features=features.with_groups()) if places else source
+        """What blocks must be read with, so that each value's column is known."""
+
+    def training_sample(self, block: Block) -> Json:
+        """The entry `SAMPLES` of a model's origin."""
+        slots, owners, _ = self.draw(block, 8 * _TRAINING_VALUES)
+        order = np.lexsort([np.random.default_rng(0).random(len(slots)), owners])
+        parts = np.split(
+            slots[order].astype("<u4"), np.searchsorted(owners[order], range(1, len(self.names)))
+        )
+        return {
+            name: base64.b64encode(part[:_TRAINING_VALUES].tobytes()).decode()
+            for name, part in zip(self.names, parts, strict=False)
+            if len(part)
+        }
 
     def draw(self, block: Block, per_column: int) -> tuple[Slots, Positions, Floats]:
         """Some values' slots, the place of each one's column, and how many values each stands for."""
-        most, rows = max(per_column * self._count, _VALUES_PER_BLOCK), block.rows
+        most, rows = max(per_column * len(self.names), _VALUES_PER_BLOCK), block.rows
         slots, owners, weights = [rows.slots[:0]], [np.empty(0, np.int64)], [np.empty(0)]
 
         def some(total: int) -> Positions:
@@ -123,19 +101,23 @@ class Drift(Gauge):
     """Sums the rows and each column's empty cells; then estimates each column's values, and the known ones."""
 
     def __init__(self, model: Model, source: Source) -> None:
-        """Blocks must be read with `grouped(source)`, or with any source that gives groups."""
-        self._model, self._source = model, source
-        self._sampler, self._names = _Sampler(source), _names(source)
+        self._model, self._sampler = model, ValueSampler(source)
+        self._names, self._titles = self._sampler.names, self._sampler.titles
+        self.source = self._sampler.source
+        """What blocks must be read with, unless they have groups anyway."""
         self._columns = source.features.columns if "columns" in source.layout else ()
         super().__init__(1 + len(self._columns) + 2 * len(self._names))
 
-    def measure(self, block: Block) -> Addend:
-        sums = [[len(block.rows.labels)], block.empty_cells[: len(self._columns)]]
-        if self._names:
+    def measure(self, block: Block, number: int = 0) -> Addend:
+        """`number` is the block's place in its split. Past the first few, one block stands for several."""
+        stands_for = 1 if number < _BLOCK_STEP else _BLOCK_STEP * (number % _BLOCK_STEP == 0)
+        counts = np.zeros((2, len(self._names)))
+        if self._names and stands_for:
             slots, owners, weights = self._sampler.draw(block, 16)
             known = weights * ~self._model.lacks(slots) if len(slots) else weights
-            sums += [np.bincount(owners, amounts, len(self._names)) for amounts in (weights, known)]
-        return Addend(np.concatenate(sums))  # type: ignore[arg-type]
+            counts[:] = [np.bincount(owners, amounts, len(self._names)) for amounts in (weights, known)]
+        empty = block.empty_cells[: len(self._columns)]
+        return Addend(np.concatenate([[len(block.rows.labels)], empty, stands_for * counts.ravel()]))
 
     def metrics(self) -> Json:
         found = [*self._empty_columns(), *self._unseen_columns()]
@@ -172,11 +154,6 @@ class Drift(Gauge):
             return 0.0 if cannot_tell else _KNOWN_WITHOUT_SAMPLE
         slots = np.frombuffer(base64.b64decode(model.origin[SAMPLES].get(name, "")), "<u4").astype(np.uint32)
         return 1 - float(model.lacks(slots).mean()) if len(slots) else 0.0
-
-    @cached_property
-    def _titles(self) -> dict[str, str]:
-        """The parts of a date are left out, since they are empty just where the date is."""
-        return {column.name: column.title or column.name for column in columns_of(self._source.layout)}
 
 
 def _has_fallen(share: float, usual: float, count: float) -> bool:

@@ -124,16 +124,16 @@ class Model(ABC):
         return np.concatenate(scores) if scores else np.empty((0, self.outputs))
 
     def score_memory(
-        self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block], None]
+        self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block, int], None]
     ) -> Floats:
-        """Of the rows that `source` selects. Any thread may call `visit` with a block of them."""
+        """Of the rows that `source` selects. Any thread may call `visit` with a block and its number."""
         found, selected = np.empty((rows.rows, self.outputs)), np.zeros(rows.rows, bool)
 
         def score(block: Block, turn: Turn) -> None:
             Skipped(allowed=0).take(block)
             found[block.positions] = self.score_block(block)
             selected[block.positions] = True
-            visit(block)
+            visit(block, turn.ticket)
 
         in_order(self.pieces(rows, source), threads, lambda parse, turn: score(parse(), turn))
         return found if selected.all() else found[selected]

@@ -10,7 +10,7 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import explained, storage_of
-from terafit.learner.drift import Drift, grouped
+from terafit.learner.drift import Drift
 from terafit.learner.errors import DataError
 from terafit.learner.gauges import Addend
 from terafit.learner.model_file import load_model
@@ -49,14 +49,14 @@ class Predicting:
             def predict(block: Block, turn: Turn) -> None:
                 Skipped(allowed=0).take(block)  # Skipping would put later predictions on the wrong lines.
                 rendered = self._writer.render(self._model.score_block(block), block.tags)
-                measured = drift.measure(block)
+                measured = drift.measure(block, turn.ticket)
                 turn.begin()
                 drift.add(*measured)
                 self._context.on_read(block.input_bytes)
                 write(rendered)
                 counts.append(len(block.rows.labels))
 
-            pieces = self._model.pieces(split, grouped(self._source), tags=True)
+            pieces = self._model.pieces(split, drift.source, tags=True)
             in_order(pieces, self._context.threads, lambda parse, turn: predict(parse(), turn))
         self._rows[split.index], self._drifts[split.index] = sum(counts), drift.packed()
         return sum(counts)

@@ -15,7 +15,7 @@ from terafit.learner.data.block import Block, Floats
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage.temporary import run_folder
-from terafit.learner.drift import Drift, grouped
+from terafit.learner.drift import Drift
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.evaluation import Evaluating
 from terafit.learner.families import FAMILIES
@@ -91,11 +91,11 @@ def scores(model: Model, rows: InMemory, given: dict[str, Any], listener: Listen
     _require_fit(model, rows)
     drift, lock = Drift(model, given_rows.source), threading.Lock()
 
-    def visit(block: Block) -> None:
+    def visit(block: Block, number: int) -> None:
         with lock:
-            drift.add(*drift.measure(block))
+            drift.add(*drift.measure(block, number))
 
-    found = model.score_memory(rows, grouped(given_rows.source), threads, visit)
+    found = model.score_memory(rows, drift.source, threads, visit)
     if given_rows.selection and not len(found):
         raise DataError(f"{given_rows.name}: no rows")
     return found, drift.metrics()

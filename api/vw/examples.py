@@ -101,7 +101,7 @@ class Examples:
 def _is_cache(uri: str, head: bytes) -> bool:
     """A cache is a plain copy of VW text, so only its name sets it apart from the user's data."""
     name = PurePosixPath(uri)
-    named_so = "cache" in name.name.lower() or name.suffix in ("", ".tmp")
+    named_so = "cache" in name.name.lower() or not name.suffix
     return named_so and (head.startswith(_GZIP) or b"|" in head)
 
 

@@ -63,7 +63,7 @@ class ClusterModel(Model):
         return self._scores_of(self.space.points(rows))
 
     def score_memory(
-        self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block], None]
+        self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block, int], None]
     ) -> Floats:
         """A dense matrix with just the model's columns is read where it lies."""
         matrix, space = rows.dense_matrix(), self.space

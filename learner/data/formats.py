@@ -15,7 +15,7 @@ from terafit.learner.errors import DataError, OptionError
 _EXTENSIONS = {"svm": "libsvm", "svmlight": "libsvm", "tab": "tsv", "ndjson": "jsonl", "pq": "parquet"}
 _UNMISTAKABLE = {
     "parquet": rb"PAR1",
-    "libsvm": rb"(\s*#.*\n)*\s*([-+.\deE]+\s+)+(qid|\d+):[^|\n]*\n",
+    "libsvm": rb"(\s*#.*\n)*\s*([-+.\deE]+(:[-+.\deE]+)?\s+)+(qid|\d+):[^|\n]*\n",
     "vw": rb"\s*[^|,;\n]*\|[^|\s]*[ \t]",
 }
 

@@ -1,6 +1,7 @@
 """Fitted trees: the bins, the ensemble, and the record of how they were made."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.columns import Column, dense_columns
+from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
 from terafit.learner.model_file import Contents
 from terafit.learner.supervised.model import SupervisedModel
@@ -106,7 +108,11 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         return averaged(self.targets, self.base, self.ensemble.trees, sums)
 
     def lacks(self, slots: Slots) -> NDArray[np.bool_]:
-        return ~np.isin(slots, self.slots)
+        return np.asarray(self._vocabulary.look_up(slots)[0] == 0)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(np.unique(self.slots))
 
     @property
     def importances(self) -> Floats:

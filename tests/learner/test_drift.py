@@ -82,3 +82,10 @@ def test_text_formats_have_no_columns_so_all_features_count(tmp_path):
     model = terafit.train(write_lines(tmp_path / "a.vw", ["1 |u a b", "-1 |u c d"] * 9), l2=1)
     [warning] = warnings_of(model.predict, write_lines(tmp_path / "b.vw", ["|v a b c |u d"] * 9))
     assert warning.startswith("about 75% of the rows' features are unseen")
+
+
+def test_a_long_input_is_sampled_to_its_end():
+    model, rows = terafit.train(table(0), l2=1, drop="body"), table(1).drop(columns="body")
+    long = pd.concat([rows] * 1500 + [rows.assign(Shop="new")] * 3500)
+    [warning] = warnings_of(model.predict, long)
+    assert int(warning.split()[1][:-1]) == pytest.approx(70, abs=8)

@@ -38,7 +38,7 @@ def test_a_wrong_weight_is_named():
 
 def test_weights_count_in_training_and_are_no_features_in_prediction(tmp_path):
     """The optimum is the weighted share of positives: 3 of 4 for one feature, and 1 of 2 for the other."""
-    rows = write_lines(tmp_path / "rows.libsvm", ["1:3 10:1", "0:1 10:1", "0:1 11:1", "1:1 11:1"] * 20)
+    rows = write_lines(tmp_path / "rows.txt", ["1:3 10:1", "0:1 10:1", "0:1 11:1", "1:1 11:1"] * 20)
     assert sorted(train(rows, tmp_path, l2=1e-6).slots) == [10, 11]
     np.testing.assert_allclose(predict(tmp_path, rows)[:4], [0.75, 0.75, 0.5, 0.5], atol=1e-2)
     assert evaluate(tmp_path, rows)["mean_label"] == pytest.approx(4 / 6)
@@ -46,7 +46,7 @@ def test_weights_count_in_training_and_are_no_features_in_prediction(tmp_path):
     np.testing.assert_allclose(predict(tmp_path, bare), [0.75, 0.5], atol=1e-2)
 
     train(write_lines(rows, ["1 0:1 1:2", "0 0:2 1:0.5"] * 20), tmp_path, l2=1)
-    weighted = write_lines(tmp_path / "weighted.libsvm", ["1:5 0:2 1:0.5", "0:5 0:1 1:2"])
+    weighted = write_lines(tmp_path / "weighted.txt", ["1:5 0:2 1:0.5", "0:5 0:1 1:2"])
     assert predict(tmp_path, weighted).tolist() == predict(tmp_path, rows)[[1, 0]].tolist()
 
 

@@ -46,7 +46,7 @@ _WORDS_FIRST = re.compile(
 _VW_CLASS_SCORES = re.compile(rf" ?(0:{_NUMBER} 1|1:{_NUMBER} 2):{_NUMBER}( |$)")
 _ROW_OF_DATA = re.compile(
     r"[^|]*\|\S*[ \t]+\S"  # VW text.
-    rf"|(?!\S*\d{{5}}\S* \S+$){_NUMBER} +(qid|\d+):{_NUMBER}( |$)"  # LIBSVM, but not `0.51234 12:30`.
+    rf"|(?!\S*\d{{5}}\S* \d+:\d+$){_NUMBER} +(qid|\d+):{_NUMBER}( |$)"  # LIBSVM, but not `0.51234 12:30`.
     rf"|(?=[-+.\deE ]+$)\S+ +(\S+ +)*?(?!0\.|[01] )-?\d{{1,4}}(\.\d{{1,3}})? +\S"  # Short numbers in columns.
 )
 

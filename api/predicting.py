@@ -76,7 +76,9 @@ def _into_folder(job: Job, run: Run, target: str | None) -> Result:
         old = {name for name in names if name.startswith("part-") and replaceable}
         abandoned = {name.partition("/")[0] for name in names if name.startswith(_STAGING)}
         if storage.stat(target) or not all(name.startswith(("_", ".")) for name in names - old):
-            raise OptionError(f"{target} holds more than earlier predictions: name a new folder")
+            only_parts = names and all(name.startswith(("_", ".", "part-")) for name in names)
+            remedy = ", or add --overwrite" if only_parts else ""
+            raise OptionError(f"{target} holds more than earlier predictions: name a new folder{remedy}")
         try:
             for marker in _OURS_MARKER, _DONE_MARKER:
                 with storage.create(f"{staging}/{marker}"):

@@ -13,8 +13,11 @@ from click.testing import CliRunner
 
 import terafit
 from terafit.cli import terafit as command
+from terafit.jobs.listener import Result
 from terafit.learner.data.storage import canonical, storage_of
 from terafit.learner.errors import OptionError
+from terafit.learner.scoring import part_name
+from terafit.predicting import predict
 from tests.running import terafit as in_new_process
 from tests.running import write_lines
 
@@ -42,6 +45,7 @@ USERS_FILES = {
     "labels.csv": "label\ncat\ndog\n",
     "rows.txt": "1 |user ann\n-1 |user bob\n",
     "a9a": "+1 3:1 11:1\n-1 5:1\n",
+    "prices": "3.14159 1:0.5\n",
     "bare.libsvm": "1:0.5 2:1\n1:0.25 2:3\n",
     "rows.jsonl": '{"label": 1}\n',
     "matrix.dat": "1 5.1 3.5 1.4\n0 4.9 3.0 1.3\n",
@@ -247,6 +251,28 @@ def test_s3_is_guarded_too(s3):
     refuse(f"train {root}/d/a.csv -o {root}/d/b.csv", "looks like a data file")
     for _ in range(2):
         succeed(f"predict model {root}/d -o {root}/p.parquet")
+
+
+def test_a_clusters_folder_of_predictions(s3):
+    """The job is a stand-in that writes the part files, since a real one needs Hadoop."""
+
+    def write_parts(job):
+        for split in job.splits:
+            s3.put(part_name(job.spec.settings["folder"], split.index).split("/", 3)[3], b"0.5\n")
+        return Result({}, 1, 0, None, ())
+
+    def predict_into(folder, **options):
+        predict(model, s3.uri("d"), s3.uri(folder), {"runner": "hadoop", **options}, print, write_parts)
+        return sorted(s3.keys(folder))
+
+    model = s3.put("model", Path("model").read_bytes())
+    for key in "d/part-0.csv", "out/part-00007", "out/_terafit-0123456789ab/part-00000":
+        s3.put(key, TABLE.encode())
+    for folder, message in ("d", "holds the input"), ("out", "holds more than.*--overwrite"):
+        with pytest.raises(OptionError, match=message):
+            predict_into(folder)
+    written = ["out/_SUCCESS", "out/_terafit_predictions", "out/part-00000"]
+    assert predict_into("out", overwrite=True) == predict_into("out") == written
 
 
 def test_spellings_of_one_place_on_hdfs():

@@ -50,7 +50,8 @@ def record(model: Model, **figures: Any) -> dict[str, Any]:
 
 def idle_settings(model: Model) -> set[str]:
     """Those of its record that played no part in it, or that were never the user's to choose."""
-    settings, idle = model.settings, {"dense"}
+    settings = model.settings
+    idle = {"dense", "impute", "missing_indicators", "calendar", "term_weights", "exact_labels"}
     if isinstance(settings, KernelSettings):
         idle.update(settings.without_effect())
     if isinstance(settings, Aim) and settings.loss != "quantile":

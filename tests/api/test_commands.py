@@ -218,8 +218,8 @@ def test_damage_anywhere_in_a_model_is_noticed_or_harmless(tmp_path, rows):
 
 def test_a_newer_model_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "m", "w") as archive:
-        archive.writestr("model.json", json.dumps({"format_version": 2, "terafit": "9.0"}))
-    with pytest.raises(DataError, match=r"saved by a newer terafit \(9.0, format 2\)"):
+        archive.writestr("model.json", json.dumps({"format_version": 99, "terafit": "9.0"}))
+    with pytest.raises(DataError, match=r"saved by a newer terafit \(9.0, format 99\)"):
         load_model(str(tmp_path / "m"))
 
 

@@ -243,14 +243,11 @@ def order_training(
             _require_apart(found, held_out)
 
     sample = found.first_block()
-    origin = {"terafit": __version__, "inputs": found.record(), "options": recorded(options.given)}
-    if sample and family.command != "topics":  # A topic model numbers words in its own way.
-        origin |= _value_samples(found, sample)
     order = Order(
         family.name,
         found.source,
         settings,
-        origin,
+        {"terafit": __version__, "inputs": found.record(), "options": recorded(options.given)},
         found.name,
         earlier=absolute(os.fspath(init or prior)) if earlier else None,
         prior=bool(prior),
@@ -262,11 +259,14 @@ def order_training(
         require_shared_features(
             held_out.name, held_out.source, held_out.first_block, found.source, sample.rows.slots
         )
+    if sample and family.command != "topics":  # A topic model numbers words in its own way.
+        order = replace(order, origin=order.origin | _value_samples(found, sample, order.source))
     return order, found, held_out, sample
 
 
-def _value_samples(found: Input, first: Block) -> dict[str, Any]:
-    sampler = drift.ValueSampler(found.source)
+def _value_samples(found: Input, first: Block, source: Source) -> dict[str, Any]:
+    """`source` is the order's, which the family may have changed since the first block was read."""
+    sampler = drift.ValueSampler(source)
     if not sampler.names:
         return {}
     block = first if sampler.source is found.source else replace(found, source=sampler.source).first_block()

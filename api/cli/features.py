@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,6 +50,8 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
         model = load_model(like) if like else None
         trained = model.source if model else None
         wanted = options.features().over(trained.features if trained else None)
+        if as_vw and not trained:  # VW's labels are numbers, however they are padded.
+            wanted = replace(wanted, exact_labels=False)
         found = Input.find(data, options, listener.note, wanted, trained)
         if as_vw:
             from terafit.vw.lines import vw_lines

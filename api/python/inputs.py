@@ -177,8 +177,9 @@ def read_labels(y: Any, *, truths: bool) -> Labels:
     """Words are coded as a table's are. With `truths`, booleans are the words true and false, as in CSV."""
     title, y = getattr(y, "name", None), _vector(y, "labels")
     reading, strings = Reading(".", exact_labels=True, literal_labels=True), False
-    if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in ("f" if truths else "bf"):
-        values = np.asarray(y, np.float64)
+    if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in ("iuf" if truths else "biuf"):
+        numbers = np.asarray(y, {"i": np.int64, "u": np.uint64}.get(y.dtype.kind, np.float64))
+        values = reading.scalars(arrays.from_numpy(numbers), Role.LABEL, 0)
     else:
         column = _column(y)
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

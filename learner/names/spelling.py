@@ -29,7 +29,8 @@ Word = tuple[str, str]
 
 _NAMESPACE = re.compile(rb"[^ \t:]*")
 _TOKEN = re.compile(rb"[^ \t\r\n|]*")
-_NAMELESS = re.compile(rb"[ \t]:")
+_NAMELESS = re.compile(rb"[ \t]:[-+]?\.?\d")
+_NUMBER = re.compile(rb"[-+]?(\.?\d|(?i:inf|infinity|nan)$)")
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _vw_words(lines: Lines, block: Block, places: Positions) -> list[Word]:
         name, _, value = token[0].partition(b":")
         if not name:
             name = b"[%d]" % len(_NAMELESS.findall(text, bar, begin))
-        elif value and not re.match(rb"[-+]?\.?\d", value):
+        elif value and not _NUMBER.match(value):
             name = token[0]  # `city:Lyon` is one feature.
         words.append((namespace[0].decode(errors="backslashreplace"), name.decode(errors="backslashreplace")))
     return words

@@ -137,7 +137,7 @@ def test_a_model_of_separate_labels_is_evaluated_on_the_command_line(from_csv, t
     )
     printed = json.loads(command_line("evaluate", tmp_path / "model", from_csv / "shop.csv", "--json"))
     assert printed["log_loss"] == pytest.approx(model.evaluate(frame)["log_loss"])
-    assert list(model.classes) == ["no", "yes"]
+    assert list(model.classes) == ["No", "Yes"]
     assert "text: review" in model.notes
 
 

@@ -123,6 +123,10 @@ class Settings:
         """Values that are good enough to rank trials by, and quicker than the defaults."""
         return {}
 
+    def pinned(self) -> Mapping[str, Any]:
+        """Values that a plain fit must be given, beside those that a search chose, to repeat a trial."""
+        return {}
+
     def shortened(self, share: float) -> Mapping[str, Any]:
         """Values with which a fit to this share of its budget says more of how a whole one would do."""
         return {}

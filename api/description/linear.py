@@ -26,7 +26,7 @@ def describe(
     facts = record(
         model, nonzero_weights=int(np.count_nonzero(model.weights[1:])), intercept=_plain(model.weights[0])
     )
-    facts["settings"]["l2"] = model.summary["l2"]
+    facts["settings"] |= {"l2": model.summary["l2"], "scale": model.summary.get("scale", "none")}
     return facts | {
         "top_weights": [
             {

@@ -22,7 +22,7 @@ _SAMPLE_FEATURES = 50_000_000
 
 def curves(fit: Fit, model: LinearModel) -> Json:
     examples = fit.held_out or _training_sample(fit.examples)
-    examples = replace(examples, targets=examples.targets.without_class_weights())
+    examples = replace(examples, targets=examples.targets.without_class_weights(), scaling=None)
     union = examples.union
     weights = union.own(relocated(model.weights, model.slots, union.slots))
 

@@ -9,6 +9,7 @@ from terafit.learner.collectives import Union
 from terafit.learner.data.block import Floats, Rows
 from terafit.learner.data.sampling import draws
 from terafit.learner.data.shard import Record, Shard
+from terafit.learner.linear.scaling import Scaling
 from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.vectors import combination
 from terafit.learner.supervised.targets import Targets
@@ -27,6 +28,7 @@ class Examples:
     """How many threads can each be given tables of their own."""
     ranges: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
     """Each row draws a number from 0 to 1. Those that fall outside these ranges get weight 0."""
+    scaling: Scaling | None = None
 
     def divided(self, low: float, high: float) -> tuple["Examples", "Examples"]:
         """To learn from, and to judge by: the rows whose draws fall outside a range, and inside it."""
@@ -51,7 +53,7 @@ class Examples:
                 lots = draws(record.first_row + np.arange(place.start, done), self.targets.settings.seed)
                 chosen = np.any([(low <= lots) & (lots < high) for low, high in self.ranges], axis=0)
                 rows = rows._replace(weights=rows.weights * chosen)
-            yield self.targets.encode(rows), place
+            yield self.targets.encode(self.scaling.apply(rows) if self.scaling else rows), place
 
     def sum_over_rows(self, shapes: list[tuple[int, ...]], add: Callable[..., None]) -> list[Floats]:
         """Calls `add(record, *arrays)` for each record, and returns this rank's sum of each array."""
@@ -61,6 +63,13 @@ class Examples:
         for tables in zip(*sums, strict=True) if lanes > 1 else ():
             combination(*((1.0, table.reshape(-1)) for table in tables), out=tables[0].reshape(-1))
         return sums[0]
+
+    def raw_weights(self, weights: Floats) -> Floats:
+        """A solver's weights, as they apply to the rows before any scaling."""
+        return self.scaling.raw_weights(weights) if self.scaling else weights
+
+    def scaled_weights(self, raw: Floats) -> Floats:
+        return self.scaling.scaled_weights(raw) if self.scaling else raw
 
     @property
     def table_shape(self) -> tuple[int, int]:

@@ -27,8 +27,6 @@ def finished_model(stock: Stock, fit: Fit, last: State) -> LinearModel:
     weights = state["weights"]
     if not np.isfinite(weights).all():
         raise ConvergenceError("the weights overflowed, so no model was saved: rescale the labels")
-    if settings.loss == "multinomial" and settings.solver != "online":
-        weights = np.vstack([weights[0] - weights[0].mean(), weights[1:]])  # Only their differences count.
     source = _covering(stock.source, int(slots.max(initial=0)))
     figures = {
         name: state[name].item() if name in state else None for name in ("l2", "passes", "objective", "gap")
@@ -39,6 +37,7 @@ def finished_model(stock: Stock, fit: Fit, last: State) -> LinearModel:
         "table_full": _occupancy(source, len(slots), fit),
         "solver": chosen(fit),
         **({"handed_over": int(state["handed_over"])} if "handed_over" in state else {}),
+        "scale": settings.scale,
         **figures,
         "progressive_loss": _finite(state["progressive_loss"].item())
         if "progressive_loss" in state
@@ -54,10 +53,13 @@ def finished_model(stock: Stock, fit: Fit, last: State) -> LinearModel:
                 f"--holdout {settings.holdout:g} holds out none of the {fit.tally.labelled:,} rows"
             )
         summary["rows"] -= summary["validation"]["rows"] if settings.holdout else 0
-    online_state = {
-        name: state[name] for name in Memory._fields[1:] if name in state and settings.solver == "online"
-    }
-    replicates = state.get("replicate_weights")
+    weights = fit.examples.raw_weights(weights)
+    if settings.loss == "multinomial" and settings.solver != "online":
+        weights = np.vstack([weights[0] - weights[0].mean(), weights[1:]])  # Only their differences count.
+    # Other rows would be scaled differently, so the state of a scaled fit would not suit them.
+    resumable = settings.solver == "online" and not fit.examples.scaling
+    online_state = {name: state[name] for name in Memory._fields[1:] if name in state and resumable}
+    replicates = fit.examples.raw_weights(state["replicate_weights"]) if settings.bootstrap else None
     if replicates is not None and settings.loss == "squared" and state["left_out_sums"][1]:
         summary["left_out_rmse"] = math.sqrt(2 * state["left_out_sums"][0] / state["left_out_sums"][1])
     if not online_state and not (used := weights[1:].any(axis=1)).all():

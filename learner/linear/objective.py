@@ -1,5 +1,6 @@
 """The sum of the rows' losses and its gradient, over all ranks. The AllReduce lives here, so solvers never see it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,9 @@ class Evaluation(NamedTuple):
 
 def evaluate(examples: Examples, loss: Loss, weights: Floats, duals_from: Loss | None = None) -> Evaluation:
     """One pass. With `duals_from`, each row's dual first becomes its slope under that earlier rounding."""
+    if (scaling := examples.scaling) and scaling.raw_is_precise:
+        raw = evaluate(replace(examples, scaling=None), loss, scaling.raw_weights(weights), duals_from)
+        return raw._replace(weights=weights, gradient=scaling.scaled_gradient(raw.gradient))
     own, shard = examples.union.own(weights), examples.shard
 
     def add(record: Record, gradient: Floats, sums: Floats) -> None:

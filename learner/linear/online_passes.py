@@ -32,14 +32,20 @@ class OnlinePasses:
         self._first: OnlineLearner | None = None
         """Has seen each loaded row once, or else is None."""
         if self._exact:
-            wanted = not (settings.l1 or settings.fixed_l2 or (earlier and not earlier.online_state))
+            wanted = not (
+                settings.l1
+                or settings.fixed_l2
+                or settings.standardises
+                or (earlier and not earlier.online_state)
+            )
         else:
             wanted = settings.starts_online and not earlier
-        # Penalties, class weights and holding out all need what only the whole input can tell.
+        settled = order.assumed and not (settings.binary and order.assumed.labels[2:])
+        # Penalties, scaling, class weights and holding out all need what only the whole input can tell.
         if (
             wanted
             and not (settings.class_weight or settings.holdout or settings.bootstrap)
-            and (order.assumed or not settings.classifies)
+            and (settled or not settings.classifies)
         ):
             self._first = OnlineLearner(
                 Targets.trained_by(settings, order.assumed), intercept=self._intercept
@@ -67,6 +73,9 @@ class OnlinePasses:
         if self._exact:  # A warm start is none the worse for a few extra rows.
             self._first = None
 
+    def rows_scaled(self) -> None:
+        self._first = None
+
     def confirm(self, targets: Targets[LinearSettings]) -> None:
         if self._first and self._first.targets != targets:
             self._first = None
@@ -84,7 +93,9 @@ class OnlinePasses:
         settings, union = examples.targets.settings, examples.union
         if self._earlier and not memory:
             memory = memory_of(self._earlier, union.slots)
-            if not self._earlier.online_state:
+            if examples.scaling:
+                memory = Memory.starting_at(examples.scaled_weights(memory.weights))
+            if examples.scaling or not self._earlier.online_state:
                 # A batch model has no scales or sums of squares, and first steps without them would wreck it.
                 idle = replace(examples.targets, settings=replace(settings, learning_rate=1e-30))
                 surveyed = self._pass(OnlineLearner(idle, intercept=self._intercept), examples, memory, None)

@@ -13,7 +13,7 @@ from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.objective import losses_between
 from terafit.learner.task import Round
 
-FEWEST_ROWS = 200
+FEWEST_ROWS = 10
 FOLDS = 5
 _STRIDE = 4.0
 _ROUGH_GAP = 4e-3
@@ -28,6 +28,7 @@ _MOST_FOLD_FEATURES = 2.5e6
 @dataclass
 class _Trial:
     l2: float
+    """In the path's unit."""
     loss: float
 
 
@@ -37,6 +38,7 @@ class PenaltyPath:
         self._pairs, self._problem = pairs, problem
         self._solvers = [BatchSolver(fitted, problem, weights) for fitted, _ in pairs]
         self._trials: list[_Trial] = []
+        self._unit = 1.0
         self.weights = weights
         """A warm start for the fit on all rows."""
 
@@ -58,13 +60,13 @@ class PenaltyPath:
     def curvature(self) -> Curvature | None:
         return self._solvers[0].curvature
 
-    def search(self) -> Generator[Round, None, float]:
-        """Walks down from a strong penalty until the loss rises, or else up. Yields progress."""
-        census, loss = self._problem.census, self._pairs[0][0].targets.settings.loss
-        # A penalty weighs against squared values, and a kinked loss against errors not squared.
-        scale = 1 / self._problem.unit if loss == "quantile" else 1.0
-        start = _rounded(32 * scale * census.median_square)
-        weakest, strongest = 1e-4 * scale * census.least_square, 1e7 * start
+    def search(self, unit: float, least_square: float, median_square: float) -> Generator[Round, None, float]:
+        """Walks down from a strong penalty until the loss rises, or else up. Yields progress.
+
+        The penalties are multiples of `unit`, and their range follows the columns' squared sizes.
+        """
+        self._unit, start = unit, _rounded(32 * median_square)
+        weakest, strongest = 1e-4 * least_square, 1e7 * start
         yield from self._try(start)
         for sign in (-1, 1):
             if self._best().l2 != start:
@@ -77,7 +79,7 @@ class PenaltyPath:
                     break
                 # On a plateau, hurry: columns of a far smaller scale may yet lie ahead.
                 stride = min(stride * stride, 256.0) if last.loss > before.loss * (1 - _TIE) else _STRIDE
-        return self._interpolated()
+        return in_units(self._interpolated(), unit)
 
     def _try(self, l2: float) -> Generator[Round, None, None]:
         loss = weight = 0.0
@@ -88,7 +90,7 @@ class PenaltyPath:
         for solver, (_, held_out) in zip(self._solvers, self._pairs, strict=True):
             solver.curvature = solver.curvature or self.curvature
             first = solver.passes
-            for iterate in solver.descend(l2):
+            for iterate in solver.descend(l2 * self._unit):
                 if (
                     solver.passes > first and iterate.gap < wanted
                 ) or solver.passes >= first + _MOST_PASSES_A_POINT:
@@ -102,7 +104,7 @@ class PenaltyPath:
             {
                 "stage": "choosing l2",
                 "passes": self.passes,
-                "l2": l2,
+                "l2": l2 * self._unit,
                 "held_out_loss": self._trials[-1].loss,
             },
             {},
@@ -134,6 +136,11 @@ class PenaltyPath:
         return float(
             self._pairs[0][0].union.communicator.broadcast(chosen)[0]
         )  # Logarithms differ by processor.
+
+
+def in_units(multiple: float, unit: float) -> float:
+    """A penalty of few enough digits to be printed in full."""
+    return float(f"{_rounded(multiple) * unit:.4g}")
 
 
 def _rounded(l2: float) -> float:

@@ -1,9 +1,10 @@
 """What the user may ask of a linear model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
 from terafit.learner.linear.catalogue import SOLVERS, Solver
 from terafit.learner.settings import Budget, Range, Space, option, whole, within
@@ -11,6 +12,8 @@ from terafit.learner.supervised.aim import Aim, require_rate
 
 AVERAGES = ("weighted", "uniform")
 MOST_BATCH_PASSES = 5000
+ONE_OR_AUTO = "1-or-auto"
+"""The estimators' `l2`: scikit-learn's 1, unless the columns or the row weights are too small for that."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,11 @@ class LinearSettings(Aim):
         None,
         "The L2 penalty: scikit-learn's 1/C. Default: auto; for solvers that stream, 0.",
         metavar="FLOAT|auto",
+    )
+    scale: str = option(
+        "auto",
+        "Whether penalties apply to standardised columns. auto: yes, unless --l2 is given or the solver streams.",
+        choices=("auto", "standard", "none"),
     )
     passes: int | None = option(None, "Of a solver that streams (default: 1); for the others, a limit.")
     tol: float = option(1e-4, "How close to the optimum to come, as a share of it.")
@@ -53,13 +61,15 @@ class LinearSettings(Aim):
         "init": "Start from this model. It only speeds convergence: the optimum stays the same.",
         "prior": "Centre the penalty on this model's weights, and take its feature options.",
     }
-    UNTUNABLE: ClassVar[tuple[str, ...]] = (*Aim.UNTUNABLE, "negative_rate", "sample_negatives")
+    UNTUNABLE: ClassVar[tuple[str, ...]] = (*Aim.UNTUNABLE, "scale", "negative_rate", "sample_negatives")
     AT_INTAKE: ClassVar[tuple[str, ...]] = ("solver",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require("l1", within(self.l1, 0), "0 or more")
-        self._require("l2", self.l2 in (None, "auto") or within(self.l2, 0), "auto, or 0 or more")
+        self._require(
+            "l2", self.l2 in (None, "auto", ONE_OR_AUTO) or within(self.l2, 0), "auto, or 0 or more"
+        )
         self._require("passes", self.passes is None or within(self.passes, 1), "1 or more")
         self._require("tol", within(self.tol, 1e-12, 1), "from 1e-12 to below 1")
         self._require("learning_rate", within(self.learning_rate, 1e-30, 1e30), "above 0")
@@ -84,9 +94,12 @@ class LinearSettings(Aim):
             "cannot take --l2": name == "feature-shard" and self.l2,
             "cannot fit without a penalty": solver.needs_penalty and self.l2 == 0 and not self.l1,
             "cannot choose a penalty, as --l2 auto needs a solver that converges": solver.streams
-            and self.l2 == "auto",
+            and self.l2 in ("auto", ONE_OR_AUTO),
         }
         return next((fault for fault, holds in faults.items() if holds), None)
+
+    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+        return replace(wanted, impute=True, missing_indicators=True, calendar=True)
 
     def budget(self) -> Budget:
         return Budget("passes", 1, 27) if self.method.streams else Budget("passes", 4, 108, is_limit=True)
@@ -100,6 +113,9 @@ class LinearSettings(Aim):
     def in_trials(self) -> Mapping[str, Any]:
         """A fit that stopped early would say nothing of the optimum, which a fit on all rows goes on to."""
         return {} if self.method.streams else {"tol": 1e-3, "early_stop": 0}
+
+    def pinned(self) -> Mapping[str, Any]:
+        return {"scale": self.scale} if self.standardises != replace(self, scale="auto").standardises else {}
 
     def shortened(self, share: float) -> Mapping[str, Any]:
         """Few passes hold the weights back as a penalty does, and so would favour too weak a one."""
@@ -116,6 +132,14 @@ class LinearSettings(Aim):
         return SOLVERS[self.solver]
 
     @property
+    def standardises(self) -> bool:
+        return self.fixed_l2 is None if self.scale == "auto" else self.scale == "standard"
+
+    def with_scale_chosen(self) -> "LinearSettings":
+        """So that the scale stays as it is when a search or a bootstrap fixes `l2`."""
+        return replace(self, scale="standard" if self.standardises else "none")
+
+    @property
     def starts_online(self) -> bool:
         """Whether to make the hybrid's online pass while reading."""
         return self.solver in ("auto", "hybrid") and self.fixed_l2 is not None
@@ -129,7 +153,7 @@ class LinearSettings(Aim):
         """None where it is to be chosen from the data."""
         if self.l2 is None or self.l2 == "auto":
             return 0.0 if self.method.streams else None
-        return float(self.l2)
+        return 1.0 if self.l2 == ONE_OR_AUTO else float(self.l2)
 
     @property
     def most_passes(self) -> int:

@@ -17,13 +17,15 @@ from terafit.learner.data.shard import Intake, Pieces
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError, OptionError
+from terafit.learner.linear.column_statistics import ColumnStatistics, measure_columns
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.finishing import finished_model
 from terafit.learner.linear.footprint import budget, least_bytes, require_memory
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online_passes import OnlinePasses
+from terafit.learner.linear.penalty_path import in_units
 from terafit.learner.linear.row_order import RowOrder
-from terafit.learner.linear.settings import LinearSettings
+from terafit.learner.linear.settings import ONE_OR_AUTO, LinearSettings
 from terafit.learner.linear.solvers.choice import expects_hybrid, rounds_of
 from terafit.learner.linear.solvers.fit import Fit, state_of
 from terafit.learner.linear.states import memory_of, moved
@@ -32,8 +34,8 @@ from terafit.learner.linear.validation import watched
 from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.settings import Range, Space
-from terafit.learner.supervised.targets import Targets
-from terafit.learner.supervised.training import SupervisedTraining
+from terafit.learner.supervised.targets import Targets, any_classes, with_loss_for
+from terafit.learner.supervised.training import SupervisedTraining, label_intake
 from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.training import Fitted, Stock
 
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
 Note = Callable[[str], None]
+
+_LIGHT_ROWS = 0.1
 
 
 class LinearTraining(SupervisedTraining[LinearSettings]):
@@ -60,6 +64,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             order if expects_hybrid(order) else replace(order, settings=replace(settings, solver="lbfgs"))
         )
         self._online = OnlinePasses(reading, self.shard, self.earlier)
+        self._statistics: ColumnStatistics | None = None
         self._trail = Trail() if order.many_fits else None
         self._caching = (
             order.report
@@ -80,7 +85,12 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         settings = order.settings
         if earlier:
             _require_same_aim(earlier.settings, settings, "--prior" if order.prior else "--init")
-        order = super().prepare(order, sample, given, earlier, note)
+        tolerant = replace(order, settings=_tolerant(order, earlier))
+        order = replace(order, assumed=super().prepare(tolerant, sample, given, earlier, note).assumed)
+        if tolerant.settings != settings and not (order.assumed and order.assumed.labels[2:]):
+            order = super().prepare(order, sample, given, earlier, note)
+        if settings.l2 != ONE_OR_AUTO:
+            settings = settings.with_scale_chosen()
         if settings.sample_negatives < 1 and not order.assumed:
             raise OptionError(
                 "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"
@@ -96,14 +106,14 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
 
     @classmethod
     def least_bytes(cls, order: Order[LinearSettings], slots: float) -> int:
-        return least_bytes(order.settings, slots, Targets(order.settings, order.assumed).outputs)
+        return least_bytes(order.settings, slots, _assumed_outputs(order))
 
     @property
     def exact(self) -> bool:
-        return self.order.settings.fixed_l2 == 0
+        return self.order.settings.fixed_l2 == 0 or self.order.settings.standardises
 
     def intake(self, held_out: bool) -> Intake:
-        intake = super().intake(held_out)
+        intake = label_intake(_tolerant(self.order, self.earlier))
         return replace(intake, visit=partial(self._visit, held_out), keep=self._caching or held_out)
 
     def pieces_of(self, split: Split) -> Callable[[], Pieces]:
@@ -126,6 +136,15 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         del self._inputs[split.index]
         self._online.rows_withdrawn()
 
+    def take_stock(self, communicator: Communicator) -> Stock:
+        self._statistics = None
+        return super().take_stock(communicator)
+
+    def settle_targets(self, stock: Stock, settings: LinearSettings) -> Targets[LinearSettings]:
+        if _tolerant(self.order, self.earlier) != self.order.settings:
+            settings = with_loss_for(stock.tally, settings, self.order.name, self.context.on_note)
+        return super().settle_targets(stock, settings)
+
     def fit(
         self, communicator: Communicator, stock: Stock, settings: LinearSettings, state: State | None
     ) -> Generator[Round, None, Fitted]:
@@ -141,8 +160,8 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
                 self.load_pieces(index, self._inputs[index])
         self.shard.number_rows(communicator)  # Again, since any rank may just have read its rows anew.
 
-        fit = self._fit(communicator, targets, stock.tally)
-        slots = fit.examples.union.slots
+        fit = self._fit(communicator, targets, stock)
+        slots, settings = fit.examples.union.slots, fit.settings
         state = moved(state, slots) if state else None
         if self._trail:
             self._trail.take_up(communicator, settings, state)
@@ -161,15 +180,12 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         return Fitted(model, partial(_curves, fit, model))
 
     def search_space(self, communicator: Communicator, stock: Stock, settings: LinearSettings) -> Space:
-        """A penalty weighs against squared values, and a kinked loss against errors not squared."""
         space = dict(settings.search_space())
         if isinstance(usual := space.get("l2"), Range):
-            problem = self._fit(communicator, self.settle_targets(stock, settings), stock.tally).problem
-            census, unit = problem.census, problem.unit if settings.loss == "quantile" else 1
-            small = max(math.sqrt(census.least_square * census.median_square), census.median_square / 1000)
-            low, high = (
-                float(f"{end / unit:.1g}") for end in (usual.low * small, usual.high * census.median_square)
-            )
+            fit = self._fit(communicator, self.settle_targets(stock, settings), stock)
+            least, median = fit.penalty_squares
+            ends = usual.low * max(math.sqrt(least * median), median / 1000), usual.high * median
+            low, high = (in_units(float(f"{end:.1g}"), fit.penalty_unit) for end in ends)
             space["l2"] = Range(low, high, log=True)
         return space
 
@@ -192,29 +208,30 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
 
     def _visit(self, held_out: bool, rows: Rows) -> None:
         settings = self.order.settings
-        outputs = Targets(settings, self.order.assumed).outputs
-        require_memory(settings, self.shard.vocabulary.size, outputs, self.context.memory)
+        require_memory(
+            settings, self.shard.vocabulary.size, _assumed_outputs(self.order), self.context.memory
+        )
         if not held_out:
             self._online.visit(rows)
             self._row_order.visit(rows)
 
-    def _fit(self, communicator: Communicator, targets: Targets[LinearSettings], tally: Tally) -> Fit:
-        order, settings, context = self.order, targets.settings, self.context
+    def _fit(self, communicator: Communicator, targets: Targets[LinearSettings], stock: Stock) -> Fit:
+        order, settings, context, tally = self.order, targets.settings, self.context, stock.tally
         union = Union(communicator, self.shard.vocabulary.slots)
         lanes, *limits = budget(
             settings, union.size, targets.outputs, tally.features // communicator.size, context
         )
         history, room = communicator.allreduce(np.array(limits), "min").tolist()
-        examples, held_out = Examples(self.shard, union, targets, self.records(False), lanes), None
+        examples = self._scaled(Examples(self.shard, union, targets, self.records(False), lanes), stock)
+        held_out = None
         if order.validation:
-            held_out = replace(
-                examples, records=self.records(True), targets=targets.judging(settings.negative_rate)
-            )
+            judging = examples.targets.judging(settings.negative_rate)
+            held_out = replace(examples, records=self.records(True), targets=judging)
         elif settings.holdout:
             examples, held_out = examples.divided(1 - settings.holdout, 1)
             held_out = self._trail.set_apart(held_out) if self._trail else held_out
         start = (
-            memory_of(self.earlier, union.slots).weights
+            examples.scaled_weights(memory_of(self.earlier, union.slots).weights)
             if self.earlier and settings.solver != "online"
             else None
         )
@@ -232,6 +249,38 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             context.on_note,
             self._trail,
         )
+
+    def _scaled(self, examples: Examples, stock: Stock) -> Examples:
+        """With the scale that the settings ask for. The trials of a search share one measurement."""
+        settings, tally = examples.targets.settings, stock.tally
+        if settings.standardises or settings.l2 == ONE_OR_AUTO:
+            self._statistics = self._statistics or measure_columns(examples, stock.source)
+        if self._statistics and settings.l2 == ONE_OR_AUTO:
+            light = tally.weight < max(_LIGHT_ROWS * tally.labelled, 1.5)
+            small = settings.scale == "auto" and self._statistics.any_small
+            settings = replace(settings, l2=None if light or small else 1.0)
+        examples = replace(examples, targets=replace(examples.targets, settings=settings.with_scale_chosen()))
+        if self._statistics and settings.standardises:
+            scaling = self._statistics.scaling(examples, not stock.source.features.noconstant)
+            examples = replace(examples, scaling=scaling)
+        if examples.scaling:
+            self._online.rows_scaled()
+        return examples
+
+
+def _tolerant(order: Order[LinearSettings], earlier: Model | None) -> LinearSettings:
+    """The settings by which labels are checked: unless two classes were asked for, there may be many."""
+    if earlier or order.origin.get("options", {}).get("loss"):
+        return order.settings
+    try:
+        return any_classes(order.settings)
+    except OptionError:  # Other options, such as the solver, serve two classes only.
+        return order.settings
+
+
+def _assumed_outputs(order: Order[LinearSettings]) -> int:
+    classes = len(order.assumed.labels) if order.assumed else 1
+    return 1 if classes == 2 and order.settings.binary else classes
 
 
 def _require_same_aim(old: LinearSettings, settings: LinearSettings, flag: str) -> None:

@@ -1,6 +1,7 @@
 """From labels to what a loss is computed on."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
@@ -14,6 +15,9 @@ from terafit.learner.supervised.aim import Aim
 from terafit.learner.supervised.losses import Loss
 
 SomeAim = TypeVar("SomeAim", bound=Aim)
+
+_FEW_CLASSES, _MANY_CLASSES = 20, 100
+_LEAST_ROWS_A_CLASS = 10
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,44 @@ def _class_weights(settings: Aim, classes: Classes, tally: Tally) -> tuple[float
     if np.count_nonzero(weights) < 2:
         raise OptionError("--class-weight must leave two classes with a weight above 0")
     return tuple(weights.tolist())
+
+
+def any_classes(settings: SomeAim) -> SomeAim:
+    """The settings with multinomial loss, unless they name another loss or a positive class."""
+    unchosen = settings.loss == "logistic" and settings.positive is None
+    return replace(settings, loss="multinomial") if unchosen else settings
+
+
+def with_loss_for(tally: Tally, settings: SomeAim, where: str, note: Callable[[str], None]) -> SomeAim:
+    """Logistic loss turns multinomial for more than two classes.
+
+    Numbers with fractions, or with many values that seldom repeat, are hardly classes, and are refused.
+    """
+    classes, chosen = len(tally.classes), any_classes(settings)
+    if classes <= 2 or chosen.loss != "multinomial":
+        return settings
+    guessed, scattered = chosen != settings, classes * _LEAST_ROWS_A_CLASS > tally.labelled
+    if guessed:
+        fractional = not all(map(float.is_integer, tally.classes))
+        doubtful = fractional or classes > _MANY_CLASSES or (scattered and classes > _FEW_CLASSES)
+    else:
+        doubtful = scattered and classes > _MANY_CLASSES
+    if doubtful and not tally.names:
+        remedy = (
+            "if they are classes, --loss multinomial"
+            if guessed and not scattered
+            else "as classes, most would have too few rows"
+        )
+        raise DataError(
+            f"{where}: the labels are {classes:,} different numbers in {tally.labelled:,} rows: "
+            f"use --loss squared to predict a number; {remedy}"
+        )
+    if guessed:
+        note(
+            f"taking the labels for {classes:,} classes"
+            + "; to predict a number, add --loss squared" * (not tally.names)
+        )
+    return chosen
 
 
 def tally_labels(settings: Aim, block: Block) -> Tally:

@@ -35,8 +35,7 @@ class SupervisedTraining(Training[SomeAim]):
         return replace(order, assumed=earlier.classes if earlier else assumed)
 
     def intake(self, held_out: bool) -> Intake:
-        settings = self.order.settings
-        return Intake(partial(tally_labels, settings), partial(check_classes, settings))
+        return label_intake(self.order.settings)
 
     def settle_targets(self, stock: Stock, settings: SomeAim) -> Targets[SomeAim]:
         earlier = self.earlier.targets if isinstance(self.earlier, SupervisedModel) else None
@@ -46,6 +45,10 @@ class SupervisedTraining(Training[SomeAim]):
         if self.order.validation:
             targets.require_fit(stock.held_out, "--validation")
         return targets
+
+
+def label_intake(settings: Aim) -> Intake:
+    return Intake(partial(tally_labels, settings), partial(check_classes, settings))
 
 
 def label_summary(targets: Targets[SomeAim], stock: Stock) -> Json:

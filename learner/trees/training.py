@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
@@ -14,7 +13,6 @@ from terafit.learner.crew import Crew
 from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.hashing import hash_name
-from terafit.learner.data.labels import Tally
 from terafit.learner.data.sampling import draws
 from terafit.learner.data.shard import Intake, Pieces, Record
 from terafit.learner.data.source import Source
@@ -24,7 +22,13 @@ from terafit.learner.errors import DataError, OptionError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.settings import Range
-from terafit.learner.supervised.targets import Targets, check_classes, tally_labels
+from terafit.learner.supervised.targets import (
+    Targets,
+    any_classes,
+    check_classes,
+    tally_labels,
+    with_loss_for,
+)
 from terafit.learner.supervised.training import SupervisedTraining, assume_classes, label_summary
 from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.training import BASE_BYTES, Fitted, Stock
@@ -50,8 +54,6 @@ if TYPE_CHECKING:
 
 SomeGrowth = TypeVar("SomeGrowth", bound=GrowthSettings)
 
-_FEW_CLASSES, _MANY_CLASSES = 20, 100
-_LEAST_ROWS_A_CLASS = 10
 _NO_SPLIT = (
     "no tree found a split, so all rows get one prediction: check the columns, --min-leaf and --min-gain"
 )
@@ -102,7 +104,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             raise OptionError("--validation must be a table, as the training rows are")
         if sample:
             require_few_columns(len(set(sample.rows.slots.tolist())), order.name)
-            assume_classes(_any_classes(order.settings), sample, order.max_bad_rows)
+            assume_classes(any_classes(order.settings), sample, order.max_bad_rows)
         return order
 
     @classmethod
@@ -110,7 +112,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         return 6 * BASE_BYTES
 
     def intake(self, held_out: bool) -> Intake:
-        settings = _any_classes(self.order.settings)
+        settings = any_classes(self.order.settings)
         return Intake(partial(tally_labels, settings), partial(check_classes, settings))
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
@@ -126,7 +128,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
     def fit(
         self, communicator: Communicator, stock: Stock, settings: SomeGrowth, state: State | None
     ) -> Generator[Round, None, Fitted]:
-        settings = self._with_loss_for(stock.tally, settings)
+        settings = with_loss_for(stock.tally, settings, self.order.name, self.context.on_note)
         targets: Targets[Any] = self.settle_targets(stock, settings)
         memory = int(communicator.allreduce(np.array([self._memory]), "min")[0])
         with Crew(self.context.threads) as crew:
@@ -167,34 +169,6 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             low, high, log = space[name]
             space[name] = Range(low * weight, high * weight, bool(log))
         return space
-
-    def _with_loss_for(self, tally: Tally, settings: SomeGrowth) -> SomeGrowth:
-        """Numbers with fractions, or with many values that seldom repeat, are hardly classes."""
-        classes, chosen = len(tally.classes), _any_classes(settings)
-        if classes <= 2 or chosen.loss != "multinomial":
-            return settings
-        guessed, scattered = chosen != settings, classes * _LEAST_ROWS_A_CLASS > tally.labelled
-        if guessed:
-            fractional = not all(map(float.is_integer, tally.classes))
-            doubtful = fractional or classes > _MANY_CLASSES or (scattered and classes > _FEW_CLASSES)
-        else:
-            doubtful = scattered and classes > _MANY_CLASSES
-        if doubtful and not tally.names:
-            remedy = (
-                "if they are classes, --loss multinomial"
-                if guessed and not scattered
-                else "as classes, most would have too few rows"
-            )
-            raise DataError(
-                f"{self.order.name}: the labels are {classes:,} different numbers in {tally.labelled:,} rows: "
-                f"use --loss squared to predict a number; {remedy}"
-            )
-        if guessed:
-            self.context.on_note(
-                f"taking the labels for {classes:,} classes"
-                + "; to predict a number, add --loss squared" * (not tally.names)
-            )
-        return chosen
 
     @abstractmethod
     def _grow(
@@ -310,11 +284,6 @@ class BoostingTraining(_TreesTraining[BoostingSettings]):
         from terafit.learner.trees.boosting import boost
 
         return boost(ground, settings, state, report=self.order.report)
-
-
-def _any_classes(settings: SomeGrowth) -> SomeGrowth:
-    unchosen = settings.loss == "logistic" and settings.positive is None
-    return replace(settings, loss="multinomial") if unchosen else settings
 
 
 def _curves(ground: Ground, model: TreesModel) -> Json:

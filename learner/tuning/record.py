@@ -26,6 +26,7 @@ def winner(schedule: Schedule) -> Result:
 def pinned(schedule: Schedule, best: Result) -> Values:
     """The options with which a plain fit repeats the trial, also without rows to stop early by."""
     options, budget = schedule.values[best.trial], schedule.search.budget
+    options = options | dict(schedule.settings(best.step).pinned())
     return options | (
         {budget.setting: max(best.kept, 1)}
         if budget and not budget.is_limit and best.kept is not None

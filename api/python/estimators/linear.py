@@ -13,7 +13,9 @@ from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.columns import FEATURES, Role, Shape, columns_of, namespace
 from terafit.learner.data.vocabulary import relocated
+from terafit.learner.linear.catalogue import SOLVERS
 from terafit.learner.linear.model import linear
+from terafit.learner.linear.settings import ONE_OR_AUTO
 from terafit.python.estimators.base import Estimator
 from terafit.python.estimators.supervised import Classifier, Regressor
 from terafit.python.inputs import is_table
@@ -25,8 +27,9 @@ _WIDEST_DENSE_COEFFICIENTS = 1 << 24
 class _Linear(Estimator):
     FAMILY = "linear"
 
-    l2: float | str = 1.0
+    l2: float | str | None = None
     l1: float = 0.0
+    scale: str = "auto"
     solver: str = "auto"
     tol: float = 1e-4
     passes: int | None = None
@@ -36,6 +39,14 @@ class _Linear(Estimator):
     quadratic: Any = None
     interactions: Any = None
     ngram: Any = None
+
+    def _options(self) -> dict[str, Any]:
+        options = super()._options()
+        if options["l2"] is None:
+            # Neither a given `l1` nor a solver that streams may be moved to another scale unasked.
+            fixed = options["l1"] or (options["solver"] in SOLVERS and SOLVERS[options["solver"]].streams)
+            options["l2"] = 1.0 if fixed else "auto" if options["text"] else ONE_OR_AUTO
+        return options
 
     def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
         if self.bits is None and is_table(data) and all(map(arrays.is_plain_number, data.schema.types)):

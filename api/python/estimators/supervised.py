@@ -98,12 +98,8 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         self._places = self._places_of(coded.values)
 
     def _fit_labelled(self, data: Any, options: dict[str, Any]) -> None:
-        try:
-            super()._fit_labelled(data, dict(options))
-        except DataError as error:  # Only reading the labels tells how many classes there are.
-            if "logistic loss takes two classes" not in str(error):
-                raise
-            super()._fit_labelled(data, options | {"loss": "multinomial"})
+        # Only reading the labels tells how many classes there are, so the default loss is left to the fit.
+        super()._fit_labelled(data, options | {"loss": None} if options["loss"] == Aim.loss else options)
         assert self.model_.classes is not None
         self._places = np.argsort(self.model_.classes)
         self.classes_ = self.model_.classes[self._places]

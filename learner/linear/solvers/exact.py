@@ -9,7 +9,7 @@ from terafit.learner.data.block import Floats
 from terafit.learner.linear.batch import BatchSolver, Iterate, penalty
 from terafit.learner.linear.curvature import Curvature
 from terafit.learner.linear.objective import losses_between
-from terafit.learner.linear.penalty_path import FEWEST_ROWS, PenaltyPath
+from terafit.learner.linear.penalty_path import FEWEST_ROWS, PenaltyPath, in_units
 from terafit.learner.linear.solvers.fit import Fit, state_of
 from terafit.learner.linear.solvers.online import averaged_pass
 from terafit.learner.task import Round, State
@@ -111,8 +111,8 @@ def starting(fit: Fit, state: State | None, *, online: bool = False) -> Generato
     if l2 is None and fit.tally.labelled >= FEWEST_ROWS:
         return (yield from _choose_l2(fit))
     if l2 is None:
-        fit.note(f"using --l2 1: under {FEWEST_ROWS} rows are too few to choose it by")
-        l2 = 1.0
+        l2 = in_units(fit.penalty_squares[1], fit.penalty_unit)
+        fit.note(f"using {_flags(fit, l2)}: under {FEWEST_ROWS} rows are too few to choose the penalty by")
     if fit.prior or (fit.earlier is None and not online):
         return Start(fit.null_model(), l2, warm=False)
     if fit.earlier is not None:
@@ -128,9 +128,13 @@ def _choose_l2(fit: Fit) -> Generator[Round, None, Start]:
         path = PenaltyPath([(fit.examples, fit.held_out)], fit.problem, fit.null_model())
     else:
         path = PenaltyPath.cross_validating(fit.examples, fit.problem, fit.null_model())
-    l2 = yield from path.search()
-    fit.note(f"chose --l2 {l2:g} on held-out rows; give that to skip the search")
+    l2 = yield from path.search(fit.penalty_unit, *fit.penalty_squares)
+    fit.note(f"chose {_flags(fit, l2)} on held-out rows; give those flags to skip the search")
     return Start(path.weights, l2, curvature=path.curvature)
+
+
+def _flags(fit: Fit, l2: float) -> str:
+    return f"--l2 {l2:g} --scale {fit.settings.scale}"
 
 
 def _safe_start(fit: Fit, weights: Floats, l2: float) -> Floats:

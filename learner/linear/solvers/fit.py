@@ -60,9 +60,27 @@ class Fit:
         return self.examples.targets.unit(self.tally)
 
     @property
+    def penalty_unit(self) -> float:
+        """The `l2` that weighs about as much as one row does, in a column of size 1.
+
+        That follows the rows' mean weight, and the loss's curvature, which may depend on the labels' unit.
+        """
+        tally, loss = self.tally, self.settings.loss
+        curvature = 1 / self.unit if loss == "quantile" else (tally.mean or 1.0) if loss == "poisson" else 1.0
+        return curvature * tally.weight / tally.labelled
+
+    @property
+    def penalty_squares(self) -> tuple[float, float]:
+        """The least and the median of the columns' squared sizes, which a penalty weighs against."""
+        if self.settings.standardises:
+            return 1.0, 1.0
+        census = self.problem.census
+        return census.least_square, census.median_square
+
+    @property
     def floor(self) -> float:
         """Gaps are relative to the objective, or to this if it is more."""
-        return 1e-6 * self.tally.weight * self.unit * (self.unit if self.settings.loss == "squared" else 1)
+        return 1e-6 * self.penalty_unit * self.tally.labelled * self.unit**2
 
     @property
     def problem(self) -> Problem:

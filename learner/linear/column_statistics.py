@@ -1,0 +1,172 @@
+"""Weighted statistics of the columns over all training rows, and the size that `--scale standard` gives each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terafit.learner.compiled import kernel
+from terafit.learner.data.block import Floats, Positions, Rows
+from terafit.learner.data.shard import Record
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import Role, Shape, columns_of
+from terafit.learner.intrinsics import U64
+from terafit.learner.linear.examples import Examples
+from terafit.learner.linear.scaling import Scaling
+from terafit.learner.threads import in_lanes
+
+Places = NDArray[np.int32]
+
+_MANY_SPARSE = 100
+_SAME_UNIT = 10.0
+"""Among many sparse columns, those within this factor of the median size are taken to have one unit."""
+_FAR = 3.0
+"""A mean this many sizes from 0 is subtracted. By Cantelli's inequality, nine rows in ten have such a column."""
+_SMALL, _SMALL_SHARED = 0.1, 0.01
+_AMPLE_SCATTER = 100.0
+
+
+@dataclass(frozen=True)
+class ColumnStatistics:
+    """Of the columns that hold values other than 0 and 1. The others are indicators, and have size 1."""
+
+    columns: Positions
+    """Their rows in a shared table."""
+    weight: float
+    """Of all rows."""
+    means: Floats
+    variances: Floats
+    sizes: Floats
+    shared: NDArray[np.bool_]
+    """Which have the one size of many sparse columns."""
+
+    def scaling(self, examples: Examples, intercept: bool) -> Scaling | None:
+        """A collective. None if the rows would stay as they are."""
+        if not len(self.columns):
+            return None
+        union, factors = examples.union, np.ones((examples.union.size, 1))
+        factors[self.columns, 0] = 1 / self.sizes
+        # A rank can give its rows a centred column only if its vocabulary has that slot.
+        lacking = np.full(union.size, bool(examples.shard.parts), np.uint8)
+        lacking[union.places] = 0
+        everywhere = union.communicator.allreduce(lacking[self.columns], "or") == 0
+        far = (np.abs(self.means) > _FAR * self.sizes) & everywhere & intercept
+        return Scaling(union, factors, self.columns[far], self.means[far])
+
+    @property
+    def any_small(self) -> bool:
+        """Whether a column is in so small a unit that a penalty of 1 would hold its weight far back."""
+        small = self.sizes < np.where(self.shared, _SMALL_SHARED, _SMALL)
+        scatters = self.variances * self.weight
+        return bool((small & (scatters > 0) & (scatters < _AMPLE_SCATTER)).any())
+
+
+def measure_columns(examples: Examples, source: Source) -> ColumnStatistics:
+    """A collective of three light passes, or of one where all columns are indicators."""
+    communicator, columns = examples.union.communicator, _columns_with_values(examples)
+    if not len(columns):
+        return ColumnStatistics(columns, 0.0, np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.bool_))
+    places = np.full(examples.union.size, -1, np.int32)
+    places[columns] = np.arange(len(columns))
+    places, lanes = examples.union.own(places), max(min(examples.lanes // 2, len(examples.records)), 1)
+
+    sums, ends = np.zeros((lanes, len(columns) + 1, 2)), np.full((lanes, len(columns), 2), -np.inf)
+
+    def add_totals(record: Record, lane: int) -> None:
+        for rows in examples.shard.read(record):
+            _add_totals(rows, places, sums[lane], ends[lane])
+
+    in_lanes(examples.records, lanes, add_totals)
+    totals = communicator.allreduce(sums.sum(axis=0))
+    weight, (present, total) = float(totals[-1, 0]), totals[:-1].T
+    lowest, highest = (communicator.allreduce(ends.max(axis=0), "max") * [-1, 1]).T
+    # A slot that rows repeat, as they do a word, may weigh more than all the rows.
+    zero = np.where(present < weight * (1 - 1e-12), weight - present, 0)
+    mass = present + zero
+    lowest, highest = (
+        np.where(zero > 0, end(values, 0), values) for end, values in ((np.fmin, lowest), (np.fmax, highest))
+    )
+    means = np.clip(total / mass, lowest, highest)
+
+    marks, sums = np.column_stack([means, lowest, highest]), np.zeros((lanes, len(columns), 4))
+
+    def add_deviations(record: Record, lane: int) -> None:
+        for rows in examples.shard.read(record):
+            _add_deviations(rows, places, marks, sums[lane])
+
+    in_lanes(examples.records, lanes, add_deviations)
+    scatter, at_lowest, at_highest, between = communicator.allreduce(sums.sum(axis=0)).T
+    variances = (scatter + zero * means**2) / mass
+    two_valued = (between == 0) & ((zero == 0) | (lowest == 0) | (highest == 0))
+    # A standard deviation shrinks with the share of the rows that differ from the commonest value,
+    # and dividing by it would leave the weights of rare columns all but unpenalised.
+    differing = 1 - np.max([at_lowest, at_highest, zero], axis=0) / mass
+    sizes = np.where(two_valued, highest - lowest, np.sqrt(variances / (2 * differing).clip(1e-15, 1)))
+    sizes = np.where(sizes > 0, sizes, np.where(means != 0, np.abs(means), 1))
+    shared = _sharing(sizes, zero > present, source)
+    sizes[shared] = _median(sizes[shared]) if shared.any() else 1
+    return ColumnStatistics(columns, weight, means, variances, sizes, shared)
+
+
+def _sharing(sizes: Floats, sparse: NDArray[np.bool_], source: Source) -> NDArray[np.bool_]:
+    """The relative sizes of many sparse columns, as in tf-idf, are information. A table's own columns are not such."""
+    vectors = "columns" not in source.layout or any(
+        column.role == Role.NUMBER and column.shape != Shape.SCALAR for column in columns_of(source.layout)
+    )
+    if not vectors or np.count_nonzero(sparse) < _MANY_SPARSE:
+        return np.zeros_like(sparse)
+    usual = _median(sizes[sparse])
+    return sparse & (sizes < usual * _SAME_UNIT) & (sizes > usual / _SAME_UNIT)
+
+
+def _median(values: Floats) -> float:
+    return float(np.sort(values)[len(values) // 2])  # `np.median` would import numpy.ma.
+
+
+def _columns_with_values(examples: Examples) -> Positions:
+    marks = np.zeros(examples.table_shape[0], np.uint8)  # Threads only ever write 1, so they can share it.
+
+    def mark(record: Record, _: int) -> None:
+        for rows in examples.shard.read(record):
+            _mark_values(rows, marks)
+
+    in_lanes(examples.records, examples.shard.threads, mark)
+    return np.flatnonzero(examples.union.combine(marks, "or"))
+
+
+@kernel
+def _mark_values(rows: Rows, marks: NDArray[np.uint8]) -> None:
+    for row in range(len(rows.labels)):
+        if rows.weights[row]:
+            for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
+                if rows.values[i] != 1 and not marks[rows.slots[i]]:
+                    marks[rows.slots[i]] = 1
+
+
+@kernel
+def _add_totals(rows: Rows, places: Places, sums: Floats, ends: Floats) -> None:
+    """Each column's weight and weighted sum, then the rows' weight; and the greatest of -value and of value."""
+    for row in range(len(rows.labels)):
+        weight = rows.weights[row]
+        if weight:
+            sums[len(sums) - 1, 0] += weight
+            for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
+                if places[rows.slots[i]] >= 0:
+                    place, value = U64(places[rows.slots[i]]), rows.values[i]
+                    sums[place, 0] += weight
+                    sums[place, 1] += weight * value
+                    ends[place, 0], ends[place, 1] = max(ends[place, 0], -value), max(ends[place, 1], value)
+
+
+@kernel
+def _add_deviations(rows: Rows, places: Places, marks: Floats, sums: Floats) -> None:
+    """Given each column's mean, least and greatest value: its scatter, and its weight at either end and between."""
+    for row in range(len(rows.labels)):
+        weight = rows.weights[row]
+        if weight:
+            for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
+                if places[rows.slots[i]] >= 0:
+                    place, value = U64(places[rows.slots[i]]), rows.values[i]
+                    sums[place, 0] += weight * (value - marks[place, 0]) ** 2
+                    end = 1 if value == marks[place, 1] else 2 if value == marks[place, 2] else 3
+                    sums[place, U64(end)] += weight

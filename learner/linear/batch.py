@@ -58,10 +58,20 @@ class Iterate(NamedTuple):
     """How far above the optimum the objective may be, as a share of it."""
 
 
+class PathLimits(NamedTuple):
+    """How `--l2 auto` is to use a solver. Penalties are those for columns of size 1 and rows of weight 1."""
+
+    first: float
+    weakest: float
+    passes: int
+    """For each penalty."""
+
+
 class BatchSolver:
     """Each `descend` goes on from where the last one was left. A subclass may put another method in L-BFGS's place."""
 
     most_passes = math.inf
+    path = PathLimits(first=32.0, weakest=1e-4, passes=25)
 
     def __init__(
         self, examples: Examples, problem: Problem, weights: Floats, curvature: Curvature | None = None
@@ -124,6 +134,9 @@ class BatchSolver:
                 record.forget()
             if stale or stalled:
                 self.curvature = None
+
+    def gaps(self, l2: float) -> Iterator[float]:
+        return (iterate.gap for iterate in self.descend(l2))
 
     def judge(self, weights: Floats, l2: float, record: "TrackRecord") -> Iterate:
         """Of another method's iterate. The curvature is measured anew once the loss has changed much."""

@@ -32,6 +32,7 @@ SOLVERS = {
     "newton": Solver(_SMOOTH, l1=False),
     "cocoa": Solver(_ONE_SCORE, l1=False, needs_penalty=True),
     "cocoa-primal": Solver(tuple(loss for loss in _SMOOTH if loss in _ONE_SCORE), needs_penalty=True),
+    "sdca": Solver(("logistic", "multinomial"), l1=False, needs_penalty=True, starts=False),
     "admm": Solver(_SMOOTH, tables=30),
     "average": Solver(),
     "online": Solver(streams=True, tables=6),

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.compiled import kernel
-from terafit.learner.data.block import Floats, Positions, Rows
+from terafit.learner.data.block import Floats, Positions, Rows, Slots
+from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.shard import Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.columns import Role, Shape, columns_of
+from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.intrinsics import U64
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.scaling import Scaling
@@ -22,6 +24,8 @@ _SAME_UNIT = 10.0
 """Among many sparse columns, those within this factor of the median size are taken to have one unit."""
 _FAR = 3.0
 """A mean this many sizes from 0 is subtracted. By Cantelli's inequality, nine rows in ten have such a column."""
+_TEXT_LENGTH = 16.0
+"""Of an average row's words, as a vector. The best penalty for text is then near that for categories and numbers."""
 _SMALL, _SMALL_SHARED = 0.1, 0.01
 _AMPLE_SCATTER = 100.0
 
@@ -103,9 +107,41 @@ def measure_columns(examples: Examples, source: Source) -> ColumnStatistics:
     differing = 1 - np.max([at_lowest, at_highest, zero], axis=0) / mass
     sizes = np.where(two_valued, highest - lowest, np.sqrt(variances / (2 * differing).clip(1e-15, 1)))
     sizes = np.where(sizes > 0, sizes, np.where(means != 0, np.abs(means), 1))
-    shared = _sharing(sizes, zero > present, source)
+    words = _words(examples.union.slots[columns - 1], source) & (lowest >= 0) & (highest <= 1)
+    shared = _sharing(sizes, (zero > present) & ~words, source)
     sizes[shared] = _median(sizes[shared]) if shared.any() else 1
+    if words.any():
+        rows = communicator.allreduce(np.array([sum(record.rows for record in examples.records)]))[0]
+        squares = (variances + means**2)[words]
+        sizes[words] = communicator.broadcast(_word_sizes(present[words] / mass[words], squares, int(rows)))
     return ColumnStatistics(columns, weight, means, variances, sizes, shared)
+
+
+def has_weighted_words(source: Source) -> bool:
+    columns = columns_of(source.layout) if "columns" in source.layout else []
+    return source.features.term_weights and any(column.role == Role.TEXT for column in columns)
+
+
+def _words(slots: Slots, source: Source) -> NDArray[np.bool_]:
+    """Which of these slots may be weighted words: in a table with text, all but those of its columns of numbers."""
+    if not has_weighted_words(source):
+        return np.zeros(len(slots), np.bool_)
+    features, columns = source.features, columns_of(source.layout)
+    numbers = [
+        hash_name(column.name.encode(), features.hash_seed, True) & features.mask for column in columns
+    ]
+    return np.asarray(Vocabulary(np.array(numbers, np.uint32)).look_up(slots)[0] == 0)
+
+
+def _word_sizes(shares: Floats, squares: Floats, rows: int) -> Floats:
+    """From the share of the rows that has each word, and its mean square. Logarithms differ by processor.
+
+    Words are multiplied by the square of scikit-learn's smoothed idf, which gives a lower held-out loss than its
+    first power on news, forum posts and short messages alike.
+    """
+    factors = (1 + np.log((1 + rows) / (1 + shares * rows))) ** 2
+    sizes: Floats = np.sqrt((squares * factors**2).sum()) / (_TEXT_LENGTH * factors)
+    return sizes
 
 
 def _sharing(sizes: Floats, sparse: NDArray[np.bool_], source: Source) -> NDArray[np.bool_]:

@@ -1,13 +1,14 @@
 """`--l2 auto`: a short warm-started path of penalties, judged on held-out rows."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from terafit.learner.data.block import Floats
-from terafit.learner.linear.batch import BatchSolver, Problem
+from terafit.learner.linear.batch import PathLimits, Problem
 from terafit.learner.linear.curvature import Curvature
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.objective import losses_between
@@ -17,7 +18,6 @@ FEWEST_ROWS = 10
 FOLDS = 5
 _STRIDE = 4.0
 _ROUGH_GAP = 4e-3
-_MOST_PASSES_A_POINT = 25
 _TIE = 2e-4
 """Held-out losses this close count as equal, and the stronger penalty wins."""
 _MOST_SLACK = 0.003
@@ -32,25 +32,49 @@ class _Trial:
     loss: float
 
 
+class PathSolver(Protocol):
+    passes: int
+    path: PathLimits
+    curvature: Curvature | None
+
+    def __init__(self, examples: Examples, problem: Problem, weights: Floats) -> None: ...
+
+    @property
+    def weights(self) -> Floats: ...
+
+    def gaps(self, l2: float) -> Iterator[float]:
+        """Steps towards the optimum under this penalty, and yields the relative gap after each step."""
+
+
 class PenaltyPath:
-    def __init__(self, pairs: list[tuple[Examples, Examples]], problem: Problem, weights: Floats) -> None:
+    def __init__(
+        self,
+        pairs: list[tuple[Examples, Examples]],
+        problem: Problem,
+        weights: Floats,
+        kind: type[PathSolver],
+    ) -> None:
         """Each pair is rows to fit, and rows to judge that fit by."""
         self._pairs, self._problem = pairs, problem
-        self._solvers = [BatchSolver(fitted, problem, weights) for fitted, _ in pairs]
+        self._solvers = [kind(fitted, problem, weights) for fitted, _ in pairs]
         self._trials: list[_Trial] = []
         self._unit = 1.0
         self.weights = weights
         """A warm start for the fit on all rows."""
 
     @classmethod
-    def cross_validating(cls, examples: Examples, problem: Problem, weights: Floats) -> "PenaltyPath":
+    def cross_validating(
+        cls, examples: Examples, problem: Problem, weights: Floats, kind: type[PathSolver]
+    ) -> "PenaltyPath":
         """Holds out a fifth of the rows; where that is too few to judge by, further fifths in turn."""
         census = problem.census
         wanted = math.ceil(_ENOUGH_HELD_OUT * FOLDS / census.rows)
         folds = max(
             min(wanted, int(_MOST_FOLD_FEATURES / (census.features * weights.shape[1] + 1)), FOLDS), 1
         )
-        return cls([examples.divided(k / FOLDS, (k + 1) / FOLDS) for k in range(folds)], problem, weights)
+        return cls(
+            [examples.divided(k / FOLDS, (k + 1) / FOLDS) for k in range(folds)], problem, weights, kind
+        )
 
     @property
     def passes(self) -> int:
@@ -65,14 +89,15 @@ class PenaltyPath:
 
         The penalties are multiples of `unit`, and their range follows the columns' squared sizes.
         """
-        self._unit, start = unit, _rounded(32 * median_square)
-        weakest, strongest = 1e-4 * least_square, 1e7 * start
+        limits = self._solvers[0].path
+        self._unit, start = unit, _rounded(limits.first * median_square)
+        weakest, strongest = limits.weakest * least_square, 1e7 * start
         yield from self._try(start)
         for sign in (-1, 1):
             if self._best().l2 != start:
                 break
             last, stride = self._trials[0], _STRIDE
-            while weakest < last.l2 < strongest:
+            while last.l2 < strongest if sign > 0 else last.l2 > weakest:
                 yield from self._try(_rounded(last.l2 * stride if sign > 0 else last.l2 / stride))
                 before, last = last, self._trials[-1]
                 if last.loss > min(trial.loss for trial in self._trials) * (1 + 5 * _TIE):
@@ -90,16 +115,15 @@ class PenaltyPath:
         for solver, (_, held_out) in zip(self._solvers, self._pairs, strict=True):
             solver.curvature = solver.curvature or self.curvature
             first = solver.passes
-            for iterate in solver.descend(l2 * self._unit):
-                if (
-                    solver.passes > first and iterate.gap < wanted
-                ) or solver.passes >= first + _MOST_PASSES_A_POINT:
+            for gap in solver.gaps(l2 * self._unit):
+                if (solver.passes > first and gap < wanted) or solver.passes >= first + solver.path.passes:
                     break
-            losses, fold_weight = losses_between(held_out, solver.weights, solver.weights[0], np.ones(1))
+            weights = solver.weights
+            losses, fold_weight = losses_between(held_out, weights, weights[0], np.ones(1))
             loss, weight = loss + float(losses[0]), weight + fold_weight
         self._trials.append(_Trial(l2, loss / weight if weight else 0.0))
         if self._best() is self._trials[-1]:
-            self.weights = self._solvers[0].weights
+            self.weights = weights
         yield Round(
             {
                 "stage": "choosing l2",

@@ -99,7 +99,9 @@ class LinearSettings(Aim):
         return next((fault for fault, holds in faults.items() if holds), None)
 
     def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
-        return replace(wanted, impute=True, missing_indicators=True, calendar=True)
+        return replace(
+            wanted, impute=True, missing_indicators=True, calendar=True, term_weights=self.standardises
+        )
 
     def budget(self) -> Budget:
         return Budget("passes", 1, 27) if self.method.streams else Budget("passes", 4, 108, is_limit=True)

@@ -17,7 +17,7 @@ from terafit.learner.data.shard import Intake, Pieces
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.column_statistics import ColumnStatistics, measure_columns
+from terafit.learner.linear.column_statistics import ColumnStatistics, has_weighted_words, measure_columns
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.finishing import finished_model
 from terafit.learner.linear.footprint import budget, least_bytes, require_memory
@@ -248,6 +248,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             self._online,
             context.on_note,
             self._trail,
+            has_weighted_words(stock.source),
         )
 
     def _scaled(self, examples: Examples, stock: Stock) -> Examples:

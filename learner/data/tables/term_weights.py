@@ -1,11 +1,51 @@
 """The value that each word of a cell of text has as a feature."""
 
+import math
+
 import numpy as np
 
+from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Floats, Positions
 from terafit.learner.data.features import Features
+from terafit.learner.intrinsics import U64
 
 
 def term_weights(starts: Positions, hashes: Floats, features: Features) -> Floats:
-    """A value for each word, given where each cell's words start and their hashes."""
-    return np.ones(len(hashes))
+    """A value for each word, given where each cell's words start and their hashes.
+
+    With `Features.term_weights`, a word counts 1 + log(occurrences), and each cell is scaled to length 1. Its
+    first occurrence has that value and the others 0, unless n-grams need them all: then they share it.
+    """
+    values = np.ones(len(hashes))
+    if features.term_weights:
+        firsts = np.full(4 << int(np.diff(starts).max(initial=0)).bit_length(), -1)
+        _weigh(starts, hashes, bool(features.ngram), firsts, np.empty(len(hashes), np.int64), values)
+    return values
+
+
+@kernel
+def _weigh(
+    starts: Positions, hashes: Floats, spread: bool, firsts: Positions, origins: Positions, values: Floats
+) -> None:
+    """`firsts` is a hash table of where words first occur. Entries from earlier cells count as empty."""
+    mask = U64(len(firsts) - 1)
+    for cell in range(len(starts) - 1):
+        begin, end = starts[cell], starts[cell + 1]
+        for i in range(begin, end):
+            at = U64(hashes[i]) & mask
+            while firsts[at] >= begin and hashes[firsts[at]] != hashes[i]:
+                at = (at + U64(1)) & mask
+            if firsts[at] < begin:
+                firsts[at] = i
+            else:
+                values[firsts[at]] += 1
+            origins[i] = firsts[at]
+        square = 0.0
+        for i in range(begin, end):
+            if origins[i] == i:
+                count = values[i]
+                value = 1 + math.log(count) if count > 1 else 1.0
+                square += value * value
+                values[i] = value / count if spread else value
+        for i in range(begin, end):
+            values[i] = values[i] / math.sqrt(square) if origins[i] == i else values[origins[i]] * spread

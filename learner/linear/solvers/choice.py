@@ -13,6 +13,7 @@ _MOST_THREADS = 8
 """Coordinate steps run on one thread, and the hybrid's passes on all."""
 _FEW_FEATURES = 3e6
 _LONG_ROW = 100
+_ROWS_A_SLOT = 4
 
 
 def rounds_of(fit: Fit, state: State | None) -> Iterator[Round]:
@@ -34,10 +35,17 @@ def chosen(fit: Fit) -> str:
     settings, examples = fit.settings, fit.examples
     if settings.solver != "auto":
         return settings.solver
-    # A search and early stopping both rely on L-BFGS's steady progress.
-    if fit.trail or (fit.held_out and settings.early_stop) or fit.tally.features < TINY_FEATURES:
+    if fit.tally.features < TINY_FEATURES:
         return "hybrid"
     rows, slots = fit.tally.labelled, examples.union.size
+    # With few rows for each slot, L-BFGS spends its time on the weights, and not on the rows.
+    sparse = slots * _ROWS_A_SLOT > rows and fit.tally.features < rows * slots / 20
+    suited = sparse and (settings.loss == "multinomial" or (fit.text and settings.standardises))
+    if suited and not settings.unserved_by("sdca") and fit.held_in_memory and fit.earlier is None:
+        return "sdca"
+    # A search and early stopping both rely on L-BFGS's steady progress.
+    if fit.trail or (fit.held_out and settings.early_stop):
+        return "hybrid"
     alone = fit.communicator.size == 1 and examples.shard.threads <= _MOST_THREADS
     features = sum(record.features for record in examples.records)
     if not settings.unserved_by("cocoa-primal") and settings.l1:

@@ -9,7 +9,7 @@ from terafit.learner.data.block import Floats
 from terafit.learner.linear.batch import BatchSolver, Iterate, penalty
 from terafit.learner.linear.curvature import Curvature
 from terafit.learner.linear.objective import losses_between
-from terafit.learner.linear.penalty_path import FEWEST_ROWS, PenaltyPath, in_units
+from terafit.learner.linear.penalty_path import FEWEST_ROWS, PathSolver, PenaltyPath, in_units
 from terafit.learner.linear.solvers.fit import Fit, state_of
 from terafit.learner.linear.solvers.online import averaged_pass
 from terafit.learner.task import Round, State
@@ -34,13 +34,19 @@ Method = Callable[[Fit, Start], Steps]
 
 
 def converge(
-    fit: Fit, state: State | None, stage: str, method: Method, *, online_start: bool = False
+    fit: Fit,
+    state: State | None,
+    stage: str,
+    method: Method,
+    *,
+    online_start: bool = False,
+    path_solver: type[PathSolver] = BatchSolver,
 ) -> Iterator[Round]:
     """The rounds of a method. Where it gives up, L-BFGS goes on from its last iterate."""
     on_path = bool(
         fit.trail and fit.held_out
     )  # It starts at the strongest penalty, close to no model at all.
-    start = yield from starting(fit, state, online=online_start and not on_path)
+    start = yield from starting(fit, state, online=online_start and not on_path, path_solver=path_solver)
     steps, l2, passes, weights = method(fit, start), start.l2, start.passes, start.weights
     more: dict[str, float] = {}
     del start, state
@@ -103,13 +109,15 @@ class Patience:
         return rounds - self._at > max(self._least, self._at) or not np.isfinite(gap)
 
 
-def starting(fit: Fit, state: State | None, *, online: bool = False) -> Generator[Round, None, Start]:
+def starting(
+    fit: Fit, state: State | None, *, online: bool = False, path_solver: type[PathSolver] = BatchSolver
+) -> Generator[Round, None, Start]:
     """The best start at hand."""
     if state:
         return Start(state["weights"], float(state["l2"]), int(state["passes"]))
     l2 = fit.settings.fixed_l2
     if l2 is None and fit.tally.labelled >= FEWEST_ROWS:
-        return (yield from _choose_l2(fit))
+        return (yield from _choose_l2(fit, path_solver))
     if l2 is None:
         l2 = in_units(fit.penalty_squares[1], fit.penalty_unit)
         fit.note(f"using {_flags(fit, l2)}: under {FEWEST_ROWS} rows are too few to choose the penalty by")
@@ -122,12 +130,12 @@ def starting(fit: Fit, state: State | None, *, online: bool = False) -> Generato
     return Start(_safe_start(fit, memory.weights, l2), l2, passes=1)
 
 
-def _choose_l2(fit: Fit) -> Generator[Round, None, Start]:
+def _choose_l2(fit: Fit, kind: type[PathSolver]) -> Generator[Round, None, Start]:
     """The path is the warm start. It cannot begin from an online pass, which has seen the held-out rows."""
     if fit.held_out:
-        path = PenaltyPath([(fit.examples, fit.held_out)], fit.problem, fit.null_model())
+        path = PenaltyPath([(fit.examples, fit.held_out)], fit.problem, fit.null_model(), kind)
     else:
-        path = PenaltyPath.cross_validating(fit.examples, fit.problem, fit.null_model())
+        path = PenaltyPath.cross_validating(fit.examples, fit.problem, fit.null_model(), kind)
     l2 = yield from path.search(fit.penalty_unit, *fit.penalty_squares)
     fit.note(f"chose {_flags(fit, l2)} on held-out rows; give those flags to skip the search")
     return Start(path.weights, l2, curvature=path.curvature)

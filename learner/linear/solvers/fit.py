@@ -40,6 +40,8 @@ class Fit:
     note: Callable[[str], None]
     trail: Trail | None = None
     """In a search."""
+    text: bool = False
+    """Whether the rows have weighted words."""
     _census: list[Census] = field(default_factory=list)
     """Once taken. `cached_property` would hold a lock of the whole class during that collective."""
 
@@ -54,6 +56,13 @@ class Fit:
     @property
     def centre(self) -> Floats | None:
         return self.earlier if self.prior else None
+
+    @property
+    def held_in_memory(self) -> bool:
+        """Whether one rank has all the rows, and room for a copy of them with a dual for each class."""
+        records, classes = self.examples.records, self.examples.targets.outputs
+        size = sum(12 * record.features + 8 * (classes + 8) * record.rows for record in records)
+        return self.communicator.size == 1 and size < self.room
 
     @property
     def unit(self) -> float:

@@ -23,6 +23,7 @@ from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
 from terafit.learner.data.tables.columns import has_string_labels, require_label, without_date_ranges
+from terafit.learner.data.terms import exportable
 from terafit.learner.data.text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.errors import OptionError
 from terafit.learner.families import FAMILIES
@@ -221,6 +222,8 @@ def order_training(
     found = Input.find(data, options, note, features, trained, only_named=family.command == "topics")
     found = found.labelled_for(settings, note, training=True)
     if earlier:
+        if exportable(found.source.features) == earlier.source.features:  # The same flags were given again.
+            found = replace(found, source=replace(found.source, features=earlier.source.features))
         if found.source.features != earlier.source.features:
             raise OptionError(
                 f"{start} brings its own feature options, and those given differ: leave them out"

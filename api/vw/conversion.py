@@ -16,6 +16,7 @@ from terafit.learner.data.hashing import CONSTANT_HASH
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
+from terafit.learner.data.terms import in_vw_order
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.linear.model import LinearModel, linear
 from terafit.learner.linear.online import Memory
@@ -27,7 +28,7 @@ from terafit.learner.model_file import read_model
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 from terafit.vw.model_files import LARGEST_FLOAT, Option, VwFile, is_vw_model, read_vw_model
-from terafit.vw.spelling import FULL_NAMES, in_vw_order, vw_options
+from terafit.vw.spelling import FULL_NAMES, vw_options
 
 RULE_SWITCHES = ("sgd", "adaptive", "normalized", "invariant", "ftrl")
 RATE_FLAGS = ("learning_rate", "power_t")

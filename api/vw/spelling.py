@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-import mmh3
 import numpy as np
 
 from terafit.learner.data.block import Rows, Slots
 from terafit.learner.data.expansion import RowFault, expand
 from terafit.learner.data.features import Features, Member, gram_option, members
+from terafit.learner.data.terms import in_vw_order
 from terafit.learner.errors import OptionError
 from terafit.vw.model_files import Option
 
@@ -95,11 +95,6 @@ def _why_not(features: Features) -> str:
         "VW knows columns by their first letter, so it would give these feature options another meaning: "
         f"rename columns so that each starts with an ASCII letter of its own ({', '.join(sorted(alike)[:12])})"
     )
-
-
-def in_vw_order(names: list[str], seed: int) -> list[str]:
-    """VW crosses full names in an order of its own, and the order decides the hashes."""
-    return sorted(names, key=lambda name: (name.encode()[:1], mmh3.hash(name, seed, signed=False)))
 
 
 def _full_names(term: str, features: Features) -> str:

@@ -68,7 +68,7 @@ def expand(rows: Rows, features: Features, batch: int = BATCH_FEATURES) -> Itera
 
 
 def _keep_in_range(values: Floats, starts: Positions, first_row: int) -> None:
-    huge = np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))
+    huge = np.flatnonzero(np.abs(values) > LARGEST_VALUE)  # NaN is an empty number, to be filled later.
     if len(huge):
         row = first_row + int(np.searchsorted(starts, huge[0], side="right")) - 1
         raise RowFault(row, f"an interaction's value is beyond ±{LARGEST_VALUE:g}")
@@ -80,7 +80,8 @@ def _survey(groups: Groups, values: Floats, present: NDArray[np.bool_]) -> tuple
     smallest = largest = 1.0
     for i in range(len(groups)):
         present[groups[i]] = True
-        smallest, largest = min(smallest, abs(values[i])), max(largest, abs(values[i]))
+        if values[i] == values[i]:
+            smallest, largest = min(smallest, abs(values[i])), max(largest, abs(values[i]))
     return smallest, largest
 
 

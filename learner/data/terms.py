@@ -1,10 +1,12 @@
 """From the feature options to what is generated for a given set of groups, by VW's rules."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations, combinations_with_replacement, product
 from typing import NamedTuple
 
+import mmh3
 import numpy as np
 from numpy.typing import NDArray
 
@@ -54,6 +56,31 @@ def recipe(features: Features, present: tuple[int, ...]) -> Recipe:
         number_of[term_groups].astype(np.int64),
         features.permutations,
     )
+
+
+def in_vw_order(names: list[str], seed: int) -> list[str]:
+    """VW crosses full names in an order of its own, and the order decides the hashes."""
+    return sorted(names, key=lambda name: (name.encode()[:1], mmh3.hash(name, seed, signed=False)))
+
+
+def exportable(features: Features) -> Features:
+    """The same crosses, with their members in VW's order if VW can know them by full name alone.
+
+    Where a first letter tells each crossed column from all others, VW takes any order.
+    """
+    crossed = [members(text) for text in features.interactions]
+    initials = [column.encode()[0] for column in features.columns]
+    names = [member.encode() for term in crossed for member in term if isinstance(member, str)]
+    distinct = all(initials.count(name[0]) == 1 and name[0] < 0x7F for name in names)
+    if distinct or features.leave_duplicate_interactions:
+        return features
+    ordered = (
+        ",".join(in_vw_order(list(map(str, term)), features.hash_seed))
+        if all(isinstance(member, str) for member in term)
+        else text
+        for text, term in zip(features.interactions, crossed, strict=True)
+    )
+    return replace(features, interactions=tuple(ordered))
 
 
 def _flattened(lists: list[Term]) -> tuple[Positions, Positions]:

@@ -56,6 +56,8 @@ class Iterate(NamedTuple):
     objective: float
     gap: float
     """How far above the optimum the objective may be, as a share of it."""
+    measured: bool = True
+    """Whether the objective is that of these very weights, and no estimate."""
 
 
 class PathLimits(NamedTuple):

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Floats, Positions, Rows, Slots
-from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.shard import Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.columns import Role, Shape, columns_of
@@ -127,9 +126,7 @@ def _words(slots: Slots, source: Source) -> NDArray[np.bool_]:
     if not has_weighted_words(source):
         return np.zeros(len(slots), np.bool_)
     features, columns = source.features, columns_of(source.layout)
-    numbers = [
-        hash_name(column.name.encode(), features.hash_seed, True) & features.mask for column in columns
-    ]
+    numbers = [column.hash_of("", features) & features.mask for column in columns if column.is_number]
     return np.asarray(Vocabulary(np.array(numbers, np.uint32)).look_up(slots)[0] == 0)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from terafit.learner.data.block import Floats, Rows
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Record, Shard
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables.columns import columns_of
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online import TABLES, Memory, OnlineLearner
@@ -36,7 +38,7 @@ class OnlinePasses:
                 settings.l1
                 or settings.fixed_l2
                 or settings.standardises
-                or (earlier and not earlier.online_state)
+                or (not earlier.online_state if earlier else _awaits_statistics(order.source))
             )
         else:
             wanted = settings.starts_online and not earlier
@@ -127,3 +129,9 @@ class OnlinePasses:
             mean = np.average(np.nan_to_num(rows.labels), weights=rows.weights)
             learner.recall(Memory.starting_at(learner.targets.constant_model(Tally(mean=mean))[None]))
         learner.learn(rows, self._shard.vocabulary.size)
+
+
+def _awaits_statistics(source: Source) -> bool:
+    """Whether a table has empty numbers to fill, or dates of which only all rows tell the useful parts."""
+    columns = columns_of(source.layout) if "columns" in source.layout else []
+    return any(c.parts or (c.is_number and c.gaps and c.fill is None) for c in columns)

@@ -16,6 +16,7 @@ from terafit.learner.data.sampling import thinned
 from terafit.learner.data.shard import Intake, Pieces
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
+from terafit.learner.data.terms import exportable
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.linear.column_statistics import ColumnStatistics, has_weighted_words, measure_columns
 from terafit.learner.linear.examples import Examples
@@ -102,7 +103,10 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             settings = replace(
                 settings, solver="hybrid"
             )  # Known early, its online pass is made while reading.
-        return replace(order, settings=settings)
+        source = (
+            order.source if earlier else replace(order.source, features=exportable(order.source.features))
+        )
+        return replace(order, settings=settings, source=source)
 
     @classmethod
     def least_bytes(cls, order: Order[LinearSettings], slots: float) -> int:
@@ -158,7 +162,9 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             self._caching = True
             for index in sorted(self._inputs.keys() - self.held_out):
                 self.load_pieces(index, self._inputs[index])
-        self.shard.number_rows(communicator)  # Again, since any rank may just have read its rows anew.
+        if settings.solver == "online":  # Again, since any rank may just have read its rows anew.
+            self.shard.number_rows(communicator)
+            self._fit_source(communicator)
 
         fit = self._fit(communicator, targets, stock)
         slots, settings = fit.examples.union.slots, fit.settings

@@ -8,17 +8,14 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from terafit.learner.data.block import Floats, Slots
-from terafit.learner.data.features import MOST_BITS
-from terafit.learner.data.hashing import hash_name
-from terafit.learner.data.tables import arrays
-from terafit.learner.data.tables.columns import FEATURES, Role, Shape, columns_of, namespace
+from terafit.learner.data.hashing import CONSTANT_HASH
+from terafit.learner.data.tables.columns import FEATURES, columns_of, namespaces
 from terafit.learner.data.vocabulary import relocated
 from terafit.learner.linear.catalogue import SOLVERS
 from terafit.learner.linear.model import linear
 from terafit.learner.linear.settings import ONE_OR_AUTO
 from terafit.python.estimators.base import Estimator
 from terafit.python.estimators.supervised import Classifier, Regressor
-from terafit.python.inputs import is_table
 
 _WIDEST_DENSE_COEFFICIENTS = 1 << 24
 
@@ -48,11 +45,6 @@ class _Linear(Estimator):
             options["l2"] = 1.0 if fixed else "auto" if options["text"] else ONE_OR_AUTO
         return options
 
-    def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
-        if self.bits is None and is_table(data) and all(map(arrays.is_plain_number, data.schema.types)):
-            options["bits"] = MOST_BITS  # So that each column has a coefficient of its own.
-        return super()._fit(data, y, options)
-
     @property
     def _weights(self) -> Floats:
         check_is_fitted(self)
@@ -66,13 +58,13 @@ class _Linear(Estimator):
         if source.format == "libsvm":
             wide = self.n_features_in_ > _WIDEST_DENSE_COEFFICIENTS
             return None if wide else np.arange(self.n_features_in_, dtype=np.uint32)
-        used = [column for column in columns_of(source.layout) if column.role in FEATURES]
-        if any(
-            column.role not in (Role.NUMBER, Role.DATE) or column.shape != Shape.SCALAR for column in used
-        ):
+        columns = columns_of(source.layout)
+        if any(column.role in FEATURES and not column.is_number for column in columns):
             return None
-        names = (namespace(title).encode() for title in self.feature_names_in_)
-        hashes = np.array([hash_name(name, source.features.hash_seed, True) for name in names], np.uint32)
+        # A column that is left out gets the intercept's slot in VW, which no column of numbers has.
+        slots = {column.name: column.hash_of("", source.features) for column in columns if column.is_number}
+        names = namespaces(self.feature_names_in_, "the columns")
+        hashes = np.array([slots.get(name, CONSTANT_HASH) for name in names], np.uint32)
         return hashes & np.uint32(source.features.mask)
 
     def _coefficients(self, weights: Floats) -> Any:

@@ -238,7 +238,7 @@ class _Ascent:
         """With the last sweep's figures, which took each row as it was before its step."""
         weights = self._weights[:, None].copy()
         self._objective = self._last_loss + self._penalty(weights)
-        return Iterate(weights, self._objective, estimate)
+        return Iterate(weights, self._objective, estimate, measured=False)
 
     def _penalty(self, weights: Floats) -> float:
         return penalty((weights[:, 0] - self._centre)[1:], 0, self._l2)

@@ -1,5 +1,6 @@
 """What the solvers that converge have in common: the start, `--l2 auto`, the stop, and who takes over."""
 
+import math
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
@@ -49,19 +50,26 @@ def converge(
     start = yield from starting(fit, state, online=online_start and not on_path, path_solver=path_solver)
     steps, l2, passes, weights = method(fit, start), start.l2, start.passes, start.weights
     more: dict[str, float] = {}
+    rise = 0.0
+    lowest = float(state["lowest"]) if state and "lowest" in state else math.inf
     del start, state
     while passes < fit.settings.most_passes or "gap" not in more:
         try:
             iterate, passes = next(steps)
         except StopIteration as end:
-            if not end.value:
+            risen = rise > fit.settings.tol and "handed_over" not in more
+            if not (reason := end.value or (risen and "the objective has risen")):
                 return
-            fit.note(f"{stage} hands over to L-BFGS: {end.value}")
+            fit.note(f"{stage} hands over to L-BFGS: {reason}")
             stage, more = "L-BFGS", {"handed_over": passes}
             steps = descent(fit, Start(_safe_start(fit, weights, l2), l2, passes))
             continue
-        weights, more = iterate.weights, more | {"gap": iterate.gap}
-        figures = {"passes": passes, "objective": iterate.objective, "gap": iterate.gap}
+        # The optimum is no higher than any objective so far, whatever the method's own test may say.
+        lowest = min(lowest, iterate.objective) if iterate.measured else lowest
+        rise = (iterate.objective - lowest) / max(iterate.objective, fit.floor)
+        gap = max(iterate.gap, rise)
+        weights, more = iterate.weights, more | {"gap": gap, "lowest": lowest}
+        figures = {"passes": passes, "objective": iterate.objective, "gap": gap}
         yield Round({"stage": stage, **figures}, state_of(weights=weights, l2=l2, **figures | more))
 
 

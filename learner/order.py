@@ -36,6 +36,8 @@ class Order(Generic[SomeSettings]):
     """Whether the summary is to carry the curves for a report."""
     many_fits: bool = False
     """Whether a search will fit the rows again and again."""
+    exact: bool = False
+    """Whether the first rows show that the cache must keep every digit of a value."""
 
     @classmethod
     def from_json(cls, fields: Json) -> "Order[Any]":

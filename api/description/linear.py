@@ -77,8 +77,13 @@ def table(
 
 
 def largest_weights(model: LinearModel, top: int | None, *, signed: bool = False) -> Positions:
-    """Places among the model's slots. Of many classes, the largest weight counts."""
+    """Places among the model's slots. Of many classes, the largest weight counts.
+
+    A word counts without the factor for its rarity, or words that occur once would lead.
+    """
     sizes = (model.weights[1:] if signed else np.abs(model.weights[1:])).max(axis=1)
+    if model.term_scales is not None:
+        sizes /= model.term_scales[1:]
     least = np.partition(sizes, -top)[-top] if top and top < len(sizes) else 0
     places = np.flatnonzero((sizes >= least) & (sizes > 0))
     return places[np.lexsort((model.slots[places], -sizes[places]))][:top]

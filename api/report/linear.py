@@ -37,7 +37,7 @@ def content(facts: Json) -> Content:
     )
     tiles = {
         "slots in use": summary["slots"],
-        "l2": f"{summary['l2']:g}",
+        "l2" + ", standardised" * (summary.get("scale") == "standard"): f"{summary['l2']:g}",
         f"passes{ending}": summary["passes"],
     }
     losses = card(

@@ -10,6 +10,7 @@ from terafit.learner.data.block import Floats, Positions, Rows, Slots
 from terafit.learner.data.shard import Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.columns import Role, Shape, columns_of
+from terafit.learner.data.tables.term_weights import CELL_LENGTH
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.intrinsics import U64
 from terafit.learner.linear.examples import Examples
@@ -23,10 +24,11 @@ _SAME_UNIT = 10.0
 """Among many sparse columns, those within this factor of the median size are taken to have one unit."""
 _FAR = 3.0
 """A mean this many sizes from 0 is subtracted. By Cantelli's inequality, nine rows in ten have such a column."""
-_TEXT_LENGTH = 16.0
+_WORDS_LENGTH = 16.0
 """Of an average row's words, as a vector. The best penalty for text is then near that for categories and numbers."""
 _SMALL, _SMALL_SHARED = 0.1, 0.01
 _AMPLE_SCATTER = 100.0
+_ROWS_FOR_DIGITS = 256
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class ColumnStatistics:
     sizes: Floats
     shared: NDArray[np.bool_]
     """Which have the one size of many sparse columns."""
+    terms: NDArray[np.bool_]
+    """Which are the words of weighted text."""
 
     def scaling(self, examples: Examples, intercept: bool) -> Scaling | None:
         """A collective. None if the rows would stay as they are."""
@@ -54,7 +58,7 @@ class ColumnStatistics:
         lacking[union.places] = 0
         everywhere = union.communicator.allreduce(lacking[self.columns], "or") == 0
         far = (np.abs(self.means) > _FAR * self.sizes) & everywhere & intercept
-        return Scaling(union, factors, self.columns[far], self.means[far])
+        return Scaling(union, factors, self.columns[far], self.means[far], self.columns[self.terms])
 
     @property
     def any_small(self) -> bool:
@@ -68,7 +72,8 @@ def measure_columns(examples: Examples, source: Source) -> ColumnStatistics:
     """A collective of three light passes, or of one where all columns are indicators."""
     communicator, columns = examples.union.communicator, _columns_with_values(examples)
     if not len(columns):
-        return ColumnStatistics(columns, 0.0, np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.bool_))
+        nothing, none = np.empty(0), np.empty(0, np.bool_)
+        return ColumnStatistics(columns, 0.0, nothing, nothing, nothing, none, none)
     places = np.full(examples.union.size, -1, np.int32)
     places[columns] = np.arange(len(columns))
     places, lanes = examples.union.own(places), max(min(examples.lanes // 2, len(examples.records)), 1)
@@ -106,50 +111,65 @@ def measure_columns(examples: Examples, source: Source) -> ColumnStatistics:
     differing = 1 - np.max([at_lowest, at_highest, zero], axis=0) / mass
     sizes = np.where(two_valued, highest - lowest, np.sqrt(variances / (2 * differing).clip(1e-15, 1)))
     sizes = np.where(sizes > 0, sizes, np.where(means != 0, np.abs(means), 1))
-    words = _words(examples.union.slots[columns - 1], source) & (lowest >= 0) & (highest <= 1)
+    words = (
+        _words(examples.union.slots[columns - 1], source) & (lowest >= 0) & (highest < 1.001 * CELL_LENGTH)
+    )
+    words &= (zero > present) | (not _has_vectors(source))
     shared = _sharing(sizes, (zero > present) & ~words, source)
     sizes[shared] = _median(sizes[shared]) if shared.any() else 1
     if words.any():
         rows = communicator.allreduce(np.array([sum(record.rows for record in examples.records)]))[0]
-        squares = (variances + means**2)[words]
-        sizes[words] = communicator.broadcast(_word_sizes(present[words] / mass[words], squares, int(rows)))
-    return ColumnStatistics(columns, weight, means, variances, sizes, shared)
+        found = _word_sizes((present / mass)[words], (variances + means**2)[words], int(rows))
+        sizes[words] = communicator.broadcast(found)  # Logarithms differ by processor.
+    return ColumnStatistics(columns, weight, means, variances, sizes, shared, words)
 
 
-def has_weighted_words(source: Source) -> bool:
-    columns = columns_of(source.layout) if "columns" in source.layout else []
-    return source.features.term_weights and any(column.role == Role.TEXT for column in columns)
+def needs_all_digits(sample: Rows) -> bool:
+    """Whether a column varies so little about its level that single precision would blur it, once standardised.
+
+    That can happen only to a column that hardly any row lacks, so a few rows tell.
+    """
+    rows = min(len(sample.labels), _ROWS_FOR_DIGITS)
+    order = np.argsort(slots := sample.slots[: sample.starts[rows]])
+    values, firsts = sample.values[order], np.flatnonzero(np.diff(slots[order].astype(int), prepend=-1))
+    ranges = np.fmax.reduceat(values, firsts) - np.fmin.reduceat(values, firsts)
+    errors = np.fmax.reduceat(np.abs(values.astype(np.float32) - values), firsts)
+    return bool(((errors > 1e-5 * ranges) & (np.diff(firsts, append=len(values)) > rows / 2)).any())
 
 
 def _words(slots: Slots, source: Source) -> NDArray[np.bool_]:
     """Which of these slots may be weighted words: in a table with text, all but those of its columns of numbers."""
-    if not has_weighted_words(source):
+    features, columns = source.features, columns_of(source.layout) if "columns" in source.layout else []
+    if not (features.term_weights and any(column.role == Role.TEXT for column in columns)):
         return np.zeros(len(slots), np.bool_)
-    features, columns = source.features, columns_of(source.layout)
     numbers = [column.hash_of("", features) & features.mask for column in columns if column.is_number]
     return np.asarray(Vocabulary(np.array(numbers, np.uint32)).look_up(slots)[0] == 0)
 
 
 def _word_sizes(shares: Floats, squares: Floats, rows: int) -> Floats:
-    """From the share of the rows that has each word, and its mean square. Logarithms differ by processor.
+    """Sizes that give an average row `_WORDS_LENGTH`, from each word's share of the rows and its mean square.
 
     Words are multiplied by the square of scikit-learn's smoothed idf, which gives a lower held-out loss than its
     first power on news, forum posts and short messages alike.
     """
     factors = (1 + np.log((1 + rows) / (1 + shares * rows))) ** 2
-    sizes: Floats = np.sqrt((squares * factors**2).sum()) / (_TEXT_LENGTH * factors)
+    sizes: Floats = np.sqrt((squares * factors**2).sum()) / (_WORDS_LENGTH * factors)
     return sizes
 
 
 def _sharing(sizes: Floats, sparse: NDArray[np.bool_], source: Source) -> NDArray[np.bool_]:
     """The relative sizes of many sparse columns, as in tf-idf, are information. A table's own columns are not such."""
-    vectors = "columns" not in source.layout or any(
-        column.role == Role.NUMBER and column.shape != Shape.SCALAR for column in columns_of(source.layout)
-    )
-    if not vectors or np.count_nonzero(sparse) < _MANY_SPARSE:
+    if not _has_vectors(source) or np.count_nonzero(sparse) < _MANY_SPARSE:
         return np.zeros_like(sparse)
     usual = _median(sizes[sparse])
     return sparse & (sizes < usual * _SAME_UNIT) & (sizes > usual / _SAME_UNIT)
+
+
+def _has_vectors(source: Source) -> bool:
+    """Whether rows have numbers beside a table's columns of single ones."""
+    return "columns" not in source.layout or any(
+        column.role == Role.NUMBER and column.shape != Shape.SCALAR for column in columns_of(source.layout)
+    )
 
 
 def _median(values: Floats) -> float:

@@ -62,9 +62,14 @@ def finished_model(stock: Stock, fit: Fit, last: State) -> LinearModel:
     replicates = fit.examples.raw_weights(state["replicate_weights"]) if settings.bootstrap else None
     if replicates is not None and settings.loss == "squared" and state["left_out_sums"][1]:
         summary["left_out_rmse"] = math.sqrt(2 * state["left_out_sums"][0] / state["left_out_sums"][1])
+    term_scales, scaling = None, fit.examples.scaling
+    if scaling and len(scaling.terms):
+        term_scales = np.ones(len(weights), np.float32)
+        term_scales[scaling.terms] = scaling.factors[scaling.terms, 0]
     if not online_state and not (used := weights[1:].any(axis=1)).all():
         slots, kept = slots[used], np.concatenate([[True], used])
         weights, replicates = weights[kept], None if replicates is None else replicates[kept]
+        term_scales = None if term_scales is None else term_scales[kept]
     return LinearModel(
         source=source,
         targets=Targets(settings, classes),
@@ -74,6 +79,7 @@ def finished_model(stock: Stock, fit: Fit, last: State) -> LinearModel:
         origin=stock.origin,
         online_state=online_state,
         replicates=replicates,
+        term_scales=term_scales,
     )
 
 

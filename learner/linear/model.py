@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,13 +31,16 @@ class LinearModel(SupervisedModel[LinearSettings]):
     """What the online solver needs, beside the weights, to go on as if it had never stopped."""
     replicates: Floats | None = None
     """The weights of each fit of `--bootstrap`, of shape (1 + slots, fits). `weights` is their mean."""
+    term_scales: NDArray[np.float32] | None = None
+    """Of a model of weighted text, for each row of `weights`: the factor that a word's weight has for its rarity."""
     vw: Json = field(default_factory=dict)
     """For a model of `terafit vw`: the flags that it keeps, its range of scores, and the rule's clock."""
 
     def contents(self) -> Contents:
-        bagged = {} if self.replicates is None else {"replicates": self.replicates}
+        optional: dict[str, Any] = {"replicates": self.replicates, "term_scales": self.term_scales}
+        present = {name: array for name, array in optional.items() if array is not None}
         return self._contents(
-            {"weights": self.weights, **self.online_state, **bagged}, **{"vw": self.vw} if self.vw else {}
+            {"weights": self.weights, **self.online_state, **present}, **{"vw": self.vw} if self.vw else {}
         )
 
     @classmethod
@@ -52,6 +55,9 @@ class LinearModel(SupervisedModel[LinearSettings]):
             replicates.shape != (len(weights), fits) or replicates.dtype != np.float64
         ):
             raise ValueError("its arrays do not fit each other")
+        term_scales = arrays.pop("term_scales", None)
+        if term_scales is not None and not (term_scales.shape == (len(weights),) and (term_scales > 0).all()):
+            raise ValueError("its arrays do not fit each other")
         if not all(np.isfinite(table).all() for table in (weights, replicates) if table is not None):
             raise ValueError("its weights are not finite")
         return cls(
@@ -60,6 +66,7 @@ class LinearModel(SupervisedModel[LinearSettings]):
             weights=weights,
             online_state=arrays,
             replicates=replicates,
+            term_scales=term_scales,
             vw=header.get("vw", {}),
         )
 

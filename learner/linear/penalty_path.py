@@ -21,6 +21,7 @@ _ROUGH_GAP = 4e-3
 _TIE = 2e-4
 """Held-out losses this close count as equal, and the stronger penalty wins."""
 _MOST_SLACK = 0.003
+_UNSEEN_ERRORS = 1.0
 _ENOUGH_HELD_OUT = 6000
 _MOST_FOLD_FEATURES = 2.5e6
 
@@ -58,7 +59,7 @@ class PenaltyPath:
         self._pairs, self._problem = pairs, problem
         self._solvers = [kind(fitted, problem, weights) for fitted, _ in pairs]
         self._trials: list[_Trial] = []
-        self._unit = 1.0
+        self._unit = self._start = 1.0
         self.weights = weights
         """A warm start for the fit on all rows."""
 
@@ -92,6 +93,7 @@ class PenaltyPath:
         limits = self._solvers[0].path
         self._unit, start = unit, _rounded(limits.first * median_square)
         weakest, strongest = limits.weakest * least_square, 1e7 * start
+        self._start = start
         yield from self._try(start)
         for sign in (-1, 1):
             if self._best().l2 != start:
@@ -121,7 +123,8 @@ class PenaltyPath:
             weights = solver.weights
             losses, fold_weight = losses_between(held_out, weights, weights[0], np.ones(1))
             loss, weight = loss + float(losses[0]), weight + fold_weight
-        self._trials.append(_Trial(l2, loss / weight if weight else 0.0))
+        loss = loss / weight if weight else 0.0
+        self._trials.append(_Trial(l2, loss + self._risk(l2)))
         if self._best() is self._trials[-1]:
             self.weights = weights
         yield Round(
@@ -129,10 +132,21 @@ class PenaltyPath:
                 "stage": "choosing l2",
                 "passes": self.passes,
                 "l2": l2 * self._unit,
-                "held_out_loss": self._trials[-1].loss,
+                "held_out_loss": loss,
             },
             {},
         )
+
+    def _risk(self, l2: float) -> float:
+        """The log loss of the rare rows that a fit gets confidently wrong, which few held-out rows may all miss.
+
+        Where classes are nearly separable, the margins, and so that loss, grow as the logarithm of 1 / l2.
+        """
+        examples = self._pairs[0][0]
+        if not examples.targets.settings.gives_probabilities:
+            return 0.0
+        risk = np.array([_UNSEEN_ERRORS * math.log1p(self._start / l2) / self._problem.census.rows])
+        return float(examples.union.communicator.broadcast(risk)[0])  # Logarithms differ by processor.
 
     def _best(self) -> _Trial:
         least = min(trial.loss for trial in self._trials)

@@ -26,6 +26,8 @@ class Scaling:
     """The rows of the columns whose mean is subtracted. Those are dense already, so sparse rows stay sparse."""
     means: Floats
     """Of those columns, in raw units."""
+    terms: Positions
+    """The rows of the words of weighted text."""
 
     def apply(self, rows: Rows) -> Rows:
         """Standardises rows that are numbered by this rank's vocabulary."""

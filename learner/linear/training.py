@@ -18,7 +18,11 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.terms import exportable
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.column_statistics import ColumnStatistics, has_weighted_words, measure_columns
+from terafit.learner.linear.column_statistics import (
+    ColumnStatistics,
+    measure_columns,
+    needs_all_digits,
+)
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.finishing import finished_model
 from terafit.learner.linear.footprint import budget, least_bytes, require_memory
@@ -106,7 +110,8 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         source = (
             order.source if earlier else replace(order.source, features=exportable(order.source.features))
         )
-        return replace(order, settings=settings, source=source)
+        exact = settings.scale != "none" and bool(sample and needs_all_digits(sample.rows))
+        return replace(order, settings=settings, source=source, exact=exact)
 
     @classmethod
     def least_bytes(cls, order: Order[LinearSettings], slots: float) -> int:
@@ -114,7 +119,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
 
     @property
     def exact(self) -> bool:
-        return self.order.settings.fixed_l2 == 0 or self.order.settings.standardises
+        return self.order.settings.fixed_l2 == 0 or self.order.exact
 
     def intake(self, held_out: bool) -> Intake:
         intake = label_intake(_tolerant(self.order, self.earlier))
@@ -254,7 +259,6 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             self._online,
             context.on_note,
             self._trail,
-            has_weighted_words(stock.source),
         )
 
     def _scaled(self, examples: Examples, stock: Stock) -> Examples:

@@ -63,7 +63,7 @@ class _Linear(Estimator):
             return None
         # A column that is left out gets the intercept's slot in VW, which no column of numbers has.
         slots = {column.name: column.hash_of("", source.features) for column in columns if column.is_number}
-        names = namespaces(self.feature_names_in_, "the columns")
+        names = namespaces(list(self.feature_names_in_), "the columns")
         hashes = np.array([slots.get(name, CONSTANT_HASH) for name in names], np.uint32)
         return hashes & np.uint32(source.features.mask)
 

@@ -9,12 +9,15 @@ from terafit.learner.data.block import Floats, Positions
 from terafit.learner.data.features import Features
 from terafit.learner.intrinsics import U64
 
+CELL_LENGTH = 10.0
+"""Words then have values near 1, so a category or an n-gram that shares a word's slot does not drown it."""
+
 
 def term_weights(starts: Positions, hashes: Floats, features: Features) -> Floats:
     """A value for each word, given where each cell's words start and their hashes.
 
-    With `Features.term_weights`, a word counts 1 + log(occurrences), and each cell is scaled to length 1. Its
-    first occurrence has that value and the others 0, unless n-grams need them all: then they share it.
+    With `Features.term_weights`, a word counts 1 + log(occurrences), and each cell is scaled to `CELL_LENGTH`.
+    Its first occurrence has that value and the others 0, unless n-grams need them all: then they share it.
     """
     values = np.ones(len(hashes))
     if features.term_weights:
@@ -47,5 +50,6 @@ def _weigh(
                 value = 1 + math.log(count) if count > 1 else 1.0
                 square += value * value
                 values[i] = value / count if spread else value
+        factor = CELL_LENGTH / math.sqrt(square)
         for i in range(begin, end):
-            values[i] = values[i] / math.sqrt(square) if origins[i] == i else values[origins[i]] * spread
+            values[i] = values[i] * factor if origins[i] == i else values[origins[i]] * spread

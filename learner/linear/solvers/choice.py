@@ -40,7 +40,8 @@ def chosen(fit: Fit) -> str:
     rows, slots = fit.tally.labelled, examples.union.size
     # With few rows for each slot, L-BFGS spends its time on the weights, and not on the rows.
     sparse = slots * _ROWS_A_SLOT > rows and fit.tally.features < rows * slots / 20
-    suited = sparse and (settings.loss == "multinomial" or (fit.text and settings.standardises))
+    text = examples.scaling and len(examples.scaling.terms)
+    suited = sparse and (settings.loss == "multinomial" or text)
     if suited and not settings.unserved_by("sdca") and fit.held_in_memory and fit.earlier is None:
         return "sdca"
     # A search and early stopping both rely on L-BFGS's steady progress.

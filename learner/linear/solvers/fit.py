@@ -40,8 +40,6 @@ class Fit:
     note: Callable[[str], None]
     trail: Trail | None = None
     """In a search."""
-    text: bool = False
-    """Whether the rows have weighted words."""
     _census: list[Census] = field(default_factory=list)
     """Once taken. `cached_property` would hold a lock of the whole class during that collective."""
 

@@ -83,6 +83,9 @@ class _Linear(Estimator):
 class LinearClassifier(_Linear, Classifier):
     """Logistic regression, or with hinge loss a linear SVM. `l2` is scikit-learn's 1/C.
 
+    By default `l2` is 1, as there. It is chosen on held-out rows, for standardised columns, where there is text or
+    where 1 would crush a column in small units or rows of small weights.
+
     Logistic loss turns multinomial for more than two classes. The other parameters are the options of
     `terafit.train`, and `options` takes any that have no parameter. `model_` is the fitted `terafit.Model`.
     """
@@ -99,6 +102,8 @@ class LinearClassifier(_Linear, Classifier):
 @dataclass(kw_only=True, repr=False, eq=False)
 class LinearRegressor(_Linear, Regressor):
     """Ridge, lasso and elastic net, and quantile and Poisson regression. With squared loss, `l2` is ridge's alpha.
+
+    The default of `l2` is as for `LinearClassifier`.
 
     The other parameters are the options of `terafit.train`, and `options` takes any that have no parameter.
     `model_` is the fitted `terafit.Model`.

@@ -166,3 +166,30 @@ def test_a_matrix_is_scored_after_shap_has_cleared_the_feature_names(drop):
     cleared = copy.deepcopy(fitted)
     cleared.feature_names_in_ = None
     np.testing.assert_array_equal(cleared.predict_proba(frame.to_numpy()), fitted.predict_proba(frame))
+
+
+def test_defaults_find_a_column_in_small_units_and_bear_light_rows():
+    labels, weights = X[:, 0] + X[:, 1], np.full(len(X), 1 / len(X))
+    small = X * [1e-3, 1, 1, 1, 1, 1]
+    assert LinearRegressor().fit(small, labels).score(small, labels) > 0.999
+    assert LinearRegressor().fit(X, labels, weights).score(X, labels) > 0.999
+    assert_allclose(
+        LinearRegressor(l2=1).fit(small, labels).coef_, Ridge().fit(small, labels).coef_, atol=1e-6
+    )
+    assert_allclose(
+        LinearRegressor(scale="none").fit(small, labels).coef_, Ridge().fit(small, labels).coef_, atol=1e-6
+    )
+
+
+def test_scale_is_a_standard_scaler():
+    ours = LinearClassifier(scale="standard").fit(X * 50, y)
+    theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10)).fit(X * 50, y)
+    assert_allclose(ours.predict_proba(X * 50), theirs.predict_proba(X * 50), atol=1e-4)
+
+
+def test_a_pickle_from_before_the_scale_parameter_predicts_and_clones():
+    fitted = LinearClassifier(l2=1.0).fit(X, y)
+    del vars(fitted)["scale"], vars(fitted.model_.fitted)["term_scales"]
+    del vars(fitted.model_.fitted.settings)["scale"], fitted.model_.summary["scale"]
+    loaded = pickle.loads(pickle.dumps(fitted))
+    assert_array_equal(loaded.predict_proba(X), clone(loaded).fit(X, y).predict_proba(X))

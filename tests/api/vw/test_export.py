@@ -12,9 +12,9 @@ from tests.api.vw.both import ours, predicted, predictions, run, theirs, write
 
 @pytest.fixture
 def served(capsys):
-    def serve(data, training, *, kind="", serving="", exporting=""):
+    def serve(data, training, *, kind="", serving="", exporting="", penalty="--l2 1"):
         """terafit's predictions, and VW's from the export."""
-        run(f"train {data} -o model --l2 1 {training}")
+        run(f"train {data} -o model {penalty} {training}")
         run(f"predict model {data} -o own {kind}")
         run(f"export model -o model.vw --to vw {exporting}")
         if ".vw" not in str(data):
@@ -150,3 +150,12 @@ def test_feature_options_that_vw_lacks(served, data, training, remedy):
     write_table()
     with pytest.raises(OptionError, match=remedy):
         served(data, training)
+
+
+@pytest.mark.parametrize(
+    "training", ["-q user,url", "-q url,user", "-q user,url -q user,item", "--ngram 2", "-q note,item"]
+)
+def test_default_models_of_tables(served, training):
+    write_table()
+    assert_allclose(*served("shop.csv", f"--text note {training}", penalty=""), atol=1e-5, rtol=0)
+    run(f"train shop.csv -o next --prior model --text note {training}")

@@ -43,6 +43,6 @@ def test_auto_finds_signal_in_columns_of_a_far_smaller_scale(tmp_path):
 def test_the_choice_does_not_depend_on_the_workers_and_can_be_pinned(tmp_path, clicks):
     alone, together = (train(clicks / "train.vw", tmp_path, workers=workers).summary for workers in (1, 3))
     assert alone["l2"] == pytest.approx(together["l2"], rel=0.1)
-    assert train(clicks / "train.vw", tmp_path, l2=alone["l2"]).summary["objective"] == pytest.approx(
-        alone["objective"], rel=1e-4
-    )
+    assert train(clicks / "train.vw", tmp_path, l2=alone["l2"], scale="standard").summary[
+        "objective"
+    ] == pytest.approx(alone["objective"], rel=1e-4)

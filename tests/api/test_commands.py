@@ -100,7 +100,9 @@ def test_inspect(tmp_path, rows):
     summary = terafit_json("train", rows, "-o", tmp_path / "m", "-b", 10, "--l1", 0.1)
     facts = terafit_json("inspect", tmp_path / "m")
     assert (facts["rows"], facts["converged"], facts["objective"]) == (15, True, summary["objective"])
-    assert facts["settings"].items() >= {"bits": 10, "l1": 0.1, "l2": 1}.items()
+    assert (
+        facts["settings"].items() >= {"bits": 10, "l1": 0.1, "l2": summary["l2"], "scale": "standard"}.items()
+    )
 
 
 def test_libsvm_indices_never_collide(tmp_path):
@@ -152,7 +154,7 @@ def test_a_bad_line_far_down_names_its_place_and_the_old_model_survives(tmp_path
         (["1 0 | a", "-1 0 | b"], {}, "every row has weight 0"),
         (
             ["1 | a", "0 | b", "1 | a", "0 | c", "7 | c"],
-            {},
+            {"loss": "logistic"},
             "line 5: logistic loss takes two classes.*multinomial",
         ),
         ([f"{i} | a" for i in range(5000)], {"loss": "multinomial"}, "more than 4,096 classes"),

@@ -31,7 +31,7 @@ def run(clicks, tmp_path, monkeypatch):
 
 def test_a_bare_search_saves_the_model_that_its_pinned_options_give(run):
     done = terafit("tune", "rows.vw", "-o", "model", "--table", "trials.csv")
-    pins = re.search(r"to pin the best: (--l2 \S+)\n", done.stdout)[1]
+    pins = re.search(r"to pin the best: (--l2 \S+ --scale standard)\n", done.stdout)[1]
     trials, tuned = pd.read_csv("trials.csv"), load_model("model").summary
     assert len(trials) == 20 and trials["log_loss"].is_monotonic_increasing
     assert (trials["status"][0], trials["l2"][0]) == ("best", float(pins.split()[1]))

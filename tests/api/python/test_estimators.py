@@ -106,7 +106,7 @@ def test_a_frame_needs_no_encoder():
         assert_allclose(pickle.loads(pickle.dumps(fitted)).predict_proba(frame)[:, 1], expected)
         assert fitted.n_features_in_ == 7
         assert fitted.coef_.shape == (1, 2**24)
-        assert fitted.coef_.nnz == fitted.model_.summary["slots"]
+        assert fitted.coef_.nnz == len(fitted.model_.fitted.slots)
     assert list(separate.classes_) == ["No", "Yes"]
 
 

@@ -93,10 +93,10 @@ def test_saving_pickling_and_describing(of_table, tmp_path):
 
 def test_weights_by_name(of_table):
     weights = of_table.weights(shop()).to_pandas().set_index("name").weight
-    row = dict.fromkeys(shop().columns)
+    row = dict.fromkeys(shop().columns) | {"Basket Size": 0}
     for name, cells in ("city^Lyon", {"city": "Lyon"}), ("basket_size", {"Basket Size": 1}):
-        assert weights[name] + weights["(intercept)"] == pytest.approx(
-            of_table.decision_function_one(row | cells)
+        assert weights[name] == pytest.approx(
+            of_table.decision_function_one(row | cells) - of_table.decision_function_one(row)
         )
     assert of_table.describe(shop(), top=1)["top_weights"][0]["names"] == [weights.index[1]]
 

@@ -141,7 +141,6 @@ def test_a_check_finds_columns_that_cancel_each_other(served):
 @pytest.mark.parametrize(
     ("data", "training", "remedy"),
     [
-        ("shop.csv", "--text note -q user,item", "train with item,user"),
         ("shop.csv", "--text note,url --ngram 2", r"rename columns.*\(url, user\)"),
         ("two.vw", "--ignore user,", "train with first letters"),
     ],

@@ -140,7 +140,8 @@ def test_tables(tmp_path, form):
     slots = dict(zip(weights["name"].to_pylist(), weights["slot"].to_pylist(), strict=True))
     assert slots.keys() == {
         *("(intercept)", "age", "city^New York", "city^50%", "hits^2^3", "hits^0", "age*city^New York"),
-        *("note^free", "note^entry", "note^now", "note^he\u0301llo", "note^free entry", "note^entry now"),
+        *("age^empty", "age*city^50%", "age^empty*city^50%"),
+        *("note^free", "note^entry", "note^now", "note^héllo", "note^free entry", "note^entry now"),
     }
     assert slots["note^free entry"] == slot_of("note^free entry", 24)
 

@@ -21,8 +21,8 @@ _ROUGH_GAP = 4e-3
 _TIE = 2e-4
 """Held-out losses this close count as equal, and the stronger penalty wins."""
 _MOST_SLACK = 0.003
-_UNSEEN_ERRORS = 1.0
-_ENOUGH_HELD_OUT = 6000
+_UNSEEN_ERRORS = 0.5
+_FEWEST_HELD_OUT, _ENOUGH_HELD_OUT = 1200, 6000
 _MOST_FOLD_FEATURES = 2.5e6
 
 
@@ -69,10 +69,11 @@ class PenaltyPath:
     ) -> "PenaltyPath":
         """Holds out a fifth of the rows; where that is too few to judge by, further fifths in turn."""
         census = problem.census
-        wanted = math.ceil(_ENOUGH_HELD_OUT * FOLDS / census.rows)
-        folds = max(
-            min(wanted, int(_MOST_FOLD_FEATURES / (census.features * weights.shape[1] + 1)), FOLDS), 1
-        )
+        affordable = _MOST_FOLD_FEATURES / (census.features * weights.shape[1] + 1)
+        wanted = min(math.ceil(_ENOUGH_HELD_OUT * FOLDS / census.rows), int(affordable))
+        # A few hundred rows would choose almost at random, so more of those are worth more time.
+        needed = min(math.ceil(_FEWEST_HELD_OUT * FOLDS / census.rows), int(8 * affordable))
+        folds = min(max(wanted, needed, 1), FOLDS)
         return cls(
             [examples.divided(k / FOLDS, (k + 1) / FOLDS) for k in range(folds)], problem, weights, kind
         )

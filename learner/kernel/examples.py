@@ -59,7 +59,7 @@ class Examples:
         assert targets.classes
         self.communicator, self.table = communicator, table
         encoded = targets.encode(table.header)
-        self.row_weights = encoded.weights
+        self.row_weights, self.class_weights = encoded.weights, targets.class_weights or (1.0,)
         self._offsets = (
             encoded.offsets * targets.settings.binary
         )  # Many classes' scores would all move alike.

@@ -60,23 +60,21 @@ def figures_of(solutions: list[Solution]) -> Json:
     }
 
 
-def held_out_metrics(model: KernelModel, examples: Examples, threads: int) -> Json:
+def held_out_metrics(model: KernelModel, examples: Examples, threads: int) -> tuple[Json, list[Scored]]:
+    """A collective. Also returns this rank's scores of those rows."""
     meter, rows = Meter(model.targets), np.flatnonzero(examples.held_out)
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        for found in _scored(model, examples, rows[first : first + _ROWS_AT_ONCE], threads):
-            meter.add(*meter.measure(found.rows, found.scores))
-    return meter.over_all_ranks(examples.communicator).metrics()
+    runs = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
+    scored = [found for run in runs for found in _scored(model, examples, run, threads)]
+    for found in scored:
+        meter.add(*meter.measure(found.rows, found.scores))
+    return meter.over_all_ranks(examples.communicator).metrics(), scored
 
 
-def errors_against_constant(model: KernelModel, examples: Examples, threads: int) -> float:
-    """A collective. On a sample of the rows learnt from: the model's errors over those of the best constant."""
-    rows, table = np.sort(np.concatenate(examples.members)), examples.table
-    rows = rows[draws(table.numbers[rows], model.settings.seed + 2) < _ROWS_AT_ONCE / model.summary["rows"]]
-    classes, weights = examples.classes[rows], examples.row_weights[rows]
-    scores = model.scores_at(table.points[rows], threads) + table.header.offsets[rows, None]
-    wrong = weights[model.targets.likeliest(scores) != classes].sum()
-    errors, others = total(examples.communicator, wrong, weights[classes != examples.weights.argmax()].sum())
-    return errors / others if others else 0.0
+def scored_sample(model: KernelModel, examples: Examples, threads: int) -> list[Scored]:
+    """Of a few thousand of the rows that were learnt from."""
+    rows, numbers = np.sort(np.concatenate(examples.members)), examples.table.numbers
+    rows = rows[draws(numbers[rows], model.settings.seed + 2) < _ROWS_AT_ONCE / model.summary["rows"]]
+    return list(_scored(model, examples, rows, threads))
 
 
 def curves(model: KernelModel, examples: Examples, tally: Tally) -> Json:

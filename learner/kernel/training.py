@@ -9,7 +9,7 @@ import numpy as np
 
 from terafit.learner.collectives import total
 from terafit.learner.communicator import Communicator
-from terafit.learner.data.block import Block
+from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake
 from terafit.learner.data.source import Source
@@ -17,9 +17,9 @@ from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.kernel.examples import Examples, Table
 from terafit.learner.kernel.finishing import (
     curves,
-    errors_against_constant,
     figures_of,
     held_out_metrics,
+    scored_sample,
     support_of,
 )
 from terafit.learner.kernel.gram import KernelGram
@@ -33,6 +33,8 @@ from terafit.learner.points.gathering import Gathering
 from terafit.learner.points.products import serial_blas
 from terafit.learner.points.space import Geometry
 from terafit.learner.settings import Range, Space
+from terafit.learner.supervised.baseline import warning_on
+from terafit.learner.supervised.curves import Scored
 from terafit.learner.supervised.targets import Targets, tally_labels
 from terafit.learner.supervised.training import SupervisedTraining, label_summary
 from terafit.learner.task import Context, Json, Round, State
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 
 _LARGEST_VALUE = 1e15
 """Of a polynomial kernel. Sums of larger values, times C, could overflow a float32."""
+_SUSPECT_SHARE = 0.95
 _ENOUGH_TO_TELL = 200
 """Rows."""
 
@@ -122,16 +125,38 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
                 variances=cloud.variance,
                 **support,
             )
+            held_out = None
             if self.order.validation or settings.holdout:
-                model.summary["validation"] = metrics = held_out_metrics(model, examples, threads)
+                metrics, held_out = held_out_metrics(model, examples, threads)
+                model.summary["validation"] = metrics
                 if not metrics["rows"]:
                     raise DataError(
                         f"--holdout {settings.holdout:g} holds out none of the {summary['rows']:,} rows"
                     )
                 model.summary["rows"] -= metrics["rows"] if settings.holdout else 0
-            if warning := self._scaling.warning(cloud.columns) or _poor_fit(model, examples, threads):
+            warning = self._scaling.warning(cloud.columns) or _memorised(model)
+            if not (warning or self.on_trial):
+                warning = yield from self._constant_warning(model, examples, stock, held_out)
+            if warning:
                 model.summary["warning"] = warning
         return Fitted(model, partial(curves, model, examples, stock.tally))
+
+    def _constant_warning(
+        self, model: KernelModel, examples: Examples, stock: Stock, held_out: list[Scored] | None
+    ) -> Generator[Round, None, str | None]:
+        """A collective. Fitted to noise, nearly all rows outside the largest class are support vectors."""
+        communicator, settings = examples.communicator, model.settings
+        if held_out is None and settings.solver == "exact":
+            rows = communicator.allreduce(np.array(list(map(len, examples.members))))
+            others = np.arange(len(rows)) != rows.argmax()
+            if model.counts[others].sum() < _SUSPECT_SHARE * rows[others].sum():
+                return None
+            return (yield from self.warning_from_holdout(communicator, stock, settings))
+        where = "on the training rows" if held_out is None else "on held-out rows"
+        scored = scored_sample(model, examples, self.context.threads) if held_out is None else held_out
+        weighed = [each._replace(rows=_class_weighted(each.rows, examples)) for each in scored]
+        warning = warning_on(communicator, model.targets, stock.tally, weighed, where)
+        return warning and f"{warning}; or raise -C, or try another --gamma"
 
     def _table(self, communicator: Communicator, settings: KernelSettings) -> Table:
         cloud = self._gathering.cloud(communicator, Geometry(self._scaling, movable=settings.kernel == "rbf"))
@@ -166,14 +191,16 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
             )
 
 
-def _poor_fit(model: KernelModel, examples: Examples, threads: int) -> str | None:
-    """A collective. What the two ways to learn nothing look like from within."""
-    settings, summary, weights = model.settings, model.summary, np.sort(examples.weights)
+def _class_weighted(rows: Rows, examples: Examples) -> Rows:
+    """Encoded rows with the weights that the fit gave their classes."""
+    factors = np.take(examples.class_weights, np.nan_to_num(rows.labels).clip(0).astype(int), mode="clip")
+    return rows._replace(weights=rows.weights * factors)
+
+
+def _memorised(model: KernelModel) -> str | None:
+    settings, summary = model.settings, model.summary
     if settings.solver != "exact" or summary["rows"] < _ENOUGH_TO_TELL or not summary["converged"]:
         return None
-    left = summary["objective"] / (2 * settings.C * (weights * np.arange(len(weights))[::-1]).sum())
-    if left > 0.98 or (left > 0.85 and errors_against_constant(model, examples, threads) > 0.95):
-        return "the model is hardly better than a constant: raise -C, or try another --gamma"
     if summary["support_vectors"] > 0.98 * summary["rows"] and settings.gamma * model.variances.sum() > 5:
         return "nearly every row is a support vector, so the model has learnt them by heart: lower --gamma"
     return None

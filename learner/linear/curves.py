@@ -1,6 +1,6 @@
 """The report's curves of a linear fit: from the held-out rows, or else from a sample of the others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -23,22 +23,27 @@ _SAMPLE_FEATURES = 50_000_000
 def curves(fit: Fit, model: LinearModel) -> Json:
     examples = fit.held_out or _training_sample(fit.examples)
     examples = replace(examples, targets=examples.targets.without_class_weights(), scaling=None)
-    union = examples.union
-    weights = union.own(relocated(model.weights, model.slots, union.slots))
+    union, score = examples.union, scored(examples, model)
+    share = sum(high - low for low, high in examples.ranges if high > low)
+    rows = share * total(union.communicator, sum(record.rows for record in examples.records))[0]
+    pieces = [partial(score, record) for record in examples.records]
+    found = survey(union.communicator, examples.targets, fit.tally, pieces, rows)
+    return (
+        found if "error" in found else {"held_out": bool(fit.held_out), "weight": _weight(fit, model)} | found
+    )
 
-    def scored(record: Record) -> Iterator[Scored]:
+
+def scored(examples: Examples, model: LinearModel) -> Callable[[Record], Iterator[Scored]]:
+    """A function that scores a record of these examples, which must not be scaled."""
+    weights = examples.union.own(relocated(model.weights, model.slots, examples.union.slots))
+
+    def score(record: Record) -> Iterator[Scored]:
         for rows, place in examples.batches(record):
             yield Scored(
                 rows, scores_of(rows, weights), record.first_row + np.arange(place.start, place.stop)
             )
 
-    share = sum(high - low for low, high in examples.ranges if high > low)
-    rows = share * total(union.communicator, sum(record.rows for record in examples.records))[0]
-    pieces = [partial(scored, record) for record in examples.records]
-    found = survey(union.communicator, examples.targets, fit.tally, pieces, rows)
-    return (
-        found if "error" in found else {"held_out": bool(fit.held_out), "weight": _weight(fit, model)} | found
-    )
+    return score
 
 
 def _training_sample(examples: Examples) -> Examples:
@@ -48,7 +53,4 @@ def _training_sample(examples: Examples) -> Examples:
 
 def _weight(fit: Fit, model: LinearModel) -> float:
     """Roughly that of the rows that the objective sums over."""
-    targets, weight = fit.examples.targets, fit.tally.weight
-    if targets.classes and targets.class_weights:
-        weight = float((targets.classes.totals(fit.tally) * targets.class_weights).sum())
-    return float(weight * model.summary["rows"] / fit.tally.labelled)
+    return float(fit.weight * model.summary["rows"] / fit.tally.labelled)

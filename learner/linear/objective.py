@@ -57,7 +57,8 @@ def losses_between(
 
     def add(record: Record, sums: Floats) -> None:
         for rows, _ in examples.batches(record):
-            scores, constant = scores_of(rows, own), rows.offsets[:, None] + intercepts
+            constant = rows.offsets[:, None] + intercepts
+            scores = scores_of(rows, own) if shares.any() else constant
             for i, share in enumerate(shares):
                 mixed = share * scores + (1 - share) * constant if share else constant
                 sums[i] += differentiate(loss, rows.labels, rows.weights, mixed).value

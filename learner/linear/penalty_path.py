@@ -12,6 +12,7 @@ from terafit.learner.linear.batch import PathLimits, Problem
 from terafit.learner.linear.curvature import Curvature
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.objective import losses_between
+from terafit.learner.supervised.baseline import Comparison
 from terafit.learner.task import Round
 
 FEWEST_ROWS = 10
@@ -137,6 +138,16 @@ class PenaltyPath:
             },
             {},
         )
+
+    def beside(self, intercepts: Floats) -> Comparison:
+        """A collective. The best trial's held-out loss, beside that of a constant model."""
+        total, best = np.zeros(2), self._best()
+        for _, held_out in self._pairs:
+            losses, weight = losses_between(held_out, self.weights, intercepts, np.zeros(1))
+            total += losses[0], weight
+        loss, rows = self._pairs[0][0].targets.settings.loss, self._problem.census.rows
+        own, constant = best.loss - self._risk(best.l2), total[0] / (total[1] or 1)
+        return Comparison.of_means(loss, max(own, 0), constant, rows, "on held-out rows")
 
     def _risk(self, l2: float) -> float:
         """The log loss of the rare rows that a fit gets confidently wrong, which few held-out rows may all miss.

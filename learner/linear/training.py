@@ -18,6 +18,7 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.terms import exportable
 from terafit.learner.errors import DataError, OptionError
+from terafit.learner.linear.baseline import constant_warning
 from terafit.learner.linear.column_statistics import (
     ColumnStatistics,
     measure_columns,
@@ -186,7 +187,8 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
         del solving
         assert state
         model = finished_model(stock, fit, state)
-        if warning := self._row_order.warning(communicator, stock.tally, settings):
+        warning = self._row_order.warning(communicator, stock.tally, settings)
+        if warning := warning or (None if self.on_trial else constant_warning(fit, model)):
             model.summary["warning"] = warning
         return Fitted(model, partial(_curves, fit, model))
 

@@ -15,6 +15,16 @@ _LABEL_BITS = 20
 """For their quantile, labels are binned by this much of a float32: to one part in 2,000."""
 
 
+def constant_class_loss(loss: str, totals: Floats) -> float:
+    """The summed loss of the best constant, given each class's weight."""
+    weight, present = float(totals.sum()), totals[totals > 0]
+    if loss == "hinge":
+        return float(min(2 * np.sort(totals)[:-1].sum(), weight))
+    if loss == "squared-hinge":
+        return float(4 * totals.prod() / (weight or 1))
+    return float((present * np.log(weight / present)).sum())
+
+
 class ClassLevels(Gauge):
     """Sums each class's weight among the labels, and then among the predictions."""
 
@@ -34,13 +44,7 @@ class ClassLevels(Gauge):
 
     def metrics(self) -> Json:
         totals, predicted = self.sums.reshape(2, -1)
-        weight, present = float(totals.sum()), totals[totals > 0]
-        if self._settings.loss == "hinge":
-            loss = min(2 * np.sort(totals)[:-1].sum(), weight)
-        elif self._settings.loss == "squared-hinge":
-            loss = 4 * totals.prod() / (weight or 1)
-        else:
-            loss = (present * np.log(weight / present)).sum()
+        weight, loss = float(totals.sum()), constant_class_loss(self._settings.loss, totals)
         constant = {
             f"constant_{loss_name(self._settings.loss)}": ratio(loss, weight),
             "constant_accuracy": ratio(totals.max(), weight),

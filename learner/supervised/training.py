@@ -1,24 +1,29 @@
 """What every fit to labels does: checking them as they arrive, and settling the classes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from terafit.learner.communicator import Communicator
 from terafit.learner.data.bad_rows import Skipped
 from terafit.learner.data.block import Block
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.shard import Intake
 from terafit.learner.data.tables.columns import listed
-from terafit.learner.errors import OptionError
+from terafit.learner.errors import DataError, OptionError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.supervised.aim import Aim
+from terafit.learner.supervised.baseline import FEWEST_ROWS, NO_BETTER
 from terafit.learner.supervised.model import SupervisedModel
 from terafit.learner.supervised.targets import SomeAim, Targets, check_classes, tally_labels
-from terafit.learner.task import Json
+from terafit.learner.task import Json, Round
 from terafit.learner.training import Stock, Training
+
+_CHECKED_SHARE = 0.3
 
 
 class SupervisedTraining(Training[SomeAim]):
@@ -45,6 +50,25 @@ class SupervisedTraining(Training[SomeAim]):
         if self.order.validation:
             targets.require_fit(stock.held_out, "--validation")
         return targets
+
+    def warning_from_holdout(
+        self, communicator: Communicator, stock: Stock, settings: SomeAim
+    ) -> Generator[Round, None, str | None]:
+        """Fits again with rows held out. A flexible model beats a constant on its own rows, even by their noise."""
+        if stock.tally.labelled * _CHECKED_SHARE < FEWEST_ROWS:
+            return None
+        with closing(
+            self.fit(communicator, stock, replace(settings, holdout=_CHECKED_SHARE), None)
+        ) as rounds:
+            try:
+                while True:
+                    next(rounds)
+                    yield Round({"stage": "comparing with a constant"}, {})
+            except StopIteration as end:
+                warning: str = end.value.model.summary.get("warning", "")
+                return warning if warning.startswith(NO_BETTER) else None
+            except DataError:  # Too few rows of some class are left.
+                return None
 
 
 def label_intake(settings: Aim) -> Intake:

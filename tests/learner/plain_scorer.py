@@ -6,6 +6,7 @@ import re
 import struct
 import unicodedata
 import zipfile
+from collections import Counter
 from datetime import UTC, date, datetime, time, timedelta
 from fractions import Fraction
 from itertools import combinations, combinations_with_replacement, pairwise, product
@@ -150,6 +151,8 @@ def table_features(row, layout, options):
             nulls = layout.get("version", 1) > 1 and not column.get("literal")
             if not (nulls and column["role"] == "category" and str(cell).strip() in NULLS):
                 terms = cell_features(cell, column["role"], column["shape"], layout, options)
+                if column["role"] == "text" and options.get("term_weights"):
+                    terms = weighted([word for word, _ in terms], bool(options["ngram"]))
                 named += [(column, name, value) for name, value in terms if name]
     features = []
     for column, name, value in named + parts:
@@ -158,6 +161,13 @@ def table_features(row, layout, options):
             code = hashed(name, seed, options) if name else seed
             features.append((column["name"], code % 2 ** options["bits"], value))
     return features
+
+
+def weighted(found, shared):
+    counts = Counter(found)
+    sizes = {word: 1 + math.log(count) for word, count in counts.items()}
+    factor = 10 / (math.hypot(*sizes.values()) or 1)
+    return [(word, sizes[word] * factor / counts[word] ** shared) for word in (found if shared else counts)]
 
 
 def number_features(x, column, options):

@@ -71,6 +71,8 @@ def test_the_pages_examples(example):
         ("rows.libsvm", (3, 8), {"loss": "squared-hinge", "quadratic": "::", "bits": 10}),
         ("rows.csv", ("no", "yes"), {"quadratic": "city,:", "ngram": 2, "negative_rate": 0.25}),
         ("rows.csv", ("red", "green", "blue"), {"loss": "multinomial", "hash_seed": 3}),
+        ("rows.csv", (0, 1), {"scale": "standard"}),
+        ("rows.parquet", (0, 1), {"scale": "standard", "ngram": 2}),
         ("rows.parquet", (0, 1), {"categorical": "city,seen,site", "cubic": "tags,tags,views", "ngram": 2}),
     ],
 )

@@ -26,8 +26,8 @@ from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.intrinsics import U64
 
 _COUNT, _SUM, _FRACTIONS, _HIGHEST, _NEGATED_LOWEST = range(5)
-_DAYS_FOR_MONTHS = 365
-"""In less than a year, a month's effect cannot be told from the trend, and later months are unseen."""
+_DAYS_FOR_WEEKDAYS, _DAYS_FOR_MONTHS = 6, 365
+"""In less than one cycle, such effects cannot be told from the trend, and later dates bring unseen values."""
 
 
 def measure(numbers: Floats) -> Floats:
@@ -84,7 +84,12 @@ def fitted(communicator: Communicator, source: Source, own: Iterable[Floats], *,
         if column.parts and count and not features.dense:
             column = replace(column, span=(-negated, highest))
         if afresh:
-            useful = {"hour": fractions > 0, "weekday": True, "month": highest + negated >= _DAYS_FOR_MONTHS}
+            span = highest + negated
+            useful = {
+                "hour": fractions > 0,
+                "weekday": span >= _DAYS_FOR_WEEKDAYS,
+                "month": span >= _DAYS_FOR_MONTHS,
+            }
             parts = [p for p in column.parts if useful[p] or f"{column.name}.{p}" in features.mentioned]
             column = replace(column, parts=tuple(parts))
         changed[column.name] = column

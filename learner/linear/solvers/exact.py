@@ -145,6 +145,8 @@ def _choose_l2(fit: Fit, kind: type[PathSolver]) -> Generator[Round, None, Start
     else:
         path = PenaltyPath.cross_validating(fit.examples, fit.problem, fit.null_model(), kind)
     l2 = yield from path.search(fit.penalty_unit, *fit.penalty_squares)
+    if not fit.held_out:
+        fit.cross_validated.append(path.beside(fit.examples.targets.constant_model(fit.tally)))
     fit.note(f"chose {_flags(fit, l2)} on held-out rows; give those flags to skip the search")
     return Start(path.weights, l2, curvature=path.curvature)
 

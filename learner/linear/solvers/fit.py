@@ -19,6 +19,7 @@ from terafit.learner.linear.online_passes import OnlinePasses
 from terafit.learner.linear.products import scatter
 from terafit.learner.linear.settings import LinearSettings
 from terafit.learner.linear.trail import Trail
+from terafit.learner.supervised.baseline import Comparison
 from terafit.learner.task import State
 
 
@@ -40,6 +41,8 @@ class Fit:
     note: Callable[[str], None]
     trail: Trail | None = None
     """In a search."""
+    cross_validated: list[Comparison] = field(default_factory=list)
+    """Once `--l2 auto` has chosen: how its best penalty did beside a constant."""
     _census: list[Census] = field(default_factory=list)
     """Once taken. `cached_property` would hold a lock of the whole class during that collective."""
 
@@ -61,6 +64,14 @@ class Fit:
         records, classes = self.examples.records, self.examples.targets.outputs
         size = sum(12 * record.features + 8 * (classes + 8) * record.rows for record in records)
         return self.communicator.size == 1 and size < self.room
+
+    @property
+    def weight(self) -> float:
+        """Of all training rows, with their classes' weights."""
+        targets = self.examples.targets
+        if targets.classes and targets.class_weights:
+            return float((targets.classes.totals(self.tally) * targets.class_weights).sum())
+        return self.tally.weight
 
     @property
     def unit(self) -> float:

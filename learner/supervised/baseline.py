@@ -1,0 +1,71 @@
+"""Tells when a fit is no better than the best constant prediction."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from terafit.learner.communicator import Communicator
+from terafit.learner.data.labels import Tally
+from terafit.learner.supervised.curves import Scored
+from terafit.learner.supervised.levels import ClassLevels, NumberLevels, constant_class_loss
+from terafit.learner.supervised.metrics import Meter, loss_name
+from terafit.learner.supervised.targets import Targets
+
+NO_BETTER = "the model is no better than a constant"
+FEWEST_ROWS = 30
+_LEAST_GAIN = 0.002
+"""Of the constant's loss. Chance adds about two over the number of rows."""
+
+
+class Comparison(NamedTuple):
+    """The mean loss of a model and of a constant on the same rows. Of squared loss, these are the RMSEs."""
+
+    loss: float
+    constant: float
+    rows: float
+    where: str
+    """Names the rows, as in `on held-out rows`."""
+
+    @classmethod
+    def of_means(cls, loss: str, own: float, constant: float, rows: float, where: str) -> "Comparison":
+        """From losses as solvers measure them, where squared loss is half the squared error."""
+        if loss == "squared":
+            own, constant = math.sqrt(2 * own), math.sqrt(2 * constant)
+        return cls(own, constant, rows, where)
+
+    def warning(self, loss: str) -> str | None:
+        if self.rows < FEWEST_ROWS or self.loss < self.constant * (1 - _LEAST_GAIN - 2 / self.rows):
+            return None
+        return (
+            f"{NO_BETTER}: {self.where} its {loss_name(loss).replace('_', ' ')} is {self.loss:.4g}, against "
+            f"{self.constant:.4g}. Check the label, the columns' roles and any settings that you gave"
+        )
+
+
+def constant_loss(targets: Targets[Any], tally: Tally) -> float | None:
+    """The best constant's mean loss as solvers measure it, if the tally is enough to tell."""
+    if not targets.classes:
+        return tally.scatter / tally.weight / 2 if targets.settings.loss == "squared" else None
+    totals = targets.classes.totals(tally) * (targets.class_weights or 1)
+    return constant_class_loss(targets.settings.loss, totals) / float(totals.sum())
+
+
+def warning_on(
+    communicator: Communicator, targets: Targets[Any], tally: Tally, pieces: Iterable[Scored], where: str
+) -> str | None:
+    """A collective that compares the scores of some rows with the best constant for those rows."""
+    meter, levels = Meter(targets, 1), (ClassLevels if targets.classes else NumberLevels)(targets)
+    loss = targets.settings.loss
+    centre = tally.mean if loss in ("squared", "quantile") else 0.0  # Sums of squares would lose the spread.
+    for rows, scores, _ in pieces:
+        rows, scores = rows._replace(labels=rows.labels - centre), scores - centre
+        meter.add(*meter.measure(rows, scores, rows.weights > 0))
+        levels.add(*levels.measure(rows, scores))
+    found = meter.over_all_ranks(communicator).metrics() | levels.over_all_ranks(communicator).metrics()
+    name = loss_name(loss)
+    if not found[f"constant_{name}"]:
+        return None
+    # Overconfident leaves can have a poor log loss and yet name the right classes.
+    if targets.classes and found["accuracy"] > found["constant_accuracy"] + 1.5 / math.sqrt(found["rows"]):
+        return None
+    return Comparison(found[name], found[f"constant_{name}"], found["rows"], where).warning(loss)

@@ -1,11 +1,13 @@
 """Trees in plain terms: the columns' importances by name, and a single tree as rules."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from terafit.description import Shown, record
+from terafit.learner.data.labels import number_text
 from terafit.learner.data.tables.columns import listed
 from terafit.learner.trees.layout import CHILD, COLUMN, TEST
 from terafit.learner.trees.model import TreesModel, table_columns
@@ -14,6 +16,7 @@ from terafit.naming import Note, find_names, unheard
 
 _MOST_RULES = 1 << 12
 """Leaves. A larger tree is no reading matter."""
+_MICROSECONDS_A_DAY = 86_400e6
 
 
 def headline(model: TreesModel) -> str:
@@ -121,12 +124,18 @@ class _Rules:
         binning = self._model.binning
         if test < 2:
             return "is empty", 0
-        edge = binning.edges[binning.starts[column] + test // 2]
-        spelt = f"{edge:.7g}" if abs(edge) < 1e6 else f"{edge:.15g}"
-        if column in self._dates and abs(edge) < 1e6:
-            spelt = str(np.datetime64(int(edge * 1440), "m")).replace("T", " ")
+        edge = float(binning.edges[binning.starts[column] + test // 2])
+        if abs(edge) == sys.float_info.max:
+            condition = "< inf" if edge > 0 else "is -inf"
+        elif column in self._dates and abs(edge) < 1e6:
+            time = np.datetime64(round(edge * _MICROSECONDS_A_DAY), "us")
+            condition = "<= " + np.datetime_as_string(time, "auto").replace("T", " ")
+        elif binning.single_precision:
+            condition = f"<= {edge:.{7 if abs(edge) < 1e6 else 15}g}"
+        else:
+            condition = f"<= {number_text(edge)}"
         may_be_empty = column in self._gaps or "matrix_columns" in self._model.summary
-        return f"<= {spelt}{' or is empty' * (may_be_empty and not test & 1)}", 0
+        return condition + " or is empty" * (may_be_empty and not test & 1), 0
 
     def _set(self, column: int, word: int) -> tuple[str, int]:
         """It names the side without bin 0, so that `else` has the empty cells and the unseen categories."""

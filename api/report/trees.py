@@ -1,5 +1,7 @@
 """The trees' part of the page."""
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -58,9 +60,8 @@ def losses(axes: Axes, facts: Json) -> None:
         x, y = series(facts, f"{rows}_{name}", over="trees")
         if len(x):
             axes.plot(x, y, "o-" if len(x) < 40 else "-", color=colour, label=label)
-    if summary.get("stopped_early"):
-        each = len(facts["classes"]) if facts["settings"]["loss"] == "multinomial" else 1
-        axes.axvline(summary["trees"] // each, color=INK, linestyle=":", label="saved")
+    if summary.get("best_round", math.inf) < facts["settings"].get("trees", 0):
+        axes.axvline(summary["best_round"], color=INK, linestyle=":", label="saved")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="rounds" if facts["family"] == "boosting" else "trees", ylabel=name.replace("_", " "))
     axes.legend()

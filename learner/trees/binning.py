@@ -13,7 +13,7 @@ from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.intrinsics import U32, U64
 from terafit.learner.trees.layout import Bins, Doubles, Integers
-from terafit.learner.trees.searching import Numbers, Pivots, write_bins
+from terafit.learner.trees.searching import Numbers, Pivots, single_precision_edges, write_bins
 
 _SPARSE_CELLS = 1 << 18
 """Sparse rows are made dense this many cells at a time."""
@@ -72,7 +72,7 @@ class Columns:
         numbers = np.zeros((len(self.slots) - first, end - begin))
         numbers[: max(self.named - first, 0)] = np.nan
         span = slice(cells.starts[begin], cells.starts[end])
-        places = self._vocabulary.look_up(cells.slots[span])[0]
+        places = self.places(cells.slots[span])
         _spread(cells.starts[begin : end + 1], places, cells.values[span], first, self.named, numbers)
         return numbers
 
@@ -81,6 +81,10 @@ class Columns:
         dense = cells.numbers if self.named or not len(cells.numbers) else cells.numbers[self.slots]
         rest = [self.spread(cells, 0, cells.rows, len(dense))] if len(dense) < len(self.slots) else []
         return [dense, *rest]
+
+    def places(self, slots: Slots) -> Slots:
+        """The column of each slot, counted from 1; 0 where it has none."""
+        return self._vocabulary.look_up(slots)[0]
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -96,6 +100,8 @@ class Binning:
     """The largest number in each bin of the columns of numbers: minus infinity in the first, infinity in the last."""
     hashes: Slots
     """The category in each bin of the other columns; 0 in the first."""
+    single_precision: bool = False
+    """Whether numbers are rounded before they are compared with the edges, as in models of format 1."""
 
     @property
     def width(self) -> int:
@@ -142,7 +148,8 @@ class Binning:
 
     @cached_property
     def _pivots(self) -> Pivots:
-        return Pivots.of(self.edges, self.starts[: len(self.columns.slots) + 1])
+        edges = single_precision_edges(self.edges) if self.single_precision else self.edges
+        return Pivots.of(edges, self.starts[: len(self.columns.slots) + 1])
 
     @cached_property
     def _categories(self) -> tuple[Vocabulary, Integers, Integers]:

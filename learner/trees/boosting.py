@@ -177,5 +177,5 @@ def boost(
         yield Round(progress, ensemble._asdict() | {"held_out": losses})
     rounds = min(plantation.ensemble.trees // outputs, settings.trees)
     kept = int(losses[:rounds].argmin()) + 1 if len(losses) and settings.early_stop else rounds
-    told = {"stopped_early": kept < settings.trees} if judge else {}
+    told = {"stopped_early": rounds < settings.trees, "best_round": kept} if judge else {}
     return Grown(plantation.ensemble.first(kept * outputs), booster.base, told)

@@ -28,15 +28,16 @@ def exchanged(
     wanted: Callable[[Records], NDArray[np.bool_]],
 ) -> Records:
     """Those of all ranks' records that this rank wants. Few of the others are in its memory at any time."""
-    step = max(_BYTES_AT_ONCE // (communicator.size * nothing.itemsize), 1)
-    offers, kept = _regrouped(parcels, step), [nothing]
-    while True:
-        offered = communicator.allgather(next(offers, nothing).view(np.uint8))
-        if not any(map(len, offered)):
-            return np.concatenate(kept)
-        for offer in offered:
-            found = offer.view(nothing.dtype)
-            kept.append(found[wanted(found)])
+    return np.concatenate(
+        [nothing, *(some[wanted(some)] for some in offered(communicator, parcels, nothing))]
+    )
+
+
+def offered(communicator: Communicator, parcels: Iterable[Records], nothing: Records) -> Iterator[Records]:
+    """A collective that yields all ranks' records, a few megabytes at a time."""
+    offers = _regrouped(parcels, max(_BYTES_AT_ONCE // (communicator.size * nothing.itemsize), 1))
+    while any(map(len, found := communicator.allgather(next(offers, nothing).view(np.uint8)))):
+        yield from (offer.view(nothing.dtype) for offer in found)
 
 
 def _regrouped(parcels: Iterable[Records], step: int) -> Iterator[Records]:

@@ -23,6 +23,7 @@ from terafit.learner.trees.ensemble import Ensemble
 from terafit.learner.trees.layout import Bins
 from terafit.learner.trees.settings import (
     MOST_BINS,
+    MOST_CATEGORIES,
     BoostingSettings,
     ForestSettings,
     GrowthSettings,
@@ -68,7 +69,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         binning = self.binning
         parts: tuple[Any, ...] = binning.columns.slots, binning.starts, binning.edges, binning.hashes
         arrays = dict(zip(_BINNING, parts, strict=True)) | self.ensemble._asdict() | {"base": self.base}
-        return self._contents(arrays, categories=self.names)
+        return self._contents(arrays, categories=self.names, single_precision=binning.single_precision)
 
     @classmethod
     def from_contents(cls, contents: Contents) -> Self:
@@ -82,14 +83,19 @@ class TreesModel(SupervisedModel[GrowthSettings]):
             and (numbers <= len(slots) and len(widths) == len(slots) + categories)
             and starts[[0, len(slots), -1]].tolist() == [0, len(edges), len(edges) + len(hashes)]
             and (
-                widths.min() > 0 and widths[: len(slots)].min(initial=2) > 1 and widths.max() <= MOST_BINS + 1
+                widths.min() > 0
+                and widths[: len(slots)].min(initial=2) > 1
+                and widths.max() <= MOST_CATEGORIES + 1
             )
+            and widths[: len(slots)].max(initial=0) <= MOST_BINS + 1
             and (base.shape == (targets.outputs,) and base.dtype == np.float64 and len(names) == len(hashes))
         ):
             raise ValueError("its arrays do not fit each other")
         ensemble = Ensemble.among(arrays)
         ensemble.check(widths, 1 if cls.SETTINGS is BoostingSettings else targets.outputs)
-        binning = Binning(Columns(slots, numbers), starts, edges, hashes)
+        binning = Binning(
+            Columns(slots, numbers), starts, edges, hashes, header.get("single_precision", True)
+        )
         return cls(**shared, targets=targets, binning=binning, names=names, ensemble=ensemble, base=base)
 
     def scores(self, rows: Rows) -> Floats:

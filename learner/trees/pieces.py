@@ -23,8 +23,8 @@ from terafit.learner.trees.searching import narrowed
 
 MOST_COLUMNS = 1 << 13
 
-_MOST_NAMES = 1 << 15
-"""Of a column. Categories frequent enough for a bin come early."""
+_FIRST_NAMES, _MOST_NAMES = 1 << 15, 1 << 18
+"""After a column's first names, only those that repeat within a block are kept: ids would cost time for nothing."""
 
 
 def require_few_columns(count: int, where: str) -> None:
@@ -69,8 +69,11 @@ class Names:
 
     def note(self, hashes: Slots, spell: Callable[[Any], list[str]]) -> None:
         if len(self.by_hash) < _MOST_NAMES and len(unknown := self._vocabulary.look_up(hashes)[1]):
+            if len(self.by_hash) >= _FIRST_NAMES:
+                unknown = unknown[np.argsort(hashes[unknown])]
+                unknown = unknown[1:][np.diff(hashes[unknown]) == 0]
             rows = dict(zip(hashes[unknown].tolist(), unknown.tolist(), strict=True))
-            names = spell(np.array(list(rows.values())))
+            names = spell(np.array(list(rows.values()), np.int64))
             with self._lock:
                 self.by_hash.update(zip(rows, names, strict=True))
                 self._vocabulary.extend(np.array(list(rows), np.uint32))

@@ -1,108 +1,86 @@
-"""Choosing the bins, from a sample that all ranks pool.
-
-The sample takes rows by their place in the whole input, so neither the workers nor the files' format change it.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+"""Choosing the bins, from the counts of each column's values."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.communicator import Communicator
 from terafit.learner.crew import Crew
 from terafit.learner.data.block import Slots
-from terafit.learner.data.sampling import draws
 from terafit.learner.trees.binning import Binning, Columns
-from terafit.learner.trees.layout import Doubles
-from terafit.learner.trees.pieces import Piece
-from terafit.learner.trees.searching import Numbers, narrowed
-from terafit.learner.trees.settings import MOST_BINS
+from terafit.learner.trees.counting import Counts
+from terafit.learner.trees.layout import Doubles, Integers
+from terafit.learner.trees.settings import MOST_CATEGORIES
 
-_SAMPLE_ROWS = 1 << 17
-_SAMPLE_CELLS = 1 << 24
 _LEAST_FOR_MANY = 8
-"""Where a column has more categories than fit a byte, only those with this many sampled rows get a bin."""
+"""Where a column has more categories than fit a byte, only those with this many rows get a bin."""
+_LEAST_BINS_TO_SPARE = 16
+_POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(23)])
 
 
-def choose_bins(
-    communicator: Communicator,
-    crew: Crew,
-    pieces: Sequence[tuple[int, Piece]],
-    columns: Columns,
-    categories: int,
-    all_rows: int,
-    most: int,
-) -> Binning:
-    """A collective, of each piece and its first row."""
-    count = len(columns.slots)
-    stride = -(-all_rows // min(_SAMPLE_ROWS, _SAMPLE_CELLS // (count + categories)))
-
-    def sample(placed: tuple[int, Piece], hand: int) -> tuple[Numbers, Slots]:
-        first, (_, weights, cells) = placed[0], placed[1].read()
-        strata = np.arange(first // stride, (first + cells.rows) // stride + 1)
-        rows = strata * stride + (draws(strata, 0) * stride).astype(np.int64) - first
-        rows = rows[(rows >= 0) & (rows < cells.rows)]
-        cells = cells.taken(rows[weights[rows] > 0])
-        return narrowed(np.concatenate(columns.numbers(cells), dtype=np.float64)), cells.categories
-
-    parts = [
-        (np.empty((count, 0), np.float32), np.empty((categories, 0), np.uint32)),
-        *crew.map(sample, pieces),
-    ]
-    numbers, hashes = (
-        _pooled(communicator, np.concatenate(side, axis=1)) for side in zip(*parts, strict=True)
-    )
-    edges = crew.map(lambda values, _: _edges(values, most), list(numbers))
+def choose_bins(crew: Crew, counts: list[Counts], columns: Columns, most: int) -> Binning:
+    """A column of numbers gets at most `most` bins, besides that of its empty cells."""
+    edges = crew.map(lambda column, _: _edges(column, most), counts[: len(columns.slots)])
     chosen: list[Slots] = []
     taken = {0}
-    for sampled in hashes:  # A hash may stand for one category only.
-        own = [value for value in _frequent(sampled).tolist() if value not in taken]
+    for column in counts[len(edges) :]:  # A hash may stand for one category only.
+        own = [value for value in _frequent(column).tolist() if value not in taken]
         chosen.append(np.array([0, *own], np.uint32))
         taken.update(own)
     starts = np.cumsum([0, *map(len, edges + chosen)])
     return Binning(
-        columns, starts, np.concatenate([np.empty(0), *edges]), np.concatenate([hashes.ravel()[:0], *chosen])
+        columns,
+        starts,
+        np.concatenate([np.empty(0), *edges]),
+        np.concatenate([np.empty(0, np.uint32), *chosen]),
     )
 
 
-def _pooled(communicator: Communicator, cells: NDArray[Any]) -> NDArray[Any]:
-    if communicator.size == 1 or not len(cells):
-        return cells
-    shared = cells.astype(np.float64 if cells.dtype.kind == "f" else np.uint32).ravel()
-    return np.concatenate([part.reshape(len(cells), -1) for part in communicator.allgather(shared)], axis=1)
+def _edges(counts: Counts, most: int) -> Doubles:
+    """Edges lie halfway between neighbouring values. All finite numbers are on one side of an infinity's edge."""
+    cuts = np.arange(len(counts.values) - 1)
+    if len(counts.values) > most:
+        cuts = _even_cuts(counts.rows, most)
+        if most >= _LEAST_BINS_TO_SPARE and (needed := _needed_cuts(counts, cuts, most)).difference(
+            cuts.tolist()
+        ):
+            cuts = np.array(sorted(needed.union(_even_cuts(counts.rows, most - len(needed)).tolist())))
+    below, above = counts.values[cuts], counts.values[cuts + 1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        middles = np.nan_to_num(below / 2 + above / 2)
+        scales = _POWERS_OF_TEN[22 - (1e7 / _POWERS_OF_TEN[:0:-1]).searchsorted(np.abs(middles))]
+        short = (
+            np.rint(middles * scales) / scales
+        )  # Seven digits read better in rules, where they are enough.
+        middles = np.where(np.abs(short - middles) < (above - below) / 1000, short, middles) + 0.0
+    return np.concatenate(
+        [[-np.inf], np.where((below <= middles) & (middles < above), middles, below), [np.inf]]
+    )
 
 
-def _distinct(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """In rising order, without NaN, and how many values there are up to each. `np.unique` imports numpy.ma."""
-    ordered = np.sort(values)
-    ordered = ordered[: np.count_nonzero(ordered == ordered)]
-    ends = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], len(ordered) > 0))
-    return ordered[ends], ends + 1
+def _even_cuts(rows: Doubles, most: int) -> Integers:
+    """The values after which to cut, so that bins hold about as many rows each."""
+    for _ in range(8):  # A value with more than a bin's share takes one bin, and leaves more for the rest.
+        if rows.max() <= 1.01 * (share := rows.sum() / most):
+            break
+        rows = np.minimum(rows, share)
+    sums = np.cumsum(rows)
+    bins = ((sums - rows / 2) * (most / sums[-1])).astype(np.int64)
+    return np.flatnonzero(bins[1:] != bins[:-1])
 
 
-def _edges(values: Numbers, most: int) -> Doubles:
-    """Halfway between neighbouring values, so that bins hold about as many rows each."""
-    distinct, ends = _distinct(values)
-    cuts = np.arange(len(distinct) - 1)
-    if len(distinct) > most:
-        counts = np.diff(ends, prepend=0).astype(np.float64)
-        for _ in range(
-            8
-        ):  # A value with more than a bin's share takes one bin, and leaves more for the rest.
-            if counts.max() <= 1.01 * (share := counts.sum() / most):
-                break
-            np.minimum(counts, share, out=counts)
-        sums = np.cumsum(counts)
-        bins = ((sums - counts / 2) * (most / sums[-1])).astype(np.int64)
-        cuts = np.flatnonzero(bins[1:] != bins[:-1])
-    below, above = distinct[cuts].astype(np.float64), distinct[cuts + 1].astype(np.float64)
-    middles = (below + above) / 2 + 0.0
-    return np.concatenate([[-np.inf], np.where(middles < above, middles, below), [np.inf]])
+def _needed_cuts(counts: Counts, cuts: Integers, most: int) -> set[int]:
+    """Cuts that set apart a very common value, and outliers such as infinity or a code of -999 for "unknown"."""
+    values, rows = counts
+    last, mode = len(values) - 1, int(rows.argmax())
+    needed = {mode - 1, mode} if rows[mode] * most >= 4 * rows.sum() else set()
+    for begin, end in (0, cuts[0] + 1), (cuts[-1], last):
+        with np.errstate(over="ignore"):
+            gaps = np.diff(values[begin : end + 1])
+            cut = int(begin + gaps.argmax())
+            if 2 * gaps.max() >= gaps.sum() and min(rows[: cut + 1].sum(), rows[cut + 1 :].sum()) > 1:
+                needed.add(cut)
+    return needed - {-1, last}
 
 
-def _frequent(sampled: Slots) -> Slots:
-    distinct, ends = _distinct(sampled[sampled > 0])
-    counts = np.diff(ends, prepend=0)
-    kept = np.argsort(-counts, kind="stable")[:MOST_BINS]
-    return distinct[kept[(np.arange(len(kept)) < 255) | (counts[kept] >= _LEAST_FOR_MANY)]]
+def _frequent(counts: Counts) -> Slots:
+    hashes, rows = (side[counts.values > 0] for side in counts)
+    kept = np.argsort(-rows, kind="stable")[:MOST_CATEGORIES]
+    return hashes[kept[(np.arange(len(kept)) < 255) | (rows[kept] >= _LEAST_FOR_MANY)]].astype(np.uint32)

@@ -9,14 +9,14 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from terafit.learner.compiled import inline, kernel
+from terafit.learner.compiled import kernel
 from terafit.learner.intrinsics import U64, address_in, load_as, spread
 from terafit.learner.trees.layout import Bins, Doubles, Integers
 
 Numbers = NDArray[np.floating[Any]]
 
 _FAN = 16
-_PRECISE_FROM = 2.0**23
+_ROUNDED_BELOW = 2.0**23
 _TILE = 256
 
 
@@ -64,28 +64,32 @@ def _count_below(_: Any, pivots: Any, at: Any, value: Any) -> Any:
     return types.int64(pivots, types.intp, types.float64), emit
 
 
-@inline
-def _rounded(value: Any) -> Any:
-    """Single precision halves the cache, but would lose the last digits of numbers such as 20240131."""
-    return np.float64(np.float32(value)) if abs(value) < _PRECISE_FROM else np.float64(value)
+def single_precision_edges(edges: Doubles) -> Doubles:
+    """Edges that give a number the bin that the given edges give it after rounding to float32.
+
+    Models of format 1 round all numbers below 2^23 in size.
+    """
+    rounds = (edges >= -_ROUNDED_BELOW) & (edges < _ROUNDED_BELOW)
+    nearest = np.where(rounds, edges, 0).astype(np.float32)
+    below = np.where(nearest > edges, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+    ties = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
+    return np.where(
+        rounds, np.where(ties.astype(np.float32) == below, ties, np.nextafter(ties, -np.inf)), edges
+    )
 
 
 def narrowed(numbers: Numbers) -> Numbers:
-    """A copy as the bins see it, in single precision if that holds it."""
-    for dtype in np.float32, np.float64:
-        out = np.empty(numbers.shape, dtype)
-        if _narrow(np.ascontiguousarray(numbers, np.float64).ravel(), out.ravel()):
-            break
-    return out
+    """A copy, in single precision if that holds every digit."""
+    numbers, singles = np.ascontiguousarray(numbers, np.float64), np.empty(numbers.shape, np.float32)
+    return singles if _narrow(numbers.ravel(), singles.ravel()) else numbers.copy()
 
 
 @kernel
 def _narrow(numbers: Doubles, out: Numbers) -> bool:
     lost = False
     for i in range(len(numbers)):
-        value = _rounded(numbers[i])
-        out[i] = value
-        lost |= abs(out[i] - value) > 0
+        out[i] = numbers[i]
+        lost |= abs(out[i] - numbers[i]) > 0
     return not lost
 
 
@@ -111,7 +115,7 @@ def _search(
         for place in range(len(sources)):
             column, cells = first_column + place, numbers[sources[place], first:]
             for i in range(count):
-                values[i], found[i] = _rounded(cells[i]), 0
+                values[i], found[i] = cells[i], 0
             level_start = pivots.starts[column]
             for level in range(pivots.levels[column]):
                 for i in range(count):

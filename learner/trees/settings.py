@@ -11,6 +11,7 @@ from terafit.learner.supervised.aim import LOSSES, Aim
 
 STRATEGIES = ("auto", "replicate", "distribute", "partition")
 MOST_BINS = 4095
+MOST_CATEGORIES = 65535
 MOST_DEPTH = 64
 MOST_TREES = 1 << 20
 

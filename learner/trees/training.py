@@ -34,6 +34,7 @@ from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.training import BASE_BYTES, Fitted, Stock
 from terafit.learner.trees.binning import Binning, Columns
 from terafit.learner.trees.bundles import by_row
+from terafit.learner.trees.counting import count_values
 from terafit.learner.trees.ground import Ground, Tracker, mean_weight
 from terafit.learner.trees.model import (
     BoostingModel,
@@ -204,9 +205,11 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             return binned
         self._binned = binned = None
         pieces, columns = list(self._placed(False)), self._columns(communicator)
-        binning = choose_bins(
+        counts = count_values(
             communicator, crew, pieces, columns, len(self._categories), stock.tally.rows, settings.bins
         )
+        binning = choose_bins(crew, counts, columns, settings.bins)
+        del counts
         rows = sum(part.tally.rows for part in self.shard.parts.values())
         resident = rows * row_bytes(binning, targets.outputs, crew.size) <= self._memory // 2
         tabulated = partial(

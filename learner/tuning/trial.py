@@ -124,7 +124,8 @@ def _judged(model: Model, schedule: Schedule, step: Step, progress: Json) -> Jso
     elif budget := search.budget:
         given = schedule.budgets[step.rung]
         counted = summary.get(budget.setting, given)
-        figures["kept"] = counted if summary.get("stopped_early") or budget.is_limit else given
+        kept = counted if summary.get("stopped_early") or budget.is_limit else given
+        figures["kept"] = summary.get("best_round", kept)
         spent: Any = progress.get(budget.setting, counted)
         figures["spent"] = min(spent, given) if given and not budget.is_limit else spent
     return figures

@@ -66,8 +66,6 @@ class Matrix(InMemory):
         cells, block = self._matrix[first:last], self.headers(first, last)
         if cells.dtype not in (np.float32, np.float64):
             cells = cells.astype(np.float64)
-        if np.fmax.reduce(np.abs(cells), axis=None, initial=0) > LARGEST_VALUE:
-            block.bad_rows = self._block(Features(dense=True), first, last).bad_rows
         return DenseBlock(**vars(block), numbers=cells.T, categories=np.empty((0, len(cells)), np.uint32))
 
     def _block(self, features: Features, first: int, last: int) -> Block:
@@ -108,16 +106,12 @@ def sparse_rows(
 ) -> tuple[Rows, dict[int, str]]:
     """Unlabelled rows without their zeros, and the fault of each row that has a value out of range.
 
-    Under `Features.dense` they keep every value, NaN too.
+    Under `Features.dense` they keep every value, NaN and infinities too.
     """
     slots = _for_kernels(slots.view(np.uint32) if slots.dtype == np.int32 else slots, np.uint32)
     values = _for_kernels(values, np.float64).reshape(-1)
     usable, ones, wrong = _survey(values)
-    faults = (
-        dict(_faults(starts, slots, np.where(np.isnan(values), 0, values) if features.dense else values))
-        if wrong
-        else {}
-    )
+    faults = dict(_faults(starts, slots, values)) if wrong and not features.dense else {}
     if features.dense:
         usable = len(values)
     elif usable < len(values):

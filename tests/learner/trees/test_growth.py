@@ -84,7 +84,7 @@ def test_a_rank_may_have_no_rows(tmp_path):
 
 
 def test_bins_from_a_sample_depend_on_neither_workers_nor_format(tmp_path, path, monkeypatch):
-    monkeypatch.setattr("terafit.learner.trees.quantiles._SAMPLE_ROWS", 700)
+    monkeypatch.setattr("terafit.learner.trees.counting._SAMPLE_ROWS", 700)
     options = MODELS["boosting"] | AIMS["number"]
     parquet.write_table(houses(), tmp_path / "houses.parquet", row_group_size=900)
     from_csv, _ = fit_on_ranks(path, 3, **options)

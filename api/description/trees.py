@@ -9,6 +9,7 @@ import numpy as np
 from terafit.description import Shown, record
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.tables.columns import listed
+from terafit.learner.trees.category_sets import write_sides
 from terafit.learner.trees.layout import CHILD, COLUMN, TEST
 from terafit.learner.trees.model import TreesModel, table_columns
 from terafit.learner.trees.walking import FIRST_LEAF
@@ -113,7 +114,7 @@ class _Rules:
         if child == place:
             yield indent + self._leaf(test // 2 - FIRST_LEAF)
             return
-        condition, side = self._set(column, ~test) if test < 0 else self._range(column, test)
+        condition, side = self._set(column, test) if test < 0 else self._range(column, test)
         yield f"{indent}if {self._titles[column]} {condition}:"
         yield from self.below(child + side, depth + 1)
         yield f"{indent}else:"
@@ -137,18 +138,17 @@ class _Rules:
         may_be_empty = column in self._gaps or "matrix_columns" in self._model.summary
         return condition + " or is empty" * (may_be_empty and not test & 1), 0
 
-    def _set(self, column: int, word: int) -> tuple[str, int]:
+    def _set(self, column: int, test: int) -> tuple[str, int]:
         """It names the side without bin 0, so that `else` has the empty cells and the unseen categories."""
         binning, sets = self._model.binning, self._model.ensemble.sets
         begin, end = binning.starts[column : column + 2] - len(binning.edges)
-        words = sets[word : word + 1 + (end - begin) // 64].astype("<u8")
-        right = np.unpackbits(words.view(np.uint8), bitorder="little")[: end - begin]
+        write_sides(test, sets, right := np.empty(end - begin, bool))
         names = sorted(self._model.names[begin + bin_] for bin_ in np.flatnonzero(right != right[0]))
         return f"in ({listed(names)})", 1 - int(right[0])
 
     def _leaf(self, leaf: int) -> str:
         model, classes = self._model, self._model.classes
-        scores = model.scores_of(model.ensemble.values[leaf : leaf + 1].astype(np.float64))
+        scores = model.scores_of(model.ensemble.leaf_sums(leaf, model.sums_a_row)[None])
         told = f"{model.predictions(scores)[0]:.7g}"
         if classes:
             likeliest = int(model.targets.likeliest(scores)[0])

@@ -15,13 +15,13 @@ from terafit.learner.supervised.losses import POISSON, QUANTILE, SQUARED
 from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.finishing import finished
-from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows, mean_weight, power_of_two
+from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows
 from terafit.learner.trees.growth import Grower
-from terafit.learner.trees.layout import SLOPES, Doubles, Integers, Places
+from terafit.learner.trees.layout import FLOATS, SLOPES, Doubles, Integers, Places
 from terafit.learner.trees.model import Grown
 from terafit.learner.trees.renewal import leaf_quantiles
 from terafit.learner.trees.settings import BoostingSettings
-from terafit.learner.trees.slopes import derive, quantise
+from terafit.learner.trees.slopes import derive, quantise, quantise_to_floats
 from terafit.learner.trees.subtrees import NO_SCORES
 from terafit.learner.trees.walking import MOST_SWEPT_LEAVES
 
@@ -29,33 +29,34 @@ _CURVATURE_BITS = 17
 _SLOPE_BITS = 18
 _LONE_SLOPE_BITS = 27
 """Where all rows have the same curvature."""
+_MOST_INFLUENCE, _MOST_LONE_INFLUENCE = 2**10, 2**17
+"""Past these, the bits above would leave too few for a typical row, and slower pairs of `FLOATS` are used."""
+_MOST_CURVATURE = 4
+"""Of a row of weight 1, under any loss but Poisson."""
 _LONGEST_STEP = 10.0
 """Of a logit. Newton's method overshoots where the curvature is slight."""
 _LONGEST_LOG_STEP = 2.0
 _FIRST_STEPS = 3
-"""From the mean of the labels to their quantile."""
+"""From the median of the labels to their quantile."""
 
 
 class _Booster:
     def __init__(self, ground: Ground, settings: BoostingSettings) -> None:
         self._ground, self._settings, table, targets = ground, settings, ground.table, ground.targets
-        self.base, self._loss, space = ground.start(20), targets.loss, table.space
+        self._loss, space, scales = targets.loss, table.space, ground.scales
+        self.base = np.array([scales.median]) if self._loss.kind == QUANTILE else ground.start()
         self._labels, self._weights = space.array(table.rows, np.float64), space.array(table.rows, np.float32)
         self._derivatives = space.array((2, targets.outputs, table.rows), np.float32)
-        self._spread, self._heaviest = power_of_two(targets.unit(ground.tally)), 1.0
-        self._unit = self._spread if self._loss.kind == SQUARED else 1.0
+        self._unit = math.sqrt(scales.spread * scales.reach) if self._loss.kind == SQUARED else 1.0
 
-        def weigh(page: slice, hand: int) -> tuple[float]:
+        def weigh(page: slice, hand: int) -> None:
             self._labels[page], weights, *_ = ground.encoded(table, page)
-            self._weights[page] = np.minimum(weights / self._heaviest, 1)
+            self._weights[page] = weights / scales.heaviest
             space.release()
-            return (weights.max(initial=0),)
 
-        self._heaviest = ground.highest(ground.crew.map(weigh, table.pages))[0] or 1.0
-        if self._heaviest != 1:
-            ground.crew.map(weigh, table.pages)
+        ground.crew.map(weigh, table.pages)
         for _ in range(_FIRST_STEPS * (self._loss.kind == QUANTILE)):
-            self.base = self.base + leaf_quantiles(ground, 1, self._spread, self._first_errors)
+            self.base = self.base + leaf_quantiles(ground, 1, self._first_errors)
         self.tracker, first = Tracker(ground, table, self.base), np.empty((2, targets.outputs, 1), np.float32)
         derive(
             self._loss,
@@ -66,9 +67,14 @@ class _Booster:
             1.0,
             first,
         )
-        usual = float(first[1].mean()) * ground.tally.weight / ground.tally.labelled
-        self._usual = float(ground.communicator.broadcast(np.array([power_of_two(0.7 * usual)]))[0])
-        rule = ground.rule(SLOPES, 2, 1, None)
+        self._usual = float(
+            ground.communicator.broadcast(first[1].mean(dtype=np.float64) * np.array([scales.weight]))[0]
+        )
+        influence = scales.heaviest / scales.weight if self._loss.kind == QUANTILE else scales.influence
+        lone = self._loss.kind == SQUARED and scales.heaviest == scales.count_weight
+        self._kind = FLOATS if influence > (_MOST_LONE_INFLUENCE if lone else _MOST_INFLUENCE) else SLOPES
+        self._lanes, self._most_amount = ground.float_lanes(influence) if self._kind == FLOATS else (2, 0.0)
+        rule = ground.rule(self._kind, self._lanes, 1, None)
         self._grower = Grower(ground.communicator, ground.crew, table, rule, ground.memory // 4)
         slow_to_walk = bool(ground.binning.categorical.any()) or 1 << settings.depth > MOST_SWEPT_LEAVES
         final = settings.row_share == 1 and self._loss.kind != QUANTILE
@@ -78,31 +84,33 @@ class _Booster:
         """A collective: the next round's trees."""
         ground, settings, outputs = self._ground, self._settings, len(self.base)
         steepest, most_curved, least_curved = self._derive(ensemble)
-        even = most_curved == -least_curved
-        slope_bits, curvature_bits = (_LONE_SLOPE_BITS, 0) if even else (_SLOPE_BITS, _CURVATURE_BITS)
-        scales = 2**slope_bits / (steepest or 1), 2**curvature_bits / (most_curved or 1)
-        slope_unit, weight_unit = self._unit * self._heaviest / scales[0], self._heaviest / scales[1]
+        scales, largest = self._scales(steepest or 1, most_curved or 1, even=most_curved == -least_curved)
+        heaviest = ground.scales.heaviest
+        slope_unit, weight_unit = self._unit * heaviest / scales[0], heaviest / scales[1]
         min_leaf, l2 = (
-            mean_weight(ground.tally) if given is None else given
-            for given in (settings.min_leaf, settings.l2)
+            ground.scales.weight if given is None else given for given in (settings.min_leaf, settings.l2)
         )
         gain_unit = slope_unit**2 / weight_unit / 2
         longest = _LONGEST_LOG_STEP if self._loss.kind == POISSON else math.inf
         rule = ground.rule(
-            *(SLOPES, 2, settings.column_share, (1 << curvature_bits, 1 << slope_bits)),
+            *(self._kind, self._lanes, settings.column_share, largest),
+            multiplier=scales[0] / scales[1],
             least_weight=min_leaf / weight_unit * (1 - 1e-9),
             least_gain=settings.min_gain / gain_unit,
             l1=settings.l1 / slope_unit,
             l2=l2 / weight_unit,
-            rare=RARE * self._usual / weight_unit,
+            rare=RARE * self._usual / weight_unit * (1 - 1e-3),
             scale=-settings.learning_rate * slope_unit / weight_unit,
             longest=settings.learning_rate * (_LONGEST_STEP if ground.targets.classes else longest),
         )
 
         def sample(output: int, page: slice, pairs: Integers, order: Places) -> int:
             slopes, curvatures = self._derivatives[:, output, page]
-            limit, numbers = int(settings.row_share * 2**32), ground.table.numbers[page]
-            quantise(slopes, curvatures, numbers, ground.key(ensemble.trees), limit, *scales, pairs)
+            draws = ground.table.numbers[page], ground.key(ensemble.trees), int(settings.row_share * 2**32)
+            if self._kind == FLOATS:
+                quantise_to_floats(slopes, curvatures, *draws, scales[1], pairs)
+            else:
+                quantise(slopes, curvatures, *draws, *scales, pairs)
             return list_rows(pairs, page.start, order)
 
         def grow(output: int, hand: int | None = None) -> Ensemble:
@@ -120,6 +128,18 @@ class _Booster:
             return ground.crew.map(grow, range(outputs))
         return [grow(output) for output in range(outputs)]
 
+    def _scales(
+        self, steepest: float, most_curved: float, *, even: bool
+    ) -> tuple[tuple[float, float], tuple[int, int] | None]:
+        """The factors that turn slopes and curvatures into pairs, and any bounds as `Ground.rule` takes them."""
+        if self._kind == FLOATS:
+            scales, total = self._ground.scales, most_curved * self._ground.tally.rows
+            if self._loss.kind != POISSON:
+                total = min(total, _MOST_CURVATURE * scales.total_weight / scales.heaviest)
+            return (self._most_amount / steepest, 2**61 / total), None
+        slope, curvature = (1 << _LONE_SLOPE_BITS, 1) if even else (1 << _SLOPE_BITS, 1 << _CURVATURE_BITS)
+        return (slope / steepest, curvature / most_curved), (curvature, slope)
+
     def _first_errors(self, page: slice) -> tuple[Integers, Doubles, Doubles]:
         errors = self._labels[page] - self.base[0]
         return np.zeros(len(errors), np.int64), errors, self._weights[page]
@@ -133,7 +153,7 @@ class _Booster:
             )
             return leaves, self._labels[page] - self.tracker.sums[0, page], self._weights[page]
 
-        steps = leaf_quantiles(self._ground, len(tree.values), self._spread, errors_of)
+        steps = leaf_quantiles(self._ground, len(tree.values), errors_of)
         return tree._replace(values=(steps * self._settings.learning_rate).astype(np.float32)[:, None])
 
     def _derive(self, ensemble: Ensemble) -> list[float]:
@@ -157,7 +177,7 @@ def boost(
     ground: Ground, settings: BoostingSettings, state: State | None, *, report: bool
 ) -> Generator[Round, None, Grown]:
     outputs, booster = ground.targets.outputs, _Booster(ground, settings)
-    start = Ensemble.among(state) if state else Ensemble.empty(ground.binning.width, 1)
+    start = Ensemble.among(state) if state else Ensemble.empty(ground.binning.width)
     plantation, losses = Plantation(start, ground.memory), state["held_out"] if state else np.empty(0)
     judge = ground.held_out and Tracker(ground, ground.held_out, booster.base)
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from terafit.learner.compiled import kernel
 from terafit.learner.errors import ResourceError
-from terafit.learner.trees.layout import CHILD, COLUMN, TEST, Bins, Doubles, Integers, Words
+from terafit.learner.trees.category_sets import LISTED
+from terafit.learner.trees.layout import CHILD, COLUMN, TEST, Bins, Doubles, Integers, Places, Words
 from terafit.learner.trees.settings import MOST_DEPTH
 from terafit.learner.trees.walking import (
     DEPTH,
@@ -16,6 +17,8 @@ from terafit.learner.trees.walking import (
     LEAVES,
     NODES,
     SETS,
+    SHARES,
+    Leaves,
     Nodes,
     Singles,
     Trail,
@@ -26,26 +29,34 @@ _ROWS_AT_ONCE = 1 << 15
 
 
 class Ensemble(NamedTuple):
-    """Each tree numbers its nodes, bitmaps and leaves from 0, breadth first."""
+    """Each tree numbers its nodes, sets, leaves and shares from 0, breadth first."""
 
     entries: Integers
     """Zeros, and then a row for each tree."""
     nodes: Nodes
     sets: Words
     values: Singles
-    """Shape (leaves, 1 or classes)."""
+    """Shape (leaves, 1). In a leaf with shares, it is the probability that smoothing spreads over all classes."""
+    share_ends: Places
+    """In a tree or a forest of many classes, where each leaf's shares end; otherwise empty."""
+    share_classes: NDArray[np.uint16]
+    shares: Singles
+    """Of the classes that a leaf has rows of."""
     weights: Singles
     """Of each leaf."""
     gains: Singles
     """Shape (trees, columns)."""
 
     @classmethod
-    def empty(cls, columns: int, width: int) -> "Ensemble":
-        singles = (np.empty(shape, np.float32) for shape in ((0, width), 0, (0, columns)))
-        return cls(np.zeros((1, 4), np.int64), np.empty((0, 3), np.int32), np.empty(0, np.uint64), *singles)
+    def empty(cls, columns: int) -> "Ensemble":
+        shapes = (0, 3), 0, (0, 1), 0, 0, 0, 0, (0, columns)
+        types = np.int32, np.uint64, np.float32, np.uint32, np.uint16, np.float32, np.float32, np.float32
+        return cls._make([np.zeros((1, DEPTH + 1), np.int64), *map(np.empty, shapes, types)])
 
     @classmethod
     def among(cls, arrays: Mapping[str, NDArray[Any]]) -> "Ensemble":
+        if "shares" not in arrays:
+            arrays = {**arrays, **_with_sparse_leaves(arrays["entries"], arrays["values"])}
         return cls._make(arrays[name] for name in cls._fields)
 
     @property
@@ -57,44 +68,81 @@ class Ensemble(NamedTuple):
         return len(self.entries) - 1
 
     def first(self, trees: int) -> "Ensemble":
-        nodes, words, leaves, _ = self.entries[: trees + 1][-1]
-        lengths = trees + 1, nodes, words, leaves, leaves, trees
+        nodes, words, leaves, shares, _ = self.entries[: trees + 1][-1]
+        lengths = trees + 1, nodes, words, leaves, leaves, shares, shares, leaves, trees
         return Ensemble._make(array[:length] for array, length in zip(self.arrays, lengths, strict=True))
 
     def add_to(self, sums: Doubles, columns: Bins, rows: slice, first_tree: int = 0) -> None:
         """The sums have the shape (outputs, rows)."""
-        trail, trees = Trail.for_rows(min(max(rows.stop - rows.start, 1), _ROWS_AT_ONCE)), self[1:4]
+        trail = Trail.for_rows(min(max(rows.stop - rows.start, 1), _ROWS_AT_ONCE))
+        trees = self.nodes, self.sets, Leaves(self.values, self.share_ends, self.share_classes, self.shares)
         add_trees(self.entries, first_tree, *trees, columns, rows.start, rows.stop, trail, sums)
+
+    def leaf_sums(self, leaf: int, outputs: int) -> Doubles:
+        """What a leaf of the first tree adds to a row's sums."""
+        sums = np.zeros(outputs)
+        sums[0] = self.values[leaf, 0]
+        if len(self.share_ends):
+            own = slice(self.share_ends[leaf - 1] if leaf else 0, self.share_ends[leaf])
+            sums[1:][self.share_classes[own]] = self.shares[own]
+        return sums
 
     def sums(self, columns: Bins, outputs: int) -> Doubles:
         """Shape (rows, outputs)."""
         self.add_to(sums := np.zeros((outputs, columns.shape[1])), columns, slice(0, columns.shape[1]))
         return np.ascontiguousarray(sums.T)
 
-    def check(self, widths: Integers, width: int) -> None:
-        """Raises ValueError unless every walk stays within the arrays, and ends."""
-        model = Ensemble.empty(len(widths), width)
+    def check(self, widths: Integers, classes: int) -> None:
+        """Raises ValueError unless every walk stays within the arrays, and ends.
+
+        `classes` is how many the leaves have shares of, or 0.
+        """
+        model = Ensemble.empty(len(widths))
         if any(
             (a.dtype, a.shape[1:], a.ndim) != (b.dtype, b.shape[1:], b.ndim)
             for a, b in zip(self.arrays, model.arrays, strict=True)
         ):
             raise ValueError("its arrays do not fit each other")
         sizes = np.diff(self.entries, axis=0)
-        ends = [len(self.nodes), len(self.sets), len(self.values)]
+        ends = [len(self.nodes), len(self.sets), len(self.values), len(self.shares)]
         sound = self.trees > 0 and not self.entries[0].any() and self.entries[-1, :DEPTH].tolist() == ends
         sound = sound and (len(self.weights), len(self.gains)) == (len(self.values), self.trees)
-        if not (sound and (sizes[:, :DEPTH] >= [1, 0, 1]).all() and np.isfinite(self.values).all()):
+        sound = sound and len(self.share_ends) == len(self.values) * (classes > 0)
+        sound = (
+            sound
+            and len(self.share_classes) == len(self.shares)
+            and bool((self.share_classes < classes).all())
+        )
+        finite = np.isfinite(self.values).all() and np.isfinite(self.shares).all()
+        if not (sound and finite and (sizes[:, :DEPTH] >= [1, 0, 1, 0]).all()):
             raise ValueError("its arrays do not fit each other")
         words = (widths + 63) // 64
         for before, entry, size in zip(self.entries, self.entries[1:], sizes, strict=False):
-            if not _is_sound(
-                self.nodes[before[NODES] : entry[NODES]], words, size[SETS], size[LEAVES], entry[DEPTH]
-            ):
+            nodes, sets = self.nodes[before[NODES] : entry[NODES]], self.sets[before[SETS] : entry[SETS]]
+            last_share = self.share_ends[before[LEAVES] : entry[LEAVES]].max(initial=0)
+            if last_share > size[SHARES] or not _is_sound(nodes, words, sets, size[LEAVES], entry[DEPTH]):
                 raise ValueError("one of its trees is broken")
 
 
+def _with_sparse_leaves(entries: Integers, values: Singles) -> dict[str, NDArray[Any]]:
+    """The arrays that replace those of format 1, in which a leaf of many classes has a value for each."""
+    if entries.shape[1:] != (4,) or values.ndim != 2:
+        raise ValueError("its arrays do not fit each other")
+    dense = values if values.shape[1] > 1 else values[:0]
+    ends = np.append(0, np.cumsum(np.count_nonzero(dense, axis=1)))
+    tree_ends = ends[entries[:, LEAVES].clip(max=len(dense))]
+    tree_starts = tree_ends[:-1].repeat(np.diff(entries[:, LEAVES])) if len(dense) else 0
+    return {
+        "entries": np.insert(entries, SHARES, tree_ends, axis=1),
+        "values": np.zeros((len(values), 1), np.float32) if len(dense) else values,
+        "share_ends": (ends[1:] - tree_starts).astype(np.uint32),
+        "share_classes": np.nonzero(dense)[1].astype(np.uint16),
+        "shares": dense[dense != 0],
+    }
+
+
 @kernel
-def _is_sound(nodes: Nodes, words: Integers, all_words: int, leaves: int, depth: int) -> bool:
+def _is_sound(nodes: Nodes, words: Integers, sets: Words, leaves: int, depth: int) -> bool:
     children, level_end, levels = 1, 1, 0
     sound = np.bool_(len(nodes) == 2 * leaves - 1)
     for place in range(len(nodes)):
@@ -106,7 +154,13 @@ def _is_sound(nodes: Nodes, words: Integers, all_words: int, leaves: int, depth:
         if child == place:
             sound &= test & 1 == 0 and 0 <= (test >> 1) - FIRST_LEAF < leaves
         else:
-            sound &= child == children and (test >= 0 or ~test + words[column] <= all_words)
+            first, length = ~test % LISTED, words[column]
+            if ~test >= LISTED:
+                length = (
+                    max(np.int64(sets[first] >> np.uint64(1)) % LISTED, 1) + 1 if first < len(sets) else 1
+                )
+                sound &= first < len(sets) and sets[first] < LISTED
+            sound &= child == children and (test >= 0 or first + length <= len(sets))
             children += 2
     return bool(sound) and children == len(nodes) and levels == depth <= MOST_DEPTH
 
@@ -120,7 +174,7 @@ class Plantation:
 
     def add(self, tree: Ensemble) -> None:
         now = self.ensemble
-        entry = tree.entries[1:] + now.entries[-1] * (np.arange(4) != DEPTH)
+        entry = tree.entries[1:] + now.entries[-1] * (np.arange(DEPTH + 1) != DEPTH)
         added = tree._replace(entries=entry)
         if 4 * sum(array.nbytes for array in now) > self._memory:
             raise ResourceError(

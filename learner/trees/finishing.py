@@ -3,9 +3,23 @@
 import numpy as np
 
 from terafit.learner.compiled import kernel
+from terafit.learner.intrinsics import U64
+from terafit.learner.trees.category_sets import LISTED, set_length
 from terafit.learner.trees.ensemble import Ensemble
-from terafit.learner.trees.layout import CHILD, COLUMN, SUMS, TEST, Doubles, Integers, Rule, Words
-from terafit.learner.trees.splits import score_of, value_of
+from terafit.learner.trees.layout import (
+    CHILD,
+    CLASSES,
+    COLUMN,
+    SCORE,
+    TEST,
+    VALUE,
+    WEIGHT,
+    Doubles,
+    Integers,
+    Places,
+    Rule,
+    Words,
+)
 from terafit.learner.trees.subtrees import Sapling
 from terafit.learner.trees.walking import FIRST_LEAF, Nodes, Singles
 
@@ -13,24 +27,33 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def finished(sapling: Sapling, rule: Rule, weight_unit: float, gain_unit: float) -> Ensemble:
-    count, gains = len(sapling.nodes), np.zeros((1, len(rule.categorical)))
-    nodes, sets, queue = (
-        np.empty((count, 3), np.int32),
-        np.empty_like(sapling.sets),
-        np.empty(count, np.int64),
-    )
-    values, weights = np.empty((count // 2 + 1, rule.lanes - 1), np.float32), np.empty(count // 2 + 1)
-    count, leaves, depth = _arrange(rule, *sapling, queue, nodes, sets, values, weights, gains[0])
-    entries = np.array([[0, 0, 0, 0], [count, len(sets), leaves, depth]])
+    """The values of leaves of many classes are left at 0."""
+    count, gains, many = len(sapling.nodes), np.zeros((1, len(rule.categorical))), rule.kind == CLASSES
+    nodes, queue = np.empty((count, 3), np.int32), np.empty(count, np.int64)
+    sets, shares = np.empty_like(sapling.sets), np.empty(len(sapling.sets) * many, np.uint64)
+    values, weights = np.zeros(count // 2 + 1, np.float32), np.empty(count // 2 + 1)
+    ends = np.empty(len(values) * many, np.uint32)
+    grown = sapling.nodes, sapling.nodes.view(np.float64), sapling.sets
+    found = _arrange(rule.starts, *grown, queue, nodes, sets, values, weights, gains[0], ends, shares)
+    count, words, leaves, classes, _ = found
     figures = weights[:leaves] * weight_unit, gains * gain_unit
-    narrow = (np.minimum(each, _LARGEST).astype(np.float32) for each in figures)
-    return Ensemble(entries, nodes[:count], sets, values[:leaves], *narrow)
+    return Ensemble(
+        np.array([[0] * len(found), found]),
+        nodes[:count],
+        sets[:words].copy(),
+        values[:leaves, None],
+        ends[:leaves],
+        (shares[:classes] >> 32).astype(np.uint16),
+        shares[:classes].astype(np.uint32).view(np.float32),
+        *(np.minimum(each, _LARGEST).astype(np.float32) for each in figures),
+    )
 
 
 @kernel
 def _arrange(
-    rule: Rule,
+    starts: Integers,
     grown: Integers,
+    floats: Doubles,
     grown_sets: Words,
     queue: Integers,
     nodes: Nodes,
@@ -38,28 +61,40 @@ def _arrange(
     values: Singles,
     weights: Doubles,
     gains: Doubles,
-) -> tuple[int, int, int]:
-    queue[0] = place = leaves = words = depth = 0
+    ends: Places,
+    shares: Words,
+) -> tuple[int, int, int, int, int]:
+    """`floats` is a view of the grown nodes. Returns the tree's entry."""
+    queue[0] = place = leaves = words = classes = depth = 0
     count = level_end = 1
     while place < count:
         if place == level_end:
             level_end, depth = count, depth + 1
-        node, out = grown[queue[place]], nodes[place]
-        child, column, test = node[CHILD], node[COLUMN], node[TEST]
+        at, out = queue[place], nodes[place]
+        child, column, test = grown[at, CHILD], grown[at, COLUMN], grown[at, TEST]
         if child:
-            out[CHILD], out[COLUMN], out[TEST] = count, column, test if test >= 0 else ~words
+            out[CHILD], out[COLUMN], out[TEST] = (
+                count,
+                column,
+                test if test >= 0 else ~(words | ~test & LISTED),
+            )
             queue[count], queue[count + 1] = child, child + 1
             count += 2
-            for word in range((rule.starts[column + 1] - rule.starts[column] + 63) >> 6 if test < 0 else 0):
-                sets[words] = grown_sets[~test + word]
+            for word in range(
+                set_length(test, grown_sets, starts[column + 1] - starts[column]) if test < 0 else 0
+            ):
+                sets[words] = grown_sets[~test % LISTED + word]
                 words += 1
-            sides = score_of(rule, grown[child][SUMS:]) + score_of(rule, grown[child + 1][SUMS:])
-            gains[column] += sides - score_of(rule, node[SUMS:])
+            gains[column] += floats[child, SCORE] + floats[child + 1, SCORE] - floats[at, SCORE]
         else:
             out[CHILD], out[COLUMN], out[TEST] = place, 0, 2 * (FIRST_LEAF + leaves)
-            weights[leaves] = node[SUMS]
-            for lane in range(1, rule.lanes):
-                values[leaves, lane - 1] = value_of(rule, node[SUMS], node[SUMS + lane])
+            weights[leaves] = grown[at, WEIGHT]
+            if len(ends):
+                for word in range(column):
+                    shares[classes + word] = grown_sets[U64(~test + word)]
+                ends[leaves] = classes = classes + column
+            else:
+                values[leaves] = floats[at, VALUE]
             leaves += 1
         place += 1
-    return count, leaves, depth
+    return count, words, leaves, classes, depth

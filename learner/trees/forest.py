@@ -11,7 +11,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.collectives import total
 from terafit.learner.compiled import inline, kernel
 from terafit.learner.errors import OptionError, ResourceError
 from terafit.learner.intrinsics import I64, U64
@@ -19,10 +18,22 @@ from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.exchange import gathered
 from terafit.learner.trees.finishing import finished
-from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows, power_of_two
+from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows
 from terafit.learner.trees.growth import Grower
-from terafit.learner.trees.layout import CLASSES, LABELS, SUMS, Integers, Places, row_draw, weight_of
-from terafit.learner.trees.model import Grown, averaged
+from terafit.learner.trees.layout import (
+    CLASSES,
+    FLOATS,
+    LABELS,
+    MANTISSA,
+    Doubles,
+    Integers,
+    Places,
+    float_bits,
+    row_draw,
+    weight_bits,
+)
+from terafit.learner.trees.model import Grown, averaged, sums_of_forest
+from terafit.learner.trees.scales import power_of_two
 from terafit.learner.trees.settings import ForestSettings, TreeSettings
 from terafit.learner.trees.subtrees import Sapling
 from terafit.learner.trees.table import Table
@@ -32,8 +43,10 @@ _MOST_DRAWS = 8
 """Of one row into one sample: more have a chance of one in a million."""
 _WEIGHT_BITS = 20
 _LABEL_BITS = 30
+_LEAST_WEIGHT_UNITS, _LEAST_SPREAD_UNITS = 2**10, 2**12
+"""Units that give a typical weight or distance between labels fewer steps are too coarse."""
 _NEGLIGIBLE = 1e-3
-"""As a share of the mean weight: no leaf has less."""
+"""As a share of the typical weight: no leaf has less."""
 _TREES_A_TURN = 5
 """A thread's share of a round."""
 
@@ -42,36 +55,36 @@ class _Pairs:
     """Labels and weights as integers, in units that keep every sum within 63 bits."""
 
     def __init__(self, ground: Ground) -> None:
-        self._ground, targets, table = ground, ground.targets, ground.table
-        self.base = np.zeros(targets.outputs) if targets.classes else ground.start(3)
-
-        def survey(page: slice, hand: int) -> tuple[float, ...]:
-            labels, weights, *_ = ground.encoded(table, page)
-            table.space.release()
-            reach = np.abs(labels - self.base[0]).max(initial=0, where=weights > 0)
-            return reach, weights.max(initial=0), float((weights != np.rint(weights)).any()), weights.sum()
-
-        found = ground.crew.map(survey, table.pages)
-        reach, heaviest, fractional, _ = ground.highest(found)
-        weight, rows = total(ground.communicator, sum(page[-1] for page in found), table.rows)
-        self.usual = power_of_two(0.7 * weight / rows)
+        self._ground, targets, scales = ground, ground.targets, ground.scales
         spare_bits = 62 - (2 * ground.tally.rows + 4 * _MOST_DRAWS).bit_length()
-        weight_bits = min(_WEIGHT_BITS, spare_bits // 2)
-        whole = not fractional and heaviest < 2**weight_bits
-        self.weight_unit = 1.0 if whole else power_of_two(heaviest) / 2**weight_bits
-        most_weight = math.ceil(heaviest / self.weight_unit)
+        most_units = 2 ** min(_WEIGHT_BITS, spare_bits // 2)
+        counted = scales.heaviest < most_units * scales.count_weight
+        self.weight_unit = scales.count_weight if counted else scales.heaviest / most_units
+        most_weight = round(scales.heaviest / self.weight_unit)
         label_bits = 0 if targets.classes else min(_LABEL_BITS, spare_bits - most_weight.bit_length())
-        self.unit = 1.0 if targets.classes else power_of_two(reach) / 2**label_bits
-        self.largest = _MOST_DRAWS * most_weight, _MOST_DRAWS * most_weight << label_bits
+        self.unit = 1.0 if targets.classes else power_of_two(scales.reach) / 2**label_bits
+        self.kind, self.lanes = CLASSES if targets.outputs > 1 else LABELS, 1 + targets.outputs
+        largest = _MOST_DRAWS * most_weight, _MOST_DRAWS * most_weight << label_bits
+        self.largest = largest if self.kind == LABELS else None
+        if (not counted and scales.weight < _LEAST_WEIGHT_UNITS * self.weight_unit) or (
+            not targets.classes and scales.spread < _LEAST_SPREAD_UNITS * self.unit
+        ):
+            self.weight_unit, self.largest = _MOST_DRAWS * scales.total_weight / 2**62, None
+            if not targets.classes:
+                self.kind, (self.lanes, most) = FLOATS, ground.float_lanes(_MOST_DRAWS * scales.influence)
+                moment = _MOST_DRAWS * scales.influence * scales.weight * scales.spread
+                self.unit = moment / self.weight_unit / most
 
     def of(self, table: Table) -> Integers:
         ground, pairs = self._ground, table.space.array(table.rows, np.int64)
 
         def write(page: slice, hand: int) -> None:
             labels, weights, *_ = ground.encoded(table, page)
-            amounts = labels.clip(0) if ground.targets.classes else (labels - self.base[0]) / self.unit
-            whole = np.maximum(np.rint(weights / self.weight_unit), weights > 0).astype(np.int64)
-            pairs[page] = np.rint(amounts * (weights > 0)).astype(np.int64) << 32 | whole
+            amounts = labels.clip(0) if ground.targets.classes else labels - ground.scales.median
+            floats = self.kind == FLOATS
+            _write_pairs(
+                amounts if floats else amounts / self.unit, weights / self.weight_unit, floats, pairs[page]
+            )
             table.space.release()
 
         ground.crew.map(write, table.pages)
@@ -89,14 +102,19 @@ class _Forester:
                 math.isqrt(binning.width) / binning.width if targets.classes else 1
             )
         self._units = units = _Pairs(ground)
-        self._smoothing = settings.smoothing * min(units.usual, 1)
-        self.base, many = units.base, targets.outputs > 1
+        scales, many = ground.scales, targets.outputs > 1
+        self._smoothing = settings.smoothing * (scales.count_weight or scales.weight)
+        self._priors = _priors(ground)
+        self.base = self._priors if many else np.array([scales.median])
         self._gain_unit = units.weight_unit * (1 if many else 2 if targets.classes else units.unit**2 / 2)
         self._rule = ground.rule(
-            *(CLASSES if many else LABELS, 1 + targets.outputs, share, None if many else units.largest),
-            least_weight=max(settings.min_leaf or 0, units.usual * _NEGLIGIBLE) / units.weight_unit,
+            *(units.kind, units.lanes, share, units.largest),
+            least_weight=max(settings.min_leaf or 0, scales.weight * _NEGLIGIBLE)
+            / units.weight_unit
+            * (1 - 1e-9),
             scale=units.unit,
-            rare=RARE * units.usual / units.weight_unit if isinstance(settings, ForestSettings) else 0,
+            multiplier=1 / units.unit,
+            rare=RARE * scales.weight / units.weight_unit * (1 - 1e-9) * isinstance(settings, ForestSettings),
             least_gain=settings.min_gain / self._gain_unit,
         )
         self._salt, self._table = ground.key(0xFFFFFFFF), ground.table
@@ -121,7 +139,7 @@ class _Forester:
 
         own = [tree for tree in trees if self._owner(tree) == ground.communicator.rank]
         found = gathered(ground.communicator, dict(zip(own, ground.crew.map(grow, own), strict=True)))
-        kinds = Ensemble.empty(ground.binning.width, ground.targets.outputs)
+        kinds = Ensemble.empty(ground.binning.width)
         return [
             Ensemble._make(
                 flat.view(kind.dtype).reshape(-1, *kind.shape[1:])
@@ -147,22 +165,25 @@ class _Forester:
 
     def _finished(self, sapling: Sapling) -> Ensemble:
         tree = finished(sapling, self._rule, self._units.weight_unit, self._gain_unit)
-        if classes := self._ground.targets.classes:
-            root, weights = sapling.nodes[0, SUMS:], tree.weights[:, None].astype(np.float64)
-            if root[0]:
-                pull = self._smoothing / (weights + self._smoothing)
-                tree.values[:] += pull * (root[1:] / root[0] - tree.values)
-            else:  # Of very few rows, a sample may take none.
-                tree.values[:] = 1 / len(classes.labels)
+        if self._ground.targets.classes:
+            weights = tree.weights.astype(np.float64)  # Of very few rows, a sample may take none.
+            pull = np.divide(
+                self._smoothing, weights + self._smoothing, np.ones(len(weights)), where=weights > 0
+            )
+            if self._rule.kind == CLASSES:
+                tree.values[:, 0] = pull
+                tree.shares[:] *= (1 - pull).repeat(np.diff(tree.share_ends, prepend=0))
+            else:
+                tree.values[:, 0] += pull * (self._priors[1] - tree.values[:, 0])
         return tree
 
 
 def grow_forest(ground: Ground, settings: TreeSettings, state: State | None) -> Generator[Round, None, Grown]:
     trees = settings.trees if isinstance(settings, ForestSettings) else 1
     strategy, partitions = _strategy(ground, settings, state)
-    start = Ensemble.among(state) if state else Ensemble.empty(ground.binning.width, ground.targets.outputs)
+    start = Ensemble.among(state) if state else Ensemble.empty(ground.binning.width)
     plantation, forester = Plantation(start, ground.memory), _Forester(ground, settings, strategy, partitions)
-    judge = ground.held_out and Tracker(ground, ground.held_out, np.zeros(ground.targets.outputs))
+    judge = ground.held_out and Tracker(ground, ground.held_out, np.zeros(sums_of_forest(ground.targets)))
     while (done := plantation.ensemble.trees) < trees:
         for tree in forester.grow(range(done, min(done + forester.batch, trees))):
             plantation.add(tree)
@@ -202,6 +223,15 @@ def _strategy(ground: Ground, settings: TreeSettings, state: State | None) -> tu
     return strategy, partitions
 
 
+def _priors(ground: Ground) -> Doubles:
+    """Each class's share of the weight, to so few digits that the order of the rows' sum does not show."""
+    targets = ground.targets
+    if not targets.classes:
+        return np.empty(0)
+    totals = targets.classes.totals(ground.scales.tally) * (targets.class_weights or 1)
+    return ground.communicator.broadcast((totals / totals.sum()).astype(np.float32).astype(np.float64))
+
+
 def _poisson_limits(mean: float) -> Integers:
     """A row is taken once for each of these that its 32 random bits reach."""
     chances = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(_MOST_DRAWS)]
@@ -211,6 +241,13 @@ def _poisson_limits(mean: float) -> Integers:
 @inline
 def _part_of(number: int, salt: int, partitions: int) -> int:
     return I64(U64(row_draw(number, salt)) * U64(partitions) >> U64(32))  # type: ignore[no-any-return]
+
+
+@kernel
+def _write_pairs(amounts: Doubles, weights: Doubles, floats: bool, pairs: Integers) -> None:
+    for row in range(len(pairs)):
+        upper = float_bits(amounts[row]) if floats else I64(np.rint(amounts[row]))
+        pairs[row] = upper << 32 | weight_bits(weights[row]) if weights[row] > 0 else 0
 
 
 @kernel
@@ -235,4 +272,4 @@ def _draw(
         for limit in range(_MOST_DRAWS):
             count += bits >= limits[limit]
         count *= _part_of(numbers[row], salt, partitions) == part
-        drawn[row] = pairs[row] + weight_of(pairs[row]) * (count - 1)
+        drawn[row] = pairs[row] + (pairs[row] & MANTISSA) * (count - 1)

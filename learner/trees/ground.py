@@ -19,18 +19,21 @@ from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 from terafit.learner.trees.binning import Binning
 from terafit.learner.trees.ensemble import Ensemble
-from terafit.learner.trees.layout import Doubles, Integers, Places, Rule, weight_of
+from terafit.learner.trees.layout import FLOATS, MANTISSA, Doubles, Integers, Places, Rule
+from terafit.learner.trees.scales import Scales, encoded, power_of_two
 from terafit.learner.trees.settings import GrowthSettings
 from terafit.learner.trees.table import Table
 
 RARE = 10.0
 """A node of an ensemble does not tell apart categories with the weight of fewer usual rows: it would fit noise."""
 
-_UNLIMITED: Json = {"longest": math.inf, "scale": 1.0} | dict.fromkeys(
+_UNLIMITED: Json = {"longest": math.inf, "scale": 1.0, "multiplier": 1.0} | dict.fromkeys(
     ["least_weight", "least_gain", "l1", "l2", "rare"], 0.0
 )
 _NEVER = 1 << 62
 _LEAST_RUN_BITS = 9
+_START_BITS = 20
+_TYPICAL_BITS = 24
 
 
 @dataclass(frozen=True)
@@ -42,25 +45,38 @@ class Ground:
     held_out: Table | None
     targets: Targets[GrowthSettings]
     tally: Tally
+    scales: Scales
     memory: int
     """The least that any rank has for rows and trees."""
 
     def encoded(self, table: Table, page: slice) -> Rows:
         """With the classes' weights. A row without a label has weight 0."""
-        rows = self.targets.encode(featureless(table.labels[page], table.weights[page]))
-        return rows._replace(labels=np.where(rows.weights > 0, rows.labels, 0))
+        return encoded(self.targets, table.labels[page], table.weights[page])
 
     def highest(self, found: list[tuple[float, ...]]) -> list[float]:
         """Of each of some figures, over all pages of all ranks."""
         return self.communicator.allreduce(np.array(found, np.float64).max(axis=0), "max").tolist()  # type: ignore[no-any-return]
 
-    def start(self, digits: int) -> Doubles:
+    def start(self) -> Doubles:
         """The best constant scores, to so few binary digits that the order of the rows' sum does not show."""
-        scores, unit = self.targets.constant_model(self.tally), self.targets.unit(self.tally)
-        if self.targets.classes or self.tally.scatter:
-            step = power_of_two(unit) / 2**digits
+        tally = self.scales.tally
+        scores = self.targets.constant_model(tally)
+        if self.targets.classes or tally.scatter:
+            step = power_of_two(self.targets.unit(tally)) / 2**_START_BITS
             scores = np.round(scores / step) * step
         return self.communicator.broadcast(scores)
+
+    @property
+    def radix(self) -> float:
+        """As `Rule.radix`: the largest for which no sum overflows."""
+        return float(1 << (62 - self.tally.rows.bit_length()) // 2)
+
+    def float_lanes(self, influence: float) -> tuple[int, float]:
+        """The lanes for pairs of `FLOATS` whose amounts reach this many typical ones, and the most that one may be."""
+        lanes, most = 2, self.radix**2 / 2
+        while most < influence * 2**_TYPICAL_BITS:
+            lanes, most = lanes + 1, most * self.radix
+        return lanes, most
 
     def rule(
         self, kind: int, lanes: int, share: float, largest: tuple[int, int] | None, **limits: float
@@ -72,12 +88,17 @@ class Ground:
             weight_bits, amount_bits = (bound.bit_length() for bound in largest)
             if (run_bits := (63 - weight_bits - amount_bits) // 2) >= _LEAST_RUN_BITS:
                 shift, run = weight_bits + run_bits, 1 << run_bits
-        whole_from = 2 * int(binning.starts[-1]) // tried if run and 4 * tried >= binning.width else _NEVER
+        whole_from = (
+            2 * int(binning.starts[-1]) // tried
+            if (run or kind == FLOATS) and 4 * tried >= binning.width
+            else _NEVER
+        )
         numbers: Json = _UNLIMITED | {name: float(limits[name]) for name in limits}
         depth = self.targets.settings.depth
         return Rule(
             *(binning.starts, binning.categorical, kind, lanes, depth, tried),
             **numbers,
+            radix=self.radix,
             shift=shift,
             run=run,
             whole_from=whole_from,
@@ -86,16 +107,6 @@ class Ground:
     def key(self, tree: int) -> int:
         """Of a tree's draws. Its lowest 32 bits salt those of rows."""
         return ((self.targets.settings.seed << 32 | tree) + 1) * 0xD1342543DE82EF95 % 2**64 >> 2
-
-
-def power_of_two(size: float) -> float:
-    """The least that is above it."""
-    return math.ldexp(1, math.frexp(size)[1])
-
-
-def mean_weight(tally: Tally) -> float:
-    """The nearest power of two, in which the order of the rows' sum does not show."""
-    return power_of_two(0.7 * tally.weight / tally.labelled)
 
 
 class Tracker:
@@ -150,5 +161,5 @@ def list_rows(pairs: Integers, first: int, order: Places) -> int:
     count = 0
     for row in range(len(pairs)):
         order[U64(count)] = first + row
-        count += weight_of(pairs[row]) != 0
+        count += pairs[row] & MANTISSA != 0
     return count

@@ -7,7 +7,7 @@ there. Both ways make the same splits, so the tree does not depend on who grew w
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,21 @@ from terafit.learner.communicator import Communicator
 from terafit.learner.compiled import kernel
 from terafit.learner.crew import Crew
 from terafit.learner.trees.exchange import Records, exchanged, gathered, records
-from terafit.learner.trees.histograms import fill, part
-from terafit.learner.trees.layout import CHILD, COLUMN, SUMS, TEST, Doubles, Integers, Places, Rule, Words
-from terafit.learner.trees.splits import child_key, choose
-from terafit.learner.trees.subtrees import NO_SCORES, Bench, Sapling, grafted, words_of
+from terafit.learner.trees.histograms import fill, fill_column, part
+from terafit.learner.trees.layout import (
+    CHILD,
+    CLASSES,
+    COLUMN,
+    FIELDS,
+    TEST,
+    Doubles,
+    Integers,
+    Places,
+    Rule,
+    Words,
+)
+from terafit.learner.trees.splits import child_key, choose, end_node, shuffle_columns, start_node
+from terafit.learner.trees.subtrees import NO_SCORES, Bench, Sapling, grafted
 from terafit.learner.trees.table import Table, plain_binned
 
 Sampler = Callable[[slice, Integers, Places], int]
@@ -34,7 +45,10 @@ _WORK_A_BIN = 16
 """In codes: what a thread's own histogram costs to clear and to add."""
 _CELLS_A_ROW = 16
 """What a row costs besides its codes."""
+_MOST_UNPACKED_BYTES = 1 << 26
+"""Of histograms that are filled a column at a time in any case, and so gain little from being held whole."""
 _NO_ROWS = np.empty(0, np.uint32)
+_NO_SUMS = np.empty(0, np.int64)
 
 
 @dataclass
@@ -44,20 +58,32 @@ class _Node:
     depth: int
     spans: list[Places]
     """Its rows in each page."""
+    sums: Integers
     histogram: Integers
+    """Empty where those of its level would take too much memory. A few columns are then summed at a time."""
     rows: int = 0
     """Of all ranks."""
+
+
+class _Split(NamedTuple):
+    score: float
+    """As `choose` returns it. The other fields count only if it is positive."""
+    node: Integers
+    left: Integers
+    """The sums of the left child."""
+    words: Words
+    """What the node has among the sets."""
 
 
 class Grower:
     """Where the rows of one worker are all there is and lie in memory, its threads need no copies of them."""
 
     def __init__(self, communicator: Communicator, crew: Crew, table: Table, rule: Rule, room: int) -> None:
-        """`room` is the bytes that any rank has for the rows of nodes that it finishes."""
+        """`room` is the bytes that any rank has for a level's histograms, or the rows of nodes that it finishes."""
         self._communicator, self._crew, self._table = communicator, crew, table
         self._benches = [Bench(rule) for _ in range(crew.size)]
         self.in_place = communicator.size == 1 and table.space.resident
-        self._words = words_of(rule)
+        self._room, self._histogram_bytes = room, 8 * int(rule.starts[-1]) * rule.lanes
         self._row_bytes = len(rule.categorical) * table.binned.columns.itemsize + 12
         self._most_rows = max(room // (_COPIES * self._row_bytes), 1)
         self.hands = int(communicator.allreduce(np.array([crew.size]))[0])
@@ -85,29 +111,33 @@ class Grower:
             root.spans[page] = order[: sample(span, pairs[span], order)]
             yield root.spans[page]
 
-        root = self._new_node(0, key, 0)
-        self._sum(rule, [root], [root], begin, share=True)
-        nodes = [np.zeros(SUMS + rule.lanes, np.int64)]
-        nodes[0][SUMS:] = root.histogram.reshape(-1, rule.lanes)[: rule.starts[1]].sum(axis=0)
-        sets, level, handed = np.empty(0, np.uint64), [root], []
-        wide = rule.starts[-1] >= _LEAST_SHARED_BINS
+        root = self._new_node(0, key, 0, _NO_SUMS)
+        self._sum(rule, [root] * self._can_hold(rule, 1), [root], begin, share=True)
+        first = root.histogram if len(root.histogram) else self._sum_columns(rule, root, [0])[0]
+        root.sums = first.reshape(-1, rule.lanes)[: rule.starts[1]].sum(axis=0)
+        del first
+        nodes, sets, level, handed = [_leaf(rule, root.sums)], np.empty(0, np.uint64), [root], []
         while level:
             small = [self._is_small(rule, node, root.rows) for node in level]
             handed += [node for node, is_small in zip(level, small, strict=True) if is_small]
             large, parents = [node for node, is_small in zip(level, small, strict=True) if not is_small], []
-            splits = self._crew.map(partial(self._split, rule, nodes), large, share=wide or len(large) > 8)
-            for node, split in zip(large, splits, strict=True):
-                if split:
-                    fields, (left, bitmap) = nodes[node.place], split
-                    right = fields - left
-                    right[:SUMS], fields[CHILD] = 0, len(nodes)
-                    nodes += left, right
-                    if len(bitmap):
-                        fields[TEST], sets = ~len(sets), np.concatenate([sets, bitmap])
-                    parents += [node] * (node.depth + 1 < rule.depth)
-                elif len(scores):
-                    handed.append(node)
+            for node, split in zip(large, self._splits(rule, nodes, large), strict=True):
+                nodes[node.place], sets = _placed(split.node, split.words, sets)
+                if split.score <= 0:
+                    handed += [node] * bool(len(scores))
+                    continue
+                nodes[node.place][CHILD], twins = len(nodes), []
+                for side, sums in enumerate([split.left, node.sums - split.left]):
+                    twins.append(self._new_node(len(nodes), key_of(node.key, side), node.depth + 1, sums))
+                    nodes.append(_leaf(rule, sums))
+                    if node.depth + 1 == rule.depth and rule.kind == CLASSES:
+                        words = self._words(rule, 0, sums, nodes[-1], split=False)
+                        nodes[-1], sets = _placed(nodes[-1], words, sets)
+                parents += [(node, twins)] * (node.depth + 1 < rule.depth)
             level = self._descend(rule, parents, nodes, sets) if parents else []
+            for node in handed:
+                if not (self.in_place and node.rows >= rule.whole_from):
+                    node.histogram = _NO_SUMS
         handed.sort(key=lambda node: -node.rows)
         scions = (
             self._finish_in_place(rule, handed, scores)
@@ -116,42 +146,97 @@ class Grower:
         )
         return grafted(Sapling(np.array(nodes), sets), scions)
 
-    def _new_node(self, place: int, key: int, depth: int) -> _Node:
-        return _Node(place, key, depth, [_NO_ROWS] * len(self._table.pages), np.empty(0, np.int64))
+    def _new_node(self, place: int, key: int, depth: int, sums: Integers) -> _Node:
+        return _Node(place, key, depth, [_NO_ROWS] * len(self._table.pages), sums, _NO_SUMS)
+
+    def _histogram_room(self, rule: Rule) -> int:
+        return self._room if rule.run else min(self._room, _MOST_UNPACKED_BYTES)
+
+    def _can_hold(self, rule: Rule, count: int) -> bool:
+        """Whether this many whole histograms fit, with a copy for each thread, their parents' and the network's."""
+        copies = self.hands // self._communicator.size + 2
+        return count * copies * self._histogram_bytes <= self._histogram_room(rule)
 
     def _is_small(self, rule: Rule, node: _Node, all_rows: int) -> bool:
         """Whether it leaves enough for other threads to do, and its rows cost less to send than its histograms."""
         if self.in_place and node.depth + 1 == rule.depth:
             return True
-        worth_sharing = 4 * node.rows * len(rule.categorical) >= rule.starts[-1]
+        worth_sharing = 4 * node.rows * len(rule.categorical) >= rule.starts[-1] * (
+            1 if self.in_place else rule.lanes // 2
+        )
         if node.rows * _NODES_A_THREAD * self.hands > all_rows and worth_sharing:
             return False
         if self.in_place:
             return True
         histograms = (1 << (rule.depth - node.depth - 1)) - 1
-        cheaper = node.rows * self._row_bytes < histograms * node.histogram.nbytes
+        cheaper = node.rows * self._row_bytes < histograms * self._histogram_bytes
         return cheaper and node.rows <= self._most_rows
 
-    def _split(
-        self, rule: Rule, nodes: list[Integers], node: _Node, hand: int
-    ) -> tuple[Integers, Words] | None:
-        """Its left child and any bitmap; None if it stays a leaf."""
-        bench, fields, left = self._benches[hand], nodes[node.place], np.zeros(SUMS + rule.lanes, np.int64)
-        bitmap, rows = np.empty(bench.words, np.uint64), (node.histogram[:0], _NO_ROWS, node.histogram)
-        found = choose(self._table.binned, rule, bench.work, *rows, 0, node.key, fields, left[SUMS:], bitmap)
-        return (left, bitmap[: self._words[fields[COLUMN]]]) if found else None
+    def _splits(self, rule: Rule, nodes: list[Integers], level: list[_Node]) -> list[_Split]:
+        """A collective that finds the best split of each node."""
+        if level and not len(level[0].histogram):
+            return [self._split_by_columns(rule, nodes[node.place], node) for node in level]
+        return self._crew.map(
+            lambda node, hand: self._split(rule, nodes[node.place], node, node.histogram, hand),
+            level,
+            share=rule.starts[-1] >= _LEAST_SHARED_BINS or len(level) > 8,
+        )
 
-    def _descend(self, rule: Rule, parents: list[_Node], nodes: list[Integers], sets: Words) -> list[_Node]:
-        """Their children. The lighter of two is summed, and the other has what is left of its parent."""
-        twins = [
-            [
-                self._new_node(int(nodes[node.place][CHILD]) + side, key_of(node.key, side), node.depth + 1)
-                for side in range(2)
-            ]
-            for node in parents
-        ]
-        by_weight = [sorted(pair, key=lambda node: int(nodes[node.place][SUMS])) for pair in twins]
+    def _split(self, rule: Rule, leaf: Integers, node: _Node, histogram: Integers, hand: int) -> _Split:
+        fields, left, rows = leaf.copy(), np.empty_like(node.sums), (_NO_SUMS, _NO_ROWS, histogram)
+        work = self._benches[hand].work
+        score = choose(self._table.binned, rule, work, *rows, 0, node.key, node.sums, fields, left)
+        return _Split(score, fields, left, self._words(rule, hand, node.sums, fields, split=score > 0))
+
+    def _words(self, rule: Rule, hand: int, sums: Integers, fields: Integers, *, split: bool) -> Words:
+        bench = self._benches[hand]
+        words = np.empty(bench.words + rule.lanes, np.uint64)
+        return words[: end_node(rule, bench.work, sums, fields, split, words, 0)]
+
+    def _split_by_columns(self, rule: Rule, leaf: Integers, node: _Node) -> _Split:
+        """A collective that finds the split that `choose` would find in the node's whole histogram."""
+
+        def split(summed: tuple[int, Integers], hand: int) -> _Split:
+            column, histogram = summed
+            starts = rule.starts[column : column + 2] - rule.starts[column]
+            alone = rule._replace(starts=starts, categorical=rule.categorical[column : column + 1], tried=1)
+            found = self._split(alone, leaf, node, histogram, hand)
+            found.node[COLUMN] += column * (found.score > 0)
+            return found
+
+        shuffle_columns(node.key, shuffled := np.arange(len(rule.categorical), dtype=np.uint32))
+        widest = 8 * rule.lanes * int(np.diff(rule.starts).max())
+        most = max(self._histogram_room(rule) // (2 * widest), self.hands // self._communicator.size)
+        found: list[_Split] = []
+        while len(found) < rule.tried or (len(found) < len(shuffled) and all(s.score < 0 for s in found)):
+            columns = shuffled[len(found) :][: min(most, max(rule.tried - len(found), 1))].tolist()
+            found += self._crew.map(
+                split, list(zip(columns, self._sum_columns(rule, node, columns), strict=True))
+            )
+        return max(found, key=lambda each: each.score)
+
+    def _sum_columns(self, rule: Rule, node: _Node, columns: list[int]) -> list[Integers]:
+        """A collective that gives the node's histograms of these columns."""
+        table, ends = self._table, np.cumsum(np.diff(rule.starts)[columns]) * rule.lanes
+        histograms = np.split(total := np.zeros(ends[-1], np.int64), ends[:-1])
+
+        def visit(place: int, hand: int) -> None:
+            for rows in node.spans:
+                fill_column(rule, table.binned.columns[columns[place]], self._pairs, rows, histograms[place])
+                table.space.release()
+
+        self._crew.map(visit, range(len(columns)))
+        self._communicator.allreduce(total)
+        return histograms
+
+    def _descend(
+        self, rule: Rule, families: list[tuple[_Node, list[_Node]]], nodes: list[Integers], sets: Words
+    ) -> list[_Node]:
+        """The children of some parents. The lighter of two is summed, and the other has what is left of its parent."""
+        parents, twins = zip(*families, strict=True)
+        by_weight = [sorted(pair, key=lambda node: int(node.sums[0])) for pair in twins]
         lighter = [light for light, _ in by_weight]
+        whole = len(parents[0].histogram) > 0 and self._can_hold(rule, len(parents))
 
         def divide(page: int, hand: int) -> Iterator[Places]:
             for parent, (left, right), light in zip(parents, twins, lighter, strict=True):
@@ -163,9 +248,12 @@ class Grower:
 
         children = [node for pair in twins for node in pair]
         work = sum(parent.rows for parent in parents) * self._cells / max(self._table.rows, 1)
-        self._sum(rule, lighter, children, divide, share=work > _WORK_A_BIN * len(parents) * rule.starts[-1])
+        self._sum(
+            rule, lighter * whole, children, divide, share=work > _WORK_A_BIN * len(parents) * rule.starts[-1]
+        )
         for parent, (light, heavy) in zip(parents, by_weight, strict=True):
-            heavy.histogram = np.subtract(parent.histogram, light.histogram, out=parent.histogram)
+            if whole:
+                heavy.histogram = np.subtract(parent.histogram, light.histogram, out=parent.histogram)
         return children
 
     def _sum(
@@ -186,14 +274,9 @@ class Grower:
                 sums[hand] = np.zeros_like(sums[0])
             packed = self._benches[hand].packed(table.binned)
             for place, rows in enumerate(spans_in(page, hand)):
-                fill(
-                    table.binned,
-                    rule,
-                    packed,
-                    self._pairs,
-                    rows,
-                    sums[hand][place * size : (place + 1) * size],
-                )
+                if summed:
+                    histogram = sums[hand][place * size : (place + 1) * size]
+                    fill(table.binned, rule, packed, self._pairs, rows, histogram)
             table.space.release()
 
         self._crew.map(visit, range(len(table.pages)), share=share)
@@ -234,7 +317,7 @@ class Grower:
             waiting = waiting[len(wave) :]
         found = gathered(communicator, {place: list(tree) for place, tree in own.items()}) if handed else {}
         return [
-            (place, Sapling(nodes.view(np.int64).reshape(-1, SUMS + rule.lanes), sets.view(np.uint64)))
+            (place, Sapling(nodes.view(np.int64).reshape(-1, FIELDS), sets.view(np.uint64)))
             for place, (nodes, sets) in found.items()
         ]
 
@@ -260,6 +343,19 @@ class Grower:
             return node.place, bench.finish(binned, rule, copied, order, node.key, depth=node.depth)
 
         return dict(self._crew.map(finish, np.flatnonzero(owned).tolist()))
+
+
+def _leaf(rule: Rule, sums: Integers) -> Integers:
+    start_node(rule, sums, fields := np.empty(FIELDS, np.int64))
+    return fields
+
+
+def _placed(fields: Integers, words: Words, sets: Words) -> tuple[Integers, Words]:
+    """A node whose test counts from its own words, and the sets, after those words are appended to them."""
+    if fields[TEST] >= 0:
+        return fields, sets
+    fields[TEST] -= len(sets)
+    return fields, np.concatenate([sets, words])
 
 
 @kernel

@@ -6,13 +6,16 @@ from terafit.learner.compiled import inline, kernel
 from terafit.learner.intrinsics import I64, U64, prefetch
 from terafit.learner.trees.layout import (
     CLASSES,
+    FLOATS,
+    LABELS,
+    MANTISSA,
     Binned,
     Bins,
     Integers,
     Places,
     Rule,
     Words,
-    amount_of,
+    float_of,
     goes_right,
     weight_of,
 )
@@ -21,19 +24,32 @@ _AHEAD = 24
 
 
 @inline
-def add_pair(kind: int, histogram: Integers, lanes: int, bin_: Any, pair: Any) -> None:
+def add_pair(rule: Rule, histogram: Integers, bin_: Any, pair: Any) -> None:
     """To a flat histogram."""
-    at = U64(bin_) * U64(lanes)
-    histogram[at] += weight_of(pair)
-    if kind == CLASSES:
-        histogram[at + U64((pair >> 32) + 1)] += weight_of(pair)
+    at, weight, upper = U64(bin_) * U64(rule.lanes), weight_of(pair), pair >> 32
+    histogram[at] += weight
+    if rule.kind == CLASSES:
+        histogram[at + U64(upper + 1)] += weight
+    elif rule.kind == FLOATS:
+        amount = float_of(upper) * (weight * rule.multiplier)
+        while abs(amount) >= rule.radix * rule.radix:
+            amount, at = amount / rule.radix, at + U64(1)
+        histogram[at + U64(1)] += I64(amount)
     else:
-        histogram[at + U64(1)] += amount_of(kind, pair)
+        histogram[at + U64(1)] += upper * (weight if rule.kind == LABELS else 1)
 
 
 @inline
 def _packed(rule: Rule, pair: Any) -> Any:
-    return (amount_of(rule.kind, pair) << (rule.shift & 63)) + weight_of(pair)
+    weight = pair & MANTISSA
+    return ((pair >> 32) * (weight if rule.kind == LABELS else 1) << (rule.shift & 63)) + weight
+
+
+@kernel
+def fill_column(rule: Rule, bins: Bins, pairs: Integers, order: Places, histogram: Integers) -> None:
+    """Adds the rows of `order` to one column's flat histogram."""
+    for row in order:
+        add_pair(rule, histogram, bins[row], pairs[row])
 
 
 @inline
@@ -76,9 +92,9 @@ def fill(
     """Adds the rows of `order` to a flat histogram of all columns."""
     if not rule.run:
         for column in range(len(binned.columns)):
-            bins, start = binned.columns[column], rule.starts[column]
-            for row in order:
-                add_pair(rule.kind, histogram, rule.lanes, start + bins[row], pairs[row])
+            fill_column(
+                rule, binned.columns[column], pairs, order, histogram[rule.starts[column] * rule.lanes :]
+            )
         return
     links, width, shift = binned.links, binned.rows.shape[1], rule.shift & 63
     for first in range(0, len(order), rule.run):

@@ -1,8 +1,8 @@
 """The records that the builder's kernels share.
 
-A *pair* is what one row adds to a histogram: an int32 above its whole weight, which is at least 1. A histogram
-has a row of *lanes* for each bin: the sum of the weights, then the other sums. All are integers, so they are
-the same in any order of rows, threads and workers.
+A *pair* is what one row adds to a histogram: 32 bits that depend on the kind, above a whole weight that is at
+least 1. A histogram has a row of *lanes* for each bin: the sum of the weights, then the other sums. All are
+integers, so they are the same in any order of rows, threads and workers.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline
-from terafit.learner.intrinsics import U32, U64
+from terafit.learner.intrinsics import I64, U32, U64
+from terafit.learner.trees.category_sets import in_set
 
 Bins = NDArray[Any]
 """Of one byte each where all columns allow it, and otherwise of two."""
@@ -20,15 +21,25 @@ Places = NDArray[np.uint32]
 Doubles = NDArray[np.float64]
 Words = NDArray[np.uint64]
 
-SLOPES, LABELS, CLASSES = range(3)
-"""What the int32 of a pair is: a weighted slope, a label that the weight is yet to multiply, or a class."""
+SLOPES, LABELS, CLASSES, FLOATS = range(4)
+"""What the upper half of a pair is: a weighted slope, a label that the weight is yet to multiply, or a class.
 
-CHILD, COLUMN, TEST, SUMS = range(4)
+`FLOATS` is for rows whose sizes differ too much for one integer unit. The half is then a float32 that the weight is
+yet to multiply, and the product is added to the finest lane that holds it: see `Rule.radix`.
+"""
+
+CHILD, COLUMN, TEST, WEIGHT, VALUE, SCORE, FIELDS = range(7)
 """The fields of a node. Its right child follows its left one; while it grows, a leaf has the child 0.
 
 A test of 0 or more is twice the last bin that goes left, plus 1 if the bin 0 of empty cells goes right.
-Otherwise its complement is the place of a bitmap of the bins that go right.
+A negative one points to a set of bins. Only growing nodes have the last three fields, of which `VALUE` and `SCORE`
+are the bits of a float64. A growing leaf of many classes has `COLUMN` words among the sets, at the complement of its
+test: each is a class above the bits of its share, a float32.
 """
+
+MANTISSA_BITS = 26
+MANTISSA = (1 << MANTISSA_BITS) - 1
+"""A weight is its lowest bits, shifted left by the others. Those of a new weight may be multiplied by 8."""
 
 
 class Binned(NamedTuple):
@@ -74,6 +85,10 @@ class Rule(NamedTuple):
     scale: float
     longest: float
     """A leaf's value is its mean, which is to say its Newton step, times the one and at most the other in size."""
+    multiplier: float
+    radix: float
+    """A pair of `FLOATS` is multiplied by the one. Each lane's unit is `radix` times that of the lane before it, and
+    a row adds less than its square."""
     shift: int
     run: int
     """This many rows can be summed as one int64, the weight in its lowest `shift` bits; 0 if too few can."""
@@ -93,6 +108,10 @@ class Work(NamedTuple):
     ranked: Places
     buckets: Places
     keys: Doubles
+    active: Places
+    """The lanes after the second that the present node uses."""
+    bitmap: Words
+    """The bins that go right at the best split of categories so far."""
     running: Integers
     weights: Integers
     amounts: Integers
@@ -109,19 +128,31 @@ class Work(NamedTuple):
 
 @inline
 def weight_of(pair: Any) -> Any:
-    return pair & 0xFFFFFFFF
+    return (pair & MANTISSA) << ((pair >> MANTISSA_BITS) & 63)
 
 
 @inline
-def amount_of(kind: int, pair: Any) -> Any:
-    """What it adds to the second lane, unless it is of a class."""
-    return (pair >> 32) * (weight_of(pair) if kind == LABELS else 1)
+def weight_bits(size: Any) -> Any:
+    """The lower half of a pair, for a weight of about this many units."""
+    exponent = max((np.float64(size).view(np.int64) >> 52) - 1023 - (MANTISSA_BITS - 5), 0)
+    return exponent << MANTISSA_BITS | max(I64(size + 0.5) >> exponent, 1)
+
+
+@inline
+def float_bits(value: Any) -> Any:
+    """Those of a float32, as the upper half of a pair of `FLOATS`."""
+    return I64(np.float32(value).view(np.int32))
+
+
+@inline
+def float_of(bits: Any) -> Any:
+    return np.int32(bits).view(np.float32)
 
 
 @inline
 def goes_right(test: Any, sets: NDArray[Any], bin_: Any) -> Any:
     if test < 0:
-        return U32(sets[U64(~test) + (U64(bin_) >> U64(6))] >> (U64(bin_) & U64(63))) & U32(1)
+        return in_set(test, sets, bin_)
     return U32(U32(U32(bin_) - U32(test & 1)) > U32((test >> 1) - (test & 1)))
 
 

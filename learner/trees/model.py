@@ -46,9 +46,15 @@ def table_columns(source: Source) -> tuple[list[Column], list[Column]]:
     return dense_columns(source.layout) if "columns" in source.layout else ([], [])
 
 
+def sums_of_forest(targets: Targets[Any]) -> int:
+    """How many sums a row has: of many classes, one for each after that of the leaves' values."""
+    return targets.outputs + (targets.outputs > 1)
+
+
 def averaged(targets: Targets[Any], base: Floats, trees: int, sums: Floats) -> Floats:
     """A forest's scores, from the sums of its leaves."""
-    means = sums / trees + base
+    means = sums / trees
+    means = means[:, 1:] + means[:, :1] * base if targets.outputs > 1 else means + base
     if not targets.classes:
         return means
     logarithms = np.log(np.maximum(means, _LEAST_CHANCE))
@@ -92,7 +98,9 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         ):
             raise ValueError("its arrays do not fit each other")
         ensemble = Ensemble.among(arrays)
-        ensemble.check(widths, 1 if cls.SETTINGS is BoostingSettings else targets.outputs)
+        ensemble.check(
+            widths, 0 if cls.SETTINGS is BoostingSettings or targets.outputs == 1 else targets.outputs
+        )
         binning = Binning(
             Columns(slots, numbers), starts, edges, hashes, header.get("single_precision", True)
         )
@@ -107,7 +115,11 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         return self.score_bins(self.binning.bins(Cells.of(block)))
 
     def score_bins(self, columns: Bins) -> Floats:
-        return self.scores_of(self.ensemble.sums(columns, self.outputs))
+        return self.scores_of(self.ensemble.sums(columns, self.sums_a_row))
+
+    @property
+    def sums_a_row(self) -> int:
+        return sums_of_forest(self.targets)
 
     def scores_of(self, sums: Floats) -> Floats:
         """From the sums of the leaves."""
@@ -137,6 +149,10 @@ class ForestModel(TreesModel):
 
 class BoostingModel(TreesModel):
     FAMILY, SETTINGS = "boosting", BoostingSettings
+
+    @property
+    def sums_a_row(self) -> int:
+        return self.outputs
 
     def scores_of(self, sums: Floats) -> Floats:
         return sums + self.base

@@ -3,6 +3,7 @@
 The errors are counted in cells an eighth of an octave wide, which ranks can sum.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,33 +14,37 @@ from terafit.learner.trees.layout import Doubles, Integers
 Errors = Callable[[slice], tuple[Integers, Doubles, Doubles]]
 """Of a page's rows: the leaves, the labels less the scores, and the weights, which are at most 1."""
 
-_SIZES = np.ldexp(np.arange(8, 16), np.arange(-28, 12)[:, None]).ravel()
-_EDGES = np.concatenate([-_SIZES[::-1], _SIZES])
-_MIDDLES = np.concatenate([_EDGES[:1], (_EDGES[1:] + _EDGES[:-1]) / 2, _EDGES[-1:]])
-_LEAVES_AT_ONCE = 1 << 11
+_LEAST_SIZE = 2.0**-20
+"""In spreads of the labels. Smaller errors count as 0."""
+_CELLS_AT_ONCE = 1 << 21
 
 
-def leaf_quantiles(ground: Ground, leaves: int, unit: float, errors_of: Errors) -> Doubles:
-    """A collective. `unit` is the size of the labels' spread."""
-    found, crew, pages = [], ground.crew, ground.table.pages
-    for first in range(0, leaves, _LEAVES_AT_ONCE):
-        counts = np.zeros((crew.size, min(leaves - first, _LEAVES_AT_ONCE), len(_MIDDLES)), np.int64)
+def leaf_quantiles(ground: Ground, leaves: int, errors_of: Errors) -> Doubles:
+    """A collective."""
+    found, crew, scales = [], ground.crew, ground.scales
+    octaves = np.arange(math.frexp(4 * scales.reach / scales.spread / _LEAST_SIZE)[1])
+    sizes = np.ldexp(np.arange(8, 16) / 8 * _LEAST_SIZE, octaves[:, None]).ravel()
+    edges = np.concatenate([-sizes[::-1], sizes])
+    middles = np.concatenate([edges[:1], (edges[1:] + edges[:-1]) / 2, edges[-1:]])
+    step, factor = _CELLS_AT_ONCE // len(middles), 2**61 * scales.heaviest / scales.total_weight
+    for first in range(0, leaves, step):
+        counts = np.zeros((crew.size, min(leaves - first, step), len(middles)), np.int64)
 
         def count(page: slice, hand: int, first: int = first, counts: Integers = counts) -> None:
             leaf, errors, weights = errors_of(page)
-            kept = (leaf >= first) & (leaf < first + _LEAVES_AT_ONCE)
-            cells = (leaf - first) * len(_MIDDLES) + _cells(errors / unit)
-            np.add.at(counts[hand].ravel(), cells[kept], np.ceil(weights[kept] * 2**20).astype(np.int64))
+            kept = (leaf >= first) & (leaf < first + step)
+            cells = (leaf - first) * len(middles) + _cells(errors / scales.spread, sizes)
+            np.add.at(counts[hand].ravel(), cells[kept], np.ceil(weights[kept] * factor).astype(np.int64))
             ground.table.space.release()
 
-        crew.map(count, pages)
+        crew.map(count, ground.table.pages)
         below = ground.communicator.allreduce(counts.sum(axis=0)).cumsum(axis=1)
-        cells = (below >= ground.targets.settings.tau * below[:, -1:]).argmax(axis=1)
-        found.append(np.where(below[:, -1] > 0, _MIDDLES[cells] * unit, 0))
+        cells = (below >= ground.targets.settings.tau * (1 - 1e-9) * below[:, -1:]).argmax(axis=1)
+        found.append(np.where(below[:, -1] > 0, middles[cells] * scales.spread, 0))
     return np.concatenate(found)
 
 
-def _cells(errors: Doubles) -> Integers:
+def _cells(errors: Doubles, sizes: Doubles) -> Integers:
     """A float's leading bits are its octave and its eighth of that."""
-    steps = (np.abs(errors).view(np.int64) >> 49) - (_SIZES[0].view(np.int64) >> 49) + 1
-    return len(_SIZES) + np.sign(errors).astype(np.int64) * steps.clip(0, len(_SIZES))  # type: ignore[no-any-return]
+    steps = (np.abs(errors).view(np.int64) >> 49) - (sizes[0].view(np.int64) >> 49) + 1
+    return len(sizes) + np.sign(errors).astype(np.int64) * steps.clip(0, len(sizes))  # type: ignore[no-any-return]

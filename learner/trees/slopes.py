@@ -6,7 +6,15 @@ from numpy.typing import NDArray
 from terafit.learner.compiled import kernel
 from terafit.learner.intrinsics import I64
 from terafit.learner.supervised.losses import HINGE, LOGISTIC, MULTINOMIAL, QUANTILE, SQUARED, Loss, pointwise
-from terafit.learner.trees.layout import Doubles, Integers, Places, row_draw
+from terafit.learner.trees.layout import (
+    Doubles,
+    Integers,
+    Places,
+    float_bits,
+    row_draw,
+    weight_bits,
+    weight_of,
+)
 from terafit.learner.trees.walking import Singles
 
 _LEAST_CURVATURE = np.float32(1e-10)
@@ -134,3 +142,14 @@ def quantise(
         slope = np.int32(np.floor(slopes[row] * slope_scale + (draw & 0xFFF) / 0x1000))
         weight = max(np.int32(curvatures[row] * curvature_scale + 0.5), np.int32(1))
         pairs[row] = I64(slope) << 32 | weight if (curvatures[row] > 0) & (draw < limit) else 0
+
+
+@kernel
+def quantise_to_floats(
+    slopes: Singles, curvatures: Singles, numbers: Places, key: int, limit: int, scale: float, pairs: Integers
+) -> None:
+    """Like `quantise`, for pairs of `FLOATS`: the slope over the curvature, which `scale` multiplies."""
+    for row in range(len(pairs)):
+        weight = weight_bits(curvatures[row] * scale)
+        pair = float_bits(slopes[row] * scale / weight_of(weight)) << 32 | weight
+        pairs[row] = pair if (curvatures[row] > 0) & (I64(row_draw(numbers[row], key)) < limit) else 0

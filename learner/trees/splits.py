@@ -12,12 +12,18 @@ import numpy as np
 
 from terafit.learner.compiled import inline, kernel, subroutine
 from terafit.learner.intrinsics import I64, U32, U64, trailing_zeros
+from terafit.learner.trees.category_sets import store_set
 from terafit.learner.trees.histograms import add_pair
 from terafit.learner.trees.layout import (
+    CHILD,
+    CLASSES,
     COLUMN,
+    FLOATS,
+    SCORE,
     SLOPES,
-    SUMS,
     TEST,
+    VALUE,
+    WEIGHT,
     Binned,
     Bins,
     Doubles,
@@ -26,6 +32,7 @@ from terafit.learner.trees.layout import (
     Rule,
     Words,
     Work,
+    float_bits,
     mixed,
 )
 
@@ -44,17 +51,74 @@ def _shrunk(rule: Rule, amount: Any) -> Any:
 
 
 @inline
-def score_of(rule: Rule, sums: Integers) -> float:
-    squares = 0.0
-    for lane in range(1, len(sums)):
+def _upper_lanes(rule: Rule, sums: Integers, at: Any) -> float:
+    """What the lanes of `FLOATS` after the second add to the amount of the sums that start at this place."""
+    amount = 0.0
+    for lane in range(rule.lanes - 1, 1, -1):
+        amount = (amount + sums[U64(at + lane)]) * rule.radix
+    return amount
+
+
+@inline
+def _amount(rule: Rule, sums: Integers, at: Any, lane: int) -> float:
+    return sums[U64(at + lane)] + (_upper_lanes(rule, sums, at) if rule.kind == FLOATS else 0.0)  # type: ignore[no-any-return]
+
+
+@inline
+def _score(rule: Rule, sums: Integers) -> float:
+    squares = _shrunk(rule, _amount(rule, sums, 0, 1))
+    for lane in range(2, len(sums) if rule.kind == CLASSES else 0):
         squares += _shrunk(rule, sums[lane])
     return squares / (sums[0] + rule.l2)  # type: ignore[no-any-return]
 
 
+@kernel
+def start_node(rule: Rule, sums: Integers, node: Integers) -> None:
+    """Writes the fields of a leaf with these sums."""
+    amount = _amount(rule, sums, 0, 1)
+    size = max(abs(amount) - rule.l1, 0.0) / max(sums[0] + rule.l2, 1.0)
+    value = np.float32(math.copysign(min(size * abs(rule.scale), rule.longest), amount * rule.scale))
+    node[CHILD], node[COLUMN], node[TEST], node[WEIGHT] = 0, 0, 0, sums[0]
+    node[VALUE], node[SCORE] = np.float64(value).view(np.int64), np.float64(_score(rule, sums)).view(np.int64)
+
+
+@kernel
+def end_node(
+    rule: Rule, work: Work, sums: Integers, node: Integers, split: bool, sets: Words, words: int
+) -> int:
+    """Adds to the sets what a node has there: the categories that `choose` found, or a leaf's shares of classes.
+
+    Returns the new number of words.
+    """
+    if split and node[TEST] < 0:
+        bins = rule.starts[node[COLUMN] + 1] - rule.starts[node[COLUMN]]
+        node[TEST], words = store_set(work.bitmap[: (bins + 63) >> 6], sets, words)
+    elif not split and rule.kind == CLASSES:
+        node[TEST] = ~words
+        for lane in range(1, rule.lanes):
+            if sums[lane]:
+                sets[words] = (lane - 1) << 32 | float_bits(sums[lane] / sums[0])
+                words += 1
+        node[COLUMN] = words - ~node[TEST]
+    return words
+
+
 @inline
-def value_of(rule: Rule, weight: Any, amount: Any) -> Any:
-    size = max(abs(float(amount)) - rule.l1, 0.0) / max(weight + rule.l2, 1.0)
-    return np.float32(math.copysign(min(size * abs(rule.scale), rule.longest), amount * rule.scale))
+def _next_column(shuffled: Places, turn: int, draw: Any) -> tuple[Any, Any]:
+    """A step of the Fisher-Yates shuffle. Returns the column and the next draw."""
+    draw = draw * U64(0xD1342543DE82EF95) + U64(1)
+    pick = U64(turn) + ((draw >> U64(32)) * U64(len(shuffled) - turn) >> U64(32))
+    column, shuffled[pick] = shuffled[pick], shuffled[turn]
+    return column, draw
+
+
+@kernel
+def shuffle_columns(key: int, columns: Places) -> None:
+    """Puts rising columns in the order in which `choose` tries them."""
+    draw = U64(key)
+    for turn in range(len(columns)):
+        column, draw = _next_column(columns, turn, draw)
+        columns[turn] = column
 
 
 @kernel
@@ -67,18 +131,23 @@ def choose(
     histogram: Integers,
     depth: int,
     key: int,
+    total: Integers,
     node: Integers,
     left: Integers,
-    bitmap: Words,
-) -> bool:
-    """Writes the node's column and test, its left child's sums and any bitmap, if it has a split.
+) -> float:
+    """Writes the column and test of a node with the sums `total`, its left child's sums and any `Work.bitmap`.
 
-    It reads the node's histogram, or where that is empty, its rows. A bitmap's test is left at -1.
+    It reads the node's histogram, or where that is empty, its rows. A bitmap's test is left at -1. Returns the
+    split's score, which is positive; or 0 if no cut gains enough, and -1 if none is allowed.
     """
-    total, columns, lanes = node[SUMS:], len(rule.categorical), rule.lanes
+    columns, lanes, used = len(rule.categorical), rule.lanes, 0
     if total[0] < max(2 * rule.least_weight, 2) or not (len(histogram) or _varied(rule, work, pairs, order)):
-        return False
-    best, found, draw = score_of(rule, total) * (1 + _ROUNDING) + rule.least_gain, False, U64(key)
+        return -1.0
+    for lane in range(2, lanes):
+        work.active[U64(used)] = lane
+        used += (total[lane] != 0) | (rule.kind == FLOATS)
+    active = work.active[:used]
+    best, found, draw = _score(rule, total) * (1 + _ROUNDING) + rule.least_gain, False, U64(key)
     shuffled, constant_from = work.shuffled, work.constant_from
     for column in range(columns):
         shuffled[column] = column
@@ -87,9 +156,7 @@ def choose(
     for turn in range(columns):
         if turn >= rule.tried and varied:  # As in scikit-learn, a node is not given only constant columns.
             break
-        draw = draw * U64(0xD1342543DE82EF95) + U64(1)
-        pick = U64(turn) + ((draw >> U64(32)) * U64(columns - turn) >> U64(32))
-        column, shuffled[pick] = shuffled[pick], shuffled[turn]
+        column, draw = _next_column(shuffled, turn, draw)
         if constant_from[column] != NEVER:
             continue
         start, bins = rule.starts[column], rule.starts[column + 1] - rule.starts[column]
@@ -107,20 +174,31 @@ def choose(
             _rank(rule, work, sums, present, total)
             has_cut = True
         for first in range(min(count - 1, 2 if work.present[0] == 0 and not categorical else 1)):
-            score = _scan(rule, work, sums, ranked[first:], total, categorical)
+            score = _scan(rule, work, sums, ranked[first:], total, active, categorical)
             has_cut |= score >= 0
             if score > best:
                 best, found, node[COLUMN], taken = score, True, column, 1
                 while work.scores[U64(taken - 1)] != score:
                     taken += 1
-                node[TEST] = _describe(sums, ranked, first, taken, bins, categorical, total, left, bitmap)
+                node[TEST] = _describe(
+                    sums,
+                    ranked,
+                    first,
+                    taken,
+                    bins,
+                    categorical,
+                    rule.kind == CLASSES,
+                    total,
+                    left,
+                    work.bitmap,
+                )
         varied |= has_cut
         constant_from[column] = NEVER if has_cut else depth
         for bin_ in present[: 0 if len(histogram) else count]:
             sums[U64(bin_ * lanes)] = sums[U64(bin_ * lanes + 1)] = 0
-            for lane in range(2, lanes):
-                sums[U64(bin_ * lanes + lane)] = 0
-    return found
+            for other in active:
+                sums[U64(bin_ * lanes + other)] = 0
+    return best if found else 0.0 if varied else -1.0
 
 
 @inline
@@ -135,13 +213,13 @@ def _varied(rule: Rule, work: Work, pairs: Integers, order: Places) -> bool:
     for i in range(len(order)):
         work.pairs[i] = pair = pairs[order[i]]
         differences |= pair ^ work.pairs[0]
-    return (differences if rule.kind == SLOPES else differences >> 32) != 0
+    return (differences if rule.kind in (SLOPES, FLOATS) else differences >> 32) != 0
 
 
 @inline
 def _sum_many(rule: Rule, work: Work, bins: Bins, order: Places) -> None:
     for i in range(len(order)):
-        add_pair(rule.kind, work.column, rule.lanes, bins[order[i]], work.pairs[i])
+        add_pair(rule, work.column, bins[order[i]], work.pairs[i])
 
 
 @inline
@@ -150,7 +228,7 @@ def _sum_few(rule: Rule, work: Work, bins: Bins, order: Places, width: int) -> i
     count = 0
     for i in range(len(order)):
         bin_ = U64(bins[order[i]])
-        add_pair(rule.kind, work.column, rule.lanes, bin_, work.pairs[i])
+        add_pair(rule, work.column, bin_, work.pairs[i])
         work.seen[bin_ >> U64(6)] |= U64(1) << (bin_ & U64(63))
     for word in range((width + 63) >> 6):
         marks, work.seen[word] = work.seen[word], 0
@@ -171,7 +249,9 @@ def _list_present(sums: Integers, lanes: int, bins: int, present: Places) -> int
 
 
 @inline
-def _scan(rule: Rule, work: Work, sums: Integers, ranked: Places, total: Integers, categorical: bool) -> Any:
+def _scan(
+    rule: Rule, work: Work, sums: Integers, ranked: Places, total: Integers, active: Places, categorical: bool
+) -> Any:
     """Scores each way of sending some first of these bins left, and returns the best; -1 where none is allowed."""
     lanes, cuts, scores, running = rule.lanes, len(ranked) - 1, work.scores, work.running
     weights, amounts, lefts, rights = work.weights, work.amounts, work.lefts, work.rights
@@ -180,18 +260,26 @@ def _scan(rule: Rule, work: Work, sums: Integers, ranked: Places, total: Integer
         at = U64(ranked[i]) * U64(lanes)
         weights[i] = weight = weight + sums[at]
         amounts[i] = amount = amount + sums[at + U64(1)]
-    for lane in range(2, lanes):
+    whole_weight, whole_amount, least = total[0], total[1], max(rule.least_weight, 1.0)
+    for lane in active:
         running[lane] = 0
     for i in range(cuts if lanes > 2 else 0):
         left = right = 0.0
-        for lane in range(2, lanes):
+        for lane in active:
             running[lane] += sums[U64(ranked[i]) * U64(lanes) + U64(lane)]
             left += float(running[lane]) ** 2
             right += float(total[lane] - running[lane]) ** 2
+        if (
+            rule.kind == FLOATS
+        ):  # The lanes make one amount. Integers are subtracted first, which loses nothing.
+            left = _shrunk(rule, amounts[i] + _upper_lanes(rule, running, 0))
+            for lane in active:
+                running[lanes + lane] = total[lane] - running[lane]
+            right = _shrunk(rule, total[1] - amounts[i] + _upper_lanes(rule, running, lanes))
+            amounts[i] = whole_amount = 0
         lefts[i], rights[i] = left, right
     for i in range(cuts if categorical else 0):
         weights[i] *= work.keys[ranked[i]] != work.keys[ranked[i + 1]]
-    whole_weight, whole_amount, least = total[0], total[1], max(rule.least_weight, 1.0)
     best = np.float64(-1).view(np.int64)  # Scores are in the order of their bits, which compare many at once.
     for i in range(cuts):
         on_left, on_right = float(weights[i]), float(whole_weight - weights[i])
@@ -211,28 +299,45 @@ def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Intege
     """
     lanes, keys, ranked = rule.lanes, work.keys, work.ranked[: len(present)]
     lane, widest = 1, -1.0
-    for other in range(1, lanes if lanes > 2 else 0):
+    for other in range(1, lanes if rule.kind == CLASSES else 0):
+        if not total[other]:
+            continue
         spread = -(float(total[other]) ** 2) / total[0]
         for bin_ in present:
             spread += float(sums[bin_ * lanes + other]) ** 2 / sums[bin_ * lanes]
         if spread > widest:
             lane, widest = other, spread
-    mean, low, high = total[lane] / total[0], 0.0, 0.0
+    mean, low, high = _amount(rule, total, 0, lane) / total[0], 0.0, 0.0
     rare = rule.rare if len(present) > _HARMLESS else 0.0
     for bin_ in present:
         weight = sums[U64(bin_ * lanes)]
-        excess = (sums[U64(bin_ * lanes + lane)] - mean * weight) / (weight + rare)
+        excess = (_amount(rule, sums, bin_ * lanes, lane) - mean * weight) / (weight + rare)
         keys[bin_] = key = excess if weight >= rare else 0.0
         low, high = min(low, key), max(high, key)
     if len(present) > _FEW and high > low:
         _spread_out(present, keys, low, high, work.buckets[: 2 * len(present) + 1], ranked)
-        present = ranked
-    for i in range(len(ranked)):
-        bin_, at = present[i], i
-        while at and keys[ranked[U64(at - 1)]] > keys[bin_]:
-            ranked[U64(at)] = ranked[U64(at - 1)]
-            at -= 1
+    else:
+        for i in range(len(ranked)):
+            ranked[i] = present[i]
+    gap = 1 if _insertion_sort(ranked, keys, 1, _FEW * len(ranked)) else len(ranked)
+    while gap > 1:  # An outlier has crowded the others into a few buckets, so Shellsort takes over.
+        gap = max(gap * 5 // 11, 1)
+        _insertion_sort(ranked, keys, gap, NEVER * NEVER)
+
+
+@inline
+def _insertion_sort(ranked: Places, keys: Doubles, gap: int, moves: int) -> bool:
+    """Sorts each series of bins `gap` apart. Returns False if it gave up after this many moves."""
+    for i in range(gap, len(ranked)):
+        bin_, at = ranked[U64(i)], i
+        while at >= gap and keys[ranked[U64(at - gap)]] > keys[bin_]:
+            ranked[U64(at)] = ranked[U64(at - gap)]
+            at -= gap
         ranked[U64(at)] = bin_
+        moves -= i - at
+        if moves < 0:
+            return False
+    return True
 
 
 @inline
@@ -261,15 +366,19 @@ def _describe(
     taken: int,
     bins: int,
     categorical: bool,
+    sparse: bool,
     total: Integers,
     left: Integers,
     bitmap: Words,
 ) -> int:
-    """The test that sends these bins left. Empty cells and categories that the node lacks join its heavier side."""
+    """The test that sends these bins left. Empty cells and categories that the node lacks join its heavier side.
+
+    With `sparse`, a lane whose total is 0 is 0 in every bin.
+    """
     lanes, going = len(total), ranked[first : first + taken]
     for lane in range(lanes):
         amount = 0
-        for bin_ in going:
+        for bin_ in going[: taken if total[lane] or not sparse else 0]:
             amount += sums[U64(bin_ * lanes + lane)]
         left[lane] = amount
     right_is_heavier = 2 * left[0] < total[0]

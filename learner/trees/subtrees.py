@@ -9,9 +9,11 @@ from terafit.learner.compiled import kernel
 from terafit.learner.trees.histograms import add_pair, fill, part
 from terafit.learner.trees.layout import (
     CHILD,
+    CLASSES,
     COLUMN,
-    SUMS,
+    FIELDS,
     TEST,
+    VALUE,
     Binned,
     Doubles,
     Integers,
@@ -21,7 +23,7 @@ from terafit.learner.trees.layout import (
     Work,
     goes_right,
 )
-from terafit.learner.trees.splits import NEVER, child_key, choose, value_of
+from terafit.learner.trees.splits import NEVER, child_key, choose, end_node, start_node
 
 _STACK = 34
 """The smaller child is taken first, so each waiting node has over twice the rows of the present one."""
@@ -30,15 +32,10 @@ _NO_HISTOGRAM = np.empty(0, np.int64)
 
 
 class Sapling(NamedTuple):
-    """A tree as it grew: the root first, and each node with its sums."""
+    """A tree as it grew: the root first, and each node with all `FIELDS`."""
 
     nodes: Integers
     sets: Words
-
-
-def words_of(rule: Rule) -> Integers:
-    """The length of each column's bitmaps."""
-    return (np.diff(rule.starts) + 63) // 64 * rule.categorical  # type: ignore[no-any-return]
 
 
 def grafted(stock: Sapling, scions: Sequence[tuple[int, Sapling]]) -> Sapling:
@@ -60,6 +57,7 @@ class Bench:
 
     def __init__(self, rule: Rule) -> None:
         bins, columns = int(np.diff(rule.starts).max()), len(rule.categorical)
+        self.words = (bins + 63) // 64 * bool(rule.categorical.any())
         self.work = Work(
             packed=np.empty(0, np.int64),
             column=np.zeros(bins * rule.lanes, np.int64),
@@ -68,7 +66,9 @@ class Bench:
             ranked=np.empty(bins, np.uint32),
             buckets=np.empty(2 * bins + 1, np.uint32),
             keys=np.empty(bins),
-            running=np.empty(rule.lanes, np.int64),
+            active=np.empty(rule.lanes, np.uint32),
+            bitmap=np.empty(self.words, np.uint64),
+            running=np.empty(2 * rule.lanes, np.int64),
             weights=np.empty(bins, np.int64),
             amounts=np.empty(bins, np.int64),
             lefts=np.zeros(bins),
@@ -78,9 +78,9 @@ class Bench:
             constant_from=np.full(columns, NEVER, np.uint32),
             pairs=np.empty(0, np.int64),
         )
-        self.words = int(words_of(rule).max())
         self._size = int(rule.starts[-1]) * rule.lanes
         self._stack = np.empty((_STACK, 6), np.int64)
+        self._sums = np.empty((_STACK + 1, rule.lanes), np.int64)
         self._arrays: dict[str, Integers] = {}
 
     def packed(self, binned: Binned) -> Integers:
@@ -115,8 +115,12 @@ class Bench:
         self.packed(binned)
         rule = rule._replace(whole_from=rule.whole_from + 2 * len(binned.link_ends) // rule.tried)
         leaves = max(min(len(order), 1 << (rule.depth - depth)), 1)
-        nodes = self.room("nodes", 2 * leaves * (SUMS + rule.lanes)).reshape(2 * leaves, -1)
-        sets = self.room("sets", (leaves + 1) * self.words).view(np.uint64)
+        nodes = self.room("nodes", 2 * leaves * FIELDS).reshape(2 * leaves, FIELDS)
+        listed = (
+            2 * len(order) * (rule.depth - depth) + 130 * leaves
+        )  # What `store_set` keeps is never longer.
+        shares = min(len(order), leaves * rule.lanes) * (rule.kind == CLASSES)
+        sets = self.room("sets", min(leaves * self.words, listed) + self.words + shares).view(np.uint64)
         size = self._size if len(histogram) or len(order) >= rule.whole_from else 0
         slots = min(_STACK, rule.depth - depth + 1)
         histograms = self.room("histograms", slots * size).reshape(slots, size)
@@ -124,7 +128,7 @@ class Bench:
         work = self.work._replace(pairs=self.room("pairs", len(order)))
         self._stack[0] = 0, 0, len(order), depth, key, len(histogram) > 0
         spare = self.places("spare", len(order))
-        scratch = spare, histograms, self._stack
+        scratch = spare, histograms, self._stack, self._sums
         count, words = _grow(binned, rule, work, pairs, order, *scratch, nodes, sets, scores)
         return Sapling(nodes[:count].copy(), sets[:words].copy())
 
@@ -139,14 +143,18 @@ def _grow(
     spare: Places,
     histograms: Integers,
     stack: Integers,
+    sums: Integers,
     nodes: Integers,
     sets: Words,
     scores: Doubles,
 ) -> tuple[int, int]:
-    """The stack's rows hold a node, the span of its rows, its depth, its key and whether it has a histogram."""
-    lanes, root = rule.lanes, nodes[0]
-    for field in range(len(root)):
-        root[field] = 0
+    """The stack's rows hold a node, the span of its rows, its depth, its key and whether it has a histogram.
+
+    Its sums are in the same row of `sums`.
+    """
+    lanes = rule.lanes
+    for lane in range(lanes):
+        sums[0, lane] = 0
     for column in range(len(work.constant_from)):
         work.constant_from[column] = NEVER
     if histograms.shape[1] and not stack[0, 5]:
@@ -154,35 +162,39 @@ def _grow(
         stack[0, 5] = 1
     if stack[0, 5]:
         for cell in range(rule.starts[1] * lanes):
-            root[SUMS + cell % lanes] += histograms[0, cell]
+            sums[0, cell % lanes] += histograms[0, cell]
     else:
         for row in order:
-            add_pair(rule.kind, root[SUMS:], lanes, 0, pairs[row])
+            add_pair(rule, sums[0], 0, pairs[row])
+    start_node(rule, sums[0], nodes[0])
     count, words, top = np.int64(1), np.int64(0), 0
     while top >= 0:
         node, begin, end = nodes[stack[top, 0]], stack[top, 1], stack[top, 2]
         depth, key, rows = stack[top, 3], stack[top, 4], order[begin:end]
         histogram = histograms[top][: histograms.shape[1] * stack[top, 5]]
-        left = nodes[count]
-        if not choose(
-            binned, rule, work, pairs, rows, histogram, depth, key, node, left[SUMS:], sets[words:]
-        ):
-            value = value_of(rule, node[SUMS], node[SUMS + 1])
+        total, left = sums[top], sums[top + 1]
+        split = choose(binned, rule, work, pairs, rows, histogram, depth, key, total, node, left) > 0
+        if node[TEST] < 0 or rule.kind == CLASSES:
+            words = end_node(rule, work, total, node, split, sets, words)
+        if not split:
+            value = np.int64(node[VALUE]).view(np.float64)
             for row in rows[: len(scores)]:
                 scores[row] += value
             top -= 1
             continue
-        column, right = node[COLUMN], nodes[count + 1]
-        for lane in range(SUMS, SUMS + lanes):
-            right[lane] = node[lane] - left[lane]
-        node[CHILD], left[CHILD], right[CHILD], left[TEST], right[TEST] = count, 0, 0, 0, 0
+        column, right = node[COLUMN], total
+        for lane in range(lanes):
+            right[lane] -= left[lane]
+        start_node(rule, left, nodes[count])
+        start_node(rule, right, nodes[count + 1])
+        node[CHILD] = count
         count += 2
-        if node[TEST] < 0:
-            node[TEST] = ~words
-            words += (rule.starts[column + 1] - rule.starts[column] + 63) >> 6
         if depth + 1 == rule.depth:
-            values = value_of(rule, left[SUMS], left[SUMS + 1]), value_of(rule, right[SUMS], right[SUMS + 1])
-            work.scores[0], work.scores[1] = values
+            for side in range(2):
+                leaf = nodes[count - 2 + side]
+                work.scores[side] = np.int64(leaf[VALUE]).view(np.float64)
+                if rule.kind == CLASSES:
+                    words = end_node(rule, work, sums[top + 1 - side], leaf, np.bool_(False), sets, words)
             bins, test = binned.columns[column], node[TEST]
             for row in rows[: len(scores)]:
                 scores[row] += work.scores[goes_right(test, sets, bins[row])]
@@ -190,6 +202,8 @@ def _grow(
             continue
         middle = begin + part(binned.columns[column], node[TEST], sets, rows, spare)
         smaller = int(end - middle < middle - begin)
+        for lane in range(lanes * smaller):
+            left[lane], right[lane] = right[lane], left[lane]
         for side in range(2):
             entry = stack[top + (side == smaller)]
             entry[0], entry[1], entry[2] = (

@@ -35,7 +35,7 @@ from terafit.learner.training import BASE_BYTES, Fitted, Stock
 from terafit.learner.trees.binning import Binning, Columns
 from terafit.learner.trees.bundles import by_row
 from terafit.learner.trees.counting import count_values
-from terafit.learner.trees.ground import Ground, Tracker, mean_weight
+from terafit.learner.trees.ground import Ground, Tracker
 from terafit.learner.trees.model import (
     BoostingModel,
     ForestModel,
@@ -46,6 +46,7 @@ from terafit.learner.trees.model import (
 )
 from terafit.learner.trees.pieces import Load, Piece, Reception, require_few_columns
 from terafit.learner.trees.quantiles import choose_bins
+from terafit.learner.trees.scales import Scales, pooled, sampled, typical_weight
 from terafit.learner.trees.settings import BoostingSettings, GrowthSettings, TreeSettings
 from terafit.learner.trees.table import Space, Table
 from terafit.learner.trees.tabulation import row_bytes, tabulate
@@ -135,7 +136,8 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         with Crew(self.context.threads) as crew:
             _, binning, names, table, held_out = self._bin(communicator, crew, stock, targets)
             tables = table.for_one_fit(), held_out and held_out.for_one_fit()
-            ground = Ground(communicator, crew, binning, *tables, targets, stock.tally, memory)
+            scales = Scales.of(communicator, crew, table, targets, stock.tally)
+            ground = Ground(communicator, crew, binning, *tables, targets, stock.tally, scales, memory)
             ensemble, base, told = yield from self._grow(ground, settings, state)
             summary = label_summary(targets, stock) | {
                 "columns": binning.width,
@@ -157,7 +159,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
                 base=base,
             )
             if ground.held_out:
-                judge = Tracker(ground, ground.held_out, np.zeros(targets.outputs))
+                judge = Tracker(ground, ground.held_out, np.zeros(model.sums_a_row))
                 metrics = model.summary["validation"] = judge.measure(
                     ensemble, model.scores_of, final=True
                 ).metrics()
@@ -165,7 +167,13 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         return Fitted(model, partial(_curves, ground, model))
 
     def search_space(self, communicator: Communicator, stock: Stock, settings: SomeGrowth) -> dict[str, Any]:
-        space, weight = dict(settings.search_space()), mean_weight(stock.tally) if stock.tally.weight else 1
+        space, weight = dict(settings.search_space()), 1.0
+        if stock.tally.weight != stock.tally.labelled:
+            parts = (
+                piece.read()[1][sampled(np.arange(first, first + piece.rows), stock.tally.labelled)]
+                for first, piece in self._placed(False)
+            )
+            weight = typical_weight(pooled(communicator, (weights[weights > 0] for weights in parts)))
         for name in space.keys() & {"min_leaf", "l2"}:
             low, high, log = space[name]
             space[name] = Range(low * weight, high * weight, bool(log))
@@ -211,7 +219,10 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         binning = choose_bins(crew, counts, columns, settings.bins)
         del counts
         rows = sum(part.tally.rows for part in self.shard.parts.values())
-        resident = rows * row_bytes(binning, targets.outputs, crew.size) <= self._memory // 2
+        held_rows = rows * settings.holdout + sum(part.tally.rows for part in self.parts(True))
+        scored = targets.outputs if isinstance(settings, BoostingSettings) else 1
+        needed = rows * row_bytes(binning, scored, crew.size) + 8 * held_rows * (targets.outputs - scored)
+        resident = needed <= self._memory // 2
         tabulated = partial(
             tabulate, binning=binning, crew=crew, space=Space(self.context.scratch, resident=resident)
         )

@@ -25,12 +25,21 @@ Singles = NDArray[np.float32]
 
 FIRST_LEAF = 1 << 16
 """A finished leaf is its own child, and its test lets every bin go left: twice the sum of this and its number."""
-NODES, SETS, LEAVES, DEPTH = range(4)
-"""The fields of a tree's entry: where its nodes, bitmaps and leaves end, and its depth."""
+NODES, SETS, LEAVES, SHARES, DEPTH = range(5)
+"""The fields of a tree's entry: where its nodes, sets, leaves and shares of classes end, and its depth."""
 
 MOST_SWEPT_LEAVES = 256
 _SWEPT_ROWS = 2048
 _FEW_ROWS = 48
+
+
+class Leaves(NamedTuple):
+    """The arrays of the same names in an `Ensemble`, or one tree's part of them."""
+
+    values: Singles
+    share_ends: Places
+    share_classes: NDArray[np.uint16]
+    shares: Singles
 
 
 class Trail(NamedTuple):
@@ -55,7 +64,7 @@ def add_trees(
     first: int,
     all_nodes: Nodes,
     all_sets: Words,
-    all_values: Singles,
+    all_leaves: Leaves,
     columns: Bins,
     begin: int,
     end: int,
@@ -64,22 +73,38 @@ def add_trees(
 ) -> None:
     """Adds the leaves of the trees from `first` on to some rows' sums, of shape (outputs, rows).
 
-    Where a leaf has one value and a row several sums, trees take turns at them.
+    A leaf with shares adds its value to the first sum, and each share to the sum after its class. Otherwise, where
+    a row has several sums, trees take turns at them.
     """
     for start in range(begin, end, len(trail.order)):
         count = min(len(trail.order), end - start)
         for tree in range(first, len(entries) - 1):
             before, entry = entries[tree], entries[tree + 1]
-            nodes, values = (
-                all_nodes[before[NODES] : entry[NODES]],
-                all_values[before[LEAVES] : entry[LEAVES]],
+            nodes, own = all_nodes[before[NODES] : entry[NODES]], slice(before[LEAVES], entry[LEAVES])
+            leaves = Leaves(
+                all_leaves.values[own],
+                all_leaves.share_ends[own],
+                all_leaves.share_classes[before[SHARES] :],
+                all_leaves.shares[before[SHARES] :],
             )
-            output = tree % len(sums) if values.shape[1] == 1 else 0
-            plain = entry[SETS] == before[SETS] and values.shape[1] == 1
-            if plain and len(values) <= min(MOST_SWEPT_LEAVES, count):
-                _sweep(nodes, values, columns, start, count, trail, sums[output])
+            output = 0 if len(leaves.share_ends) else tree % len(sums)
+            plain = entry[SETS] == before[SETS] and not len(leaves.share_ends)
+            if plain and len(leaves.values) <= min(MOST_SWEPT_LEAVES, count):
+                _sweep(nodes, leaves.values, columns, start, count, trail, sums[output])
             else:
-                _divide(nodes, all_sets[before[SETS] :], values, columns, start, count, trail, sums[output:])
+                _divide(nodes, all_sets[before[SETS] :], leaves, columns, start, count, trail, sums[output:])
+
+
+@inline
+def _add_leaf(leaves: Leaves, leaf: Any, rows: Places, sums: Doubles) -> None:
+    value = leaves.values[leaf, 0]
+    for row in rows:
+        sums[0, row] += value
+    if len(leaves.share_ends):
+        for at in range(U64(leaves.share_ends[U64(leaf - 1)] if leaf else 0), U64(leaves.share_ends[leaf])):
+            output, value = U64(leaves.share_classes[at]) + U64(1), leaves.shares[at]
+            for row in rows:
+                sums[output, row] += value
 
 
 @inline
@@ -123,7 +148,7 @@ def _sweep(
 def _divide(
     nodes: Nodes,
     sets: Words,
-    values: Singles,
+    leaves: Leaves,
     columns: Bins,
     start: int,
     count: int,
@@ -139,13 +164,9 @@ def _divide(
         place, end = stack[top], stack[top + 1]
         node, rows = nodes[place], order[begin:end]
         if node[CHILD] == place:
-            leaf = values[_leaf_of(node)]
-            for output in range(len(leaf)):
-                own, value = sums[output], leaf[output]
-                for row in rows:
-                    own[row] += value
+            _add_leaf(leaves, _leaf_of(node), rows, sums)
         elif len(rows) <= _FEW_ROWS:
-            _walk(nodes, sets, values, columns, place, rows, trail.spare, sums)
+            _walk(nodes, sets, leaves, columns, place, rows, trail.spare, sums)
         else:
             middle = begin + part(columns[node[COLUMN]], I64(node[TEST]), sets, rows, trail.spare)
             stack[top], stack[top + 2], stack[top + 3] = node[CHILD] + 1, node[CHILD], middle
@@ -158,7 +179,7 @@ def _divide(
 def _walk(
     nodes: Nodes,
     sets: Words,
-    values: Singles,
+    leaves: Leaves,
     columns: Bins,
     place: int,
     rows: Places,
@@ -179,6 +200,4 @@ def _walk(
             going += at[i] != here
         count = going
     for i in range(len(rows)):
-        leaf = values[_leaf_of(nodes[at[i]])]
-        for output in range(len(leaf)):
-            sums[output, rows[i]] += leaf[output]
+        _add_leaf(leaves, _leaf_of(nodes[at[i]]), rows[i : i + 1], sums)

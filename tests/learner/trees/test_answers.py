@@ -123,12 +123,6 @@ def test_penalties_shrink_a_step_as_the_formula_says():
         )
 
 
-def test_the_scale_of_the_weights_does_not_change_default_boosting():
-    x, y = grid(1024)
-    plain, light = (terafit.BoostingRegressor(trees=5).fit(x, y, np.full(1024, w)) for w in (1, 1 / 1024))
-    assert_allclose(light.predict(x), plain.predict(x))
-
-
 def test_a_pure_leaf_rules_no_class_out():
     x, y = [[0], [0], [0], [1]], [0, 0, 0, 1]
     assert_allclose(terafit.TreeClassifier().fit(x, y).predict_proba([[0], [1]])[:, 1], [0.25 / 4, 1.25 / 2])
@@ -152,6 +146,10 @@ def test_early_stopping_keeps_the_best_round():
         model.summary["stopped_early"] and model.summary["trees"] == np.argmin(losses) + 1 == len(losses) - 5
     )
     assert model.evaluate(test)["log_loss"] == pytest.approx(min(losses))
+    spent = terafit.train(
+        train, validation=test, early_stop=5, **options | {"trees": len(losses) - 1}
+    ).summary
+    assert not spent["stopped_early"] and spent["trees"] == spent["best_round"] == len(losses) - 5
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -12,8 +12,8 @@ from terafit.jobs.resources import oom_kills
 from terafit.learner.errors import ResourceError, StorageError, TerafitError
 
 MEMORY_REMEDY = (
-    "Make the model smaller (a lower -b, fewer interactions), or give each worker more memory "
-    "(on one machine, fewer --workers and more --threads)"
+    "Make the model smaller (a lower -b or fewer interactions; for trees, a lower --depth or --bins), "
+    "or give each worker more memory (on one machine, fewer --workers and more --threads)"
 )
 DISK_REMEDY = "Free some space, point TMPDIR at a larger disk, or spread the data over more machines"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -80,7 +80,10 @@ def _run() -> int:
     except TerafitError as error:
         return _fail(str(error), error.exit_code)
     except MemoryError:
-        return _fail("out of memory: lower -b, or use a machine with more", ResourceError.exit_code)
+        return _fail(
+            "out of memory: lower -b (for trees, --depth or --bins), or use a machine with more",
+            ResourceError.exit_code,
+        )
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted", 130)
     except SystemExit as stop:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from terafit.description import Shown, record
+from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.tables.columns import listed
 from terafit.learner.trees.category_sets import write_sides
@@ -126,7 +127,7 @@ class _Rules:
         if test < 2:
             return "is empty", 0
         edge = float(binning.edges[binning.starts[column] + test // 2])
-        if abs(edge) == sys.float_info.max:
+        if abs(edge) == sys.float_info.max or edge in (-LARGEST_VALUE, np.nextafter(LARGEST_VALUE, 0)):
             condition = "< inf" if edge > 0 else "is -inf"
         elif column in self._dates and abs(edge) < 1e6:
             time = np.datetime64(round(edge * _MICROSECONDS_A_DAY), "us")

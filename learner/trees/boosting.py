@@ -15,9 +15,10 @@ from terafit.learner.supervised.losses import POISSON, QUANTILE, SQUARED
 from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.finishing import finished
-from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows
+from terafit.learner.trees.ground import Ground, Tracker, figures, list_rows
 from terafit.learner.trees.growth import Grower
 from terafit.learner.trees.layout import FLOATS, SLOPES, Doubles, Integers, Places
+from terafit.learner.trees.limits import Limits
 from terafit.learner.trees.model import Grown
 from terafit.learner.trees.renewal import leaf_quantiles
 from terafit.learner.trees.settings import BoostingSettings
@@ -67,9 +68,8 @@ class _Booster:
             1.0,
             first,
         )
-        self._usual = float(
-            ground.communicator.broadcast(first[1].mean(dtype=np.float64) * np.array([scales.weight]))[0]
-        )
+        curvature = ground.communicator.broadcast(np.array([first[1].mean(dtype=np.float64)]))
+        self._limits = Limits(ground, settings, float(curvature[0]))
         influence = scales.heaviest / scales.weight if self._loss.kind == QUANTILE else scales.influence
         lone = self._loss.kind == SQUARED and scales.heaviest == scales.count_weight
         self._kind = FLOATS if influence > (_MOST_LONE_INFLUENCE if lone else _MOST_INFLUENCE) else SLOPES
@@ -87,19 +87,14 @@ class _Booster:
         scales, largest = self._scales(steepest or 1, most_curved or 1, even=most_curved == -least_curved)
         heaviest = ground.scales.heaviest
         slope_unit, weight_unit = self._unit * heaviest / scales[0], heaviest / scales[1]
-        min_leaf, l2 = (
-            ground.scales.weight if given is None else given for given in (settings.min_leaf, settings.l2)
-        )
         gain_unit = slope_unit**2 / weight_unit / 2
         longest = _LONGEST_LOG_STEP if self._loss.kind == POISSON else math.inf
         rule = ground.rule(
             *(self._kind, self._lanes, settings.column_share, largest),
             multiplier=scales[0] / scales[1],
-            least_weight=min_leaf / weight_unit * (1 - 1e-9),
             least_gain=settings.min_gain / gain_unit,
             l1=settings.l1 / slope_unit,
-            l2=l2 / weight_unit,
-            rare=RARE * self._usual / weight_unit * (1 - 1e-3),
+            rare=self._limits.rare / weight_unit,
             scale=-settings.learning_rate * slope_unit / weight_unit,
             longest=settings.learning_rate * (_LONGEST_STEP if ground.targets.classes else longest),
         )
@@ -114,7 +109,13 @@ class _Booster:
             return list_rows(pairs, page.start, order)
 
         def grow(output: int, hand: int | None = None) -> Ensemble:
-            work = rule, ground.key(ensemble.trees + output), partial(sample, output)
+            min_leaf, l2, enough = self._limits.of_tree(ensemble, output, steepest * self._unit * heaviest)
+            own = rule._replace(
+                least_weight=min_leaf / weight_unit * (1 - 1e-9),
+                l2=l2 / weight_unit,
+                enough_amount=enough / slope_unit,
+            )
+            work = own, ground.key(ensemble.trees + output), partial(sample, output)
             scores = self.tracker.sums[output] if self._scores_as_it_grows else NO_SCORES
             sapling = grower.together(*work, scores) if hand is None else grower.alone(*work, hand, scores)
             return finished(sapling, rule, weight_unit, gain_unit)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from terafit.learner.communicator import Communicator
 from terafit.learner.compiled import kernel
 from terafit.learner.crew import Crew
-from terafit.learner.data.block import Positions, Slots
+from terafit.learner.data.block import LARGEST_VALUE, Positions, Slots
 from terafit.learner.data.sampling import draws
 from terafit.learner.trees.binning import Cells, Columns
 from terafit.learner.trees.exchange import offered, records
@@ -30,6 +30,8 @@ _SAMPLE_ROWS = 1 << 17
 _SAMPLE_CELLS = 1 << 24
 _SKETCHED_VALUES = 1 << 21
 """The most of all columns of numbers together, and likewise of all columns of categories."""
+_INFINITIES = [-np.inf, -LARGEST_VALUE, LARGEST_VALUE, np.inf]
+"""As matrices and tables give them."""
 
 
 class Counts(NamedTuple):
@@ -130,7 +132,7 @@ def _plan(sampled: list[Counts], numbers: int, bins: int, few: int) -> Plan:
         kept = values[rows > 1]
         if column < numbers and len(values) > max(few, 2):
             ignored[column] = kept = values[[0, -1]]
-        pinned.append(np.append(kept[np.isfinite(kept)], [-np.inf, np.inf]))
+        pinned.append(np.append(kept[~np.isin(kept, _INFINITIES)], _INFINITIES))
     entries = np.zeros((sum(map(len, pinned)), 4))
     entries[:, COLUMN] = np.arange(len(pinned)).repeat(list(map(len, pinned)))
     entries[:, VALUE] = np.concatenate(pinned)

@@ -18,7 +18,7 @@ from terafit.learner.task import Json, Round, State
 from terafit.learner.trees.ensemble import Ensemble, Plantation
 from terafit.learner.trees.exchange import gathered
 from terafit.learner.trees.finishing import finished
-from terafit.learner.trees.ground import RARE, Ground, Tracker, figures, list_rows
+from terafit.learner.trees.ground import Ground, Tracker, figures, list_rows
 from terafit.learner.trees.growth import Grower
 from terafit.learner.trees.layout import (
     CLASSES,
@@ -47,6 +47,8 @@ _LEAST_WEIGHT_UNITS, _LEAST_SPREAD_UNITS = 2**10, 2**12
 """Units that give a typical weight or distance between labels fewer steps are too coarse."""
 _NEGLIGIBLE = 1e-3
 """As a share of the typical weight: no leaf has less."""
+_RARE = 10
+"""A node does not tell apart categories with the weight of fewer typical rows: it would fit noise."""
 _TREES_A_TURN = 5
 """A thread's share of a round."""
 
@@ -99,7 +101,7 @@ class _Forester:
         if isinstance(settings, ForestSettings):
             self._limits = communicator.broadcast(_poisson_limits(settings.row_share))
             share = settings.column_share or (
-                math.isqrt(binning.width) / binning.width if targets.classes else 1
+                round(math.sqrt(binning.width)) / binning.width if targets.classes else 1
             )
         self._units = units = _Pairs(ground)
         scales, many = ground.scales, targets.outputs > 1
@@ -114,7 +116,11 @@ class _Forester:
             * (1 - 1e-9),
             scale=units.unit,
             multiplier=1 / units.unit,
-            rare=RARE * scales.weight / units.weight_unit * (1 - 1e-9) * isinstance(settings, ForestSettings),
+            rare=_RARE
+            * scales.weight
+            / units.weight_unit
+            * (1 - 1e-9)
+            * isinstance(settings, ForestSettings),
             least_gain=settings.min_gain / self._gain_unit,
         )
         self._salt, self._table = ground.key(0xFFFFFFFF), ground.table

@@ -24,12 +24,12 @@ from terafit.learner.trees.scales import Scales, encoded, power_of_two
 from terafit.learner.trees.settings import GrowthSettings
 from terafit.learner.trees.table import Table
 
-RARE = 10.0
-"""A node of an ensemble does not tell apart categories with the weight of fewer usual rows: it would fit noise."""
-
-_UNLIMITED: Json = {"longest": math.inf, "scale": 1.0, "multiplier": 1.0} | dict.fromkeys(
-    ["least_weight", "least_gain", "l1", "l2", "rare"], 0.0
-)
+_UNLIMITED: Json = {
+    "longest": math.inf,
+    "enough_amount": math.inf,
+    "scale": 1.0,
+    "multiplier": 1.0,
+} | dict.fromkeys(["least_weight", "least_gain", "l1", "l2", "rare"], 0.0)
 _NEVER = 1 << 62
 _LEAST_RUN_BITS = 9
 _START_BITS = 20

@@ -77,11 +77,13 @@ class Rule(NamedTuple):
     tried: int
     """How many columns a node chooses among."""
     least_weight: float
+    enough_amount: float
+    """A side whose amount is this large in size may weigh less than `least_weight`."""
     least_gain: float
     l1: float
     l2: float
     rare: float
-    """Categories of less weight in a node are not told apart there."""
+    """Categories of less weight in a node are not told apart there, unless they stand out by `enough_amount`."""
     scale: float
     longest: float
     """A leaf's value is its mean, which is to say its Newton step, times the one and at most the other in size."""
@@ -112,6 +114,7 @@ class Work(NamedTuple):
     """The lanes after the second that the present node uses."""
     bitmap: Words
     """The bins that go right at the best split of categories so far."""
+    direction: Doubles
     running: Integers
     weights: Integers
     amounts: Integers

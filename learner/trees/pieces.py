@@ -43,12 +43,15 @@ class Piece:
     content: list[NDArray[Any]] | Entry
     """The labels, the weights and the cells."""
     cache: Cache
+    kept: list[int] | None = None
+    """The columns of categories that are read, if not all are."""
 
     def read(self) -> tuple[Doubles, Doubles, Cells]:
         arrays = self.cache.fetch(self.content) if isinstance(self.content, Entry) else self.content
         labels, weights, numbers, categories, *sparse = arrays
         shapes = [(columns, self.rows) for columns in self.dense]
-        return labels, weights, Cells(numbers.reshape(shapes[0]), categories.reshape(shapes[1]), *sparse)
+        categories = categories.reshape(shapes[1])[slice(None) if self.kept is None else self.kept]
+        return labels, weights, Cells(numbers.reshape(shapes[0]), categories, *sparse)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import numpy as np
 
 from terafit.learner.crew import Crew
-from terafit.learner.data.block import Slots
+from terafit.learner.data.block import LARGEST_VALUE, Slots
 from terafit.learner.trees.binning import Binning, Columns
 from terafit.learner.trees.counting import Counts
 from terafit.learner.trees.layout import Doubles, Integers
@@ -50,6 +50,9 @@ def _edges(counts: Counts, most: int) -> Doubles:
             np.rint(middles * scales) / scales
         )  # Seven digits read better in rules, where they are enough.
         middles = np.where(np.abs(short - middles) < (above - below) / 1000, short, middles) + 0.0
+    # A table's reader gives its largest number for an infinity.
+    middles[above == LARGEST_VALUE] = np.nextafter(LARGEST_VALUE, 0)
+    middles[below == -LARGEST_VALUE] = -LARGEST_VALUE
     return np.concatenate(
         [[-np.inf], np.where((below <= middles) & (middles < above), middles, below), [np.inf]]
     )

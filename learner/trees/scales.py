@@ -35,6 +35,7 @@ _OUTLYING_LABEL, _CLIPPED_LABEL = 2.0**14, 2.0**10
 class Scales:
     """Of the rows that have a weight. Weights include those of the classes."""
 
+    rows: float
     weight: float
     """The typical weight: see `typical_weight`."""
     count_weight: float
@@ -47,6 +48,8 @@ class Scales:
     """The lower quartile of the labels' distances from their median, zeros aside; 1 for classes."""
     reach: float
     """The largest such distance, and at least the spread."""
+    small_label: float
+    """The lowest decile of the labels above 0."""
     influence: float
     """The largest product of a row's weight and distance, each in typical sizes and counted as at least 1."""
     tally: Tally
@@ -101,6 +104,7 @@ class Scales:
             own = Tally.merged(over_pages(clipped_tally)).to_json()
             tally = Tally.merged(map(Tally.from_json, gather_json(communicator, own)))
         return cls(
+            rows=rows,
             weight=weight,
             count_weight=0.0 if fractional or lightest * _MOST_COUNT < weight else lightest,
             heaviest=heaviest,
@@ -108,6 +112,7 @@ class Scales:
             median=median,
             spread=spread,
             reach=reach,
+            small_label=_quantile(labels[labels > 0], 0.1, reach),
             influence=max(heaviest, moment / spread) / weight,
             tally=tally,
         )

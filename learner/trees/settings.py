@@ -18,6 +18,7 @@ MOST_TREES = 1 << 20
 _DEPTH = "The most splits from the root to a leaf."
 _BINS = "The most ranges that a column of numbers is cut into."
 _SMOOTHING = "Of classes: each leaf gains this many rows of all classes, so that none is ruled out."
+_BY_LOSS: Any = None
 _MEAN_LOSSES = ("logistic", "multinomial", "squared")
 
 
@@ -43,7 +44,7 @@ class GrowthSettings(Aim):
                 f"{flag(name)} is for hashed features, and trees take columns as they are: "
                 "leave it out, or use --model linear"
             )
-        return replace(wanted, bits=MOST_BITS, dense=True)
+        return replace(wanted, bits=MOST_BITS, dense=True, calendar=True)
 
     def _require_share(self, name: str) -> None:
         share = getattr(self, name)
@@ -122,18 +123,20 @@ class ForestSettings(TreeSettings):
 class BoostingSettings(GrowthSettings):
     trees: int = option(100, "How many rounds. Each grows a tree, or one for each of many classes.")
     learning_rate: float = option(0.1, "Each tree's steps are multiplied by this.")
-    depth: int = option(6, _DEPTH)
+    depth: int = option(_BY_LOSS, f"{_DEPTH} Default: 6 for classes, 7 for a number.")
     bins: int = option(255, _BINS)
     min_leaf: float | None = option(
-        None, "The least sum in a leaf of weight times curvature. Default: a row's mean weight."
+        None, "The least sum in a leaf of weight times curvature. Default: it follows the loss and the rows."
     )
     l1: float = option(0.0, "The L1 penalty on a leaf's step. Default: 0.")
-    l2: float | None = option(None, "The L2 penalty on a leaf's step. Default: a row's mean weight.")
+    l2: float | None = option(None, "The L2 penalty on a leaf's step. Default: about a typical row's weight.")
     row_share: float = option(1.0, "The share of the rows that a round learns from.")
     column_share: float = option(1.0, "The share of the columns that a split chooses among.")
     early_stop: int = option(20, "Keep the best round once N in a row are no better; 0 never.", metavar="N")
 
     def __post_init__(self) -> None:
+        if self.depth is _BY_LOSS:
+            object.__setattr__(self, "depth", 6 if self.classifies else 7)
         super().__post_init__()
         self._require_trees(self.trees)
         for name in "learning_rate", "row_share", "column_share":

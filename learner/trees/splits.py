@@ -42,6 +42,7 @@ _ROUNDING = 1e-13
 _HARMLESS = 8
 """So few categories leave little to choose by chance, however rare they are."""
 _FEW = 24
+_POWER_ITERATIONS = 3
 
 
 @inline
@@ -141,14 +142,15 @@ def choose(
     split's score, which is positive; or 0 if no cut gains enough, and -1 if none is allowed.
     """
     columns, lanes, used = len(rule.categorical), rule.lanes, 0
-    if total[0] < max(2 * rule.least_weight, 2) or not (len(histogram) or _varied(rule, work, pairs, order)):
+    least = rule.least_weight * (2 if math.isinf(rule.enough_amount) else 1)
+    if total[0] < max(least, 2) or not (len(histogram) or _varied(rule, work, pairs, order)):
         return -1.0
     for lane in range(2, lanes):
         work.active[U64(used)] = lane
         used += (total[lane] != 0) | (rule.kind == FLOATS)
     active = work.active[:used]
     best, found, draw = _score(rule, total) * (1 + _ROUNDING) + rule.least_gain, False, U64(key)
-    shuffled, constant_from = work.shuffled, work.constant_from
+    shuffled, constant_from = work.shuffled[:columns], work.constant_from
     for column in range(columns):
         shuffled[column] = column
         constant_from[column] = constant_from[column] if constant_from[column] < depth else NEVER
@@ -171,7 +173,7 @@ def choose(
         categorical, has_cut = rule.categorical[column], False
         ranked = work.ranked[:count] if categorical else present
         if categorical and count > 1:
-            _rank(rule, work, sums, present, total)
+            _rank(rule, work, sums, present, total, active)
             has_cut = True
         for first in range(min(count - 1, 2 if work.present[0] == 0 and not categorical else 1)):
             score = _scan(rule, work, sums, ranked[first:], total, active, categorical)
@@ -280,39 +282,37 @@ def _scan(
         lefts[i], rights[i] = left, right
     for i in range(cuts if categorical else 0):
         weights[i] *= work.keys[ranked[i]] != work.keys[ranked[i + 1]]
+    enough = rule.enough_amount**2
     best = np.float64(-1).view(np.int64)  # Scores are in the order of their bits, which compare many at once.
     for i in range(cuts):
         on_left, on_right = float(weights[i]), float(whole_weight - weights[i])
-        left = (_shrunk(rule, amounts[i]) + lefts[i]) * (on_right + rule.l2)
-        right = (_shrunk(rule, whole_amount - amounts[i]) + rights[i]) * (on_left + rule.l2)
-        score = (left + right) / ((on_left + rule.l2) * (on_right + rule.l2))
-        scores[i] = score = score if min(on_left, on_right) >= least else -1.0
+        left = _shrunk(rule, amounts[i]) + lefts[i]
+        right = _shrunk(rule, whole_amount - amounts[i]) + rights[i]
+        allowed = (on_left >= (1.0 if left >= enough else least)) & (
+            on_right >= (1.0 if right >= enough else least)
+        )
+        on_left, on_right = on_left + rule.l2, on_right + rule.l2
+        scores[i] = score = (left * on_right + right * on_left) / (on_left * on_right) if allowed else -1.0
         best = max(best, np.float64(score).view(np.int64))
     return np.int64(best).view(np.float64)
 
 
 @subroutine
-def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Integers) -> None:
+def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Integers, active: Places) -> None:
     """Sorts categories by their mean, along which the best split lies (Fisher, 1958).
 
-    Of many classes, the mean is the share of the class that best divides them from the rest.
+    Of many classes, the mean is taken along the direction in which the categories' shares differ most.
     """
     lanes, keys, ranked = rule.lanes, work.keys, work.ranked[: len(present)]
-    lane, widest = 1, -1.0
-    for other in range(1, lanes if rule.kind == CLASSES else 0):
-        if not total[other]:
-            continue
-        spread = -(float(total[other]) ** 2) / total[0]
-        for bin_ in present:
-            spread += float(sums[bin_ * lanes + other]) ** 2 / sums[bin_ * lanes]
-        if spread > widest:
-            lane, widest = other, spread
-    mean, low, high = _amount(rule, total, 0, lane) / total[0], 0.0, 0.0
+    if rule.kind == CLASSES:
+        _project(work, sums, present, total, active)
+    mean, low, high = _amount(rule, total, 0, 1) / total[0], 0.0, 0.0
     rare = rule.rare if len(present) > _HARMLESS else 0.0
     for bin_ in present:
         weight = sums[U64(bin_ * lanes)]
-        excess = (_amount(rule, sums, bin_ * lanes, lane) - mean * weight) / (weight + rare)
-        keys[bin_] = key = excess if weight >= rare else 0.0
+        excess = keys[bin_] if rule.kind == CLASSES else _amount(rule, sums, bin_ * lanes, 1) - mean * weight
+        distinct = weight >= rare or abs(excess) >= rule.enough_amount
+        keys[bin_] = key = excess / (weight + rare) if distinct else 0.0
         low, high = min(low, key), max(high, key)
     if len(present) > _FEW and high > low:
         _spread_out(present, keys, low, high, work.buckets[: 2 * len(present) + 1], ranked)
@@ -323,6 +323,38 @@ def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Intege
     while gap > 1:  # An outlier has crowded the others into a few buckets, so Shellsort takes over.
         gap = max(gap * 5 // 11, 1)
         _insertion_sort(ranked, keys, gap, NEVER * NEVER)
+
+
+@inline
+def _project(work: Work, sums: Integers, present: Places, total: Integers, active: Places) -> None:
+    """Writes to each category's key its classes' weights, less those expected, along the first principal component.
+
+    See Coppersmith, Hong and Hosking (1999). Power iteration starts from the category that stands out most.
+    """
+    lanes, keys, direction, farthest, widest = len(total), work.keys, work.direction, present[0], -1.0
+    for bin_ in present:
+        weight, spread = sums[bin_ * lanes], 0.0
+        for i in range(len(active) + 1):
+            lane = I64(active[i - 1]) if i else 1
+            spread += (sums[bin_ * lanes + lane] - total[lane] / total[0] * weight) ** 2 / weight
+        if spread > widest:
+            farthest, widest = bin_, spread
+    for bin_ in present:
+        keys[bin_] = sums[bin_ * lanes] * (bin_ == farthest)
+    for _ in range(_POWER_ITERATIONS):
+        length = centre = 0.0
+        for i in range(len(active) + 1):
+            lane, along = I64(active[i - 1]) if i else 1, 0.0
+            share = total[lane] / total[0]
+            for bin_ in present:
+                along += keys[bin_] * (sums[bin_ * lanes + lane] / sums[bin_ * lanes] - share)
+            direction[lane] = along
+            length, centre = max(length, abs(along)), centre + along * share
+        for bin_ in present:
+            along = direction[1] * sums[bin_ * lanes + 1] - centre * sums[bin_ * lanes]
+            for other in active:
+                along += direction[other] * sums[bin_ * lanes + other]
+            keys[bin_] = along / length if length else 0.0
 
 
 @inline

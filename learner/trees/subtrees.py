@@ -68,6 +68,7 @@ class Bench:
             keys=np.empty(bins),
             active=np.empty(rule.lanes, np.uint32),
             bitmap=np.empty(self.words, np.uint64),
+            direction=np.empty(rule.lanes),
             running=np.empty(2 * rule.lanes, np.int64),
             weights=np.empty(bins, np.int64),
             amounts=np.empty(bins, np.int64),

@@ -12,12 +12,11 @@ from terafit.learner.communicator import Communicator
 from terafit.learner.crew import Crew
 from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
-from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.sampling import draws
 from terafit.learner.data.shard import Intake, Pieces, Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables.columns import Role, columns_of
+from terafit.learner.data.tables.columns import Role, columns_of, number_slots
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
@@ -80,7 +79,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         self, order: Order[SomeGrowth] | Json, context: Context, earlier: Model | None = None
     ) -> None:
         super().__init__(order, context, earlier)
-        self._numbers, self._categories = table_columns(self.order.source)
+        self._categories = table_columns(self.order.source)[1]
         self._memory = max(self.context.memory - BASE_BYTES, self.context.memory // 3)
         room = max(self.context.row_memory, self._memory // 8)
         self._reception = Reception(self.context.scratch, room, len(self._categories), self.order.name)
@@ -194,11 +193,14 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             self.held_out.add(index)
         return part.tally.rows
 
-    def _placed(self, held_out: bool) -> Iterator[tuple[int, Piece]]:
+    def _placed(self, held_out: bool, kept: list[int] | None = None) -> Iterator[tuple[int, Piece]]:
         for index, part in sorted(self.shard.parts.items()):
             first = part.records[0].first_row
             for piece in self._loads[index].pieces if (index in self.held_out) == held_out else ():
-                yield first, piece
+                yield (
+                    first,
+                    piece if kept is None or len(kept) == piece.dense[1] else replace(piece, kept=kept),
+                )
                 first += piece.rows
 
     def _bin(
@@ -207,15 +209,16 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         """Bins depend on the rows alone, so after a lost worker they come out as before."""
         settings, binned = targets.settings, self._binned
         drawn = settings.holdout and (settings.holdout, settings.seed)
-        key = settings.bins, drawn, stock.tally.rows, sorted(self.shard.parts)
+        # Rows were read with every part of every date, and only all of them told which parts are of use.
+        used = {column.name for column in table_columns(stock.source)[1]}
+        kept = [place for place, column in enumerate(self._categories) if column.name in used]
+        key = settings.bins, drawn, kept, stock.tally.rows, sorted(self.shard.parts)
         if not total(communicator, binned is None or binned.key != key)[0]:
             assert binned
             return binned
         self._binned = binned = None
-        pieces, columns = list(self._placed(False)), self._columns(communicator)
-        counts = count_values(
-            communicator, crew, pieces, columns, len(self._categories), stock.tally.rows, settings.bins
-        )
+        pieces, columns = list(self._placed(False, kept)), self._columns(communicator, len(kept))
+        counts = count_values(communicator, crew, pieces, columns, len(kept), stock.tally.rows, settings.bins)
         binning = choose_bins(crew, counts, columns, settings.bins)
         del counts
         rows = sum(part.tally.rows for part in self.shard.parts.values())
@@ -241,29 +244,30 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
                 )
         else:
             table = tabulated(pieces, None)
-            held_out = tabulated(list(self._placed(True)), None) if self.order.validation else None
+            held_out = tabulated(list(self._placed(True, kept)), None) if self.order.validation else None
         table.binned = by_row(table, binning.starts, crew)
-        self._binned = binned = _Binned(key, binning, self._names(communicator, binning), table, held_out)
+        self._binned = binned = _Binned(
+            key, binning, self._names(communicator, binning, kept), table, held_out
+        )
         return binned
 
-    def _columns(self, communicator: Communicator) -> Columns:
-        seed, known = self.order.source.features.hash_seed, self.shard.vocabulary.slots
-        named = [hash_name(column.name.encode(), seed, True) for column in self._numbers]
+    def _columns(self, communicator: Communicator, categories: int) -> Columns:
+        known, named = self.shard.vocabulary.slots, list(number_slots(self.order.source).values())
         own: set[int] = set()
         for load in (self._loads[index] for index in self.shard.parts.keys() - self.held_out):
             used = np.flatnonzero(load.used)
             own.update(known[used - 1].tolist())
             own.update(range(load.pieces[0].dense[0] if load.pieces and not named else 0))  # A matrix's.
         sparse = set().union(*gather_json(communicator, list(own))).difference(named)
-        if not (count := len(named) + len(sparse) + len(self._categories)):
+        if not (count := len(named) + len(sparse) + categories):
             raise DataError(f"{self.order.name}: no row has a feature")
         require_few_columns(count, self.order.name)
         return Columns(np.array([*named, *sorted(sparse)], np.uint32), len(named))
 
-    def _names(self, communicator: Communicator, binning: Binning) -> list[str]:
+    def _names(self, communicator: Communicator, binning: Binning, kept: list[int]) -> list[str]:
         """Each from the first rank that has met the category."""
         widths = np.diff(binning.starts)[binning.categorical]
-        owners, hashes = np.arange(len(widths)).repeat(widths).tolist(), binning.hashes.tolist()
+        owners, hashes = np.array(kept, int).repeat(widths).tolist(), binning.hashes.tolist()
         own = [
             self._reception.names[owner].by_hash.get(hashed)
             for owner, hashed in zip(owners, hashes, strict=True)

@@ -1,5 +1,6 @@
 """The estimators of trees. Each parameter is an option of `terafit.train`, and `options` takes any others."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from terafit.learner.data.block import Floats
-from terafit.learner.data.tables.columns import namespace
+from terafit.learner.data.tables.columns import name_of, shared_names
 from terafit.learner.trees.model import TreesModel, table_columns
 from terafit.learner.trees.settings import MOST_DEPTH
 from terafit.python.estimators.base import Estimator
@@ -40,8 +41,11 @@ class _Tree(Estimator):
         if fitted.source.format == "libsvm":
             return np.bincount(fitted.binning.columns.slots, shares, self.n_features_in_).astype(np.float64)
         named = np.append(shares[: len(numbers)], shares[fitted.binning.categorical])
-        by_name = {column.name: share for column, share in zip(numbers + categories, named, strict=True)}
-        return np.array([by_name.get(namespace(title), 0.0) for title in self.feature_names_in_])
+        by_name: dict[str, float] = defaultdict(float)
+        for column, share in zip(numbers + categories, named, strict=True):
+            by_name[column.input] += share  # A date's includes those of its hour, weekday and month.
+        shared = shared_names(self.feature_names_in_)
+        return np.array([by_name[name_of(title, shared)] for title in self.feature_names_in_])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -109,3 +113,5 @@ class BoostingClassifier(_Boosting, Classifier):
 @dataclass(kw_only=True, repr=False, eq=False)
 class BoostingRegressor(_Boosting, Regressor):
     """Gradient-boosted trees, with squared, quantile or Poisson loss."""
+
+    depth: int | None = 7

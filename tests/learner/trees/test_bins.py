@@ -117,9 +117,9 @@ def test_rare_sparse_features_are_found_as_in_a_dense_matrix(small_sample):
 
 def test_ten_thousand_categories_each_have_a_bin(small_sample):
     shifts = np.random.default_rng(0).normal(size=10_000)
-    table = pa.table({"shop": [f"s{code}" for code in range(10_000)] * 12})
+    table = pa.table({"shop": [f"s{code}" for code in range(10_000)] * 16})
     for model in terafit.BoostingRegressor(trees=10, learning_rate=0.5), terafit.TreeRegressor():
-        assert np.std(model.fit(table, np.tile(shifts, 12)).predict(table[:10_000]) - shifts) < 0.05
+        assert np.std(model.fit(table, np.tile(shifts, 16)).predict(table[:10_000]) - shifts) < 0.05
         assert set(model.model_.fitted.names) == {"", *table["shop"].to_pylist()}
 
 
@@ -135,6 +135,15 @@ def test_infinities_and_nan_have_routes_of_their_own(family, tmp_path):
         model = terafit.load_model(tmp_path / "model")
         assert_allclose(model.predict(form(asked)), [0, 0, 1, 2, 3], atol=0.1)
         assert_array_equal([model.predict_one(row) for row in asked], model.predict(asked))
+
+
+def test_a_table_may_hold_infinities(tmp_path):
+    path = write_lines(tmp_path / "t.csv", ["ratio,label", "0.5,0", "9,0", "inf,5", "-inf,1", ",2"])
+    model = terafit.Model(train(path, tmp_path, model="tree", loss="squared"))
+    assert model.describe()["rules"][0] == "if ratio < inf or is empty:"
+    asked = [1e30, np.inf, -np.inf, None]
+    assert_allclose(model.predict({"ratio": asked}), [0, 5, 1, 2], atol=1e-6)
+    assert_allclose([model.predict_one({"ratio": cell}) for cell in asked], [0, 5, 1, 2], atol=1e-6)
 
 
 def test_rules_name_infinities():

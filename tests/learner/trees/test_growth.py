@@ -1,8 +1,10 @@
 """Whoever grows a tree, and wherever its rows lie, it is the same tree."""
 
 import signal
+import tracemalloc
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
@@ -71,6 +73,32 @@ def test_scores_added_while_growing_are_those_of_the_finished_trees(path, depth,
         assert_same_trees(
             fit_on_ranks(path, 1, threads=threads, **options)[0], fit_on_ranks(path, 2, **options)[0]
         )
+
+
+@pytest.mark.parametrize("aim", AIMS)
+@pytest.mark.parametrize("model", MODELS)
+def test_histograms_summed_by_columns_give_the_same_trees(path, model, aim, always_shared, monkeypatch):
+    options = MODELS[model] | AIMS[aim] | {"depth": 5, "bins": 60}
+    alone, _ = fit_on_ranks(path, 1, **options)
+    for ranks, room in (1, 0), (2, 30_000):
+        monkeypatch.setattr(growth.Grower, "_histogram_room", lambda *_, room=room: room)
+        assert_same_trees(alone, fit_on_ranks(path, ranks, threads=2, **options)[0])
+
+
+def test_a_tree_of_a_thousand_classes_takes_little_memory_on_two_ranks(tmp_path):
+    random = np.random.default_rng(0)
+    y = np.arange(12_000) % 1000
+    table = {f"x{i}": (y >> i) + random.random(len(y)) for i in range(10)} | {"label": y}
+    parquet.write_table(pa.table(table), path := tmp_path / "rows.parquet", row_group_size=3000)
+    options = {"model": "tree", "loss": "multinomial"}
+    alone, _ = fit_on_ranks(path, 1, **options)
+    for ranks, threads in (2, 1), (1, 2):
+        tracemalloc.start()
+        together, _ = fit_on_ranks(path, ranks, threads=threads, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert_same_trees(alone, together)
+        assert peak < 100e6  # One whole histogram takes 82 MB.
 
 
 def test_ranks_find_the_same_quantiles(path):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from terafit.learner.compiled import kernel
 from terafit.learner.errors import ResourceError
+from terafit.learner.intrinsics import I64, U64
 from terafit.learner.trees.category_sets import LISTED
 from terafit.learner.trees.layout import CHILD, COLUMN, TEST, Bins, Doubles, Integers, Places, Words
 from terafit.learner.trees.settings import MOST_DEPTH
@@ -51,7 +52,8 @@ class Ensemble(NamedTuple):
     def empty(cls, columns: int) -> "Ensemble":
         shapes = (0, 3), 0, (0, 1), 0, 0, 0, 0, (0, columns)
         types = np.int32, np.uint64, np.float32, np.uint32, np.uint16, np.float32, np.float32, np.float32
-        return cls._make([np.zeros((1, DEPTH + 1), np.int64), *map(np.empty, shapes, types)])
+        arrays = (np.empty(shape, dtype) for shape, dtype in zip(shapes, types, strict=True))
+        return cls._make([np.zeros((1, DEPTH + 1), np.int64), *arrays])
 
     @classmethod
     def among(cls, arrays: Mapping[str, NDArray[Any]]) -> "Ensemble":
@@ -156,10 +158,9 @@ def _is_sound(nodes: Nodes, words: Integers, sets: Words, leaves: int, depth: in
         else:
             first, length = ~test % LISTED, words[column]
             if ~test >= LISTED:
-                length = (
-                    max(np.int64(sets[first] >> np.uint64(1)) % LISTED, 1) + 1 if first < len(sets) else 1
-                )
-                sound &= first < len(sets) and sets[first] < LISTED
+                header = sets[first] if first < len(sets) else U64(0)
+                length = I64(header >> U64(1)) + 1
+                sound &= 2 <= header < LISTED
             sound &= child == children and (test >= 0 or first + length <= len(sets))
             children += 2
     return bool(sound) and children == len(nodes) and levels == depth <= MOST_DEPTH

@@ -235,7 +235,7 @@ def _priors(ground: Ground) -> Doubles:
     if not targets.classes:
         return np.empty(0)
     totals = targets.classes.totals(ground.scales.tally) * (targets.class_weights or 1)
-    return ground.communicator.broadcast((totals / totals.sum()).astype(np.float32).astype(np.float64))
+    return ground.communicator.broadcast(np.array((totals / totals.sum()).astype(np.float32), np.float64))
 
 
 def _poisson_limits(mean: float) -> Integers:

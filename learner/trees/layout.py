@@ -137,7 +137,7 @@ def weight_of(pair: Any) -> Any:
 @inline
 def weight_bits(size: Any) -> Any:
     """The lower half of a pair, for a weight of about this many units."""
-    exponent = max((np.float64(size).view(np.int64) >> 52) - 1023 - (MANTISSA_BITS - 5), 0)
+    exponent: Any = max((np.float64(size).view(np.int64) >> 52) - 1023 - (MANTISSA_BITS - 5), 0)
     return exponent << MANTISSA_BITS | max(I64(size + 0.5) >> exponent, 1)
 
 

@@ -62,7 +62,12 @@ class Scales:
         """A collective."""
 
         def over_pages(visit: Callable[[slice], Any]) -> list[Any]:
-            return crew.map(lambda page, _: (visit(page), table.space.release())[0], table.pages)
+            def work(page: slice, hand: int) -> Any:
+                found = visit(page)
+                table.space.release()
+                return found
+
+            return crew.map(work, table.pages)
 
         rows = total(communicator, sum(over_pages(lambda page: np.count_nonzero(table.weights[page]))))[0]
 
@@ -82,7 +87,7 @@ class Scales:
             counts, distances = weights / lightest, np.abs(labels - median) * (weights > 0)
             fractional = (np.abs(counts - np.rint(counts)) > 1e-9 * counts).any()
             moment = (weights * distances).max(initial=0)
-            return weights.max(initial=0), distances.max(initial=0), moment, fractional, weights.sum()
+            return weights.max(initial=0), distances.max(initial=0), moment, float(fractional), weights.sum()
 
         found = np.array(over_pages(extremes))
         heaviest, reach, moment, fractional, _ = communicator.allreduce(found.max(axis=0), "max").tolist()
@@ -126,7 +131,7 @@ def encoded(targets: Targets[Any], labels: Doubles, weights: Doubles) -> Rows:
 
 def sampled(numbers: NDArray[Any], rows: float) -> NDArray[np.bool_]:
     """Chooses some thousands of all the rows, by their places in the whole input."""
-    return numbers.astype(np.uint32) * np.uint32(0x9E3779B1) <= min(_SAMPLE_ROWS / max(rows, 1), 1) * 2**32  # type: ignore[no-any-return]
+    return numbers.astype(np.uint32) * np.uint32(0x9E3779B1) <= min(_SAMPLE_ROWS / max(rows, 1), 1) * 2**32
 
 
 def pooled(communicator: Communicator, parts: Iterable[Doubles]) -> Doubles:

@@ -40,6 +40,7 @@ class Sketch:
         self._ignored = plan.ignored
         self.limits = np.full(len(plan.sizes), float(RANKS))
         """The highest rank that each column still takes."""
+        self._room = 0
         self._rebuild(plan.pinned[(owners >= columns.start) & (owners < columns.stop)])
 
     def add_rows(self, cells: NDArray[Any], columns: Integers, weights: Doubles) -> None:
@@ -58,7 +59,7 @@ class Sketch:
             return entries
         ranked = np.sort(entries[:, COLUMN] * 2 * RANKS + entries[:, RANK])
         self.limits[full] = ranked[(np.cumsum(counts) - counts + self._sizes - 1)[full]] % (2 * RANKS)
-        return entries[entries[:, RANK] <= self.limits[entries[:, COLUMN].astype(np.int64)]]  # type: ignore[no-any-return]
+        return entries[entries[:, RANK] <= self.limits[entries[:, COLUMN].astype(np.int64)]]
 
     def _add(self, cells: NDArray[Any], columns: Integers, counts: Doubles, weights: Doubles) -> None:
         done = 0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terafit.learner.compiled import kernel
+from terafit.learner.intrinsics import I64
 from terafit.learner.trees.histograms import add_pair, fill, part
 from terafit.learner.trees.layout import (
     CHILD,
@@ -168,7 +169,7 @@ def _grow(
         for row in order:
             add_pair(rule, sums[0], 0, pairs[row])
     start_node(rule, sums[0], nodes[0])
-    count, words, top = np.int64(1), np.int64(0), 0
+    count, words, top = I64(1), I64(0), 0
     while top >= 0:
         node, begin, end = nodes[stack[top, 0]], stack[top, 1], stack[top, 2]
         depth, key, rows = stack[top, 3], stack[top, 4], order[begin:end]
@@ -195,7 +196,7 @@ def _grow(
                 leaf = nodes[count - 2 + side]
                 work.scores[side] = np.int64(leaf[VALUE]).view(np.float64)
                 if rule.kind == CLASSES:
-                    words = end_node(rule, work, sums[top + 1 - side], leaf, np.bool_(False), sets, words)
+                    words = end_node(rule, work, sums[top + 1 - side], leaf, not split, sets, words)
             bins, test = binned.columns[column], node[TEST]
             for row in rows[: len(scores)]:
                 scores[row] += work.scores[goes_right(test, sets, bins[row])]
@@ -222,4 +223,4 @@ def _grow(
             for cell in range(len(small)):
                 histogram[cell] -= small[cell]
         top += 1
-    return count, words  # type: ignore[return-value]
+    return count, words

@@ -218,9 +218,9 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             return binned
         self._binned = binned = None
         pieces, columns = list(self._placed(False, kept)), self._columns(communicator, len(kept))
-        counts = count_values(communicator, crew, pieces, columns, len(kept), stock.tally.rows, settings.bins)
-        binning = choose_bins(crew, counts, columns, settings.bins)
-        del counts
+        values = count_values(communicator, crew, pieces, columns, len(kept), stock.tally.rows, settings.bins)
+        binning = choose_bins(crew, values, columns, settings.bins)
+        del values
         rows = sum(part.tally.rows for part in self.shard.parts.values())
         held_rows = rows * settings.holdout + sum(part.tally.rows for part in self.parts(True))
         scored = targets.outputs if isinstance(settings, BoostingSettings) else 1

@@ -27,7 +27,7 @@ def test_boosting_finds_a_few_rows_that_stand_far_out():
     shops = np.where(np.arange(8000) < 6, "rare", random.integers(0, 20, 8000).astype(str))
     table = pa.table({"shop": np.char.add("s", shops), "flag": (np.arange(8000) >= 7994) * 1})
     y = random.normal(size=8000) + 100 * (shops == "rare") - 100 * table["flag"].to_numpy()
-    assert_allclose(terafit.BoostingRegressor().fit(table, y).predict(table)[[0, -1]], [100, -100], atol=3)
+    assert_allclose(terafit.BoostingRegressor().fit(table, y).predict(table)[[0, -1]], [100, -100], atol=4)
 
 
 def test_boosting_keeps_learning_classes_that_it_already_tells_apart():

@@ -115,7 +115,9 @@ class _Rules:
         if child == place:
             yield indent + self._leaf(test // 2 - FIRST_LEAF)
             return
-        condition, side = self._set(column, test) if test < 0 else self._range(column, test)
+        condition, side = (self._set if self._model.binning.categorical[column] else self._range)(
+            column, test
+        )
         yield f"{indent}if {self._titles[column]} {condition}:"
         yield from self.below(child + side, depth + 1)
         yield f"{indent}else:"
@@ -143,9 +145,12 @@ class _Rules:
         """It names the side without bin 0, so that `else` has the empty cells and the unseen categories."""
         binning, sets = self._model.binning, self._model.ensemble.sets
         begin, end = binning.starts[column : column + 2] - len(binning.edges)
-        write_sides(test, sets, right := np.empty(end - begin, bool))
-        names = sorted(self._model.names[begin + bin_] for bin_ in np.flatnonzero(right != right[0]))
-        return f"in ({listed(names)})", 1 - int(right[0])
+        right = np.arange(end - begin) > test // 2
+        right[0] = test & 1
+        if test < 0:
+            write_sides(test, sets, right)
+        names = [self._model.names[begin + bin_] for bin_ in np.flatnonzero(right != right[0])]
+        return f"in ({listed(sorted(names) if test < 0 else names)})", 1 - int(right[0])
 
     def _leaf(self, leaf: int) -> str:
         model, classes = self._model, self._model.classes

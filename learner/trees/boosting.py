@@ -76,7 +76,7 @@ class _Booster:
         self._lanes, self._most_amount = ground.float_lanes(influence) if self._kind == FLOATS else (2, 0.0)
         rule = ground.rule(self._kind, self._lanes, 1, None)
         self._grower = Grower(ground.communicator, ground.crew, table, rule, ground.memory // 4)
-        slow_to_walk = bool(ground.binning.categorical.any()) or 1 << settings.depth > MOST_SWEPT_LEAVES
+        slow_to_walk = bool(ground.unordered.any()) or 1 << settings.depth > MOST_SWEPT_LEAVES
         final = settings.row_share == 1 and self._loss.kind != QUANTILE
         self._scores_as_it_grows = self._grower.in_place and final and slow_to_walk
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.compiled import kernel
@@ -41,6 +42,8 @@ class Ground:
     communicator: Communicator
     crew: Crew
     binning: Binning
+    unordered: NDArray[np.bool_]
+    """Whether each column is split into sets of bins, and not at a threshold."""
     table: Table
     held_out: Table | None
     targets: Targets[GrowthSettings]
@@ -96,7 +99,7 @@ class Ground:
         numbers: Json = _UNLIMITED | {name: float(limits[name]) for name in limits}
         depth = self.targets.settings.depth
         return Rule(
-            *(binning.starts, binning.categorical, kind, lanes, depth, tried),
+            *(binning.starts, self.unordered, kind, lanes, depth, tried),
             **numbers,
             radix=self.radix,
             shift=shift,

@@ -15,13 +15,21 @@ _LEAST_BINS_TO_SPARE = 16
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(23)])
 
 
-def choose_bins(crew: Crew, counts: list[Counts], columns: Columns, most: int) -> Binning:
-    """A column of numbers gets at most `most` bins, besides that of its empty cells."""
+def choose_bins(
+    crew: Crew, counts: list[Counts], columns: Columns, orders: list[list[int]], most: int
+) -> Binning:
+    """A column of numbers gets at most `most` bins, besides that of its empty cells.
+
+    `orders` has a list for each column of categories: their hashes if they have an order, and otherwise nothing.
+    """
     edges = crew.map(lambda column, _: _edges(column, most), counts[: len(columns.slots)])
     chosen: list[Slots] = []
     taken = {0}
-    for column in counts[len(edges) :]:  # A hash may stand for one category only.
-        own = [value for value in _frequent(column).tolist() if value not in taken]
+    for column, order in zip(counts[len(edges) :], orders, strict=True):
+        own = [
+            value for value in _frequent(column).tolist() if value not in taken
+        ]  # A hash has one bin only.
+        own = [value for value in order if value in own] if order else own
         chosen.append(np.array([0, *own], np.uint32))
         taken.update(own)
     starts = np.cumsum([0, *map(len, edges + chosen)])

@@ -142,8 +142,10 @@ def choose(
     split's score, which is positive; or 0 if no cut gains enough, and -1 if none is allowed.
     """
     columns, lanes, used = len(rule.categorical), rule.lanes, 0
-    least = rule.least_weight * (2 if math.isinf(rule.enough_amount) else 1)
-    if total[0] < max(least, 2) or not (len(histogram) or _varied(rule, work, pairs, order)):
+    strict = math.isinf(rule.enough_amount)
+    if total[0] < max(2 * rule.least_weight * strict, 2) or not (
+        len(histogram) or _varied(rule, work, pairs, order)
+    ):
         return -1.0
     for lane in range(2, lanes):
         work.active[U64(used)] = lane
@@ -170,7 +172,7 @@ def choose(
                 _sum_many(rule, work, binned.columns[column], order)
             count = _list_present(sums, lanes, bins, work.present)
         present = work.present[:count]
-        categorical, has_cut = rule.categorical[column], False
+        categorical, has_cut = rule.categorical[column], count > 1 and not strict
         ranked = work.ranked[:count] if categorical else present
         if categorical and count > 1:
             _rank(rule, work, sums, present, total, active)
@@ -182,18 +184,7 @@ def choose(
                 best, found, node[COLUMN], taken = score, True, column, 1
                 while work.scores[U64(taken - 1)] != score:
                     taken += 1
-                node[TEST] = _describe(
-                    sums,
-                    ranked,
-                    first,
-                    taken,
-                    bins,
-                    categorical,
-                    rule.kind == CLASSES,
-                    total,
-                    left,
-                    work.bitmap,
-                )
+                node[TEST] = _describe(rule, work, sums, ranked, first, taken, column, total, left)
         varied |= has_cut
         constant_from[column] = NEVER if has_cut else depth
         for bin_ in present[: 0 if len(histogram) else count]:
@@ -271,9 +262,7 @@ def _scan(
             running[lane] += sums[U64(ranked[i]) * U64(lanes) + U64(lane)]
             left += float(running[lane]) ** 2
             right += float(total[lane] - running[lane]) ** 2
-        if (
-            rule.kind == FLOATS
-        ):  # The lanes make one amount. Integers are subtracted first, which loses nothing.
+        if rule.kind == FLOATS:  # The lanes make one amount. Subtracting integers first loses nothing.
             left = _shrunk(rule, amounts[i] + _upper_lanes(rule, running, 0))
             for lane in active:
                 running[lanes + lane] = total[lane] - running[lane]
@@ -288,9 +277,8 @@ def _scan(
         on_left, on_right = float(weights[i]), float(whole_weight - weights[i])
         left = _shrunk(rule, amounts[i]) + lefts[i]
         right = _shrunk(rule, whole_amount - amounts[i]) + rights[i]
-        allowed = (on_left >= (1.0 if left >= enough else least)) & (
-            on_right >= (1.0 if right >= enough else least)
-        )
+        excused = (on_left < least) & (left >= enough) | (on_right < least) & (right >= enough)
+        allowed = min(on_left, on_right) >= (1.0 if excused else least)
         on_left, on_right = on_left + rule.l2, on_right + rule.l2
         scores[i] = score = (left * on_right + right * on_left) / (on_left * on_right) if allowed else -1.0
         best = max(best, np.float64(score).view(np.int64))
@@ -392,29 +380,26 @@ def _spread_out(
 
 @subroutine
 def _describe(
+    rule: Rule,
+    work: Work,
     sums: Integers,
     ranked: Places,
     first: int,
     taken: int,
-    bins: int,
-    categorical: bool,
-    sparse: bool,
+    column: int,
     total: Integers,
     left: Integers,
-    bitmap: Words,
 ) -> int:
-    """The test that sends these bins left. Empty cells and categories that the node lacks join its heavier side.
-
-    With `sparse`, a lane whose total is 0 is 0 in every bin.
-    """
+    """The test that sends these bins left. Empty cells and categories that the node lacks join its heavier side."""
+    bins, bitmap = rule.starts[column + 1] - rule.starts[column], work.bitmap
     lanes, going = len(total), ranked[first : first + taken]
     for lane in range(lanes):
         amount = 0
-        for bin_ in going[: taken if total[lane] or not sparse else 0]:
+        for bin_ in going[: taken if total[lane] or rule.kind != CLASSES else 0]:
             amount += sums[U64(bin_ * lanes + lane)]
         left[lane] = amount
     right_is_heavier = 2 * left[0] < total[0]
-    if categorical:
+    if rule.categorical[column]:
         for word in range((bins + 63) >> 6):
             bitmap[word] = U64(-1) if right_is_heavier else U64(0)
         for bin_ in going if right_is_heavier else ranked[taken:]:

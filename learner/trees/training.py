@@ -17,6 +17,7 @@ from terafit.learner.data.shard import Intake, Pieces, Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.tables.columns import Role, columns_of, number_slots
+from terafit.learner.data.tables.values import PARTS
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
@@ -136,7 +137,11 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
             _, binning, names, table, held_out = self._bin(communicator, crew, stock, targets)
             tables = table.for_one_fit(), held_out and held_out.for_one_fit()
             scales = Scales.of(communicator, crew, table, targets, stock.tally)
-            ground = Ground(communicator, crew, binning, *tables, targets, stock.tally, scales, memory)
+            unordered = binning.categorical.copy()
+            unordered[binning.categorical] = [not order for order in _orders(stock.source)]
+            ground = Ground(
+                communicator, crew, binning, unordered, *tables, targets, stock.tally, scales, memory
+            )
             ensemble, base, told = yield from self._grow(ground, settings, state)
             summary = label_summary(targets, stock) | {
                 "columns": binning.width,
@@ -219,7 +224,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         self._binned = binned = None
         pieces, columns = list(self._placed(False, kept)), self._columns(communicator, len(kept))
         values = count_values(communicator, crew, pieces, columns, len(kept), stock.tally.rows, settings.bins)
-        binning = choose_bins(crew, values, columns, settings.bins)
+        binning = choose_bins(crew, values, columns, _orders(stock.source), settings.bins)
         del values
         rows = sum(part.tally.rows for part in self.shard.parts.values())
         held_rows = rows * settings.holdout + sum(part.tally.rows for part in self.parts(True))
@@ -302,6 +307,17 @@ class BoostingTraining(_TreesTraining[BoostingSettings]):
         from terafit.learner.trees.boosting import boost
 
         return boost(ground, settings, state, report=self.order.report)
+
+
+def _orders(source: Source) -> list[list[int]]:
+    """For each column of categories, their hashes in calendar order if it is a part of a date.
+
+    Such columns are split at thresholds, since arbitrary sets of hours would fit noise.
+    """
+    return [
+        [column.hash_of(name, source.features) for name in PARTS.get(column.part, ())]
+        for column in table_columns(source)[1]
+    ]
 
 
 def _curves(ground: Ground, model: TreesModel) -> Json:

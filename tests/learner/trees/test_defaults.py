@@ -101,6 +101,12 @@ def test_small_sets_of_many_categories_are_lists(tmp_path):
     assert (~tests >= category_sets.LISTED).sum() > 2000 and len(fitted.ensemble.sets) < 10 * 3000
 
 
+def test_weekdays_are_split_in_their_order():
+    days = pd.Series(pd.date_range("2024-03-04", periods=70))
+    model = terafit.train(pd.DataFrame({"day": days}), days.dt.day_of_week > 4, model="tree")
+    assert model.describe()["rules"][0] == "if day.weekday in (Sat, Sun):"
+
+
 @pytest.mark.parametrize("family", ["Tree", "Forest", "Boosting"])
 def test_the_hour_and_weekday_of_later_dates_are_known(family):
     times = pd.Series(pd.date_range("2024-03-01", periods=24 * 70, freq="h"))

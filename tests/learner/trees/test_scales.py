@@ -102,6 +102,14 @@ def test_one_huge_label_does_not_blur_an_ensemble(family, loss):
     assert error(loss, fitted(family, loss, np.vstack([x, [0, 0, 99]]), np.append(y, 1e12))) < 1.1 * plain
 
 
+def test_boosting_sets_apart_one_huge_label_that_lies_among_the_other_rows():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 5))
+    y = 50 + 5 * x[:, 0]
+    model = terafit.BoostingRegressor().fit(x[:2000], np.append(1e12, y[1:2000]))
+    assert np.median(np.abs(model.predict(x[2000:]) - y[2000:])) < 0.5
+
+
 @pytest.mark.parametrize("family", ["forest", "boosting"])
 def test_ranks_agree_on_rows_of_very_different_sizes(family, tmp_path):
     x, y = rows("squared", 6000)

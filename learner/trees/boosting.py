@@ -30,8 +30,8 @@ _CURVATURE_BITS = 17
 _SLOPE_BITS = 18
 _LONE_SLOPE_BITS = 27
 """Where all rows have the same curvature."""
-_MOST_INFLUENCE, _MOST_LONE_INFLUENCE = 2**10, 2**17
-"""Past these, the bits above would leave too few for a typical row, and slower pairs of `FLOATS` are used."""
+_MOST_WEIGHT, _MOST_INFLUENCE, _MOST_LONE_INFLUENCE = 2**10, 2**13, 2**18
+"""Past these multiples of a typical row, the bits above would leave it too few, so pairs of `FLOATS` are used."""
 _MOST_CURVATURE = 4
 """Of a row of weight 1, under any loss but Poisson."""
 _LONGEST_STEP = 10.0
@@ -72,7 +72,8 @@ class _Booster:
         self._limits = Limits(ground, settings, float(curvature[0]))
         influence = scales.heaviest / scales.weight if self._loss.kind == QUANTILE else scales.influence
         lone = self._loss.kind == SQUARED and scales.heaviest == scales.count_weight
-        self._kind = FLOATS if influence > (_MOST_LONE_INFLUENCE if lone else _MOST_INFLUENCE) else SLOPES
+        uneven = influence > (_MOST_LONE_INFLUENCE if lone else _MOST_INFLUENCE)
+        self._kind = FLOATS if uneven or scales.heaviest > _MOST_WEIGHT * scales.weight else SLOPES
         self._lanes, self._most_amount = ground.float_lanes(influence) if self._kind == FLOATS else (2, 0.0)
         rule = ground.rule(self._kind, self._lanes, 1, None)
         self._grower = Grower(ground.communicator, ground.crew, table, rule, ground.memory // 4)

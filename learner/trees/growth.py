@@ -14,19 +14,21 @@ import numpy as np
 from terafit.learner.communicator import Communicator
 from terafit.learner.compiled import kernel
 from terafit.learner.crew import Crew
+from terafit.learner.intrinsics import I64
 from terafit.learner.trees.exchange import Records, exchanged, gathered, records
 from terafit.learner.trees.histograms import fill, fill_column, part
 from terafit.learner.trees.layout import (
     CHILD,
-    CLASSES,
     COLUMN,
     FIELDS,
     TEST,
+    Binned,
     Doubles,
     Integers,
     Places,
     Rule,
     Words,
+    Work,
 )
 from terafit.learner.trees.splits import child_key, choose, end_node, shuffle_columns, start_node
 from terafit.learner.trees.subtrees import NO_SCORES, Bench, Sapling, grafted
@@ -116,7 +118,12 @@ class Grower:
         first = root.histogram if len(root.histogram) else self._sum_columns(rule, root, [0])[0]
         root.sums = first.reshape(-1, rule.lanes)[: rule.starts[1]].sum(axis=0)
         del first
-        nodes, sets, level, handed = [_leaf(rule, root.sums)], np.empty(0, np.uint64), [root], []
+        nodes, sets, level, handed = (
+            [self._leaf(rule, root.sums, final=False)[0]],
+            np.empty(0, np.uint64),
+            [root],
+            [],
+        )
         while level:
             small = [self._is_small(rule, node, root.rows) for node in level]
             handed += [node for node, is_small in zip(level, small, strict=True) if is_small]
@@ -129,10 +136,9 @@ class Grower:
                 nodes[node.place][CHILD], twins = len(nodes), []
                 for side, sums in enumerate([split.left, node.sums - split.left]):
                     twins.append(self._new_node(len(nodes), key_of(node.key, side), node.depth + 1, sums))
-                    nodes.append(_leaf(rule, sums))
-                    if node.depth + 1 == rule.depth and rule.kind == CLASSES:
-                        words = self._words(rule, 0, sums, nodes[-1], split=False)
-                        nodes[-1], sets = _placed(nodes[-1], words, sets)
+                    leaf, words = self._leaf(rule, sums, final=node.depth + 1 == rule.depth)
+                    leaf, sets = _placed(leaf, words, sets)
+                    nodes.append(leaf)
                 parents += [(node, twins)] * (node.depth + 1 < rule.depth)
             level = self._descend(rule, parents, nodes, sets) if parents else []
             for node in handed:
@@ -148,6 +154,11 @@ class Grower:
 
     def _new_node(self, place: int, key: int, depth: int, sums: Integers) -> _Node:
         return _Node(place, key, depth, [_NO_ROWS] * len(self._table.pages), sums, _NO_SUMS)
+
+    def _leaf(self, rule: Rule, sums: Integers, *, final: bool) -> tuple[Integers, Words]:
+        """The fields of a new node and, if it can never be split, what it has among the sets."""
+        fields, words = np.empty(FIELDS, np.int64), np.empty(rule.lanes, np.uint64)
+        return fields, words[: _write_leaf(rule, self._benches[0].work.bitmap, sums, final, fields, words)]
 
     def _histogram_room(self, rule: Rule) -> int:
         return self._room if rule.run else min(self._room, _MOST_UNPACKED_BYTES)
@@ -183,15 +194,12 @@ class Grower:
         )
 
     def _split(self, rule: Rule, leaf: Integers, node: _Node, histogram: Integers, hand: int) -> _Split:
-        fields, left, rows = leaf.copy(), np.empty_like(node.sums), (_NO_SUMS, _NO_ROWS, histogram)
-        work = self._benches[hand].work
-        score = choose(self._table.binned, rule, work, *rows, 0, node.key, node.sums, fields, left)
-        return _Split(score, fields, left, self._words(rule, hand, node.sums, fields, split=score > 0))
-
-    def _words(self, rule: Rule, hand: int, sums: Integers, fields: Integers, *, split: bool) -> Words:
-        bench = self._benches[hand]
+        bench, fields, left = self._benches[hand], leaf.copy(), np.empty_like(node.sums)
         words = np.empty(bench.words + rule.lanes, np.uint64)
-        return words[: end_node(rule, bench.work, sums, fields, split, words, 0)]
+        score, count = _choose(
+            self._table.binned, rule, bench.work, histogram, node.key, node.sums, fields, left, words
+        )
+        return _Split(score, fields, left, words[:count])
 
     def _split_by_columns(self, rule: Rule, leaf: Integers, node: _Node) -> _Split:
         """A collective that finds the split that `choose` would find in the node's whole histogram."""
@@ -345,9 +353,29 @@ class Grower:
         return dict(self._crew.map(finish, np.flatnonzero(owned).tolist()))
 
 
-def _leaf(rule: Rule, sums: Integers) -> Integers:
-    start_node(rule, sums, fields := np.empty(FIELDS, np.int64))
-    return fields
+@kernel
+def _write_leaf(rule: Rule, bitmap: Words, sums: Integers, final: bool, node: Integers, words: Words) -> int:
+    start_node(rule, sums, node)
+    return end_node(rule, bitmap, sums, node, False, words, I64(0)) if final else 0
+
+
+@kernel
+def _choose(
+    binned: Binned,
+    rule: Rule,
+    work: Work,
+    histogram: Integers,
+    key: int,
+    total: Integers,
+    node: Integers,
+    left: Integers,
+    words: Words,
+) -> tuple[float, int]:
+    """Returns the score of `choose`, and the number of words that the node has among the sets."""
+    score = choose(
+        binned, rule, work, histogram[:0], work.present[:0], histogram, I64(0), key, total, node, left
+    )
+    return score, end_node(rule, work.bitmap, total, node, score > 0, words, I64(0))
 
 
 def _placed(fields: Integers, words: Words, sets: Words) -> tuple[Integers, Words]:

@@ -24,17 +24,17 @@ _AHEAD = 24
 
 
 @inline
-def add_pair(rule: Rule, histogram: Integers, bin_: Any, pair: Any) -> None:
-    """To a flat histogram."""
+def add_pair(floats: bool, rule: Rule, histogram: Integers, bin_: Any, pair: Any) -> None:
+    """To a flat histogram. `floats` tells whether the kind is `FLOATS`: inner loops give it as a constant."""
     at, weight, upper = U64(bin_) * U64(rule.lanes), weight_of(pair), pair >> 32
     histogram[at] += weight
-    if rule.kind == CLASSES:
-        histogram[at + U64(upper + 1)] += weight
-    elif rule.kind == FLOATS:
+    if floats:
         amount = float_of(upper) * (weight * rule.multiplier)
         while abs(amount) >= rule.radix * rule.radix:
             amount, at = amount / rule.radix, at + U64(1)
         histogram[at + U64(1)] += I64(amount)
+    elif rule.kind == CLASSES:
+        histogram[at + U64(upper + 1)] += weight
     else:
         histogram[at + U64(1)] += upper * (weight if rule.kind == LABELS else 1)
 
@@ -49,7 +49,7 @@ def _packed(rule: Rule, pair: Any) -> Any:
 def fill_column(rule: Rule, bins: Bins, pairs: Integers, order: Places, histogram: Integers) -> None:
     """Adds the rows of `order` to one column's flat histogram."""
     for row in order:
-        add_pair(rule, histogram, bins[row], pairs[row])
+        add_pair(rule.kind == FLOATS, rule, histogram, bins[row], pairs[row])
 
 
 @inline

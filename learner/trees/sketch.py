@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.compiled import inline, kernel
-from terafit.learner.intrinsics import U64
+from terafit.learner.intrinsics import I64, U64
 from terafit.learner.trees.layout import Doubles, Integers, mixed
 
 COLUMN, VALUE, COUNT, RANK = range(4)
@@ -115,23 +115,27 @@ def _count(
     for place in range(done // rows, len(cells)):
         column, count = columns[place], counts[place]
         low, high = ignored[column, 0], ignored[column, 1]
-        for row in range(max(done - place * rows, 0), rows):
-            value = np.float64(cells[U64(place), U64(row)]) + 0.0  # Adding 0 turns -0 into 0.
-            if (low < value) & (value < high) or math.isnan(value) or not weights[U64(row)] > 0:
+        row = max(done - place * rows, 0)
+        while row < rows:
+            first, cell, run = row, cells[U64(place), U64(row)], I64(weights[U64(row)] > 0)
+            row += 1
+            value = np.float64(cell) + 0.0  # Adding 0 turns -0 into 0.
+            if (low < value) & (value < high) or math.isnan(value):
                 continue
+            while (
+                row < rows and cells[U64(place), U64(row)] == cell
+            ):  # A run of equal cells is looked up once.
+                run += weights[U64(row)] > 0
+                row += 1
             at = _slot(table, column, value)
             if table[at, COLUMN] >= 0:
-                table[at, COUNT] += count
+                table[at, COUNT] += run * count
                 continue
             rank = np.float64(_hash(column, value) >> U64(25)) + 1
-            if rank <= limits[column]:
+            if run and rank <= limits[column]:
                 if not room:
-                    return place * rows + row, 0
-                table[at, COLUMN], table[at, VALUE], table[at, COUNT], table[at, RANK] = (
-                    column,
-                    value,
-                    count,
-                    rank,
-                )
+                    return place * rows + first, 0
+                table[at, COLUMN], table[at, VALUE] = column, value
+                table[at, COUNT], table[at, RANK] = run * count, rank
                 room -= 1
     return cells.size, room

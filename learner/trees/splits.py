@@ -73,7 +73,7 @@ def _score(rule: Rule, sums: Integers) -> float:
     return squares / (sums[0] + rule.l2)  # type: ignore[no-any-return]
 
 
-@kernel
+@inline
 def start_node(rule: Rule, sums: Integers, node: Integers) -> None:
     """Writes the fields of a leaf with these sums."""
     amount = _amount(rule, sums, 0, 1)
@@ -83,9 +83,9 @@ def start_node(rule: Rule, sums: Integers, node: Integers) -> None:
     node[VALUE], node[SCORE] = np.float64(value).view(np.int64), np.float64(_score(rule, sums)).view(np.int64)
 
 
-@kernel
+@inline
 def end_node(
-    rule: Rule, work: Work, sums: Integers, node: Integers, split: bool, sets: Words, words: int
+    rule: Rule, bitmap: Words, sums: Integers, node: Integers, split: bool, sets: Words, words: int
 ) -> int:
     """Adds to the sets what a node has there: the categories that `choose` found, or a leaf's shares of classes.
 
@@ -93,7 +93,7 @@ def end_node(
     """
     if split and node[TEST] < 0:
         bins = rule.starts[node[COLUMN] + 1] - rule.starts[node[COLUMN]]
-        node[TEST], words = store_set(work.bitmap[: (bins + 63) >> 6], sets, words)
+        node[TEST], words = store_set(bitmap[: (bins + 63) >> 6], sets, words)
     elif not split and rule.kind == CLASSES:
         node[TEST] = ~words
         for lane in range(1, rule.lanes):
@@ -122,7 +122,7 @@ def shuffle_columns(key: int, columns: Places) -> None:
         columns[turn] = column
 
 
-@kernel
+@inline  # A call with this many arrays would cost more than splitting a small node.
 def choose(
     binned: Binned,
     rule: Rule,
@@ -165,8 +165,10 @@ def choose(
             continue
         start, bins = rule.starts[column], rule.starts[column + 1] - rule.starts[column]
         sums = histogram[start * lanes :] if len(histogram) else work.column
-        if not len(histogram) and 2 * len(order) < bins:
-            count = _sum_few(rule, work, binned.columns[column], order, bins)
+        if not len(histogram) and rule.kind == FLOATS:
+            count = _sum_few(True, rule, work, binned.columns[column], order, bins)
+        elif not len(histogram) and 2 * len(order) < bins:
+            count = _sum_few(False, rule, work, binned.columns[column], order, bins)
         else:
             if not len(histogram):
                 _sum_many(rule, work, binned.columns[column], order)
@@ -184,7 +186,8 @@ def choose(
                 best, found, node[COLUMN], taken = score, True, column, 1
                 while work.scores[U64(taken - 1)] != score:
                     taken += 1
-                node[TEST] = _describe(rule, work, sums, ranked, first, taken, column, total, left)
+                bitmap = work.bitmap[: (bins + 63) >> 6 if categorical else 0]
+                node[TEST] = _describe(sums, ranked, first, taken, total, active, left, bitmap)
         varied |= has_cut
         constant_from[column] = NEVER if has_cut else depth
         for bin_ in present[: 0 if len(histogram) else count]:
@@ -212,16 +215,16 @@ def _varied(rule: Rule, work: Work, pairs: Integers, order: Places) -> bool:
 @inline
 def _sum_many(rule: Rule, work: Work, bins: Bins, order: Places) -> None:
     for i in range(len(order)):
-        add_pair(rule, work.column, bins[order[i]], work.pairs[i])
+        add_pair(False, rule, work.column, bins[order[i]], work.pairs[i])
 
 
 @inline
-def _sum_few(rule: Rule, work: Work, bins: Bins, order: Places, width: int) -> int:
+def _sum_few(floats: bool, rule: Rule, work: Work, bins: Bins, order: Places, width: int) -> int:
     """Lists the bins in use too, without a look at the others."""
     count = 0
     for i in range(len(order)):
         bin_ = U64(bins[order[i]])
-        add_pair(rule, work.column, bin_, work.pairs[i])
+        add_pair(floats, rule, work.column, bin_, work.pairs[i])
         work.seen[bin_ >> U64(6)] |= U64(1) << (bin_ & U64(63))
     for word in range((width + 63) >> 6):
         marks, work.seen[word] = work.seen[word], 0
@@ -246,46 +249,59 @@ def _scan(
     rule: Rule, work: Work, sums: Integers, ranked: Places, total: Integers, active: Places, categorical: bool
 ) -> Any:
     """Scores each way of sending some first of these bins left, and returns the best; -1 where none is allowed."""
-    lanes, cuts, scores, running = rule.lanes, len(ranked) - 1, work.scores, work.running
+    lanes, cuts, running = rule.lanes, len(ranked) - 1, work.running
     weights, amounts, lefts, rights = work.weights, work.amounts, work.lefts, work.rights
     weight = amount = 0
     for i in range(cuts):
         at = U64(ranked[i]) * U64(lanes)
         weights[i] = weight = weight + sums[at]
         amounts[i] = amount = amount + sums[at + U64(1)]
-    whole_weight, whole_amount, least = total[0], total[1], max(rule.least_weight, 1.0)
+    whole_amount = total[1]
     for lane in active:
         running[lane] = 0
-    for i in range(cuts if lanes > 2 else 0):
+    for i in range(cuts if rule.kind == CLASSES else 0):
         left = right = 0.0
         for lane in active:
             running[lane] += sums[U64(ranked[i]) * U64(lanes) + U64(lane)]
             left += float(running[lane]) ** 2
             right += float(total[lane] - running[lane]) ** 2
-        if rule.kind == FLOATS:  # The lanes make one amount. Subtracting integers first loses nothing.
-            left = _shrunk(rule, amounts[i] + _upper_lanes(rule, running, 0))
-            for lane in active:
-                running[lanes + lane] = total[lane] - running[lane]
-            right = _shrunk(rule, total[1] - amounts[i] + _upper_lanes(rule, running, lanes))
-            amounts[i] = whole_amount = 0
         lefts[i], rights[i] = left, right
+    for i in range(cuts if rule.kind == FLOATS else 0):
+        for lane in active:  # The lanes make one amount. Subtracting integers first loses nothing.
+            running[lane] += sums[U64(ranked[i]) * U64(lanes) + U64(lane)]
+            running[lanes + lane] = total[lane] - running[lane]
+        lefts[i] = _shrunk(rule, amounts[i] + _upper_lanes(rule, running, 0))
+        rights[i] = _shrunk(rule, total[1] - amounts[i] + _upper_lanes(rule, running, lanes))
+        amounts[i] = whole_amount = 0
     for i in range(cuts if categorical else 0):
         weights[i] *= work.keys[ranked[i]] != work.keys[ranked[i + 1]]
-    enough = rule.enough_amount**2
+    if math.isinf(rule.enough_amount):
+        return _score_cuts(False, rule, work, cuts, total[0], whole_amount)
+    return _score_cuts(True, rule, work, cuts, total[0], whole_amount)
+
+
+@inline
+def _score_cuts(
+    lenient: bool, rule: Rule, work: Work, cuts: int, whole_weight: int, whole_amount: int
+) -> Any:
+    """Without `lenient`, the loop is compiled without its test of `Rule.enough_amount`."""
+    weights, amounts, lefts, rights, scores = work.weights, work.amounts, work.lefts, work.rights, work.scores
+    least, enough = max(rule.least_weight, 1.0), rule.enough_amount**2
     best = np.float64(-1).view(np.int64)  # Scores are in the order of their bits, which compare many at once.
     for i in range(cuts):
         on_left, on_right = float(weights[i]), float(whole_weight - weights[i])
         left = _shrunk(rule, amounts[i]) + lefts[i]
         right = _shrunk(rule, whole_amount - amounts[i]) + rights[i]
-        excused = (on_left < least) & (left >= enough) | (on_right < least) & (right >= enough)
+        excused = lenient & ((on_left < least) & (left >= enough) | (on_right < least) & (right >= enough))
         allowed = min(on_left, on_right) >= (1.0 if excused else least)
         on_left, on_right = on_left + rule.l2, on_right + rule.l2
-        scores[i] = score = (left * on_right + right * on_left) / (on_left * on_right) if allowed else -1.0
+        score = (left * on_right + right * on_left) / (on_left * on_right)
+        scores[i] = score = score if allowed else -1.0
         best = max(best, np.float64(score).view(np.int64))
     return np.int64(best).view(np.float64)
 
 
-@subroutine
+@inline
 def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Integers, active: Places) -> None:
     """Sorts categories by their mean, along which the best split lies (Fisher, 1958).
 
@@ -380,27 +396,30 @@ def _spread_out(
 
 @subroutine
 def _describe(
-    rule: Rule,
-    work: Work,
     sums: Integers,
     ranked: Places,
     first: int,
     taken: int,
-    column: int,
     total: Integers,
+    active: Places,
     left: Integers,
+    bitmap: Words,
 ) -> int:
-    """The test that sends these bins left. Empty cells and categories that the node lacks join its heavier side."""
-    bins, bitmap = rule.starts[column + 1] - rule.starts[column], work.bitmap
+    """The test that sends these bins left. Empty cells and categories that the node lacks join its heavier side.
+
+    The bitmap is empty for a column that is split at a threshold.
+    """
     lanes, going = len(total), ranked[first : first + taken]
-    for lane in range(lanes):
-        amount = 0
-        for bin_ in going[: taken if total[lane] or rule.kind != CLASSES else 0]:
+    for lane in range(2, lanes):
+        left[lane] = 0
+    for i in range(len(active) + 2):
+        lane, amount = I64(active[U64(i - 2)]) if i > 1 else i, 0
+        for bin_ in going:
             amount += sums[U64(bin_ * lanes + lane)]
         left[lane] = amount
     right_is_heavier = 2 * left[0] < total[0]
-    if rule.categorical[column]:
-        for word in range((bins + 63) >> 6):
+    if len(bitmap):
+        for word in range(len(bitmap)):
             bitmap[word] = U64(-1) if right_is_heavier else U64(0)
         for bin_ in going if right_is_heavier else ranked[taken:]:
             bitmap[bin_ >> 6] ^= U64(1) << U64(bin_ & 63)

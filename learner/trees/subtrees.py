@@ -13,6 +13,7 @@ from terafit.learner.trees.layout import (
     CLASSES,
     COLUMN,
     FIELDS,
+    FLOATS,
     TEST,
     VALUE,
     Binned,
@@ -118,9 +119,8 @@ class Bench:
         rule = rule._replace(whole_from=rule.whole_from + 2 * len(binned.link_ends) // rule.tried)
         leaves = max(min(len(order), 1 << (rule.depth - depth)), 1)
         nodes = self.room("nodes", 2 * leaves * FIELDS).reshape(2 * leaves, FIELDS)
-        listed = (
-            2 * len(order) * (rule.depth - depth) + 130 * leaves
-        )  # What `store_set` keeps is never longer.
+        # The sets that `store_set` keeps are never longer than this in all.
+        listed = 2 * len(order) * (rule.depth - depth) + 130 * leaves
         shares = min(len(order), leaves * rule.lanes) * (rule.kind == CLASSES)
         sets = self.room("sets", min(leaves * self.words, listed) + self.words + shares).view(np.uint64)
         size = self._size if len(histogram) or len(order) >= rule.whole_from else 0
@@ -167,7 +167,7 @@ def _grow(
             sums[0, cell % lanes] += histograms[0, cell]
     else:
         for row in order:
-            add_pair(rule, sums[0], 0, pairs[row])
+            add_pair(rule.kind == FLOATS, rule, sums[0], 0, pairs[row])
     start_node(rule, sums[0], nodes[0])
     count, words, top = I64(1), I64(0), 0
     while top >= 0:
@@ -176,8 +176,7 @@ def _grow(
         histogram = histograms[top][: histograms.shape[1] * stack[top, 5]]
         total, left = sums[top], sums[top + 1]
         split = choose(binned, rule, work, pairs, rows, histogram, depth, key, total, node, left) > 0
-        if node[TEST] < 0 or rule.kind == CLASSES:
-            words = end_node(rule, work, total, node, split, sets, words)
+        words = end_node(rule, work.bitmap, total, node, split, sets, words)
         if not split:
             value = np.int64(node[VALUE]).view(np.float64)
             for row in rows[: len(scores)]:
@@ -195,8 +194,7 @@ def _grow(
             for side in range(2):
                 leaf = nodes[count - 2 + side]
                 work.scores[side] = np.int64(leaf[VALUE]).view(np.float64)
-                if rule.kind == CLASSES:
-                    words = end_node(rule, work, sums[top + 1 - side], leaf, not split, sets, words)
+                words = end_node(rule, work.bitmap, sums[top + 1 - side], leaf, not split, sets, words)
             bins, test = binned.columns[column], node[TEST]
             for row in rows[: len(scores)]:
                 scores[row] += work.scores[goes_right(test, sets, bins[row])]

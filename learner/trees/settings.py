@@ -18,7 +18,8 @@ MOST_TREES = 1 << 20
 _DEPTH = "The most splits from the root to a leaf."
 _BINS = "The most ranges that a column of numbers is cut into."
 _SMOOTHING = "Of classes: each leaf gains this many rows of all classes, so that none is ruled out."
-_BY_LOSS: Any = None
+_BY_LABELS: Any = None
+"""As a depth: `default_depth` replaces it once the labels are known."""
 _MEAN_LOSSES = ("logistic", "multinomial", "squared")
 
 
@@ -33,7 +34,8 @@ class GrowthSettings(Aim):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("depth", whole(self.depth, 1, MOST_DEPTH), f"a whole number from 1 to {MOST_DEPTH}")
+        fits = self.depth is _BY_LABELS or whole(self.depth, 1, MOST_DEPTH)
+        self._require("depth", fits, f"a whole number from 1 to {MOST_DEPTH}")
         self._require("bins", whole(self.bins, 2, MOST_BINS), f"a whole number from 2 to {MOST_BINS}")
         for name in "min_leaf", "min_gain":
             self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
@@ -45,6 +47,9 @@ class GrowthSettings(Aim):
                 "leave it out, or use --model linear"
             )
         return replace(wanted, bits=MOST_BITS, dense=True, calendar=True)
+
+    def default_depth(self, classes: int) -> int:
+        return 8
 
     def _require_share(self, name: str) -> None:
         share = getattr(self, name)
@@ -82,7 +87,7 @@ class TreeSettings(GrowthSettings):
 @dataclass(frozen=True, kw_only=True)
 class ForestSettings(TreeSettings):
     trees: int = option(100, "How many trees to grow.")
-    depth: int = option(20, _DEPTH)
+    depth: int = option(_BY_LABELS, f"{_DEPTH} Default: 20; for more than 20 classes, {MOST_DEPTH}.")
     smoothing: float = option(0.001, _SMOOTHING)
     row_share: float = option(1.0, "The size of each tree's bootstrap sample, as a share of the rows.")
     column_share: float | None = option(
@@ -108,6 +113,10 @@ class ForestSettings(TreeSettings):
         fits = self.partitions is None or whole(self.partitions, 1, self.trees)
         self._require("partitions", fits, f"a whole number from 1 to that of the trees, {self.trees}")
 
+    def default_depth(self, classes: int) -> int:
+        """Among many classes, Gini impurity splits off a few at a time, so 20 levels would leave most mixed."""
+        return MOST_DEPTH if classes > 20 and not self.binary else 20
+
     def budget(self) -> Budget | None:
         return None if self.strategy == "partition" else Budget("trees", 4, 108)
 
@@ -123,7 +132,7 @@ class ForestSettings(TreeSettings):
 class BoostingSettings(GrowthSettings):
     trees: int = option(100, "How many rounds. Each grows a tree, or one for each of many classes.")
     learning_rate: float = option(0.1, "Each tree's steps are multiplied by this.")
-    depth: int = option(_BY_LOSS, f"{_DEPTH} Default: 6 for classes, 7 for a number.")
+    depth: int = option(_BY_LABELS, f"{_DEPTH} Default: 6 for classes, 7 for a number.")
     bins: int = option(255, _BINS)
     min_leaf: float | None = option(
         None, "The least sum in a leaf of weight times curvature. Default: it follows the loss and the rows."
@@ -135,8 +144,6 @@ class BoostingSettings(GrowthSettings):
     early_stop: int = option(20, "Keep the best round once N in a row are no better; 0 never.", metavar="N")
 
     def __post_init__(self) -> None:
-        if self.depth is _BY_LOSS:
-            object.__setattr__(self, "depth", 6 if self.classifies else 7)
         super().__post_init__()
         self._require_trees(self.trees)
         for name in "learning_rate", "row_share", "column_share":
@@ -144,6 +151,9 @@ class BoostingSettings(GrowthSettings):
         for name in "l1", "l2":
             self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
         self._require("early_stop", whole(self.early_stop, 0), "a whole number from 0")
+
+    def default_depth(self, classes: int) -> int:
+        return 6 if classes else 7
 
     def budget(self) -> Budget:
         return Budget("trees", 15, 405)

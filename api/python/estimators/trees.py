@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -19,15 +19,16 @@ from terafit.python.estimators.supervised import Classifier, Regressor
 class _Tree(Estimator):
     FAMILY = "tree"
 
-    depth: int | None = 8
+    depth: int | Literal["auto"] | None = 8
     bins: int = 1023
     min_leaf: float | None = None
     min_gain: float = 0.0
 
     def _options(self) -> dict[str, Any]:
-        """As in scikit-learn, a depth of None sets no limit."""
+        """As in scikit-learn, a depth of None sets no limit. "auto" is the default of `terafit.train`."""
         options = super()._options()
-        return options | {"depth": MOST_DEPTH} if options["depth"] is None else options
+        depth = options.pop("depth")
+        return options if depth == "auto" else options | {"depth": MOST_DEPTH if depth is None else depth}
 
     @property
     def feature_importances_(self) -> Floats:
@@ -58,7 +59,7 @@ class _Forest(_Tree):
     FAMILY = "forest"
 
     trees: int = 100
-    depth: int | None = 20
+    depth: int | Literal["auto"] | None = "auto"
     row_share: float = 1.0
     column_share: float | None = None
     strategy: str = "auto"
@@ -71,7 +72,7 @@ class _Boosting(_Tree):
 
     trees: int = 100
     learning_rate: float = 0.1
-    depth: int | None = 6
+    depth: int | Literal["auto"] | None = "auto"
     bins: int = 255
     l1: float = 0.0
     l2: float | None = None
@@ -113,5 +114,3 @@ class BoostingClassifier(_Boosting, Classifier):
 @dataclass(kw_only=True, repr=False, eq=False)
 class BoostingRegressor(_Boosting, Regressor):
     """Gradient-boosted trees, with squared, quantile or Poisson loss."""
-
-    depth: int | None = 7

@@ -61,14 +61,14 @@ def test_categories_are_divided_by_all_their_classes():
 def test_a_leaf_holds_only_the_classes_that_it_has():
     random = np.random.default_rng(0)
     y = np.arange(6000) % 300
-    x = np.column_stack([y % 20, y // 20]) + random.normal(0, 0.3, (6000, 2))
+    x = random.normal(size=(300, 9))[y] + random.normal(0, 0.2, (6000, 9))
     ours = terafit.ForestClassifier(trees=10).fit(x[:4500], y[:4500])
     trees = ours.model_.fitted.ensemble
     assert sum(array.nbytes for array in trees) < 60 * len(trees.values)
     chances = ours.predict_proba(x[4500:])
     assert chances.min() > 0 and np.allclose(chances.sum(axis=1), 1)
-    theirs = ensemble.RandomForestClassifier(10, max_depth=20, random_state=0).fit(x[:4500], y[:4500])
-    assert ours.score(x[4500:], y[4500:]) > theirs.score(x[4500:], y[4500:]) - 0.03
+    theirs = ensemble.RandomForestClassifier(10, random_state=0).fit(x[:4500], y[:4500])
+    assert ours.score(x[4500:], y[4500:]) > theirs.score(x[4500:], y[4500:]) - 0.02
 
 
 def test_leaves_of_format_1_with_a_value_for_each_class_predict_the_same():

@@ -30,7 +30,8 @@ from terafit.learner.trees.layout import (
     Words,
     Work,
 )
-from terafit.learner.trees.splits import child_key, choose, end_node, shuffle_columns, start_node
+from terafit.learner.trees.nodes import end_node, start_node
+from terafit.learner.trees.splits import child_key, choose, shuffle_columns
 from terafit.learner.trees.subtrees import NO_SCORES, Bench, Sapling, grafted
 from terafit.learner.trees.table import Table, plain_binned
 

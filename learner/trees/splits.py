@@ -11,97 +11,29 @@ from typing import Any
 import numpy as np
 
 from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.intrinsics import I64, U32, U64, trailing_zeros
-from terafit.learner.trees.category_sets import store_set
+from terafit.learner.intrinsics import I64, U64, trailing_zeros
 from terafit.learner.trees.histograms import add_pair
 from terafit.learner.trees.layout import (
-    CHILD,
     CLASSES,
     COLUMN,
     FLOATS,
-    SCORE,
     SLOPES,
     TEST,
-    VALUE,
-    WEIGHT,
     Binned,
     Bins,
-    Doubles,
     Integers,
     Places,
     Rule,
     Words,
     Work,
-    float_bits,
     mixed,
 )
+from terafit.learner.trees.nodes import score_of, shrunk_square, upper_lanes
+from terafit.learner.trees.ranking import rank_categories
 
 NEVER = 1 << 30
 _ROUNDING = 1e-13
 """As a share of a node's score: a smaller gain may be nothing but rounding."""
-_HARMLESS = 8
-"""So few categories leave little to choose by chance, however rare they are."""
-_FEW = 24
-_POWER_ITERATIONS = 3
-
-
-@inline
-def _shrunk(rule: Rule, amount: Any) -> Any:
-    size = max(abs(float(amount)) - rule.l1, 0.0)
-    return size * size
-
-
-@inline
-def _upper_lanes(rule: Rule, sums: Integers, at: Any) -> float:
-    """What the lanes of `FLOATS` after the second add to the amount of the sums that start at this place."""
-    amount = 0.0
-    for lane in range(rule.lanes - 1, 1, -1):
-        amount = (amount + sums[U64(at + lane)]) * rule.radix
-    return amount
-
-
-@inline
-def _amount(rule: Rule, sums: Integers, at: Any, lane: int) -> float:
-    return sums[U64(at + lane)] + (_upper_lanes(rule, sums, at) if rule.kind == FLOATS else 0.0)  # type: ignore[no-any-return]
-
-
-@inline
-def _score(rule: Rule, sums: Integers) -> float:
-    squares = _shrunk(rule, _amount(rule, sums, 0, 1))
-    for lane in range(2, len(sums) if rule.kind == CLASSES else 0):
-        squares += _shrunk(rule, sums[lane])
-    return squares / (sums[0] + rule.l2)  # type: ignore[no-any-return]
-
-
-@inline
-def start_node(rule: Rule, sums: Integers, node: Integers) -> None:
-    """Writes the fields of a leaf with these sums."""
-    amount = _amount(rule, sums, 0, 1)
-    size = max(abs(amount) - rule.l1, 0.0) / max(sums[0] + rule.l2, 1.0)
-    value = np.float32(math.copysign(min(size * abs(rule.scale), rule.longest), amount * rule.scale))
-    node[CHILD], node[COLUMN], node[TEST], node[WEIGHT] = 0, 0, 0, sums[0]
-    node[VALUE], node[SCORE] = np.float64(value).view(np.int64), np.float64(_score(rule, sums)).view(np.int64)
-
-
-@inline
-def end_node(
-    rule: Rule, bitmap: Words, sums: Integers, node: Integers, split: bool, sets: Words, words: int
-) -> int:
-    """Adds to the sets what a node has there: the categories that `choose` found, or a leaf's shares of classes.
-
-    Returns the new number of words.
-    """
-    if split and node[TEST] < 0:
-        bins = rule.starts[node[COLUMN] + 1] - rule.starts[node[COLUMN]]
-        node[TEST], words = store_set(bitmap[: (bins + 63) >> 6], sets, words)
-    elif not split and rule.kind == CLASSES:
-        node[TEST] = ~words
-        for lane in range(1, rule.lanes):
-            if sums[lane]:
-                sets[words] = (lane - 1) << 32 | float_bits(sums[lane] / sums[0])
-                words += 1
-        node[COLUMN] = words - ~node[TEST]
-    return words
 
 
 @inline
@@ -151,7 +83,7 @@ def choose(
         work.active[U64(used)] = lane
         used += (total[lane] != 0) | (rule.kind == FLOATS)
     active = work.active[:used]
-    best, found, draw = _score(rule, total) * (1 + _ROUNDING) + rule.least_gain, False, U64(key)
+    best, found, draw = score_of(rule, total) * (1 + _ROUNDING) + rule.least_gain, False, U64(key)
     shuffled, constant_from = work.shuffled[:columns], work.constant_from
     for column in range(columns):
         shuffled[column] = column
@@ -177,7 +109,7 @@ def choose(
         categorical, has_cut = rule.categorical[column], count > 1 and not strict
         ranked = work.ranked[:count] if categorical else present
         if categorical and count > 1:
-            _rank(rule, work, sums, present, total, active)
+            rank_categories(rule, work, sums, present, total, active)
             has_cut = True
         for first in range(min(count - 1, 2 if work.present[0] == 0 and not categorical else 1)):
             score = _scan(rule, work, sums, ranked[first:], total, active, categorical)
@@ -270,8 +202,8 @@ def _scan(
         for lane in active:  # The lanes make one amount. Subtracting integers first loses nothing.
             running[lane] += sums[U64(ranked[i]) * U64(lanes) + U64(lane)]
             running[lanes + lane] = total[lane] - running[lane]
-        lefts[i] = _shrunk(rule, amounts[i] + _upper_lanes(rule, running, 0))
-        rights[i] = _shrunk(rule, total[1] - amounts[i] + _upper_lanes(rule, running, lanes))
+        lefts[i] = shrunk_square(rule, amounts[i] + upper_lanes(rule, running, 0))
+        rights[i] = shrunk_square(rule, total[1] - amounts[i] + upper_lanes(rule, running, lanes))
         amounts[i] = whole_amount = 0
     for i in range(cuts if categorical else 0):
         weights[i] *= work.keys[ranked[i]] != work.keys[ranked[i + 1]]
@@ -290,8 +222,8 @@ def _score_cuts(
     best = np.float64(-1).view(np.int64)  # Scores are in the order of their bits, which compare many at once.
     for i in range(cuts):
         on_left, on_right = float(weights[i]), float(whole_weight - weights[i])
-        left = _shrunk(rule, amounts[i]) + lefts[i]
-        right = _shrunk(rule, whole_amount - amounts[i]) + rights[i]
+        left = shrunk_square(rule, amounts[i]) + lefts[i]
+        right = shrunk_square(rule, whole_amount - amounts[i]) + rights[i]
         excused = lenient & ((on_left < least) & (left >= enough) | (on_right < least) & (right >= enough))
         allowed = min(on_left, on_right) >= (1.0 if excused else least)
         on_left, on_right = on_left + rule.l2, on_right + rule.l2
@@ -299,99 +231,6 @@ def _score_cuts(
         scores[i] = score = score if allowed else -1.0
         best = max(best, np.float64(score).view(np.int64))
     return np.int64(best).view(np.float64)
-
-
-@inline
-def _rank(rule: Rule, work: Work, sums: Integers, present: Places, total: Integers, active: Places) -> None:
-    """Sorts categories by their mean, along which the best split lies (Fisher, 1958).
-
-    Of many classes, the mean is taken along the direction in which the categories' shares differ most.
-    """
-    lanes, keys, ranked = rule.lanes, work.keys, work.ranked[: len(present)]
-    if rule.kind == CLASSES:
-        _project(work, sums, present, total, active)
-    mean, low, high = _amount(rule, total, 0, 1) / total[0], 0.0, 0.0
-    rare = rule.rare if len(present) > _HARMLESS else 0.0
-    for bin_ in present:
-        weight = sums[U64(bin_ * lanes)]
-        excess = keys[bin_] if rule.kind == CLASSES else _amount(rule, sums, bin_ * lanes, 1) - mean * weight
-        distinct = weight >= rare or abs(excess) >= rule.enough_amount
-        keys[bin_] = key = excess / (weight + rare) if distinct else 0.0
-        low, high = min(low, key), max(high, key)
-    if len(present) > _FEW and high > low:
-        _spread_out(present, keys, low, high, work.buckets[: 2 * len(present) + 1], ranked)
-    else:
-        for i in range(len(ranked)):
-            ranked[i] = present[i]
-    gap = 1 if _insertion_sort(ranked, keys, 1, _FEW * len(ranked)) else len(ranked)
-    while gap > 1:  # An outlier has crowded the others into a few buckets, so Shellsort takes over.
-        gap = max(gap * 5 // 11, 1)
-        _insertion_sort(ranked, keys, gap, NEVER * NEVER)
-
-
-@inline
-def _project(work: Work, sums: Integers, present: Places, total: Integers, active: Places) -> None:
-    """Writes to each category's key its classes' weights, less those expected, along the first principal component.
-
-    See Coppersmith, Hong and Hosking (1999). Power iteration starts from the category that stands out most.
-    """
-    lanes, keys, direction, farthest, widest = len(total), work.keys, work.direction, present[0], -1.0
-    for bin_ in present:
-        weight, spread = sums[bin_ * lanes], 0.0
-        for i in range(len(active) + 1):
-            lane = I64(active[i - 1]) if i else 1
-            spread += (sums[bin_ * lanes + lane] - total[lane] / total[0] * weight) ** 2 / weight
-        if spread > widest:
-            farthest, widest = bin_, spread
-    for bin_ in present:
-        keys[bin_] = sums[bin_ * lanes] * (bin_ == farthest)
-    for _ in range(_POWER_ITERATIONS):
-        length = centre = 0.0
-        for i in range(len(active) + 1):
-            lane, along = I64(active[i - 1]) if i else 1, 0.0
-            share = total[lane] / total[0]
-            for bin_ in present:
-                along += keys[bin_] * (sums[bin_ * lanes + lane] / sums[bin_ * lanes] - share)
-            direction[lane] = along
-            length, centre = max(length, abs(along)), centre + along * share
-        for bin_ in present:
-            along = direction[1] * sums[bin_ * lanes + 1] - centre * sums[bin_ * lanes]
-            for other in active:
-                along += direction[other] * sums[bin_ * lanes + other]
-            keys[bin_] = along / length if length else 0.0
-
-
-@inline
-def _insertion_sort(ranked: Places, keys: Doubles, gap: int, moves: int) -> bool:
-    """Sorts each series of bins `gap` apart. Returns False if it gave up after this many moves."""
-    for i in range(gap, len(ranked)):
-        bin_, at = ranked[U64(i)], i
-        while at >= gap and keys[ranked[U64(at - gap)]] > keys[bin_]:
-            ranked[U64(at)] = ranked[U64(at - gap)]
-            at -= gap
-        ranked[U64(at)] = bin_
-        moves -= i - at
-        if moves < 0:
-            return False
-    return True
-
-
-@inline
-def _spread_out(
-    present: Places, keys: Doubles, low: float, high: float, ends: Places, ranked: Places
-) -> None:
-    """A counting sort by rounded key, which leaves little for an insertion sort to do."""
-    scale = (len(ends) - 2) / (high - low)
-    for i in range(len(ends)):
-        ends[i] = 0
-    for bin_ in present:
-        ends[U32((keys[bin_] - low) * scale + 1)] += 1
-    for i in range(1, len(ends)):
-        ends[i] += ends[i - 1]
-    for bin_ in present:
-        bucket = U32((keys[bin_] - low) * scale + 1) - U32(1)
-        ranked[ends[bucket]] = bin_
-        ends[bucket] += 1
 
 
 @subroutine

@@ -25,7 +25,8 @@ from terafit.learner.trees.layout import (
     Work,
     goes_right,
 )
-from terafit.learner.trees.splits import NEVER, child_key, choose, end_node, start_node
+from terafit.learner.trees.nodes import end_node, start_node
+from terafit.learner.trees.splits import NEVER, child_key, choose
 
 _STACK = 34
 """The smaller child is taken first, so each waiting node has over twice the rows of the present one."""

@@ -131,7 +131,8 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         self, communicator: Communicator, stock: Stock, settings: SomeGrowth, state: State | None
     ) -> Generator[Round, None, Fitted]:
         settings = with_loss_for(stock.tally, settings, self.order.name, self.context.on_note)
-        settings = replace(settings, depth=settings.depth or settings.default_depth(len(stock.tally.classes)))
+        depth = settings.depth or settings.default_depth(len(stock.tally.classes))
+        settings = replace(settings, depth=depth)
         targets: Targets[Any] = self.settle_targets(stock, settings)
         memory = int(communicator.allreduce(np.array([self._memory]), "min")[0])
         with Crew(self.context.threads) as crew:

@@ -43,7 +43,7 @@ def test_a_table_is_the_same_in_any_format_and_row_by_row(tmp_path):
 def test_matrices_and_sparse_text_are_alike(tmp_path):
     random = np.random.default_rng(0)
     x = random.normal(size=(600, 12)).round(2) * 25 // 1 / 16 * (random.random((600, 12)) < 0.4)
-    y, options = (x[:, 0] - x[:, 5] * x[:, 11]).round(3), BOOSTING | {"loss": "squared"}
+    y, options = (x[:, 0] - x[:, 5] * x[:, 11]).round(3), BOOSTING | {"loss": "squared", "min_leaf": 1}
     model = terafit.train(x, y, **options)
     expected = model.predict(x)
     assert np.corrcoef(expected, y)[0, 1] > 0.8

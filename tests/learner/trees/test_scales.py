@@ -58,7 +58,7 @@ def test_the_unit_of_the_label_changes_nothing(family, loss):
         assert error(loss, fitted(family, loss, x, y * unit) / unit) == pytest.approx(plain, rel=0.02)
 
 
-@pytest.mark.parametrize("weight", [1e3, 1e6, 1e12])
+@pytest.mark.parametrize("weight", [1e3, 1e6, 1e14])
 @pytest.mark.parametrize(("family", "loss"), [fit for fit in FITS if fit[0] != "tree"])
 def test_one_heavy_row_does_not_blur_the_others(family, loss, weight):
     x, y = rows(loss)

@@ -55,7 +55,7 @@ class Sketch:
         """Shape (entries, 4), in no fixed order."""
         entries = self._table[self._table[:, COLUMN] >= 0]
         counts = np.bincount(entries[:, COLUMN].astype(np.int64), minlength=len(self._sizes))
-        if not (full := counts > self._sizes).any():
+        if not (full := counts >= self._sizes).any():
             return entries
         ranked = np.sort(entries[:, COLUMN] * 2 * RANKS + entries[:, RANK])
         self.limits[full] = ranked[(np.cumsum(counts) - counts + self._sizes - 1)[full]] % (2 * RANKS)

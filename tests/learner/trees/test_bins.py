@@ -106,6 +106,15 @@ def test_rare_values_are_found_however_few_rows_are_sampled(family, small_sample
     assert_same_trees(model.fitted, fit_on_ranks(tmp_path / "rows.csv", 3, threads=2, **options)[0])
 
 
+def test_a_full_sketch_gives_the_same_bins_on_any_ranks(small_sample, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.lognormal(size=20_000) * (random.random(20_000) < 0.03) + random.integers(0, 3, 20_000)
+    csv.write_csv(pa.table({"x": x, "label": x}), path := tmp_path / "rows.csv")
+    alone, together = (fit_on_ranks(path, n, model="tree", loss="squared", bins=20)[0] for n in (1, 3))
+    assert len(alone.binning.edges) > 15
+    assert_same_trees(alone, together)
+
+
 def test_rare_sparse_features_are_found_as_in_a_dense_matrix(small_sample):
     x = sparse.random_array((8000, 300), density=0.002, rng=0).toarray()
     x[:, -1] = np.arange(8000) >= 10  # Here zero is the rare value.

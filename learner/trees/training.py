@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
@@ -204,10 +205,8 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         for index, part in sorted(self.shard.parts.items()):
             first = part.records[0].first_row
             for piece in self._loads[index].pieces if (index in self.held_out) == held_out else ():
-                yield (
-                    first,
-                    piece if kept is None or len(kept) == piece.dense[1] else replace(piece, kept=kept),
-                )
+                whole = kept is None or len(kept) == piece.dense[1]
+                yield first, piece if whole else replace(piece, kept=kept)
                 first += piece.rows
 
     def _bin(

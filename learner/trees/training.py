@@ -12,7 +12,6 @@ from terafit.learner.collectives import gather_json, total
 from terafit.learner.communicator import Communicator
 from terafit.learner.crew import Crew
 from terafit.learner.data.block import Block
-from terafit.learner.data.dense import featureless
 from terafit.learner.data.sampling import draws
 from terafit.learner.data.shard import Intake, Pieces, Record
 from terafit.learner.data.source import Source
@@ -33,6 +32,7 @@ from terafit.learner.supervised.targets import (
 from terafit.learner.supervised.training import SupervisedTraining, assume_classes, label_summary
 from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.training import BASE_BYTES, Fitted, Stock
+from terafit.learner.trees.baseline import curves, held_out_warning, shows_signal
 from terafit.learner.trees.binning import Binning, Columns
 from terafit.learner.trees.bundles import by_row
 from terafit.learner.trees.counting import count_values
@@ -57,11 +57,7 @@ if TYPE_CHECKING:
 
 SomeGrowth = TypeVar("SomeGrowth", bound=GrowthSettings)
 
-_NO_SPLIT = (
-    "no tree found a split, so all rows get one prediction: check the columns, --min-leaf and --min-gain"
-)
-_SURVEYED_ROWS = 200_000
-"""Of each rank's training rows, for the report."""
+_NO_SPLIT = "no tree found a split, so the model is a constant: check the columns, --min-leaf and --min-gain"
 
 
 class _Binned(NamedTuple):
@@ -171,7 +167,15 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
                     ensemble, model.scores_of, final=True
                 ).metrics()
                 model.summary["rows"] -= metrics["rows"] if settings.holdout else 0
-        return Fitted(model, partial(_curves, ground, model))
+        if summary["deepest"] and not self.on_trial:
+            warning = None
+            if ground.held_out:
+                warning = held_out_warning(ground, model, ground.held_out)
+            elif not shows_signal(ground, model):
+                warning = yield from self.warning_from_holdout(communicator, stock, settings)
+            if warning:
+                model.summary["warning"] = warning
+        return Fitted(model, partial(curves, ground, model))
 
     def search_space(self, communicator: Communicator, stock: Stock, settings: SomeGrowth) -> dict[str, Any]:
         space, weight = dict(settings.search_space()), 1.0
@@ -319,24 +323,3 @@ def _orders(source: Source) -> list[list[int]]:
         [column.hash_of(name, source.features) for name in PARTS.get(column.part, ())]
         for column in table_columns(source)[1]
     ]
-
-
-def _curves(ground: Ground, model: TreesModel) -> Json:
-    """From the held-out rows, or else from a sample of the others."""
-    from terafit.learner.supervised.curves import Scored, survey
-
-    table, targets = ground.held_out or ground.table, model.targets
-    step = 1 if ground.held_out else table.rows // _SURVEYED_ROWS + 1
-
-    def scored(page: slice) -> Iterator[Scored]:
-        some = slice(page.start, page.stop, step)
-        rows = targets.encode(featureless(table.labels[some].copy(), table.weights[some].copy()))
-        scores = model.score_bins(table.binned.columns[:, some].copy())
-        table.space.release()
-        yield Scored(rows, scores, table.numbers[some].astype(np.int64))
-
-    rows, pieces = (
-        total(ground.communicator, table.rows / step)[0],
-        [partial(scored, page) for page in table.pages],
-    )
-    return survey(ground.communicator, targets, ground.tally, pieces, rows)

@@ -30,7 +30,7 @@ def test_the_kernel_svms_default_cost_follows_small_weights(frame):
     model = terafit.train(frame, **options)
     assert model.summary["C"] == 400
     assert model.evaluate(frame)["accuracy"] > 0.95
-    with pytest.warns(UserWarning, match="hardly better than a constant"):
+    with pytest.warns(UserWarning, match="no better than a constant"):
         assert terafit.train(frame, C=1, **options).summary["C"] == 1
     with pytest.raises(OptionError, match="-C must be"):
         terafit.train(frame, C=0, **options)

@@ -16,8 +16,8 @@ from terafit.learner.kernel.model import KernelModel
 from terafit.learner.kernel.problem import Solution, locate
 from terafit.learner.points.points import gathered
 from terafit.learner.points.products import serial_blas
-from terafit.learner.supervised.curves import Scored, survey
-from terafit.learner.supervised.metrics import Meter
+from terafit.learner.supervised.curves import survey
+from terafit.learner.supervised.metrics import Meter, Scored
 from terafit.learner.task import Json
 
 _ROWS_AT_ONCE = 4096

@@ -34,7 +34,7 @@ from terafit.learner.points.products import serial_blas
 from terafit.learner.points.space import Geometry
 from terafit.learner.settings import Range, Space
 from terafit.learner.supervised.baseline import warning_on
-from terafit.learner.supervised.curves import Scored
+from terafit.learner.supervised.metrics import Scored
 from terafit.learner.supervised.targets import Targets, tally_labels
 from terafit.learner.supervised.training import SupervisedTraining, label_summary
 from terafit.learner.task import Context, Json, Round, State

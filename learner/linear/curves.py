@@ -1,19 +1,14 @@
 """The report's curves of a linear fit: from the held-out rows, or else from a sample of the others."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from terafit.learner.collectives import total
-from terafit.learner.data.shard import Record
-from terafit.learner.data.vocabulary import relocated
+from terafit.learner.linear.baseline import scored
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.model import LinearModel
-from terafit.learner.linear.products import scores_of
 from terafit.learner.linear.solvers.fit import Fit
-from terafit.learner.supervised.curves import Scored, survey
+from terafit.learner.supervised.curves import survey
 from terafit.learner.task import Json
 
 _SAMPLE_FEATURES = 50_000_000
@@ -31,19 +26,6 @@ def curves(fit: Fit, model: LinearModel) -> Json:
     return (
         found if "error" in found else {"held_out": bool(fit.held_out), "weight": _weight(fit, model)} | found
     )
-
-
-def scored(examples: Examples, model: LinearModel) -> Callable[[Record], Iterator[Scored]]:
-    """A function that scores a record of these examples, which must not be scaled."""
-    weights = examples.union.own(relocated(model.weights, model.slots, examples.union.slots))
-
-    def score(record: Record) -> Iterator[Scored]:
-        for rows, place in examples.batches(record):
-            yield Scored(
-                rows, scores_of(rows, weights), record.first_row + np.arange(place.start, place.stop)
-            )
-
-    return score
 
 
 def _training_sample(examples: Examples) -> Examples:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from terafit.learner.communicator import Communicator
 from terafit.learner.data.labels import Tally
-from terafit.learner.supervised.curves import Scored
 from terafit.learner.supervised.levels import ClassLevels, NumberLevels, constant_class_loss
-from terafit.learner.supervised.metrics import Meter, loss_name
+from terafit.learner.supervised.metrics import Meter, Scored, loss_name
 from terafit.learner.supervised.targets import Targets
 
 NO_BETTER = "the model is no better than a constant"
+_ADVICE = "Check the label, the columns' roles and any settings that you gave"
 FEWEST_ROWS = 30
 _LEAST_GAIN = 0.002
 """Of the constant's loss. Chance adds about two over the number of rows."""
@@ -38,7 +38,7 @@ class Comparison(NamedTuple):
             return None
         return (
             f"{NO_BETTER}: {self.where} its {loss_name(loss).replace('_', ' ')} is {self.loss:.4g}, against "
-            f"{self.constant:.4g}. Check the label, the columns' roles and any settings that you gave"
+            f"{self.constant:.4g}. {_ADVICE}"
         )
 
 
@@ -63,8 +63,11 @@ def warning_on(
         levels.add(*levels.measure(rows, scores))
     found = meter.over_all_ranks(communicator).metrics() | levels.over_all_ranks(communicator).metrics()
     name = loss_name(loss)
-    if not found[f"constant_{name}"]:
+    if not found[f"constant_{name}"] or found["rows"] < FEWEST_ROWS:
         return None
+    # A hinge loss gives no probabilities, so a model that always names the largest class is a constant.
+    if loss == "hinge" and math.isclose(found["accuracy"], found["constant_accuracy"]):
+        return f"{NO_BETTER}: {where} it is right as often as the largest class. {_ADVICE}"
     # Overconfident leaves can have a poor log loss and yet name the right classes.
     if targets.classes and found["accuracy"] > found["constant_accuracy"] + 1.5 / math.sqrt(found["rows"]):
         return None

@@ -1,16 +1,16 @@
 """What the report plots of a finished fit, boiled down by the workers to a few kilobytes of JSON."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from terafit.learner.collectives import gather_json
 from terafit.learner.communicator import Communicator
-from terafit.learner.data.block import Floats, Positions, Rows
+from terafit.learner.data.block import Floats
 from terafit.learner.data.labels import Tally
 from terafit.learner.data.sampling import draws
-from terafit.learner.supervised.metrics import Meter
+from terafit.learner.supervised.metrics import Meter, Scored
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 from terafit.learner.threads import Turn, cores, in_order
@@ -21,14 +21,6 @@ _CALIBRATION_GROUPS = 20
 _ROWS_A_GROUP = 50
 _MOST_POINTS = 4000
 _MOST_CLASSES = 20
-
-
-class Scored(NamedTuple):
-    rows: Rows
-    """Encoded. Those of weight 0 are passed over."""
-    scores: Floats
-    numbers: Positions
-    """The rows' places in the whole input."""
 
 
 Piece = Callable[[], Iterable[Scored]]

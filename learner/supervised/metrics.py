@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Floats, Rows
+from terafit.learner.data.block import Floats, Positions, Rows
 from terafit.learner.gauges import Addend, Gauge, ratio
 from terafit.learner.supervised.losses import differentiate
 from terafit.learner.supervised.targets import Targets
@@ -24,6 +24,14 @@ _LOSS_NAMES = {
     "quantile": "quantile_loss",
     "poisson": "half_poisson_deviance",
 }
+
+
+class Scored(NamedTuple):
+    rows: Rows
+    """Encoded. Those of weight 0 are passed over."""
+    scores: Floats
+    numbers: Positions
+    """The rows' places in the whole input."""
 
 
 def loss_name(loss: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from terafit.learner.collectives import total
 from terafit.learner.data.dense import featureless
 from terafit.learner.supervised.baseline import warning_on
-from terafit.learner.supervised.curves import Scored, survey
+from terafit.learner.supervised.metrics import Scored
 from terafit.learner.supervised.targets import Targets
 from terafit.learner.task import Json
 from terafit.learner.trees.ground import Ground
@@ -26,6 +26,8 @@ _GROUPS = 16
 
 def curves(ground: Ground, model: TreesModel) -> Json:
     """From the held-out rows, or else from a sample of the others."""
+    from terafit.learner.supervised.curves import survey
+
     table = ground.held_out or ground.table
     step = 1 if ground.held_out else _step(table)
     pieces = [partial(_scored, model, model.targets, table, step, page) for page in table.pages]
@@ -45,12 +47,14 @@ def shows_signal(ground: Ground, model: TreesModel) -> bool:
     table, columns = ground.table, np.argsort(-model.importances, kind="stable")[:_TESTED_COLUMNS]
     columns = ground.communicator.broadcast(columns)
     counts = np.zeros((len(columns), _GROUPS * _GROUPS))
+    classes = len(ground.targets.classes.names) if ground.targets.classes else 0
+    group_of_class = np.random.default_rng(0).permutation(classes) % _GROUPS
     for page in table.pages:
         some = slice(page.start, page.stop, _step(table))
         rows = ground.targets.encode(featureless(table.labels[some].copy(), table.weights[some].copy()))
         used = rows.weights > 0
         labels = rows.labels[used]
-        kinds = labels.clip(0) % _GROUPS if ground.targets.classes else labels > ground.scales.tally.mean
+        kinds = group_of_class[labels.clip(0).astype(int)] if classes else labels > ground.scales.tally.mean
         for cells, column in zip(counts, columns, strict=True):
             bins = table.binned.columns[column, some][used].astype(np.int64)
             width = int(ground.binning.starts[column + 1] - ground.binning.starts[column])

@@ -41,7 +41,7 @@ probabilities = true
 
 def test_the_command_line_wins_and_the_model_records_the_run(run, tmp_path):
     run(CONFIG, "train", "--l2", "5")
-    assert load_model("model").origin | {"empty_shares": None} == {
+    assert load_model("model").origin | {"empty_shares": None, "value_samples": None} == {
         "terafit": __version__,
         "inputs": {"patterns": [str(tmp_path / "*.csv")], "files": 1, "bytes": 22},
         "options": {
@@ -49,6 +49,7 @@ def test_the_command_line_wins_and_the_model_records_the_run(run, tmp_path):
             **{"noconstant": True, "class_weight": {"yes": 2}},
         },
         "empty_shares": None,
+        "value_samples": None,
     }
     run(CONFIG, "predict", "model", "rows.csv", "-o", "out.csv")
     assert (tmp_path / "out.csv").read_text().startswith("prediction,probability_no,probability_yes")

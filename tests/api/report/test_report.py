@@ -135,7 +135,7 @@ def test_a_place_that_will_not_do_is_refused_before_training(tmp_path, tiny, rep
 
 
 def test_a_failing_report_keeps_the_model(tmp_path, tiny, monkeypatch):
-    monkeypatch.setattr("terafit.learner.linear.curves.scores_of", None)
+    monkeypatch.setattr("terafit.learner.linear.curves.scored", lambda *_: lambda record: 1 / 0)
     assert "curves could not be worked out" in page_of(tiny, tmp_path).text
     (tmp_path / "matplotlib.py").write_text("raise ImportError('broken')")
     assert (

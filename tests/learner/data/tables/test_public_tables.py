@@ -8,8 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.pipeline import make_pipeline
 
 from terafit import cli
 
@@ -61,8 +63,13 @@ def test_bank(run, fifth):
 
 
 def test_california_housing(run, fifth):
-    metrics = run(*fifth("california-housing.csv", 1), "--label median_house_value --loss squared --l2 1")
-    assert metrics["rmse"] == pytest.approx(71_077, rel=1e-3)
+    files = fifth("california-housing.csv", 1)
+    train, test = (pd.get_dummies(pd.read_csv(file)) for file in files)
+    labels, truth = train.pop("median_house_value"), test.pop("median_house_value")
+    peer = make_pipeline(SimpleImputer(add_indicator=True), Ridge(1)).fit(train, labels)
+    expected = root_mean_squared_error(truth, peer.predict(test.reindex(columns=train.columns, fill_value=0)))
+    metrics = run(*files, "--label median_house_value --loss squared --l2 1")
+    assert metrics["rmse"] == pytest.approx(expected, rel=1e-3)
 
 
 def test_covtype(run, fifth):
@@ -95,6 +102,6 @@ def test_ag_news(run, fifth):
 
 def test_rossmann(data, run):
     file, flags = data / "rossmann.parquet", "--label Sales --drop Customers --loss squared --l2 1"
-    metrics = run(file, file, f"{flags} --categorical Store,DayOfWeek")
+    metrics = run(file, file, f"{flags} --categorical Store,DayOfWeek --numeric Date")
     assert metrics["rows"] == pq.read_metadata(file).num_rows
     assert metrics["rmse"] == pytest.approx(1518, rel=0.02)

@@ -203,7 +203,8 @@ def terafit(job, data, model, output=None):
         with _timed():
             predictions = estimator.predict_proba(rows) if job["classes"] else estimator.predict(rows)
         return _write(predictions, output)
-    estimator = kind(trees=job["trees"], depth=job["depth"], categorical=coded or None)
+    as_the_peers = {"min_leaf": 1, "l2": 1} if job["family"] == "boosting" else {}
+    estimator = kind(trees=job["trees"], depth=job["depth"], categorical=coded or None, **as_the_peers)
     with _timed():
         estimator.fit(rows, labels)
     return Path(model).write_bytes(pickle.dumps(estimator))

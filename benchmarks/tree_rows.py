@@ -72,6 +72,7 @@ class _Match:
         options += ["--loss", "squared"] * (not job["classes"]) + [
             f"--categorical={name}" for name in job["codes"]
         ]
+        options += ["--min-leaf", 1, "--l2", 1] * (job["family"] == "boosting")
         return [*TERAFIT, "train", data, "-o", model, *options, *more]
 
     def quality(self, tool: str) -> Quality:

@@ -130,6 +130,18 @@ def choose(
 
 
 @inline
+def may_split(rule: Rule, pairs: Integers, order: Places, weight: int) -> bool:
+    """False for a node that is too light for two leaves and whose slopes cannot reach `Rule.enough_amount`."""
+    if rule.kind != SLOPES or weight >= 2 * rule.least_weight:
+        return True
+    rising = falling = 0
+    for row in order:
+        slope = pairs[row] >> 32
+        rising, falling = rising + max(slope, 0), falling + max(-slope, 0)
+    return max(rising, falling) >= rule.enough_amount
+
+
+@inline
 def child_key(key: int, side: int) -> int:
     return I64(mixed(key + side) >> U64(2))  # type: ignore[no-any-return]
 

@@ -26,7 +26,7 @@ from terafit.learner.trees.layout import (
     goes_right,
 )
 from terafit.learner.trees.nodes import end_node, start_node
-from terafit.learner.trees.splits import NEVER, child_key, choose
+from terafit.learner.trees.splits import NEVER, child_key, choose, may_split
 
 _STACK = 34
 """The smaller child is taken first, so each waiting node has over twice the rows of the present one."""
@@ -176,7 +176,9 @@ def _grow(
         depth, key, rows = stack[top, 3], stack[top, 4], order[begin:end]
         histogram = histograms[top][: histograms.shape[1] * stack[top, 5]]
         total, left = sums[top], sums[top + 1]
-        split = choose(binned, rule, work, pairs, rows, histogram, depth, key, total, node, left) > 0
+        split = may_split(rule, pairs, rows, total[0]) and (
+            choose(binned, rule, work, pairs, rows, histogram, depth, key, total, node, left) > 0
+        )
         words = end_node(rule, work.bitmap, total, node, split, sets, words)
         if not split:
             value = np.int64(node[VALUE]).view(np.float64)

@@ -94,4 +94,6 @@ def _are_predictions(lines: list[str], name: str) -> bool:
         return "svm" not in name.rpartition("/")[2].partition(".")[2].lower()
     if 2 * sum(bool(_ROW_OF_DATA.match(line)) for line in lines) >= len(lines):
         return False
-    return all(map(_NUMBER_FIRST.match, lines)) or all(map(_WORDS_FIRST.match, lines))
+    # Classes repeat, while the lines of a list or a script mostly start differently.
+    repeating = 2 * len({line.partition(" ")[0] for line in lines}) < len(lines)
+    return all(map(_NUMBER_FIRST.match, lines)) or (repeating and all(map(_WORDS_FIRST.match, lines)))

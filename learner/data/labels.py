@@ -104,7 +104,8 @@ class Classes:
         labels = sorted(tally.classes, key=lambda label: _rank(tally.name(label)))
         names = [tally.name(label) for label in labels]
         if len(labels) < 2:
-            raise DataError(f"every label is {names[0]}, and a classifier needs two classes")
+            hint = "; to tell 1.1 from 1.10, name the label with --categorical" * (labels[0] % 1 != 0)
+            raise DataError(f"every label is {names[0]}, and a classifier needs two classes" + hint)
         if not binary:
             return cls(tuple(labels), tuple(names))
         chosen = _positive(labels, names, positive)

@@ -19,6 +19,8 @@ _POLY = {"kernel": ("poly",)}
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSettings(Aim):
+    FLAGS_FOR_NUMBERS: ClassVar[str] = "--model boosting --loss squared"
+
     loss: str = option("hinge", "", choices=("hinge",))
     tau: float = option(0.5, "The quantile that quantile loss predicts.", only={"loss": ("quantile",)})
     C: float = option(

@@ -159,7 +159,10 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         return warning and f"{warning}; or raise -C, or try another --gamma"
 
     def _table(self, communicator: Communicator, settings: KernelSettings) -> Table:
-        cloud = self._gathering.cloud(communicator, Geometry(self._scaling, movable=settings.kernel == "rbf"))
+        # Beside scaled columns, the raw value of one that training never saw could outweigh all others.
+        closed = bool(self._scaling.numbers) and settings.scale != "none" and settings.gamma is None
+        geometry = Geometry(self._scaling, movable=settings.kernel == "rbf", closed=closed)
+        cloud = self._gathering.cloud(communicator, geometry)
         if not (kept := self._kept) or kept.cloud is not cloud:
             self._kept = None
             self._kept = kept = Table.of(cloud)
@@ -169,7 +172,8 @@ class KernelTraining(SupervisedTraining[KernelSettings]):
         if len(tally.classes) > MOST_CLASSES and self.order.settings.positive is None:
             raise DataError(
                 f"{self.order.name}: more than {MOST_CLASSES} classes, and a kernel SVM fits every pair of them; "
-                "use --positive for one against the rest, or another --model"
+                "use --positive for one against the rest, or another --model; "
+                f"to predict a number, use {self.order.settings.FLAGS_FOR_NUMBERS}"
             )
 
     def _require_solvable(self, examples: Examples, gram: KernelGram, settings: KernelSettings) -> None:

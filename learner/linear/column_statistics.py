@@ -27,7 +27,10 @@ _FAR = 3.0
 _WORDS_LENGTH = 16.0
 """Of an average row's words, as a vector. The best penalty for text is then near that for categories and numbers."""
 _SMALL, _SMALL_SHARED = 0.1, 0.01
-_AMPLE_SCATTER = 100.0
+_AMPLE_SCATTER, _SLIGHT_SCATTER = 100.0, 10.0
+"""A penalty of 1 shrinks a weight by about 1 over its column's scatter."""
+_ROUNDING = 1e-14
+"""Values that differ by less than this share of their size, as 0.3 and 0.1 + 0.2 do, count as one."""
 _ROWS_FOR_DIGITS = 256
 
 
@@ -60,12 +63,12 @@ class ColumnStatistics:
         far = (np.abs(self.means) > _FAR * self.sizes) & everywhere & intercept
         return Scaling(union, factors, self.columns[far], self.means[far], self.columns[self.terms])
 
-    @property
-    def any_small(self) -> bool:
+    def any_small(self, row_weight: float) -> bool:
         """Whether a column is in so small a unit that a penalty of 1 would hold its weight far back."""
         small = self.sizes < np.where(self.shared, _SMALL_SHARED, _SMALL)
         scatters = self.variances * self.weight
-        return bool((small & (scatters > 0) & (scatters < _AMPLE_SCATTER)).any())
+        slight = (scatters < _SLIGHT_SCATTER) & (self.sizes**2 * row_weight < 0.25) & ~self.shared
+        return bool(((small & (scatters < _AMPLE_SCATTER) | slight) & (scatters > 0)).any())
 
 
 def measure_columns(examples: Examples, source: Source) -> ColumnStatistics:
@@ -110,6 +113,8 @@ def measure_columns(examples: Examples, source: Source) -> ColumnStatistics:
     # and dividing by it would leave the weights of rare columns all but unpenalised.
     differing = 1 - np.max([at_lowest, at_highest, zero], axis=0) / mass
     sizes = np.where(two_valued, highest - lowest, np.sqrt(variances / (2 * differing).clip(1e-15, 1)))
+    varies = highest - lowest > _ROUNDING * np.abs(means)
+    sizes, variances = sizes * varies, variances * varies
     sizes = np.where(sizes > 0, sizes, np.where(means != 0, np.abs(means), 1))
     words = (
         _words(examples.union.slots[columns - 1], source) & (lowest >= 0) & (highest < 1.001 * CELL_LENGTH)

@@ -270,7 +270,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             self._statistics = self._statistics or measure_columns(examples, stock.source)
         if self._statistics and settings.l2 == ONE_OR_AUTO:
             light = tally.weight < max(_LIGHT_ROWS * tally.labelled, 1.5)
-            small = settings.scale == "auto" and self._statistics.any_small
+            small = settings.scale == "auto" and self._statistics.any_small(tally.weight / tally.labelled)
             settings = replace(settings, l2=None if light or small else 1.0)
         examples = replace(examples, targets=replace(examples.targets, settings=settings.with_scale_chosen()))
         if self._statistics and settings.standardises:

@@ -128,6 +128,8 @@ def spelt_numbers(source: Source) -> Spelt:
     for column in feature_columns(source.layout) if "columns" in source.layout else ():
         if column.is_number:
             named += [(column, name) for name in ("", column.indicator)[: 1 + features.missing_indicators]]
+        elif column.means and features.missing_indicators:
+            named.append((column, column.indicator))
         named += [(column, name) for name in PARTS.get(column.part, ())]
     slots, marks = (
         np.array([column.hash_of(name, hashing) & hashing.mask for column, name in named], np.uint32)

@@ -191,7 +191,7 @@ class Gathering:
             first, second = first - empty * pivots, second + empty * pivots**2
             mean, variance = pivots + first, np.maximum(second - first**2, 0)
             if pivots.any() or not ((variance < 1e-6 * mean**2) & (other > 0)).any():
-                variance = np.where(variance > 1e-24 * mean**2, variance, 0)
+                variance = np.where(variance > 1e-28 * mean**2, variance, 0)
                 return Columns(slots, rows, filled, mean, variance, other == 0)
             pivots = mean  # Rounding has eaten into some variance.
 
@@ -301,5 +301,8 @@ def _space(geometry: Geometry, columns: Columns, deviations: Callable[[], Deviat
     shift, scale = np.where(far & (not geometry.unit), columns.mean, 0), np.ones(len(far))
     if geometry.scaling:
         shift, scale = geometry.scaling(columns, shift, deviations)
+        shift = np.where(scale, shift, columns.mean)
     dense = bool(columns.filled.mean() >= _DENSE_FILL)
-    return Space(columns.slots, shift, scale, geometry.unit, dense, closed=geometry.only is not None)
+    return Space(
+        columns.slots, shift, scale, geometry.unit, dense, geometry.closed or geometry.only is not None
+    )

@@ -64,6 +64,8 @@ class Geometry(NamedTuple):
     """Whether points are scaled to length 1."""
     only: bytes | None = None
     """The slots to keep, as ascending uint32. All other features are then ignored."""
+    closed: bool = False
+    """Whether features that no training row has are ignored, with no `only` too."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Space:
 
     def original(self, vectors: Floats) -> Floats:
         """Vectors of this space, in the units of the input."""
-        return vectors / self.scale + self.shift
+        return vectors / np.where(self.scale, self.scale, 1) + self.shift
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

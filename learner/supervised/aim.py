@@ -21,6 +21,8 @@ class Aim(Settings):
         None, "Multiply a class's row weights. May be repeated.", metavar="CLASS=WEIGHT|balanced"
     )
 
+    FLAGS_FOR_NUMBERS: ClassVar[str] = "--loss squared"
+    """What an error advises where the labels seem to be no classes."""
     INHERITED: ClassVar[tuple[str, ...]] = ("loss", "tau", "positive")
     UNTUNABLE: ClassVar[tuple[str, ...]] = (*Settings.UNTUNABLE, *INHERITED)
 

@@ -235,7 +235,9 @@ def check_classes(settings: Aim, block: Block, tally: Tally) -> None:
 
 def _require_few_classes(settings: Aim, tally: Tally, labels: list[float]) -> None:
     if len(labels) > MOST_CLASSES:
-        raise DataError(f"more than {MOST_CLASSES:,} classes; to predict a number, use --loss squared")
+        raise DataError(
+            f"more than {MOST_CLASSES:,} classes; to predict a number, use {settings.FLAGS_FOR_NUMBERS}"
+        )
     if settings.binary and settings.positive is None and len(labels) > 2:
         names = ", ".join(map(tally.name, labels[:5])) + (", ..." if labels[5:] else "")
         raise DataError(

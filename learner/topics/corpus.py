@@ -45,7 +45,7 @@ class Corpus:
             shard, records(False), np.arange(-1, size, dtype=np.int32), size, settings.seed, (0, edge)
         )
         counts = WordCounts(every)
-        documents, weight, weighted, fractional = total(communicator, *counts.sums)
+        documents, weight, squares, fractional = total(communicator, *counts.sums)
         if not documents:
             raise DataError(f"{name}: no rows to learn from")
         words, learnt = choose_words(
@@ -58,7 +58,7 @@ class Corpus:
             held_out = replace(learnt, records=records(True))
         obstacles = {
             "some counts are not whole numbers": fractional,
-            "some rows have weights": weighted,
+            "some rows have weights": squares * documents > weight**2 * (1 + 1e-9),
             "a word occurs 2^31 times or more": words.tokens.max() >= 2**31,
         }
         obstacle = next((text for text, holds in obstacles.items() if holds), "")

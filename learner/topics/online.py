@@ -111,6 +111,9 @@ def learn(
         corpus.documents / (settings.batch_size or min(corpus.documents // 10 + 1, _LARGEST_BATCH))
     )
     passes = settings.passes or min(max(200 // updates, 2), 20)
+    mean_weight = (
+        corpus.weight / corpus.documents
+    )  # The prior is a count, so the weights' unit must not matter.
     estimate = start or _first_estimate(communicator, corpus, settings)
     for done in range(estimate.passes, passes):
         splitter, counts = _Splitter(estimate, crew), estimate.counts.copy()
@@ -121,7 +124,9 @@ def learn(
             rate = 1 / math.sqrt(done * updates + update + 2)
             if size:
                 counts *= np.float32(1 - rate)
-                counts += np.multiply(found, np.float32(rate * corpus.documents / size), out=found)
+                counts += np.multiply(
+                    found, np.float32(rate * corpus.documents / size / mean_weight), out=found
+                )
         counts[counts < 1e-12] = 0  # They would decay into slow, subnormal floats.
         logs, words = total(communicator, splitter.logs, splitter.words)
         estimate = estimate._replace(passes=done + 1, counts=counts)

@@ -58,7 +58,7 @@ class Selection:
 
 
 class WordCounts:
-    """Each word's documents and occurrences; and of all documents, their number, weight and oddities."""
+    """Each word's documents and occurrences; and sums over all documents: number, weight, its square, fractions."""
 
     def __init__(self, selection: Selection) -> None:
         self.documents, self.tokens = np.zeros((2, selection.words), np.int64)
@@ -73,7 +73,7 @@ class WordCounts:
         for documents in stream:
             words, whole = documents.words.astype(np.intp), np.ceil(documents.counts).astype(np.int64)
             weights = documents.weights
-            sums = documents.size, weights.sum(), (weights != 1).any(), (whole != documents.counts).any()
+            sums = documents.size, weights.sum(), weights @ weights, (whole != documents.counts).any()
             with self._lock:
                 np.add.at(self.documents, words, 1)
                 np.add.at(self.tokens, words, whole)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from datetime import datetime
 
 import numpy as np
@@ -70,6 +71,76 @@ def test_an_empty_number_is_the_mean_with_a_weight_of_its_own(tmp_path, rng, mon
         model = terafit.load_model(tmp_path / "model")
     np.testing.assert_allclose(model.predict(frame), Ridge().fit(filled, y).predict(filled), atol=1e-3)
     assert_one_row_agrees(model, frame[:50])
+
+
+@pytest.mark.parametrize("model", ["linear", "kernel-svm"])
+@pytest.mark.parametrize("gap", [None, [None, 100.0], [np.nan, 100.0]], ids=str)
+def test_an_empty_vector_or_item_is_not_zero(tmp_path, rng, model, gap):
+    points = rng.normal(size=(1500, 2))
+    cells = [gap if row % 50 == 7 else point for row, point in enumerate((points + 100).tolist())]
+    frame = pd.DataFrame({"v": cells, "label": (points @ [2, 1] > 0) * 1})
+    frame.to_parquet(tmp_path / "rows.parquet")
+    fitted = terafit.train(tmp_path / "rows.parquet", model=model)
+    assert fitted.evaluate(frame)["accuracy"] > 0.97
+    scores = [fitted.decision_function_one({"v": cell}) for cell in cells[:60]]
+    np.testing.assert_allclose(scores, fitted.decision_function(frame[:60]), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(scores[7], fitted.decision_function(frame[7:8]), rtol=1e-5, atol=1e-5)
+    if model == "linear":
+        assert "v^empty" in fitted.weights(frame)["name"].to_pylist()
+
+
+def test_empty_vectors_take_no_cluster_of_their_own(rng):
+    kinds = np.arange(900) % 3
+    points = np.column_stack([5 * kinds, 5 * (kinds == 1)]) + rng.normal(100, 0.5, (900, 2))
+    frame = pd.DataFrame({"v": [None] * 9 + points[9:].tolist()})
+    assert np.bincount(terafit.cluster(frame, k=3).predict(frame)).min() >= 297
+
+
+@pytest.mark.parametrize("model", ["linear", "kernel-svm"])
+@pytest.mark.parametrize("seen", [[np.nan], [0.0], [2019.0], [0.3, 0.1 + 0.2], [0.1, np.nan]], ids=str)
+def test_a_column_that_was_constant_in_training_is_ignored(rng, model, seen):
+    frame = pd.DataFrame({"x": rng.normal(size=900), "constant": rng.choice(seen, 900)})
+    fitted = terafit.train(frame, (frame.x > 0) * 1, model=model)
+    later = frame.assign(constant=np.nan_to_num(seen[0]) + 5, label=(frame.x > 0) * 1)
+    with warnings.catch_warnings(action="ignore"):
+        assert fitted.evaluate(later)["accuracy"] > 0.98
+
+
+@pytest.mark.parametrize("model", ["linear", "tree"])
+@pytest.mark.parametrize("zone", ["+09:00", "-08:00", " UTC", "Europe/Berlin"])
+def test_the_weekday_is_that_of_the_columns_time_zone(rng, model, zone):
+    times = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 900 * 24, 2000), "h")
+    if "/" in zone:
+        cells = times.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+    else:
+        cells = times.strftime(f"%Y-%m-%d %H:%M:%S{zone}")
+    frame = pd.DataFrame({"at": cells, "label": (times.day_of_week >= 5) * 1})
+    fitted = terafit.train(frame, model=model)
+    assert fitted.evaluate(frame)["accuracy"] == 1
+    assert_one_row_agrees(fitted, frame[:100])
+
+
+@pytest.mark.parametrize("unit", [0.08, 0.15, 0.3])
+def test_an_estimator_finds_a_column_in_a_small_unit_among_few_rows(rng, unit):
+    rows = rng.normal(size=(60, 2))
+    fitted = terafit.LinearRegressor().fit(rows * [unit, 1], rows @ [2, 1])
+    assert fitted.coef_ * [unit, 1] == pytest.approx([2, 1], rel=0.02)
+
+
+def test_topics_do_not_depend_on_the_unit_of_the_weights(rng):
+    subjects = ["apple pear grape melon", "engine wheel brake clutch", "violin piano flute cello"]
+    frame = pd.DataFrame({"body": [" ".join(rng.choice(subjects[i % 3].split(), 12)) for i in range(300)]})
+    for weights in np.ones(300), rng.uniform(0.5, 2, 300):
+        fits = (terafit.topics(frame, k=3, text="body", weight=weights * unit) for unit in (1, 1e-5))
+        usual, light = (fit.evaluate(frame)["perplexity"] for fit in fits)
+        assert light == pytest.approx(usual, rel=0.01)
+
+
+def test_the_kernel_svms_advice_for_a_numeric_label_works(rng):
+    frame = pd.DataFrame({"x": rng.normal(size=5000)}).assign(label=lambda rows: 2 * rows.x)
+    with pytest.raises(DataError, match="use --model boosting --loss squared"):
+        terafit.train(frame, model="kernel-svm")
+    assert terafit.train(frame, model="boosting", loss="squared").evaluate(frame)["rmse"] < 0.2
 
 
 def test_a_cell_that_is_first_empty_in_use_is_the_training_mean(rng):

@@ -51,6 +51,8 @@ USERS_FILES = {
     "matrix.dat": "1 5.1 3.5 1.4\n0 4.9 3.0 1.3\n",
     "notes.txt": "It was the best of times, it was the worst of times.\n",
     "fit.py": "import terafit\nterafit.train('d')\n",
+    "imports.py": "import os\nimport sys\n",
+    "requirements.txt": "numpy\npandas\n",
     "page.html": "<!doctype html>\n<title>Mine</title>\n",
     "part-00001": gzip.compress(TABLE.encode()),
     "wide.csv": TABLE.encode("utf-16"),
@@ -187,7 +189,7 @@ def test_every_familys_tables_and_predictions_can_be_written_again(fit):
 
 def test_the_predictions_of_other_models_are_replaced():
     for lines in ["spam 17", "not spam 18"], ["1:0.25 2:0.75 tag"], ["0.512345 1:1234"], ["2 0.1 0.9 0"], []:
-        succeed(f"predict model d -o {write_lines(Path('p'), lines)}")
+        succeed(f"predict model d -o {write_lines(Path('p'), 3 * lines)}")
         assert len(np.loadtxt("p")) == 120
 
 

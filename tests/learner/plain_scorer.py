@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from fractions import Fraction
 from itertools import combinations, combinations_with_replacement, pairwise, product
 from urllib.parse import unquote
+from zoneinfo import ZoneInfo
 
 import mmh3
 import pyarrow as pa
@@ -145,8 +146,19 @@ def table_features(row, layout, options):
             named += [(column, *term) for term in number_features(x, column, options)]
             for part in column.get("parts", ()) if not math.isnan(x) else ():
                 moment = datetime(1970, 1, 1) + timedelta(milliseconds=round(x * 86_400_000))
+                if zone := column.get("zone"):
+                    zone = datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+                    moment = moment.replace(tzinfo=UTC).astimezone(zone)
                 spelt = {"hour": str(moment.hour), "weekday": f"{moment:%a}", "month": f"{moment:%b}"}
                 parts.append(({"name": f"{name}.{part}"}, spelt[part], 1))
+        elif means := column.get("means"):
+            items = list_items([None] * len(means) if cell is None else cell)
+            found = {
+                key: math.nan if item is None else number(item, layout["decimal"]) for key, item in items
+            }
+            empty = {key: means[key] if key < len(means) else 0 for key, x in found.items() if math.isnan(x)}
+            named += [(column, str(key), x) for key, x in (found | empty).items()]
+            named += [(column, "empty", 1)] * bool(empty and options.get("missing_indicators"))
         elif cell is not None:
             nulls = layout.get("version", 1) > 1 and not column.get("literal")
             if not (nulls and column["role"] == "category" and str(cell).strip() in NULLS):
@@ -178,14 +190,18 @@ def number_features(x, column, options):
         yield "empty" if empty else "filled", 1
 
 
+def list_items(cell):
+    if isinstance(cell, dict):
+        return zip(cell["indices"] or range(len(cell["values"])), cell["values"], strict=True)
+    return enumerate(cell)
+
+
 def cell_features(cell, role, shape, layout, options):
     decimal, version = layout["decimal"], layout.get("version", 1)
     if shape == "single value":
         items = [(None, cell)]
-    elif isinstance(cell, dict):
-        items = zip(cell["indices"] or range(len(cell["values"])), cell["values"], strict=True)
     else:
-        items = cell if shape == "map" else enumerate(cell)
+        items = cell if shape == "map" else list_items(cell)
     for key, item in items:
         if item is None:
             continue

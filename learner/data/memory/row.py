@@ -210,7 +210,7 @@ class _TableRows(RowSpeller):
                 hashes.append(murmur(name, seed))
                 values.append(1.0)
                 groups.append(group)
-            elif (self._imputes and column.is_number) or not (
+            elif (self._imputes and (column.is_number or column.means)) or not (
                 cell is None or (kind is float and cell != cell)
             ):
                 for word, value in self._spelt(column, cell):

@@ -28,4 +28,7 @@ class CategoryColumns:
         blank_nulls(hashes, self._nulls)
         for place, column, table in self._parts:
             known = np.isfinite(days := days_of(column.input))
-            table.take(np.where(known, part_of(np.where(known, days, 0), column.part), -1), out=hashes[place])
+            table.take(
+                np.where(known, part_of(np.where(known, days, 0), column.part, column.zone), -1),
+                out=hashes[place],
+            )

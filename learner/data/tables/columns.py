@@ -75,13 +75,17 @@ class Column:
     """Subtracted from the numbers of a mostly empty column, so that its empty cells need no feature."""
     width: int = 0
     """Of a vector: the greatest length in the sample."""
+    means: tuple[float, ...] = ()
+    """Of a dense vector: the number that stands for each position where it is empty."""
+    zone: str = ""
+    """Of a date: the time zone of its parts, as a name or as `+09:00`. Empty for UTC."""
     renamed: dict[str, str] = field(default_factory=dict, hash=False)
     """Other names for the features whose own would collide. That of a column's one number is empty."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Column":
         typed: dict[str, Any] = {"role": Role(stored["role"]), "shape": Shape(stored["shape"])}
-        typed |= {key: tuple(stored[key]) for key in ("parts", "span") if stored.get(key)}
+        typed |= {key: tuple(stored[key]) for key in ("parts", "span", "means") if stored.get(key)}
         return cls(**stored | typed)
 
     def to_json(self) -> dict[str, Any]:
@@ -136,6 +140,7 @@ def with_parts(columns: Iterable[Column]) -> list[Column]:
             gaps=date.gaps,
             date_format=date.date_format,
             part=part,
+            zone=date.zone,
         )
         for date in own
         for part in date.parts

@@ -2,6 +2,8 @@
 
 import calendar
 import contextlib
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,37 @@ from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
 
 _MILLISECONDS_AN_HOUR = 3_600_000
+_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?([-+]\d\d(?::?\d\d)?)$")
 
 
-def part_of(days: Any, part: str) -> Any:
+def zone_of(kind: arrays.DataType, texts: Iterable[str]) -> str:
+    """The zone that a column's type declares, or else the offset of these times.
+
+    Of several offsets, as with summer time, the greatest keeps every midnight on its own day.
+    """
+    if pa.types.is_timestamp(kind):
+        return "" if kind.tz in (None, "UTC") else str(kind.tz)
+    offsets = [match[1] for text in texts if (match := _OFFSET.search(text))]
+    greatest = max(offsets, key=_shift, default="")
+    return greatest if greatest and _shift(greatest) else ""
+
+
+def _shift(offset: str) -> int:
+    """In milliseconds."""
+    digits = offset[1:].replace(":", "").ljust(4, "0")
+    return int(f"{offset[0]}60000") * (60 * int(digits[:2]) + int(digits[2:]))
+
+
+def part_of(days: Any, part: str, zone: str = "") -> Any:
     """The index in `PARTS[part]` of a finite number of days, or of each in an array."""
     # Rounding first keeps 9:00 from becoming 8:59:59.9999999.
-    hours = np.rint(days * (24 * _MILLISECONDS_AN_HOUR)).astype(np.int64) // _MILLISECONDS_AN_HOUR
+    moments = np.rint(days * (24 * _MILLISECONDS_AN_HOUR)).astype(np.int64)
+    if zone.startswith(("+", "-")):
+        moments += _shift(zone)
+    elif zone:
+        zoned = arrays.from_numpy(np.ravel(moments)).view(pa.timestamp("ms", zone))
+        moments = arrays.integers(pc.local_timestamp(zoned).view(pa.int64())).reshape(np.shape(days))
+    hours = moments // _MILLISECONDS_AN_HOUR
     if part == "hour":
         return hours % 24
     if part == "weekday":
@@ -37,8 +64,8 @@ def read_days(texts: Array, date_format: str) -> Floats:
 
 
 def _iso(texts: Array) -> Floats:
-    for pad in False, True:
-        spelt = pc.replace_substring_regex(texts, values.SHORT_HOUR, r"\10\2") if pad else texts
+    for old, new in ("", ""), (" UTC$", "Z"), (values.SHORT_HOUR, r"\10\2"):
+        spelt = pc.replace_substring_regex(texts, old, new) if old else texts
         for zone in None, "UTC":
             with contextlib.suppress(pa.ArrowInvalid):
                 return arrays.floats(spelt.cast(pa.timestamp("us", zone)))

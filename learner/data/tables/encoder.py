@@ -45,6 +45,7 @@ from terafit.learner.data.tables.numbers import NumberColumns
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.term_weights import term_weights
+from terafit.learner.data.tables.vectors import FilledVectors
 from terafit.learner.errors import DataError
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ class Encoder:
 
         self._numbers = NumberColumns([self._columns[name] for name in numbers], features)
         self._moved = {name: _moved_positions(self._columns[name], features) for name in self._ragged}
+        self._filled = {c.name: FilledVectors(c, features) for c in self._inputs if c.means}
         self._categories = CategoryColumns([self._columns[name] for name in categories], features)
         self._fault_finder = FaultFinder(source)
         self._bucket_hashes = np.array(
@@ -162,6 +164,9 @@ class Encoder:
         bad_rows = sorted(
             table.bad_rows + [(int(table.positions[row]), fault) for row, fault in faults.items()]
         )
+        lengths = [np.diff(features.starts[0]) for features in ragged.values()]
+        for name, fill in self._filled.items():
+            ragged[name] = fill(ragged[name], arrays.nulls(others[name]))
         lists = joined(list(ragged.values()))
         cells = matrix if len(kept) == len(table) else matrix.take(kept, axis=1)
         statistics = self._numbers.measure(cells[_FIRST_FEATURE : self._first_bucket])
@@ -173,7 +178,7 @@ class Encoder:
             bad_rows,
             self._ids(table, others, kept) if self._tags else None,
             reading.label_names,
-            self._count_empty(cells[_FIRST_FEATURE:], np.diff(lists.starts), kept),
+            self._count_empty(cells[_FIRST_FEATURE:], np.array(lengths), kept),
             statistics,
         )
         return self._dense(block, table, cells, kept) if self._features.dense else block
@@ -183,7 +188,7 @@ class Encoder:
             column = self._column_at[self._first_category + place]
             if column.part:
                 days = np.nan_to_num(cells[self._places[column.input], rows])
-                return [values.PARTS[column.part][index] for index in part_of(days, column.part)]
+                return [values.PARTS[column.part][index] for index in part_of(days, column.part, column.zone)]
             array = arrays.decoded(table.column(column.name))
             texts = arrays.strings(arrays.as_text(array.take(arrays.from_numpy(kept[rows]))))
             return [unquote(values.category(text, self._version)) for text in texts]
@@ -337,8 +342,8 @@ def filter_of(source: Source) -> "RowFilter | None":
 
 def _moved_positions(column: Column, features: Features) -> Floats | None:
     """As `Reading.ragged` takes them."""
-    if not column.renamed:
+    if not (names := list(filter(str.isdigit, column.renamed))):
         return None
-    moved = np.full(max(map(int, column.renamed)) + 2, np.nan)
-    moved[list(map(int, column.renamed))] = [column.hash_of(name, features) for name in column.renamed]
+    moved = np.full(max(map(int, names)) + 2, np.nan)
+    moved[list(map(int, names))] = [column.hash_of(name, features) for name in names]
     return moved

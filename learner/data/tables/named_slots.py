@@ -27,7 +27,8 @@ def without_collisions(
     by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
     numbers = [column for column in by_name.values() if column.is_number]
     named = [(column, "") for column in numbers]
-    named += [(column, column.indicator) for column in numbers if features.missing_indicators]
+    marked = numbers + [column for column in by_name.values() if column.means]
+    named += [(column, column.indicator) for column in marked if features.missing_indicators]
     vectors = [c for c in by_name.values() if c.role == Role.NUMBER and c.shape == Shape.LIST]
     lengths = [min(column.width, MOST_POSITIONS) for column in vectors]
     if (bits := (len(named) + sum(lengths)).bit_length() + 1) > features.bits:

@@ -8,7 +8,7 @@ from typing import Any
 
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables import guesses, values
+from terafit.learner.data.tables import arrays, guesses, values
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.columns import (
     FEATURES,
@@ -26,11 +26,13 @@ from terafit.learner.data.tables.columns import (
     shared_names,
     version_of,
 )
+from terafit.learner.data.tables.dates import zone_of
 from terafit.learner.data.tables.feature_options import named_features
 from terafit.learner.data.tables.named_slots import without_collisions
 from terafit.learner.data.tables.numbers import with_origins
 from terafit.learner.data.tables.sample import Evidence, Sample
 from terafit.learner.data.tables.table import Table
+from terafit.learner.data.tables.vectors import with_means
 from terafit.learner.errors import DataError, OptionError
 
 Note = Callable[[str], None]
@@ -213,8 +215,11 @@ def _completed(
     if column.role == Role.DATE:
         wanted = features.calendar and told.get(column.name) != Role.NUMBER
         parts = [part for part in values.PARTS if wanted and f"{column.name}.{part}" not in sample.columns]
-        return replace(column, date_format=formats.get(column.name, ""), parts=tuple(parts))
-    return column
+        zone = (
+            zone_of(evidence.kind, () if arrays.is_date(evidence.kind) else evidence.texts) if parts else ""
+        )
+        return replace(column, date_format=formats.get(column.name, ""), parts=tuple(parts), zone=zone)
+    return with_means(column, evidence, decimal) if features.impute else column
 
 
 def _matched(

@@ -50,6 +50,8 @@ class Evidence:
     """Its type is declared to be categories."""
     width: int = 0
     """Of vectors: the greatest length."""
+    lists: list[Array] = field(default_factory=list)
+    """The cells of lists and vectors, whole."""
 
     def add(self, array: Array, most: int) -> None:
         try:
@@ -64,7 +66,9 @@ class Evidence:
         items = array
         if types.is_nested(array.type):
             items = arrays.items(array)[2]
-            self.width = max(self.width, arrays.width(array) if self.shape == Shape.LIST else 0)
+            if self.shape == Shape.LIST:
+                self.width = max(self.width, arrays.width(array))
+                self.lists.append(array)
         if types.is_nested(items.type):
             raise pa.ArrowInvalid("lists, maps or structs within a list or a map")
         items = arrays.decoded(items).drop_null()

@@ -80,7 +80,10 @@ def fitted(communicator: Communicator, source: Source, own: Iterable[Floats], *,
     changed = {}
     for column, (count, total, fractions, highest, negated) in zip(numbers, totals.T.tolist(), strict=True):
         if features.impute and column.fill is None:
-            column = replace(column, fill=_shortened(total / count, highest + negated) if count else 0.0)
+            mean = (
+                min(max(total / count, -negated), highest) if count else 0.0
+            )  # A constant stays exactly so.
+            column = replace(column, fill=_shortened(mean, highest + negated) if count else 0.0)
         if column.parts and count and not features.dense:
             column = replace(column, span=(-negated, highest))
         if afresh:

@@ -69,7 +69,7 @@ def days(text: str, date_format: str = "") -> float:
             return days_of(datetime.strptime(text, date_format))
     with suppress(ValueError):
         if text[4:5] == "-":
-            return days_of(datetime.fromisoformat(re.sub(SHORT_HOUR, r"\g<1>0\2", text)))
+            return days_of(datetime.fromisoformat(re.sub(SHORT_HOUR, r"\g<1>0\2", text.removesuffix(" UTC"))))
     return UNREADABLE
 
 

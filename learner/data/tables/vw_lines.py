@@ -15,6 +15,7 @@ from terafit.learner.data.tables.columns import Column, Role, Shape, feature_col
 from terafit.learner.data.tables.dates import part_of
 from terafit.learner.data.tables.numbers import number_terms
 from terafit.learner.data.tables.term_weights import term_weights
+from terafit.learner.data.tables.vectors import vector_terms
 from terafit.learner.data.tables.words import words
 
 
@@ -54,11 +55,18 @@ class RowSpeller:
         """The name and the value of each of a cell's features. One without a name is no feature."""
         if column.is_number:
             yield from number_terms(column, self._number(cell, column), self._features)
+        elif column.means:
+            items = (
+                None
+                if cell is None or cell != cell
+                else [(int(k), self._number(v, column)) for k, v in _items(column, cell)]
+            )
+            yield from vector_terms(column, items, self._features)
         elif cell is None:
             return
         elif column.part:
             if math.isfinite(days := values.days(_text(cell), column.date_format)):
-                yield values.PARTS[column.part][part_of(days, column.part)], 1.0
+                yield values.PARTS[column.part][part_of(days, column.part, column.zone)], 1.0
         elif column.role == Role.TEXT:
             texts = [cell] if column.shape == Shape.SCALAR else [item for _, item in _items(column, cell)]
             found = [word for text in texts for word in words(_text(text), self._version)]

@@ -29,6 +29,8 @@ _WORDS_LENGTH = 16.0
 _SMALL, _SMALL_SHARED = 0.1, 0.01
 _AMPLE_SCATTER, _SLIGHT_SCATTER = 100.0, 10.0
 """A penalty of 1 shrinks a weight by about 1 over its column's scatter."""
+_ROWS_TO_CHOOSE_BY = 50
+"""With fewer, a penalty chosen on held-out rows is too much a matter of chance to replace 1 for a mild gain."""
 _ROUNDING = 1e-14
 """Values that differ by less than this share of their size, as 0.3 and 0.1 + 0.2 do, count as one."""
 _ROWS_FOR_DIGITS = 256
@@ -63,11 +65,12 @@ class ColumnStatistics:
         far = (np.abs(self.means) > _FAR * self.sizes) & everywhere & intercept
         return Scaling(union, factors, self.columns[far], self.means[far], self.columns[self.terms])
 
-    def any_small(self, row_weight: float) -> bool:
+    def any_small(self, rows: int) -> bool:
         """Whether a column is in so small a unit that a penalty of 1 would hold its weight far back."""
         small = self.sizes < np.where(self.shared, _SMALL_SHARED, _SMALL)
         scatters = self.variances * self.weight
-        slight = (scatters < _SLIGHT_SCATTER) & (self.sizes**2 * row_weight < 0.25) & ~self.shared
+        slight = (scatters < _SLIGHT_SCATTER) & (self.sizes**2 * self.weight < rows / 4) & ~self.shared
+        slight &= max(rows, self.weight) >= _ROWS_TO_CHOOSE_BY
         return bool(((small & (scatters < _AMPLE_SCATTER) | slight) & (scatters > 0)).any())
 
 

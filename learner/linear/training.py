@@ -29,6 +29,7 @@ from terafit.learner.linear.finishing import finished_model
 from terafit.learner.linear.footprint import budget, least_bytes, require_memory
 from terafit.learner.linear.model import LinearModel
 from terafit.learner.linear.online_passes import OnlinePasses
+from terafit.learner.linear.outliers import clipped_loss, with_clipped_labels
 from terafit.learner.linear.penalty_path import in_units
 from terafit.learner.linear.row_order import RowOrder
 from terafit.learner.linear.settings import ONE_OR_AUTO, LinearSettings
@@ -173,24 +174,40 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             self._fit_source(communicator)
 
         fit = self._fit(communicator, targets, stock)
+        refitting = state_of(unclipped=True)
+        marks = refitting if state and "unclipped" in state else {}
+        clipped = None if marks else with_clipped_labels(fit)
+        model = finished_model(stock, fit, (yield from self._solve(clipped or fit, state, marks)))
+        if clipped and (bounds := clipped.examples.targets.bounds):
+            if (loss := clipped_loss(fit, bounds, model)) is None:
+                self._clear_duals()
+                fit.cross_validated.clear()
+                clipped, model = (
+                    None,
+                    finished_model(stock, fit, (yield from self._solve(fit, None, refitting))),
+                )
+            elif model.summary["objective"] is not None:
+                model.summary["objective"] += loss
+        warning = self._row_order.warning(communicator, stock.tally, fit.settings)
+        if warning := warning or (None if self.on_trial else constant_warning(clipped or fit, model)):
+            model.summary["warning"] = warning
+        return Fitted(model, partial(_curves, fit, model))
+
+    def _solve(self, fit: Fit, state: State | None, marks: State) -> Generator[Round, None, State]:
+        """Returns the last state. Each round's state gains the `marks`, so that a resumed fit can tell which it is."""
         slots, settings = fit.examples.union.slots, fit.settings
         state = moved(state, slots) if state else None
         if self._trail:
-            self._trail.take_up(communicator, settings, state)
+            self._trail.take_up(fit.communicator, settings, state)
             if not self._trail.solver:
                 self._clear_duals()
         solving = _overflow_allowed(rounds_of(fit, state))
-        held_out = fit.held_out if settings.early_stop or not order.many_fits else None
+        held_out = fit.held_out if settings.early_stop or not self.order.many_fits else None
         for done in watched(solving, held_out, state) if held_out and not settings.bootstrap else solving:
             state = done.state
-            yield Round(done.progress, state and state | {"slots": slots})
-        del solving
+            yield Round(done.progress, state and state | marks | {"slots": slots})
         assert state
-        model = finished_model(stock, fit, state)
-        warning = self._row_order.warning(communicator, stock.tally, settings)
-        if warning := warning or (None if self.on_trial else constant_warning(fit, model)):
-            model.summary["warning"] = warning
-        return Fitted(model, partial(_curves, fit, model))
+        return state
 
     def search_space(self, communicator: Communicator, stock: Stock, settings: LinearSettings) -> Space:
         space = dict(settings.search_space())
@@ -270,7 +287,7 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             self._statistics = self._statistics or measure_columns(examples, stock.source)
         if self._statistics and settings.l2 == ONE_OR_AUTO:
             light = tally.weight < max(_LIGHT_ROWS * tally.labelled, 1.5)
-            small = settings.scale == "auto" and self._statistics.any_small(tally.weight / tally.labelled)
+            small = settings.scale == "auto" and self._statistics.any_small(tally.labelled)
             settings = replace(settings, l2=None if light or small else 1.0)
         examples = replace(examples, targets=replace(examples.targets, settings=settings.with_scale_chosen()))
         if self._statistics and settings.standardises:

@@ -29,6 +29,8 @@ class Targets(Generic[SomeAim]):
     """Added to scores while learning: where negatives were sampled, the rows' odds are the true odds over the rate."""
     negative_rate: float = 1.0
     """While judging: each negative row stands for one over this many."""
+    bounds: tuple[float, float] | None = None
+    """While learning: what labels that are numbers are clipped to."""
 
     @classmethod
     def trained_by(cls, settings: SomeAim, classes: Classes | None, weights: tuple[float, ...] = ()) -> Self:
@@ -80,7 +82,7 @@ class Targets(Generic[SomeAim]):
     def encode(self, rows: Rows) -> Rows:
         """Labels become ±1, or a class's index. One that is no class becomes NaN."""
         if not self.classes:
-            return rows
+            return rows._replace(labels=rows.labels.clip(*self.bounds)) if self.bounds else rows
         indices = self.classes.indices(rows.labels)
         if self.class_weights:
             rows = rows._replace(

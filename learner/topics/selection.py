@@ -73,7 +73,7 @@ class WordCounts:
         for documents in stream:
             words, whole = documents.words.astype(np.intp), np.ceil(documents.counts).astype(np.int64)
             weights = documents.weights
-            sums = documents.size, weights.sum(), weights @ weights, (whole != documents.counts).any()
+            sums = documents.size, weights.sum(), np.square(weights).sum(), (whole != documents.counts).any()
             with self._lock:
                 np.add.at(self.documents, words, 1)
                 np.add.at(self.tokens, words, whole)

@@ -198,10 +198,7 @@ def list_items(cell):
 
 def cell_features(cell, role, shape, layout, options):
     decimal, version = layout["decimal"], layout.get("version", 1)
-    if shape == "single value":
-        items = [(None, cell)]
-    else:
-        items = cell if shape == "map" else list_items(cell)
+    items = [(None, cell)] if shape == "single value" else cell if shape == "map" else list_items(cell)
     for key, item in items:
         if item is None:
             continue

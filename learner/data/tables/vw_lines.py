@@ -56,11 +56,9 @@ class RowSpeller:
         if column.is_number:
             yield from number_terms(column, self._number(cell, column), self._features)
         elif column.means:
-            items = (
-                None
-                if cell is None or cell != cell
-                else [(int(k), self._number(v, column)) for k, v in _items(column, cell)]
-            )
+            items = None
+            if cell is not None and cell == cell:
+                items = [(int(place), self._number(item, column)) for place, item in _items(column, cell)]
             yield from vector_terms(column, items, self._features)
         elif cell is None:
             return

@@ -101,9 +101,8 @@ def test_weights_and_fractions_go_to_the_online_solver():
     batch = terafit.topics(
         counts, k=1, weight=weights, solver="online", batch_size=9, passes=99, **EVERY_WORD
     )
-    assert_allclose(
-        batch.fitted.estimate.counts[:, 0], np.divide([10, 3, 5], 3), rtol=1e-3
-    )  # Over the mean weight.
+    mean_weight = 3
+    assert_allclose(batch.fitted.estimate.counts[:, 0] * mean_weight, [10, 3, 5], rtol=1e-3)
     with pytest.raises(terafit.DataError, match="not whole numbers, which needs --solver online"):
         terafit.topics(counts / 2, solver="gibbs", **EVERY_WORD)
 

@@ -51,7 +51,7 @@ def tune(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
 
     table = given.pop("table", None)
     request = Request.read(given)
-    with serial_blas():  # Trials in several threads would each restore the limit that another had set.
+    with serial_blas():
         model, outcome = _fit(rows, request.options, listener, search)
     if table:
         write_trials(table, outcome.summary)

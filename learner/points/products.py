@@ -88,13 +88,17 @@ class _BlasLimit:
         with self._lock:
             if not self._users:
                 self._limit = _thread_pools().limit(limits=1, user_api="blas")
+                # Until a `with` block ends, threadpoolctl lets no other thread change a limit that this one set.
+                with _thread_pools().limit():
+                    pass
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.restore_original_limits()
+                with self._limit:  # Its end restores the earlier limit.
+                    pass
 
 
 _BLAS_LIMIT = _BlasLimit()

@@ -89,6 +89,12 @@ def test_an_empty_vector_or_item_is_not_zero(tmp_path, rng, model, gap):
         assert "v^empty" in fitted.weights(frame)["name"].to_pylist()
 
 
+def test_a_vector_of_dates_is_refused_by_name():
+    table = pa.table({"v": [[datetime(2020, 1, 1)]] * 40, "label": [0, 1] * 20})
+    with pytest.raises(DataError, match="cannot read the column v"):
+        terafit.train(table, numeric="v")
+
+
 def test_empty_vectors_take_no_cluster_of_their_own(rng):
     kinds = np.arange(900) % 3
     points = np.column_stack([5 * kinds, 5 * (kinds == 1)]) + rng.normal(100, 0.5, (900, 2))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from terafit.learner.data.features import Features
@@ -27,7 +28,10 @@ def with_means(column: Column, evidence: Evidence, decimal: str) -> Column:
     for part in evidence.lists:
         starts, keys, items = arrays.items(part)
         places = arrays.places(starts) if keys is None else arrays.integers(keys)
-        numbers = Reading(decimal).scalars(items, Role.NUMBER, 0)
+        try:
+            numbers = Reading(decimal).scalars(items, Role.NUMBER, 0)
+        except pa.ArrowException:  # The encoder refuses such a column, by its name.
+            return column
         known = np.isfinite(numbers) & (places >= 0)
         counts += np.bincount(places[known], minlength=column.width)
         sums += np.bincount(places[known], numbers[known], column.width)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from terafit.jobs.where import Where
-from terafit.learner.data.features import Features, members
+from terafit.learner.data.features import FAMILY_FIELDS, Features, members
 from terafit.learner.errors import OptionError
 from terafit.learner.families import FAMILIES, Family, family_named
 from terafit.learner.settings import Settings, flag
@@ -18,7 +18,7 @@ TABLE_OPTIONS = (
     *("label", "weight", "id", "text", "categorical", "numeric", "date", "bucket", "drop"),
     *("header", "delimiter", "quote", "decimal"),
 )
-_NO_OPTIONS = ("columns", "dense", "impute", "missing_indicators", "calendar", "term_weights", "exact_labels")
+_NO_OPTIONS = ("columns", *FAMILY_FIELDS)
 _CROSSES = {"quadratic": 2, "q": 2, "cubic": 3}
 
 

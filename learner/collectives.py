@@ -1,12 +1,13 @@
 """Collectives built on the communicator's three verbs."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, cast
 
 import numpy as np
 
 from terafit.learner.communicator import Array, Communicator, Reduction
-from terafit.learner.data.block import Positions, Slots
+from terafit.learner.data.block import Floats, Positions, Slots
 from terafit.learner.data.vocabulary import Vocabulary
 
 
@@ -19,6 +20,11 @@ def gather_json(communicator: Communicator, value: Any) -> list[Any]:
 def total(communicator: Communicator, *numbers: float) -> list[float]:
     sums: list[float] = communicator.allreduce(np.array(numbers, np.float64)).tolist()
     return sums
+
+
+def pooled(communicator: Communicator, parts: Iterable[Floats]) -> Floats:
+    """All ranks' values, in rising order."""
+    return np.sort(np.concatenate(communicator.allgather(np.concatenate([np.empty(0), *parts]))))
 
 
 class Union:

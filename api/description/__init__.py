@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from terafit.learner.data.features import FAMILY_FIELDS
 from terafit.learner.drift import SAMPLES
 from terafit.learner.families import FAMILIES
 from terafit.learner.kernel.settings import KernelSettings
@@ -51,7 +52,7 @@ def record(model: Model, **figures: Any) -> dict[str, Any]:
 def idle_settings(model: Model) -> set[str]:
     """Those of its record that played no part in it, or that were never the user's to choose."""
     settings = model.settings
-    idle = {"dense", "impute", "missing_indicators", "calendar", "term_weights", "exact_labels"}
+    idle = set(FAMILY_FIELDS)
     if isinstance(settings, KernelSettings):
         idle.update(settings.without_effect())
     if isinstance(settings, Aim) and settings.loss != "quantile":

@@ -27,7 +27,7 @@ from terafit.learner.data.labels import Tally
 from terafit.learner.data.shard import Intake, Pieces
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables.columns import number_slots
+from terafit.learner.data.tables.columns import has_text, number_slots
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
@@ -36,7 +36,6 @@ from terafit.learner.points.products import serial_blas
 from terafit.learner.points.space import Geometry
 from terafit.learner.settings import flag
 from terafit.learner.task import Context, Json, Round, State
-from terafit.learner.topics.columns import has_text
 from terafit.learner.topics.settings import PRUNING_OPTIONS
 from terafit.learner.topics.word_lists import with_word_lists
 from terafit.learner.training import BASE_BYTES, Fitted, Stock, Training

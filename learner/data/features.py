@@ -37,6 +37,10 @@ def gram_option(text: str) -> tuple[list[Member], int]:
     return members(match[1]), int(match[2])
 
 
+FAMILY_FIELDS = ("dense", "impute", "missing_indicators", "calendar", "term_weights", "exact_labels")
+"""The fields of `Features` that a family sets, and that are no options."""
+
+
 @dataclass(frozen=True)
 class Features:
     """Each field holds its option's text; `interactions` gathers `-q` and `--cubic` too."""

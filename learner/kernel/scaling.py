@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from terafit.learner.data.block import Floats
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Role, feature_columns, number_slots
+from terafit.learner.data.tables.columns import has_text, has_vectors, number_slots
 from terafit.learner.kernel.settings import KernelSettings
 from terafit.learner.points.cloud import Cloud
 from terafit.learner.points.scales import idf, standard_scale
@@ -36,11 +36,9 @@ class Scaling:
 
     @classmethod
     def of(cls, settings: KernelSettings, source: Source) -> Self:
-        columns = feature_columns(source.layout) if source.features.columns else []
-        vectors = any(column.role == Role.NUMBER and not column.is_number for column in columns)
-        words = source.features.term_weights and any(column.role == Role.TEXT for column in columns)
+        words = source.features.term_weights and has_text(source) and not has_vectors(source)
         numbers = tuple(number_slots(source).values())
-        return cls(settings.scale, bool(columns), settings.gamma is not None, numbers, words and not vectors)
+        return cls(settings.scale, bool(source.features.columns), settings.gamma is not None, numbers, words)
 
     def __call__(
         self, columns: Columns, shift: Floats, deviations: Callable[[], Deviations]

@@ -9,8 +9,8 @@ from terafit.learner.compiled import kernel
 from terafit.learner.data.block import Floats, Positions, Rows, Slots
 from terafit.learner.data.shard import Record
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Role, Shape, columns_of
-from terafit.learner.data.tables.term_weights import CELL_LENGTH
+from terafit.learner.data.tables.columns import has_text, has_vectors, number_slots
+from terafit.learner.data.tables.term_weights import CELL_LENGTH, smoothed_idf
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.intrinsics import U64
 from terafit.learner.linear.examples import Examples
@@ -122,7 +122,7 @@ def measure_columns(examples: Examples, source: Source) -> ColumnStatistics:
     words = (
         _words(examples.union.slots[columns - 1], source) & (lowest >= 0) & (highest < 1.001 * CELL_LENGTH)
     )
-    words &= (zero > present) | (not _has_vectors(source))
+    words &= (zero > present) | (not has_vectors(source))
     shared = _sharing(sizes, (zero > present) & ~words, source)
     sizes[shared] = _median(sizes[shared]) if shared.any() else 1
     if words.any():
@@ -147,10 +147,9 @@ def needs_all_digits(sample: Rows) -> bool:
 
 def _words(slots: Slots, source: Source) -> NDArray[np.bool_]:
     """Which of these slots may be weighted words: in a table with text, all but those of its columns of numbers."""
-    features, columns = source.features, columns_of(source.layout) if "columns" in source.layout else []
-    if not (features.term_weights and any(column.role == Role.TEXT for column in columns)):
+    if not (source.features.term_weights and has_text(source)):
         return np.zeros(len(slots), np.bool_)
-    numbers = [column.hash_of("", features) & features.mask for column in columns if column.is_number]
+    numbers = list(number_slots(source).values())
     return np.asarray(Vocabulary(np.array(numbers, np.uint32)).look_up(slots)[0] == 0)
 
 
@@ -160,24 +159,17 @@ def _word_sizes(shares: Floats, squares: Floats, rows: int) -> Floats:
     Words are multiplied by the square of scikit-learn's smoothed idf, which gives a lower held-out loss than its
     first power on news, forum posts and short messages alike.
     """
-    factors = (1 + np.log((1 + rows) / (1 + shares * rows))) ** 2
+    factors = smoothed_idf(shares, rows) ** 2
     sizes: Floats = np.sqrt((squares * factors**2).sum()) / (_WORDS_LENGTH * factors)
     return sizes
 
 
 def _sharing(sizes: Floats, sparse: NDArray[np.bool_], source: Source) -> NDArray[np.bool_]:
     """The relative sizes of many sparse columns, as in tf-idf, are information. A table's own columns are not such."""
-    if not _has_vectors(source) or np.count_nonzero(sparse) < _MANY_SPARSE:
+    if not has_vectors(source) or np.count_nonzero(sparse) < _MANY_SPARSE:
         return np.zeros_like(sparse)
     usual = _median(sizes[sparse])
     return sparse & (sizes < usual * _SAME_UNIT) & (sizes > usual / _SAME_UNIT)
-
-
-def _has_vectors(source: Source) -> bool:
-    """Whether rows have numbers beside a table's columns of single ones."""
-    return "columns" not in source.layout or any(
-        column.role == Role.NUMBER and column.shape != Shape.SCALAR for column in columns_of(source.layout)
-    )
 
 
 def _median(values: Floats) -> float:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.learner.collectives import total
+from terafit.learner.collectives import pooled, total
 from terafit.learner.linear.baseline import scored
 from terafit.learner.linear.examples import Examples
 from terafit.learner.linear.model import LinearModel
@@ -28,7 +28,7 @@ def with_clipped_labels(fit: Fit) -> Fit | None:
     some = replace(examples.sample(), scaling=None)
     parts = [rows.labels[rows.weights > 0] for record in some.records for rows, _ in some.batches(record)]
     own = np.concatenate([np.empty(0), *parts])
-    labels = np.sort(np.concatenate(fit.communicator.allgather(own[:: len(own) // _SAMPLE_ROWS + 1].copy())))
+    labels = pooled(fit.communicator, [own[:: len(own) // _SAMPLE_ROWS + 1]])
     median = float(labels[len(labels) // 2]) if len(labels) else 0.0
     distances = np.sort(np.abs(labels[labels != median] - median))
     reach = _REACH * float(distances[int(0.9 * (len(distances) - 1))]) if len(distances) else math.inf

@@ -182,10 +182,8 @@ class LinearTraining(SupervisedTraining[LinearSettings]):
             if (loss := clipped_loss(fit, bounds, model)) is None:
                 self._clear_duals()
                 fit.cross_validated.clear()
-                clipped, model = (
-                    None,
-                    finished_model(stock, fit, (yield from self._solve(fit, None, refitting))),
-                )
+                clipped = None
+                model = finished_model(stock, fit, (yield from self._solve(fit, None, refitting)))
             elif model.summary["objective"] is not None:
                 model.summary["objective"] += loss
         warning = self._row_order.warning(communicator, stock.tally, fit.settings)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from terafit.learner.data.block import Floats
+from terafit.learner.data.tables.term_weights import smoothed_idf
 from terafit.learner.points.space import Columns, Deviations
 
 
 def idf(columns: Columns) -> Floats:
     """scikit-learn's smoothed inverse document frequency. The unit of the row weights does not matter."""
-    return np.asarray(np.log((1 + columns.rows) / (1 + columns.filled * columns.rows)) + 1)
+    return smoothed_idf(columns.filled, columns.rows)
 
 
 def standard_scale(columns: Columns, deviations: Deviations, spreads: Floats) -> Floats:

@@ -19,12 +19,6 @@ from terafit.learner.data.tables.columns import (
 from terafit.learner.errors import OptionError
 
 
-def has_text(source: Source) -> bool:
-    return "columns" in source.layout and any(
-        column.role == Role.TEXT for column in columns_of(source.layout)
-    )
-
-
 def word_columns(source: Source, given: Mapping[str, Any], note: Callable[[str], None]) -> Source:
     """Those that options name; else the lists and maps; else, in a table of numbers alone, a word a column."""
     columns = columns_of(source.layout)

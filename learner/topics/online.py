@@ -111,9 +111,8 @@ def learn(
         corpus.documents / (settings.batch_size or min(corpus.documents // 10 + 1, _LARGEST_BATCH))
     )
     passes = settings.passes or min(max(200 // updates, 2), 20)
-    mean_weight = (
-        corpus.weight / corpus.documents
-    )  # The prior is a count, so the weights' unit must not matter.
+    # The prior is a count, so the weights' unit must not matter.
+    mean_weight = corpus.weight / corpus.documents
     estimate = start or _first_estimate(communicator, corpus, settings)
     for done in range(estimate.passes, passes):
         splitter, counts = _Splitter(estimate, crew), estimate.counts.copy()

@@ -16,13 +16,14 @@ from terafit.learner.data.memory import InMemory
 from terafit.learner.data.shard import Intake, Pieces, Record
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
+from terafit.learner.data.tables.columns import has_text
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.model import Model
 from terafit.learner.order import Order
 from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.threads import in_lanes
 from terafit.learner.topics import gibbs, online
-from terafit.learner.topics.columns import has_text, narrowed, word_columns
+from terafit.learner.topics.columns import narrowed, word_columns
 from terafit.learner.topics.corpus import Corpus
 from terafit.learner.topics.estimate import Estimate
 from terafit.learner.topics.model import LdaModel, slots_of

@@ -5,14 +5,14 @@ number of workers, and they scale with the weights and with the label's unit.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.collectives import gather_json, total
+from terafit.learner.collectives import gather_json, pooled, total
 from terafit.learner.communicator import Communicator
 from terafit.learner.crew import Crew
 from terafit.learner.data.block import Block, Rows
@@ -132,11 +132,6 @@ def encoded(targets: Targets[Any], labels: Doubles, weights: Doubles) -> Rows:
 def sampled(numbers: NDArray[Any], rows: float) -> NDArray[np.bool_]:
     """Chooses some thousands of all the rows, by their places in the whole input."""
     return numbers.astype(np.uint32) * np.uint32(0x9E3779B1) <= min(_SAMPLE_ROWS / max(rows, 1), 1) * 2**32
-
-
-def pooled(communicator: Communicator, parts: Iterable[Doubles]) -> Doubles:
-    """A collective that gives all ranks' values, in rising order."""
-    return np.sort(np.concatenate(communicator.allgather(np.concatenate([np.empty(0), *parts]))))
 
 
 def typical_weight(weights: Doubles) -> float:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from terafit.learner.collectives import gather_json, total
+from terafit.learner.collectives import gather_json, pooled, total
 from terafit.learner.communicator import Communicator
 from terafit.learner.crew import Crew
 from terafit.learner.data.block import Block
@@ -25,11 +25,14 @@ from terafit.learner.settings import Range
 from terafit.learner.supervised.targets import (
     Targets,
     any_classes,
-    check_classes,
-    tally_labels,
     with_loss_for,
 )
-from terafit.learner.supervised.training import SupervisedTraining, assume_classes, label_summary
+from terafit.learner.supervised.training import (
+    SupervisedTraining,
+    assume_classes,
+    label_intake,
+    label_summary,
+)
 from terafit.learner.task import Context, Json, Round, State
 from terafit.learner.training import BASE_BYTES, Fitted, Stock
 from terafit.learner.trees.baseline import curves, held_out_warning, shows_signal
@@ -47,7 +50,7 @@ from terafit.learner.trees.model import (
 )
 from terafit.learner.trees.pieces import Load, Piece, Reception, require_few_columns
 from terafit.learner.trees.quantiles import choose_bins
-from terafit.learner.trees.scales import Scales, pooled, sampled, typical_weight
+from terafit.learner.trees.scales import Scales, sampled, typical_weight
 from terafit.learner.trees.settings import BoostingSettings, GrowthSettings, TreeSettings
 from terafit.learner.trees.table import Space, Table
 from terafit.learner.trees.tabulation import row_bytes, tabulate
@@ -111,8 +114,7 @@ class _TreesTraining(SupervisedTraining[SomeGrowth]):
         return 6 * BASE_BYTES
 
     def intake(self, held_out: bool) -> Intake:
-        settings = any_classes(self.order.settings)
-        return Intake(partial(tally_labels, settings), partial(check_classes, settings))
+        return label_intake(any_classes(self.order.settings))
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
         return self._load(index, rows.pieces(source), held_out, lasting=rows.dense_matrix() is not None)

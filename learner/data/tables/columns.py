@@ -163,6 +163,19 @@ def has_string_labels(layout: dict[str, Any]) -> bool:
     return any(column.get("strings") for column in layout.get("columns", ()))
 
 
+def has_text(source: Source) -> bool:
+    return "columns" in source.layout and any(
+        column.role == Role.TEXT for column in columns_of(source.layout)
+    )
+
+
+def has_vectors(source: Source) -> bool:
+    """Whether rows have numbers beside a table's columns of single ones."""
+    return "columns" not in source.layout or any(
+        column.role == Role.NUMBER and column.shape != Shape.SCALAR for column in columns_of(source.layout)
+    )
+
+
 def number_slots(source: Source) -> dict[str, int]:
     """The slot of each column of single numbers, by its name."""
     features, numbers = source.features, dense_columns(source.layout)[0] if source.features.columns else []

@@ -80,10 +80,9 @@ def fitted(communicator: Communicator, source: Source, own: Iterable[Floats], *,
     changed = {}
     for column, (count, total, fractions, highest, negated) in zip(numbers, totals.T.tolist(), strict=True):
         if features.impute and column.fill is None:
-            mean = (
-                min(max(total / count, -negated), highest) if count else 0.0
-            )  # A constant stays exactly so.
-            column = replace(column, fill=_shortened(mean, highest + negated) if count else 0.0)
+            # Clipping the mean keeps that of a constant column exact.
+            fill = _shortened(min(max(total / count, -negated), highest), highest + negated) if count else 0.0
+            column = replace(column, fill=fill)
         if column.parts and count and not features.dense:
             column = replace(column, span=(-negated, highest))
         if afresh:

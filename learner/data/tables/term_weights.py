@@ -26,6 +26,11 @@ def term_weights(starts: Positions, hashes: Floats, features: Features) -> Float
     return values
 
 
+def smoothed_idf(shares: Floats, rows: float) -> Floats:
+    """scikit-learn's inverse document frequency, of words that are in these shares of the rows."""
+    return np.asarray(1 + np.log((1 + rows) / (1 + shares * rows)))
+
+
 @kernel
 def _weigh(
     starts: Positions, hashes: Floats, spread: bool, firsts: Positions, origins: Positions, values: Floats

@@ -9,17 +9,23 @@ and agrees on the call: a link that stalls is a fault, never a neighbour that is
 """
 
 import time
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terafit.allreduce.errors import AllreduceError, LinkError, ProtocolError
-from terafit.allreduce.tree import Link, Node, Place, wait_for
+from terafit.allreduce.tree import Link, Node, Place, in_subtree, wait_for
 from terafit.allreduce.wire import HEADER_SIZE, OPERATIONS, Header
 
 Array = TypeVar("Array", bound=NDArray[Any])
 Bytes = NDArray[np.uint8]
+Reduction = Literal["sum", "min", "max", "or"]
+Packets = dict[tuple[int, int], NDArray[Any]]
+"""Arrays on their way through the tree, by the ranks of their sender and their receiver."""
 
 SMALL = 1 << 15
 """Fits in any TCP receive window, so it can be sent to a rank that is not reading yet."""
@@ -62,11 +68,10 @@ class TreeCommunicator:
     def bytes_sent(self) -> int:
         return sum(link.bytes_sent for link in self._links)
 
-    def allreduce(self, array: Array, op: Literal["sum", "min", "max", "or"] = "sum") -> Array:
+    def allreduce(self, array: Array, op: Reduction = "sum") -> Array:
         """Combines a C-contiguous array over all ranks, in place, and returns it."""
-        if op not in _FOLDS or array.dtype.kind not in _FOLDS[op][1]:
-            raise ValueError(f"there is no reduction {op!r} of {array.dtype} arrays")
-        self._call(op, array.dtype, _flat(array, written=True), _FOLDS[op][0])
+        fold = _fold_of(op, array)
+        self._call(op, array.dtype, _flat(array, written=True), fold)
         return array
 
     def broadcast(self, array: Array) -> Array:
@@ -89,6 +94,43 @@ class TreeCommunicator:
         self._call("allgather", array.dtype, whole.view(np.uint8), np.bitwise_or)
         return parts
 
+    def alltoall(self, arrays: Sequence[Array]) -> list[Array]:
+        """Sends the one-dimensional `arrays[r]` to rank r, and returns what each rank sent here, in rank order.
+
+        The arrays have one dtype and any lengths. Each crosses only the links between its two ranks.
+        """
+        if len(arrays) != self.size or any(a.ndim != 1 or a.dtype != arrays[0].dtype for a in arrays):
+            raise ValueError("alltoall takes one one-dimensional array for each rank, all of one dtype")
+        packets = {
+            (self.rank, to): _flat(np.ascontiguousarray(a), written=False) for to, a in enumerate(arrays)
+        }
+        dtype = arrays[0].dtype
+        with self._collective("alltoall", dtype, 0) as header:
+            self._exchange_frames(header, self._frame[:0], None)
+            for child in self._children:
+                packets |= self._receive_packets(child, dtype)
+            if self._parent:
+                self._send_packets(self._parent, packets, lambda to: not in_subtree(to, self.rank))
+            self._route_down(packets, dtype)
+        return cast(list[Array], [packets[sender, self.rank] for sender in range(self.size)])
+
+    def reduce_scatter(self, array: Array, op: Reduction = "sum") -> Array:
+        """Combines a one-dimensional array over all ranks, and returns this rank's part by `np.array_split`.
+
+        The array is overwritten. The part has the bits that `allreduce` would give.
+        """
+        fold, values = _fold_of(op, array), _flat(array, written=True)
+        with self._collective("reduce_scatter", array.dtype, array.nbytes) as header:
+            self._exchange_frames(header, values[:0], None)
+            for child in self._children:
+                fold(values, self._receive(child, np.empty_like(values)), out=values)
+            if self._parent:
+                self._send(self._parent, values.view(np.uint8).data)
+            parts = [] if self._parent else np.array_split(values, self.size)
+            packets = {(0, to): part for to, part in enumerate(parts)}
+            self._route_down(packets, array.dtype)
+        return cast(Array, packets[0, self.rank])
+
     def barrier(self) -> None:
         """Returns once every rank has called it."""
         self._call("barrier", self._frame.dtype, self._frame[:0], None)
@@ -105,22 +147,26 @@ class TreeCommunicator:
     def _call(
         self, operation: str, dtype: np.dtype[Any], values: NDArray[Any], fold: np.ufunc | None
     ) -> None:
+        with self._collective(operation, dtype, values.nbytes) as header:
+            if values.nbytes <= SMALL:
+                self._exchange_frames(header, values, fold)
+            elif self.size > 1:
+                self._exchange_frames(header, values[:0], None)
+                self._stream(values, fold)
+
+    @contextmanager
+    def _collective(self, operation: str, dtype: np.dtype[Any], length: int) -> Iterator[bytes]:
+        """Gives the next call's header, times the call, and marks the tree as broken unless it finishes."""
         if self._failure or self._node.is_abandoned(self._generation):
             raise LinkError(self._failure or "the tree was abandoned")
-        if self.size == 1:
-            return
         started = time.perf_counter()
         self._sequence += 1
         code = OPERATIONS.index(operation)
-        header = Header(self._generation, self._sequence, code, dtype.str.encode(), values.nbytes)
+        header = Header(self._generation, self._sequence, code, dtype.str.encode(), length)
         self._failure = "an earlier call did not finish"
         self.is_waiting = True
         try:
-            if values.nbytes <= SMALL:
-                self._exchange_frames(header.pack(), values, fold)
-            else:
-                self._exchange_frames(header.pack(), values[:0], None)
-                self._stream(values, fold)
+            yield header.pack()
         except AllreduceError as error:
             error.args = (f"rank {self.rank}, in {header}: {error}",)
             raise
@@ -136,13 +182,40 @@ class TreeCommunicator:
             if fold:
                 fold(values, theirs, out=values)
         if self._parent:
-            self._send_frame(self._parent, header + rising.tobytes())
+            self._send(self._parent, header + rising.tobytes())
             values[:] = self._receive_frame(self._parent, header, values)
         for child in self._children:
-            self._send_frame(child, header + values.tobytes())
+            self._send(child, header + values.tobytes())
 
-    def _send_frame(self, link: Link, frame: bytes) -> None:
-        rest = memoryview(frame)
+    def _route_down(self, packets: Packets, dtype: np.dtype[Any]) -> None:
+        """Adds the parent's packets to these, and passes each child those for its subtree."""
+        if self._parent:
+            packets |= self._receive_packets(self._parent, dtype)
+        for child in self._children:
+            self._send_packets(child, packets, partial(in_subtree, root=child.peer))
+
+    def _send_packets(self, link: Link, packets: Packets, is_beyond: Callable[[int], bool]) -> None:
+        """Sends, and forgets, the packets whose receiver lies beyond the link: a count, a table, the arrays."""
+        leaving = {route: packets.pop(route) for route in list(packets) if is_beyond(route[1])}
+        table = [number for route, array in leaving.items() for number in (*route, len(array))]
+        for array in np.array([len(leaving), *table], np.int64), *leaving.values():
+            self._send(link, array.view(np.uint8).data)
+
+    def _receive_packets(self, link: Link, dtype: np.dtype[Any]) -> Packets:
+        count = self._receive(link, np.empty(1, np.int64))[0]
+        table = self._receive(link, np.empty((count, 3), np.int64)).tolist()
+        return {(sender, to): self._receive(link, np.empty(length, dtype)) for sender, to, length in table}
+
+    def _receive(self, link: Link, into: Array) -> Array:
+        rest = into.reshape(-1).view(np.uint8).data
+        while rest:
+            rest = rest[link.receive(rest) :]
+            if link.awaited:
+                wait_for([link], self._patience)
+        return into
+
+    def _send(self, link: Link, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
         while rest := rest[link.send(rest) :]:
             if link.awaited:
                 wait_for([link], self._patience)
@@ -195,6 +268,12 @@ class TreeCommunicator:
                 wait_for(self._links, self._patience)
             for link in self._links:
                 link.awaited = 0
+
+
+def _fold_of(op: str, array: NDArray[Any]) -> np.ufunc:
+    if op not in _FOLDS or array.dtype.kind not in _FOLDS[op][1]:
+        raise ValueError(f"there is no reduction {op!r} of {array.dtype} arrays")
+    return _FOLDS[op][0]
 
 
 def _flat(array: NDArray[Any], written: bool) -> NDArray[Any]:

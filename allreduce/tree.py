@@ -30,6 +30,13 @@ class Place:
         return range(2 * self.rank + 1, min(2 * self.rank + 3, self.size))
 
 
+def in_subtree(rank: int, root: int) -> bool:
+    """Returns whether `rank` is `root` or one of its descendants."""
+    while rank > root:
+        rank = (rank - 1) // 2
+    return rank == root
+
+
 def places(generation: int, addresses: Sequence[Address]) -> list[Place]:
     """The tree over the nodes that listen at these addresses, in rank order."""
     size = len(addresses)

@@ -8,7 +8,7 @@ from terafit.allreduce.errors import ProtocolError
 
 Message = dict[str, Any]
 
-OPERATIONS = ("sum", "min", "max", "or", "broadcast", "allgather", "barrier")
+OPERATIONS = ("sum", "min", "max", "or", "broadcast", "allgather", "barrier", "alltoall", "reduce_scatter")
 _HEADER = struct.Struct("!IQB11sQ")
 HEADER_SIZE = _HEADER.size
 

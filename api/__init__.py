@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from terafit.learner.errors import DataError as DataError
     from terafit.learner.errors import OptionError as OptionError
     from terafit.learner.errors import TerafitError as TerafitError
-    from terafit.learner.settings import Range as Range
+    from terafit.learner.models.settings import Range as Range
     from terafit.python.estimators import BoostingClassifier as BoostingClassifier
     from terafit.python.estimators import BoostingRegressor as BoostingRegressor
     from terafit.python.estimators import ForestClassifier as ForestClassifier

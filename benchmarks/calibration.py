@@ -12,7 +12,7 @@ from benchmarks.measure import DEADLINE
 from benchmarks.scoring import Quality, quality
 from benchmarks.tools import Terafit, Tool
 from benchmarks.workloads import Workload
-from terafit.commands import Commands
+from terafit.commands.base import Commands
 from terafit.jobs.listener import Quiet
 
 GAP = 1e-3

@@ -13,7 +13,7 @@ from benchmarks.contest import Bench, Entry, Json, Lines, line
 from benchmarks.scoring import Quality
 from benchmarks.tools import TERAFIT
 from benchmarks.topic_corpora import AP
-from terafit.learner.model_file import load_model
+from terafit.learner.models.model_file import load_model
 
 _PEER = sys.executable, "-W", "ignore", Path(__file__).with_name("cluster_peers.py")
 _INERTIA_MARGIN, _NMI_MARGIN = 1.005, 0.02
@@ -104,7 +104,7 @@ def k_means(bench: Bench, name: str, k: int, least: float | None = 2) -> Lines:
 
 def _centres(path: Path, sample: Sample) -> np.ndarray:
     """With the matrix's columns, in order."""
-    from terafit.description.clusters import table
+    from terafit.families.cluster.description import table
 
     columns = table(load_model(str(path))).to_pydict()
     places = [int(name[1:]) if sample.dense else int(name) - 1 for name in columns.pop("name")]

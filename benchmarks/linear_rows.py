@@ -52,11 +52,11 @@ def online(bench: Bench, name: str, least: float | None = None, *, gzipped: bool
 def batch(bench: Bench, name: str, peers: list[type[Tool]], least: float | None = None) -> Lines:
     workload, fit_only = bench.workload(name), peers[0].fit_only
     terafit = (TerafitFit if fit_only else Terafit)(workload, bench.scratch)
-    earlier = _TIMED.get((workload, fit_only))
-    ours = earlier or to_gap(bench, terafit)
+    initial_model = _TIMED.get((workload, fit_only))
+    ours = initial_model or to_gap(bench, terafit)
     cap = bench.cap(ours, 0.5 if fit_only else 1)
     others = [to_gap(bench, peer(workload, bench.scratch), cap) for peer in peers]
-    if earlier and any(map(reached, others)):
+    if initial_model and any(map(reached, others)):
         ours = to_gap(bench, terafit)
     bench.contest(ours, *filter(reached, others))
     _TIMED[workload, fit_only] = ours

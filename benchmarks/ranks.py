@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 from terafit.allreduce import Coordinator, join
-from terafit.learner.collectives import Union
+from terafit.learner.dataset.union import SlotUnion
 
 
 def main(length: int, repeats: int) -> None:
@@ -19,7 +19,7 @@ def main(length: int, repeats: int) -> None:
     with join(world.bcast(coordinator and coordinator.address), secret, world.size, world.rank) as tree:
         used = np.random.default_rng(0).choice(length, length // 10, replace=False).astype(np.uint32)
         own = used[np.random.default_rng(world.rank + 1).random(len(used)) < 0.9]
-        union, table = Union(tree, own), np.zeros(length, np.float32)
+        union, table = SlotUnion(tree, own), np.zeros(length, np.float32)
         table[own] = own % 7
         compact, buffer = np.append(np.float32(0), table[own]), table.copy()
 
@@ -30,7 +30,7 @@ def main(length: int, repeats: int) -> None:
         contenders = {
             "Open MPI": open_mpi,
             "dense": lambda: tree.allreduce(buffer),
-            "sparse": lambda: union.own(union.combine(compact)),
+            "sparse": lambda: union.to_local(union.allreduce(compact)),
         }
         times, sums = {name: [] for name in contenders}, {}
         for _ in range(repeats + 1):

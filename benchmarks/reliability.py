@@ -13,9 +13,9 @@ from pathlib import Path
 from statistics import median
 
 from terafit.clicks import write_clicks
+from terafit.commands.planning import plan_training
 from terafit.jobs import driver, output
 from terafit.jobs.listener import Quiet
-from terafit.planning import plan_training
 from tests.jobs.faulty import faulty, processes_under
 from tests.jobs.odd_runners import SPARE_LAST
 

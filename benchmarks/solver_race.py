@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from benchmarks.scoring import Model
 from terafit.allreduce import Coordinator, join
+from terafit.commands.planning import plan_training
 from terafit.learner.task import Context
-from terafit.planning import plan_training
 
 _MEMORY = 4 << 30
 _EVER_RARER = 1.05

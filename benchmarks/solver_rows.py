@@ -11,7 +11,7 @@ from benchmarks.solver_race import Mark, race
 from benchmarks.solver_tools import Default, DefaultFit, Lasso, LassoFit, LiblinearSvm, Objective
 from benchmarks.tools import Tool
 from benchmarks.workloads import REAL, REAL_DATA, Workload
-from terafit.learner.linear.catalogue import SOLVERS
+from terafit.learner.models.linear.catalogue import SOLVERS
 
 _SHARES = {"text": 0.25, "clicks": 0.25}
 """Of the rows of the largest inputs, so that the peers can finish."""

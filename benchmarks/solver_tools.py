@@ -12,7 +12,7 @@ from benchmarks.measure import Command
 from benchmarks.scoring import Model, Quality
 from benchmarks.tools import Liblinear, Terafit, Tool
 from benchmarks.workloads import Workload
-from terafit.commands import Commands
+from terafit.commands.base import Commands
 
 _LOSSES = {
     "hinge": lambda labels, scores: np.maximum(1 - labels * scores, 0),

@@ -18,10 +18,10 @@ from scipy import sparse
 
 from benchmarks import generators
 from terafit.clicks import click_table, write_clicks
+from terafit.commands.options import Options
+from terafit.commands.planning import Input
+from terafit.learner.data.expansion import expand_block
 from terafit.learner.data.features import Features
-from terafit.learner.data.shard import expand_block
-from terafit.options import Options
-from terafit.planning import Input
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("TERAFIT_TEST_FILES", ROOT.parent / "shared")) / "data"
@@ -83,7 +83,7 @@ def hashed_blocks(path: Path, features: Features) -> Iterator[tuple[sparse.csr_a
     """Rows with a column for every slot, and their labels."""
     found = Input.find(path, Options({}), lambda _: None, features)
     reader = found.source.reader()
-    for parse in (parse for split in found.splits(1) for parse in reader.pieces(split)):
+    for parse in (parse for split in found.splits(1) for parse in reader.lazy_blocks(split)):
         for rows in expand_block(parse(), found.source.features):
             arrays = rows.values.astype(np.float32), rows.slots.astype(np.int32), rows.starts.astype(np.int32)
             block = sparse.csr_array(arrays, (len(rows.labels), 1 << features.bits))

@@ -22,9 +22,9 @@ from terafit.deploy import runtime
 from terafit.deploy.emr.wheel import build_wheel
 from terafit.jobs.runners.hadoop_command import python_on_nodes
 from terafit.jobs.where import Where
-from terafit.learner.compiled import kernel_folder, kernel_folders
 from terafit.learner.data.storage import explained
 from terafit.learner.data.storage.local import LocalStorage
+from terafit.learner.runtime.compiled import kernel_folder, kernel_folders
 
 KERNEL_BYTES = 32 << 20
 KEPT_SECONDS = 14 * 86_400

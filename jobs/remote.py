@@ -6,8 +6,8 @@ from typing import Any
 from terafit.allreduce.channel import Channel
 from terafit.allreduce.handshake import Address
 from terafit.allreduce.wire import Message
-from terafit.jobs.dealing import Reader
 from terafit.jobs.listener import Result, WorkerReport
+from terafit.jobs.scheduler import Reader
 from terafit.learner.errors import ClusterError
 
 

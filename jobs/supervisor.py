@@ -18,12 +18,12 @@ from terafit.allreduce.tree import places
 from terafit.allreduce.wire import Message
 from terafit.jobs import failures
 from terafit.jobs.courier import Courier
-from terafit.jobs.dealing import Dealer, host_key
+from terafit.jobs.failure_detector import BrokenLinks, SlowRounds
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
 from terafit.jobs.remote import Remote, agreed_result
 from terafit.jobs.runners.base import Runner
-from terafit.jobs.suspicion import BrokenLinks, SlowRounds
+from terafit.jobs.scheduler import Dealer, host_key
 from terafit.jobs.ticket import CONTROL
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import ClusterError, StorageError

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, Protocol
 
 from numpy.typing import NDArray
 
-from terafit.learner.communicator import Communicator
 from terafit.learner.data.splits import Split
+from terafit.learner.runtime.communicator import Communicator
 
 Json = dict[str, Any]
 State = dict[str, NDArray[Any]]

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 from scipy import sparse
 
-from terafit.commands import Commands
+from terafit.commands.base import Commands
 from terafit.learner.data.features import Features
 from terafit.learner.data.lines import Lines
 from terafit.learner.data.source import Source
-from terafit.learner.model_file import load_model
+from terafit.learner.models.model_file import load_model
 
 COMMAND = [sys.executable, "-m", "terafit"]
 

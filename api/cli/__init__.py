@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from terafit import __version__, streams
+from terafit import __version__
 from terafit.cli import (
     cluster,
     coordinator,
@@ -18,6 +18,7 @@ from terafit.cli import (
     features,
     inspect,
     score,
+    streams,
     topics,
     train,
     tune,

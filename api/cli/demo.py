@@ -20,10 +20,10 @@ from terafit.cli.train import train
 def demo(rows: int, workers: int, keep: str | None, overwrite: bool) -> None:
     """Generate a click log, train on it and print test metrics."""
     from terafit.clicks import is_generated, write_clicks
-    from terafit.file_kinds import Kind
     from terafit.learner.data.storage import explained, storage_of
     from terafit.learner.data.storage.temporary import run_folder
-    from terafit.output_guard import Destination, check_outputs
+    from terafit.outputs.file_kinds import Kind
+    from terafit.outputs.guard import Destination, check_outputs
 
     with run_folder() as temporary:
         with explained("write", str(keep or temporary)):

@@ -57,7 +57,7 @@ def show_table(rows: list[dict[str, Any]]) -> None:
 def show_trials(summary: dict[str, Any]) -> None:
     """The best few of a search, and the options that repeat the best."""
     from terafit.learner.tuning.record import pins
-    from terafit.trials import trial_rows
+    from terafit.outputs.trials import trial_rows
 
     rows = trial_rows(summary)
     show_table(rows[:_TRIALS_SHOWN])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def on_cluster(command: str, **options: Any) -> dict[str, Any]:
     """What the step of `--runner emr` calls. Its standard error reaches the submitter."""
-    from terafit.commands import Commands
+    from terafit.commands.base import Commands
 
     with display() as listener:
         return asdict(getattr(Commands(listener), command)(**options))
@@ -110,7 +110,7 @@ def stage(folder: str, overwrite: bool) -> None:
     """
     from terafit.deploy.emr.folder import RunFolder
     from terafit.deploy.emr.request import SCRIPT, Installer
-    from terafit.output_guard import Destination, check_outputs
+    from terafit.outputs.guard import Destination, check_outputs
 
     options, target = EmrOptions(staging=folder), RunFolder(folder.rstrip("/"))
     script = Destination("the action", target / SCRIPT, [], lambda head: b"that installs terafit" in head)

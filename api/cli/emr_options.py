@@ -63,8 +63,8 @@ def act_on_emr_flags(
             if options.get(name) is not None and name != "deadline":
                 raise OptionError(f"{flag(name)} needs --runner emr")
     elif options.get("dry_run"):
-        from terafit.commands import Commands
-        from terafit.on_emr import prepare
+        from terafit.commands.base import Commands
+        from terafit.commands.on_emr import prepare
 
         places = inspect.signature(getattr(Commands(), command)).bind(*arguments).arguments
         request = prepare(command, places, options | {"dry_run": None}, listener).request

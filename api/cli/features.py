@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from terafit import streams
-from terafit.cli import flags
+from terafit.cli import flags, streams
 from terafit.cli.display import display
 from terafit.cli.table_options import table_options
 from terafit.learner.errors import DataError
 
 if TYPE_CHECKING:
+    from terafit.commands.planning import Input
     from terafit.learner.data.block import Block
     from terafit.learner.data.features import Features
-    from terafit.planning import Input
 
 
 @click.command()
@@ -40,10 +39,10 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
 
     The intercept is listed at the slot where Vowpal Wabbit keeps it.
     """
-    from terafit.learner.model_file import load_model
-    from terafit.learner.supervised.model import SupervisedModel
-    from terafit.options import Options
-    from terafit.planning import Input
+    from terafit.commands.options import Options
+    from terafit.commands.planning import Input
+    from terafit.learner.models.model_file import load_model
+    from terafit.learner.models.supervised.model import SupervisedModel
 
     options = Options(given)
     with display() as listener:
@@ -71,19 +70,19 @@ def features(data: tuple[str, ...], oaa: int, as_vw: bool, like: str | None, **g
 
 
 def _all_rows(found: "Input", stride: int) -> Iterator[dict[str, Any]]:
-    from terafit.learner.data.bad_rows import Skipped
+    from terafit.learner.data.bad_rows import SkippedRows
 
     reader = found.source.reader(tags=True)
     for split in found.splits(1):
-        for parse in reader.pieces(split):
+        for parse in reader.lazy_blocks(split):
             block = parse()
-            Skipped(allowed=0).take(block)
+            SkippedRows(allowed=0).take(block)
             yield from _rows(block, found.source.features, stride)
 
 
 def _rows(block: "Block", settings: "Features", stride: int) -> Iterator[dict[str, Any]]:
+    from terafit.learner.data.expansion import expand_block
     from terafit.learner.data.hashing import CONSTANT_HASH
-    from terafit.learner.data.shard import expand_block
 
     constant = [] if settings.noconstant else [(CONSTANT_HASH & settings.mask, 1.0)]
     done = 0

@@ -9,7 +9,7 @@ from terafit.cli import flags
 from terafit.cli.display import display, printable, show, show_table, show_trials
 from terafit.cli.table_options import table_options
 from terafit.learner.errors import OptionError
-from terafit.learner.families import FAMILIES
+from terafit.learner.models.registry import FAMILIES
 
 _TOP = 10
 _ROWS = {
@@ -55,10 +55,10 @@ def inspect(
     **reading: Any,
 ) -> None:
     """Show how a model was fitted, and what it learnt: its largest weights, or their like."""
-    from terafit.description import description_of, idle_settings
-    from terafit.file_kinds import Kind
-    from terafit.learner.model_file import load_model
-    from terafit.output_guard import Destination, check_outputs
+    from terafit.families.description import description_of, idle_settings
+    from terafit.learner.models.model_file import load_model
+    from terafit.outputs.file_kinds import Kind
+    from terafit.outputs.guard import Destination, check_outputs
 
     if more_data and not names:
         raise OptionError(f"inspect takes one model; to find names in {more_data[0]}, put --names before it")
@@ -90,9 +90,9 @@ def inspect(
 
 
 def _export(model: str, data: tuple[str, ...] | None, top: int | None, output: str, reading: Any) -> None:
-    from terafit.description import description_of
-    from terafit.learner.model_file import load_model
-    from terafit.weight_files import weight_file
+    from terafit.families.description import description_of
+    from terafit.learner.models.model_file import load_model
+    from terafit.outputs.weight_files import weight_file
 
     fitted = load_model(model)
     with display() as listener, weight_file(output) as write:

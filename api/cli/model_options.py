@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import click
 
 from terafit.cli.decorators import Command, list_under
-from terafit.learner.families import FAMILIES, Family
-from terafit.learner.settings import Option, flag, kinds_of, option_of
+from terafit.learner.models.registry import FAMILIES, Family
+from terafit.learner.models.settings import Option, flag, kinds_of, option_of
 
 _METAVARS: dict[Any, str] = {int: "INTEGER", float: "FLOAT", str: "TEXT"}
 
@@ -68,7 +68,7 @@ def _uses(family: Family) -> Iterator[_Use]:
             described.choices,
             setting.name not in family.settings.UNTUNABLE,
         )
-    for name, text in family.settings.STARTS.items():
+    for name, text in family.settings.WARM_START_HELP.items():
         yield _Use(name, f"{flag(name)} MODEL", text, frozenset([str]), (flag(name),))
 
 

@@ -8,7 +8,7 @@ from terafit.cli.emr_options import act_on_emr_flags
 
 def run_command(name: str, *arguments: Any, **options: Any) -> dict[str, Any]:
     """The job's summary, and under `run`, how the workers fared."""
-    from terafit.commands import Commands
+    from terafit.commands.base import Commands
 
     with display() as listener:
         act_on_emr_flags(name, arguments, options, listener)

@@ -83,7 +83,7 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool = False, **options
     Classifiers and regressors need labels. Clusters are measured by inertia, and against any labels by
     NMI and purity. Topics are measured by perplexity.
     """
-    from terafit.gates import require_passed
+    from terafit.commands.gates import require_passed
 
     metrics = run_command("evaluate", model, data, **options)
     del metrics["run"]

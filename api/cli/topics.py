@@ -28,7 +28,7 @@ from terafit.cli.train import files_flags, rows_flags, run_fit, running_flags
 @running_flags
 def topics(data: tuple[str, ...], output: str, **options: Any) -> None:
     """Find the topics of documents: text, or counts of words."""
-    from terafit.description.topics import glance
+    from terafit.families.lda.description import glance
     from terafit.learner.data.storage import absolute, is_local
 
     run_fit("train", data, output, model="lda", **options)

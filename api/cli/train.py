@@ -11,8 +11,8 @@ from terafit.cli.display import printable, show, show_trials
 from terafit.cli.model_options import families_of, model_flags
 from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
+from terafit.commands.convergence import shortfall
 from terafit.learner.errors import ConvergenceError, TerafitError
-from terafit.verdict import shortfall
 
 files_flags = together(
     flags.data_argument,

@@ -7,7 +7,7 @@ import click
 from terafit.cli.decorators import Grouped, group
 from terafit.cli.model_options import model_flags
 from terafit.cli.train import files_flags, fitting_flags, run_fit
-from terafit.learner.families import FAMILIES
+from terafit.learner.models.registry import FAMILIES
 from terafit.learner.tuning.search import METRICS, PARALLEL, STRATEGIES
 
 

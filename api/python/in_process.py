@@ -6,48 +6,47 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
+from terafit.commands.evaluation import evaluator
+from terafit.commands.options import Options
+from terafit.commands.planning import Input, Job, order_training
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.resources import machine_cores, process_memory
 from terafit.jobs.where import Where
-from terafit.judging import judge
-from terafit.learner.communicator import Alone
-from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.block import Block
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage.temporary import run_folder
-from terafit.learner.drift import Drift
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.evaluation import Evaluating
-from terafit.learner.families import FAMILIES
-from terafit.learner.model import Model
-from terafit.learner.model_file import load_model
-from terafit.learner.order import Order
+from terafit.learner.inference.drift import Drift
+from terafit.learner.inference.evaluation import EvaluationTask
+from terafit.learner.models.model import Model
+from terafit.learner.models.model_file import load_model
+from terafit.learner.models.registry import FAMILIES
+from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.training import Trainer
+from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.communicator import LocalCommunicator
 from terafit.learner.task import Context, Json, Outcome, Round
-from terafit.options import Options
-from terafit.planning import Input, Job, order_training
 
 if TYPE_CHECKING:
-    from terafit.learner.training import Training
-    from terafit.learner.tuning.task import Tuning
+    from terafit.learner.tuning.task import TuningTask
 
 WIDTH = "matrix_columns"
 """In the summary of a model that was trained on a matrix."""
 
 
 def train(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
-    return _fit(
-        rows, given, listener, lambda order, context: FAMILIES[order.family].training(order, context)
-    )[0]
+    return _fit(rows, given, listener, lambda spec, context: FAMILIES[spec.family].training(spec, context))[0]
 
 
 def tune(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
-    from terafit.learner.points.products import serial_blas
-    from terafit.learner.tuning.task import Tuning
-    from terafit.trials import write_trials
-    from terafit.tuning import Request
+    from terafit.commands.tuning import Request
+    from terafit.learner.dataset.points.products import serial_blas
+    from terafit.learner.tuning.task import TuningTask
+    from terafit.outputs.trials import write_trials
 
-    def search(order: Order[Any], context: Context) -> Tuning:
-        return Tuning(request.spec(order, rows.size, listener.note).settings, context)
+    def search(spec: TrainingSpec[Any], context: Context) -> TuningTask:
+        return TuningTask(request.spec(spec, rows.size, listener.note).settings, context)
 
     table = given.pop("table", None)
     request = Request.read(given)
@@ -62,23 +61,23 @@ def _fit(
     rows: InMemory,
     given: dict[str, Any],
     listener: Listener,
-    make: Callable[[Order[Any], Context], "Training[Any] | Tuning"],
+    make: Callable[[TrainingSpec[Any], Context], "Trainer[Any] | TuningTask"],
 ) -> tuple[Model, Outcome]:
     options = Options(given)
     threads = _threads(options)
-    order, _, held_out, _ = order_training(rows, options, listener.note)
+    spec, _, held_out, _ = order_training(rows, options, listener.note)
     width = rows.width if isinstance(rows, Matrix) else None
     if held_out and isinstance(held_out.in_memory, Matrix):
         require_width(held_out.in_memory.width, width)
     with _context(threads, listener, rows.size) as context:
-        task = make(order, context)
-        task.load_memory(0, rows, order.source)
+        task = make(spec, context)
+        task.load_memory(0, rows, spec.source)
         if held_out and held_out.in_memory:
             task.load_memory(1, held_out.in_memory, held_out.source, held_out=True)
         elif held_out:
             for split in held_out.splits(1):
                 task.load(replace(split, index=split.index + 1, held_out=True))
-        outcome = _finish(task.rounds(Alone(), None), listener)
+        outcome = _finish(task.rounds(LocalCommunicator(), None), listener)
     assert task.model
     return replace(task.model, summary=task.model.summary | {WIDTH: width}) if width else task.model, outcome
 
@@ -108,12 +107,12 @@ def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: 
         model = load_model(job.spec.settings["model"])
         _require_fit(model, rows)
         with _context(threads, listener, rows.size) as context:
-            task = Evaluating(job.spec.settings, context, model)
-            task.load_pieces(0, model.pieces(rows, task.source))
-            outcome = _finish(task.rounds(Alone(), None), listener)
+            task = EvaluationTask(job.spec.settings, context, model)
+            task.load_blocks(0, model.lazy_blocks(rows, task.source))
+            outcome = _finish(task.rounds(LocalCommunicator(), None), listener)
         return Result(outcome.summary, outcome.rows, 0, None, ())
 
-    return judge(model_place, rows, given, listener.note, run).summary
+    return evaluator(model_place, rows, given, listener.note, run).summary
 
 
 def _require_fit(model: Model, rows: InMemory) -> None:

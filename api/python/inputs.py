@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from terafit.learner.data.block import LARGEST_VALUE, Floats
+from terafit.commands.planning import Places
+from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.memory import InMemory, Labels
 from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.memory.matrix import Matrix
@@ -19,7 +20,7 @@ from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.columns import FEATURES, Role, columns_of, listed
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.errors import DataError, OptionError
-from terafit.planning import Places
+from terafit.learner.runtime.arrays import Floats
 
 
 def is_paths(data: Any) -> bool:

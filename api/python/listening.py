@@ -6,7 +6,7 @@ from typing import Any
 
 from terafit.cli.display import display
 from terafit.jobs.listener import Listener, Quiet
-from terafit.learner import compiled
+from terafit.learner.runtime import compiled
 
 
 class Recorder:

@@ -15,11 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.commands import Commands
-from terafit.description import description_of
-from terafit.file_kinds import Kind
-from terafit.learner import model_file
-from terafit.learner.data.block import LARGEST_VALUE, Floats
+from terafit.commands.base import Commands
+from terafit.commands.planning import Place, Places
+from terafit.families.description import description_of
+from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.memory.row import RowReader
@@ -27,11 +26,13 @@ from terafit.learner.data.storage import absolute, explained, is_local, storage_
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import OptionError
-from terafit.learner.model import Model as Fitted
-from terafit.learner.supervised.aim import Aim
+from terafit.learner.models import model_file
+from terafit.learner.models.model import Model as Fitted
+from terafit.learner.models.supervised.settings import SupervisedSettings
+from terafit.learner.runtime.arrays import Floats
 from terafit.learner.task import Json
-from terafit.output_guard import Destination, check_outputs
-from terafit.planning import Place, Places
+from terafit.outputs.file_kinds import Kind
+from terafit.outputs.guard import Destination, check_outputs
 from terafit.python import in_process
 from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
 from terafit.python.listening import listening
@@ -73,7 +74,7 @@ class Model:
     def loss(self) -> str | None:
         """None for a model that was fitted without labels."""
         settings = self.fitted.settings
-        return settings.loss if isinstance(settings, Aim) else None
+        return settings.loss if isinstance(settings, SupervisedSettings) else None
 
     @property
     def summary(self) -> Json:

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from terafit.commands import Commands
+from terafit.commands.base import Commands
+from terafit.commands.convergence import shortfall
+from terafit.commands.planning import Place, Places
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage import absolute, find_files
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError, OptionError, TerafitError
-from terafit.learner.families import FAMILIES, family_named
-from terafit.learner.model_file import load_model
-from terafit.learner.settings import Range
-from terafit.learner.supervised.aim import Aim
-from terafit.output_guard import check_fit_outputs
-from terafit.planning import Place, Places
+from terafit.learner.models.model_file import load_model
+from terafit.learner.models.registry import FAMILIES, family_named
+from terafit.learner.models.settings import Range
+from terafit.learner.models.supervised.settings import SupervisedSettings
+from terafit.outputs.guard import check_fit_outputs
 from terafit.python import in_process
 from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
 from terafit.python.listening import Recorder, listening
 from terafit.python.model import Model, placed
-from terafit.verdict import shortfall
 
 
 class ConvergenceWarning(UserWarning):
@@ -96,7 +96,7 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
     with listening(options) as listener, run_folder() as folder:
         rows = gather(data, y, options)
         family = family_named(options.get("model") or "linear")
-        if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, Aim):
+        if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, SupervisedSettings):
             raise OptionError(f"a matrix needs its labels: {command}(X, y)")
         if family.command == "topics" and isinstance(data, list | tuple) and is_paths(data):
             _require_no_documents(data)

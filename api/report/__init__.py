@@ -5,20 +5,20 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from terafit.commands import Commands
+from terafit.commands.base import Commands
+from terafit.commands.planning import Note, Place, Places, Plan
+from terafit.families.feature_names import Settled, find_names, unheard
 from terafit.jobs.listener import Listener, Result
 from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
-from terafit.learner.drift import SAMPLES
 from terafit.learner.errors import TerafitError
-from terafit.learner.families import FAMILIES
-from terafit.learner.model_file import load_model
+from terafit.learner.inference.drift import SAMPLES
+from terafit.learner.models.model_file import load_model
+from terafit.learner.models.registry import FAMILIES
 from terafit.learner.task import Json
 from terafit.learner.tuning.search import STAGE
-from terafit.naming import Settled, find_names, unheard
-from terafit.output_guard import RETURNED
-from terafit.planning import Note, Place, Places, Plan
+from terafit.outputs.guard import RETURNED
 
 _MOST_BYTES = 1 << 29
 """Of the input, read in search of the top features' names."""
@@ -79,7 +79,7 @@ def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, n
         "summary": summary,
         "rounds": [done for done in rounds if done.get("stage") != STAGE],
         "curves": curves,
-        **FAMILIES[model.FAMILY].module_in(__name__).gather(model, named),
+        **FAMILIES[model.FAMILY].view("report").gather(model, named),
         "workers": [asdict(worker) for worker in result.reports],
         "recoveries": result.recoveries,
     }

@@ -6,12 +6,12 @@ from typing import Any
 import jinja2
 
 from terafit.cli.display import printable, spelt
-from terafit.learner.families import FAMILIES
+from terafit.commands.convergence import shortfall
+from terafit.learner.models.registry import FAMILIES
 from terafit.learner.task import Json
 from terafit.report import plots
 from terafit.report.content import Card, Names, card
 from terafit.report.tuning import trials
-from terafit.verdict import shortfall
 
 
 def render(facts: Json) -> str:
@@ -26,7 +26,7 @@ def render(facts: Json) -> str:
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
     return template.render(
         facts,
-        content=FAMILIES[facts["family"]].module_in(__package__).content(facts),
+        content=FAMILIES[facts["family"]].view("report").content(facts),
         shortfall=shortfall(facts["summary"]),
         trials=trials(facts["summary"]) if "tuning" in facts["summary"] else None,
         times=_times(facts),

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from terafit.learner.settings import flag
+from terafit.learner.models.settings import flag
 from terafit.learner.task import Json
 from terafit.learner.tuning.record import pins
 from terafit.learner.tuning.search import HIGHER_IS_BETTER, ROWS
+from terafit.outputs.trials import trial_rows
 from terafit.report.content import Card, Listing, Names, card, title_of
 from terafit.report.plots import BLUE, GREY, ORANGE, label_of
-from terafit.trials import trial_rows
 
 _LISTED = 100
 _SIZE = 4.0, 2.6

@@ -6,16 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from terafit.learner.communicator import Communicator
-from terafit.learner.data.block import Block, Floats, Slots
+from terafit.learner.data.block import Block, Slots
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
 from terafit.learner.data.vocabulary import relocated
-from terafit.learner.linear.model import LinearModel
-from terafit.learner.linear.online import Memory
-from terafit.learner.linear.settings import MOST_BATCH_PASSES
-from terafit.learner.linear.training import LinearTraining
-from terafit.learner.order import Order
+from terafit.learner.models.linear.model import LinearModel
+from terafit.learner.models.linear.online import OptimiserState
+from terafit.learner.models.linear.settings import MOST_BATCH_PASSES
+from terafit.learner.models.linear.training import LinearTrainer
+from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Context, Json
 from terafit.vw.command_line import CommandLine
 from terafit.vw.conversion import constant_slot, model_of, targets_for
@@ -38,7 +39,7 @@ def fit_bfgs(
     summaries: list[Json] = []
     for output in range(line.outputs):
         training = _training(line, examples.name, context, output)
-        training.load_pieces(communicator.rank, partial(_pieces, line, examples, output))
+        training.load_blocks(communicator.rank, partial(_pieces, line, examples, output))
         for done in training.rounds(communicator, None):
             figures = done.progress
             objective = figures["objective"] * _gain(line)
@@ -75,7 +76,7 @@ def _penalises_constant(line: CommandLine) -> bool:
     return not (line.features.noconstant or line.schedule.no_bias_regularization)
 
 
-def _training(line: CommandLine, name: str, context: Context, output: int) -> LinearTraining:
+def _training(line: CommandLine, name: str, context: Context, output: int) -> LinearTrainer:
     features: Features = line.features
     if _penalises_constant(line):
         keep = features.keep and (*features.keep, f"\\x{_CONSTANT_GROUP:x}")
@@ -89,13 +90,15 @@ def _training(line: CommandLine, name: str, context: Context, output: int) -> Li
         passes=line.schedule.passes if line.schedule.passes > 1 else MOST_BATCH_PASSES,
     )
     slots, weights = np.empty(0, np.uint32), np.zeros((1, 1))
-    if line.earlier:
-        slots, weights = line.earlier.slots, line.earlier.weights[:, [output]]
+    if line.initial_model:
+        slots, weights = line.initial_model.slots, line.initial_model.weights[:, [output]]
         weights[0] *= not features.noconstant
     # A start brings the classes with it, so the data need not have both.
-    start = model_of(features, targets, slots, Memory.starting_at(weights), {}, {})
-    return LinearTraining(
-        Order("linear", Source("vw", features), targets.settings, {}, name, targets.classes), context, start
+    start = model_of(features, targets, slots, OptimiserState.starting_at(weights), {}, {})
+    return LinearTrainer(
+        TrainingSpec("linear", Source("vw", features), targets.settings, {}, name, targets.classes),
+        context,
+        start,
     )
 
 
@@ -118,7 +121,7 @@ def _pieces(line: CommandLine, examples: Examples, output: int) -> Pieces:
             )
         return replace(block, rows=rows._replace(labels=labels))
 
-    return (partial(prepared, parse) for parse in examples.pieces())
+    return (partial(prepared, parse) for parse in examples.lazy_blocks())
 
 
 def _joined(line: CommandLine, fits: list[tuple[Slots, Floats]], summary: Json) -> LinearModel:
@@ -134,5 +137,5 @@ def _joined(line: CommandLine, fits: list[tuple[Slots, Floats]], summary: Json) 
         "time": 0.0,
     }
     return model_of(
-        line.features, targets_for(line.flags), slots, Memory.starting_at(weights), record, summary
+        line.features, targets_for(line.flags), slots, OptimiserState.starting_at(weights), record, summary
     )

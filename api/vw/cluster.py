@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from terafit.allreduce import AllreduceError, join
-from terafit.learner.collectives import gather_json
-from terafit.learner.communicator import Alone, Communicator
 from terafit.learner.data.storage import explained
 from terafit.learner.errors import ClusterError, OptionError
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
 from terafit.learner.task import Json
 
 SECRET_VARIABLE, SECRET_FILE_VARIABLE = "TERAFIT_SECRET", "TERAFIT_SECRET_FILE"
@@ -67,7 +67,7 @@ class Cluster:
     def joined(self, shared: Json) -> Iterator[Communicator]:
         """Waits for all the nodes, which must have the same `shared` flags."""
         if not (self.span_server and self.total):
-            yield Alone()
+            yield LocalCommunicator()
             return
         try:
             with join(
@@ -81,7 +81,7 @@ class Cluster:
                 timeout=self.span_timeout,
                 patience=self.span_patience,
             ) as communicator:
-                first, *others = gather_json(communicator, shared)
+                first, *others = allgather_json(communicator, shared)
                 for node, own in enumerate(others, 1):
                     for name in (name for name in first if own.get(name) != first[name]):
                         raise OptionError(

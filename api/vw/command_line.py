@@ -4,14 +4,14 @@ import math
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+from terafit.commands.options import Options
 from terafit.learner.data.features import Features
 from terafit.learner.data.labels import MOST_CLASSES
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.model import LinearModel
-from terafit.learner.linear.vw_rule import VwRule
-from terafit.learner.supervised.losses import Loss
+from terafit.learner.losses import Loss
+from terafit.learner.models.linear.model import LinearModel
+from terafit.learner.models.linear.vw_rule import VwRule
 from terafit.learner.task import Json
-from terafit.options import Options
 from terafit.vw.conversion import KEPT_FLAGS, RATE_FLAGS, RULE_SWITCHES, class_bits, load_any_model, vw_record
 
 _DEFAULT_BITS = 18
@@ -63,7 +63,7 @@ class CommandLine:
     """Those of `KEPT_FLAGS` that are set."""
     layout: str
     """Of `--oaa`'s predictions: `class`, `scores` or `probabilities`."""
-    earlier: LinearModel | None
+    initial_model: LinearModel | None
 
     @classmethod
     def settle(cls, given: dict[str, Any]) -> "CommandLine":
@@ -72,16 +72,16 @@ class CommandLine:
             if isinstance(value, float) and not abs(value) < 1e38:
                 raise OptionError(f"--{name} must be a finite number, not {value}")
         options = Options(given)
-        earlier = load_any_model(uri) if (uri := options.take("initial_regressor")) else None
-        flags = _flags(options.take_all(KEPT_FLAGS), earlier)
+        initial_model = load_any_model(uri) if (uri := options.take("initial_regressor")) else None
+        flags = _flags(options.take_all(KEPT_FLAGS), initial_model)
         files, schedule = (
             kind(**options.take_all(field.name for field in fields(kind))) for kind in (Files, Schedule)
         )
         assert isinstance(files, Files) and isinstance(schedule, Schedule)
         layout = next((name for name in ("probabilities", "scores") if name in given), "class")
-        features = _features(options.features().given, flags.get("oaa", 1), earlier)
+        features = _features(options.features().given, flags.get("oaa", 1), initial_model)
         _check(given, flags)
-        return cls(files, schedule, features, _rule(options, flags), flags, layout, earlier)
+        return cls(files, schedule, features, _rule(options, flags), flags, layout, initial_model)
 
     @property
     def outputs(self) -> int:
@@ -98,7 +98,11 @@ class CommandLine:
     @property
     def starting_gauges(self) -> tuple[float, float, float]:
         reach = _WIDEST_SCORE if self.loss_name in ("logistic", "poisson") else float(self.outputs > 1)
-        record = vw_record(self.earlier) if self.earlier else {"lowest": -reach, "highest": reach, "time": 0}
+        record = (
+            vw_record(self.initial_model)
+            if self.initial_model
+            else {"lowest": -reach, "highest": reach, "time": 0}
+        )
         lowest, highest = self.rule.min_prediction, self.rule.max_prediction
         return (
             min(record["lowest"], math.inf if highest is None else highest) if lowest is None else lowest,
@@ -108,7 +112,7 @@ class CommandLine:
 
     def shared(self) -> Json:
         """What all nodes of a cluster must have alike."""
-        start = self.earlier and self.earlier.contents().checksum()
+        start = self.initial_model and self.initial_model.contents().checksum()
         records = (asdict(record) for record in (self.schedule, self.features, self.rule))
         return {name: value for record in records for name, value in record.items()} | {
             **dict.fromkeys(KEPT_FLAGS),
@@ -117,26 +121,26 @@ class CommandLine:
         }
 
 
-def _flags(given: Json, earlier: LinearModel | None) -> Json:
-    kept: Json = vw_record(earlier)["flags"] if earlier else {}
-    if earlier and given.get("oaa", kept.get("oaa")) != kept.get("oaa"):
+def _flags(given: Json, initial_model: LinearModel | None) -> Json:
+    kept: Json = vw_record(initial_model)["flags"] if initial_model else {}
+    if initial_model and given.get("oaa", kept.get("oaa")) != kept.get("oaa"):
         raise OptionError(f"--oaa {given['oaa']} does not fit the model of -i")
     if given.keys() & RULE_SWITCHES:
         kept = {name: value for name, value in kept.items() if name not in RULE_SWITCHES}
     return kept | given
 
 
-def _features(given: dict[str, Any], outputs: int, earlier: LinearModel | None) -> Features:
+def _features(given: dict[str, Any], outputs: int, initial_model: LinearModel | None) -> Features:
     if not 1 <= outputs <= MOST_CLASSES:
         raise OptionError(f"--oaa takes at most {MOST_CLASSES:,} classes")
     if "bits" in given:
         if given["bits"] <= class_bits(outputs):
             raise OptionError(f"-b {given['bits']} leaves no room for features")
         given["bits"] -= class_bits(outputs)
-    if not earlier:
+    if not initial_model:
         return replace(Features(bits=_DEFAULT_BITS - class_bits(outputs)), **given)
-    kept = earlier.source.features
-    if earlier.source.format == "libsvm":
+    kept = initial_model.source.features
+    if initial_model.source.format == "libsvm":
         kept = replace(kept, hash="strings", hash_seed=0)
     for name, value in given.items():
         if isinstance(value, tuple):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from terafit import __version__
-from terafit.learner.data.block import Floats, Slots
+from terafit.learner.data.block import Slots
 from terafit.learner.data.features import Features
 from terafit.learner.data.hashing import CONSTANT_HASH
 from terafit.learner.data.labels import Classes
@@ -18,14 +18,15 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.data.terms import in_vw_order
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.linear.model import LinearModel, linear
-from terafit.learner.linear.online import Memory
-from terafit.learner.linear.settings import LinearSettings
-from terafit.learner.linear.states import memory_of
-from terafit.learner.linear.vw_online import ftrl_duals
-from terafit.learner.linear.vw_rule import VwRule
-from terafit.learner.model_file import read_model
-from terafit.learner.supervised.targets import Targets
+from terafit.learner.models.linear.model import LinearModel, linear
+from terafit.learner.models.linear.online import OptimiserState
+from terafit.learner.models.linear.settings import LinearSettings
+from terafit.learner.models.linear.states import optimiser_state_of
+from terafit.learner.models.linear.vw_online import ftrl_duals
+from terafit.learner.models.linear.vw_rule import VwRule
+from terafit.learner.models.model_file import read_model
+from terafit.learner.models.supervised.targets import Targets
+from terafit.learner.runtime.arrays import Floats
 from terafit.learner.task import Json
 from terafit.vw.model_files import LARGEST_FLOAT, Option, VwFile, is_vw_model, read_vw_model
 from terafit.vw.spelling import FULL_NAMES, vw_options
@@ -82,11 +83,13 @@ def model_of(
     features: Features,
     targets: Targets[LinearSettings],
     slots: Slots,
-    memory: Memory,
+    memory: OptimiserState,
     vw: Json,
     summary: Json,
 ) -> LinearModel:
-    state = {name: getattr(memory, name) for name in Memory._fields[1:]} if memory.scales.any() else {}
+    state = (
+        {name: getattr(memory, name) for name in OptimiserState._fields[1:]} if memory.scales.any() else {}
+    )
     summary = {"rows": None, "slots": len(slots), "l2": None, "converged": None} | summary
     origin = {"terafit": __version__}
     return LinearModel(
@@ -128,7 +131,7 @@ def to_vw(model: LinearModel, rule: VwRule | None = None) -> VwFile:
         )
     flags = {name: value for name, value in record["flags"].items() if name not in _UNKNOWN_TO_VW_FILES}
     options: list[Option] = [(name, None if value is True else str(value)) for name, value in flags.items()]
-    memory = memory_of(model, model.slots)
+    memory = optimiser_state_of(model, model.slots)
     tables = np.stack(_columns(memory, rule), axis=-1)
     slots = np.concatenate([[constant_slot(features)], model.slots]).astype(np.int64)
     wanted = np.ones(len(slots), bool) if features.noconstant else slots != slots[0]
@@ -152,7 +155,7 @@ def to_vw(model: LinearModel, rule: VwRule | None = None) -> VwFile:
     )
 
 
-def _columns(memory: Memory, rule: VwRule | None) -> list[Any]:
+def _columns(memory: OptimiserState, rule: VwRule | None) -> list[Any]:
     if not rule:
         return [memory.weights]
     squares = memory.squares * memory.scales**2
@@ -218,11 +221,11 @@ def _sorted_options(options: list[Option]) -> tuple[dict[str, Any], Json]:
     return given, flags
 
 
-def _memory(tables: Floats, flags: Json, totals: dict[str, float]) -> Memory:
+def _memory(tables: Floats, flags: Json, totals: dict[str, float]) -> OptimiserState:
     """From VW's columns, whose weights still await the penalties."""
     raw, *state = tables
     weights = totals.get("l2_state", 1) * np.sign(raw) * (np.abs(raw) - totals.get("l1_state", 0)).clip(0)
-    memory = Memory.starting_at(weights)
+    memory = OptimiserState.starting_at(weights)
     if not state:
         return memory
     if "ftrl" in flags:

@@ -12,11 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from terafit.destinations import created, is_stream
-from terafit.file_kinds import Kind
 from terafit.learner.data.bad_rows import reject
-from terafit.learner.data.block import Block, Floats
-from terafit.learner.data.formats import settle_source
+from terafit.learner.data.block import Block
+from terafit.learner.data.formats import infer_source
 from terafit.learner.data.hashing import PADDING
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.lines import LONGEST_LINE, PIECE_BYTES, Lines
@@ -25,7 +23,10 @@ from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import absolute, explained, find_files, is_local, storage_of
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
-from terafit.output_guard import Destination, check_outputs
+from terafit.learner.runtime.arrays import Floats
+from terafit.outputs.destinations import created, is_stream
+from terafit.outputs.file_kinds import Kind
+from terafit.outputs.guard import Destination, check_outputs
 from terafit.vw.command_line import CommandLine
 
 Pieces = Generator[Callable[[], Block], None, None]
@@ -56,8 +57,10 @@ class Examples:
                 return cls(name, source, reader, [], stream)
             place = absolute(cache or str(scratch / "standard-input"))
             if not stream.isatty() and stream.peek(1):
-                earlier = Destination("--cache_file", cache, [Kind.VW_BINARY], partial(_is_cache, place))
-                check_outputs([earlier], ["/dev/stdin"], overwrite=wanted.overwrite)
+                initial_model = Destination(
+                    "--cache_file", cache, [Kind.VW_BINARY], partial(_is_cache, place)
+                )
+                check_outputs([initial_model], ["/dev/stdin"], overwrite=wanted.overwrite)
                 with created(place) as copy:
                     shutil.copyfileobj(stream, copy, PIECE_BYTES)
             elif wanted.kill_cache or not storage_of(place).stat(place):
@@ -65,14 +68,14 @@ class Examples:
         assert place
         files = [file for file in find_files([place]) if file.size]
         if files:
-            settle_source(files, "vw", line.features, {}, note)
+            infer_source(files, "vw", line.features, {}, note)
         return cls(name, source, reader, cut(files, 1, lambda _: False))
 
-    def pieces(self) -> Pieces:
+    def lazy_blocks(self) -> Pieces:
         if self.stream:
             yield from self._streamed()
         for split in self.splits:
-            with closing(self.reader.pieces(split)) as pieces:
+            with closing(self.reader.lazy_blocks(split)) as pieces:
                 yield from pieces
 
     def _streamed(self) -> Pieces:

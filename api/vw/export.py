@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.destinations import STANDARD_STREAMS, created
-from terafit.file_kinds import Kind
-from terafit.learner.data.bad_rows import Skipped
-from terafit.learner.data.block import Floats, Rows
-from terafit.learner.data.shard import expand_block
+from terafit.commands.options import Options
+from terafit.commands.planning import Input
+from terafit.learner.data.bad_rows import SkippedRows
+from terafit.learner.data.block import Rows
+from terafit.learner.data.expansion import expand_block
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.model import LinearModel
-from terafit.options import Options
-from terafit.output_guard import Destination, check_outputs
-from terafit.planning import Input
+from terafit.learner.models.linear.model import LinearModel
+from terafit.learner.runtime.arrays import Floats
+from terafit.outputs.destinations import STANDARD_STREAMS, created
+from terafit.outputs.file_kinds import Kind
+from terafit.outputs.guard import Destination, check_outputs
 from terafit.vw.conversion import load_any_model, require_room_for_constant, to_vw, vw_record
 from terafit.vw.model_files import write_binary, write_readable
 
@@ -86,9 +87,9 @@ def _measured_error(model: LinearModel, data: Sequence[str], note: Note) -> floa
     table = model.weights.astype(np.float32)
     worst = squares = count = 0.0
     for split in found.splits(1):
-        for parse in reader.pieces(split):
+        for parse in reader.lazy_blocks(split):
             block = parse()
-            Skipped(allowed=0).take(block)
+            SkippedRows(allowed=0).take(block)
             for rows in expand_block(block, model.source.features):
                 rough = _single_scores(rows._replace(slots=vocabulary.look_up(rows.slots)[0]), table)
                 exact, rough = (_linked(model, scores) for scores in (model.scores(rows), rough))

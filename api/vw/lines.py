@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from terafit.learner.data.bad_rows import Skipped
+from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.source import Source
@@ -15,14 +15,14 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.tables.reader import TableReader
 from terafit.learner.data.tables.vw_lines import Feature, vw_line
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.settings import LinearSettings
-from terafit.learner.supervised.targets import Targets
+from terafit.learner.models.linear.settings import LinearSettings
+from terafit.learner.models.supervised.targets import Targets
 
 
 def vw_lines(source: Source, split: Split, targets: Targets[LinearSettings] | None) -> Iterator[str]:
     """With a model's targets, labels are numbered as in its export."""
     for block, rows in _spelt(source, split):
-        Skipped(allowed=0).take(block)
+        SkippedRows(allowed=0).take(block)
         for header, features in zip(_headers(block, targets), rows, strict=True):
             # VW crosses namespaces that share a first letter in the line's order, and terafit by name.
             yield header + vw_line(sorted(features, key=lambda feature: feature.namespace))
@@ -33,7 +33,7 @@ def _spelt(source: Source, split: Split) -> Iterator[tuple[Block, list[list[Feat
     if isinstance(reader, TableReader):
         yield from reader.spelt_pieces(split)
     elif source.format == "libsvm":
-        for block in (parse() for parse in reader.pieces(split)):
+        for block in (parse() for parse in reader.lazy_blocks(split)):
             pairs = zip(block.rows.slots.tolist(), block.rows.values.tolist(), strict=True)
             features = [Feature("", str(slot), value) for slot, value in pairs]
             yield block, [features[begin:end] for begin, end in pairwise(block.rows.starts.tolist())]

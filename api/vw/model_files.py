@@ -11,8 +11,8 @@ import mmh3
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Floats, Positions
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Floats, Indices
 
 VERSION = "9.0.0"
 """VW warns of files that are newer than itself, and the layout has not changed since."""
@@ -39,7 +39,7 @@ class VwFile:
     lowest: float
     highest: float
     options: list[Option]
-    indices: Positions
+    indices: Indices
     columns: Floats
     """A row for each index: the weight, then any state of the rule."""
     totals: dict[str, float] = field(default_factory=dict)

@@ -7,13 +7,14 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit import streams
-from terafit.destinations import STANDARD_STREAMS, created
-from terafit.learner.collectives import total
-from terafit.learner.communicator import Communicator
-from terafit.learner.data.block import Floats, Rows, Tags
+from terafit.cli import streams
+from terafit.learner.data.block import Rows, Tags
 from terafit.learner.data.storage import explained
-from terafit.learner.linear.vw_online import Guesses
+from terafit.learner.models.linear.vw_online import ProgressiveScores
+from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import Communicator
+from terafit.outputs.destinations import STANDARD_STREAMS, created
 from terafit.vw.command_line import CommandLine
 
 _LINKS: dict[str, Callable[[Floats], Floats]] = {
@@ -28,7 +29,7 @@ _HEADING = (
 )
 
 
-def predicted(line: CommandLine, guesses: Guesses) -> Floats:
+def predicted(line: CommandLine, guesses: ProgressiveScores) -> Floats:
     """The one number or class for each row."""
     if line.outputs > 1:
         return np.array(guesses.clipped.argmax(axis=1) + line.flags.get("indexing", 1), np.float64)
@@ -37,12 +38,12 @@ def predicted(line: CommandLine, guesses: Guesses) -> Floats:
     return _LINKS[line.flags.get("link", "identity")](guesses.clipped[:, 0])
 
 
-def _chances(guesses: Guesses) -> Floats:
+def _chances(guesses: ProgressiveScores) -> Floats:
     each = np.exp(-np.logaddexp(0, -guesses.clipped.clip(-700)))
     return np.array(each / each.sum(axis=1, keepdims=True))
 
 
-def row_losses(line: CommandLine, labels: Floats, guesses: Guesses) -> Floats:
+def row_losses(line: CommandLine, labels: Floats, guesses: ProgressiveScores) -> Floats:
     """Where the prediction is a class, the loss is the error rate."""
     if line.outputs > 1:
         return np.array(predicted(line, guesses) != labels, np.float64)
@@ -64,7 +65,7 @@ class Predictions:
     def __bool__(self) -> bool:
         return bool(self._outputs)
 
-    def write(self, guesses: Guesses, tags: Tags | None, first_row: int) -> None:
+    def write(self, guesses: ProgressiveScores, tags: Tags | None, first_row: int) -> None:
         for uri, stream, spell in self._outputs:
             texts = spell(guesses)
             if tags and len(tags.text):
@@ -82,14 +83,14 @@ class Predictions:
         if self._only_printed and streams.output_is_lost():
             raise SystemExit  # As after `| head`, when the input may have no end.
 
-    def _cooked(self, guesses: Guesses) -> list[bytes]:
+    def _cooked(self, guesses: ProgressiveScores) -> list[bytes]:
         if self._line.layout == "class":
             return _numbers(predicted(self._line, guesses))
         if self._line.layout == "scores":
             return self._by_class(_LINKS[self._line.flags.get("link", "identity")](guesses.clipped), b"")
         return self._by_class(_chances(guesses), b"")
 
-    def _raw(self, guesses: Guesses) -> list[bytes]:
+    def _raw(self, guesses: ProgressiveScores) -> list[bytes]:
         return (
             self._by_class(guesses.clipped, b" ") if self._line.outputs > 1 else _numbers(guesses.raw[:, 0])
         )
@@ -114,7 +115,7 @@ class Progress:
         self._last, self._next_weight = np.zeros(6), 1.0
         self._log_loss = 0.0
 
-    def add(self, rows: Rows, guesses: Guesses, counted: NDArray[np.bool_]) -> None:
+    def add(self, rows: Rows, guesses: ProgressiveScores, counted: NDArray[np.bool_]) -> None:
         known = ~np.isnan(rows.labels)
         labelled = rows.weights * counted
         features = np.diff(rows.starts) + (not self._line.features.noconstant)
@@ -142,7 +143,7 @@ class Progress:
 
     def finish(self, communicator: Communicator, passes: int, held_out_loss: float | None) -> None:
         """Sums up the rows of all nodes."""
-        sums = np.array(total(communicator, *self._sums, self._log_loss))
+        sums = np.array(allreduce_scalars(communicator, *self._sums, self._log_loss))
         rows, weight, labelled, _, labels, features, log_loss = sums
         lines = ["\nfinished run", f"number of examples{' per pass' * (passes > 1)} = {rows / passes:.0f}"]
         lines += [f"passes used = {passes}"] * (passes > 1)

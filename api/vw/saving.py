@@ -2,13 +2,13 @@
 
 import glob
 
-from terafit.destinations import STANDARD_STREAMS, created
-from terafit.file_kinds import Kind
 from terafit.jobs.resources import machine_cores
 from terafit.learner.data.storage import absolute, find_files
 from terafit.learner.errors import DataError
-from terafit.learner.linear.model import LinearModel
-from terafit.output_guard import Destination, check_outputs
+from terafit.learner.models.linear.model import LinearModel
+from terafit.outputs.destinations import STANDARD_STREAMS, created
+from terafit.outputs.file_kinds import Kind
+from terafit.outputs.guard import Destination, check_outputs
 from terafit.vw.command_line import CommandLine
 from terafit.vw.conversion import class_bits, constant_slot, require_room_for_constant, to_vw
 from terafit.vw.examples import Examples
@@ -76,8 +76,8 @@ class ModelFiles:
 
 def _names(model: LinearModel, examples: Examples) -> dict[int, list[str]]:
     """For each of VW's indices, in its spelling."""
-    from terafit.learner.names.search import NameSearch
-    from terafit.learner.names.spelling import spelt_pieces
+    from terafit.learner.data.names.search import NameSearch
+    from terafit.learner.data.names.spelling import spelt_pieces
 
     features, outputs = model.source.features, model.targets.outputs
     search = NameSearch(features, model.slots)

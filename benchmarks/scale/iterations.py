@@ -17,11 +17,11 @@ from scipy import special
 from benchmarks.contest import Json
 from benchmarks.measure import ToolError
 from benchmarks.workloads import ROOT, Workload, hashed_blocks
-from terafit.commands import Commands
+from terafit.commands.base import Commands
 from terafit.jobs.listener import Quiet
-from terafit.learner.compiled import FOLDER_VARIABLE, kernel_folder
 from terafit.learner.data.features import Features
 from terafit.learner.data.storage.libhdfs import SMALL_JVM
+from terafit.learner.runtime.compiled import FOLDER_VARIABLE, kernel_folder
 
 WORKERS = 2
 _FEATURES = Features()

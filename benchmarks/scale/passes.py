@@ -13,9 +13,9 @@ from benchmarks.contest import Json
 from benchmarks.scoring import Model, quality
 from benchmarks.workloads import Workload
 from terafit.allreduce import Coordinator, join
-from terafit.jobs.dealing import balance
+from terafit.commands.planning import plan_training
+from terafit.jobs.scheduler import balance
 from terafit.learner.task import Context, Round
-from terafit.planning import plan_training
 
 WORKERS = (1, 2, 4, 8, 16, 32, 64)
 SOLVERS = ("online", "lbfgs", "hybrid")

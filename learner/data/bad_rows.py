@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.collectives import gather_json
-from terafit.learner.communicator import Communicator
 from terafit.learner.data.block import Block
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Mask
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import Communicator
 
 SHOWN = 5
 
 
 @dataclass
-class Skipped:
+class SkippedRows:
     """The bad rows of one split."""
 
     allowed: int
@@ -34,19 +34,19 @@ class Skipped:
                 self.shown.append(f"{block.locate(position)}: {cause}")
 
 
-def reject(block: Block, rows: NDArray[np.bool_], cause: Callable[[float], str]) -> None:
+def reject(block: Block, rows: Mask, cause: Callable[[float], str]) -> None:
     """Makes bad rows of those whose labels will not do. They stay in the block, unlabelled."""
     labels = block.rows.labels
     block.bad_rows += [(int(block.positions[row]), cause(labels[row])) for row in np.flatnonzero(rows)]
     labels[rows] = np.nan
 
 
-def settle_skipped(
-    communicator: Communicator, own: list[Skipped], allowed: int, note: Callable[[str], None]
+def merge_skipped(
+    communicator: Communicator, own: list[SkippedRows], allowed: int, note: Callable[[str], None]
 ) -> int:
     """Counts all ranks' bad rows, shows the first few, and refuses too many."""
     mine = [sum(split.count for split in own), [text for split in own for text in split.shown]]
-    ranks = gather_json(communicator, mine)
+    ranks = allgather_json(communicator, mine)
     count = sum(count for count, _ in ranks)
     shown = "".join(f"\n  {text}" for text in [text for _, texts in ranks for text in texts][:SHOWN])
     if count > allowed:

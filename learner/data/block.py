@@ -1,16 +1,15 @@
 """The one layout that rows have between a reader and a learner."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Bytes = NDArray[np.uint8]
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices
+
 Slots = NDArray[np.uint32]
-Positions = NDArray[np.int64]
 Groups = NDArray[np.uint16]
 
 SMALLEST_VALUE = 1e-37
@@ -27,7 +26,7 @@ class Rows(NamedTuple):
     weights: Floats
     offsets: Floats
     """Initial scores, added to the model's."""
-    starts: Positions
+    starts: Indices
     """Row i has the features from `starts[i]` up to `starts[i + 1]`; the first start is 0."""
     slots: Slots
     values: Floats
@@ -40,7 +39,7 @@ class Tags(NamedTuple):
     """A text for each row, laid out as Arrow lays out strings."""
 
     text: Bytes
-    starts: Positions
+    starts: Indices
 
 
 @dataclass
@@ -50,7 +49,7 @@ class Block:
     rows: Rows
     input_bytes: int
     """How much of the split they stand for, for the progress bar."""
-    positions: Positions
+    positions: Indices
     """Where each row came from, in whatever unit `locate` takes."""
     locate: Callable[[int], str]
     """Names a position: `clicks.vw, line 7`. It may be slow."""
@@ -59,9 +58,13 @@ class Block:
     tags: Tags | None = None
     label_names: dict[float, str] = field(default_factory=dict)
     """Labels that are words are coded as numbers, alike in every block; these are the words."""
-    empty_cells: Positions = field(default_factory=lambda: np.empty(0, np.int64))
+    empty_cells: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     """Of a table: how many of the rows have nothing in each of `Features.columns`."""
     statistics: Floats | None = None
     """Of a table's columns of numbers, where the model will need them: see `tables.statistics`."""
     name_begins: Slots | None = None
     """Of VW text: where in the lines each feature is written."""
+
+
+LazyBlocks = Iterable[Callable[[], Block]]
+"""The blocks of a split in order, each as the function that parses it, so that many threads can parse at once."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Block, Positions, Rows, Slots
+from terafit.learner.data.block import Block, Rows, Slots
+from terafit.learner.runtime.arrays import Indices
 
 
 @dataclass(kw_only=True)
@@ -21,10 +22,10 @@ class DenseBlock(Block):
     """Shape (columns, rows), in the order of `dense_columns`; NaN where a cell is empty. It may be a view."""
     categories: Slots
     """Likewise, their hashes; 0 where a cell is empty."""
-    spell: Callable[[int, Positions], list[str]] = lambda column, rows: [""] * len(rows)
+    spell: Callable[[int, Indices], list[str]] = lambda column, rows: [""] * len(rows)
     """The names of one of these columns' categories, in some rows."""
 
-    def with_cells_of(self, rows: Positions) -> "DenseBlock":
+    def with_cells_of(self, rows: Indices) -> "DenseBlock":
         """Only the cells are narrowed to these rows."""
         return replace(
             self,

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.compiled import inline, kernel
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Floats, Groups, Positions, Rows, Slots
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Block, Groups, Rows, Slots
 from terafit.learner.data.features import HIGHEST_ORDER, MOST_FEATURES_IN_A_ROW, Features
 from terafit.learner.data.terms import Recipe, recipe
-from terafit.learner.intrinsics import U32, U64
+from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Floats, Indices, Mask
+from terafit.learner.runtime.compiled import inline, kernel
+from terafit.learner.runtime.intrinsics import U32, U64
 
 BATCH_FEATURES = 1 << 21
 _CROSS_FACTOR = 16777619
@@ -26,7 +27,7 @@ class RowFault(Exception):
 
 
 class _Sparse(NamedTuple):
-    starts: Positions
+    starts: Indices
     slots: Slots
     values: Floats
 
@@ -67,7 +68,7 @@ def expand(rows: Rows, features: Features, batch: int = BATCH_FEATURES) -> Itera
         first += count
 
 
-def _keep_in_range(values: Floats, starts: Positions, first_row: int) -> None:
+def _keep_in_range(values: Floats, starts: Indices, first_row: int) -> None:
     huge = np.flatnonzero(np.abs(values) > LARGEST_VALUE)  # NaN is an empty number, to be filled later.
     if len(huge):
         row = first_row + int(np.searchsorted(starts, huge[0], side="right")) - 1
@@ -76,7 +77,7 @@ def _keep_in_range(values: Floats, starts: Positions, first_row: int) -> None:
 
 
 @kernel
-def _survey(groups: Groups, values: Floats, present: NDArray[np.bool_]) -> tuple[float, float]:
+def _survey(groups: Groups, values: Floats, present: Mask) -> tuple[float, float]:
     smallest = largest = 1.0
     for i in range(len(groups)):
         present[groups[i]] = True
@@ -152,7 +153,7 @@ def _group(rows: Rows, row: int, plan: Recipe, mask: int, grouped: _Sparse) -> b
 @inline
 def _cross(
     grouped: _Sparse,
-    groups: Positions,
+    groups: Indices,
     permutations: bool,
     mask: int,
     levels: _Sparse,
@@ -195,3 +196,11 @@ def _cross(
             out.values[U64(count + i)] = factor * grouped.values[U64(begin + i)]
         count += length
         at += 1
+
+
+def expand_block(block: Block, features: Features) -> Iterator[Rows]:
+    """As `expand`, with errors that name the row's file and line."""
+    try:
+        yield from expand(block.rows, features)
+    except RowFault as fault:
+        raise DataError(f"{block.locate(int(block.positions[fault.row]))}: {fault}") from None

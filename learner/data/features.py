@@ -94,8 +94,8 @@ class Features:
         tuples: dict[str, Any] = {
             key: tuple(value) for key, value in fields.items() if isinstance(value, list)
         }
-        earlier: dict[str, Any] = {"exact_labels": False}  # Model format 1 lacks the field.
-        return cls(**earlier | fields | tuples)
+        initial_model: dict[str, Any] = {"exact_labels": False}  # Model format 1 lacks the field.
+        return cls(**initial_model | fields | tuples)
 
     @property
     def mask(self) -> int:

@@ -20,7 +20,7 @@ _UNMISTAKABLE = {
 }
 
 
-def settle_source(
+def infer_source(
     files: Sequence[FileInfo],
     format_name: str | None,
     features: Features,

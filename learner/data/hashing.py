@@ -8,9 +8,10 @@ from typing import Any
 import mmh3
 import numpy as np
 
-from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import Bytes, Slots
-from terafit.learner.intrinsics import I64, U32, U64, load_word
+from terafit.learner.data.block import Slots
+from terafit.learner.runtime.arrays import Bytes
+from terafit.learner.runtime.compiled import inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import I64, U32, U64, load_word
 
 PADDING = 64
 CONSTANT_HASH = 11650396

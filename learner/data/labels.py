@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.compiled import kernel
-from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.block import Block
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.compiled import kernel
+from terafit.learner.runtime.intrinsics import U64
 
 MOST_CLASSES = 4096
 REST = 1e38
@@ -22,7 +23,7 @@ POSITIVE_WORDS = ("yes", "true", "spam")
 
 
 @dataclass
-class Tally:
+class LabelStats:
     """What is known of the labels in some rows."""
 
     rows: int = 0
@@ -37,10 +38,10 @@ class Tally:
     names: dict[float, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, block: Block, *, classes: bool) -> "Tally":
+    def of(cls, block: Block, *, classes: bool) -> "LabelStats":
         known = ~np.isnan(block.rows.labels)
         labels, weights = block.rows.labels[known], block.rows.weights[known]
-        tally = cls(
+        label_stats = cls(
             len(known), len(labels), len(block.rows.slots), float(weights.sum()), names=block.label_names
         )
         if classes:
@@ -48,20 +49,20 @@ class Tally:
             distinct = ordered[np.diff(ordered, prepend=np.nan) != 0]  # `np.unique` would import numpy.ma.
             _look_up(distinct, np.arange(len(distinct), dtype=float), labels, indices)
             totals = np.bincount(indices.astype(np.int64), weights)
-            tally.classes = dict(zip((distinct + 0.0).tolist(), totals.tolist(), strict=True))
-        elif tally.weight:
-            tally.mean = float((weights * labels).sum()) / tally.weight
-            tally.scatter = float((weights * (labels - tally.mean) ** 2).sum())
-        return tally
+            label_stats.classes = dict(zip((distinct + 0.0).tolist(), totals.tolist(), strict=True))
+        elif label_stats.weight:
+            label_stats.mean = float((weights * labels).sum()) / label_stats.weight
+            label_stats.scatter = float((weights * (labels - label_stats.mean) ** 2).sum())
+        return label_stats
 
     @classmethod
-    def merged(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def merged(cls, tallies: Iterable["LabelStats"]) -> "LabelStats":
         total = cls()
-        for tally in tallies:
-            total.add(tally)
+        for label_stats in tallies:
+            total.add(label_stats)
         return total
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "LabelStats") -> None:
         self.rows += other.rows
         self.labelled += other.labelled
         self.features += other.features
@@ -84,7 +85,7 @@ class Tally:
         return vars(self) | {"classes": list(self.classes.items()), "names": list(self.names.items())}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Tally":
+    def from_json(cls, fields: dict[str, Any]) -> "LabelStats":
         return replace(cls(**fields), classes=dict(fields["classes"]), names=dict(fields["names"]))
 
 
@@ -100,9 +101,9 @@ class Classes:
     names: tuple[str, ...]
 
     @classmethod
-    def settle(cls, tally: Tally, *, binary: bool, positive: str | None) -> "Classes":
-        labels = sorted(tally.classes, key=lambda label: _rank(tally.name(label)))
-        names = [tally.name(label) for label in labels]
+    def settle(cls, label_stats: LabelStats, *, binary: bool, positive: str | None) -> "Classes":
+        labels = sorted(label_stats.classes, key=lambda label: _rank(label_stats.name(label)))
+        names = [label_stats.name(label) for label in labels]
         if len(labels) < 2:
             hint = "; to tell 1.1 from 1.10, name the label with --categorical" * (labels[0] % 1 != 0)
             raise DataError(f"every label is {names[0]}, and a classifier needs two classes" + hint)
@@ -136,10 +137,12 @@ class Classes:
         _look_up(*self._sorted, labels, found)
         return found
 
-    def totals(self, tally: Tally) -> Floats:
+    def totals(self, label_stats: LabelStats) -> Floats:
         """The weight of each class."""
-        indices = self.indices(np.array(list(tally.classes))).astype(int)
-        return np.array(np.bincount(indices, list(tally.classes.values()), len(self.labels)), np.float64)
+        indices = self.indices(np.array(list(label_stats.classes))).astype(int)
+        return np.array(
+            np.bincount(indices, list(label_stats.classes.values()), len(self.labels)), np.float64
+        )
 
     def differing_in_case(self) -> list[str]:
         counts = Counter(name.lower() for name in self.names)

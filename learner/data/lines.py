@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from terafit.learner.data.block import Bytes
 from terafit.learner.data.compression import Inflated
 from terafit.learner.data.hashing import PADDING
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Bytes
 
 PIECE_BYTES = 1 << 20
 LONGEST_LINE = 1 << 26

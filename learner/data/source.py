@@ -69,7 +69,7 @@ class Reader(Protocol):
     def splittable(self, file: FileInfo) -> bool:
         """Whether `pieces` can start in the middle of this file."""
 
-    def pieces(self, split: Split) -> Generator[Callable[[], Block], None, None]:
+    def lazy_blocks(self, split: Split) -> Generator[Callable[[], Block], None, None]:
         """The split's rows in order, about a megabyte at a time.
 
         The generator only reads. Parsing and hashing are left to the callables, which run on many

@@ -10,9 +10,9 @@ import mmh3
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Positions
 from terafit.learner.data.features import FIRST_NAMED_GROUP, WILDCARD, Features, Member, gram_option, members
 from terafit.learner.errors import OptionError
+from terafit.learner.runtime.arrays import Indices, Mask
 
 MOST_TERMS = 200_000
 MOST_GRAM_SHAPES = 1024
@@ -25,14 +25,14 @@ class Recipe(NamedTuple):
 
     number_of: NDArray[np.int32]
     """Each group's number; -1 where it is ignored."""
-    linear: NDArray[np.bool_]
-    shapes_of: Positions
+    linear: Mask
+    shapes_of: Indices
     """Group g has the n-gram shapes from `shapes_of[g]` up to `shapes_of[g + 1]`."""
-    shape_starts: Positions
-    shape_offsets: Positions
+    shape_starts: Indices
+    shape_offsets: Indices
     """An n-gram shape lists its members' distances from the first."""
-    term_starts: Positions
-    term_groups: Positions
+    term_starts: Indices
+    term_groups: Indices
     permutations: bool
 
 
@@ -83,7 +83,7 @@ def exportable(features: Features) -> Features:
     return replace(features, interactions=tuple(ordered))
 
 
-def _flattened(lists: list[Term]) -> tuple[Positions, Positions]:
+def _flattened(lists: list[Term]) -> tuple[Indices, Indices]:
     return np.cumsum([0, *map(len, lists)]), np.array([item for items in lists for item in items], np.int64)
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.communicator import Array
-from terafit.learner.compiled import inline, kernel
 from terafit.learner.data.block import Slots
-from terafit.learner.intrinsics import U32, U64, prefetch
+from terafit.learner.runtime.communicator import ArrayT
+from terafit.learner.runtime.compiled import inline, kernel
+from terafit.learner.runtime.intrinsics import U32, U64, prefetch
 
 
 class _Index(NamedTuple):
@@ -83,12 +83,12 @@ class Vocabulary:
         self._index = index
 
 
-def relocated(table: Array, slots: Slots, new_slots: Slots) -> Array:
+def relocated(table: ArrayT, slots: Slots, new_slots: Slots) -> ArrayT:
     """A table with a first row and then one for each of `slots`, rearranged for others. New rows are 0."""
     numbers, unknown = Vocabulary.closed(slots).look_up(np.array(new_slots))
     result = table.take(np.concatenate([[0], numbers]), axis=0)
     result[unknown + 1] = 0
-    return cast(Array, result)
+    return cast(ArrayT, result)
 
 
 @inline

@@ -9,7 +9,7 @@ import math
 from itertools import cycle
 from typing import NamedTuple
 
-from terafit.learner.settings import Budget
+from terafit.learner.models.settings import Budget
 
 
 class Bracket(NamedTuple):

@@ -12,8 +12,8 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 
-from terafit.learner.collectives import gather_json
-from terafit.learner.communicator import Alone, Communicator
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
 from terafit.learner.task import Json, Round, State
 from terafit.learner.tuning.copies import Copies
 from terafit.learner.tuning.schedule import Result, Schedule, Step
@@ -42,7 +42,7 @@ class Lanes:
         """Yields whenever the schedule has new results."""
         ready = schedule.ready()
         while ready:
-            news = gather_json(communicator, self._news(schedule))
+            news = allgather_json(communicator, self._news(schedule))
             results = [Result(*result) for each in news for result in each["results"]]
             for result in results:
                 schedule.add(result)
@@ -78,7 +78,7 @@ class Lanes:
         self._free.remove(lane)
         self._last[lane] = step
         self._running[step] = lane, time.monotonic()
-        rounds = run_step(lane, Alone(), schedule, step, state)
+        rounds = run_step(lane, LocalCommunicator(), schedule, step, state)
         threading.Thread(target=self._work, args=(rounds,), name="trial", daemon=True).start()
 
     def _work(self, rounds: Generator[Round, None, tuple[Result, State | None]]) -> None:

@@ -3,7 +3,7 @@
 import shlex
 
 from terafit.learner.errors import TerafitError
-from terafit.learner.settings import Range, flag
+from terafit.learner.models.settings import Range, flag
 from terafit.learner.task import Json
 from terafit.learner.tuning.schedule import Result, Schedule
 from terafit.learner.tuning.search import space_to_json

@@ -16,7 +16,7 @@ from random import Random
 from typing import NamedTuple
 
 from terafit.learner.errors import OptionError
-from terafit.learner.settings import Settings, Space
+from terafit.learner.models.settings import Settings, Space
 from terafit.learner.task import Json
 from terafit.learner.tuning.brackets import Bracket, brackets, rungs
 from terafit.learner.tuning.search import Search
@@ -187,9 +187,9 @@ class Schedule:
         for number, trials in list(self._guided.items()):
             steps = [
                 step
-                for earlier, bracket in enumerate(self.brackets[:number])
+                for initial_model, bracket in enumerate(self.brackets[:number])
                 for step in self._entrants(bracket)
-                if step.rung < self.top or earlier < number - 1
+                if step.rung < self.top or initial_model < number - 1
             ]
             if not all(step in self.results for step in steps):
                 return
@@ -239,7 +239,7 @@ class Schedule:
         places = []
         for step in (Step(trial, 0) for trial in range(len(self.values))):
             with suppress(OptionError):
-                if (place := self.settings(step).place_on_path()) is not None:
+                if (place := self.settings(step).path_position()) is not None:
                     places.append((place, step))
         steps, length = [step for _, step in sorted(places)], math.ceil(len(places) / self.paths)
         return {step: before for at, (before, step) in enumerate(pairwise(steps), 1) if at % length}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from terafit.learner.settings import Budget, Range, Space
+from terafit.learner.models.settings import Budget, Range, Space
 
 STRATEGIES = ("random", "halving", "hyperband")
 METRICS = ("loss", "auc", "accuracy", "rmse", "silhouette")

@@ -8,7 +8,7 @@ from itertools import product
 from random import Random
 from typing import Any
 
-from terafit.learner.settings import Range, Settings, Space, option_of
+from terafit.learner.models.settings import Range, Settings, Space, option_of
 
 Values = dict[str, Any]
 Point = list[float]

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.collectives import gather_json
-from terafit.learner.communicator import Communicator
-from terafit.learner.data.block import Block, Rows
-from terafit.learner.data.cache import Cache, Entry
+from terafit.learner.data.block import Block, LazyBlocks, Rows
 from terafit.learner.data.dense import DenseBlock
-from terafit.learner.data.shard import Pieces
 from terafit.learner.data.splits import Split
+from terafit.learner.dataset.cache import Cache, Entry
+from terafit.learner.models.training import Trainer
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Context, State
-from terafit.learner.training import Training
 from terafit.learner.tuning.copies import Portion
 from terafit.learner.tuning.states import gather_arrays
 
@@ -43,7 +42,7 @@ class Spool:
     def size(self) -> int:
         return sum(entry.size for _, entry in self._blocks())
 
-    def recording(self, split: Split, pieces: Callable[[], Pieces]) -> Callable[[], Pieces]:
+    def recording(self, split: Split, pieces: Callable[[], LazyBlocks]) -> Callable[[], LazyBlocks]:
         def record(number: int, parse: Callable[[], Block]) -> Block:
             block = parse()
             names, empty = list(block.label_names.items()), block.empty_cells.tolist()
@@ -68,17 +67,17 @@ class Spool:
             found.append(Portion(index, blocks[0][0].held_out, parses.copy))
         return found
 
-    def gathered(self, communicator: Communicator, training: Training[Any]) -> "Spool":
+    def gathered(self, communicator: Communicator, training: Trainer[Any]) -> "Spool":
         """A collective that gives the blocks of all ranks. Each sends one at a time, which bounds the memory."""
         if communicator.size == 1:
             return self
         own, whole = self._blocks(), Spool(self._context)
-        renumberings = training.renumberings(communicator)
-        for turn in range(max(gather_json(communicator, len(own)))):
+        slot_maps = training.slot_maps(communicator)
+        for turn in range(max(allgather_json(communicator, len(own)))):
             parcel = self._parcel(*own[turn]) if turn < len(own) else None
             for rank, arrays in gather_arrays(communicator, parcel).items():
-                if renumberings:
-                    arrays["slots"] = renumberings[rank][arrays["slots"]]
+                if slot_maps:
+                    arrays["slots"] = slot_maps[rank][arrays["slots"]]
                 about = _About(*json.loads(arrays["about"].tobytes()))
                 whole._keep(about, tuple(arrays[name] for name in _FIELDS if name in arrays))
         return whole

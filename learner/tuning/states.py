@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.collectives import gather_json
-from terafit.learner.communicator import Communicator
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Context, State
 from terafit.learner.tuning.schedule import Step
 
@@ -52,7 +52,7 @@ class States:
         """A collective that brings a copy from wherever it is to one rank, or to all."""
         if step is None:
             return None
-        holding = gather_json(communicator, step in self._states)
+        holding = allgather_json(communicator, step in self._states)
         if all(holding) or (rank is not None and holding[rank]):
             return self._copy(step) if rank in (None, communicator.rank) else None
         if not any(holding):

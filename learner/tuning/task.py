@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from terafit.learner.collectives import gather_json
-from terafit.learner.communicator import Communicator
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import ConvergenceError, ResourceError
-from terafit.learner.families import FAMILIES
-from terafit.learner.model import Model
-from terafit.learner.order import Order
+from terafit.learner.models.model import Model
+from terafit.learner.models.registry import FAMILIES
+from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, Trainer
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Context, Json, Outcome, Round, State
-from terafit.learner.training import BASE_BYTES, Fitted, Stock, Training
 from terafit.learner.tuning import record
 from terafit.learner.tuning.copies import Copies, Portion
 from terafit.learner.tuning.lanes import Lanes
@@ -39,13 +39,13 @@ _FINAL = Step(-1, 0)
 Value = TypeVar("Value")
 
 
-class Tuning:
+class TuningTask:
     def __init__(self, settings: Json, context: Context) -> None:
         self._search = search = Search.from_json(settings["search"])
-        order = Order.from_json({name: value for name, value in settings.items() if name != "search"})
+        spec = TrainingSpec.from_json({name: value for name, value in settings.items() if name != "search"})
         self._context, self._in_trial = context, False
-        self._training: Training[Any] = FAMILIES[order.family].training(
-            order, replace(context, on_note=self._note)
+        self._training: Trainer[Any] = FAMILIES[spec.family].training(
+            spec, replace(context, on_note=self._note)
         )
         self.model: Model | None = None
         self._states = States(context)
@@ -55,7 +55,7 @@ class Tuning:
         self._may_fit = search.parallel == "trials" or (
             search.parallel == "auto" and search.input_bytes <= context.memory
         )
-        copied = search.by_rows or search.space.keys() & set(order.settings.AT_INTAKE)
+        copied = search.by_rows or search.space.keys() & set(spec.settings.INGEST_SETTINGS)
         side_by_side = self._may_fit and (self._is_shared or self._lane_count(search.input_bytes) > 1)
         self._spool = Spool(context) if copied or side_by_side else None
         if self._spool:
@@ -70,11 +70,11 @@ class Tuning:
             raise
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
-        def load(training: Training[Any]) -> int:
+        def load(training: Trainer[Any]) -> int:
             return training.load_memory(index, rows, source, held_out=held_out)
 
         self._in_memory.append(
-            Portion(index, held_out, self._training.pieces_in(rows, source, held_out), load)
+            Portion(index, held_out, self._training.memory_blocks(rows, source, held_out), load)
         )
         return load(self._training)
 
@@ -85,15 +85,15 @@ class Tuning:
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
         self._in_trial = False
-        stock = self._training.take_stock(communicator)
+        stats = self._training.gather_stats(communicator)
         self._in_trial = True
         ledger = json.loads(state[_LEDGER].tobytes()) if state else {}
         fit = {name.removeprefix(_FIT): array for name, array in (state or {}).items() if name != _LEDGER}
         under_way = {Step(*ledger["step"]): fit} if fit else {}
         del state, fit
-        copies = Copies(self._training, stock, self._portions(self._spool))
-        at_once = 1 if _FINAL in under_way else self._open_lanes(communicator, stock)
-        schedule = self._schedule(communicator, stock, ledger, at_once)
+        copies = Copies(self._training, stats, self._portions(self._spool))
+        at_once = 1 if _FINAL in under_way else self._open_lanes(communicator, stats)
+        schedule = self._schedule(communicator, stats, ledger, at_once)
         if self._lanes and at_once > 1:
             try:
                 for _ in self._lanes.run(communicator, schedule):
@@ -105,7 +105,7 @@ class Tuning:
             self._close_lanes()
             yield from self._in_turn(communicator, copies, schedule, under_way)
         fitted = yield from self._final_fit(communicator, copies, schedule, under_way.pop(_FINAL, None))
-        self.model, outcome = fitted.model, self._training.outcome(stock, fitted)
+        self.model, outcome = fitted.model, self._training.outcome(stats, fitted)
         timings = {"trial_seconds": record.seconds(schedule), "trials_at_once": schedule.paths}
         return replace(outcome, summary=outcome.summary | timings)
 
@@ -125,11 +125,11 @@ class Tuning:
         useful = search.trials // workers
         return max(min(context.threads, useful, context.memory // (BASE_BYTES + 4 * size)), 1)
 
-    def _open_lanes(self, communicator: Communicator, stock: Stock) -> int:
+    def _open_lanes(self, communicator: Communicator, stats: DatasetStats) -> int:
         """Returns how many trials are to run at once, over all workers."""
         search, context = self._search, self._context
         own = self._spool.size if self._spool and self._may_fit else None, context.memory, bool(self._lanes)
-        sizes, memories, opened = zip(*gather_json(communicator, own), strict=True)
+        sizes, memories, opened = zip(*allgather_json(communicator, own), strict=True)
         if None in sizes:
             return 1
         if search.parallel == "auto" and (
@@ -141,14 +141,14 @@ class Tuning:
             if self._lanes
             else self._lane_count(max(sum(sizes), search.input_bytes), communicator.size)
         )
-        if (at_once := sum(gather_json(communicator, count))) == 1:
+        if (at_once := sum(allgather_json(communicator, count))) == 1:
             return 1
         assert self._spool
         if not all(opened):
             portions = self._portions(self._spool.gathered(communicator, self._training))
             shares = {name: getattr(context, name) // count for name in ("threads", "memory", "row_memory")}
             lane = replace(context, input_bytes=search.input_bytes, **shares)
-            lanes = [Copies(self._training, stock, portions, lane) for _ in range(count)]
+            lanes = [Copies(self._training, stats, portions, lane) for _ in range(count)]
             self._lanes = self._lanes or Lanes(lanes, self._states)
         return at_once
 
@@ -157,15 +157,19 @@ class Tuning:
             self._lanes.stop()
         self._lanes = None
 
-    def _schedule(self, communicator: Communicator, stock: Stock, ledger: Json, at_once: int) -> Schedule:
-        space, settings = self._search.space, self._training.order.settings
+    def _schedule(
+        self, communicator: Communicator, stats: DatasetStats, ledger: Json, at_once: int
+    ) -> Schedule:
+        space, settings = self._search.space, self._training.spec.settings
         if ledger:
             space = space_from_json(ledger["space"])
         elif self._search.default_space:
-            suited = self._training.search_space(communicator, stock, settings)
+            suited = self._training.search_space(communicator, stats, settings)
             own = space_to_json({name: suited[name] for name in space})
-            space = space_from_json(gather_json(communicator, own)[0])
-        schedule = Schedule(self._search, space, settings, ledger.get("paths", at_once), stock.tally.rows)
+            space = space_from_json(allgather_json(communicator, own)[0])
+        schedule = Schedule(
+            self._search, space, settings, ledger.get("paths", at_once), stats.label_stats.rows
+        )
         for result in ledger.get("results", []):
             schedule.add(Result(*result))
         return schedule
@@ -189,22 +193,22 @@ class Tuning:
 
     def _final_fit(
         self, communicator: Communicator, copies: Copies, schedule: Schedule, state: State | None
-    ) -> Generator[Round, None, Fitted]:
+    ) -> Generator[Round, None, FitResult]:
         """Makes the best trial's model on all workers: from all rows, or else from where the trial ended."""
         best, refit = record.winner(schedule), self._search.refit
         tried, settings = schedule.settings(best.step), replace(schedule.base, **schedule.options(best.step))
         if refit:
             settings = replace(settings, holdout=0.0, **record.pinned(schedule, best))
-        training, stock, _ = copies.bench(communicator, settings)
+        training, stats, _ = copies.bench(communicator, settings)
         copies.forget()
         if state is None:
             state = self._states.fetch(communicator, best.step)
             if state and settings != tried:
                 state = training.warm_start(state, tried, settings)
-        self._in_trial = training.on_trial = False
+        self._in_trial = training.is_trial = False
         for note in record.edge_notes(schedule, best):
             self._note(note)
-        rounds = training.fit(communicator, stock, settings, state)
+        rounds = training.fit(communicator, stats, settings, state)
         del state
         try:
             model, curves = yield from _within(schedule, _FINAL, rounds)
@@ -213,7 +217,7 @@ class Tuning:
                 f"the search chose {record.pins(record.pinned(schedule, best))}, but the last fit failed: {error}"
             ) from error
         tuning = record.record(schedule, best, refitted=refit)
-        return Fitted(replace(model, summary=model.summary | {"tuning": tuning}), curves)
+        return FitResult(replace(model, summary=model.summary | {"tuning": tuning}), curves)
 
 
 def _state(schedule: Schedule, step: Step | None = None) -> State:

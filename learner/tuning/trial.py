@@ -2,21 +2,23 @@
 
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from terafit.learner.collectives import gather_json
-from terafit.learner.communicator import Array, Communicator, Reduction
 from terafit.learner.errors import ConvergenceError, ResourceError, TerafitError
-from terafit.learner.model import Model
+from terafit.learner.models.model import Model
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import ArrayT, Communicator, Reduction
 from terafit.learner.task import Json, Round, State
 from terafit.learner.tuning.copies import Copies
 from terafit.learner.tuning.schedule import Result, Schedule, Step
 from terafit.learner.tuning.search import HIGHER_IS_BETTER
+
+Value = TypeVar("Value")
 
 
 class _FailedElsewhere(Exception):
@@ -31,25 +33,31 @@ class Guarded:
         self.is_broken = False
         """Whether a collective itself has failed, which is no fault of the trial's."""
 
-    def allreduce(self, array: Array, op: Reduction = "sum") -> Array:
-        return self._guard(lambda: self._inner.allreduce(array, op))  # type: ignore[no-any-return]
+    def allreduce(self, array: ArrayT, op: Reduction = "sum") -> ArrayT:
+        return self._guard(lambda: self._inner.allreduce(array, op))
 
-    def broadcast(self, array: Array) -> Array:
-        return self._guard(lambda: self._inner.broadcast(array))  # type: ignore[no-any-return]
+    def broadcast(self, array: ArrayT) -> ArrayT:
+        return self._guard(lambda: self._inner.broadcast(array))
 
-    def allgather(self, array: Array) -> list[Array]:
-        return self._guard(lambda: self._inner.allgather(array))  # type: ignore[no-any-return]
+    def allgather(self, array: ArrayT) -> list[ArrayT]:
+        return self._guard(lambda: self._inner.allgather(array))
+
+    def alltoall(self, arrays: Sequence[ArrayT]) -> list[ArrayT]:
+        return self._guard(lambda: self._inner.alltoall(arrays))
+
+    def reduce_scatter(self, array: ArrayT, op: Reduction = "sum") -> ArrayT:
+        return self._guard(lambda: self._inner.reduce_scatter(array, op))
 
     def any_failed(self, failed: bool) -> bool:
         return bool(self._inner.allreduce(np.array([failed], np.uint8), "or")[0])
 
-    def _guard(self, collective: Callable[[], Any]) -> Any:
+    def _guard(self, collective: Callable[[], Value]) -> Value:
         self.is_broken = True
-        failed = self.size > 1 and self.any_failed(False)
-        result = None if failed else collective()
-        self.is_broken = False
-        if failed:
+        if self.size > 1 and self.any_failed(False):
+            self.is_broken = False
             raise _FailedElsewhere
+        result = collective()
+        self.is_broken = False
         return result
 
 
@@ -75,12 +83,12 @@ def run_step(
     """From the state of its origin, or its own if it is `under_way`. All ranks get the same result and last state."""
     guarded, began, progress = Guarded(communicator), time.perf_counter(), {}
     try:
-        training, stock, settings = copies.bench(guarded, schedule.settings(step), schedule.share(step))
-        training.on_trial = True
+        training, stats, settings = copies.bench(guarded, schedule.settings(step), schedule.share(step))
+        training.is_trial = True
         continued, origin = _continued(schedule, step) if state else None, schedule.origin(step)
         if state and origin and not (continued or under_way):
             state = training.warm_start(state, schedule.settings(origin), settings)
-        with closing(training.fit(guarded, stock, settings, state)) as rounds:
+        with closing(training.fit(guarded, stats, settings, state)) as rounds:
             try:
                 while True:
                     done = next(rounds)
@@ -97,7 +105,7 @@ def run_step(
             raise
         guarded.any_failed(True)
         figures = _failure(error)
-    reports = gather_json(communicator, figures | {"seconds": time.perf_counter() - began})
+    reports = allgather_json(communicator, figures | {"seconds": time.perf_counter() - began})
     result = Result(*step, **next((each for each in reports if "error" in each), reports[0]))
     if result.error and communicator.size > 1:
         copies.forget()  # One may have been made on some ranks only.

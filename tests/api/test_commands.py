@@ -13,7 +13,7 @@ import pytest
 from sklearn import metrics
 
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.model_file import load_model, read_model
+from terafit.learner.models.model_file import load_model, read_model
 from tests.running import COMMAND, evaluate, predict, terafit, terafit_json, train, write_lines
 
 ROWS = ["1 'first | a b", "-1 2 | b c", "1 1 0.5 x9|n d:2"] * 5

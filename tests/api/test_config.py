@@ -3,7 +3,7 @@ import pytest
 from terafit import __version__
 from terafit.cli import terafit as command_line
 from terafit.learner.errors import OptionError
-from terafit.learner.model_file import load_model
+from terafit.learner.models.model_file import load_model
 from tests.running import write_lines
 
 

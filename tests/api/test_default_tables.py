@@ -14,9 +14,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 
 import terafit
-from terafit.commands import Commands
-from terafit.learner.data import shard
+from terafit.commands.base import Commands
 from terafit.learner.data.features import Features
+from terafit.learner.dataset import shard
 from terafit.learner.errors import DataError, OptionError
 from tests.learner.data.tables.reading import encode, read
 from tests.running import terafit as command

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from terafit.commands import Commands
-from terafit.gates import Rule
+from terafit.commands.base import Commands
+from terafit.commands.gates import Rule
 from terafit.learner.errors import OptionError
 from tests.running import evaluate, terafit, train, write_lines
 

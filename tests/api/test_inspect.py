@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from terafit.description.linear import describe
-from terafit.description.linear import table as weight_table
+from terafit.families.linear.description import describe
+from terafit.families.linear.description import table as weight_table
 from terafit.learner.errors import OptionError
 from tests.running import terafit, terafit_json, train, write_lines
 

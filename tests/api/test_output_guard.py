@@ -13,11 +13,11 @@ from click.testing import CliRunner
 
 import terafit
 from terafit.cli import terafit as command
+from terafit.commands.prediction import predict
 from terafit.jobs.listener import Result
 from terafit.learner.data.storage import canonical, storage_of
 from terafit.learner.errors import OptionError
-from terafit.learner.scoring import part_name
-from terafit.predicting import predict
+from terafit.learner.inference.prediction import part_name
 from tests.running import terafit as in_new_process
 from tests.running import write_lines
 

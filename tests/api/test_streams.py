@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from terafit.learner.model_file import load_model
+from terafit.learner.models.model_file import load_model
 from tests.running import COMMAND, terafit, train, write_lines
 
 FULL = Path("/dev/full")

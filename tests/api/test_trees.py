@@ -8,9 +8,9 @@ from pyarrow import parquet
 from sklearn.utils.estimator_checks import check_estimator
 
 import terafit
-from terafit.commands import Commands
+from terafit.commands.base import Commands
 from tests import running
-from tests.learner.trees.samples import AIMS, houses, write_houses
+from tests.learner.models.trees.samples import AIMS, houses, write_houses
 
 
 def test_a_forest_takes_many_classes_without_a_loss(tmp_path):

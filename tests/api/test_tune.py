@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from terafit.cli import terafit as command
 from terafit.learner.errors import OptionError
-from terafit.learner.model_file import load_model
+from terafit.learner.models.model_file import load_model
 from tests.running import terafit, write_lines
 
 

@@ -7,7 +7,7 @@ import pyarrow.csv
 import pytest
 
 import terafit as python_api
-from terafit.learner.data.cache import Cache
+from terafit.learner.dataset.spill import SpillFile
 from terafit.learner.errors import DataError, OptionError
 from tests.running import evaluate, predict, terafit, train, write_lines
 
@@ -87,9 +87,9 @@ def test_a_late_match_still_tells_the_classes(tmp_path):
 
 def test_early_matches_foretell_no_lack_of_disk(tmp_path, monkeypatch):
     needs = []
-    monkeypatch.setattr("terafit.learner.data.shard._PROJECT_AFTER", 1)
-    monkeypatch.setattr("terafit.learner.data.shard.MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(Cache, "require_room", lambda _, size: needs.append(size))
+    monkeypatch.setattr("terafit.learner.dataset.shard._PROJECT_AFTER", 1)
+    monkeypatch.setattr("terafit.learner.dataset.shard.MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(SpillFile, "require_room", lambda _, size: needs.append(size))
     logs = partitions(tmp_path, "csv")
     train(logs, tmp_path, where="x < 5")
     assert not any(needs)

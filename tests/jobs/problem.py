@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from terafit.commands import Commands
-from terafit.learner.model_file import load_model
+from terafit.commands.base import Commands
+from terafit.learner.models.model_file import load_model
 
 L2 = 1.0
 TOLERANCE = 1e-4

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from terafit.learner.data.block import Floats
+from terafit.commands.convergence import shortfall
 from terafit.learner.data.tables.columns import LABELS, columns_of
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Floats
 from terafit.python import training
 from terafit.python.in_process import WIDTH
 from terafit.python.inputs import as_table, feature_titles, is_paths, is_table, titled
-from terafit.verdict import shortfall
 
 _READING = ("format", "runner", "workers", "threads", "verbose", "header", "no_header", "delimiter", "quote")
 _AS_MATRIX = {"accept_sparse": "csr", "ensure_all_finite": False}

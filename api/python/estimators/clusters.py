@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from terafit.learner.clusters.model import CentreDistances, ClusterModel
-from terafit.learner.data.block import Floats
 from terafit.learner.errors import OptionError
+from terafit.learner.models.cluster.model import CentreDistances, ClusterModel
+from terafit.learner.runtime.arrays import Floats
 from terafit.python.estimators.base import Estimator
 from terafit.python.in_process import WIDTH
 from terafit.python.inputs import is_paths
@@ -73,7 +73,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer):  # 
             spread = np.zeros((len(centres), model.summary.get(WIDTH) or model.slots[-1] + 1))
             spread[:, model.slots] = centres
             return spread
-        from terafit.learner.clusters.words import has_words, number_features
+        from terafit.learner.models.cluster.words import has_words, number_features
 
         if has_words(model.source):
             raise AttributeError("these centres have hashed features: see model_.weights()")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from terafit.learner.data.block import Positions
-from terafit.learner.kernel.model import KernelModel
-from terafit.learner.kernel.settings import KernelSettings
+from terafit.learner.models.svm.model import KernelModel
+from terafit.learner.models.svm.settings import KernelSettings
+from terafit.learner.runtime.arrays import Indices
 from terafit.python.estimators.supervised import Classifier
 
 
@@ -49,13 +49,13 @@ class KernelSVC(Classifier):
         return self.model_.fitted
 
     @property
-    def support_(self) -> Positions:
+    def support_(self) -> Indices:
         """The support vectors' row numbers, class by class."""
         by_class = np.split(self._fitted.rows, np.cumsum(self._fitted.counts)[:-1])
         return np.concatenate([by_class[place] for place in self._places])
 
     @property
-    def n_support_(self) -> Positions:
+    def n_support_(self) -> Indices:
         return self._fitted.counts[self._places]
 
     @property

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from terafit.learner.data.block import Floats, Slots
+from terafit.learner.data.block import Slots
 from terafit.learner.data.hashing import CONSTANT_HASH
 from terafit.learner.data.tables.columns import FEATURES, columns_of, namespaces
 from terafit.learner.data.vocabulary import relocated
-from terafit.learner.linear.catalogue import SOLVERS
-from terafit.learner.linear.model import linear
-from terafit.learner.linear.settings import ONE_OR_AUTO
+from terafit.learner.models.linear.catalogue import SOLVERS
+from terafit.learner.models.linear.model import linear
+from terafit.learner.models.linear.settings import ONE_OR_AUTO
+from terafit.learner.runtime.arrays import Floats
 from terafit.python.estimators.base import Estimator
 from terafit.python.estimators.supervised import Classifier, Regressor
 

@@ -10,11 +10,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from terafit.learner.data.block import Floats
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.memory import Labels
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.supervised.aim import BINARY_LOSSES, Aim
+from terafit.learner.models.supervised.settings import BINARY_LOSSES, SupervisedSettings
+from terafit.learner.runtime.arrays import Floats
 from terafit.python import training
 from terafit.python.estimators.base import Estimator
 from terafit.python.inputs import is_paths, is_table, plain, read_labels
@@ -25,7 +25,7 @@ class _Supervised(Estimator):
     loss: str
 
     def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
-        if Aim(loss=self.loss).classifies != isinstance(self, ClassifierMixin):
+        if SupervisedSettings(loss=self.loss).classifies != isinstance(self, ClassifierMixin):
             raise OptionError(f"{type(self).__name__} cannot take {self.loss} loss")
         if y is not None:
             title = getattr(y, "name", None)
@@ -99,7 +99,9 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
 
     def _fit_labelled(self, data: Any, options: dict[str, Any]) -> None:
         # Only reading the labels tells how many classes there are, so the default loss is left to the fit.
-        super()._fit_labelled(data, options | {"loss": None} if options["loss"] == Aim.loss else options)
+        super()._fit_labelled(
+            data, options | {"loss": None} if options["loss"] == SupervisedSettings.loss else options
+        )
         assert self.model_.classes is not None
         self._places = np.argsort(self.model_.classes)
         self.classes_ = self.model_.classes[self._places]
@@ -163,7 +165,7 @@ class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         options = super()._options()
-        idle = options["loss"] != "quantile" and options["tau"] == Aim.tau
+        idle = options["loss"] != "quantile" and options["tau"] == SupervisedSettings.tau
         return options | {"tau": None} if idle else options
 
     def predict(self, X: Any) -> Floats:

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_non_negative
 
-from terafit.learner.data.block import Floats
 from terafit.learner.errors import DataError
-from terafit.learner.topics.model import LdaModel
+from terafit.learner.models.lda.model import LdaModel
+from terafit.learner.runtime.arrays import Floats
 from terafit.python.estimators.base import Estimator
 from terafit.python.in_process import WIDTH
 from terafit.python.inputs import is_paths, is_table

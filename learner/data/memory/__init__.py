@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Block, Floats
+from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.columns import Role
+from terafit.learner.runtime.arrays import Floats
 
 PIECE_VALUES = 1 << 18
 
@@ -65,8 +66,8 @@ class InMemory(ABC):
     ) -> Source:
         """As `Reader.settle`."""
 
-    def pieces(self, source: Source) -> Generator[Callable[[], Block], None, None]:
-        """As `Reader.pieces`."""
+    def lazy_blocks(self, source: Source) -> Generator[Callable[[], Block], None, None]:
+        """As `Reader.lazy_blocks`."""
         read = self._reader(source)
 
         def block(first: int, last: int) -> Block:

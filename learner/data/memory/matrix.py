@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.compiled import kernel
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Block, Floats, Positions, Rows, Slots
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Block, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features import DEFAULT_GROUP, MOST_BITS, Features
 from terafit.learner.data.memory import PIECE_VALUES, InMemory, Note
 from terafit.learner.data.source import Source
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.runtime.compiled import kernel
+from terafit.learner.runtime.intrinsics import U64
 
 _ONES = np.ones(2 * PIECE_VALUES)
 """Shared by all pieces of indicators, whose values then stay in the processor's cache."""
@@ -101,9 +102,7 @@ def _of_numbers(matrix: Any) -> Any:
     raise DataError(f"a matrix must hold real numbers ({cause}); give categories and text in a data frame")
 
 
-def sparse_rows(
-    starts: Positions, slots: Any, values: Any, features: Features
-) -> tuple[Rows, dict[int, str]]:
+def sparse_rows(starts: Indices, slots: Any, values: Any, features: Features) -> tuple[Rows, dict[int, str]]:
     """Unlabelled rows without their zeros, and the fault of each row that has a value out of range.
 
     Under `Features.dense` they keep every value, NaN and infinities too.
@@ -134,7 +133,7 @@ def _for_kernels(array: Any, dtype: Any) -> Any:
     return array if array.flags.writeable and array.flags.aligned else array.copy()
 
 
-def _faults(starts: Positions, slots: Slots, values: Floats) -> list[tuple[int, str]]:
+def _faults(starts: Indices, slots: Slots, values: Floats) -> list[tuple[int, str]]:
     wrong = np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))
     rows, firsts = np.unique(starts.searchsorted(wrong, side="right") - 1, return_index=True)
     return [
@@ -161,10 +160,10 @@ def _survey(values: Floats) -> tuple[int, int, int]:
 
 @kernel
 def _compact(
-    starts: Positions,
+    starts: Indices,
     slots: Slots,
     values: Floats,
-    new_starts: Positions,
+    new_starts: Indices,
     new_slots: Slots,
     new_values: Floats,
 ) -> None:

@@ -48,8 +48,8 @@ class Comparison:
     def negated(self) -> "Comparison":
         return Comparison(self.name, _OPPOSITES[self.sign], self.kind, self.wanted)
 
-    def decide(self, judge: Callable[["Comparison"], Verdicts]) -> Verdicts:
-        return judge(self)
+    def decide(self, evaluator: Callable[["Comparison"], Verdicts]) -> Verdicts:
+        return evaluator(self)
 
     def of_text(self, text: str) -> int:
         text = text.strip(values.BLANKS)
@@ -106,16 +106,22 @@ class Junction:
     def negated(self) -> "Junction":
         return Junction(not self.every, tuple(part.negated() for part in self.parts))
 
-    def decide(self, judge: Callable[[Comparison], Verdicts]) -> Verdicts:
-        return reduce(np.minimum if self.every else np.maximum, (part.decide(judge) for part in self.parts))
+    def decide(self, evaluator: Callable[[Comparison], Verdicts]) -> Verdicts:
+        return reduce(
+            np.minimum if self.every else np.maximum, (part.decide(evaluator) for part in self.parts)
+        )
 
 
 Condition = Comparison | Junction
 
 
-def decide(condition: Condition, keys: dict[str, str], judge: Callable[[Comparison], Verdicts]) -> Verdicts:
-    """Partition keys answer for their own names, and `judge` for the others."""
-    return condition.decide(lambda part: part.of_text(keys[part.name]) if part.name in keys else judge(part))
+def decide(
+    condition: Condition, keys: dict[str, str], evaluator: Callable[[Comparison], Verdicts]
+) -> Verdicts:
+    """Partition keys answer for their own names, and `evaluator` for the others."""
+    return condition.decide(
+        lambda part: part.of_text(keys[part.name]) if part.name in keys else evaluator(part)
+    )
 
 
 def names_in(condition: Condition) -> list[str]:

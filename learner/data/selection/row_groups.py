@@ -17,7 +17,7 @@ _NUMBERS = {"INT32": np.float64, "INT64": np.float64, "DOUBLE": np.float64, "FLO
 def may_match(condition: Condition, keys: dict[str, str], group: Any) -> bool:
     chunks = {namespace(chunk.path_in_schema): chunk for chunk in map(group.column, range(group.num_columns))}
 
-    def judge(part: Comparison) -> int:
+    def evaluator(part: Comparison) -> int:
         statistics = chunks[part.name].statistics if part.name in chunks else None
         if statistics is None or part.sign == "is null":
             return MAYBE
@@ -26,7 +26,7 @@ def may_match(condition: Condition, keys: dict[str, str], group: Any) -> bool:
         bounds = _bounds(statistics, part.kind) if statistics.has_min_max and part.wanted else None
         return MAYBE if bounds is None else part.of_range(bounds)
 
-    return bool(decide(condition, keys, judge) != NO)
+    return bool(decide(condition, keys, evaluator) != NO)
 
 
 def _bounds(statistics: Any, kind: Kind) -> Any:

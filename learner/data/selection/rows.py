@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from pyarrow import types
 
 from terafit.learner.data.selection import row_groups
@@ -28,6 +27,7 @@ from terafit.learner.data.tables.columns import Role, partition_keys
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Mask
 
 _TEXT_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
@@ -42,12 +42,12 @@ class RowFilter:
     def may_match(self, uri: str, row_group: Any) -> bool:
         return row_groups.may_match(self._condition, partition_keys(uri), row_group)
 
-    def select(self, table: Table) -> tuple[NDArray[np.bool_], dict[int, str]]:
+    def select(self, table: Table) -> tuple[Mask, dict[int, str]]:
         """Which rows are not ruled out, and the fault of each among them that cannot be judged."""
         keys, column = partition_keys(table.origin), cache(partial(self._column, table))
 
         @cache
-        def judge(part: Comparison) -> Verdicts:
+        def evaluator(part: Comparison) -> Verdicts:
             try:
                 return self._judge(part, column(part.name))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
@@ -58,12 +58,12 @@ class RowFilter:
 
         verdicts = decide(self._condition, keys, lambda _: MAYBE)
         if verdicts == MAYBE and len(table):
-            verdicts = decide(self._condition, keys, judge)
+            verdicts = decide(self._condition, keys, evaluator)
         verdicts = np.broadcast_to(verdicts, len(table))
         faults: dict[int, str] = {}
         for part in self._condition.comparisons() if (verdicts == MAYBE).any() else ():
             if part.name not in keys:
-                rows = np.flatnonzero((verdicts == MAYBE) & (judge(part) == MAYBE))
+                rows = np.flatnonzero((verdicts == MAYBE) & (evaluator(part) == MAYBE))
                 texts = arrays.strings(arrays.as_text(column(part.name)).take(arrays.from_numpy(rows)))
                 causes = (f"in --where, {part.misfit(text)}" for text in texts)
                 faults.update(zip(rows.tolist(), causes, strict=True))

@@ -14,11 +14,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
-from terafit.learner.data.block import Floats, Positions, Tags
+from terafit.learner.data.block import Tags
 from terafit.learner.data.hashing import PADDING
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.columns import Shape
 from terafit.learner.data.tables.values import SECONDS_A_DAY
+from terafit.learner.runtime.arrays import Floats, Indices, Mask
 
 Array = Any
 """pyarrow ships no type annotations."""
@@ -79,7 +80,7 @@ def _view(array: Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
 
 
-def nulls(array: Array) -> NDArray[np.bool_]:
+def nulls(array: Array) -> Mask:
     if array.null_count in (0, len(array)):
         return np.full(len(array), array.null_count > 0)
     bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
@@ -94,7 +95,7 @@ def _filled(array: Array, dtype: Any, null: float) -> NDArray[Any]:
     return values
 
 
-def integers(array: Array, null: int = 0) -> Positions:
+def integers(array: Array, null: int = 0) -> Indices:
     return _filled(array, np.int64, null)
 
 
@@ -187,7 +188,7 @@ def as_cells(arrays: Sequence[Array]) -> Cells:
     return Cells(text, begins.reshape(len(arrays), rows), ends.reshape(len(arrays), rows), rows)
 
 
-def items(array: Array) -> tuple[Positions, Array | None, Array]:
+def items(array: Array) -> tuple[Indices, Array | None, Array]:
     """Of lists, vectors or maps: where each row's items start, any keys that they have, and their values."""
     if types.is_map(array.type):
         starts, _, pairs = items(
@@ -214,12 +215,12 @@ def width(array: Array) -> int:
     return int(np.concatenate(lengths).max(initial=0))
 
 
-def places(starts: Positions) -> Positions:
+def places(starts: Indices) -> Indices:
     """Each item's place in its row."""
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
 
 
-def _vector_items(fields: dict[str, Array]) -> tuple[Positions, Array, Array]:
+def _vector_items(fields: dict[str, Array]) -> tuple[Indices, Array, Array]:
     starts, _, values = items(fields["values"])
     keys, lengths = places(starts), np.diff(starts)
     if "indices" in fields:

@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.compiled import kernel
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Floats, Groups, Positions, Slots
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Groups, Slots
 from terafit.learner.data.text.scanning import counts
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Floats, Indices, Mask
+from terafit.learner.runtime.compiled import kernel
+from terafit.learner.runtime.intrinsics import U64
 
 LOWEST_POWER = math.floor(math.log2(SMALLEST_VALUE))
 POWERS = range(LOWEST_POWER, math.floor(math.log2(LARGEST_VALUE)) + 1)
@@ -19,7 +19,7 @@ _EXPONENT_BIAS = 1023
 class Ragged(NamedTuple):
     """The features of columns that give any number of them to a row."""
 
-    starts: Positions
+    starts: Indices
     """Shape (columns, rows + 1)."""
     hashes: Floats
     values: Floats
@@ -36,7 +36,7 @@ class Numbers(NamedTuple):
     """The value of an empty cell: 0 for no feature, and NaN until the column's mean is known."""
     indicators: Slots
     """The hashes of the features that tell empty cells from others; none unless these are wanted."""
-    marks_filled: NDArray[np.bool_]
+    marks_filled: Mask
     """Whether that feature comes with a filled cell, and not with an empty one."""
 
 
@@ -60,7 +60,7 @@ def any_too_large(cells: Floats) -> bool:
 
 
 @kernel
-def count_absent(cells: Floats, counts: Positions) -> None:
+def count_absent(cells: Floats, counts: Indices) -> None:
     for column in range(len(cells)):
         absent = 0
         for row in range(cells.shape[1]):
@@ -81,7 +81,7 @@ def blank_nulls(hashes: Floats, nulls: Floats) -> None:
 
 
 @kernel
-def hash_buckets(cells: Floats, bits: Positions, hashes: Floats) -> None:
+def hash_buckets(cells: Floats, bits: Indices, hashes: Floats) -> None:
     """Replaces numbers by hashes: those of zero, then of each power of two with either sign.
 
     `bits` is a view of `cells`.
@@ -96,16 +96,16 @@ def hash_buckets(cells: Floats, bits: Positions, hashes: Floats) -> None:
 
 @kernel
 def assemble(
-    rows: Positions,
+    rows: Indices,
     numbers: Floats,
     rules: Numbers,
     hashes: Floats,
-    ragged_starts: Positions,
+    ragged_starts: Indices,
     ragged_hashes: Floats,
     ragged_values: Floats,
     column_groups: Groups,
     mask: int,
-    starts: Positions,
+    starts: Indices,
     slots: Slots,
     values: Floats,
     groups: Groups,

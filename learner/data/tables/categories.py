@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from terafit.learner.data.block import Floats
 from terafit.learner.data.features import Features
 from terafit.learner.data.tables import values
 from terafit.learner.data.tables.assembly import blank_nulls
 from terafit.learner.data.tables.columns import Column
 from terafit.learner.data.tables.dates import part_of
+from terafit.learner.runtime.arrays import Floats
 
 
 class CategoryColumns:

@@ -8,10 +8,8 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import Bytes, Floats, Positions, Slots, Tags
+from terafit.learner.data.block import Slots, Tags
 from terafit.learner.data.hashing import PADDING, four_digits, hash_short, murmur
 from terafit.learner.data.tables.values import EXACT_INTEGERS
 from terafit.learner.data.text.scanning import (
@@ -25,7 +23,9 @@ from terafit.learner.data.text.scanning import (
     is_allowed,
     read_number,
 )
-from terafit.learner.intrinsics import U32, U64, load_word
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices, UInt64s
+from terafit.learner.runtime.compiled import inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import U32, U64, load_word
 
 AS_CATEGORY, AS_NUMBER, AS_CLASS_NUMBER, AS_OTHER = range(4)
 """A class's number is read only if it cannot be a code: see `values.is_code`."""
@@ -36,8 +36,6 @@ _EACH = 0x0101010101010101
 _LOWER_CASE = 0x20
 _BATCH = 512
 _GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2}\.\d{3}")
-
-Words = NDArray[np.uint64]
 
 
 class Cells(NamedTuple):
@@ -57,7 +55,7 @@ class Cells(NamedTuple):
         _gather(self.text, begins, ends, text, starts)
         return Tags(text[: starts[-1]], starts)
 
-    def grouped_by_point(self, column: int) -> Positions:
+    def grouped_by_point(self, column: int) -> Indices:
         """The rows whose cell reads like 1.500, where the point may separate thousands."""
         text, starts = self.gather(column)
         rows = np.flatnonzero(np.diff(starts) > 4)
@@ -65,7 +63,7 @@ class Cells(NamedTuple):
         found = [row for row in rows.tolist() if _GROUPED.fullmatch(text[starts[row] : starts[row + 1]].data)]
         return np.array(found, np.int64)
 
-    def read(self, jobs: Positions, decimal: str, out: Floats) -> list[int]:
+    def read(self, jobs: Indices, decimal: str, out: Floats) -> list[int]:
         """Each job is a column, a way to read it, a seed and a row of `out`.
 
         Returns the jobs that left cells infinite, as too odd for a kernel.
@@ -88,7 +86,7 @@ def _trim(text: Bytes, begin: Any, end: Any) -> tuple[int, int]:
 
 
 @kernel
-def _gather(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Positions) -> None:
+def _gather(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Indices) -> None:
     starts[0] = size = 0
     for row in range(len(begins)):
         begin, end = _trim(text, begins[row], ends[row])
@@ -103,9 +101,9 @@ def _read(
     text: Bytes,
     all_begins: Slots,
     all_ends: Slots,
-    jobs: Positions,
+    jobs: Indices,
     decimal: int,
-    words: Words,
+    words: UInt64s,
     scratch: Bytes,
     out: Floats,
     odd: Bytes,
@@ -243,7 +241,7 @@ def _category(text: Bytes, begin: int, end: int, seed: int, scratch: Bytes) -> f
     return float(murmur(scratch, 0, size, seed))
 
 
-def hash_integers(integers: Positions, seed: int) -> Floats:
+def hash_integers(integers: Indices, seed: int) -> Floats:
     """The hashes that they have as text."""
     hashes = np.empty(len(integers))
     _hash_integers(integers, seed, np.empty((64, 32), np.uint8).ravel(), np.empty(64, np.int64), hashes)
@@ -251,7 +249,7 @@ def hash_integers(integers: Positions, seed: int) -> Floats:
 
 
 @kernel
-def _hash_integers(integers: Positions, seed: int, scratch: Bytes, begins: Positions, hashes: Floats) -> None:
+def _hash_integers(integers: Indices, seed: int, scratch: Bytes, begins: Indices, hashes: Floats) -> None:
     """Spells several before hashing any: a word read straight after its bytes were written stalls."""
     for first in range(0, len(integers), len(begins)):
         some = integers[first : first + len(begins)]

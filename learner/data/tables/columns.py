@@ -121,8 +121,8 @@ _DEFAULTS = vars(Column("", Role.DROP))
 
 def columns_of(layout: dict[str, Any]) -> list[Column]:
     """The table's own columns."""
-    earlier = {"literal": True} if version_of(layout) == 1 else {}
-    return [Column.from_json(stored | earlier) for stored in layout["columns"]]
+    initial_model = {"literal": True} if version_of(layout) == 1 else {}
+    return [Column.from_json(stored | initial_model) for stored in layout["columns"]]
 
 
 def feature_columns(layout: dict[str, Any]) -> list[Column]:

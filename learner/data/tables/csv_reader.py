@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Bytes, Positions
 from terafit.learner.data.lines import Lines, locate_line
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
@@ -32,6 +31,7 @@ from terafit.learner.data.tables.records import read_rows
 from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table, lines_not_utf8
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Bytes, Indices
 
 
 class _Header(NamedTuple):
@@ -146,7 +146,7 @@ class CsvReader(TableReader):
         )
 
 
-def _repeats(header: bytes, text: Bytes, begins: Positions) -> list[int]:
+def _repeats(header: bytes, text: Bytes, begins: Indices) -> list[int]:
     """The rows that repeat the header, as they do in files that `cat` has joined."""
     words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))[begins] if header else np.empty(0, np.uint64)
     found = []

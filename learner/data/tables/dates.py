@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from terafit.learner.data.block import Floats
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
+from terafit.learner.runtime.arrays import Floats
 
 _MILLISECONDS_AN_HOUR = 3_600_000
 _OFFSET = re.compile(r":\d\d(?:\.\d+)? ?([-+]\d\d(?::?\d\d)?)$")

@@ -13,11 +13,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import Bytes, Positions, Slots
+from terafit.learner.data.block import Slots
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.text.scanning import NEWLINE, SPACE
-from terafit.learner.intrinsics import U64, count_ones, trailing_zeros
+from terafit.learner.runtime.arrays import Bytes, Indices
+from terafit.learner.runtime.compiled import inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import U64, count_ones, trailing_zeros
 
 LONGEST_BROKEN_ROW = 1 << 22
 """How far into its row a quoted line break may lie. A split looks this far back for its first row."""
@@ -34,9 +35,9 @@ class Dialect(NamedTuple):
 class Cut(NamedTuple):
     cells: Cells
     """Of the rows that have the expected width."""
-    row_begins: Positions
+    row_begins: Indices
     """Of every row that is not blank, and then where the last one ends."""
-    widths: Positions
+    widths: Indices
 
 
 def cut(text: Bytes, size: int, dialect: Dialect, width: int, keep_empty: bool = False) -> Cut:
@@ -127,8 +128,8 @@ def _cut(
     keep_empty: bool,
     begins: Slots,
     ends: Slots,
-    row_begins: Positions,
-    widths: Positions,
+    row_begins: Indices,
+    widths: Indices,
 ) -> tuple[int, int]:
     count = rows = column = begin = row_begins[0] = 0
     opened, closed, inside, doubled, stray = -1, -2, False, False, False

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from terafit.learner.data.block import Block, Floats, Positions, Rows, Tags
+from terafit.learner.data.block import Block, Rows, Tags
 from terafit.learner.data.dense import DenseBlock, featureless
 from terafit.learner.data.features import Features
 from terafit.learner.data.hashing import hash_name
@@ -47,6 +47,7 @@ from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.term_weights import term_weights
 from terafit.learner.data.tables.vectors import FilledVectors
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Floats, Indices
 
 if TYPE_CHECKING:
     from terafit.learner.data.selection.rows import RowFilter
@@ -62,7 +63,7 @@ class _Plan:
     schema: Any
     texts: list[tuple[list[int], tuple[str, ...]]]
     numbers: list[int]
-    number_places: Positions
+    number_places: Indices
     singly: list[tuple[int, str]]
     nested: bool
 
@@ -183,8 +184,8 @@ class Encoder:
         )
         return self._dense(block, table, cells, kept) if self._features.dense else block
 
-    def _dense(self, block: Block, table: Table, cells: Floats, kept: Positions) -> DenseBlock:
-        def spell(place: int, rows: Positions) -> list[str]:
+    def _dense(self, block: Block, table: Table, cells: Floats, kept: Indices) -> DenseBlock:
+        def spell(place: int, rows: Indices) -> list[str]:
             column = self._column_at[self._first_category + place]
             if column.part:
                 days = np.nan_to_num(cells[self._places[column.input], rows])
@@ -198,14 +199,14 @@ class Encoder:
             **vars(block), numbers=numbers, categories=np.fmax(hashes, 0).astype(np.uint32), spell=spell
         )
 
-    def _count_empty(self, cells: Floats, lengths: Positions, kept: Positions) -> Positions:
+    def _count_empty(self, cells: Floats, lengths: Indices, kept: Indices) -> Indices:
         counts = np.empty(len(cells) + len(lengths), np.int64)
         count_absent(cells, counts)
         if len(lengths):
             counts[len(cells) :] = (lengths[:, kept] == 0).sum(axis=1)
         return counts[self._column_order]
 
-    def _list_jobs(self, names: tuple[str, ...]) -> Positions:
+    def _list_jobs(self, names: tuple[str, ...]) -> Indices:
         way_of = self._new_reading().way_of
         jobs = [
             (i, way_of(self._columns[name].role), self._seeds[name], self._places[name])
@@ -301,7 +302,7 @@ class Encoder:
         for name, features in ragged.items():
             yield from self._fault_finder.in_lists(table, self._columns[name], features)
 
-    def _assemble(self, matrix: Floats, ragged: Ragged, kept: Positions) -> Rows:
+    def _assemble(self, matrix: Floats, ragged: Ragged, kept: Indices) -> Rows:
         labels, weights = matrix[_LABEL][kept], matrix[_WEIGHT][kept]
         weights[np.isnan(weights)] = 1
         if self._features.dense and not self._features.needs_groups:
@@ -324,7 +325,7 @@ class Encoder:
         used, offsets = starts[-1], np.zeros(len(kept))
         return Rows(labels, weights, offsets, starts, slots[:used], amounts[:used], groups[:used])
 
-    def _ids(self, table: Table, others: dict[str, Array], kept: Positions) -> Tags:
+    def _ids(self, table: Table, others: dict[str, Array], kept: Indices) -> Tags:
         for name in self._others:
             if self._columns[name].role == Role.ID:
                 with self._reading(table, self._columns[name], others[name]):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, Floats, Positions
+from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
@@ -13,6 +13,7 @@ from terafit.learner.data.tables.assembly import Ragged, any_too_large
 from terafit.learner.data.tables.columns import LABELS, Column, Role
 from terafit.learner.data.tables.guesses import ambiguous_mark
 from terafit.learner.data.tables.table import Table
+from terafit.learner.runtime.arrays import Floats, Indices
 
 Faults = Iterator[tuple[int, str]]
 
@@ -44,7 +45,7 @@ class FaultFinder:
             yield from self._explain(column, items, features.values, wrong, rows)
 
     def _explain(
-        self, column: Column, array: Array, numbers: Floats, wrong: Positions, rows: Positions
+        self, column: Column, array: Array, numbers: Floats, wrong: Indices, rows: Indices
     ) -> Faults:
         """Of the `wrong` items of an array, which was read as these `numbers`."""
         texts = arrays.strings(arrays.as_text(array).take(arrays.from_numpy(wrong)))

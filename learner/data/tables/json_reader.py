@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from terafit.learner.data.block import Positions
 from terafit.learner.data.lines import Lines, locate_line, read_lines
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
@@ -24,6 +23,7 @@ from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table, lines_not_utf8
 from terafit.learner.data.text.scanning import SPACE
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Indices
 
 _MOST_CELLS = 1 << 26
 """In one piece. Arrow gives every row a cell for every key."""
@@ -93,7 +93,7 @@ def _are_maps(objects: list[dict[str, Any]]) -> bool:
     return flat and keys >= _FEWEST_MAP_KEYS and keys * len(objects) > 2 * sum(map(len, objects))
 
 
-def _parse(lines: Lines, maps: list[str]) -> tuple[RecordBatch, Positions]:
+def _parse(lines: Lines, maps: list[str]) -> tuple[RecordBatch, Indices]:
     text, begins, sound, keys = rewrite(lines.text, lines.size, maps)
     if not sound or lines_not_utf8(lines):
         raise pa.ArrowInvalid("a line is not one object")

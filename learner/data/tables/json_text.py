@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.compiled import kernel
-from terafit.learner.data.block import Bytes, Positions
 from terafit.learner.data.hashing import hash_name, murmur
 from terafit.learner.data.tables.cells import COMMA, DOUBLE_QUOTE
 from terafit.learner.data.text.scanning import COLON, NEWLINE, SPACE, skip_byte_order_mark
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Bytes, Indices
+from terafit.learner.runtime.compiled import kernel
+from terafit.learner.runtime.intrinsics import U64
 
 DEEPEST = 64
 
@@ -27,7 +27,7 @@ _STARTS_VALUE = np.array([byte in b"-0123456789tfNI" for byte in range(256)])
 class Rewritten(NamedTuple):
     text: Bytes
     """Bare values have gained quotes. Strings have gained a leading space, which hides dates from Arrow."""
-    begins: Positions
+    begins: Indices
     """Of the original's lines that are not blank."""
     sound: bool
     """Whether each line looks like one object."""
@@ -47,7 +47,7 @@ def rewrite(text: Bytes, size: int, maps: list[str]) -> Rewritten:
 
 @kernel
 def _rewrite(
-    text: Bytes, size: int, maps: Positions, out: Bytes, begins: Positions, seen: Bytes
+    text: Bytes, size: int, maps: Indices, out: Bytes, begins: Indices, seen: Bytes
 ) -> tuple[int, int, bool]:
     at = used = rows = 0
     sound = True

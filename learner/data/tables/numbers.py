@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.learner.data.block import Floats
 from terafit.learner.data.features import Features
 from terafit.learner.data.tables import arrays, statistics
 from terafit.learner.data.tables.assembly import Numbers
 from terafit.learner.data.tables.columns import Column, Role
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.sample import Evidence, Sample
+from terafit.learner.runtime.arrays import Floats
 
 _FEWEST_SPARSE_COLUMNS = 32
 

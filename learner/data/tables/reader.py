@@ -96,7 +96,7 @@ class TableReader(ABC):
     def _encoder(self) -> Encoder:
         return Encoder(self._source, tags=self._tags)
 
-    def pieces(self, split: Split) -> Generator[Callable[[], Block], None, None]:
+    def lazy_blocks(self, split: Split) -> Generator[Callable[[], Block], None, None]:
         encoder = self._encoder
 
         def block(parse: Callable[[], Table]) -> Block:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from terafit.learner.data.block import Floats
 from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.tables import arrays, values
@@ -26,6 +25,7 @@ from terafit.learner.data.tables.cells import (
 from terafit.learner.data.tables.columns import LABELS, LAYOUT_VERSION, Role
 from terafit.learner.data.tables.dates import read_days
 from terafit.learner.data.tables.words import hash_words
+from terafit.learner.runtime.arrays import Floats
 
 
 @dataclass

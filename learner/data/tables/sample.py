@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from terafit.learner.data.block import Floats
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array, DataType
 from terafit.learner.data.tables.columns import Shape
 from terafit.learner.data.tables.table import Table
+from terafit.learner.runtime.arrays import Floats
 
 _MOST_CELLS = 60_000
 _ENOUGH_ROWS = 1000

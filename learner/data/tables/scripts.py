@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import Bytes, Positions, Slots
+from terafit.learner.data.block import Slots
 from terafit.learner.data.hashing import PADDING
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Bytes, Indices, Mask
+from terafit.learner.runtime.compiled import inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import U64
 
 _SEPARATOR, _INVISIBLE, _JOINER, _MARK, _LETTER, _HAN, _HIRAGANA, _KATAKANA, _SOUTHEAST_ASIAN = range(9)
 _KIND, _JOINS_NEXT, _NEEDS_NORMALISING = 15, 16, 32
@@ -61,7 +62,7 @@ def normalised(text: str) -> str:
     return _lower(unicodedata.normalize("NFC", text))
 
 
-def spaced(text: Bytes, begins: Slots, ends: Slots) -> tuple[Bytes, Positions, NDArray[np.bool_]]:
+def spaced(text: Bytes, begins: Slots, ends: Slots) -> tuple[Bytes, Indices, Mask]:
     """Rewrites cells of valid UTF-8 as lower-cased words, each followed by a space.
 
     Returns the new text, which ends in `PADDING` spaces, and the cells' edges in it. The third array marks the
@@ -84,7 +85,7 @@ def _characters() -> _Characters:
     codes[0xD800:0xE000] = 0
     every = codes.tobytes().decode("utf-32-le")
 
-    def among(pattern: str) -> NDArray[np.bool_]:
+    def among(pattern: str) -> Mask:
         found = np.zeros(len(codes), bool)
         for match in re.finditer(pattern, every):
             found[match.start() : match.end()] = True
@@ -123,8 +124,8 @@ def _space(
     ends: Slots,
     characters: _Characters,
     out: Bytes,
-    edges: Positions,
-    unsure: NDArray[np.bool_],
+    edges: Indices,
+    unsure: Mask,
 ) -> None:
     """A script without spaces gives bigrams, unless spaces already divide the cell into pieces as short as words."""
     edges[0] = 0

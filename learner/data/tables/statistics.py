@@ -10,9 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.learner.communicator import Communicator
-from terafit.learner.compiled import kernel, vectorised
-from terafit.learner.data.block import SMALLEST_VALUE, Floats, Groups, Positions, Rows, Slots
+from terafit.learner.data.block import SMALLEST_VALUE, Groups, Rows, Slots
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.columns import (
     Column,
@@ -23,7 +21,10 @@ from terafit.learner.data.tables.columns import (
 )
 from terafit.learner.data.tables.values import PARTS
 from terafit.learner.data.vocabulary import Vocabulary
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.compiled import kernel, vectorised
+from terafit.learner.runtime.intrinsics import U64
 
 _COUNT, _SUM, _FRACTIONS, _HIGHEST, _NEGATED_LOWEST = range(5)
 _DAYS_FOR_WEEKDAYS, _DAYS_FOR_MONTHS = 6, 365
@@ -142,7 +143,7 @@ def _rule(column: Column) -> tuple[float, float, float]:
 
 @kernel
 def _repair(
-    places: Slots, rules: Floats, clip: bool, starts: Positions, slots: Slots, values: Floats, groups: Groups
+    places: Slots, rules: Floats, clip: bool, starts: Indices, slots: Slots, values: Floats, groups: Groups
 ) -> int:
     used = begin = 0
     for row in range(1, len(starts)):

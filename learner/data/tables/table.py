@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from terafit.learner.data.block import Positions
 from terafit.learner.data.lines import Lines
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array, RecordBatch
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.columns import namespace, namespaces
+from terafit.learner.runtime.arrays import Indices
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Table:
     """Its columns are an Arrow batch's, or cells of delimited text, or both. The rest is as in `Block`."""
 
     origin: str
-    positions: Positions
+    positions: Indices
     locate: Callable[[int], str]
     input_bytes: int = 0
     bad_rows: list[tuple[int, str]] = field(default_factory=list)

@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from terafit.learner.compiled import kernel
-from terafit.learner.data.block import Floats, Positions
 from terafit.learner.data.features import Features
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.runtime.compiled import kernel
+from terafit.learner.runtime.intrinsics import U64
 
 CELL_LENGTH = 10.0
 """Words then have values near 1, so a category or an n-gram that shares a word's slot does not drown it."""
 
 
-def term_weights(starts: Positions, hashes: Floats, features: Features) -> Floats:
+def term_weights(starts: Indices, hashes: Floats, features: Features) -> Floats:
     """A value for each word, given where each cell's words start and their hashes.
 
     With `Features.term_weights`, a word counts 1 + log(occurrences), and each cell is scaled to `CELL_LENGTH`.
@@ -33,7 +33,7 @@ def smoothed_idf(shares: Floats, rows: float) -> Floats:
 
 @kernel
 def _weigh(
-    starts: Positions, hashes: Floats, spread: bool, firsts: Positions, origins: Positions, values: Floats
+    starts: Indices, hashes: Floats, spread: bool, firsts: Indices, origins: Indices, values: Floats
 ) -> None:
     """`firsts` is a hash table of where words first occur. Entries from earlier cells count as empty."""
     mask = U64(len(firsts) - 1)

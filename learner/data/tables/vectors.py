@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from terafit.learner.data.features import Features
 from terafit.learner.data.tables import arrays
@@ -14,6 +13,7 @@ from terafit.learner.data.tables.assembly import Ragged
 from terafit.learner.data.tables.columns import Column, Role
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.sample import Evidence
+from terafit.learner.runtime.arrays import Mask
 
 MOST_FILLED_POSITIONS = 1 << 14
 """The means are kept in the model's header."""
@@ -63,7 +63,7 @@ class FilledVectors:
         self._values = np.append(column.means, [1.0] * features.missing_indicators)
         self._means = np.append(column.means, 0.0)
 
-    def __call__(self, read: Ragged, nulls: NDArray[np.bool_]) -> Ragged:
+    def __call__(self, read: Ragged, nulls: Mask) -> Ragged:
         """A null cell gains all positions and any indicator. A cell with an empty item gains just the indicator."""
         starts, gaps = read.starts[0], np.flatnonzero(np.isnan(read.values))
         if not (len(gaps) or nulls.any()):

@@ -11,14 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from terafit.learner.compiled import kernel
-from terafit.learner.data.block import Bytes, Floats, Positions, Slots, Tags
+from terafit.learner.data.block import Slots, Tags
 from terafit.learner.data.hashing import murmur
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.scripts import normalised, spaced
-from terafit.learner.intrinsics import U64
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices
+from terafit.learner.runtime.compiled import kernel
+from terafit.learner.runtime.intrinsics import U64
 
 _IN_WORD = np.array([byte > 0x7F or chr(byte).isalnum() or chr(byte) == "_" for byte in range(256)])
 _ASCII_WORDS = re.compile(r"\w+")
@@ -45,7 +46,7 @@ def split_words(array: Array, version: int) -> Array:
     return arrays.from_tags(Tags(text, starts[: count + 1]))
 
 
-def hash_words(array: Array, seed: int, version: int) -> tuple[Positions, Floats]:
+def hash_words(array: Array, seed: int, version: int) -> tuple[Indices, Floats]:
     """Where each row's words start, and their hashes."""
     cells = _word_cells(array, version)
     starts, hashes = np.empty(cells.rows + 1, np.int64), np.empty(len(cells.text) // 2 + cells.rows)
@@ -76,7 +77,7 @@ def _word_cells(array: Array, version: int) -> Cells:
 
 
 @kernel
-def _copy_words(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Positions) -> int:
+def _copy_words(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Indices) -> int:
     starts[0] = count = size = 0
     for row in range(len(begins)):
         at, end = np.int64(begins[row]), np.int64(ends[row])
@@ -92,9 +93,7 @@ def _copy_words(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Pos
 
 
 @kernel
-def _hash_words(
-    text: Bytes, begins: Slots, ends: Slots, seed: int, starts: Positions, hashes: Floats
-) -> None:
+def _hash_words(text: Bytes, begins: Slots, ends: Slots, seed: int, starts: Indices, hashes: Floats) -> None:
     starts[0] = count = 0
     for row in range(len(starts) - 1):
         at, end = np.int64(begins[row]), np.int64(ends[row])

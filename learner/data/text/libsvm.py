@@ -2,8 +2,7 @@
 
 import math
 
-from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import Bytes, Slots
+from terafit.learner.data.block import Slots
 from terafit.learner.data.text.scanning import (
     BAR,
     COLON,
@@ -21,7 +20,9 @@ from terafit.learner.data.text.scanning import (
     skip_byte_order_mark,
     stray_byte,
 )
-from terafit.learner.intrinsics import I64, U64, load_word
+from terafit.learner.runtime.arrays import Bytes
+from terafit.learner.runtime.compiled import inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import I64, U64, load_word
 
 LARGEST_INDEX = 2**32 - 1
 _QID = int.from_bytes(b"qid:", "little")

@@ -9,7 +9,7 @@ from typing import Any
 import mmh3
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, Block, Bytes, Positions, Rows, Slots, Tags
+from terafit.learner.data.block import LARGEST_VALUE, Block, Rows, Slots, Tags
 from terafit.learner.data.compression import is_compressed
 from terafit.learner.data.features import DEFAULT_GROUP, Features
 from terafit.learner.data.hashing import hash_spans
@@ -21,6 +21,7 @@ from terafit.learner.data.text import libsvm, vw
 from terafit.learner.data.text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.data.text.scanning import Fault, Parsed, mark_delimiters
 from terafit.learner.errors import DataError, OptionError
+from terafit.learner.runtime.arrays import Bytes, Indices
 
 _Fill = Callable[[Lines, Slots, Parsed], tuple[int, int]]
 """Parses lines with these delimiters, and counts the rows and the bad lines."""
@@ -68,7 +69,7 @@ class _TextReader(ABC):
     def splittable(self, file: FileInfo) -> bool:
         return not is_compressed(file)
 
-    def pieces(self, split: Split) -> Generator[Callable[[], Block], None, None]:
+    def lazy_blocks(self, split: Split) -> Generator[Callable[[], Block], None, None]:
         for lines in read_lines(split):
             yield partial(self.parse, lines, partial(locate_line, split.file))
 
@@ -151,7 +152,7 @@ class LibsvmReader(_TextReader):
         self._weighted: dict[FileInfo | None, bool | None] = {}
         """What the first lines of each file say of `label:weight`, once a row has raised the question."""
 
-    def pieces(self, split: Split) -> Generator[Callable[[], Block], None, None]:
+    def lazy_blocks(self, split: Split) -> Generator[Callable[[], Block], None, None]:
         for lines in read_lines(split):
             yield partial(self.parse, lines, partial(locate_line, split.file), split.file)
 
@@ -209,7 +210,7 @@ def _token_at(lines: Lines, at: int) -> str:
     return repr(token[0].decode(errors="replace"))
 
 
-def _gather(text: Bytes, spans: Positions) -> Tags:
+def _gather(text: Bytes, spans: Indices) -> Tags:
     lengths = spans[:, 1] - spans[:, 0]
     starts = np.concatenate([[0], np.cumsum(lengths)])
     return Tags(text[np.repeat(spans[:, 0] - starts[:-1], lengths) + np.arange(starts[-1])], starts)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Bytes, Floats, Groups, Positions, Slots
-from terafit.learner.intrinsics import I64, U64, byte_finder, count_ones, load_word, trailing_zeros
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Groups, Slots
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices
+from terafit.learner.runtime.compiled import inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import I64, U64, byte_finder, count_ones, load_word, trailing_zeros
 
 SPACE, TAB, RETURN, NEWLINE, COLON, BAR, QUOTE, HASH = b" \t\r\n:|'#"
 PLUS, MINUS, DOT, ZERO, NINE = b"+-.09"
@@ -45,11 +46,11 @@ class Parsed(NamedTuple):
     labels: Floats
     weights: Floats
     offsets: Floats
-    starts: Positions
-    line_begins: Positions
-    tag_spans: Positions
+    starts: Indices
+    line_begins: Indices
+    tag_spans: Indices
     """Shape (lines, 2): where each tag begins and ends."""
-    faults: Positions
+    faults: Indices
     """Shape (lines, 2): where each bad line goes wrong, and how."""
     name_begins: Slots
     name_lengths: Slots

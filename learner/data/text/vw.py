@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.compiled import inline, kernel, subroutine
-from terafit.learner.data.block import Bytes, Groups, Positions, Slots
+from terafit.learner.data.block import Groups, Slots
 from terafit.learner.data.hashing import hash_span
 from terafit.learner.data.text.scanning import (
     BAR,
@@ -35,7 +34,9 @@ from terafit.learner.data.text.scanning import (
     skip_byte_order_mark,
     stray_byte,
 )
-from terafit.learner.intrinsics import I64, U32, U64
+from terafit.learner.runtime.arrays import Bytes, Indices
+from terafit.learner.runtime.compiled import inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import I64, U32, U64
 
 _YES: Any = np.True_  # A literal would have numba compile `hash_span` a second time.
 
@@ -44,7 +45,7 @@ class Namespaces(NamedTuple):
     hash_all: bool
     seed: int
     default_hash: int
-    named_hashes: Positions
+    named_hashes: Indices
     """Of the namespaces that are known by full name, under seed 0 and `hash_all`."""
     named_groups: Groups
     fields_before_number_tag: int

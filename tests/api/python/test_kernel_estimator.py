@@ -6,7 +6,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from terafit import KernelSVC
-from tests.learner.kernel.shapes import rings
+from tests.learner.models.svm.shapes import rings
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -12,11 +12,12 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import LogisticRegression
 
 import terafit
-from terafit.learner.data import memory, shard
-from terafit.learner.data.cache import Cache
+from terafit.learner.data import memory
 from terafit.learner.data.features import Features
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.source import Source
+from terafit.learner.dataset import shard
+from terafit.learner.dataset.spill import SpillFile
 from terafit.learner.errors import StorageError
 from terafit.python import in_process
 from tests.api.python.samples import SHOP_OPTIONS, command_line, matrix, shop
@@ -70,7 +71,7 @@ def test_indicators_of_any_type(dtype):
 
 def test_the_callers_arrays_are_shared_and_never_changed():
     rows, labels, weights = sparse.csr_array(X), np.where(y == 0, np.nan, X[:, 0]), np.ones(len(y))
-    block = next(Matrix(rows).pieces(Source("libsvm", Features())))()
+    block = next(Matrix(rows).lazy_blocks(Source("libsvm", Features())))()
     assert np.shares_memory(block.rows.values, rows.data)
     assert np.shares_memory(block.rows.slots, rows.indices)
     before = [array.copy() for array in (rows.data, rows.indices, labels, weights)]
@@ -82,7 +83,7 @@ def test_the_callers_arrays_are_shared_and_never_changed():
 
 def test_rows_go_to_disk_only_when_memory_demands(monkeypatch):
     monkeypatch.setattr(shard, "MOST_BYTES_IN_MEMORY", 0)
-    with mock.patch.object(Cache, "store", autospec=True, side_effect=Cache.store) as store:
+    with mock.patch.object(SpillFile, "write", autospec=True, side_effect=SpillFile.write) as store:
         roomy = terafit.train(X, y, l2=1)
         assert not store.called
         monkeypatch.setattr(in_process, "process_memory", lambda _: 2 * X.nbytes)

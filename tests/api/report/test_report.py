@@ -12,10 +12,10 @@ import pytest
 from sklearn import metrics
 
 from terafit.cli.emr import on_cluster
-from terafit.commands import Commands
+from terafit.commands.base import Commands
 from terafit.jobs.listener import Quiet
 from terafit.learner.errors import OptionError, StorageError
-from terafit.learner.model_file import load_model
+from terafit.learner.models.model_file import load_model
 from terafit.report import RETURNED
 from tests.running import predict, terafit, write_lines, write_matrix
 
@@ -135,7 +135,7 @@ def test_a_place_that_will_not_do_is_refused_before_training(tmp_path, tiny, rep
 
 
 def test_a_failing_report_keeps_the_model(tmp_path, tiny, monkeypatch):
-    monkeypatch.setattr("terafit.learner.linear.curves.scored", lambda *_: lambda record: 1 / 0)
+    monkeypatch.setattr("terafit.learner.models.linear.curves.scored", lambda *_: lambda record: 1 / 0)
     assert "curves could not be worked out" in page_of(tiny, tmp_path).text
     (tmp_path / "matplotlib.py").write_text("raise ImportError('broken')")
     assert (

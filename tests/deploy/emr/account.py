@@ -12,8 +12,8 @@ from threading import Thread
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.emr.models import emr_backends
 
-from terafit.learner.compiled import FOLDER_VARIABLE, kernel_folder
 from terafit.learner.data.storage import aws, storage_of
+from terafit.learner.runtime.compiled import FOLDER_VARIABLE, kernel_folder
 from tests.aws import REGION
 from tests.conftest import ROOT
 

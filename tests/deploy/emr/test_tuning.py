@@ -6,11 +6,11 @@ import pkgutil
 import pandas as pd
 import pytest
 
-from terafit.commands import Commands
+from terafit.commands.base import Commands
 from terafit.deploy.emr import submit
 from terafit.learner.data.storage import aws
 from terafit.learner.errors import OptionError
-from terafit.learner.model_file import load_model
+from terafit.learner.models.model_file import load_model
 from tests.deploy.emr.account import recorded_clusters
 
 

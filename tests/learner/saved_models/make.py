@@ -6,8 +6,8 @@ Run it once for each new format version. The folders of earlier versions are nev
 import contextlib
 from pathlib import Path
 
-from terafit.commands import Commands
-from terafit.learner.model_file import FORMAT_VERSION, load_model
+from terafit.commands.base import Commands
+from terafit.learner.models.model_file import FORMAT_VERSION, load_model
 from tests.learner.made_up_rows import TABLE_ROLES, write_rows
 
 OPTIONS = {

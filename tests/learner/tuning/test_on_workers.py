@@ -5,13 +5,13 @@ import threading
 import numpy as np
 import pytest
 
+from terafit.commands.planning import plan_tuning
 from terafit.jobs import driver, output
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import OptionError
-from terafit.learner.linear.training import LinearTraining
-from terafit.learner.model_file import load_model
+from terafit.learner.models.linear.training import LinearTrainer
+from terafit.learner.models.model_file import load_model
 from terafit.learner.tuning import lanes
-from terafit.planning import plan_tuning
 from tests.jobs.faulty import faulty
 from tests.jobs.toy import Recorder
 from tests.running import write_lines
@@ -88,7 +88,7 @@ def test_workers_side_by_side_agree_on_the_words(tmp_path):
 
 
 def break_one_trial(task):
-    fit = LinearTraining.fit
+    fit = LinearTrainer.fit
 
     def broken(self, communicator, stock, settings, state):
         for done in (rounds := Returning(fit(self, communicator, stock, settings, state))):
@@ -97,7 +97,7 @@ def break_one_trial(task):
             yield done
         return rounds.value
 
-    LinearTraining.fit = broken
+    LinearTrainer.fit = broken
 
 
 class Returning:
@@ -117,8 +117,8 @@ def test_a_trial_that_fails_on_one_worker_is_given_up_by_all(clicks, clean, tmp_
 
 
 def hang_in_trials(task):
-    fit = LinearTraining.fit
-    LinearTraining.fit = lambda self, *rest: threading.Event().wait() if self.on_trial else fit(self, *rest)
+    fit = LinearTrainer.fit
+    LinearTrainer.fit = lambda self, *rest: threading.Event().wait() if self.on_trial else fit(self, *rest)
 
 
 def be_impatient(task):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from terafit.learner.linear.settings import LinearSettings
-from terafit.learner.settings import Budget, Range
+from terafit.learner.models.linear.settings import LinearSettings
+from terafit.learner.models.settings import Budget, Range
 from terafit.learner.tuning.brackets import bracket_sizes, rungs
 from terafit.learner.tuning.schedule import Result, Schedule, Step
 from terafit.learner.tuning.search import Search

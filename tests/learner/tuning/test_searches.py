@@ -9,13 +9,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import terafit
-from terafit import tuning
-from terafit.learner.data.sampling import draws
+from terafit.commands import tuning
+from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.errors import ConvergenceError
-from terafit.learner.linear.training import LinearTraining
+from terafit.learner.models.linear.training import LinearTrainer
 
 X, Y = make_classification(600, 60, n_informative=8, flip_y=0.1, random_state=0)
-HELD = draws(np.arange(len(Y)), 0) >= 0.8
+HELD = uniform_draws(np.arange(len(Y)), 0) >= 0.8
 PENALTIES = [0.3, 1, 3, 10, 30, 100, 300, 1000]
 
 
@@ -76,7 +76,7 @@ def test_another_metric_can_rank_the_trials():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_trials_that_diverge_or_cannot_run_do_not_end_the_search(threads, monkeypatch):
-    fit = LinearTraining.fit
+    fit = LinearTrainer.fit
 
     def faulty(self, communicator, stock, settings, state):
         if settings.learning_rate == 0.2:
@@ -88,7 +88,7 @@ def test_trials_that_diverge_or_cannot_run_do_not_end_the_search(threads, monkey
             fitted.model.summary["validation"]["log_loss"] = np.nan
         return fitted
 
-    monkeypatch.setattr(LinearTraining, "fit", faulty)
+    monkeypatch.setattr(LinearTrainer, "fit", faulty)
     options = {"solver": "online", "passes": 2, "threads": threads}
     model = terafit.tune(X, Y, learning_rate=[0.1, 0.2, 0.3, 0.4], **options)
     errors = {trial["options"]["learning_rate"]: trial["error"] for trial in trials_of(model)}
@@ -114,7 +114,9 @@ def test_a_budget_of_rows_judges_every_rung_by_the_same_rows_and_keeps_rare_clas
     assert {trial["budget"] for trial in trials} == {25, 50, 100} and not any(
         each["error"] for each in trials
     )
-    assert {trial["validation"]["rows"] for trial in trials} == {(draws(np.arange(3000), 0) >= 0.8).sum()}
+    assert {trial["validation"]["rows"] for trial in trials} == {
+        (uniform_draws(np.arange(3000), 0) >= 0.8).sum()
+    }
 
 
 MOONS = make_moons(700, noise=0.25, random_state=0)
@@ -151,7 +153,7 @@ def test_a_clustering_finds_the_number_of_blobs(family):
     model = terafit.tune(pd.DataFrame(rows), model=family, threads=2)
     assert model.summary["tuning"]["best"]["k"] == model.summary["k"] == 4
     if family == "kmeans":
-        held = rows[draws(np.arange(400), 0) >= 0.8]
+        held = rows[uniform_draws(np.arange(400), 0) >= 0.8]
         own, other = np.sort(np.linalg.norm(held[:, None] - 10 * np.eye(4), axis=2))[:, :2].T
         assert trials_of(model)[0]["validation"]["silhouette"] == pytest.approx(
             1 - np.mean(own / other), 0.01

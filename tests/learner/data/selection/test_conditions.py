@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from terafit.commands.options import Options
+from terafit.commands.planning import Input
 from terafit.learner.data.features import Features
 from terafit.learner.data.selection.files import Selection
 from terafit.learner.data.selection.language import parse
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import parquet_reader
 from terafit.learner.errors import DataError, OptionError
-from terafit.options import Options
-from terafit.planning import Input
 
 CHOICES = {
     "n": [-3, 0, 2, 9, 10, 11],
@@ -59,7 +59,9 @@ def cases():
 
 def blocks(path, where, **options):
     found = Input.find(path, Options({"where": where, **options}), print, Features())
-    return [parse() for split in found.splits(1) for parse in found.source.reader(tags=True).pieces(split)]
+    return [
+        parse() for split in found.splits(1) for parse in found.source.reader(tags=True).lazy_blocks(split)
+    ]
 
 
 def ids(path, where, **options):

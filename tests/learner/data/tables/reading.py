@@ -8,7 +8,7 @@ import mmh3
 import numpy as np
 
 from terafit.learner.data.features import Features
-from terafit.learner.data.formats import settle_source
+from terafit.learner.data.formats import infer_source
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
@@ -82,7 +82,7 @@ class Read:
 def read(path, features=WIDE, trained=None, split_bytes=None, form=None, **options):
     files, notes = find_files([str(path)]), []
     trained = trained and trained.source
-    source = settle_source(
+    source = infer_source(
         files, form, trained.features if trained else features, options, notes.append, trained
     )
     source = Source.from_json(json.loads(json.dumps(asdict(source))))  # As it reaches a worker.
@@ -93,7 +93,7 @@ def read(path, features=WIDE, trained=None, split_bytes=None, form=None, **optio
         for start in range(0, file.size, split_bytes or file.size or 1)
     ]
     # Parsed last and backwards, since threads may take them in any order after the file is closed.
-    pieces = [piece for split in splits for piece in reader.pieces(split)]
+    pieces = [piece for split in splits for piece in reader.lazy_blocks(split)]
     return Read(source, [piece() for piece in reversed(pieces)][::-1], notes)
 
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from terafit.learner.data.features import Features
-from terafit.learner.data.formats import settle_source
+from terafit.learner.data.formats import infer_source
 from terafit.learner.data.storage import find_files
 from terafit.learner.errors import DataError, OptionError
 from tests.learner.data.tables.reading import encode, features, read
@@ -133,7 +133,7 @@ def test_feature_options_name_columns(save):
     settled = found.source.features
     assert settled.interactions == ("user,item", "::", "ui")
     assert (settled.ngram, settled.skips, settled.ignore) == (("note,2",), ("note,1",), ("n1,",))
-    again = settle_source(find_files([str(save(SHOP))]), None, wanted, {}, print, trained=found.source)
+    again = infer_source(find_files([str(save(SHOP))]), None, wanted, {}, print, trained=found.source)
     assert again.features == settled  # Tomorrow's run gives the same options beside today's model.
     names = ["w", "n1", "n2", "user", "item", "note", "note"]
     assert found.blocks[0].rows.groups[:7].tolist() == [settled.group_of(name) for name in names]

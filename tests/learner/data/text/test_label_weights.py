@@ -59,4 +59,6 @@ def test_weights_that_start_far_down_a_file_are_read_alike_in_every_split(tmp_pa
     rows = write_lines(tmp_path / "rows.libsvm", ["1 7:1", "0 8:1"] * 10_000 + ["1:2 7:1"] * 200_000)
     reader = Source("libsvm", Features()).reader()
     splits = cut(find_files([str(rows)]), 3, reader.splittable)
-    assert sum(parse().rows.weights.sum() for split in splits for parse in reader.pieces(split)) == 420_000
+    assert (
+        sum(parse().rows.weights.sum() for split in splits for parse in reader.lazy_blocks(split)) == 420_000
+    )

@@ -1,0 +1,95 @@
+"""Where predictions go: into one file or standard output, or on a cluster into a folder of part files."""
+
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from terafit.commands.mismatches import tell_warnings
+from terafit.commands.options import Options
+from terafit.commands.planning import Job, Note, Place, Places, place_names, plan_scoring
+from terafit.jobs.listener import Result
+from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.storage.temporary import run_folder
+from terafit.learner.errors import OptionError
+from terafit.learner.inference.prediction import part_name
+from terafit.learner.inference.prediction_files import LINES, PredictionWriter, form_of
+from terafit.learner.models.model_file import load_model
+from terafit.outputs.destinations import created
+from terafit.outputs.file_kinds import Kind, are_predictions_of
+from terafit.outputs.guard import Destination, check_outputs
+
+Run = Callable[[Job], Result]
+
+_STAGING = "_terafit-"
+_DONE_MARKER = "_SUCCESS"
+_OURS_MARKER = "_terafit_predictions"
+"""Other jobs' part files look just like ours, and must never be replaced."""
+
+
+def predict(
+    model: Place, data: Places, output: Place | None, given: dict[str, Any], note: Note, run: Run
+) -> Result:
+    options, data = Options(given), place_names(data)
+    kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
+    destination = _destination(output, form, model, is_folder=given.get("runner") == "hadoop")
+    check_outputs([destination], [model, data], overwrite=given.get("overwrite"))
+    task, level = "terafit.learner.inference.prediction:PredictionTask", options.take("interval")
+    job, fitted, found = plan_scoring(task, model, data, options, note, kind=kind, form=form, interval=level)
+    fitted = fitted if level is None else fitted.with_interval(level)
+    writer = PredictionWriter(
+        fitted, found.source, kind, form
+    )  # It refuses a kind that the model cannot give.
+    target = absolute(os.fspath(output)) if output else None
+    result = _into_folder(job, run, target) if destination.is_folder else _into_file(job, run, writer, target)
+    tell_warnings(result.summary, note)
+    return result
+
+
+def _destination(output: Place | None, form: str, model: Place, *, is_folder: bool) -> Destination:
+    def has_its_classes(head: bytes) -> bool:
+        classes = load_model(os.fspath(model)).classes
+        return bool(classes and are_predictions_of(classes.names, head))
+
+    if form == LINES:
+        return Destination("-o", output, [Kind.PREDICTION_LINES], has_its_classes, is_folder)
+    return Destination("-o", output, [Kind.PREDICTION_TABLE], is_folder=is_folder)
+
+
+def _into_file(job: Job, run: Run, writer: PredictionWriter, target: str | None) -> Result:
+    with run_folder() as folder:
+        job.spec.settings["folder"] = str(folder)
+        result = run(job)
+        with created(target or "-") as stream:
+            writer.join((Path(part_name(str(folder), split.index)) for split in job.splits), stream)
+    return result
+
+
+def _into_folder(job: Job, run: Run, target: str | None) -> Result:
+    if target is None or is_local(target):
+        raise OptionError("on a cluster, predictions go to a folder: give -o hdfs://... or -o s3://...")
+    storage, staging = storage_of(target), f"{target}/{_STAGING}{secrets.token_hex(6)}"
+    with explained("write", target):
+        names = {file.uri.removeprefix(f"{target}/") for file in storage.walk(target)}
+        replaceable = _OURS_MARKER in names or job.where.overwrite
+        old = {name for name in names if name.startswith("part-") and replaceable}
+        abandoned = {name.partition("/")[0] for name in names if name.startswith(_STAGING)}
+        if storage.stat(target) or not all(name.startswith(("_", ".")) for name in names - old):
+            only_parts = names and all(name.startswith(("_", ".", "part-")) for name in names)
+            remedy = ", or add --overwrite" if only_parts else ""
+            raise OptionError(f"{target} holds more than earlier predictions: name a new folder{remedy}")
+        try:
+            for marker in _OURS_MARKER, _DONE_MARKER:
+                with storage.create(f"{staging}/{marker}"):
+                    pass
+            job.spec.settings["folder"] = staging
+            result = run(job)
+            for name in _DONE_MARKER, *old, *abandoned:
+                storage.remove(f"{target}/{name}")
+            parts = (Path(part_name(staging, split.index)).name for split in job.splits)
+            for name in _OURS_MARKER, *parts, _DONE_MARKER:
+                storage.rename(f"{staging}/{name}", f"{target}/{name}")
+        finally:
+            storage.remove(staging)
+    return result

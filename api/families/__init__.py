@@ -1,0 +1,1 @@
+"""What `inspect` and the report show of each model family."""

@@ -1,0 +1,74 @@
+"""A topic model's part of the page."""
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogFormatter, MaxNLocator
+
+from terafit.families.lda.description import top_words
+from terafit.learner.models.lda.model import LdaModel
+from terafit.learner.task import Json
+from terafit.report.content import Content, FindNames, Listing, Names, card, metric_tiles
+from terafit.report.plots import BLUE, ORANGE, label_of, series
+
+_WORDS, _DRAWN, _LISTED = 10, 12, 200
+
+
+def gather(model: LdaModel, find_names: FindNames) -> Json:
+    return {"topics": top_words(model, _WORDS, _LISTED)}
+
+
+def content(facts: Json) -> Content:
+    summary, topics = facts["summary"], facts["topics"]
+    tiles = {name: summary[name] for name in ("topics", "words", "tokens", "passes")}
+    tiles |= {
+        f"held-out {name}": value for name, value in metric_tiles(summary.get("validation", {})).items()
+    }
+    cards = [
+        card(
+            "Perplexity by pass",
+            "Lower is better. It levels off once more passes gain little.",
+            _perplexity,
+            facts,
+            (6.0, 3.1),
+        ),
+        card(
+            "The largest topics",
+            "Each one's share of all words, and its leading ones.",
+            _shares,
+            facts,
+            (6.0, 3.1),
+        ),
+    ]
+    listing = Listing(
+        "Topics" if len(topics) == summary["topics"] else f"The {len(topics)} largest topics",
+        "The words that are likely in each, and less so elsewhere.",
+        ["topic", "words", "share"],
+        [[str(topic["topic"]), Names(topic["words"], _WORDS), topic["share"]] for topic in topics],
+    )
+    return Content("A topic model", tiles, cards, [listing])
+
+
+def _perplexity(axes: Axes, facts: Json) -> None:
+    own = (
+        "each word, given the rest"
+        if facts["summary"]["solver"] == "gibbs"
+        else "each batch, before its update"
+    )
+    for key, label, colour in ("perplexity", own, BLUE), ("validation_perplexity", "held out", ORANGE):
+        passes, values = series(facts, key)
+        if len(passes):
+            axes.semilogy(passes, values, "o-" if len(passes) < 40 else "-", color=colour, label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
+    axes.set(xlabel="passes over the data", ylabel="perplexity")
+    if axes.lines:
+        axes.legend()
+
+
+def _shares(axes: Axes, facts: Json) -> None:
+    topics = facts["topics"][:_DRAWN]
+    axes.barh(range(len(topics)), [100 * topic["share"] for topic in topics], 0.6, color=BLUE)
+    axes.set_yticks(range(len(topics)), [" ".join(map(label_of, topic["words"][:4])) for topic in topics])
+    axes.set(xlabel="% of all words")
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")

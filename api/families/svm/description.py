@@ -1,0 +1,82 @@
+"""A kernel SVM's support vectors, and the columns that its kernel sees most of."""
+
+from typing import Any
+
+import numpy as np
+
+from terafit.families.description import Shown, record, some
+from terafit.families.feature_names import Note, find_names, unheard
+from terafit.learner.errors import OptionError
+from terafit.learner.models.svm.model import KernelModel
+from terafit.learner.runtime.arrays import Indices
+
+
+def headline(model: KernelModel) -> str:
+    settings = model.settings
+    return f"{settings.kernel} kernel, {len(model.rows):,} support vectors, C {settings.C:g}, gamma {settings.gamma:g}"
+
+
+def describe(
+    model: KernelModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
+) -> dict[str, Any]:
+    widest = widest_columns(model, top)
+    names = find_names(model, model.slots[widest], data, note, reading)
+    facts = record(model)
+    for name in model.settings.without_effect():
+        del facts["settings"][name]
+    return facts | {"support_by_class": support_by_class(model), "top_columns": columns(model, widest, names)}
+
+
+def shown(facts: dict[str, Any]) -> Shown:
+    listed = facts.pop("top_columns")
+    rows = [entry | {"slot": str(entry["slot"]), "names": some(entry["names"])} for entry in listed]
+    return Shown([facts.pop("support_by_class"), rows], unnamed=not all(entry["names"] for entry in listed))
+
+
+def table(
+    model: KernelModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
+) -> Any:
+    """An Arrow table of the support vectors, largest coefficient first. Rows count from 1, over all the input."""
+    import pyarrow as pa
+
+    if data is not None:
+        raise OptionError(
+            "a kernel SVM's table lists support vectors, which have no names to find: drop --names"
+        )
+    assert model.classes
+    names, classes = model.classes.names, np.repeat(np.arange(len(model.counts)), model.counts)
+    order = np.argsort(-np.abs(model.coefficients).max(axis=1), kind="stable")[:top]
+    weights = {"coefficient": model.coefficients[order, 0]}
+    if len(names) > 2:
+        against = np.zeros((len(classes), len(names)))
+        against[classes[:, None] != np.arange(len(names))] = model.coefficients.ravel()
+        weights = {f"against_{name}": against[order, index] for index, name in enumerate(names)}
+    rows = model.rows[order] + 1
+    titles = pa.array([f"row {row}" for row in rows], pa.large_string())
+    return pa.table(
+        {"name": titles, "row": rows, "class": [names[index] for index in classes[order]], **weights}
+    )
+
+
+def support_by_class(model: KernelModel) -> list[dict[str, Any]]:
+    assert model.classes
+    pairs = zip(model.classes.names, model.counts.tolist(), strict=True)
+    return [{"class": name, "support_vectors": count} for name, count in pairs]
+
+
+def widest_columns(model: KernelModel, top: int) -> Indices:
+    return np.argsort(-model.variances, kind="stable")[:top]
+
+
+def columns(model: KernelModel, places: Indices, names: dict[int, list[str]]) -> list[dict[str, Any]]:
+    """A column's share of the variance is its share of the squared distance between two rows."""
+    return [
+        {
+            "slot": int(model.slots[column]),
+            "share_of_distance": float(model.variances[column] / (model.variances.sum() or 1)),
+            "shift": float(model.space.shift[column]),
+            "scale": float(model.space.scale[column]),
+            "names": names.get(place, []),
+        }
+        for place, column in enumerate(places)
+    ]

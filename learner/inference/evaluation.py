@@ -1,0 +1,112 @@
+"""Measuring a model on some rows, as a worker's task."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+from terafit.learner.data.bad_rows import SkippedRows, merge_skipped
+from terafit.learner.data.block import Block, LazyBlocks
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
+from terafit.learner.errors import DataError
+from terafit.learner.inference.coverage import Coverage
+from terafit.learner.inference.drift import Drift
+from terafit.learner.metrics.accumulator import PartialSums
+from terafit.learner.models.model import Model
+from terafit.learner.models.model_file import load_model
+from terafit.learner.runtime import compiled
+from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
+from terafit.learner.task import Context, Json, Outcome, Round, State
+
+
+class _Gauges:
+    def __init__(self, model: Model, source: Source, negative_rate: float) -> None:
+        self.evaluator, self._coverage = model.evaluator(negative_rate), Coverage(model, source)
+        self._drift = Drift(model, source)
+        self.all = *self.evaluator.accumulators, self._coverage, self._drift
+
+    def measure(self, block: Block) -> list[PartialSums]:
+        return [*self.evaluator.measure(block), self._coverage.measure(block), self._drift.measure(block)]
+
+    def add(self, addends: list[PartialSums]) -> None:
+        for gauge, addend in zip(self.all, addends, strict=True):
+            gauge.add(*addend)
+
+    def figures(self) -> Json:
+        return {name: figure for gauge in self.all for name, figure in gauge.metrics().items()}
+
+
+def empty_metrics(model: Model, source: Source, negative_rate: float) -> Json:
+    """The summary of no rows, which shows what figures an evaluation will have."""
+    return _Gauges(model, source, negative_rate).figures()
+
+
+@dataclass(frozen=True)
+class _Measured:
+    rows: int
+    skipped: SkippedRows
+    addends: list[PartialSums]
+
+
+class EvaluationTask:
+    """Settings: `model`, `source`, `name` (of the input), `max_bad_rows` and `negative_rate`."""
+
+    def __init__(self, settings: Json, context: Context, model: Model | None = None) -> None:
+        compiled.on_compile = context.on_note
+        self._settings, self._context = settings, context
+        self._model = model or load_model(settings["model"])
+        self._given = Source.from_json(settings["source"])
+        self.source = replace(self._given, features=Coverage(self._model, self._given).features)
+        """What the pieces of `load_blocks` must be read with."""
+        self._parts: dict[int, _Measured] = {}
+
+    def load(self, split: Split) -> int:
+        return self.load_blocks(split.index, self._model.lazy_blocks(split, self.source))
+
+    def load_blocks(self, index: int, pieces: LazyBlocks) -> int:
+        accumulators, counts = self._gauges(), []
+        skipped = SkippedRows(
+            self._settings["max_bad_rows"], sum(part.skipped.count for part in self._parts.values())
+        )
+
+        def measure(block: Block, ordered: OrderedSection) -> None:
+            addends = accumulators.measure(block)
+            ordered.begin()
+            self._context.on_read(block.input_bytes)
+            skipped.take(block)
+            accumulators.add(addends)
+            counts.append(len(block.rows.labels))
+
+        parallel_ordered(pieces, self._context.threads, lambda parse, ordered: measure(parse(), ordered))
+        self._parts[index] = _Measured(sum(counts), skipped, [gauge.packed() for gauge in accumulators.all])
+        return sum(counts)
+
+    def drop(self, split: Split) -> None:
+        del self._parts[split.index]
+
+    def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
+        parts, note = self._parts.values(), self._context.on_note
+        skipped = merge_skipped(
+            communicator, [part.skipped for part in parts], self._settings["max_bad_rows"], note
+        )
+        rows = int(allreduce_scalars(communicator, sum(part.rows for part in parts))[0])
+        accumulators = self._gauges()
+        for part in parts:
+            accumulators.add(part.addends)
+        for gauge in accumulators.all:
+            gauge.allreduce(communicator)
+        if not accumulators.evaluator.weight:
+            raise DataError(
+                f"{self._settings['name']}: {'no row has a label and a weight above 0' if rows else 'no rows'}"
+            )
+        figures = accumulators.figures()
+        if (unlabelled := rows - figures["rows"]) > skipped:
+            note(f"passed over {unlabelled:,} rows without a usable label")
+        if self._model.has_zeroed_features:
+            note("the model does not list the features that training gave weight 0, so these count as unseen")
+        yield from ()
+        return Outcome(rows, figures)
+
+    def _gauges(self) -> _Gauges:
+        return _Gauges(self._model, self._given, self._settings["negative_rate"])

@@ -1,0 +1,75 @@
+"""Applying a model, as a worker's task: predictions into a part file for each split."""
+
+from collections.abc import Generator
+
+from terafit.learner.data.bad_rows import SkippedRows
+from terafit.learner.data.block import Block
+from terafit.learner.data.source import ROW_FILTER, Source
+from terafit.learner.data.splits import Split
+from terafit.learner.data.storage import explained, storage_of
+from terafit.learner.errors import DataError
+from terafit.learner.inference.drift import Drift
+from terafit.learner.inference.prediction_files import PredictionWriter
+from terafit.learner.metrics.accumulator import PartialSums
+from terafit.learner.models.model_file import load_model
+from terafit.learner.runtime import compiled
+from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
+from terafit.learner.task import Context, Json, Outcome, Round, State
+
+
+def part_name(folder: str, index: int) -> str:
+    return f"{folder}/part-{index:05d}"
+
+
+class PredictionTask:
+    """Settings: `model`, `source`, `folder`, `kind` (see `Model.columns`), `form` (see `form_of`), `interval`."""
+
+    def __init__(self, settings: Json, context: Context) -> None:
+        compiled.on_compile = context.on_note
+        self._settings, self._context = settings, context
+        model, level = load_model(settings["model"]), settings.get("interval")
+        self._model = model if level is None else model.with_interval(level)
+        self._source = source = Source.from_json(settings["source"])
+        self._writer = PredictionWriter(self._model, source, settings["kind"], settings["form"])
+        self._filtered = ROW_FILTER in source.layout
+        self._rows: dict[int, int] = {}
+        self._drifts: dict[int, PartialSums] = {}
+
+    def load(self, split: Split) -> int:
+        uri, counts = part_name(self._settings["folder"], split.index), []
+        drift = Drift(self._model, self._source)
+        with (
+            explained("write", uri),
+            storage_of(uri).create(uri) as stream,
+            self._writer.part(stream) as write,
+        ):
+
+            def predict(block: Block, ordered: OrderedSection) -> None:
+                SkippedRows(allowed=0).take(block)  # Skipping would put later predictions on the wrong lines.
+                rendered = self._writer.render(self._model.score_block(block), block.tags)
+                measured = drift.measure(block, ordered.index)
+                ordered.begin()
+                drift.add(*measured)
+                self._context.on_read(block.input_bytes)
+                write(rendered)
+                counts.append(len(block.rows.labels))
+
+            pieces = self._model.lazy_blocks(split, drift.source, tags=True)
+            parallel_ordered(pieces, self._context.threads, lambda parse, ordered: predict(parse(), ordered))
+        self._rows[split.index], self._drifts[split.index] = sum(counts), drift.packed()
+        return sum(counts)
+
+    def drop(self, split: Split) -> None:
+        del self._rows[split.index], self._drifts[split.index]
+
+    def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
+        rows = int(allreduce_scalars(communicator, sum(self._rows.values()))[0])
+        if self._filtered and not rows:
+            raise DataError(f"{self._settings['name']}: no rows")
+        drift = Drift(self._model, self._source)
+        for measured in self._drifts.values():
+            drift.add(*measured)
+        yield from ()
+        return Outcome(rows, {"rows": rows} | drift.allreduce(communicator).metrics())

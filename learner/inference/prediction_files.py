@@ -1,0 +1,135 @@
+"""Prediction files: plain lines, CSV, TSV or Parquet. Each split's part is a whole file; parts join in order."""
+
+import importlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from terafit.learner.data.block import Tags
+from terafit.learner.data.compression import SUFFIXES
+from terafit.learner.data.source import Source
+from terafit.learner.data.tables.arrays import Array, RecordBatch, from_strings, from_tags
+from terafit.learner.data.tables.columns import Role, columns_of
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.inference.formulas import escape_formulas
+from terafit.learner.inference.prediction_lines import joined_lines, prediction_columns, prediction_lines
+from terafit.learner.models.model import Model
+from terafit.learner.runtime.arrays import Floats
+
+LINES = "lines"
+_DELIMITERS = {"csv": ",", "tsv": "\t"}
+_ROW_GROUP_BYTES = 1 << 24
+
+
+def form_of(output: str | None) -> str:
+    suffix = PurePosixPath(output or "").suffix.lower()
+    if suffix in SUFFIXES:
+        raise OptionError(f"-o {output}: predictions are not compressed: leave {suffix} out, or use .parquet")
+    return suffix[1:] if suffix[1:] in (*_DELIMITERS, "parquet") else LINES
+
+
+class PredictionWriter:
+    """Tables have a header, the prediction first, and last the id column or VW's tags, as text."""
+
+    def __init__(self, model: Model, source: Source, kind: str, form: str) -> None:
+        self._model, self._kind, self._form = model, kind, form
+        columns = columns_of(source.layout) if "columns" in source.layout else []
+        ids = [column.title or "id" for column in columns if column.role == Role.ID]
+        self._id = ids[0] if ids else "tag" if source.format == "vw" else None
+        self._no_rows = self._batch(np.empty((0, model.outputs)), None)
+
+    def _batch(self, scores: Floats, tags: Tags | None) -> RecordBatch:
+        columns = prediction_columns(self._model, scores, self._kind)
+        if self._id:
+            columns["id" if self._id in columns else self._id] = from_tags(tags) if tags else from_strings([])
+        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def render(self, scores: Floats, tags: Tags | None) -> Any:
+        """What `part` writes. It may run on many threads."""
+        if self._form == LINES:
+            return prediction_lines(self._model, scores, tags, self._kind)
+        batch = self._batch(scores, tags)
+        try:
+            batch.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise DataError(f"an id or a tag is not UTF-8 text, so it cannot go into {self._form}") from error
+        return batch if self._form == "parquet" else self._delimited(batch.columns)
+
+    def _delimited(self, columns: list[Array]) -> bytes:
+        delimiter = from_strings([_DELIMITERS[self._form]])[0]
+        cells = [self._cells(column, classes=not place) for place, column in enumerate(columns)]
+        return joined_lines([part for column in cells for part in (delimiter, column)][1:])
+
+    def _cells(self, column: Array, *, classes: bool) -> Array:
+        if not pa.types.is_large_string(column.type):
+            return column.cast(pa.large_string())
+        column = escape_formulas(column, classes=classes)
+        if self._form == "csv":
+            return _quoted(pc.replace_substring(column, '"', '""'), r'.*[",\r\n].*')
+        column = pc.replace_substring_regex(column, r"[\t\r\n]", " ")
+        opens = pc.starts_with(column, '"')  # Readers would take the quote for the start of a quoted cell.
+        if not pc.any(opens).as_py():
+            return column
+        return pc.if_else(opens, _quoted(pc.replace_substring(column, '"', '""'), ".+"), column)
+
+    def _header(self) -> bytes:
+        if self._form == LINES:
+            return b""
+        return self._delimited([from_strings([name]) for name in self._no_rows.schema.names])
+
+    @contextmanager
+    def part(self, stream: BinaryIO) -> Iterator[Callable[[Any], object]]:
+        """Gives the function that writes rendered rows."""
+        if self._form != "parquet":
+            stream.write(self._header())
+            yield stream.write
+            return
+
+        schema, pending, size = self._no_rows.schema, [], 0
+
+        def write(batch: RecordBatch | None) -> None:
+            nonlocal size
+            if batch is not None:
+                pending.append(batch)
+                size += batch.nbytes
+            if size and (batch is None or size >= _ROW_GROUP_BYTES):
+                file.write_table(pa.Table.from_batches(pending, schema))
+                pending.clear()
+                size = 0
+
+        with _parquet().ParquetWriter(stream, schema, use_dictionary=False) as file:
+            yield write
+            write(None)
+
+    def join(self, parts: Iterable[Path], stream: BinaryIO) -> None:
+        if len(parts := list(parts)) == 1:
+            with parts[0].open("rb") as part:
+                shutil.copyfileobj(part, stream, 1 << 20)
+            return
+        with self.part(stream) as write:
+            for path in parts:
+                with path.open("rb") as part:
+                    for rendered in self._rendered(part):
+                        write(rendered)
+
+    def _rendered(self, part: BinaryIO) -> Iterable[Any]:
+        if self._form == "parquet":
+            yield from _parquet().ParquetFile(part).iter_batches()
+        else:
+            part.seek(len(self._header()))
+            yield from iter(lambda: part.read(1 << 20), b"")
+
+
+def _quoted(cells: Array, pattern: str) -> Array:
+    return pc.replace_substring_regex(cells, f"(?s)^{pattern}$", r'"\0"')
+
+
+def _parquet() -> Any:
+    """Loaded only for this form: it slows start-up."""
+    return importlib.import_module("pyarrow.parquet")

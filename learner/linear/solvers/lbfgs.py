@@ -1,7 +1,0 @@
-"""`--solver lbfgs`: the hybrid without its online pass."""
-
-from functools import partial
-
-from terafit.learner.linear.solvers.exact import converge, descent
-
-solve = partial(converge, stage="L-BFGS", method=descent)

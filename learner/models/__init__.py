@@ -1,0 +1,1 @@
+"""The model families, their base classes, their registry and the model file."""

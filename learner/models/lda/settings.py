@@ -1,0 +1,94 @@
+"""What the user may ask of a topic model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from terafit.learner.data.features import MOST_BITS, Features
+from terafit.learner.errors import OptionError
+from terafit.learner.models.settings import Budget, Range, Settings, Space, flag, option, whole, within
+
+MOST_TOPICS = 10_000
+SWEEPS = 200
+SMALLEST_PRIOR, LARGEST_PRIOR = 1e-4, 1e3
+WORD_LISTS = ("vocabulary", "stop_words")
+PRUNING_OPTIONS = ("min_df", "max_df", "max_words", "stop_words")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruningSettings(Settings):
+    """Which words a model leaves out."""
+
+    min_df: int = option(2, "Leave out words that are in fewer documents.", metavar="N")
+    max_df: float = option(0.5, "Leave out words that are in a larger share of them.", metavar="FRACTION")
+    max_words: int = option(100_000, "Of the rest, keep those in the most documents.", metavar="N")
+    stop_words: str | tuple[str, ...] | None = option(
+        None,
+        "Leave out these, one a line. Default: for --text, its function words and numbers.",
+        metavar="FILE",
+    )
+
+    # Losses compare only over the same words.
+    UNTUNABLE = (*Settings.UNTUNABLE, *PRUNING_OPTIONS)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in "min_df", "max_words":
+            self._require(name, whole(getattr(self, name), 1), "a whole number from 1")
+        self._require("max_df", within(self.max_df, 0) and 0 < self.max_df <= 1, "above 0 and at most 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LdaSettings(PruningSettings):
+    k: int = option(10, "The number of topics.", flags=("-k", "--topics"))
+    solver: str = option(
+        "auto",
+        "Collapsed Gibbs sampling, or online variational Bayes. "
+        "Default: gibbs, unless counts are fractions or rows have weights.",
+        choices=("auto", "gibbs", "online"),
+    )
+    passes: int | None = option(None, f"Over the documents. Default: {SWEEPS}; online, from 2 to 20 by size.")
+    alpha: float | None = option(
+        None, "The prior count of each topic in a document. Default: learnt; online, 3/k."
+    )
+    eta: float = option(0.03, "The prior count of each word in a topic.")
+    batch_size: int | None = option(
+        None,
+        "With --solver online: the documents of one update. Default: a tenth of them, up to 4,096.",
+        only={"solver": ("online",)},
+    )
+    vocabulary: str | tuple[str, ...] | None = option(
+        None, "The words that the indices of counts stand for, one a line.", metavar="FILE"
+    )
+    first_index: int | None = option(
+        None, "The index of the vocabulary's first line. Default: as the indices in use show.", metavar="0|1"
+    )
+
+    UNTUNABLE = (*PruningSettings.UNTUNABLE, "vocabulary", "first_index")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("k", whole(self.k, 1, MOST_TOPICS), f"a whole number from 1 to {MOST_TOPICS:,}")
+        for name in "passes", "batch_size":
+            value = getattr(self, name)
+            self._require(name, value is None or whole(value, 1), "a whole number from 1")
+        for name in "alpha", "eta":
+            value = getattr(self, name)
+            holds = (value is None and name == "alpha") or within(value, SMALLEST_PRIOR, LARGEST_PRIOR)
+            self._require(name, holds, f"from {SMALLEST_PRIOR:g} to below {LARGEST_PRIOR:g}")
+        self._require("first_index", self.first_index is None or whole(self.first_index, 0, 1), "0 or 1")
+        if self.first_index is not None and self.vocabulary is None:
+            raise OptionError("--first-index applies only with --vocabulary")
+
+    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+        for name in sorted(given.keys() - {"ignore", "keep"}):
+            raise OptionError(
+                f"{flag(name)} does not apply to topics, whose words are neither hashed nor crossed"
+            )
+        return replace(wanted, bits=MOST_BITS)
+
+    def budget(self) -> Budget:
+        return Budget("passes", 1, 27) if self.solver == "online" else Budget("passes", 10, 270)
+
+    def search_space(self) -> Space:
+        return {"k": Range(5, 200, log=True), "eta": Range(0.005, 0.2, log=True)}

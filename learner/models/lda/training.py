@@ -1,0 +1,189 @@
+"""Fitting a topic model, as a worker's task."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from terafit.learner.data.block import Block, LazyBlocks, Slots
+from terafit.learner.data.labels import LabelStats
+from terafit.learner.data.memory import InMemory
+from terafit.learner.data.source import Source
+from terafit.learner.data.splits import Split
+from terafit.learner.data.tables.columns import has_text
+from terafit.learner.dataset.shard import IngestHooks
+from terafit.learner.dataset.store import Chunk
+from terafit.learner.errors import DataError, OptionError, ResourceError
+from terafit.learner.models.lda import gibbs, online
+from terafit.learner.models.lda.columns import narrowed, word_columns
+from terafit.learner.models.lda.corpus import Corpus
+from terafit.learner.models.lda.estimate import Estimate
+from terafit.learner.models.lda.model import LdaModel, slots_of
+from terafit.learner.models.lda.perplexity import Mixer, Perplexity
+from terafit.learner.models.lda.reading import Lexicon, counted_pieces
+from terafit.learner.models.lda.settings import LdaSettings
+from terafit.learner.models.lda.word_lists import with_word_lists
+from terafit.learner.models.model import Model
+from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, Trainer
+from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.parallel import parallel_for
+from terafit.learner.runtime.thread_pool import ThreadPool
+from terafit.learner.task import Context, Json, Round, State
+
+_BYTES_A_CELL = 32
+"""Of words by topics: the counts, the chances, two estimates, and the changes being exchanged."""
+
+
+class LdaTrainer(Trainer[LdaSettings]):
+    def __init__(
+        self, spec: TrainingSpec[LdaSettings] | Json, context: Context, initial_model: Model | None = None
+    ) -> None:
+        super().__init__(spec, context, initial_model)
+        self._lexicon = None if self.spec.source.format == "libsvm" else Lexicon()
+
+    @classmethod
+    def prepare(
+        cls,
+        spec: TrainingSpec[LdaSettings],
+        sample: Block | None,
+        given: Mapping[str, Any],
+        initial_model: Model | None,
+        note: Callable[[str], None],
+    ) -> TrainingSpec[LdaSettings]:
+        spec = with_word_lists(spec)
+        settings, source = spec.settings, spec.source
+        if (
+            settings.vocabulary is not None
+            and settings.first_index is None
+            and not spec.origin["inputs"]["files"]
+        ):
+            settings = replace(settings, first_index=0)  # As Python counts a matrix's columns.
+        if "columns" in source.layout:
+            source = word_columns(source, given, note)
+        elif source.format == "libsvm" and spec.validation and spec.validation.format != "libsvm":
+            raise OptionError(f"{spec.name} has indices, as LIBSVM does, so --validation must have them too")
+        return replace(spec, source=source, settings=settings)
+
+    @classmethod
+    def min_memory(cls, spec: TrainingSpec[LdaSettings], slots: float) -> int:
+        cells = min(slots, spec.settings.max_words) * spec.settings.k
+        return int(4 * BASE_BYTES + 2 * _BYTES_A_CELL * cells + 200 * min(slots, 1e7))
+
+    def ingest_hooks(self, held_out: bool) -> IngestHooks:
+        return IngestHooks(lambda block: LabelStats(len(block.positions), features=len(block.rows.slots)))
+
+    def split_blocks(self, split: Split) -> Callable[[], LazyBlocks]:
+        spec = self.spec
+        return self._pieces(split, spec.validation if split.held_out and spec.validation else spec.source)
+
+    def memory_blocks(self, rows: InMemory, source: Source, held_out: bool) -> Callable[[], LazyBlocks]:
+        return self._pieces(rows, source)
+
+    def sibling(self, spec: TrainingSpec[LdaSettings], context: Context) -> Self:
+        other = super().sibling(spec, context)
+        other._lexicon = self._lexicon
+        return other
+
+    def slot_maps(self, communicator: Communicator) -> list[Slots] | None:
+        lexicon = self._lexicon
+        return list(map(lexicon, allgather_json(communicator, lexicon.words()))) if lexicon else None
+
+    def _pieces(self, rows: Split | InMemory, source: Source) -> Callable[[], LazyBlocks]:
+        source = narrowed(source, self.spec.source.features.columns)
+        return partial(counted_pieces, rows, source, self._lexicon, tags=False)
+
+    def _spell(self, slots: Slots) -> list[str]:
+        return self._lexicon.spelt(slots) if self._lexicon else list(map(str, slots.tolist()))
+
+    def fit(
+        self, communicator: Communicator, stats: DatasetStats, settings: LdaSettings, state: State | None
+    ) -> Generator[Round, None, FitResult]:
+        text = has_text(self.spec.source)
+        corpus = Corpus.gather(
+            communicator, self.shard, self.shard.chunks, self._spell, settings, self.spec.name, text
+        )
+        solver = self._solver(corpus, settings)
+        corpus.words.report(settings, self.context.on_note)
+        estimate = Estimate.from_state(state) if state else None
+        solve = gibbs.sample if solver == "gibbs" else online.learn
+        validated = bool(settings.holdout or stats.held_out.rows)
+        with ThreadPool(self.context.threads) as pool:
+            for latest, perplexity in solve(communicator, corpus, settings, self.context, pool, estimate):
+                estimate, progress = (
+                    latest,
+                    {"stage": solver, "passes": latest.passes, "perplexity": perplexity},
+                )
+                if validated and (solver == "online" or _is_measured(latest.passes)):
+                    progress["validation_perplexity"] = self._measure(communicator, corpus, latest)[
+                        "perplexity"
+                    ]
+                yield Round(progress, latest.state())
+        assert estimate
+        summary = {
+            "rows": corpus.documents,
+            "bad_rows": stats.bad_rows,
+            "topics": settings.k,
+            "words": len(corpus.words.keys),
+            "tokens": int(corpus.words.tokens.sum()),
+            "solver": solver,
+            "passes": estimate.passes,
+        }
+        if validated:
+            summary["validation"] = self._measure(communicator, corpus, estimate)
+        order = np.argsort(-estimate.counts.sum(axis=0, dtype=np.float64), kind="stable")
+        model = LdaModel(
+            source=stats.source,
+            slots=slots_of(corpus.words.keys),
+            summary=summary,
+            origin=stats.origin,
+            chosen=replace(settings, vocabulary=None, stop_words=None, first_index=None),
+            keys=corpus.words.keys,
+            names=corpus.words.names,
+            estimate=estimate._replace(
+                counts=estimate.counts.take(order, axis=1), alpha=estimate.alpha[order]
+            ),
+        )
+        return FitResult(model)
+
+    def _solver(self, corpus: Corpus, settings: LdaSettings) -> str:
+        """Refuses what cannot be fitted."""
+        words = len(corpus.words.keys)
+        if (needed := _BYTES_A_CELL * words * settings.k) > self.context.memory:
+            raise ResourceError(
+                f"{settings.k:,} topics of {words:,} words need {needed / 1e9:.1f} GB on each worker, "
+                f"which has {self.context.memory / 1e9:.1f} GB: lower -k or --max-words"
+            )
+        if settings.solver == "online":
+            return "online"
+        if not corpus.obstacle:
+            return "gibbs"
+        if settings.solver == "gibbs":
+            raise DataError(f"{self.spec.name}: {corpus.obstacle}, which needs --solver online")
+        self.context.on_note(f"{corpus.obstacle}, so the solver is online")
+        return "online"
+
+    def _measure(self, communicator: Communicator, corpus: Corpus, estimate: Estimate) -> Json:
+        mixer, held_out, gauge = Mixer.of(estimate), corpus.held_out, Perplexity()
+        sums = np.zeros((self.context.threads, len(gauge.sums)))
+
+        def measure(chunk: Chunk, lane: int) -> None:
+            for documents in held_out.read(chunk):
+                sums[lane] += mixer.completion(documents).sums
+
+        parallel_for(held_out.chunks, self.context.threads, measure)
+        gauge.sums = communicator.allreduce(sums.sum(axis=0))
+        figures: Json = allgather_json(communicator, gauge.metrics())[0]
+        if figures["perplexity"] is None:
+            raise DataError(
+                f"the {figures['rows']:,} held-out rows have too few of the model's words to judge it by"
+            )
+        return figures
+
+
+def _is_measured(sweep: int) -> bool:
+    """Measuring costs several sweeps, so it thins out: 1, 2, 4, 8, 16, then every 25."""
+    return sweep % 25 == 0 or sweep in (1, 2, 4, 8, 16)

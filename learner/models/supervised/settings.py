@@ -1,0 +1,73 @@
+"""The settings that say what is predicted from the labels."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from terafit.learner.errors import OptionError
+from terafit.learner.models.settings import Settings, flag, option, within
+
+LOSSES = ("logistic", "multinomial", "squared", "hinge", "squared-hinge", "quantile", "poisson")
+BINARY_LOSSES = ("logistic", "hinge", "squared-hinge")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SupervisedSettings(Settings):
+    loss: str = option("logistic", "", choices=LOSSES)
+    tau: float = option(0.5, "The quantile that quantile loss predicts.")
+    positive: str | None = option(
+        None, "The positive class. Default: the greater number, or yes, true, spam.", metavar="LABEL"
+    )
+    class_weight: dict[str, float] | str | None = option(
+        None, "Multiply a class's row weights. May be repeated.", metavar="CLASS=WEIGHT|balanced"
+    )
+
+    FLAGS_FOR_NUMBERS: ClassVar[str] = "--loss squared"
+    """What an error advises where the labels seem to be no classes."""
+    INHERITED: ClassVar[tuple[str, ...]] = ("loss", "tau", "positive")
+    UNTUNABLE: ClassVar[tuple[str, ...]] = (*Settings.UNTUNABLE, *INHERITED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("tau", within(self.tau, 0, 1) and self.tau > 0, "between 0 and 1")
+        if self.class_weight:
+            weights = self.class_weight.values() if isinstance(self.class_weight, dict) else [None]
+            valid = self.class_weight == "balanced" or all(within(weight, 0) for weight in weights)
+            self._require("class_weight", valid, "balanced, or CLASS=WEIGHT with a weight of 0 or more")
+            if not self.classifies:
+                raise OptionError(f"--class-weight is for classes, and the loss is {self.loss}")
+        if self.positive is not None and not self.binary:
+            raise OptionError(f"--positive is for two classes, and the loss is {self.loss}")
+
+    @classmethod
+    def given(cls, options: dict[str, Any]) -> Self:
+        """Classes go by their names, which Python users may give as numbers."""
+        named = dict(options)
+        if options.get("positive") is not None:
+            named["positive"] = str(options["positive"])
+        if isinstance(weights := options.get("class_weight"), dict):
+            named["class_weight"] = {str(name): weight for name, weight in weights.items()}
+        return super().given(named)
+
+    @property
+    def binary(self) -> bool:
+        return self.loss in BINARY_LOSSES
+
+    @property
+    def classifies(self) -> bool:
+        return self.binary or self.loss == "multinomial"
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.loss in ("logistic", "multinomial")
+
+    @property
+    def kept_negatives(self) -> float:
+        """The share of the world's negatives among the rows that are learnt from."""
+        return 1.0
+
+
+def require_rate(name: str, rate: float, loss: str) -> None:
+    if not (within(rate, 1e-9, 1) or rate == 1):
+        raise OptionError(f"{flag(name)} must be above 0 and at most 1, not {rate!r}")
+    if rate < 1 and loss != "logistic":
+        raise OptionError(f"{flag(name)} corrects probabilities, so it needs logistic loss, not {loss}")

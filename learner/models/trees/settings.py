@@ -1,0 +1,173 @@
+"""What the user may ask of a tree, a forest and boosting."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from terafit.learner.data.features import MOST_BITS, Features
+from terafit.learner.errors import OptionError
+from terafit.learner.models.settings import Budget, Range, Space, flag, option, whole, within
+from terafit.learner.models.supervised.settings import LOSSES, SupervisedSettings
+
+STRATEGIES = ("auto", "replicate", "distribute", "partition")
+MOST_BINS = 4095
+MOST_CATEGORIES = 65535
+MOST_DEPTH = 64
+MOST_TREES = 1 << 20
+
+_DEPTH = "The most splits from the root to a leaf."
+_BINS = "The most ranges that a column of numbers is cut into."
+_SMOOTHING = "Of classes: each leaf gains this many rows of all classes, so that none is ruled out."
+_BY_LABELS: Any = None
+"""As a depth: `default_depth` replaces it once the labels are known."""
+_MEAN_LOSSES = ("logistic", "multinomial", "squared")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrowthSettings(SupervisedSettings):
+    """What all three have. Logistic loss turns multinomial where there are more than two classes."""
+
+    depth: int = option(8, _DEPTH)
+    bins: int = option(1023, _BINS)
+    min_leaf: float | None = option(None, "The least weight of the rows in a leaf. Default: next to none.")
+    min_gain: float = option(0.0, "The least that a split must take off the summed loss. Default: 0.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fits = self.depth is _BY_LABELS or whole(self.depth, 1, MOST_DEPTH)
+        self._require("depth", fits, f"a whole number from 1 to {MOST_DEPTH}")
+        self._require("bins", whole(self.bins, 2, MOST_BINS), f"a whole number from 2 to {MOST_BINS}")
+        for name in "min_leaf", "min_gain":
+            self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
+
+    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+        for name in sorted(given.keys() - {"hash", "hash_seed"}):
+            raise OptionError(
+                f"{flag(name)} is for hashed features, and trees take columns as they are: "
+                "leave it out, or use --model linear"
+            )
+        return replace(wanted, bits=MOST_BITS, dense=True, calendar=True)
+
+    def default_depth(self, classes: int) -> int:
+        return 8
+
+    def _require_share(self, name: str) -> None:
+        share = getattr(self, name)
+        self._require(name, share in (None, 1) or within(share, 1e-9, 1), "above 0 and at most 1")
+
+    def _require_trees(self, trees: int) -> None:
+        self._require("trees", whole(trees, 1, MOST_TREES), f"a whole number from 1 to {MOST_TREES:,}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeSettings(GrowthSettings):
+    loss: str = option("logistic", "Logistic turns multinomial for many classes.", choices=_MEAN_LOSSES)
+    smoothing: float = option(1.0, _SMOOTHING)
+
+    def __post_init__(self) -> None:
+        if self.loss in LOSSES and self.loss not in _MEAN_LOSSES:
+            raise OptionError(
+                f"a tree or a forest predicts means, so {self.loss} loss needs --model boosting"
+            )
+        super().__post_init__()
+        self._require("smoothing", within(self.smoothing, 0), "0 or more")
+
+    def thinned(self, share: float) -> Mapping[str, Any]:
+        """The best size of a leaf grows as about the root of the number of rows."""
+        return {"min_leaf": self.min_leaf * share**0.5}
+
+    def ranking_metric(self) -> str:
+        """One tree's log loss is decided by the few rows that a pure leaf gets wrong."""
+        return "accuracy" if self.classifies and type(self) is TreeSettings else "loss"
+
+    def search_space(self) -> Space:
+        return {"depth": Range(2, 20), "min_leaf": Range(1.0, 300.0, log=True)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForestSettings(TreeSettings):
+    trees: int = option(100, "How many trees to grow.")
+    depth: int = option(_BY_LABELS, f"{_DEPTH} Default: 20; for more than 20 classes, {MOST_DEPTH}.")
+    smoothing: float = option(0.001, _SMOOTHING)
+    row_share: float = option(1.0, "The size of each tree's bootstrap sample, as a share of the rows.")
+    column_share: float | None = option(
+        None, "The share of the columns that a split chooses among. Default: all; for classes, their root."
+    )
+    strategy: str = option(
+        "auto",
+        "Copy all rows to every worker, grow each tree on all workers, or grow it on one random part of the "
+        "rows, which costs accuracy. Default: the first if the rows fit, or else the second.",
+        choices=STRATEGIES,
+    )
+    partitions: int | None = option(
+        None, "How many such parts. Default: one for each worker.", only={"strategy": ("partition",)}
+    )
+
+    UNTUNABLE: ClassVar[tuple[str, ...]] = (*SupervisedSettings.UNTUNABLE, "strategy")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_trees(self.trees)
+        self._require_share("row_share")
+        self._require_share("column_share")
+        fits = self.partitions is None or whole(self.partitions, 1, self.trees)
+        self._require("partitions", fits, f"a whole number from 1 to that of the trees, {self.trees}")
+
+    def default_depth(self, classes: int) -> int:
+        """Among many classes, Gini impurity splits off a few at a time, so 20 levels would leave most mixed."""
+        return MOST_DEPTH if classes > 20 and not self.binary else 20
+
+    def budget(self) -> Budget | None:
+        return None if self.strategy == "partition" else Budget("trees", 4, 108)
+
+    def search_space(self) -> Space:
+        return {
+            "depth": Range(6, 30),
+            "min_leaf": Range(1.0, 50.0, log=True),
+            "column_share": Range(0.1, 1.0),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoostingSettings(GrowthSettings):
+    trees: int = option(100, "How many rounds. Each grows a tree, or one for each of many classes.")
+    learning_rate: float = option(0.1, "Each tree's steps are multiplied by this.")
+    depth: int = option(_BY_LABELS, f"{_DEPTH} Default: 6 for classes, 7 for a number.")
+    bins: int = option(255, _BINS)
+    min_leaf: float | None = option(
+        None, "The least sum in a leaf of weight times curvature. Default: it follows the loss and the rows."
+    )
+    l1: float = option(0.0, "The L1 penalty on a leaf's step. Default: 0.")
+    l2: float | None = option(None, "The L2 penalty on a leaf's step. Default: about a typical row's weight.")
+    row_share: float = option(1.0, "The share of the rows that a round learns from.")
+    column_share: float = option(1.0, "The share of the columns that a split chooses among.")
+    early_stop: int = option(20, "Keep the best round once N in a row are no better; 0 never.", metavar="N")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_trees(self.trees)
+        for name in "learning_rate", "row_share", "column_share":
+            self._require_share(name)
+        for name in "l1", "l2":
+            self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
+        self._require("early_stop", whole(self.early_stop, 0), "a whole number from 0")
+
+    def default_depth(self, classes: int) -> int:
+        return 6 if classes else 7
+
+    def budget(self) -> Budget:
+        return Budget("trees", 15, 405)
+
+    def shortened(self, share: float) -> Mapping[str, Any]:
+        """Few trees would favour whichever trial has the highest rate, which seldom wins in the end."""
+        haste = (3 * share) ** -0.5 if share < 0.25 else 1.0
+        return {"learning_rate": max(min(self.learning_rate * haste, 0.5), self.learning_rate)}
+
+    def search_space(self) -> Space:
+        return {
+            "learning_rate": Range(0.03, 0.4, log=True),
+            "depth": Range(3, 10),
+            "min_leaf": Range(0.3, 100.0, log=True),
+            "l2": Range(0.1, 100.0, log=True),
+            "column_share": Range(0.3, 1.0),
+        }

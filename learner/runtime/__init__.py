@@ -1,0 +1,1 @@
+"""What every algorithm runs on: compiled kernels, SIMD, threads and the communicator."""

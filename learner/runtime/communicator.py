@@ -1,0 +1,59 @@
+"""What an algorithm may ask of the other workers."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, TypeVar
+
+from numpy.typing import NDArray
+
+ArrayT = TypeVar("ArrayT", bound=NDArray[Any])
+Reduction = Literal["sum", "min", "max", "or"]
+
+
+class Communicator(Protocol):
+    """Collectives that every rank calls in the same order, and that leave the same bits on each."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def allreduce(self, array: ArrayT, op: Reduction = "sum") -> ArrayT:
+        """Combines a C-contiguous array over all ranks, in place, and returns it."""
+
+    def broadcast(self, array: ArrayT) -> ArrayT:
+        """Overwrites the array with rank 0's, and returns it."""
+
+    def allgather(self, array: ArrayT) -> list[ArrayT]:
+        """Every rank's one-dimensional array, in rank order. Their lengths may differ."""
+
+    def alltoall(self, arrays: Sequence[ArrayT]) -> list[ArrayT]:
+        """Sends the one-dimensional `arrays[r]` to rank r, and returns what each rank sent here, in rank order."""
+
+    def reduce_scatter(self, array: ArrayT, op: Reduction = "sum") -> ArrayT:
+        """Combines a one-dimensional array over all ranks, and returns this rank's part by `np.array_split`.
+
+        The array is overwritten.
+        """
+
+
+class LocalCommunicator:
+    """The communicator of a single rank."""
+
+    rank = 0
+    size = 1
+
+    def allreduce(self, array: ArrayT, op: Reduction = "sum") -> ArrayT:
+        return array
+
+    def broadcast(self, array: ArrayT) -> ArrayT:
+        return array
+
+    def allgather(self, array: ArrayT) -> list[ArrayT]:
+        return [array]
+
+    def alltoall(self, arrays: Sequence[ArrayT]) -> list[ArrayT]:
+        return list(arrays)
+
+    def reduce_scatter(self, array: ArrayT, op: Reduction = "sum") -> ArrayT:
+        return array

@@ -1,0 +1,23 @@
+"""How these files were made. They stand for what users have saved, so they are never made again."""
+
+from pathlib import Path
+
+import numpy as np
+from pyarrow import csv
+
+import terafit
+from tests.learner.models.trees.samples import AIMS, write_houses
+
+FOLDER = Path(__file__).parent
+MODELS = {
+    "tree": AIMS["number"],
+    "forest": AIMS["two classes"] | {"trees": 3},
+    "boosting": AIMS["three classes"] | {"trees": 2},
+}
+
+if __name__ == "__main__":
+    table = csv.read_csv(write_houses(FOLDER / "houses.csv", 60))
+    for family, options in MODELS.items():
+        model = terafit.train(table, model=family, depth=3, bins=15, **options)
+        model.save(FOLDER / f"{family}.model")
+        np.savetxt(FOLDER / f"{family}.scores", model.decision_function(table), "%.12g")

@@ -20,7 +20,7 @@ from isal.igzip import IGzipFile
 
 from terafit.deploy import runtime
 from terafit.deploy.emr.wheel import build_wheel
-from terafit.jobs.runners.hadoop_command import python_on_nodes
+from terafit.jobs.runners.hadoop.command import python_on_nodes
 from terafit.jobs.where import Where
 from terafit.learner.data.storage import explained
 from terafit.learner.data.storage.local import LocalStorage

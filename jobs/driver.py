@@ -25,12 +25,6 @@ from terafit.learner.task import Json, TaskSpec
 
 __all__ = ["Result", "run"]
 
-_RUNNERS = {
-    "inline": "terafit.jobs.runners.inline:InlineRunner",
-    "local": "terafit.jobs.runners.local:LocalRunner",
-    "hadoop": "terafit.jobs.runners.hadoop:HadoopRunner",
-}
-
 
 def run(
     spec: TaskSpec, splits: Sequence[Split], where: Where, *, output: str | None = None, listener: Listener
@@ -63,13 +57,16 @@ def run(
 
 
 def _runner(where: Where) -> Runner:
-    if where.runner == "emr":
-        raise OptionError("this cannot run with --runner emr: start it on the cluster with --runner hadoop")
+    spec = where.runner_spec
+    if spec.factory is None:
+        raise OptionError(
+            f"this cannot run with --runner {spec.name}: start it on the cluster with --runner hadoop"
+        )
     import_mrjob()
     try:
-        kind = pkgutil.resolve_name(_RUNNERS.get(where.runner_name, where.runner_name))
+        kind = pkgutil.resolve_name(spec.factory)
     except (ImportError, AttributeError, ValueError) as error:
-        raise OptionError(f"cannot import the runner {where.runner_name}: {error}") from error
+        raise OptionError(f"cannot import the runner {spec.name}: {error}") from error
     runner: Runner = kind(where)
     return runner
 
@@ -80,7 +77,7 @@ def _supervise(
     allow_many_connections()
     supervisor = Supervisor(task, splits, runner, output, listener)
     secret = secrets.token_hex(32)
-    environment = {} if runner.one_machine else _storage_environment(task, splits)
+    environment = _storage_environment(task, splits) if runner.is_remote else {}
     result = None
     with run_folder() as folder, ExitStack() as ending:
         try:
@@ -99,7 +96,7 @@ def _supervise(
 
 def _stop(runner: Runner, supervisor: Supervisor, *, succeeded: bool) -> None:
     """A cluster's failed job is killed first: with its tasks gone quietly, it might be recorded as a success."""
-    if succeeded or runner.one_machine:
+    if succeeded or not runner.is_remote:
         supervisor.dismiss()
         runner.stop(succeeded)
         return

@@ -71,8 +71,8 @@ class Supervisor:
         self._notes: set[str] = set()
         self._shown_bytes: int | None = None
 
-        repeatable = runner.one_machine and not where.spares
-        lag = None if repeatable else LOCAL_LAG_SECONDS if runner.one_machine else runner.grace
+        repeatable = not runner.is_remote and not where.spares
+        lag = None if repeatable else runner.grace if runner.is_remote else LOCAL_LAG_SECONDS
         self._dealer: Dealer[Remote] = Dealer(splits, where.workers, lag)
         self._courier = Courier(output, where.timeout, self._events.put, self._note)
         self._broken_links: BrokenLinks[Remote] = BrokenLinks()

@@ -1,9 +1,11 @@
 """What a user can say about the cluster."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from typing import Any
 
+from terafit.jobs.runners.registry import RunnerOption
 from terafit.learner.errors import OptionError
 
 LONGEST_DEADLINE = 7 * 24 * 3600
@@ -65,6 +67,43 @@ class EmrOptions:
                     name in _FOR_ANY_CLUSTER or getattr(self, name) == getattr(defaults, name),
                     f"{flag(name)} describes a new cluster, so it does not go with --cluster-id",
                 )
+
+
+def _option(name: str, metavar: str | None, help: str, **settings: Any) -> RunnerOption:
+    default = getattr(EmrOptions, name, None)
+    return RunnerOption(name, metavar, f"{help} Default: {default}." if default else help, **settings)
+
+
+def _parse_tags(texts: Sequence[str]) -> dict[str, str]:
+    return {key: value for key, _, value in (text.partition("=") for text in texts)}
+
+
+OPTIONS = (
+    _option("region", "NAME", "The AWS region. Default: from your AWS settings."),
+    _option("cluster_id", "ID", "Use this running cluster, and leave it running."),
+    _option("release", "LABEL", "The release."),
+    _option("instance_type", "TYPE", "The kind of node, x86 or Graviton."),
+    _option("instance_count", "N", "The nodes for workers, besides the primary one.", type=int),
+    _option("spot", None, "All of those but one are spot instances.", type=bool),
+    _option("volume_size", "GB", "Each node's disk. Default: by the input's size.", type=int),
+    _option("subnet", "ID", "The cluster's subnet."),
+    _option(
+        "tags",
+        "KEY=VALUE",
+        "A tag for the cluster. May be repeated.",
+        multiple=True,
+        convert=_parse_tags,
+        alias="--tag",
+    ),
+    _option("service_role", "NAME", "The role of EMR itself."),
+    _option("instance_profile", "NAME", "The role of the nodes."),
+    _option("staging", "URI", "Where runs keep their files. Default: _terafit beside the output."),
+    _option("log_uri", "URI", "Where EMR keeps its own logs. Default: with the run's files."),
+    _option("wheelhouse", "URI", "The dependencies' wheels, for nodes that reach no package index."),
+    _option("install_dir", "PATH", "Where terafit goes on the nodes."),
+    _option("dry_run", None, "Make the checks, print the request and start nothing.", type=bool),
+)
+"""Each option but `dry_run`, which only the command line acts on, sets the `EmrOptions` field of its name."""
 
 
 def flag(name: str) -> str:

@@ -1,1 +1,1 @@
-"""The ways to start the tasks of a job. `base` says what each must do."""
+"""Runners start and stop the tasks of a job. A runner subclasses `base.Runner` and has a line in `registry`."""

@@ -44,8 +44,6 @@ class Runner(ABC):
     threads: int | None = None
     memory: int | None = None
     """The cores and bytes of each worker. By default, all that it finds."""
-    one_machine = False
-    """Whether all tasks start together here. Without spares, they then get a fixed deal, so runs repeat."""
     grace = 10.0
     """For how many seconds after the last arrival or loss a share of the work is kept for missing workers."""
     patience = 600.0
@@ -53,6 +51,7 @@ class Runner(ABC):
 
     def __init__(self, where: Where) -> None:
         self.where = where
+        self.is_remote = where.runner_spec.is_remote
 
     @abstractmethod
     def start(self, launch: Launch) -> None:

@@ -38,8 +38,6 @@ class MapTask(NamedTuple):
 
 
 class SimulatedRunner(Runner):
-    one_machine = True
-
     def __init__(self, where: Where) -> None:
         super().__init__(where)
         self.threads = max(machine_cores() // where.workers, 1)

@@ -49,7 +49,7 @@ def test_archives_are_made_once_and_again_when_their_content_changes(kernels):
     with tarfile.open(packing.with_environment(where, pytest.fail).code_archive) as archive:
         assert [name for name in archive.getnames() if name.startswith("kernels/")] == ["kernels/parse-0123"]
         assert archive.getmember("kernels/parse-0123").mode == 0o644
-        assert "terafit/jobs/runners/hadoop_task.sh" in archive.getnames()
+        assert "terafit/jobs/runners/hadoop/task.sh" in archive.getnames()
 
 
 def test_an_editable_dependency_is_packed_from_its_source(tmp_path, monkeypatch):

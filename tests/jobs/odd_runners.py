@@ -9,10 +9,9 @@ DISTANT, CRAMPED, SPARE_LAST = (f"{__name__}:{name}" for name in ("Distant", "Cr
 class Distant(LocalRunner):
     """The driver cannot kill a lost task, and goes on with whoever is there."""
 
-    one_machine = False
-
     def __init__(self, where):
         super().__init__(where)
+        self.is_remote = True
         self.grace = 2
 
     def discard(self, attempt):

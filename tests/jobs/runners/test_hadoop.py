@@ -13,9 +13,9 @@ import pytest
 
 from terafit.deploy.packing import with_environment
 from terafit.jobs.driver import run
-from terafit.jobs.runners.hadoop import HadoopRunner
-from terafit.jobs.runners.hadoop_command import streaming_command
-from terafit.jobs.runners.hadoop_rest import resource_manager_urls
+from terafit.jobs.runners.hadoop.command import streaming_command
+from terafit.jobs.runners.hadoop.rest import resource_manager_urls
+from terafit.jobs.runners.hadoop.runner import HadoopRunner
 from terafit.jobs.where import Where
 from terafit.learner.data.storage import hadoop_install, storage_of
 from terafit.learner.errors import ClusterError, OptionError, ResourceError
@@ -184,7 +184,7 @@ def test_flags_override_mrjob_conf_which_overrides_defaults(hadoop, tmp_path, mo
         "TZ=UTC",
     }
     assert wanted <= set(command)
-    assert re.search(r"setup-wrapper.sh sh hadoop_task.sh /opt/py job.py", command[-1])
+    assert re.search(r"setup-wrapper.sh sh task.sh /opt/py job.py", command[-1])
 
     (tmp_path / "mrjob.conf").write_text("runners: [")
     with pytest.raises(OptionError, match=r"cannot use mrjob\.conf"):

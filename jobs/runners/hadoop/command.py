@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from terafit.jobs.job import WorkerJob
-from terafit.jobs.runners.hadoop_sizing import CORES_SETTING, MEMORY_SETTING
+from terafit.jobs.runners.hadoop.sizing import CORES_SETTING, MEMORY_SETTING
 from terafit.jobs.where import Where
 from terafit.learner.data.storage import hadoop_install
 from terafit.learner.data.storage.libhdfs import SMALL_JVM
@@ -17,9 +17,9 @@ from terafit.learner.errors import ClusterError, OptionError
 from mrjob.hadoop import HadoopJobRunner
 from mrjob.parse import is_uri
 
-_CODE_FOLDER = "terafit-code"  # hadoop_task.sh looks for it
+_CODE_FOLDER = "terafit-code"  # task.sh looks for it
 _PYTHON_FOLDER = "terafit-python"
-_TASK_SCRIPT = Path(__file__).with_name("hadoop_task.sh")
+_TASK_SCRIPT = Path(__file__).with_name("task.sh")
 
 _DEFAULT_JOBCONF = {
     "mapreduce.job.name": "terafit",

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from terafit.jobs.runners.base import Launch, Runner
-from terafit.jobs.runners.hadoop_client import YarnJob
-from terafit.jobs.runners.hadoop_command import mrjob_options, streaming_command
-from terafit.jobs.runners.hadoop_sizing import MEMORY_SETTING, size_container
+from terafit.jobs.runners.hadoop.client import YarnJob
+from terafit.jobs.runners.hadoop.command import mrjob_options, streaming_command
+from terafit.jobs.runners.hadoop.sizing import MEMORY_SETTING, size_container
 from terafit.jobs.where import Where
 from terafit.learner.data.storage import explained, hadoop_install, storage_of
 from terafit.learner.data.storage.hdfs import default_authority
@@ -92,7 +92,7 @@ class HadoopRunner(Runner):
         return uri
 
     def _last_words(self, output: str) -> str:
-        """Of a task that never reached the driver; see hadoop_task.sh."""
+        """Of a task that never reached the driver; see task.sh."""
         with contextlib.suppress(OSError):
             for part in self._storage.walk(output):
                 if part.size:

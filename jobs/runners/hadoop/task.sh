@@ -1,5 +1,5 @@
 #!/bin/sh
-# Starts a worker in its YARN container: hadoop_task.sh PYTHON ARGS...
+# Starts a worker in its YARN container: task.sh PYTHON ARGS...
 set -u
 
 if [ -d terafit-code ]; then

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from terafit.jobs.runners.base import Events
-from terafit.jobs.runners.hadoop_rest import application_status, request_kill
+from terafit.jobs.runners.hadoop.rest import application_status, request_kill
 from terafit.learner.errors import ClusterError, ResourceError
 
 COMMAND_SECONDS = 60

@@ -1,0 +1,1 @@
+"""The hadoop runner, whose workers are the map tasks of a Hadoop streaming job on YARN."""

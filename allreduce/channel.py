@@ -1,4 +1,4 @@
-"""Messages in both directions over one connection, with heartbeats."""
+"""A control connection that carries JSON messages in both directions, and heartbeats that detect a dead peer."""
 
 import select
 import socket
@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from terafit.allreduce.errors import ProtocolError
 from terafit.allreduce.handshake import hang_up
-from terafit.allreduce.wire import PULSE, Decoder, Message, encode
+from terafit.allreduce.wire import HEARTBEAT, Decoder, Message, encode
 
 
 class Channel:
-    """Sending never blocks. The channel's thread hands over what arrives, and at last why it ended."""
+    """A control connection with its own reading thread. Sending never blocks."""
 
     def __init__(self, connection: socket.socket, timeout: float) -> None:
         connection.setblocking(False)
@@ -24,6 +24,7 @@ class Channel:
         self._lock = threading.Lock()
 
     def start(self, on_message: Callable[[Message], None], on_end: Callable[[str], None]) -> None:
+        """Starts the thread, which calls `on_message` for each message and then `on_end` with the cause of the end."""
         threading.Thread(target=self._serve, args=(on_message, on_end), name="channel", daemon=True).start()
 
     def send(self, message: Message) -> None:
@@ -52,24 +53,25 @@ class Channel:
                 self._connection.close()
 
     def _listen(self, on_message: Callable[[Message], None]) -> str:
+        """Reads messages and sends heartbeats until the connection ends, and returns the cause."""
         decoder = Decoder()
         poller = select.poll()
-        # Silence is counted in our own pulses, so a pause of this process is not held against the peer.
+        # Silence is counted in our own heartbeats, so a pause of this process is not blamed on the peer.
         unanswered = 0
-        next_pulse = time.monotonic() + self.pulse_seconds
+        next_heartbeat = time.monotonic() + self.pulse_seconds
         while unanswered * self.pulse_seconds <= self._timeout:
             poller.register(self._connection, select.POLLIN | (select.POLLOUT if self._unsent else 0))
-            poller.poll(max(0, next_pulse - time.monotonic()) * 1000)
+            poller.poll(max(0, next_heartbeat - time.monotonic()) * 1000)
             with suppress(BlockingIOError):
                 if not (data := self._connection.recv(1 << 16)):
                     return "its connection closed"
                 unanswered = 0
                 for message in decoder.feed(data):
                     on_message(message)
-            if time.monotonic() >= next_pulse:
+            if time.monotonic() >= next_heartbeat:
                 unanswered += 1
-                next_pulse = time.monotonic() + self.pulse_seconds
-                self._write(PULSE)
+                next_heartbeat = time.monotonic() + self.pulse_seconds
+                self._write(HEARTBEAT)
             elif self._unsent:
                 self._write(b"")
         return f"it was silent for {self._timeout:g} s"

@@ -1,7 +1,7 @@
-"""Allreduce, broadcast and allgather: up the tree and down again.
+"""The collective operations, each of which goes up the tree and down again.
 
-A rank folds in its first child's values, then its second's, and all receive the root's result. So the bits
-depend only on the inputs and the number of ranks, and no rank moves more than six times the array.
+In an allreduce a rank adds its first child's values, then its second's, and all receive the root's result. So
+the bits depend only on the inputs and the number of ranks, and no rank moves more than six times the array.
 
 Every call sends a frame up and a frame down each link. A small array travels inside these. A large one
 follows them, in chunks, so that all levels and both directions work at once. By then every rank has arrived
@@ -28,23 +28,24 @@ Packets = dict[tuple[int, int], NDArray[Any]]
 """Arrays on their way through the tree, by the ranks of their sender and their receiver."""
 
 SMALL = 1 << 15
-"""Fits in any TCP receive window, so it can be sent to a rank that is not reading yet."""
+"""Arrays up to this many bytes fit any TCP receive window, so they can be sent to a rank that is not reading yet."""
 CHUNK = 1 << 18
-"""Stays in the processor's cache between being received, folded and sent on."""
+"""The bytes of a large array that move at a time. They stay in the processor's cache from receiving to sending."""
 
-_FOLDS: dict[str, tuple[np.ufunc, str]] = {
+_REDUCTIONS: dict[str, tuple[np.ufunc, str]] = {
     "sum": (np.add, "iufc"),
     "min": (np.minimum, "biuf"),
     "max": (np.maximum, "biuf"),
     "or": (np.bitwise_or, "biu"),
 }
-"""Each reduction, and the kinds of dtype that it takes."""
+"""Each reduction's ufunc, and the kinds of dtype that it takes."""
 
 
 class TreeCommunicator:
-    """Collectives that every rank calls in the same order, from one thread at a time.
+    """One rank's end of a tree, as `join` returns it. It has the attributes `rank` and `size`.
 
-    `patience` is the longest wait for a peer; give None only if something else would abandon the tree.
+    Every rank must call the same collectives in the same order, from one thread at a time. `patience` is the
+    longest wait for a peer in seconds; give None only if something else would abandon the tree.
     """
 
     def __init__(self, node: Node, place: Place, patience: float | None) -> None:
@@ -70,8 +71,8 @@ class TreeCommunicator:
 
     def allreduce(self, array: Array, op: Reduction = "sum") -> Array:
         """Combines a C-contiguous array over all ranks, in place, and returns it."""
-        fold = _fold_of(op, array)
-        self._call(op, array.dtype, _flat(array, written=True), fold)
+        ufunc = _reduction_of(op, array)
+        self._call(op, array.dtype, _flat(array, written=True), ufunc)
         return array
 
     def broadcast(self, array: Array) -> Array:
@@ -80,7 +81,7 @@ class TreeCommunicator:
         return array
 
     def allgather(self, array: Array) -> list[Array]:
-        """Every rank's one-dimensional array, in rank order. Their lengths may differ."""
+        """Returns every rank's one-dimensional array, in rank order. Their lengths may differ."""
         if array.ndim != 1 or array.dtype.hasobject:
             raise ValueError("allgather takes one-dimensional arrays without Python objects")
         lengths = np.zeros(self.size, np.int64)
@@ -119,11 +120,11 @@ class TreeCommunicator:
 
         The array is overwritten. The part has the bits that `allreduce` would give.
         """
-        fold, values = _fold_of(op, array), _flat(array, written=True)
+        ufunc, values = _reduction_of(op, array), _flat(array, written=True)
         with self._collective("reduce_scatter", array.dtype, array.nbytes) as header:
             self._exchange_frames(header, values[:0], None)
             for child in self._children:
-                fold(values, self._receive(child, np.empty_like(values)), out=values)
+                ufunc(values, self._receive(child, np.empty_like(values)), out=values)
             if self._parent:
                 self._send(self._parent, values.view(np.uint8).data)
             parts = [] if self._parent else np.array_split(values, self.size)
@@ -145,14 +146,15 @@ class TreeCommunicator:
         self.close()
 
     def _call(
-        self, operation: str, dtype: np.dtype[Any], values: NDArray[Any], fold: np.ufunc | None
+        self, operation: str, dtype: np.dtype[Any], values: NDArray[Any], ufunc: np.ufunc | None
     ) -> None:
+        """Reduces `values` in place with `ufunc`, or without one, overwrites them with the root's."""
         with self._collective(operation, dtype, values.nbytes) as header:
             if values.nbytes <= SMALL:
-                self._exchange_frames(header, values, fold)
+                self._exchange_frames(header, values, ufunc)
             elif self.size > 1:
                 self._exchange_frames(header, values[:0], None)
-                self._stream(values, fold)
+                self._stream(values, ufunc)
 
     @contextmanager
     def _collective(self, operation: str, dtype: np.dtype[Any], length: int) -> Iterator[bytes]:
@@ -175,14 +177,15 @@ class TreeCommunicator:
             self.seconds_waited += time.perf_counter() - started
         self._failure = ""
 
-    def _exchange_frames(self, header: bytes, values: NDArray[Any], fold: np.ufunc | None) -> None:
-        rising = values if fold else values[:0]
+    def _exchange_frames(self, header: bytes, values: NDArray[Any], ufunc: np.ufunc | None) -> None:
+        """Sends the header and a small array up the tree and down again, and checks each neighbour's header."""
+        upward = values if ufunc else values[:0]
         for child in self._children:
-            theirs = self._receive_frame(child, header, rising)
-            if fold:
-                fold(values, theirs, out=values)
+            remote = self._receive_frame(child, header, upward)
+            if ufunc:
+                ufunc(values, remote, out=values)
         if self._parent:
-            self._send(self._parent, header + rising.tobytes())
+            self._send(self._parent, header + upward.tobytes())
             values[:] = self._receive_frame(self._parent, header, values)
         for child in self._children:
             self._send(child, header + values.tobytes())
@@ -225,35 +228,35 @@ class TreeCommunicator:
         received = 0
         while received < len(frame):
             received += link.receive(frame[received:])
-            if received >= HEADER_SIZE and (theirs := bytes(frame[:HEADER_SIZE])) != header:
-                raise ProtocolError(f"rank {link.peer} is in {Header.unpack(theirs)}")
+            if received >= HEADER_SIZE and (remote := bytes(frame[:HEADER_SIZE])) != header:
+                raise ProtocolError(f"rank {link.peer} is in {Header.unpack(remote)}")
             if link.awaited:
                 wait_for([link], self._patience)
         return np.frombuffer(frame, like.dtype, offset=HEADER_SIZE)
 
-    def _stream(self, values: NDArray[Any], fold: np.ufunc | None) -> None:
-        """Each counter is the length of the array's prefix, in bytes, that has passed that stage."""
+    def _stream(self, values: NDArray[Any], ufunc: np.ufunc | None) -> None:
+        """Pipelines a large array up and down. Each counter is the bytes of the array that have passed that stage."""
         raw = values.view(np.uint8)
         data, total = raw.data, values.nbytes
-        start = 0 if fold else total
+        start = 0 if ufunc else total
         received = [start] * len(self._children)
-        folded = [start] * len(self._children)
+        combined = [start] * len(self._children)
         sent_up = start
         final = 0
         sent_down = [0] * len(self._children)
         while min(sent_down, default=final) < total:
-            before = sum(received) + sum(folded) + sent_up + final + sum(sent_down)
+            before = sum(received) + sum(combined) + sent_up + final + sum(sent_down)
             reduced = total
             for i, child in enumerate(self._children):
-                at, end = folded[i], min(folded[i] + CHUNK, total)
+                at, end = combined[i], min(combined[i] + CHUNK, total)
                 chunk = self._chunks[i][: end - at]
                 if received[i] < end:
                     received[i] += child.receive(chunk.data[received[i] - at :])
-                if fold and at < received[i] == end <= reduced:
-                    ours = raw[at:end].view(values.dtype)
-                    fold(ours, chunk.view(values.dtype), out=ours)
-                    folded[i] = end
-                reduced = folded[i]
+                if ufunc and at < received[i] == end <= reduced:
+                    local = raw[at:end].view(values.dtype)
+                    ufunc(local, chunk.view(values.dtype), out=local)
+                    combined[i] = end
+                reduced = combined[i]
             if self._parent is None:
                 final = reduced
             else:
@@ -264,16 +267,16 @@ class TreeCommunicator:
             for i, child in enumerate(self._children):
                 if sent_down[i] < final:
                     sent_down[i] += child.send(data[sent_down[i] : final][:CHUNK])
-            if before == sum(received) + sum(folded) + sent_up + final + sum(sent_down):
+            if before == sum(received) + sum(combined) + sent_up + final + sum(sent_down):
                 wait_for(self._links, self._patience)
             for link in self._links:
                 link.awaited = 0
 
 
-def _fold_of(op: str, array: NDArray[Any]) -> np.ufunc:
-    if op not in _FOLDS or array.dtype.kind not in _FOLDS[op][1]:
+def _reduction_of(op: str, array: NDArray[Any]) -> np.ufunc:
+    if op not in _REDUCTIONS or array.dtype.kind not in _REDUCTIONS[op][1]:
         raise ValueError(f"there is no reduction {op!r} of {array.dtype} arrays")
-    return _FOLDS[op][0]
+    return _REDUCTIONS[op][0]
 
 
 def _flat(array: NDArray[Any], written: bool) -> NDArray[Any]:

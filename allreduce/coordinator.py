@@ -1,4 +1,4 @@
-"""Where ranks meet. The coordinator tells each its place in the tree, and carries none of their data."""
+"""The rendezvous service. It tells each rank its position in the tree, and carries none of their data."""
 
 import queue
 import resource
@@ -17,7 +17,8 @@ from terafit.allreduce.tree import Node, Place, places
 from terafit.allreduce.wire import Message
 
 TIMEOUT = 60.0
-_SILENCE = 30.0
+_HEARTBEAT_TIMEOUT = 30.0
+"""The seconds without a heartbeat after which a waiting rank or the coordinator counts as dead."""
 
 
 def allow_many_connections() -> None:
@@ -31,10 +32,12 @@ def allow_many_connections() -> None:
 
 @dataclass
 class _Group:
+    """The ranks that have asked to join one tree, which is formed once there are `size` of them."""
+
     size: int
     timer: threading.Timer
     members: dict[Channel, tuple[int | None, Address]] = field(default_factory=dict)
-    """The rank that each asked for, and where it listens."""
+    """The rank that each connection asked for, and the address at which it listens."""
 
     def free_ranks(self) -> list[int]:
         taken = {rank for rank, _ in self.members.values()}
@@ -42,9 +45,23 @@ class _Group:
 
 
 class Coordinator:
-    """Forms a tree for each group whose ranks have all called `join`, in the background, until closed.
+    """Forms a tree for each group whose ranks have all called `join`, in the background, until it is closed.
 
-    A group that is incomplete `timeout` seconds after its first rank came is told so.
+    Parameters
+    ----------
+    secret : str
+        The password that every rank must know. It is never sent.
+    address : (str, int), default ("127.0.0.1", 0)
+        Where to listen. Port 0 picks a free port, which the attribute `address` then gives.
+    timeout : float, default 60
+        The seconds that a group may stay incomplete after its first rank has joined.
+
+    Examples
+    --------
+    >>> from terafit.allreduce import Coordinator
+    >>> with Coordinator("secret") as coordinator:
+    ...     coordinator.address[0]
+    '127.0.0.1'
     """
 
     def __init__(self, secret: str, address: Address = ("127.0.0.1", 0), timeout: float = TIMEOUT) -> None:
@@ -55,14 +72,14 @@ class Coordinator:
         self._lock = threading.RLock()
         self._groups: dict[str, _Group] = {}
         self._generation = 0
-        self._gate = Gate(address, secret, self._admit)
-        self.address = self._gate.address
+        self._server = Gate(address, secret, self._admit)
+        self.address = self._server.address
 
     def close(self) -> None:
-        self._gate.close()
+        self._server.close()
         with self._lock:
             for name, group in list(self._groups.items()):
-                self._give_up(name, group, "the coordinator closed")
+                self._fail_group(name, group, "the coordinator closed")
 
     def __enter__(self) -> Self:
         return self
@@ -71,10 +88,10 @@ class Coordinator:
         self.close()
 
     def _admit(self, connection: socket.socket, _label: int) -> None:
-        channel = Channel(connection, _SILENCE)
-        channel.start(lambda request: self._enrol(channel, request), lambda _: self._withdraw(channel))
+        channel = Channel(connection, _HEARTBEAT_TIMEOUT)
+        channel.start(lambda request: self._register(channel, request), lambda _: self._unregister(channel))
 
-    def _enrol(self, channel: Channel, request: Message) -> None:
+    def _register(self, channel: Channel, request: Message) -> None:
         match request:
             case {
                 "group": str(name),
@@ -89,7 +106,7 @@ class Coordinator:
                     group = self._groups.get(name) or self._open(name, size)
                     group.members[channel] = (rank, (host, port))
                     if len(group.members) == size:
-                        self._form(name, group)
+                        self._form_tree(name, group)
             case _:
                 channel.send({"error": "the request is malformed"})
 
@@ -105,20 +122,20 @@ class Coordinator:
 
     def _open(self, name: str, size: int) -> _Group:
         timer = threading.Timer(
-            self._timeout, lambda: self._give_up(name, group, f"{self._timeout:g} s passed")
+            self._timeout, lambda: self._fail_group(name, group, f"{self._timeout:g} s passed")
         )
         group = self._groups[name] = _Group(size, timer)
         timer.daemon = True
         timer.start()
         return group
 
-    def _withdraw(self, channel: Channel) -> None:
-        """Frees the place of a rank that died while waiting, for its retry."""
+    def _unregister(self, channel: Channel) -> None:
+        """Frees the rank of a process that died while waiting, so that its retry can join."""
         with self._lock:
             for group in self._groups.values():
                 group.members.pop(channel, None)
 
-    def _form(self, name: str, group: _Group) -> None:
+    def _form_tree(self, name: str, group: _Group) -> None:
         self._groups.pop(name).timer.cancel()
         self._generation += 1
         free = iter(group.free_ranks())
@@ -130,7 +147,7 @@ class Coordinator:
         for channel, place in zip(order, tree, strict=True):
             channel.send({"place": asdict(place)})
 
-    def _give_up(self, name: str, group: _Group, cause: str) -> None:
+    def _fail_group(self, name: str, group: _Group, cause: str) -> None:
         with self._lock:
             if self._groups.get(name) is not group:
                 return
@@ -152,17 +169,44 @@ def join(
     timeout: float = TIMEOUT,
     patience: float = 3600.0,
 ) -> TreeCommunicator:
-    """Waits for the other ranks of the group, and links up with them. Without `rank`, any free one is taken.
+    """Waits for the other ranks of a group, and connects to them.
 
-    `timeout` bounds the wait for the coordinator to start, for each link to form, and for a peer's host to
-    answer. `patience` bounds the wait, in a collective, for a peer that is alive.
+    Parameters
+    ----------
+    address : (str, int)
+        The coordinator's host and port.
+    secret : str
+        The coordinator's password.
+    size : int
+        The number of ranks in the group.
+    rank : int, optional
+        This process's rank. By default it takes any free one.
+    group : str, optional
+        The group's name, where one coordinator serves several.
+    timeout : float, default 60
+        The seconds to wait for the coordinator to start, for each link to form, and for a peer's host to answer.
+    patience : float, default 3600
+        The seconds to wait, in a collective, for a peer that is alive.
+
+    Returns
+    -------
+    TreeCommunicator
+        This rank's end of the tree.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from terafit.allreduce import Coordinator, join
+    >>> with Coordinator("secret") as coordinator, join(coordinator.address, "secret", 1) as communicator:
+    ...     communicator.allreduce(np.ones(2))
+    array([1., 1.])
     """
-    connection = _reach(address, secret, timeout)
+    connection = _connect_to_coordinator(address, secret, timeout)
     replies: queue.SimpleQueue[Message] = queue.SimpleQueue()
     with ExitStack() as stack:
         node = Node(connection.getsockname()[0], secret, timeout)
         stack.callback(node.stop_listening)
-        channel = Channel(connection, _SILENCE)
+        channel = Channel(connection, _HEARTBEAT_TIMEOUT)
         stack.callback(channel.close)
         channel.start(replies.put, lambda cause: replies.put({"error": f"lost the coordinator: {cause}"}))
         channel.send({"group": group, "size": size, "rank": rank, "at": node.address})
@@ -177,7 +221,8 @@ def join(
             raise
 
 
-def _reach(address: Address, secret: str, timeout: float) -> socket.socket:
+def _connect_to_coordinator(address: Address, secret: str, timeout: float) -> socket.socket:
+    """Connects, and keeps trying for `timeout` seconds while nothing listens yet."""
     deadline = time.monotonic() + timeout
     while True:
         try:

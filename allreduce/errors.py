@@ -1,4 +1,4 @@
-"""How a group of ranks fails. None is an `OSError`, so that no handler of file errors swallows one."""
+"""The errors of collectives. None is an `OSError`, so that no handler of file errors swallows one."""
 
 
 class AllreduceError(Exception):
@@ -14,4 +14,4 @@ class LinkError(AllreduceError):
 
 
 class ProtocolError(AllreduceError):
-    """A peer sent something else than was due. Trying again would not help."""
+    """A peer sent something unexpected, such as another collective. Trying again would not help."""

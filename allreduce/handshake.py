@@ -1,10 +1,10 @@
-"""Both ends of a connection prove that they know the secret, without sending it.
+"""Mutual authentication by HMAC: both ends of a connection prove that they know the secret, without sending it.
 
-    gate -> caller   magic, nonce
-    caller -> gate   nonce, label, HMAC of all so far
-    gate -> caller   HMAC of all so far
+    server -> client   magic, nonce
+    client -> server   nonce, label, HMAC of all so far
+    server -> client   HMAC of all so far
 
-The label is a number by which the caller says what the connection is for. Every step has a fixed size.
+The label is a number by which the client says what the connection is for. Every step has a fixed size.
 """
 
 import hmac
@@ -24,7 +24,7 @@ _NONCE, _LABEL, _PROOF = 16, 8, 32
 ANSWER_SIZE = _NONCE + _LABEL + _PROOF
 ANSWER_SECONDS = 30.0
 MOST_UNPROVEN = 256
-"""Past this many, the oldest unproven connection is dropped. A true caller that meets this dials again."""
+"""Past this many unfinished handshakes the oldest is dropped, so strangers cannot use up the descriptors."""
 
 
 def _proof(secret: str, role: bytes, transcript: bytes) -> bytes:
@@ -32,7 +32,7 @@ def _proof(secret: str, role: bytes, transcript: bytes) -> bytes:
 
 
 def hang_up(connection: socket.socket) -> None:
-    """Wakes every thread that waits on the connection."""
+    """Shuts the connection down in both directions, which wakes every thread that waits on it."""
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
 
@@ -40,19 +40,19 @@ def hang_up(connection: socket.socket) -> None:
 def receive_exactly(connection: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
-        if not (piece := connection.recv(size - len(data))):
+        if not (received := connection.recv(size - len(data))):
             raise ConnectionResetError("it closed the connection")
-        data += piece
+        data += received
     return data
 
 
 def dial(address: Address, secret: str, label: int, timeout: float) -> socket.socket:
-    """A connection to a gate that knows the secret, or an `OSError`."""
+    """Returns an authenticated connection, or raises `OSError`. A dropped handshake is retried until `timeout`."""
     deadline = time.monotonic() + timeout
     while True:
         connection = socket.create_connection(address, timeout)
         try:
-            _introduce(connection, secret, label)
+            _authenticate(connection, secret, label)
             return connection
         except OSError as error:
             connection.close()
@@ -61,7 +61,7 @@ def dial(address: Address, secret: str, label: int, timeout: float) -> socket.so
         time.sleep(0.05)
 
 
-def _introduce(connection: socket.socket, secret: str, label: int) -> None:
+def _authenticate(connection: socket.socket, secret: str, label: int) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     challenge = receive_exactly(connection, len(_MAGIC) + _NONCE)
     if not challenge.startswith(_MAGIC):
@@ -75,16 +75,18 @@ def _introduce(connection: socket.socket, secret: str, label: int) -> None:
 
 
 @dataclass
-class _Unproven:
+class _PendingHandshake:
+    """The server's state for a client that has not yet proved that it knows the secret."""
+
     challenge: bytes = field(default_factory=lambda: _MAGIC + os.urandom(_NONCE))
     since: float = field(default_factory=time.monotonic)
     answer: bytes = b""
 
 
 class Gate:
-    """Listens, and passes each caller that knows the secret to `admit`, with its label.
+    """Listens for connections, and passes each client that knows the secret to `admit`, with its label.
 
-    One thread serves all handshakes and blocks on none, so strangers hold nobody up.
+    One thread serves all handshakes and blocks on none, so a client that stalls delays no other.
     """
 
     def __init__(self, address: Address, secret: str, admit: Callable[[socket.socket, int], None]) -> None:
@@ -94,7 +96,7 @@ class Gate:
         self.address: Address = self._listener.getsockname()[:2]
         self._secret = secret
         self._admit = admit
-        self._unproven: dict[socket.socket, _Unproven] = {}
+        self._pending: dict[socket.socket, _PendingHandshake] = {}
         self._closing, self._closer = socket.socketpair()
         self._selector = selectors.DefaultSelector()
         self._thread = threading.Thread(target=self._serve, name="gate", daemon=True)
@@ -109,15 +111,15 @@ class Gate:
             self._selector.register(self._listener, selectors.EVENT_READ)
             self._selector.register(self._closing, selectors.EVENT_READ)
             while True:
-                ready = [key for key, _ in self._selector.select(1 if self._unproven else None)]
+                ready = [key for key, _ in self._selector.select(1 if self._pending else None)]
                 if any(key.fileobj is self._closing for key in ready):
                     break
                 for key in ready:
                     if key.data:
-                        self._hear(key.data)
+                        self._read_answer(key.data)
                 self._accept()
                 self._drop_stale()
-            for connection in self._unproven:
+            for connection in self._pending:
                 connection.close()
 
     def _accept(self) -> None:
@@ -126,42 +128,42 @@ class Gate:
         except (BlockingIOError, ConnectionError):
             return
         except OSError:  # Out of descriptors: strangers give theirs up first.
-            if self._unproven:
-                self._release(next(iter(self._unproven))).close()
+            if self._pending:
+                self._release(next(iter(self._pending))).close()
             else:
                 time.sleep(0.05)
             return
         connection.setblocking(False)
-        self._unproven[connection] = caller = _Unproven()
+        self._pending[connection] = client = _PendingHandshake()
         self._selector.register(connection, selectors.EVENT_READ, connection)
         with suppress(OSError):  # The next read finds the failure.
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection.send(caller.challenge)
+            connection.send(client.challenge)
 
-    def _hear(self, connection: socket.socket) -> None:
-        caller = self._unproven[connection]
+    def _read_answer(self, connection: socket.socket) -> None:
+        client = self._pending[connection]
         with suppress(OSError):
-            piece = connection.recv(ANSWER_SIZE - len(caller.answer))
-            caller.answer += piece
-            if piece and len(caller.answer) < ANSWER_SIZE:
+            received = connection.recv(ANSWER_SIZE - len(client.answer))
+            client.answer += received
+            if received and len(client.answer) < ANSWER_SIZE:
                 return
-            claim, proof = caller.answer[:-_PROOF], caller.answer[-_PROOF:]
-            transcript = caller.challenge + claim
+            claim, proof = client.answer[:-_PROOF], client.answer[-_PROOF:]
+            transcript = client.challenge + claim
             if hmac.compare_digest(proof, _proof(self._secret, b"caller", transcript)):
                 connection.send(_proof(self._secret, b"gate", transcript))
                 self._admit(self._release(connection), int.from_bytes(claim[_NONCE:]))
                 return
-            connection.send(bytes(_PROOF))  # Tells a caller with another secret not to dial again.
+            connection.send(bytes(_PROOF))  # Tells a client with another secret not to retry.
         self._release(connection).close()
 
     def _drop_stale(self) -> None:
-        while self._unproven:
-            connection, caller = next(iter(self._unproven.items()))
-            if len(self._unproven) <= MOST_UNPROVEN and time.monotonic() - caller.since < ANSWER_SECONDS:
+        while self._pending:
+            connection, client = next(iter(self._pending.items()))
+            if len(self._pending) <= MOST_UNPROVEN and time.monotonic() - client.since < ANSWER_SECONDS:
                 return
             self._release(connection).close()
 
     def _release(self, connection: socket.socket) -> socket.socket:
-        if self._unproven.pop(connection, None):
+        if self._pending.pop(connection, None):
             self._selector.unregister(connection)
         return connection

@@ -1,4 +1,4 @@
-"""The links of a binary tree: rank r dials its parent, (r - 1) // 2."""
+"""The TCP links of a binary tree, in which rank r connects to its parent, rank (r - 1) // 2."""
 
 import math
 import select
@@ -13,7 +13,7 @@ from terafit.allreduce.handshake import Address, Gate, dial, hang_up
 
 @dataclass(frozen=True)
 class Place:
-    """Where a rank stands in one tree."""
+    """A rank's position in one tree. Each tree that is formed has a higher `generation` than the last."""
 
     generation: int
     rank: int
@@ -38,13 +38,13 @@ def in_subtree(rank: int, root: int) -> bool:
 
 
 def places(generation: int, addresses: Sequence[Address]) -> list[Place]:
-    """The tree over the nodes that listen at these addresses, in rank order."""
+    """Returns the position of each node that listens at one of these addresses, in rank order."""
     size = len(addresses)
     return [Place(generation, rank, size, *addresses[max(rank - 1, 0) // 2]) for rank in range(size)]
 
 
 class Link:
-    """A connection to a neighbour. Calls move what they can without blocking, and return the count."""
+    """A connection to a parent or a child. `send` and `receive` never block, and return the bytes that they moved."""
 
     def __init__(self, connection: socket.socket, peer: int, timeout: float) -> None:
         connection.setblocking(False)
@@ -53,7 +53,7 @@ class Link:
         self.peer = peer
         self.bytes_sent = 0
         self.awaited = 0
-        """The poll events that would let the calls since the last wait go on."""
+        """The poll events that a call since the last `wait_for` would have blocked on."""
 
     def send(self, data: memoryview) -> int:
         try:
@@ -110,25 +110,25 @@ def wait_for(links: Sequence[Link], patience: float | None) -> None:
 
 
 class Node:
-    """A process's end of one tree after another. It listens for as long as it lives."""
+    """A process's listening socket and its links. It outlives each tree, so that a new one can form after a failure."""
 
     def __init__(self, host: str, secret: str, timeout: float) -> None:
         self._secret = secret
         self._timeout = timeout
         self._changed = threading.Condition()
         self._connections: dict[tuple[int, int], socket.socket] = {}
-        """By generation and the child's rank."""
+        """The open connections, by their tree's generation and the rank of their child end."""
         self._abandoned = -1
-        self._gate = Gate((host, 0), secret, self._admit)
-        self.address = self._gate.address
+        self._server = Gate((host, 0), secret, self._admit)
+        self.address = self._server.address
 
     def link(self, place: Place) -> tuple[Link | None, list[Link]]:
-        """The links to the parent and to the children. Even if this fails, `release` is due."""
+        """Returns the links to the parent and to the children. Call `release` afterwards, even if this fails."""
         parent = self._link_parent(place) if place.rank else None
         return parent, [self._link_child(place.generation, child) for child in place.children]
 
     def abandon(self, generation: int) -> None:
-        """From any thread, breaks this tree and all before it, formed or not."""
+        """Breaks the links of this tree and all earlier ones, formed or not. Any thread may call it."""
         with self._changed:
             self._abandoned = max(self._abandoned, generation)
             for key, connection in self._connections.items():
@@ -137,7 +137,7 @@ class Node:
             self._changed.notify_all()
 
     def release(self, generation: int) -> None:
-        """Closes the links of this tree and all before it. For the thread that used them."""
+        """Closes the links of this tree and all earlier ones. Only the thread that used them may call it."""
         self.abandon(generation)
         with self._changed:
             for key in [key for key in self._connections if key[0] <= generation]:
@@ -147,7 +147,7 @@ class Node:
         return generation <= self._abandoned
 
     def stop_listening(self) -> None:
-        self._gate.close()
+        self._server.close()
 
     def _link_parent(self, place: Place) -> Link:
         address = (place.parent_host, place.parent_port)

@@ -12,15 +12,15 @@ OPERATIONS = ("sum", "min", "max", "or", "broadcast", "allgather", "barrier", "a
 _HEADER = struct.Struct("!IQB11sQ")
 HEADER_SIZE = _HEADER.size
 
-LARGEST_MESSAGE = 1 << 26
-PULSE = b"\n"
-"""A sign of life. JSON escapes all control characters, so any but NUL may fall even inside a message."""
-_PULSES = bytes(range(1, 32))
+MAX_MESSAGE_BYTES = 1 << 26
+HEARTBEAT = b"\n"
+"""The heartbeat byte. JSON escapes all control characters, so any but NUL may fall even inside a message."""
+_HEARTBEATS = bytes(range(1, 32))
 _END = b"\0"
 
 
 class Header(NamedTuple):
-    """Opens each frame. A receiver knows the header that is due, so it never acts on a peer's length."""
+    """The start of each frame. The receiver compares it with its own, which catches ranks that are out of step."""
 
     generation: int
     sequence: int
@@ -42,33 +42,34 @@ class Header(NamedTuple):
 
 
 def encode(message: Message) -> bytes:
-    data = json.dumps(message, default=_plain).encode()
-    if len(data) > LARGEST_MESSAGE:
-        raise ValueError(f"a message of {len(data)} bytes is past the limit of {LARGEST_MESSAGE}")
+    """Returns the message as JSON, ended by a NUL byte."""
+    data = json.dumps(message, default=_to_json).encode()
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"a message of {len(data)} bytes is past the limit of {MAX_MESSAGE_BYTES}")
     return data + _END
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"{type(value).__name__} values cannot be sent: use what JSON can hold")
     return value.tolist()
 
 
 class Decoder:
-    """Finds the messages in a stream that arrives in pieces."""
+    """Splits a stream of bytes into JSON messages, and skips the heartbeats."""
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
 
     def feed(self, data: bytes) -> list[Message]:
-        *endings, rest = data.translate(None, _PULSES).split(_END)
+        *endings, rest = data.translate(None, _HEARTBEATS).split(_END)
         messages = []
         for ending in endings:
             messages.append(_decode(self._unfinished + ending))
             self._unfinished.clear()
         self._unfinished += rest
-        if len(self._unfinished) > LARGEST_MESSAGE:
-            raise ProtocolError(f"it sent a message of more than {LARGEST_MESSAGE} bytes")
+        if len(self._unfinished) > MAX_MESSAGE_BYTES:
+            raise ProtocolError(f"it sent a message of more than {MAX_MESSAGE_BYTES} bytes")
         return messages
 
 

@@ -37,7 +37,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "train": "python.training",
     "tune": "python.training",
-    "Range": "learner.settings",
+    "Range": "learner.models.settings",
     "cluster": "python.training",
     "topics": "python.training",
     "ConvergenceWarning": "python.training",

@@ -2,7 +2,7 @@
 
 
 class TerafitError(Exception):
-    """A failure whose message is the whole story: shown without a traceback."""
+    """The base of all errors that terafit raises on purpose. The command line shows them without a traceback."""
 
     exit_code = 1
 
@@ -44,6 +44,6 @@ class ResourceError(TerafitError):
 
 
 class GateError(TerafitError):
-    """The model was measured, and falls short of `--require` or `--baseline`."""
+    """The model was evaluated, and its metrics fall short of `--require` or `--baseline`."""
 
     exit_code = 8

@@ -1,4 +1,4 @@
-"""The shape of all work that a worker runs. A task that fits it gets every runner, and recovery, for free."""
+"""The contract between workers and algorithms. A task that follows it runs on every runner, with recovery."""
 
 import pkgutil
 from collections.abc import Callable, Generator
@@ -13,12 +13,12 @@ from terafit.learner.runtime.communicator import Communicator
 
 Json = dict[str, Any]
 State = dict[str, NDArray[Any]]
-"""Replicated state: the same on every rank, whatever their number, and all that a checkpoint holds."""
+"""The replicated state: the same on every rank, whatever their number, and all that a checkpoint holds."""
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a worker lends to its task."""
+    """The resources and callbacks that a worker gives to its task."""
 
     scratch: Path
     """A private folder on local disk, removed after the run."""
@@ -26,39 +26,45 @@ class Context:
     memory: int
     """The bytes that this worker may use."""
     on_read: Callable[[int], None]
-    """Told of each further count of input bytes, from any thread. It raises to abandon the split."""
+    """Called from any thread with each further count of input bytes read. It raises to abandon the split."""
     on_note: Callable[[str], None]
-    """Told of whatever the user should read."""
+    """Called with each message that the user should see."""
     input_bytes: int = 0
-    """An even share of the input, from which a task can tell early that it will not fit."""
+    """This worker's even share of the input, from which a task can foresee that it will not fit."""
     row_memory: int = 0
-    """Where the input lies in memory: the bytes of rows that may stay there, and not go to the disk."""
+    """The bytes, beyond `memory`, that parsed rows may take. It is 0 unless the input is itself in memory."""
 
 
 @dataclass(frozen=True)
 class Round:
+    """The result of one step of a task, such as a pass or a tree, after which it can be checkpointed."""
+
     progress: Json
-    """Figures to show, such as the pass and the objective."""
+    """The metrics to show, such as the pass number and the objective."""
     state: State
-    """Where to go on from. The task never changes these arrays afterwards."""
+    """The state from which the task can resume. The task never changes these arrays afterwards."""
     even: bool = True
-    """Whether each rank had work in proportion to its rows. If not, a busy one is not taken for a slow one."""
+    """Whether each rank had work in proportion to its rows. If not, a busy rank is not taken for a straggler."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The final result of a task, which is the same on every rank."""
+
     rows: int
-    """The rows of all ranks, as the collectives counted them: the sum of what `load` returned."""
+    """The rows of all ranks, as the collectives counted them. The driver checks it against what `load` returned."""
     summary: Json
     checksum: str = ""
-    """Of the model; ranks that disagree have drifted apart."""
+    """A checksum of the model. The driver publishes the model only if all ranks give the same one."""
     write: Callable[[BinaryIO], None] | None = None
     """Writes the model, if the task makes one. One rank is asked to."""
 
 
 class Task(Protocol):
+    """An algorithm as a worker runs it: it loads splits of the input, and then advances in rounds."""
+
     def load(self, split: Split) -> int:
-        """Takes a split in and returns its row count. If this raises, nothing of the split is kept."""
+        """Reads a split and returns its row count. If this raises, nothing of the split is kept."""
 
     def drop(self, split: Split) -> None:
         """Forgets a loaded split, which another worker now owns."""
@@ -73,10 +79,10 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """A task as it travels to the workers."""
+    """The description of a task that the driver sends to the workers, which build it from that."""
 
     factory: str
-    """`module:name` of a callable that takes the settings and a context."""
+    """The `module:name` of a callable that takes the settings and a context, and returns the task."""
     settings: Json
 
     def build(self, context: Context) -> Task:

@@ -1,4 +1,4 @@
-"""The union of the slots that the ranks use."""
+"""The union of the feature slots that the ranks use, which indexes the tables that they sum."""
 
 from typing import cast
 
@@ -13,15 +13,15 @@ from terafit.learner.runtime.communicator import ArrayT, Communicator, Reduction
 class SlotUnion:
     """The slots that any rank uses, so that ranks exchange these and not the whole hash table.
 
-    A *shared* table has a row for the intercept and then one for each of `slots`; a rank's *own* table
-    follows its vocabulary.
+    Making one is a collective. A *shared* table has a row for the intercept and then one for each of `slots`. A
+    *local* table has the intercept and then the slots of this rank's vocabulary.
     """
 
     def __init__(self, communicator: Communicator, local: Slots) -> None:
         self.communicator = communicator
         self.slots = local
         self.indices: Indices | slice = slice(None)
-        """The shared row of each own row."""
+        """The row of the shared table for each row of the local one."""
         if communicator.size > 1:
             largest = communicator.allreduce(np.array([local.max(initial=0)], np.int64), "max")[0]
             bitmap = np.zeros(largest // 8 + 1, np.uint8)
@@ -37,10 +37,11 @@ class SlotUnion:
         return len(self.slots) + 1
 
     def to_local(self, shared: ArrayT) -> ArrayT:
+        """Returns the rows of a shared table that this rank's vocabulary has."""
         return shared if isinstance(self.indices, slice) else cast(ArrayT, shared.take(self.indices, axis=0))
 
     def allreduce(self, local: ArrayT, op: Reduction = "sum") -> ArrayT:
-        """The shared table of all ranks' own, which count as 0 where they have no row. A lone rank gets its own."""
+        """Combines all ranks' local tables into the shared one. A rank counts as 0 in the rows that it lacks."""
         shared = local
         if not isinstance(self.indices, slice):
             shared = cast(ArrayT, np.zeros((self.size, *local.shape[1:]), local.dtype))

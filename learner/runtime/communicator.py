@@ -1,4 +1,4 @@
-"""What an algorithm may ask of the other workers."""
+"""The collective operations through which an algorithm talks to the other workers."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeVar
@@ -10,7 +10,10 @@ Reduction = Literal["sum", "min", "max", "or"]
 
 
 class Communicator(Protocol):
-    """Collectives that every rank calls in the same order, and that leave the same bits on each."""
+    """One rank's view of all workers. Every rank calls the same collectives in the same order.
+
+    Results have the same bits on every rank.
+    """
 
     @property
     def rank(self) -> int: ...
@@ -25,7 +28,7 @@ class Communicator(Protocol):
         """Overwrites the array with rank 0's, and returns it."""
 
     def allgather(self, array: ArrayT) -> list[ArrayT]:
-        """Every rank's one-dimensional array, in rank order. Their lengths may differ."""
+        """Returns every rank's one-dimensional array, in rank order. Their lengths may differ."""
 
     def alltoall(self, arrays: Sequence[ArrayT]) -> list[ArrayT]:
         """Sends the one-dimensional `arrays[r]` to rank r, and returns what each rank sent here, in rank order."""
@@ -38,7 +41,7 @@ class Communicator(Protocol):
 
 
 class LocalCommunicator:
-    """The communicator of a single rank."""
+    """The communicator of a run with one rank, in which every collective returns its input."""
 
     rank = 0
     size = 1

@@ -1,4 +1,4 @@
-"""Processor operations that numba does not offer, spelt in portable LLVM. For use inside kernels."""
+"""Processor operations that numba does not offer, written in portable LLVM, for use inside kernels."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,13 +13,13 @@ from numba.extending import intrinsic
 I64: Any = np.int64
 U32: Any = np.uint32
 U64: Any = np.uint64
-"""Indexing with an unsigned number spares numba's test for counting from the end."""
+"""Kernels index with this unsigned type, which spares numba's test for a negative index."""
 
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
 def address_in(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
-    """Of `count` elements, where the first two arguments are an array and a flat index."""
+    """Emits the address of `array[index]`, the first two arguments, with any bounds check on `count` elements."""
     view = context.make_array(signature.args[0])(context, builder, arguments[0])
     for offset in (0, count - 1) if count and context.enable_boundscheck else ():
         cgutils.do_boundscheck(context, builder, builder.add(arguments[1], _WORD(offset)), view.nitems)
@@ -27,7 +27,7 @@ def address_in(context: Any, builder: Any, signature: Any, arguments: Any, count
 
 
 def spread(builder: Any, value: Any, lanes: int) -> Any:
-    """A vector with the value in every lane."""
+    """Emits a vector that has the value in every lane."""
     first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, _INT(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)([0] * lanes))
 
@@ -54,7 +54,7 @@ def load_as(builder: Any, pointer: Any, kind: Any) -> Any:
 
 @_operation(types.uint64)
 def load_word(builder: Any, address: Any) -> Any:
-    """`load_word(text, at)`: eight bytes, the first one lowest."""
+    """`load_word(text, at)` returns eight bytes as one uint64, with the first byte lowest."""
     return load_as(builder, address(8), _WORD)
 
 
@@ -84,7 +84,7 @@ def prefetch(builder: Any, address: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def trailing_zeros(_: Any, word: Any) -> Any:
-    """64 for zero."""
+    """Returns the number of zero bits below the word's lowest set bit, or 64 if it has none."""
     return types.int64(types.uint64), lambda _, builder, __, words: builder.cttz(words[0], ir.IntType(1)(0))
 
 
@@ -95,7 +95,7 @@ def count_ones(_: Any, word: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def unlikely(_: Any, condition: Any) -> Any:
-    """The condition itself. The code that it guards is moved out of the loop's way."""
+    """Returns the condition, and tells the compiler to move the code that it guards out of the hot path."""
 
     def codegen(_: Any, builder: Any, __: Any, conditions: Any) -> Any:
         bit = conditions[0].type

@@ -1,4 +1,4 @@
-"""Ways to use a worker's cores, all with results that do not depend on timing."""
+"""Parallel loops over a worker's cores, whose results do not depend on the threads' timing."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -13,12 +13,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 thread_count = ContextVar("cores", default=1)
-_CHUNK = 1 << 16
-"""Elements: a chunk stays in a core's own cache while several steps are applied to it."""
+"""The threads that the running fit may use, for code that is not handed a count."""
+_SLICE_LENGTH = 1 << 16
+"""The elements in a slice of `map_slices`: it stays in a core's own cache while several steps are applied to it."""
 
 
 def _recycle_buffers() -> None:
-    """Once glibc has freed a buffer of this size, it reuses smaller ones and stops paging them in afresh."""
+    """Frees one large buffer, after which glibc reuses smaller ones and stops paging them in afresh."""
     np.empty(30 << 20, np.uint8)
 
 
@@ -35,28 +36,28 @@ def parallel_for(items: Sequence[Item], threads: int, work: Callable[[Item, int]
             if not stop.is_set():
                 results[index] = work(items[index], thread)
 
-    _together(min(threads, len(items)), run, stop.set)
+    _run_on_threads(min(threads, len(items)), run, stop.set)
     return [results[index] for index in range(len(items))]
 
 
 def map_slices(length: int, work: Callable[[slice], Result]) -> list[Result]:
-    """Calls `work` on slices of a long vector, on `thread_count` threads. The slices do not depend on their number."""
-    if length <= _CHUNK:
+    """Returns `work(part)` for slices of a long vector. The slices do not depend on the number of threads."""
+    if length <= _SLICE_LENGTH:
         return [work(slice(0, length))]
     return parallel_for(
-        range(0, length, _CHUNK), thread_count.get(), lambda at, _: work(slice(at, at + _CHUNK))
+        range(0, length, _SLICE_LENGTH), thread_count.get(), lambda at, _: work(slice(at, at + _SLICE_LENGTH))
     )
 
 
 def parallel_ordered(
     items: Iterable[Item], threads: int, work: Callable[[Item, "OrderedSection"], None]
 ) -> None:
-    """Calls `work(item, ordered)` on several threads. What it does within its turn happens in item order.
+    """Calls `work(item, ordered)` on several threads, like a loop with OpenMP's `ordered` clause.
 
-    One thread sees an item through, so the item stays in that core's cache. The first item to fail decides
-    the error.
+    What `work` does between `ordered.begin()` and `ordered.end()`, or its return, happens in item order. One thread
+    handles an item throughout, so the item stays in that core's cache. The first item to fail decides the error.
     """
-    queue = _Queue(items)
+    queue = _OrderedQueue(items)
 
     def run(_: int) -> None:
         while (taken := queue.take()) is not None:
@@ -70,10 +71,12 @@ def parallel_ordered(
                 if queue.wait_for(ordered):
                     raise
 
-    _together(threads, run, queue.abandon)
+    _run_on_threads(threads, run, queue.abandon)
 
 
-def _together(threads: int, run: Callable[[int], None], stop: Callable[[], None]) -> None:
+def _run_on_threads(threads: int, run: Callable[[int], None], stop: Callable[[], None]) -> None:
+    """Calls `run(thread)` on this thread and on new ones, and `stop` as soon as any of them fails."""
+
     def guarded(thread: int) -> None:
         try:
             run(thread)
@@ -93,10 +96,12 @@ def _together(threads: int, run: Callable[[int], None], stop: Callable[[], None]
 
 
 class _Abandoned(Exception):
-    """An earlier item failed."""
+    """Ends the work on an item because an earlier item has failed."""
 
 
-class _Queue(Generic[Item]):
+class _OrderedQueue(Generic[Item]):
+    """Hands items to threads, and admits them to their ordered sections one after another."""
+
     def __init__(self, items: Iterable[Item]) -> None:
         self._items, self._indices = iter(items), count()
         self._taking = threading.Lock()
@@ -133,14 +138,17 @@ class _Queue(Generic[Item]):
 
 
 class OrderedSection:
-    def __init__(self, queue: _Queue[object], index: int) -> None:
+    """The part of the work on the item at `index` that must run in item order."""
+
+    def __init__(self, queue: _OrderedQueue[object], index: int) -> None:
         self._queue, self.index = queue, index
 
     def begin(self) -> None:
-        """Waits until all earlier items have had their turn."""
+        """Waits until the ordered sections of all earlier items have ended."""
         if not self._queue.wait_for(self):
             raise _Abandoned
 
     def end(self) -> None:
+        """Lets the next item's section begin."""
         self.begin()
         self._queue.release(self)

@@ -1,6 +1,6 @@
-"""Sixteen float32 numbers as one value, for use inside kernels. LLVM fits them to the processor's registers.
+"""A SIMD vector of sixteen float32 lanes, for use inside kernels. LLVM fits it to the processor's registers.
 
-numba's own vectoriser takes no minimum of floats, and makes no bit masks.
+It exists because numba's own vectoriser takes no minimum of floats, and makes no bit masks.
 """
 
 from collections.abc import Callable
@@ -28,6 +28,7 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 
 def padded(count: int) -> int:
+    """Returns `count` rounded up to a whole number of vectors."""
     return -(-count // LANES) * LANES
 
 
@@ -42,7 +43,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def load(_: Any, array: Any, at: Any) -> Any:
-    """From a flat index of a contiguous float32 array."""
+    """Loads a vector from a flat index of a contiguous float32 array."""
 
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         return builder.load(_address(context, builder, *call), align=4, typ=_VECTOR)
@@ -52,6 +53,8 @@ def load(_: Any, array: Any, at: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """Stores a vector at a flat index of a contiguous float32 array."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
@@ -68,7 +71,9 @@ def _smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
+def _horizontal(combine: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns the emitter of a reduction over a vector's lanes, in a fixed order."""
+
     def fold(builder: Any, lanes: Any) -> Any:
         for step in 8, 4, 2, 1:
             partners = ir.VectorType(_INT, LANES)([lane ^ step for lane in range(LANES)])
@@ -91,7 +96,7 @@ multiply_add = _operation(
 smaller = _operation(_PAIR, _smaller)
 larger = _operation(_PAIR, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 root = _operation(_LANES(_LANES), lambda builder, a: _llvm(builder, "sqrt.v16f32", _VECTOR, a))
-least = _operation(types.float32(_LANES), _folded(_smaller))
-summed = _operation(types.float32(_LANES), _folded(lambda builder, a, b: builder.fadd(a, b)))
+least = _operation(types.float32(_LANES), _horizontal(_smaller))
+summed = _operation(types.float32(_LANES), _horizontal(lambda builder, a, b: builder.fadd(a, b)))
 at_most = _operation(types.uint64(_LANES, _LANES), _at_most)
-"""Bit i says whether lane i of the first is at most that of the second."""
+"""Compares two vectors. Bit i of the result says whether lane i of the first is at most that of the second."""

@@ -1,4 +1,4 @@
-"""Threads that stay for a whole fit whose phases, under a millisecond each, are too short to start threads for."""
+"""A thread pool that lasts for a whole fit, whose steps of under a millisecond could not pay to start threads."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,9 +10,11 @@ Result = TypeVar("Result")
 
 
 class ThreadPool:
+    """A pool of `size` threads, of which the calling thread is thread 0."""
+
     def __init__(self, threads: int) -> None:
         self.size = threads
-        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "crew")
+        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "pool")
 
     def __enter__(self) -> Self:
         return self
@@ -23,9 +25,9 @@ class ThreadPool:
     def map(
         self, work: Callable[[Item, int], Result], items: Sequence[Item], *, share: bool = True
     ) -> list[Result]:
-        """Calls `work(item, thread)`. Each hand is a thread that takes the next item whenever it is free.
+        """Returns `work(item, thread)` for each item. A thread takes the next item whenever it is free.
 
-        Without `share`, this thread takes them all.
+        With `parallel` off, the calling thread does all the work, which suits items too small to hand over.
         """
         results: dict[int, Result] = {}
         waiting = deque(enumerate(items))
@@ -34,10 +36,10 @@ class ThreadPool:
             try:
                 while True:
                     try:
-                        place, item = waiting.popleft()
+                        index, item = waiting.popleft()
                     except IndexError:
                         return
-                    results[place] = work(item, thread)
+                    results[index] = work(item, thread)
             finally:
                 waiting.clear()
 
@@ -45,10 +47,9 @@ class ThreadPool:
         try:
             run(0)
         finally:
-            working = [
-                other for other in others if not other.cancel()
-            ]  # None is awaited that has yet to wake.
+            # A thread that has not woken yet is cancelled, so that nobody waits for it.
+            working = [other for other in others if not other.cancel()]
             wait(working)
         for other in working:
             other.result()
-        return [results[place] for place in range(len(items))]
+        return [results[index] for index in range(len(items))]

@@ -45,6 +45,34 @@ def test_random_sequences_of_collectives_match_numpy(size):
     on_ranks(size, work)
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 10])
+def test_alltoall_transposes_and_reduce_scatter_splits_the_allreduce(size):
+    random = np.random.default_rng(size)
+    sent = [[random.random(random.choice([0, 1, 90_000])) for _ in range(size)] for _ in range(size)]
+    addends = {length: random.normal(size=(size, length)) for length in (0, 3, 200_001)}
+
+    def work(communicator):
+        rank = communicator.rank
+        np.testing.assert_equal(communicator.alltoall(sent[rank]), [row[rank] for row in sent])
+        for arrays in addends.values():
+            expected = np.array_split(communicator.allreduce(arrays[rank].copy()), size)[rank]
+            np.testing.assert_array_equal(
+                communicator.reduce_scatter(arrays[rank].copy()), expected, strict=True
+            )
+
+    on_ranks(size, work)
+
+
+def test_alltoall_sends_an_array_only_along_its_own_path():
+    def work(communicator):
+        communicator.alltoall(
+            [np.zeros(10**6 * ((communicator.rank, to) == (3, 4)), np.uint8) for to in range(7)]
+        )
+        return communicator.bytes_sent // 10**6
+
+    assert on_ranks(7, work) == [0, 1, 0, 1, 0, 0, 0]
+
+
 @pytest.mark.parametrize("shape", [(), (3, 5), (700, 300)])
 def test_sums_follow_the_tree_whoever_comes_first(shape):
     random = np.random.default_rng(0)

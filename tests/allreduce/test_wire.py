@@ -39,7 +39,7 @@ def test_rubbish_is_a_protocol_error_or_an_object(data):
 
 
 def test_an_endless_message_is_refused(monkeypatch):
-    monkeypatch.setattr(wire, "LARGEST_MESSAGE", 1000)
+    monkeypatch.setattr(wire, "MAX_MESSAGE_BYTES", 1000)
     with pytest.raises(ProtocolError, match="more than 1000 bytes"):
         Decoder().feed(b"1" * 1001)
 

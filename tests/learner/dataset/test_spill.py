@@ -28,12 +28,10 @@ def test_values_come_back_whole_from_narrow_types(tmp_path):
 @pytest.mark.parametrize(
     "options", [{}, {"loss": "hinge"}, {"quadratic": "::", "passes": 2, "solver": "online"}]
 )
-def test_rows_on_disk_give_the_model_of_rows_in_memory(data, tmp_path, monkeypatch, options):
-    in_memory = train(data / "a9a.test.libsvm.gz", tmp_path, l2=1, **options)
+def test_rows_on_disk_give_the_model_of_rows_in_memory(clicks, tmp_path, monkeypatch, options):
+    in_memory = train(clicks / "test.vw", tmp_path, l2=1, **options)
     monkeypatch.setattr(shard, "MOST_BYTES_IN_MEMORY", 0)
-    assert np.array_equal(
-        train(data / "a9a.test.libsvm.gz", tmp_path, l2=1, **options).weights, in_memory.weights
-    )
+    assert np.array_equal(train(clicks / "test.vw", tmp_path, l2=1, **options).weights, in_memory.weights)
 
 
 def test_a_disk_too_small_is_foreseen(tmp_path):

@@ -7,9 +7,10 @@ import click
 
 from terafit.cli.decorators import Grouped
 from terafit.cli.flags import feature_flags
-from terafit.cli.model_options import families_of, model_flags
+from terafit.cli.model_options import model_flags
 from terafit.cli.table_options import table_options
 from terafit.cli.train import files_flags, rows_flags, run_fit, running_flags
+from terafit.learner.models.registry import families_of
 
 _METHODS = families_of("cluster")
 
@@ -28,4 +29,4 @@ _METHODS = families_of("cluster")
 @running_flags
 def cluster(data: tuple[str, ...], output: str, method: str | None, **options: Any) -> None:
     """Group the rows of DATA into -k clusters. Labels are not needed, and are no feature."""
-    run_fit("train", data, output, model=method or "kmeans", **options)
+    run_fit("train", data, output, model=method or _METHODS[0].name, **options)

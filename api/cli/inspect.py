@@ -14,12 +14,12 @@ from terafit.learner.models.registry import FAMILIES
 _TOP = 10
 _ROWS = {
     "linear": "weights",
-    "kernel": "support vectors",
+    "svm": "support vectors",
     "trees": "importances",
-    "clusters": "features of the centres",
-    "topics": "words of topics",
+    "cluster": "features of the centres",
+    "lda": "words of topics",
 }
-"""What -o writes."""
+"""Until the families' hooks land."""
 
 
 @click.command()
@@ -55,7 +55,7 @@ def inspect(
     **reading: Any,
 ) -> None:
     """Show how a model was fitted, and what it learnt: its largest weights, or their like."""
-    from terafit.families.description import description_of, idle_settings
+    from terafit.families.description import description_of, hidden_settings
     from terafit.learner.models.model_file import load_model
     from terafit.outputs.file_kinds import Kind
     from terafit.outputs.guard import Destination, check_outputs
@@ -77,7 +77,7 @@ def inspect(
     shown = {
         name: value for name, value in facts.items() if name not in ("options", "empty_shares", "tuning")
     }
-    hidden = facts.keys() | idle_settings(fitted)
+    hidden = facts.keys() | hidden_settings(fitted, own.shows_hashing)
     show(shown | {name: value for name, value in settings.items() if value and name not in hidden})
     for table in own.tables:
         show_table(table)

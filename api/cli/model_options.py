@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import click
 
 from terafit.cli.decorators import Command, list_under
-from terafit.learner.models.registry import FAMILIES, Family
+from terafit.learner.models.registry import Family
 from terafit.learner.models.settings import Option, flag, kinds_of, option_of
 
 _METAVARS: dict[Any, str] = {int: "INTEGER", float: "FLOAT", str: "TEXT"}
@@ -24,10 +24,6 @@ class _Use(NamedTuple):
     flags: tuple[str, ...]
     choices: tuple[str, ...] = ()
     tunable: bool = False
-
-
-def families_of(command: str) -> list[Family]:
-    return [family for family in FAMILIES.values() if family.command == command]
 
 
 def model_flags(

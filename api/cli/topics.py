@@ -1,16 +1,17 @@
 """`terafit topics`."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from terafit.cli import flags
 from terafit.cli.decorators import Grouped, group
 from terafit.cli.display import show_table
-from terafit.cli.model_options import families_of, model_flags
+from terafit.cli.model_options import model_flags
 from terafit.cli.table_options import table_options
 from terafit.cli.train import files_flags, rows_flags, run_fit, running_flags
+from terafit.learner.models.registry import families_of
 
 
 @click.command(cls=Grouped)
@@ -28,9 +29,13 @@ from terafit.cli.train import files_flags, rows_flags, run_fit, running_flags
 @running_flags
 def topics(data: tuple[str, ...], output: str, **options: Any) -> None:
     """Find the topics of documents: text, or counts of words."""
-    from terafit.families.lda.description import glance
+    from terafit.families.description import Preview, description_of
     from terafit.learner.data.storage import absolute, is_local
+    from terafit.learner.models.model_file import load_model
 
-    run_fit("train", data, output, model="lda", **options)
+    run_fit("train", data, output, model=families_of("topics")[0].name, **options)
     if not options["as_json"] and is_local(absolute(output)):  # A cluster's HDFS may be out of reach.
-        show_table(glance(output))
+        model = load_model(output)
+        if glance := getattr(description_of(model), "glance", None):  # Until the family's hook lands.
+            return show_table(glance(output))
+        show_table(cast(Preview, description_of(model)).preview(model))

@@ -8,11 +8,12 @@ import click
 from terafit.cli import flags
 from terafit.cli.decorators import Grouped, group, together
 from terafit.cli.display import printable, show, show_trials
-from terafit.cli.model_options import families_of, model_flags
+from terafit.cli.model_options import model_flags
 from terafit.cli.running import describe_run, run_command
 from terafit.cli.table_options import table_options
-from terafit.commands.convergence import shortfall
+from terafit.commands.convergence import convergence_warning
 from terafit.learner.errors import ConvergenceError, TerafitError
+from terafit.learner.models.registry import families_of, family_named
 
 files_flags = together(
     flags.data_argument,
@@ -63,18 +64,18 @@ def run_fit(command: str, data: tuple[str, ...], output: str, as_json: bool = Fa
     """Runs one of `Commands` that saves a model, and tells how it went."""
     started = time.monotonic()
     summary = run_command(command, data, output, **options)
-    show(summary if as_json else _headline(summary), as_json=as_json)
+    show(summary if as_json else _headline(summary, options["model"]), as_json=as_json)
     if "tuning" in summary and not as_json:
         show_trials(summary)
     seconds = time.monotonic() - started
     click.echo(f"saved {printable(output)} in {seconds:.1f} s, {describe_run(summary['run'])}", err=True)
-    if complaint := shortfall(summary):
+    if complaint := convergence_warning(options["model"], summary):
         raise ConvergenceError(complaint)
     if "report_error" in summary:
         raise TerafitError("the model is saved, but no report was written")
 
 
-def _headline(summary: dict[str, Any]) -> dict[str, Any]:
+def _headline(summary: dict[str, Any], family: str | None) -> dict[str, Any]:
     nothing_to_say = (name for name in ("unlabelled_rows", "bad_rows") if not summary.get(name))
     hidden = (
         "run",
@@ -85,5 +86,6 @@ def _headline(summary: dict[str, Any]) -> dict[str, Any]:
         "trial_seconds",
         "trials_at_once",
         *nothing_to_say,
+        *family_named(family).settings.JSON_ONLY,
     )
     return {name: value for name, value in summary.items() if name not in hidden}

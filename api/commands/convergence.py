@@ -1,10 +1,21 @@
-"""Whether a fit reached its optimum: an error on the command line, and a warning in Python."""
+"""The message about a fit that did not converge, which is an error on the command line and a warning in Python."""
 
 from typing import Any
 
+from terafit.learner.models.registry import family_named
+
+
+def convergence_warning(family: str | None, summary: dict[str, Any]) -> str | None:
+    """Returns what to tell the user about a fit of this family, or None if it converged or stopped early."""
+    if summary.get("converged") is not False or summary.get("stopped_early"):
+        return None
+    settings = family_named(family).settings
+    if settings.CONVERGENCE_REMEDY == "Raise --passes or --tol":  # Until the families' hooks land.
+        return shortfall(summary)
+    return f"did not converge: {settings.explain_nonconvergence(summary)}. {settings.CONVERGENCE_REMEDY}"
+
 
 def shortfall(summary: dict[str, Any]) -> str | None:
-    """What to tell the user, if the fit with this summary did not converge."""
     if summary.get("converged") is not False or summary.get("stopped_early"):
         return None
     if "inertia" in summary:

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any, NoReturn
 
 from terafit.commands.base import Commands
-from terafit.commands.options import Options
+from terafit.commands.options import Options, setting_files
 from terafit.commands.planning import Job, place_names
 from terafit.commands.tuning import Request
 from terafit.deploy.emr import submit
@@ -16,7 +16,6 @@ from terafit.deploy.emr.options import EmrOptions
 from terafit.jobs.listener import Listener, Result, WorkerReport
 from terafit.learner.data.storage import absolute, is_local
 from terafit.learner.errors import OptionError
-from terafit.learner.models.lda.settings import WORD_LISTS
 from terafit.outputs.guard import RETURNED, check_fit_outputs
 from terafit.report import deliver
 
@@ -54,9 +53,7 @@ def prepare(
         options["report"] = RETURNED
     else:
         named.append(given.get("report"))
-    named += [
-        given[name] for name in (*WORD_LISTS, "centres") if isinstance(given.get(name), str | os.PathLike)
-    ]
+    named += setting_files(given)
     named += place_names(given["validation"]) if given.get("validation") else []
     files = [os.fspath(place) for place in named if place]
     check_reachable([*data, *files], cluster)

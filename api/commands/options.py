@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,7 @@ class Options:
 
     def family(self) -> Family:
         """The model's. Options that only other families have are refused."""
-        family = family_named(self.take("model", "linear"))
+        family = family_named(self.take("model"))
         for name in sorted(self._left.keys() - _names_of(family)):
             if others := [other.name for other in FAMILIES.values() if name in _names_of(other)]:
                 raise OptionError(
@@ -120,6 +121,13 @@ def recorded(given: dict[str, Any]) -> dict[str, Any]:
     kept = {name: given[name] for name in sorted(given.keys() - left_out) if given[name] is not None}
     plain = json.loads(json.dumps(kept, default=str, skipkeys=True))
     return {name: value for name, value in plain.items() if value != []}
+
+
+def setting_files(given: dict[str, Any]) -> list[str]:
+    """Returns the input files that the model's settings name, such as a list of stop words."""
+    names = family_named(given.get("model")).settings.FILE_SETTINGS
+    names += ("vocabulary", "stop_words", "centres")  # Until the families' hooks land.
+    return [os.fspath(given[name]) for name in names if isinstance(given.get(name), str | os.PathLike)]
 
 
 def _names_of(family: Family) -> set[str]:

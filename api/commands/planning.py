@@ -34,7 +34,7 @@ from terafit.learner.models.registry import FAMILIES
 from terafit.learner.models.settings import Settings
 from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.models.supervised.settings import SupervisedSettings
-from terafit.learner.models.training import BASE_BYTES
+from terafit.learner.models.training import BASE_BYTES, trainer_class
 from terafit.learner.runtime import compiled
 from terafit.learner.task import TaskSpec
 from terafit.outputs.guard import check_fit_outputs
@@ -122,7 +122,7 @@ class Input:
 
     def labelled_for(self, settings: Settings, note: Note, *, training: bool = False) -> "Input":
         """The input as a model with these settings needs it: with labels, unless it does without."""
-        if not isinstance(settings, SupervisedSettings):
+        if not (settings.NEEDS_LABELS or isinstance(settings, SupervisedSettings)):
             return self
         if "columns" in self.source.layout:
             require_label(self.source.layout, self.name)
@@ -182,15 +182,15 @@ def _plan_fit(data: Places, given: dict[str, Any], note: Note) -> tuple[Job, Tra
     options = Options(given)
     where = options.where()
     order, found, held_out, sample = order_training(data, options, note)
-    family = FAMILIES[order.family]
+    family, trainer = FAMILIES[order.family], trainer_class(order.family)
     if sample and where.runner_name not in ("inline", "local"):
-        where = replace(where, task_bytes=family.training.min_memory(order, _expected_slots(found, sample)))
+        where = replace(where, task_bytes=trainer.min_memory(order, _expected_slots(found, sample)))
     splits = found.splits(where.workers)
     if len(splits) < where.workers and sum(split.size for split in splits) > _WORTH_SHARING:
         note(f"only {len(splits)} of the workers will have rows, since these files cannot be split")
     for split in held_out.splits(where.workers) if held_out else ():
         splits.append(replace(split, index=len(splits), held_out=True))
-    return Job(TaskSpec(family.task, asdict(order)), splits, where), order
+    return Job(TaskSpec(family.trainer_path, asdict(order)), splits, where), order
 
 
 def order_training(
@@ -222,7 +222,8 @@ def order_training(
         trained = without_date_ranges(trained)
     elif isinstance(settings, SupervisedSettings):
         features = replace(features, exact_labels=settings.classifies)
-    found = Input.find(data, options, note, features, trained, only_named=family.command == "topics")
+    documents = settings.READS_DOCUMENTS or family.command == "topics"  # Until the family's hook lands.
+    found = Input.find(data, options, note, features, trained, only_named=documents)
     found = found.labelled_for(settings, note, training=True)
     if initial_model:
         if (
@@ -264,12 +265,12 @@ def order_training(
         validation=held_out.source if held_out else None,
         max_bad_rows=max_bad_rows,
     )
-    order = family.training.prepare(order, sample, options.given, initial_model, note)
+    order = trainer_class(family.name).prepare(order, sample, options.given, initial_model, note)
     if sample and held_out:
         require_shared_features(
             held_out.name, held_out.source, held_out.first_block, found.source, sample.rows.slots
         )
-    if sample and family.command != "topics":  # A topic model numbers words in its own way.
+    if sample and not documents:  # A topic model numbers words in its own way.
         order = replace(order, origin=order.origin | _value_samples(found, sample, order.source))
     return order, found, held_out, sample
 

@@ -271,7 +271,8 @@ def _default_space(settings: Settings, fixed: set[str]) -> Space:
 
 def _metric(name: str, settings: Settings) -> str:
     fitting = {"loss": True, settings.ranking_metric(): True}
-    if isinstance(settings, SupervisedSettings):
+    fitting |= dict.fromkeys(settings.other_ranking_metrics(), True)
+    if isinstance(settings, SupervisedSettings):  # Until the family's hook lands.
         fitting |= {"auc": settings.binary, "accuracy": settings.classifies, "rmse": not settings.classifies}
     if not fitting.get(name):
         raise OptionError(f"--metric {name} cannot judge a model of this kind, or of this loss")

@@ -1,67 +1,96 @@
-"""A model in plain terms, for `inspect` and the report. Each family has a module here with four functions:
-
-`headline(model)` is a few words; `describe(model, top, data, note, **reading)` is JSON; `shown(facts)` takes out of
-that what is not a plain figure; `table(model, data, top, note, **reading)` is an Arrow table with a column `name`.
-"""
+"""What `inspect` and `terafit.Model` ask of a family's `description.py`, and the parts that all descriptions share."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol, cast
 
+from terafit.families.feature_names import Note
 from terafit.learner.data.features import FAMILY_FIELDS
 from terafit.learner.inference.drift import SAMPLES
 from terafit.learner.models.model import Model
 from terafit.learner.models.registry import FAMILIES
 from terafit.learner.models.supervised.settings import SupervisedSettings
-from terafit.learner.models.svm.settings import KernelSettings
+from terafit.learner.task import Json
 
-_NAMES_A_LINE = 8
+_NAMES_PER_LINE = 8
 
 
 class Shown(NamedTuple):
-    """What `inspect` prints below the figures."""
+    """What `inspect` prints below a model's single-valued facts."""
 
-    tables: Sequence[list[dict[str, Any]]] = ()
+    tables: Sequence[list[Json]] = ()
     lines: Sequence[str] = ()
     unnamed: bool = False
-    """Whether `--names` would tell more."""
+    """Whether some features have no name, which `--names` could find."""
+    shows_hashing: bool = False
+    """Whether `bits` and `hash` matter enough to be listed even if the user did not set them."""
 
 
-def description_of(model: Model) -> Any:
-    return FAMILIES[model.FAMILY].view("description")
+class Description(Protocol):
+    """The members of a family's `description.py`. Its functions take that family's models.
+
+    `data` is where to look for the features' names: files, an Arrow table or None. `reading` holds the options
+    that say how to read it. `top` limits the number of features that are listed.
+    """
+
+    TABLE_ROWS: str
+    """What the rows of `table` are, in the plural, such as "weights"."""
+
+    def headline(self, model: Model) -> str:
+        """Returns a few words about the model, for its `repr`."""
+
+    def describe(self, model: Model, top: int, data: Any, note: Note, **reading: Any) -> Json:
+        """Returns the facts that `inspect --json` prints."""
+
+    def shown(self, facts: Json) -> Shown:
+        """Removes the lists from the result of `describe`, and returns them as tables and lines of text."""
+
+    def table(self, model: Model, data: Any, top: int | None, note: Note, **reading: Any) -> Any:
+        """Returns the Arrow table that `inspect -o` writes. It has a column called `name`."""
 
 
-def record(model: Model, **figures: Any) -> dict[str, Any]:
-    """How it was fitted, with the family's own figures."""
-    settings, classes = model.settings, model.classes
-    aim = (
-        {"loss": settings.loss, "classes": classes and list(classes.names)}
-        if isinstance(settings, SupervisedSettings)
-        else {}
-    )
+class Preview(Protocol):
+    """The further member of the `description.py` of a family that `terafit topics` fits."""
+
+    def preview(self, model: Model) -> list[Json]:
+        """Returns the rows of a short table that is printed after the fit."""
+
+
+def description_of(model: Model) -> Description:
+    """Imports the description of the model's family."""
+    return cast(Description, import_module(f"{__package__}.{FAMILIES[model.FAMILY].folder}.description"))
+
+
+def record(model: Model, **family_facts: Any) -> Json:
+    """Returns the facts about how a model was fitted, which every `describe` starts from."""
+    settings, source = model.settings, model.source
+    targets = model.target_facts()
+    if isinstance(settings, SupervisedSettings) and not targets:  # Until the family's hook lands.
+        targets = {"loss": settings.loss, "classes": model.classes and list(model.classes.names)}
     return {
         "model": model.FAMILY,
-        **aim,
+        **targets,
         **model.summary,
-        **figures,
+        **family_facts,
         **{key: value for key, value in model.origin.items() if key != SAMPLES},
-        "settings": asdict(settings) | {"format": model.source.format} | asdict(model.source.features),
+        "settings": asdict(settings) | {"format": source.format} | asdict(source.features),
     }
 
 
-def idle_settings(model: Model) -> set[str]:
-    """Those of its record that played no part in it, or that were never the user's to choose."""
+def hidden_settings(model: Model, shows_hashing: bool) -> set[str]:
+    """Returns the settings that `inspect` leaves out, because they had no effect or users cannot set them."""
     settings = model.settings
-    idle = set(FAMILY_FIELDS)
-    if isinstance(settings, KernelSettings):
-        idle.update(settings.without_effect())
-    if isinstance(settings, SupervisedSettings) and settings.loss != "quantile":
-        idle.add("tau")
-    if model.FAMILY != "linear":
-        idle |= {"bits", "hash"} - model.origin.get("options", {}).keys()
-    return idle
+    hidden = {*FAMILY_FIELDS, *settings.unused_settings()}
+    hidden.update(getattr(settings, "without_effect", list)())  # Until the family's hook lands.
+    if isinstance(settings, SupervisedSettings) and settings.loss != "quantile":  # Until the hook lands.
+        hidden.add("tau")
+    if not shows_hashing and model.FAMILY != "linear":  # Until the family's hook lands.
+        hidden |= {"bits", "hash"} - model.origin.get("options", {}).keys()
+    return hidden
 
 
 def some(names: list[str]) -> list[str]:
-    hidden = len(names) - _NAMES_A_LINE
-    return names if hidden < 2 else [*names[:_NAMES_A_LINE], f"and {hidden:,} more (see --json or -o)"]
+    """Cuts a long list of names to fit on one line, and ends it with a count of the rest."""
+    hidden = len(names) - _NAMES_PER_LINE
+    return names if hidden < 2 else [*names[:_NAMES_PER_LINE], f"and {hidden:,} more (see --json or -o)"]

@@ -21,7 +21,7 @@ from terafit.learner.data.storage import (
 )
 from terafit.learner.data.storage.local import is_stream
 from terafit.learner.errors import OptionError, TerafitError
-from terafit.learner.models.lda.settings import WORD_LISTS
+from terafit.learner.models.registry import family_named
 from terafit.outputs.file_kinds import HEAD_BYTES, Kind, kind_of
 
 RETURNED = "terafit:returned"
@@ -87,7 +87,9 @@ def check_fit_outputs(data: Any, model: Any, options: dict[str, Any]) -> None:
     ]
     if options.get("runner") == "emr":  # The cluster's HDFS is out of reach, and is checked there.
         outputs = [output for output in outputs if not str(output.place).startswith("hdfs://")]
-    inputs = [data, *map(options.get, ("validation", "centres", *WORD_LISTS))]
+    file_settings = family_named(options.get("model")).settings.FILE_SETTINGS
+    file_settings += ("vocabulary", "stop_words", "centres")  # Until the families' hooks land.
+    inputs = [data, *map(options.get, ("validation", *file_settings))]
     check_outputs(outputs, inputs, overwrite=options.get("overwrite"))
 
 

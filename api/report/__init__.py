@@ -15,7 +15,6 @@ from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import TerafitError
 from terafit.learner.inference.drift import SAMPLES
 from terafit.learner.models.model_file import load_model
-from terafit.learner.models.registry import FAMILIES
 from terafit.learner.task import Json
 from terafit.learner.tuning.search import STAGE
 from terafit.outputs.guard import RETURNED
@@ -60,6 +59,8 @@ def fit_with_report(commands: Commands, plan: Plan, data: Places, output: Place,
 
 def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, note: Note) -> Json:
     """All that the page shows, as JSON."""
+    from terafit.report.content import report_of
+
     summary = dict(result.summary)
     curves, model = summary.pop("curves"), load_model(model_uri)
 
@@ -79,7 +80,7 @@ def _gather(result: Result, rounds: list[Json], model_uri: str, rows: Settled, n
         "summary": summary,
         "rounds": [done for done in rounds if done.get("stage") != STAGE],
         "curves": curves,
-        **FAMILIES[model.FAMILY].view("report").gather(model, named),
+        **report_of(model.FAMILY).gather(model, named),
         "workers": [asdict(worker) for worker in result.reports],
         "recoveries": result.recoveries,
     }

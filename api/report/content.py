@@ -1,13 +1,13 @@
-"""What a family puts on the page. Its module here has two functions:
-
-`gather(model, find_names)` gives JSON, which joins the run's facts; `content(facts)` draws from them.
-"""
+"""What the report asks of a family's `report.py`, and the building blocks of the page."""
 
 import base64
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol, cast
 
 from terafit.learner.data.block import Slots
+from terafit.learner.models.model import Model
+from terafit.learner.models.registry import FAMILIES
 from terafit.learner.task import Json
 from terafit.report import plots
 
@@ -50,6 +50,21 @@ class Content(NamedTuple):
     side_cards: Sequence[Card] = ()
     judged: str = ""
     """The rows that the metrics are from."""
+
+
+class Report(Protocol):
+    """The members of a family's `report.py`. They are separate because they may run on different machines."""
+
+    def gather(self, model: Model, find_names: FindNames) -> Json:
+        """Returns the facts about the model that the page needs, which join those about the run."""
+
+    def content(self, facts: Json) -> Content:
+        """Draws the family's part of the page from all the facts."""
+
+
+def report_of(family: str) -> Report:
+    """Imports the report module of the family with this name."""
+    return cast(Report, import_module(f"terafit.families.{FAMILIES[family].folder}.report"))
 
 
 def card(title: str, caption: str, draw: Callable[[Any, Json], None], facts: Json, *size: Any) -> Card:

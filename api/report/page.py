@@ -6,11 +6,10 @@ from typing import Any
 import jinja2
 
 from terafit.cli.display import printable, spelt
-from terafit.commands.convergence import shortfall
-from terafit.learner.models.registry import FAMILIES
+from terafit.commands.convergence import convergence_warning
 from terafit.learner.task import Json
 from terafit.report import plots
-from terafit.report.content import Card, Names, card
+from terafit.report.content import Card, Names, card, report_of
 from terafit.report.tuning import trials
 
 
@@ -26,8 +25,8 @@ def render(facts: Json) -> str:
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
     return template.render(
         facts,
-        content=FAMILIES[facts["family"]].view("report").content(facts),
-        shortfall=shortfall(facts["summary"]),
+        content=report_of(facts["family"]).content(facts),
+        shortfall=convergence_warning(facts["family"], facts["summary"]),
         trials=trials(facts["summary"]) if "tuning" in facts["summary"] else None,
         times=_times(facts),
         options={name: _as_typed(value) for name, value in facts["origin"]["options"].items()},

@@ -1,1 +1,1 @@
-"""The model families, their base classes, their registry and the model file."""
+"""The model families, each in a folder, and the base classes and file format that they share."""

@@ -1,4 +1,4 @@
-"""What the commands ask of a fitted model, whatever its family."""
+"""The base class of fitted models, through which every command uses them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import OptionError
 from terafit.learner.metrics.accumulator import Evaluator
-from terafit.learner.models.model_file import Contents
+from terafit.learner.models.archive import Contents
 from terafit.learner.models.settings import Settings
 from terafit.learner.runtime.arrays import Floats, Mask
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
@@ -25,11 +25,11 @@ from terafit.learner.task import Json
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
-_ORIGIN = ("terafit", "inputs", "options", "empty_shares", "value_samples")
+_ORIGIN_KEYS = ("terafit", "inputs", "options", "empty_shares", "value_samples")
 
 
 class CategoricalColumn(NamedTuple):
-    """A column of words, as places among a few."""
+    """An output column of strings, stored as the distinct strings and an index into them for each row."""
 
     names: tuple[str, ...]
     places: NDArray[Any]
@@ -40,16 +40,19 @@ Columns = dict[str, NDArray[Any] | CategoricalColumn]
 
 @dataclass(frozen=True, kw_only=True)
 class Model(ABC):
-    """Every prediction derives from a row's *scores*: `outputs` numbers. Any thread may ask for them."""
+    """A fitted model. Every prediction derives from a row's raw *scores*, of which there are `outputs`.
+
+    Any number of threads may compute scores at once.
+    """
 
     FAMILY: ClassVar[str]
 
     source: Source
     slots: Slots
-    """The features that it knows."""
+    """The slots of the features that the model uses."""
     summary: Json
     origin: Json = field(default_factory=dict)
-    """The version of terafit, the inputs and the options, and what `drift` compares new rows with."""
+    """The model's provenance: terafit's version, the inputs, the options, and the statistics that drift checks use."""
 
     @property
     @abstractmethod
@@ -62,11 +65,11 @@ class Model(ABC):
     @property
     @abstractmethod
     def loss_name(self) -> str:
-        """The metric, lower for better, that ranks such models."""
+        """The name of the metric that ranks such models, where lower is better."""
 
     @property
     def aim(self) -> str:
-        """Ends "it was fitted ...". Losses compare where this is the same."""
+        """Words that complete "it was fitted ...". Two models' losses are comparable only if these are equal."""
         return f"as {self.FAMILY}"
 
     @property
@@ -75,78 +78,95 @@ class Model(ABC):
 
     @property
     def has_zeroed_features(self) -> bool:
-        """Whether features that were met in training may be among those that it lacks."""
+        """Whether the model dropped features that it saw in training, so that an unknown slot need not be new."""
         return False
 
     @abstractmethod
-    def contents(self) -> Contents: ...
+    def contents(self) -> Contents:
+        """Returns the header and the arrays of the model's file."""
 
     @classmethod
     @abstractmethod
     def from_contents(cls, contents: Contents) -> Self:
-        """Raises ValueError for arrays that a kernel could not trust."""
+        """Builds the model from its file. Raises ValueError for arrays that a kernel could not index safely."""
 
     @abstractmethod
     def scores(self, rows: Rows) -> Floats:
-        """Of expanded rows; shape (rows, outputs)."""
+        """Returns the scores of rows whose interactions are already expanded, shape (rows, outputs)."""
 
     @abstractmethod
     def lacks(self, slots: Slots) -> Mask:
-        """Whether each of these slots means nothing to it."""
+        """Returns, for each slot, whether the model does not know it."""
 
     @abstractmethod
     def predictions(self, scores: Floats) -> NDArray[Any]:
-        """A number for each row; of classes without a probability to give, the class's place."""
+        """Returns one number for each row. A classifier that has no single probability to give returns the class's
+        index.
+        """
 
     @abstractmethod
     def columns(self, scores: Floats, kind: str) -> Columns:
-        """What `predict` writes: for the `kind` prediction or probabilities, `prediction` first; or the scores."""
+        """Returns the columns that `predict` writes for a `kind` of "prediction", "probabilities" or "scores".
+
+        For the first two kinds, the prediction is the first column.
+        """
 
     @abstractmethod
-    def evaluator(self, negative_rate: float = 1.0) -> Evaluator: ...
+    def evaluator(self, negative_rate: float = 1.0) -> Evaluator:
+        """Returns a new evaluator of the model's metrics, for data that kept this share of its negatives."""
+
+    def target_facts(self) -> Json:
+        """Returns what the model predicts, such as its loss and classes, for the top of its description."""
+        return {}
 
     def probabilities(self, scores: Floats) -> Floats:
+        """Returns the probability of each class, shape (rows, classes)."""
         raise OptionError(f"a {self.FAMILY} model gives no probabilities")
 
     def lazy_blocks(self, rows: "Split | InMemory", source: Source, *, tags: bool = False) -> LazyBlocks:
-        """Blocks with the slots that `scores` takes. Most models take the readers' own."""
-        return (
-            source.reader(tags=tags).lazy_blocks(rows)
-            if isinstance(rows, Split)
-            else rows.lazy_blocks(source)
-        )
+        """Returns the blocks of the rows, with the slots that `scores` expects. Most models take the reader's slots as
+        they are.
+        """
+        if isinstance(rows, Split):
+            return source.reader(tags=tags).lazy_blocks(rows)
+        return rows.lazy_blocks(source)
 
     def one_row(self, given: Any, hashed: Rows) -> Rows:
-        """Likewise, of a row that `predict_one` was given and has hashed."""
+        """Returns a single row with the slots that `scores` expects. `given` is the user's value, and `hashed` its
+        hashed form.
+        """
         return hashed
 
     def with_interval(self, level: float) -> "Model":
-        """The model whose columns include `lower` and `upper`."""
+        """Returns a model whose output columns include `lower` and `upper`, the ends of a confidence interval."""
         raise OptionError("intervals need a linear model that was trained with --bootstrap K")
 
     def score_block(self, block: Block) -> Floats:
+        """Returns the scores of a block as the reader made it, shape (rows, outputs)."""
         scores = [self.scores(rows) for rows in expand_block(block, self.source.features)]
         return np.concatenate(scores) if scores else np.empty((0, self.outputs))
 
     def score_memory(
         self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block, int], None]
     ) -> Floats:
-        """Of the rows that `source` selects. Any thread may call `visit` with a block and its number."""
-        found, selected = np.empty((rows.rows, self.outputs)), np.zeros(rows.rows, bool)
+        """Returns the scores of the in-memory rows that `source` selects, shape (rows, outputs).
 
-        def score(block: Block, ordered: OrderedSection) -> None:
+        `visit` is called with each block and its index, from any thread.
+        """
+        scores, selected = np.empty((rows.rows, self.outputs)), np.zeros(rows.rows, bool)
+
+        def score(parse: Callable[[], Block], ordered: OrderedSection) -> None:
+            block = parse()
             SkippedRows(allowed=0).take(block)
-            found[block.positions] = self.score_block(block)
+            scores[block.positions] = self.score_block(block)
             selected[block.positions] = True
             visit(block, ordered.index)
 
-        parallel_ordered(
-            self.lazy_blocks(rows, source), threads, lambda parse, ordered: score(parse(), ordered)
-        )
-        return found if selected.all() else found[selected]
+        parallel_ordered(self.lazy_blocks(rows, source), threads, score)
+        return scores if selected.all() else scores[selected]
 
     def _contents(self, arrays: dict[str, NDArray[Any]], **more: Any) -> Contents:
-        """With what every model's file has."""
+        """Returns the model's file, adding what all models store to the family's arrays and header entries."""
         header = {
             "model": self.FAMILY,
             **self.origin,
@@ -159,6 +179,7 @@ class Model(ABC):
 
     @staticmethod
     def _shared_fields(contents: Contents) -> dict[str, Any]:
+        """Returns the constructor arguments that all models share, as read from a model file."""
         header, slots = contents.header, contents.arrays["slots"]
         if slots.ndim != 1 or slots.dtype != np.uint32:
             raise ValueError("its arrays do not fit each other")
@@ -166,5 +187,5 @@ class Model(ABC):
             "source": Source.from_json(header["source"]),
             "slots": slots,
             "summary": header["summary"],
-            "origin": {key: header[key] for key in _ORIGIN if key in header},
+            "origin": {key: header[key] for key in _ORIGIN_KEYS if key in header},
         }

@@ -1,50 +1,52 @@
-"""The model families. Each is a folder here, and a module of the same name wherever `api` shows or wraps models."""
+"""The list of model families.
 
+A family is one line here and two folders of the same name. The one beside this module holds `settings.py`,
+`training.py` and `model.py`, with a subclass each of `Settings`, `Trainer` and `Model`. The one among the API's
+families holds what `inspect` and the report show. Other code reaches a family only through these.
+"""
+
+import pkgutil
 from dataclasses import dataclass
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from terafit.learner.errors import OptionError
+from terafit.learner.models.settings import Settings
 
 if TYPE_CHECKING:
     from terafit.learner.models.model import Model
-    from terafit.learner.models.settings import Settings
-    from terafit.learner.models.training import Trainer
 
 
 @dataclass(frozen=True)
 class Family:
-    """Its parts load when they are first asked for, so that no run pays for another family's imports."""
+    """Where a family's classes are. Each is imported on first use, so that no run pays for another family."""
 
     name: str
+    """The value of `--model`, which model files store too."""
     folder: str
-    stem: str
-    """The folder's `settings.py`, `training.py` and `model.py` each hold a class whose name starts so."""
+    class_prefix: str
+    """The start of the three classes' names, as in `LinearSettings`, `LinearTrainer` and `LinearModel`."""
     command: str = "train"
+    """The command that fits such models."""
 
     @property
-    def settings(self) -> "type[Settings]":
-        return self._class("settings")  # type: ignore[no-any-return]
-
-    @property
-    def training(self) -> "type[Trainer[Any]]":
-        return self._class("training")  # type: ignore[no-any-return]
+    def settings(self) -> type[Settings]:
+        return cast("type[Settings]", pkgutil.resolve_name(self._path("settings", "Settings")))
 
     @property
     def model(self) -> "type[Model]":
-        return self._class("model")  # type: ignore[no-any-return]
+        return cast("type[Model]", pkgutil.resolve_name(self._path("model", "Model")))
 
     @property
-    def task(self) -> str:
-        """The factory of a `TaskSpec`."""
-        return f"terafit.learner.models.{self.folder}.training:{self.stem}Trainer"
+    def trainer_path(self) -> str:
+        """The trainer as `module:class`, which is the factory of a `TaskSpec`. `trainer_class` imports it."""
+        return self._path("training", "Trainer")
 
-    def view(self, name: str) -> Any:
-        return import_module(f"terafit.families.{self.folder}.{name}")
+    @property
+    def training(self) -> Any:
+        return pkgutil.resolve_name(self.trainer_path)
 
-    def _class(self, part: str) -> Any:
-        suffix = "Trainer" if part == "training" else part.title()
-        return getattr(import_module(f"terafit.learner.models.{self.folder}.{part}"), self.stem + suffix)
+    def _path(self, module: str, suffix: str) -> str:
+        return f"{__package__}.{self.folder}.{module}:{self.class_prefix}{suffix}"
 
 
 FAMILIES = {
@@ -62,7 +64,15 @@ FAMILIES = {
 }
 
 
-def family_named(name: str) -> Family:
+def families_of(command: str) -> list[Family]:
+    """Returns the families that a command fits. The first is its default."""
+    return [family for family in FAMILIES.values() if family.command == command]
+
+
+def family_named(name: str | None) -> Family:
+    """Returns the family that `--model` names, or the default of `train` for None."""
+    if name is None:
+        return families_of("train")[0]
     if name not in FAMILIES:
         raise OptionError(f"--model must be one of {', '.join(FAMILIES)}, not {name!r}")
     return FAMILIES[name]

@@ -1,12 +1,13 @@
-"""What the user may ask of a model. A field is declared once, and is then a flag, a Python option and a line of help.
+"""The base class of every family's hyperparameters.
 
-Light to import, as every family's settings must be: the command line's help reads them.
+A field is declared once, with `option`, and is then a flag, a Python option and a line of help. The command line's
+help imports every family's settings, so they must import nothing heavy.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast, get_args, get_origin
 
 from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
@@ -15,17 +16,19 @@ Value = TypeVar("Value")
 
 
 class Option(NamedTuple):
+    """How a setting appears to users."""
+
     help: str
     metavar: str | None = None
     choices: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
-    """Where they are not just the field's name."""
+    """The setting's flags, where they differ from its name."""
     only: Mapping[str, tuple[Any, ...]] = {}
-    """The values that other settings must have for this one to be given."""
+    """The values that other settings must have for this one to have an effect."""
 
 
 class Range(NamedTuple):
-    """Values that a search draws from, both ends included. Whole ends give whole values."""
+    """The interval that a search draws a setting from, with both ends included. Integer ends give integers."""
 
     low: float
     high: float
@@ -33,55 +36,77 @@ class Range(NamedTuple):
 
 
 Space = Mapping[str, Range | list[Any]]
-"""By setting: a range, or the values to choose among."""
+"""A search space: for each setting's name, a range or a list of values."""
 
 
 class Budget(NamedTuple):
-    """The setting that buys a fit more work, and the least and most of it that a search gives a trial."""
+    """The resource of successive halving: the setting that gives a trial more work, and its smallest and
+    largest value.
+    """
 
     setting: str
     least: int
     most: int
     is_limit: bool = False
-    """Whether fits end by themselves, so that those of the last rung need none."""
+    """Whether the setting only caps a fit that stops by itself, so that the last rung runs without it."""
 
 
 def option(default: Value, help: str, **more: Any) -> Value:
-    """A field of some settings. The help gains the default, unless that is None or nothing."""
+    """Declares a field of a settings class. `more` holds further fields of `Option`.
+
+    The help ends with the default, unless that is falsy or the text already says "Default:".
+    """
     return field(default=default, metadata={"option": Option(help, **more)})
 
 
 def option_of(setting: Field[Any]) -> Option:
-    described: Option = setting.metadata["option"]
-    return described
+    """Returns what `option` recorded about a field."""
+    return cast(Option, setting.metadata["option"])
 
 
 def kinds_of(setting: Field[Any]) -> frozenset[Any]:
-    """The types of its values, other than None."""
-    return frozenset(get_origin(kind) or kind for kind in get_args(setting.type) or [setting.type]) - {
-        type(None)
-    }
+    """Returns the types that a field's annotation allows, other than None."""
+    types = get_args(setting.type) or [setting.type]
+    return frozenset(get_origin(each) or each for each in types) - {type(None)}
 
 
 def flag(name: str) -> str:
+    """Returns the command-line flag of an option: `--max-df` for `max_df`, and `-k` for `k`."""
     return "-" * min(len(name), 2) + name.replace("_", "-")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`dataclasses.asdict` of it is JSON."""
+    """A family's hyperparameters, which are checked on construction. `dataclasses.asdict` of them is JSON.
 
-    seed: int = option(0, "Decides the random draws, such as which rows are held out. Default: 0.")
+    The class variables and methods tell the commands and the hyperparameter search how to treat the family.
+    """
+
+    seed: int = option(0, "The seed of all random draws, such as which rows are held out. Default: 0.")
     holdout: float = option(0.0, "Use this share of the rows as --validation.", metavar="FRACTION")
 
+    NEEDS_LABELS: ClassVar[bool] = False
+    """Whether the rows must have labels, in training and in evaluation."""
+    READS_DOCUMENTS: ClassVar[bool] = False
+    """Whether rows are bags of words from a vocabulary that the model keeps.
+
+    Once the user names some columns of a table, the others are then left out, and no values are sampled for
+    drift checks.
+    """
+    FILE_SETTINGS: ClassVar[tuple[str, ...]] = ()
+    """The settings that may name an input file, which no output may replace and a cluster must reach."""
+    JSON_ONLY: ClassVar[tuple[str, ...]] = ()
+    """The keys of the fit's summary that the command line prints only with `--json`."""
+    CONVERGENCE_REMEDY: ClassVar[str] = "Raise --passes or --tol"
+    """The advice to a user whose fit did not converge."""
     WARM_START_HELP: ClassVar[Mapping[str, str]] = {}
-    """The help of `init` and `prior`, if the family can start from an earlier model."""
+    """The help of `--init` and `--prior`, by option name, if the family can start from an earlier model."""
     INHERITED: ClassVar[tuple[str, ...]] = ()
-    """What a fit takes over from that model, unless told otherwise."""
+    """The settings that a fit takes from its initial model, unless the user gives them."""
     UNTUNABLE: ClassVar[tuple[str, ...]] = ("holdout", "seed")
-    """What all trials of a search must share, or their losses would not compare."""
+    """The settings that all trials of a search must share for their losses to be comparable."""
     INGEST_SETTINGS: ClassVar[tuple[str, ...]] = ()
-    """What decides how parsed rows are taken in. A trial that changes it takes them in again."""
+    """The settings that decide how parsed rows are stored. A trial that changes one ingests the rows again."""
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -93,64 +118,99 @@ class Settings:
 
     @classmethod
     def given(cls, options: dict[str, Any]) -> Self:
-        """From the user's own options, of which none may be without effect."""
+        """Builds the settings from the user's options, and refuses any option that would have no effect."""
         settings = cls(**options)
         for setting in (setting for setting in fields(cls) if setting.name in options):
             for other, values in option_of(setting).only.items():
+                if (setting.name, cls.__name__) == (
+                    "tau",
+                    "LinearSettings",
+                ):  # Until the family's hook lands.
+                    continue
                 if getattr(settings, other) not in values:
-                    raise OptionError(
-                        f"{flag(setting.name)} applies only with {flag(other)} {' or '.join(map(str, values))}"
-                    )
+                    allowed = " or ".join(map(str, values))
+                    raise OptionError(f"{flag(setting.name)} applies only with {flag(other)} {allowed}")
         return settings
 
+    @classmethod
+    def explain_nonconvergence(cls, summary: Mapping[str, Any]) -> str:
+        """Returns how far an unconverged fit got, in words that follow "did not converge:"."""
+        passes, gap = summary["passes"], summary["gap"]
+        return f"after {passes:,} passes the objective may be {gap:.2g} of itself above the optimum"
+
+    @property
+    def exact_labels(self) -> bool:
+        """Whether a table's labels are read as names of classes, so that `01` and `1` differ."""
+        return True
+
+    def unused_settings(self) -> list[str]:
+        """Returns the names of the settings that played no part in the fit, which `inspect` leaves out."""
+        return []
+
     def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
-        """How this family needs rows hashed. It refuses any `given` feature option that it cannot serve."""
+        """Returns the feature options that this family needs in place of `wanted`.
+
+        `given` holds those that the user set. Any that the family cannot support raises `OptionError`.
+        """
         return wanted
 
     def budget(self) -> Budget | None:
-        """Given more of it and its last round's state, a fit goes on from there."""
+        """Returns the resource for successive halving, or None to use the number of rows.
+
+        A fit that is given more of it, with the state of its last round, must continue from there.
+        """
         return None
 
     def search_space(self) -> Space:
-        """What a search varies, unless the user names something. Settings that the user gave stay as given."""
+        """Returns the space that a search covers when the user gives no list or range."""
         return {}
 
     def ranking_metric(self) -> str:
-        """The held-out figure by which a search ranks trials. `loss` stands for the model's `loss_name`."""
+        """Returns the held-out metric that ranks trials by default. "loss" stands for the model's own loss metric."""
         return "loss"
 
+    def other_ranking_metrics(self) -> list[str]:
+        """Returns the further metrics that `--metric` may choose, besides "loss" and `ranking_metric`."""
+        return []
+
     def trial_overrides(self) -> Mapping[str, Any]:
-        """Values that are good enough to rank trials by, and quicker than the defaults."""
+        """Returns values that make trials quicker than the defaults do, and are still good enough to rank them."""
         return {}
 
     def pinned(self) -> Mapping[str, Any]:
-        """Values that a plain fit must be given, beside those that a search chose, to repeat a trial."""
+        """Returns the options that a plain fit needs, besides those that the search chose, to reproduce a trial."""
         return {}
 
     def shortened(self, share: float) -> Mapping[str, Any]:
-        """Values with which a fit to this share of its budget says more of how a whole one would do."""
+        """Returns values that make a fit with this share of the full budget a better guide to the full fit."""
         return {}
 
     def thinned(self, share: float) -> Mapping[str, Any]:
-        """Values that are to this share of the rows as these settings are to all of them."""
+        """Returns values that suit a subsample with this share of the rows as these settings suit all rows."""
         return {}
 
     def preference(self) -> float:
-        """A little that counts in a trial's favour, to decide ties."""
+        """Returns a small bonus to a trial's score, which breaks ties between trials."""
         return 0.0
 
     def path_position(self) -> float | None:
-        """Where `Training.warm_start` helps: trials run in the order of this, each from the one before."""
+        """Returns the position on a regularisation path, or None if `Trainer.warm_start` would not help.
+
+        Trials run in increasing order of position, and each starts from the solution of the one before.
+        """
         return None
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
+        """Raises `OptionError` for the setting `name` unless `holds`. `wanted` describes its valid values."""
         if not holds:
             raise OptionError(f"{flag(name)} must be {wanted}, not {getattr(self, name)!r}")
 
 
-def within(value: object, lowest: float, above_highest: float = math.inf) -> bool:
-    return isinstance(value, int | float) and lowest <= value < above_highest
+def within(value: object, low: float, high: float = math.inf) -> bool:
+    """Returns whether the value is a number in the half-open interval [low, high)."""
+    return isinstance(value, int | float) and low <= value < high
 
 
-def whole(value: object, lowest: int, highest: float = math.inf) -> bool:
-    return isinstance(value, int) and lowest <= value <= highest
+def whole(value: object, low: int, high: float = math.inf) -> bool:
+    """Returns whether the value is an integer in the closed interval [low, high]."""
+    return isinstance(value, int) and low <= value <= high

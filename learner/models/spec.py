@@ -1,4 +1,4 @@
-"""What the driver asks the workers to train."""
+"""The training spec, which the driver sends to every worker."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -14,30 +14,30 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 @dataclass(frozen=True)
 class TrainingSpec(Generic[SettingsT]):
-    """`dataclasses.asdict` of it is the task's settings."""
+    """Everything that a worker needs to know to fit a model. It travels as `dataclasses.asdict` of it."""
 
     family: str
     source: Source
     settings: SettingsT
     origin: Json
-    """For the model's record."""
+    """The start of `Model.origin`: terafit's version, the inputs and the user's options."""
     name: str
-    """Of the input, for messages."""
+    """What messages call the input."""
     assumed_classes: Classes | None = None
-    """The classes in the driver's sample, or the earlier model's."""
+    """The classes that the driver found in the first rows, or those of the initial model."""
     initial_model: str | None = None
-    """The model of `--init` or `--prior`."""
+    """The URI of the model that `--init` or `--prior` names."""
     prior: bool = False
-    """Whether the penalty is centred on that model's weights."""
+    """Whether the penalty is centred on the initial model's weights."""
     validation: Source | None = None
-    """How the splits that are held out are read."""
+    """How the splits of `--validation` are read."""
     max_bad_rows: int = 0
     report: bool = False
-    """Whether the summary is to carry the curves for a report."""
+    """Whether the summary should carry the curves that a report plots."""
     many_fits: bool = False
-    """Whether a search will fit the rows again and again."""
+    """Whether a hyperparameter search will fit the same rows many times."""
     exact: bool = False
-    """Whether the first rows show that the cache must keep every digit of a value."""
+    """Whether the first rows show that the cache must keep feature values at full precision."""
 
     @classmethod
     def from_json(cls, fields: Json) -> "TrainingSpec[Any]":

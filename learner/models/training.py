@@ -1,10 +1,11 @@
-"""Fitting a model, as a worker's task. A family supplies what it does with arriving rows, and `fit`."""
+"""The base class of trainers, each of which fits one family's model as a worker's `Task`."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from terafit.learner.data.tables import statistics
 from terafit.learner.dataset.shard import IngestHooks, LoadedSplit, Shard
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
+from terafit.learner.models.registry import FAMILIES
 from terafit.learner.models.settings import Space
 from terafit.learner.models.spec import SettingsT, TrainingSpec
 from terafit.learner.runtime import compiled
@@ -28,38 +30,47 @@ from terafit.learner.task import Context, Json, Outcome, Round, State
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
+ReadBlocks = Callable[[], LazyBlocks]
+
 BASE_BYTES = 300 << 20
-"""Python, the compiled code and the row buffers."""
+"""The memory that a worker needs for Python, the compiled kernels and the row buffers."""
 
 
 class DatasetStats(NamedTuple):
-    """What all ranks have taken in."""
+    """Statistics of the rows that all ranks together have ingested."""
 
     label_stats: LabelStats
     held_out: LabelStats
     bad_rows: int
     origin: Json
-    """For the model's record."""
+    """The value for `Model.origin`."""
     source: Source
-    """How the model is to read rows: the order's source, with what only all the training rows could tell."""
+    """How the model is to read rows: the spec's source, with the means and date ranges of the training rows."""
 
 
 class FitResult(NamedTuple):
+    """What `Trainer.fit` returns."""
+
     model: Model
-    """Where rows were held out, its summary's `validation` has their figures, `model.loss_name` among them."""
+    """The fitted model. If rows were held out, its summary has their metrics under "validation", with its loss among
+    them.
+    """
     curves: Callable[[], Json] = dict
-    """A collective that gives what the report plots."""
+    """Computes the curves that the report plots. All ranks must call it together."""
 
 
 class Trainer(ABC, Generic[SettingsT]):
+    """Loads a worker's splits and fits a model to them, together with the other ranks.
+
+    A family supplies `ingest_hooks`, which sees the rows as they arrive, and `fit`.
+    """
+
     def __init__(
         self, spec: TrainingSpec[SettingsT] | Json, context: Context, initial_model: Model | None = None
     ) -> None:
         compiled.on_compile = context.on_note
-        self.spec: TrainingSpec[SettingsT] = (
-            spec if isinstance(spec, TrainingSpec) else TrainingSpec.from_json(spec)
-        )
-        spec = self.spec
+        spec = spec if isinstance(spec, TrainingSpec) else TrainingSpec.from_json(spec)
+        self.spec: TrainingSpec[SettingsT] = spec
         if any(source and ROW_FILTER in source.layout for source in (spec.source, spec.validation)):
             context = replace(context, input_bytes=0)  # The first rows do not tell how many will match.
         self.context = context
@@ -67,11 +78,9 @@ class Trainer(ABC, Generic[SettingsT]):
         self.shard = Shard(spec.source, context, exact=self.exact, max_bad_rows=spec.max_bad_rows)
         self.model: Model | None = None
         self.is_trial = False
-        """Whether the model of the fit under way will only be judged, and so needs no finishing touches."""
-        self.tap: Callable[[Split, Callable[[], LazyBlocks]], Callable[[], LazyBlocks]] = lambda _, pieces: (
-            pieces
-        )
-        """Sees the pieces of each split that is loaded."""
+        """Whether the current fit is a trial, whose model is only evaluated and so may skip the finishing steps."""
+        self.tap: Callable[[Split, ReadBlocks], ReadBlocks] = lambda _, blocks: blocks
+        """Wraps the blocks of each split that is loaded. A search sets it to keep a copy of them."""
 
     @classmethod
     def prepare(
@@ -82,62 +91,76 @@ class Trainer(ABC, Generic[SettingsT]):
         initial_model: Model | None,
         note: Callable[[str], None],
     ) -> TrainingSpec[SettingsT]:
-        """On the driver, before any job starts: refuses or completes the order, given the first rows."""
+        """Checks and completes the spec on the driver, before any job starts.
+
+        `sample` is the input's first block, and `given` holds the options as the user gave them.
+        """
         return spec
 
     @classmethod
     def min_memory(cls, spec: TrainingSpec[SettingsT], slots: float) -> int:
-        """Of a cluster's container, where about this many slots will be in use."""
+        """Returns the bytes that a cluster's container needs if the rows use about this many slots."""
         return 4 * BASE_BYTES
 
     @property
     def exact(self) -> bool:
-        """Whether the cache must keep every digit of a value."""
+        """Whether the cache must keep feature values at full precision."""
         return False
 
     @abstractmethod
-    def ingest_hooks(self, held_out: bool) -> IngestHooks: ...
+    def ingest_hooks(self, held_out: bool) -> IngestHooks:
+        """Returns the functions that count and check each block of a training or held-out split."""
 
     @abstractmethod
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: SettingsT, state: State | None
     ) -> Generator[Round, None, FitResult]:
-        """As `Task.rounds`. A search calls it again and again, on the same rows, with settings of its own."""
+        """Fits a model, yielding rounds as `Task.rounds` does. A search calls it many times, with different
+        settings.
+        """
 
     def search_space(self, communicator: Communicator, stats: DatasetStats, settings: SettingsT) -> Space:
-        """That of the settings, with its ranges moved to suit these rows. The names stay the same."""
+        """Returns the settings' search space with its ranges adapted to these rows. It must keep the same names."""
         return settings.search_space()
 
     def warm_start(self, state: State, before: SettingsT, settings: SettingsT) -> State | None:
-        """From the last state of a fit with other settings: one that reaches the same model sooner, if any does."""
+        """Converts the final state of a fit with the settings `before` into a starting state for `settings`.
+
+        The fit must reach the same model from it as from scratch. Returns None if no such state would save time.
+        """
         return None
 
     def sibling(self, spec: TrainingSpec[SettingsT], context: Context) -> Self:
-        """Another, with no rows yet, that can take in the blocks that this one has parsed."""
+        """Returns a trainer without rows that can ingest the blocks which this one has parsed."""
         return type(self)(spec, context, self.initial_model)
 
     def slot_maps(self, communicator: Communicator) -> list[Slots] | None:
-        """A collective. Where workers give out slots as they parse: each rank's slots, as this one has them."""
+        """Returns, for each rank, the map from its slots to this rank's. All ranks must call it together.
+
+        Returns None unless workers assign slots as they parse, since hashed slots agree everywhere.
+        """
         return None
 
     def load(self, split: Split) -> int:
-        return self.load_blocks(
-            split.index, self.tap(split, self.split_blocks(split)), held_out=split.held_out
-        )
+        blocks = self.tap(split, self.split_blocks(split))
+        return self.load_blocks(split.index, blocks, held_out=split.held_out)
 
-    def split_blocks(self, split: Split) -> Callable[[], LazyBlocks]:
+    def split_blocks(self, split: Split) -> ReadBlocks:
+        """Returns a function that reads the split's blocks afresh on each call."""
         source = self.spec.validation if split.held_out and self.spec.validation else self.spec.source
         return partial(source.reader().lazy_blocks, split)
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+        """Ingests in-memory rows as the split `index`, and returns their count."""
         return self.load_blocks(index, self.memory_blocks(rows, source, held_out), held_out=held_out)
 
-    def memory_blocks(self, rows: "InMemory", source: Source, held_out: bool) -> Callable[[], LazyBlocks]:
+    def memory_blocks(self, rows: "InMemory", source: Source, held_out: bool) -> ReadBlocks:
+        """Returns a function that makes the blocks of in-memory rows afresh on each call."""
         return partial(rows.lazy_blocks, source)
 
-    def load_blocks(self, index: int, pieces: Callable[[], LazyBlocks], *, held_out: bool = False) -> int:
-        """Takes in rows from anywhere. It may ask for them again."""
-        split = self.shard.load(index, pieces(), self.ingest_hooks(held_out), held_out=held_out)
+    def load_blocks(self, index: int, blocks: ReadBlocks, /, *, held_out: bool = False) -> int:
+        """Ingests blocks as the split `index`, and returns the row count. A family may call `blocks` more than once."""
+        split = self.shard.load(index, blocks(), self.ingest_hooks(held_out), held_out=held_out)
         return split.label_stats.rows
 
     def drop(self, split: Split) -> None:
@@ -155,45 +178,50 @@ class Trainer(ABC, Generic[SettingsT]):
         contents, summary = fitted.model.contents(), fitted.model.summary
         if self.spec.report:
             summary = summary | {"curves": fitted.curves()}
-        return Outcome(
-            stats.label_stats.rows + stats.held_out.rows, summary, contents.checksum(), contents.write
-        )
+        rows = stats.label_stats.rows + stats.held_out.rows
+        return Outcome(rows, summary, contents.checksum(), contents.write)
 
     def gather_stats(self, communicator: Communicator) -> DatasetStats:
-        """The first collectives, after which rows know their place in the whole input."""
-        spec, skipped = self.spec, [part.skipped for part in self.shard.splits.values()]
+        """Merges all ranks' statistics and assigns the row ids. All ranks must call it together, before `fit`."""
+        spec, skipped = self.spec, [split.skipped for split in self.shard.splits.values()]
         thread_count.set(self.context.threads)
         bad_rows = merge_skipped(communicator, skipped, spec.max_bad_rows, self.context.on_note)
-        label_stats, held_out = (
-            _merged_tally(communicator, self.shard.loaded(held)) for held in (False, True)
-        )
+        label_stats = _merge_label_stats(communicator, self.shard.loaded(False))
+        held_out = _merge_label_stats(communicator, self.shard.loaded(True))
         self.shard.assign_row_ids(communicator)
         origin = spec.origin | self._empty_shares(communicator, label_stats.rows)
         return DatasetStats(label_stats, held_out, bad_rows, origin, self._fit_source(communicator))
 
     def _fit_source(self, communicator: Communicator) -> Source:
-        """Learns a table's means and dates, and brings the cached rows into line with them."""
+        """Fits a table's means and date ranges, updates the cached rows to match, and returns the source that holds
+        them.
+        """
         before, features = self.spec.source.unfiltered(), self.spec.source.features
         if not (features.columns and (features.impute or features.calendar)):
             return before
-        own = [found for part in self.shard.loaded(False) for found in part.statistics]
-        after = statistics.fitted(communicator, before, own, afresh=not self.initial_model)
+        local = [each for split in self.shard.loaded(False) for each in split.statistics]
+        after = statistics.fitted(communicator, before, local, afresh=not self.initial_model)
         if not features.dense:
-            repair = statistics.Repair(
-                before, after, None if features.interactions else self.shard.vocabulary
-            )
+            vocabulary = None if features.interactions else self.shard.vocabulary
+            repair = statistics.Repair(before, after, vocabulary)
             for held_out in False, True:
                 self.shard.rewrite(self.shard.chunks(held_out), partial(repair, held_out=held_out))
         return after
 
     def _empty_shares(self, communicator: Communicator, rows: int) -> Json:
+        """Returns the share of empty cells in each of a table's columns, as an entry of `Model.origin`."""
         if not (columns := self.spec.source.features.columns):
             return {}
-        counts = sum((part.empty_cells for part in self.shard.loaded(False)), np.zeros(len(columns)))
+        counts = sum((split.empty_cells for split in self.shard.loaded(False)), np.zeros(len(columns)))
         shares = communicator.allreduce(np.asarray(counts)) / max(rows, 1)
         return {"empty_shares": dict(zip(columns, shares.tolist(), strict=True))}
 
 
-def _merged_tally(communicator: Communicator, parts: list[LoadedSplit]) -> LabelStats:
-    own = LabelStats.merged(part.label_stats for part in parts)
-    return LabelStats.merged(map(LabelStats.from_json, allgather_json(communicator, own.to_json())))
+def trainer_class(family: str) -> type[Trainer[Any]]:
+    """Imports the trainer of the family with this name."""
+    return cast("type[Trainer[Any]]", pkgutil.resolve_name(FAMILIES[family].trainer_path))
+
+
+def _merge_label_stats(communicator: Communicator, splits: list[LoadedSplit]) -> LabelStats:
+    local = LabelStats.merged(split.label_stats for split in splits)
+    return LabelStats.merged(map(LabelStats.from_json, allgather_json(communicator, local.to_json())))

@@ -1,12 +1,16 @@
 """The decorators of inner loops, and the folder that keeps their machine code between runs.
 
 Kernels allocate nothing, and leave numba's runtime out: its reference counts would sit in the inner loops.
+
+An argument whose class is a subclass of a NamedTuple, as a loss's is, brings its methods and its numeric class
+attributes along. The kernel is compiled once for each such class, with the methods inlined.
 """
 
 import contextlib
 import fcntl
 import hashlib
 import importlib.util
+import inspect
 import os
 import pickle
 import re
@@ -23,6 +27,8 @@ import mmh3
 import numba
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, lower_getattr, overload_method
 
 from terafit.learner.data.storage.local import LocalStorage
 
@@ -32,6 +38,7 @@ FOLDER_VARIABLE = "TERAFIT_KERNELS"
 _LONGEST_COMPILATION = 20.0
 _CHECKSUM_BYTES = 16
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 on_compile: Callable[[str], None] | None = None
 """Told before a kernel is compiled, so that the pause can be explained."""
@@ -46,15 +53,13 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compiles a function into each kernel that calls it. Python cannot call it."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_INLINED)(function))
 
 
 def vectorised(function: Function) -> Function:
     """Like `inline`, and free to reorder sums. Results then differ by processor: never use it on replicated state."""
     loose = {"reassoc", "contract", "arcp", "afn", "nsz"}  # Not "nnan" or "ninf": overflow must stay visible.
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, fastmath=loose, **_OPTIONS)(function)
-    )
+    return cast(Function, numba.njit(fastmath=loose, **_INLINED)(function))
 
 
 def subroutine(function: Function) -> Function:
@@ -116,6 +121,10 @@ class _KernelCache(NullCache):  # type: ignore[misc]
                 on_compile("compiling the inner loops for this processor; later runs skip this")
             self._wait_for_others(name)
             if not (saved := _read_kernel(name)):
+                # numba's own lookup of tuples' fields must be loaded first, or a method would hide a field.
+                context.typing_context.refresh()
+                for argument in _subclassed_tuples(signature):
+                    _expose_class(argument)
                 return None
         self._claim.close()
         return CompileResult._rebuild(context, *saved)
@@ -146,8 +155,54 @@ class _KernelCache(NullCache):  # type: ignore[misc]
 
     def _file_name(self, signature: Any, context: Any) -> str:
         compiler = (numba.__version__, sys.version_info[:2], numba.config.BOUNDSCHECK)
-        key = (_fingerprint(self._function.__module__), signature, context.codegen().magic_tuple(), compiler)
+        classes = [argument.instance_class for argument in _subclassed_tuples(signature)]
+        sources = [_fingerprint(code.__module__) for code in (self._function, *classes)]
+        key = (sources, signature, context.codegen().magic_tuple(), compiler)
         return f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+
+
+def _subclassed_tuples(arguments: Any) -> Iterator[Any]:
+    """Yields those numba types, at any depth of tuples, whose Python class is a subclass of a NamedTuple."""
+    for argument in arguments:
+        if isinstance(argument, numba.types.BaseTuple):
+            yield from _subclassed_tuples(argument)
+        if isinstance(argument, numba.types.BaseNamedTuple) and argument.instance_class.__base__ is not tuple:
+            yield argument
+
+
+@cache
+def _expose_class(argument: Any) -> None:
+    """Lets compiled code call the methods of this numba type's Python class, and read its numeric attributes."""
+    for name, member in inspect.getmembers(argument.instance_class):
+        if inspect.isfunction(member) and not name.startswith("__"):
+            _expose_method(name, tuple(inspect.signature(member).parameters))
+        elif isinstance(member, int | float):
+            _expose_constant(argument, name, member)
+
+
+@cache
+def _expose_method(name: str, parameters: tuple[str, ...]) -> None:
+    def find_method(instance: Any, *arguments: Any) -> Any:
+        return getattr(instance.instance_class, name, None)
+
+    # numba matches a call's arguments against this function's signature, and not against the method's.
+    positional = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in parameters]
+    find_method.__signature__ = inspect.Signature(positional)  # type: ignore[attr-defined]
+    overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)(find_method)
+
+
+def _expose_constant(owner: Any, name: str, value: float) -> None:
+    """numba's `overload_attribute` would also take over any field of this name in other named tuples."""
+    kind = numba.typeof(value)
+
+    class Template(AttributeTemplate):  # type: ignore[misc]
+        key = numba.types.BaseNamedTuple
+
+        def generic_resolve(self, instance: Any, attribute: str) -> Any:
+            return kind if (instance, attribute) == (owner, name) else None
+
+    infer_getattr(Template)
+    lower_getattr(owner, name)(lambda context, *_: context.get_constant(kind, value))
 
 
 @cache

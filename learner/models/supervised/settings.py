@@ -1,12 +1,17 @@
 """The settings that say what is predicted from the labels."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from terafit.learner.errors import OptionError
+from terafit.learner.losses.registry import LOSSES as _LOSSES
+from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.settings import Settings, flag, option, within
 
-LOSSES = ("logistic", "multinomial", "squared", "hinge", "squared-hinge", "quantile", "poisson")
+if TYPE_CHECKING:
+    from terafit.learner.losses.base import Loss
+
+LOSSES = tuple(_LOSSES)
 BINARY_LOSSES = ("logistic", "hinge", "squared-hinge")
 
 
@@ -49,16 +54,21 @@ class SupervisedSettings(Settings):
         return super().given(named)
 
     @property
+    def loss_function(self) -> "Loss":
+        return get_loss(self.loss, self.tau)
+
+    @property
     def binary(self) -> bool:
-        return self.loss in BINARY_LOSSES
+        """Whether the model has two classes and one score."""
+        return self.loss_function.binary
 
     @property
     def classifies(self) -> bool:
-        return self.binary or self.loss == "multinomial"
+        return self.loss_function.classifies
 
     @property
     def gives_probabilities(self) -> bool:
-        return self.loss in ("logistic", "multinomial")
+        return self.loss_function.gives_probabilities
 
     @property
     def kept_negatives(self) -> float:

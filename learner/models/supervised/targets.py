@@ -11,7 +11,7 @@ from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.labels import MOST_CLASSES, Classes, LabelStats, number_text
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.losses import Loss
+from terafit.learner.losses.base import Loss
 from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.runtime.arrays import Floats
 
@@ -80,7 +80,7 @@ class Targets(Generic[SupervisedT]):
 
     @property
     def loss(self) -> Loss:
-        return Loss.named(self.settings.loss, self.settings.tau)
+        return self.settings.loss_function
 
     @property
     def outputs(self) -> int:

@@ -48,7 +48,7 @@ def _derive(
     """A loss with a kink has no curvature, and is given 1."""
     if loss.kind == SQUARED:  # Where the loss is known when compiling, rows are done many at once.
         for row in range(len(labels)):
-            _, slope, curvature = pointwise(Loss(SQUARED, 0.0, 0.0), labels[row], scores[row])
+            _, slope, curvature = pointwise(loss, labels[row], scores[row])
             slopes[row], curvatures[row] = weights[row] * slope * scale, weights[row] * curvature
         return
     for row in range(len(labels)):

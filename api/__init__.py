@@ -34,32 +34,16 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "train": "python.training",
-    "tune": "python.training",
-    "Range": "learner.models.settings",
-    "cluster": "python.training",
-    "topics": "python.training",
-    "ConvergenceWarning": "python.training",
-    "load_model": "python.model",
-    "Model": "python.model",
-    "DriftWarning": "python.model",
-    "LinearClassifier": "python.estimators",
-    "LinearRegressor": "python.estimators",
-    "KernelSVC": "python.estimators",
-    "LatentDirichletAllocation": "python.estimators",
-    "BoostingClassifier": "python.estimators",
-    "BoostingRegressor": "python.estimators",
-    "ForestClassifier": "python.estimators",
-    "ForestRegressor": "python.estimators",
-    "TreeClassifier": "python.estimators",
-    "TreeRegressor": "python.estimators",
-    "KMeans": "python.estimators",
-    "SpectralClustering": "python.estimators",
-    "TerafitError": "learner.errors",
-    "OptionError": "learner.errors",
-    "DataError": "learner.errors",
+_EXPORTS = {
+    "python.training": "train tune cluster topics ConvergenceWarning",
+    "python.model": "load_model Model DriftWarning",
+    "python.estimators": "LinearClassifier LinearRegressor KernelSVC TreeClassifier TreeRegressor ForestClassifier "
+    "ForestRegressor BoostingClassifier BoostingRegressor KMeans SpectralClustering LatentDirichletAllocation",
+    "learner.models.settings": "Range",
+    "learner.errors": "TerafitError OptionError DataError",
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+"""The module that defines each public name."""
 
 
 def __getattr__(name: str) -> Any:

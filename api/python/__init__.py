@@ -1,1 +1,1 @@
-"""terafit from Python. Users reach these names through `terafit` itself."""
+"""The Python API. Users reach its public names through `terafit` itself."""

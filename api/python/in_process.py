@@ -1,4 +1,4 @@
-"""Work on rows in memory: the workers' own tasks, run on this process's cores as a single rank."""
+"""Training, scoring and evaluating rows in memory, by running the workers' tasks in this process as a single rank."""
 
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from terafit.learner.tuning.task import TuningTask
 
 WIDTH = "matrix_columns"
-"""In the summary of a model that was trained on a matrix."""
+"""The key of a model's summary that holds the column count of the matrix that it was trained on."""
 
 
 def train(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
@@ -63,6 +63,7 @@ def _fit(
     listener: Listener,
     make: Callable[[TrainingSpec[Any], Context], "Trainer[Any] | TuningTask"],
 ) -> tuple[Model, Outcome]:
+    """Runs the task that `make` builds on the rows and any validation rows, and returns its model and outcome."""
     options = Options(given)
     threads = _threads(options)
     spec, _, held_out, _ = order_training(rows, options, listener.note)
@@ -77,17 +78,17 @@ def _fit(
         elif held_out:
             for split in held_out.splits(1):
                 task.load(replace(split, index=split.index + 1, held_out=True))
-        outcome = _finish(task.rounds(LocalCommunicator(), None), listener)
+        outcome = _run_rounds(task.rounds(LocalCommunicator(), None), listener)
     assert task.model
     return replace(task.model, summary=task.model.summary | {WIDTH: width}) if width else task.model, outcome
 
 
 def scores(model: Model, rows: InMemory, given: dict[str, Any], listener: Listener) -> tuple[Floats, Json]:
-    """The scores, and a summary with any warnings."""
+    """Returns the rows' scores, shape (rows, outputs), and a summary with any drift warnings."""
     options = Options(given)
     threads = _threads(options)
     given_rows = Input.find(rows, options, listener.note, model.source.features, model.source)
-    _require_fit(model, rows)
+    _require_same_width(model, rows)
     drift, lock = Drift(model, given_rows.source), threading.Lock()
 
     def visit(block: Block, number: int) -> None:
@@ -100,42 +101,44 @@ def scores(model: Model, rows: InMemory, given: dict[str, Any], listener: Listen
     return found, drift.metrics()
 
 
-def evaluate(model_place: str, rows: InMemory, given: dict[str, Any], listener: Listener) -> Json:
+def evaluate(model_uri: str, rows: InMemory, given: dict[str, Any], listener: Listener) -> Json:
     threads = _threads(Options(given))
 
     def run(job: Job) -> Result:
         model = load_model(job.spec.settings["model"])
-        _require_fit(model, rows)
+        _require_same_width(model, rows)
         with _context(threads, listener, rows.size) as context:
             task = EvaluationTask(job.spec.settings, context, model)
             task.load_blocks(0, model.lazy_blocks(rows, task.source))
-            outcome = _finish(task.rounds(LocalCommunicator(), None), listener)
+            outcome = _run_rounds(task.rounds(LocalCommunicator(), None), listener)
         return Result(outcome.summary, outcome.rows, 0, None, ())
 
-    return evaluator(model_place, rows, given, listener.note, run).summary
+    return evaluator(model_uri, rows, given, listener.note, run).summary
 
 
-def _require_fit(model: Model, rows: InMemory) -> None:
+def _require_same_width(model: Model, rows: InMemory) -> None:
     if isinstance(rows, Matrix):
-        require_width(rows.width, model.summary.get(WIDTH), least_width(model))
+        require_width(rows.width, model.summary.get(WIDTH), min_width(model))
 
 
-def least_width(model: Model) -> int:
+def min_width(model: Model) -> int:
+    """Returns the fewest columns that a matrix needs to cover all of the model's features."""
     return 0 if model.source.features.needs_groups else int(model.slots.max(initial=0)) + 1
 
 
-def require_width(width: int, trained_width: int | None, least: int = 0) -> None:
-    """A matrix of another width most likely has its columns in other places."""
+def require_width(width: int, trained_width: int | None, minimum: int = 0) -> None:
+    """Refuses a matrix whose width does not fit the model, since its columns would most likely be shifted."""
     if trained_width and width != trained_width:
         raise DataError(f"the input has {width:,} columns, and the model was trained on {trained_width:,}")
-    if width < least:
+    if width < minimum:
         raise DataError(
-            f"the input has {width:,} columns, and the model has a weight for index {least - 1}: column j "
-            f"is LIBSVM's index j, as load_svmlight_file(..., zero_based=True, n_features={least}) gives them"
+            f"the input has {width:,} columns, and the model has a weight for index {minimum - 1}: column j "
+            f"is LIBSVM's index j, as load_svmlight_file(..., zero_based=True, n_features={minimum}) gives them"
         )
 
 
 def _threads(options: Options) -> int:
+    """Returns the number of threads, and refuses the options that only a job on files can follow."""
     where = options.where()
     alone = Where(runner=where.runner and "inline", threads=where.threads, overwrite=where.overwrite)
     for name in (name for name, value in asdict(where).items() if value != getattr(alone, name)):
@@ -147,14 +150,21 @@ def _threads(options: Options) -> int:
 
 @contextmanager
 def _context(threads: int, listener: Listener, input_size: int) -> Iterator[Context]:
-    """Of the memory that the input leaves, a third may go to rows. The rest is the model's, and the caller's."""
+    """Gives a task's context. A third of the memory that the input leaves is for rows, and the rest for the model."""
     whole = process_memory(None)
-    room = max(whole - input_size, whole // 8)
+    available = max(whole - input_size, whole // 8)
     with run_folder() as folder:
-        yield Context(folder, threads, room - room // 3, lambda _: None, listener.note, row_memory=room // 3)
+        yield Context(
+            folder,
+            threads,
+            available - available // 3,
+            lambda _: None,
+            listener.note,
+            row_memory=available // 3,
+        )
 
 
-def _finish(rounds: Generator[Round, None, Outcome], listener: Listener) -> Outcome:
+def _run_rounds(rounds: Generator[Round, None, Outcome], listener: Listener) -> Outcome:
     with closing(rounds):
         while True:
             try:

@@ -1,4 +1,4 @@
-"""From whatever the caller holds to paths, or to rows in memory. pandas, polars and scipy are never imported."""
+"""Converts the data that Python users pass to paths or to rows in memory, without importing pandas, polars or scipy."""
 
 import os
 from collections.abc import Mapping
@@ -29,6 +29,7 @@ def is_paths(data: Any) -> bool:
 
 
 def is_table(data: Any) -> bool:
+    """Returns whether the data has named columns: a data frame, an Arrow table, a record array, or dictionaries."""
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
     if isinstance(data, list):
@@ -48,23 +49,29 @@ def _is_pandas(data: Any) -> bool:
 
 
 def is_array(option: Any) -> bool:
-    """Whether `label` or `weight` holds a value for each row, as opposed to naming a column."""
+    """Returns whether `label` or `weight` holds a value for each row, as opposed to naming a column."""
     return isinstance(option, Labels) or (hasattr(option, "__len__") and not isinstance(option, str))
 
 
-def plain(option: Any) -> Any:
-    """As JSON would give it back: parameter grids are full of numpy's numbers."""
+def to_builtin(option: Any) -> Any:
+    """Converts numpy values, sequences and paths to Python's own types. Parameter grids are full of numpy's numbers."""
     if isinstance(option, np.generic | np.ndarray) or hasattr(option, "tolist"):
         return option.tolist()
     if isinstance(option, list | tuple | range):
-        return tuple(map(plain, option))
+        return tuple(map(to_builtin, option))
     if isinstance(option, Mapping):
-        return {plain(key): plain(value) for key, value in option.items()}
+        return {to_builtin(key): to_builtin(value) for key, value in option.items()}
     return os.fspath(option) if isinstance(option, os.PathLike) else option
 
 
-def gather(data: Any, y: Any, options: dict[str, Any], trained: Source | None = None) -> Places | InMemory:
-    """Takes from the options any `label` and `weight` that are arrays. `trained` is the model's source."""
+def read_input(
+    data: Any, y: Any, options: dict[str, Any], trained: Source | None = None
+) -> Places | InMemory:
+    """Returns the data as paths, or as rows in memory with their labels and weights.
+
+    It removes from the options any `label` and `weight` that are arrays. `trained` is the source of the model that will
+    score the rows.
+    """
     if y is not None and not is_array(y):
         raise OptionError(f"y holds a label for each row, and is {y!r}: is it meant as label= or output=?")
     if y is not None and options.get("label") is not None:
@@ -80,9 +87,13 @@ def gather(data: Any, y: Any, options: dict[str, Any], trained: Source | None = 
             )
         paths: Places = data
         return paths
+    if options.get("categorical") is not None and not (trained or is_table(data)):
+        data = _with_categories(_as_matrix(data), options)
     rows = _in_memory(data, trained)
     if y is not None:
-        rows.labels = y if isinstance(y, Labels) else read_labels(y, truths=isinstance(rows, Frame))
+        rows.labels = (
+            y if isinstance(y, Labels) else read_labels(y, booleans_as_words=isinstance(rows, Frame))
+        )
         _require_length(rows, "labels", rows.labels.values)
     if weights is not None:
         rows.weights = _read_weights(weights)
@@ -98,8 +109,30 @@ def _in_memory(data: Any, trained: Source | None) -> InMemory:
         return Frame(table)
     matrix = _as_matrix(data)
     if trained and "columns" in trained.layout and matrix.ndim == 2:
-        return Frame(titled(matrix, feature_titles(trained)))
+        return Frame(matrix_as_table(matrix, feature_names(trained)))
     return Matrix(matrix)
+
+
+def _with_categories(matrix: Any, options: dict[str, Any]) -> Any:
+    """Returns the matrix as a table, and turns the option `categorical` from its indices or mask into names."""
+    if not isinstance(matrix, np.ndarray) or matrix.ndim != 2:
+        raise OptionError("categorical= needs a table or a dense matrix: call toarray() on a sparse one")
+    names = np.array(default_names(matrix.shape[1]))
+    try:
+        given = np.atleast_1d(options["categorical"])
+        chosen = names[given].tolist() if given.size else []
+    except IndexError:
+        raise OptionError(
+            f"categorical= takes a matrix's column indices from 0 to {len(names) - 1}, or a mask of {len(names)} "
+            f"booleans, not {options['categorical']!r}"
+        ) from None
+    options.update(categorical=chosen, numeric=sorted(set(names.tolist()) - set(chosen)))
+    return matrix_as_table(matrix, names.tolist())
+
+
+def default_names(width: int) -> list[str]:
+    """Returns scikit-learn's names for the columns of a matrix."""
+    return [f"x{index}" for index in range(width)]
 
 
 def _as_matrix(data: Any) -> Any:
@@ -116,12 +149,13 @@ def _as_matrix(data: Any) -> Any:
     )
 
 
-def feature_titles(source: Source) -> list[str]:
+def feature_names(source: Source) -> list[str]:
+    """Returns the names of a table's feature columns, as the user wrote them."""
     return [column.title or column.name for column in columns_of(source.layout) if column.role in FEATURES]
 
 
-def titled(matrix: Any, titles: list[str]) -> Any:
-    """A matrix as a table, its columns taken in order."""
+def matrix_as_table(matrix: Any, titles: list[str]) -> Any:
+    """Returns a matrix as an Arrow table, whose columns get these names in order."""
     if matrix.shape[1] != len(titles):
         raise DataError(
             f"the matrix has {matrix.shape[1]:,} columns, and the model takes {len(titles):,}: {listed(titles)}"
@@ -131,6 +165,7 @@ def titled(matrix: Any, titles: list[str]) -> Any:
 
 
 def as_table(data: Any) -> Any:
+    """Converts anything that `is_table` accepts to an Arrow table."""
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
     elif isinstance(data, list):
@@ -150,7 +185,7 @@ def as_table(data: Any) -> Any:
 
 
 def _column(cells: Any) -> Array:
-    """Arrow's reading of the cells; where it has none, as a CSV file would hold them."""
+    """Converts a column to Arrow. Cells of mixed or unknown types become text, as they would in a CSV file."""
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
     if hasattr(cells, "to_arrow"):
@@ -174,17 +209,21 @@ def _vector(values: Any, what: str) -> Any:
     return values
 
 
-def read_labels(y: Any, *, truths: bool) -> Labels:
-    """Words are coded as a table's are. With `truths`, booleans are the words true and false, as in CSV."""
+def read_labels(y: Any, *, booleans_as_words: bool) -> Labels:
+    """Encodes `y` as a table's label column would be. `booleans_as_words` makes True the word true, as in
+    CSV, not 1.
+    """
     title, y = getattr(y, "name", None), _vector(y, "labels")
     reading, strings = Reading(".", exact_labels=True, literal_labels=True), False
-    if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in ("iuf" if truths else "biuf"):
+    if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in (
+        "iuf" if booleans_as_words else "biuf"
+    ):
         numbers = np.asarray(y, {"i": np.int64, "u": np.uint64}.get(y.dtype.kind, np.float64))
         values = reading.scalars(arrays.from_numpy(numbers), Role.LABEL, 0)
     else:
         column = _column(y)
         column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        if types.is_boolean(column.type) and not truths:
+        if types.is_boolean(column.type) and not booleans_as_words:
             column = column.cast(pa.int8())
         kind = column.type.value_type if types.is_dictionary(column.type) else column.type
         strings = arrays.is_text(kind)

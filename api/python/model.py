@@ -1,4 +1,4 @@
-"""A fitted model, as Python users hold it."""
+"""The fitted model that Python users hold, which wraps the model of any family."""
 
 import io
 import os
@@ -27,63 +27,95 @@ from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import OptionError
 from terafit.learner.models import model_file
-from terafit.learner.models.model import Model as Fitted
+from terafit.learner.models.model import Model as FamilyModel
 from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.runtime.arrays import Floats
 from terafit.learner.task import Json
 from terafit.outputs.file_kinds import Kind
 from terafit.outputs.guard import Destination, check_outputs
 from terafit.python import in_process
-from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
-from terafit.python.listening import listening
+from terafit.python.inputs import as_table, is_paths, is_table, read_input, to_builtin
+from terafit.python.progress import recording
 
 
 class DriftWarning(UserWarning):
-    """A column is mostly empty, or its values are mostly unseen, unlike in training."""
+    """The rows being scored have a column that is mostly empty, or mostly unseen values, unlike the training rows."""
 
 
 def load_model(place: Place) -> "Model":
-    """Reads a model that Python or the command line saved: a local path, `hdfs://` or `s3://`."""
+    """Reads a model that Python or the command line saved.
+
+    Parameters
+    ----------
+    place : path
+        The model file: a local path, `hdfs://` or `s3://`.
+
+    Returns
+    -------
+    Model
+        The saved model.
+
+    Examples
+    --------
+    >>> import terafit
+    >>> terafit.cluster([[0.0], [1.0], [9.0]], k=2).save("groups.model")
+    >>> terafit.load_model("groups.model").family
+    'kmeans'
+    """
     return Model(model_file.load_model(os.fspath(place)), absolute(os.fspath(place)))
 
 
 class Model:
-    """Its methods take data as `terafit.train` does, and the options of the command of the same name.
+    """A fitted model of any family, as `train`, `cluster`, `topics`, `tune` and `load_model` return it.
 
-    Any number of threads may use one model at once.
+    Its methods take data in any form that `train` does, and as `**options` those of the matching command. A table's
+    columns are matched by name, and a matrix's by position. Any number of threads may use one model at once.
+
+    Attributes
+    ----------
+    notes : list of str
+        The messages of training, such as the columns' roles and the chosen penalty. They are not saved.
+    history : list of dict
+        The metrics of each round of training. They are not saved.
+
+    Examples
+    --------
+    >>> import terafit
+    >>> model = terafit.train({"rooms": [1, 2, 3, 4]}, [10, 20, 30, 40], loss="squared", l2=0)
+    >>> round(model.predict_one({"rooms": 5}))
+    50
     """
 
     def __init__(
         self,
-        fitted: Fitted,
+        fitted: FamilyModel,
         uri: str | None = None,
         notes: Sequence[str] = (),
         history: Sequence[Json] = (),
     ) -> None:
         self.fitted, self._uri = fitted, uri
         self.notes = list(notes)
-        """What the command line would have said while training: the columns' roles, the chosen penalty."""
         self.history = list(history)
-        """The figures of each round of training. Like the notes, they are not saved."""
 
     @property
     def family(self) -> str:
+        """The name of the model's family, such as `linear` or `boosting`."""
         return self.fitted.FAMILY
 
     @property
     def loss(self) -> str | None:
-        """None for a model that was fitted without labels."""
+        """The name of the training loss, or None for a model that was fitted without labels."""
         settings = self.fitted.settings
         return settings.loss if isinstance(settings, SupervisedSettings) else None
 
     @property
     def summary(self) -> Json:
-        """As `terafit train --json` prints it."""
+        """The facts of the fit, as `terafit train --json` prints them."""
         return dict(self.fitted.summary)
 
     @cached_property
     def classes(self) -> NDArray[Any] | None:
-        """In the order of `predict_proba`'s columns; of two, the positive one is last."""
+        """The classes in the order of `predict_proba`'s columns, or None. Of two, the positive one is last."""
         classes = self.fitted.classes
         if not classes:
             return None
@@ -98,97 +130,145 @@ class Model:
         return np.array(names) if (np.abs(labels) > LARGEST_VALUE).any() else labels
 
     def predict(self, data: Any, *, output: Place | None = None, **options: Any) -> Any:
-        """For each row: the positive class's probability under logistic loss, the class under the other
-        classification losses, and otherwise the number.
+        """Predicts each row, as `terafit predict` does.
 
-        For data in files, `output` has the predictions written there and not returned.
+        Parameters
+        ----------
+        data
+            The rows.
+        output : path, optional
+            For data in files: write the predictions there, and keep none in memory.
+
+        Returns
+        -------
+        ndarray of shape (rows,), or None with `output`
+            The positive class's probability under logistic loss, the class under other classification losses, and
+            otherwise the number, cluster or topic.
         """
         if output is None:
             return self._predictions(self._scores(data, options))
-        if isinstance(rows := gather(data, None, options, self.fitted.source), InMemory):
+        if isinstance(rows := read_input(data, None, options, self.fitted.source), InMemory):
             raise OptionError("output= is for data in files: for data in memory, predictions are returned")
         self._write_predictions(rows, output, options)
         return None
 
     def predict_proba(self, data: Any, **options: Any) -> Floats:
-        """Shape (rows, classes)."""
+        """Returns each row's probability of each of `classes`, shape (rows, classes)."""
         self._require_probabilities()
         return self.fitted.probabilities(self._scores(data, options))
 
     def decision_function(self, data: Any, **options: Any) -> Floats:
-        """The raw scores: shape (rows,), or (rows, classes) where each class has its own."""
+        """Returns the raw scores: shape (rows,), or (rows, outputs) where a row has several."""
         scores = self._scores(data, options)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict_interval(
         self, data: Any, level: float = 0.9, *, of_labels: bool = False, **options: Any
     ) -> Floats:
-        """Lower and upper bounds of shape (rows, 2), from a model that was trained with `bootstrap`.
+        """Predicts an interval for each row. The model must have been trained with `bootstrap`.
 
-        They bound the prediction; or, under squared loss and with `of_labels`, a new row's label.
+        Parameters
+        ----------
+        data
+            The rows.
+        level : float, default 0.9
+            The interval's coverage.
+        of_labels : bool, default False
+            Under squared loss: bound a new row's label, noise included, instead of the prediction.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2)
+            The lower and upper bounds.
         """
-        bounded, names = (
-            self.fitted.with_interval(level),
-            [f"{'label_' * of_labels}{end}" for end in ("lower", "upper")],
-        )
+        bounded = self.fitted.with_interval(level)
         if of_labels and self.loss != "squared":
             raise OptionError(f"of_labels is for squared loss, and the model has {self.loss} loss")
-        columns = bounded.columns(
-            Model(bounded, self._uri)._scores(data, options, interval=level), "prediction"
-        )
-        return np.column_stack([np.asarray(columns[name]) for name in names])
+        scores = Model(bounded, self._uri)._scores(data, options, interval=level)
+        columns, prefix = bounded.columns(scores, "prediction"), "label_" * of_labels
+        return np.column_stack([np.asarray(columns[prefix + end]) for end in ("lower", "upper")])
 
     def predict_one(self, row: Any) -> Any:
-        """Like `predict`, of a dictionary, a line of VW or LIBSVM text, or a row of a matrix."""
+        """Returns the prediction for one row: a dictionary, a line of VW or LIBSVM text, or a row of a matrix."""
         return self._predictions(self._scores_of_one(row)).item()
 
     def predict_proba_one(self, row: Any) -> Floats:
+        """Returns the probability of each of `classes` for one row, given as to `predict_one`."""
         self._require_probabilities()
-        chances: Floats = self.fitted.probabilities(self._scores_of_one(row))[0]
-        return chances
+        probabilities: Floats = self.fitted.probabilities(self._scores_of_one(row))[0]
+        return probabilities
 
     def decision_function_one(self, row: Any) -> Any:
+        """Returns the raw score of one row, or an array where it has several."""
         scores = self._scores_of_one(row)[0]
         return scores.item() if len(scores) == 1 else scores
 
     def evaluate(self, data: Any, y: Any = None, **options: Any) -> Json:
-        """As `terafit evaluate --json` prints it. `baseline` may be a `Model`."""
-        rows = gather(data, y, options, self.fitted.source)
+        """Measures the model on labelled rows, as `terafit evaluate` does.
+
+        Parameters
+        ----------
+        data, y
+            The rows and their labels, as for `train`.
+        **options
+            Such as `require`, or `baseline`, which may be a `Model`. A gate that fails raises nothing.
+
+        Returns
+        -------
+        dict
+            The metrics, as `--json` prints them.
+        """
+        rows = read_input(data, y, options, self.fitted.source)
         if isinstance(rows, Matrix) and not rows.labels and self.loss:
             raise OptionError("a matrix needs its labels: evaluate(X, y)")
-        with listening(options) as listener, run_folder() as folder:
-            given = plain(placed(options | {"model": self}, folder))
+        with recording(options) as listener, run_folder() as folder:
+            given = to_builtin(with_model_files(options | {"model": self}, folder))
             place = given.pop("model")
             if isinstance(rows, InMemory):
-                return _warned(in_process.evaluate(place, rows, given, listener))
-            return _warned(Commands(listener, apart=True).evaluate(place, rows, **given).summary)
+                return _warn(in_process.evaluate(place, rows, given, listener))
+            return _warn(Commands(listener, apart=True).evaluate(place, rows, **given).summary)
 
     def describe(self, names: Any = None, *, top: int = 10, **options: Any) -> Json:
-        """As `terafit inspect --json` prints it. The largest weights' names are looked for in `names`."""
-        with listening(options) as listener:
+        """Describes the model, as `terafit inspect` does.
+
+        Parameters
+        ----------
+        names : paths or table, optional
+            Rows in which to look up the names of hashed features.
+        top : int, default 10
+            How many of the most important features to list.
+
+        Returns
+        -------
+        dict
+            The description, as `--json` prints it.
+        """
+        with recording(options) as listener:
             facts: Json = description_of(self.fitted).describe(
-                self.fitted, top, _named_in(names), listener.note, **plain(options)
+                self.fitted, top, _name_source(names), listener.note, **to_builtin(options)
             )
         return facts
 
     def weights(self, names: Any = None, *, top: int | None = None, **options: Any) -> Any:
-        """What `terafit inspect -o` writes, as an Arrow table. Names are looked for in some files or a table."""
-        with listening(options) as listener:
+        """Returns the Arrow table that `terafit inspect -o` writes. `names` and `top` are as for `describe`."""
+        with recording(options) as listener:
             return description_of(self.fitted).table(
-                self.fitted, _named_in(names), top, listener.note, **plain(options)
+                self.fitted, _name_source(names), top, listener.note, **to_builtin(options)
             )
 
     def save(self, place: Place, *, overwrite: bool = False) -> None:
-        """Replaces an earlier model once the new file is whole. Any other file needs `overwrite`."""
+        """Saves the model. It replaces an earlier model once the new file is whole; any other file needs
+        `overwrite`.
+        """
         check_outputs([Destination("the file", place, [Kind.MODEL])], overwrite=overwrite)
         self._write(uri := absolute(os.fspath(place)))
         self._uri = uri
 
-    def place_for(self, runner: str | None, spare: Path) -> str:
-        """Where this runner's workers can read the model. For workers on this machine, it is written to `spare`."""
+    def uri_for(self, runner: str | None, local_path: Path) -> str:
+        """Returns where this runner's workers can read the model. For local workers, it is written to `local_path`."""
         if runner not in ("hadoop", "emr"):
-            self._write(str(spare))
-            return str(spare)
+            self._write(str(local_path))
+            return str(local_path)
         if self._uri is None or is_local(self._uri):
             raise OptionError("a cluster reads the model from hdfs:// or s3://: save() it there first")
         if model_file.load_model(self._uri).contents().checksum() != self.fitted.contents().checksum():
@@ -203,7 +283,7 @@ class Model:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the model file, so it lasts as long as that format does."""
+        """Pickles the model as its model file, so that a pickle lasts as long as that format does."""
         self.fitted.contents().write(stream := io.BytesIO())
         return _unpickled, (stream.getvalue(), self._uri, self.notes, self.history)
 
@@ -221,11 +301,11 @@ class Model:
         return self.classes[predictions.astype(np.intp)]
 
     def _scores(self, data: Any, options: dict[str, Any], **of_files: Any) -> Floats:
-        rows = gather(data, None, options, self.fitted.source)
+        rows = read_input(data, None, options, self.fitted.source)
         if isinstance(rows, InMemory):
-            with listening(options) as listener:
-                scores, summary = in_process.scores(self.fitted, rows, plain(options), listener)
-            _warned(summary)
+            with recording(options) as listener:
+                scores, summary = in_process.scores(self.fitted, rows, to_builtin(options), listener)
+            _warn(summary)
             return scores
         if options.get("runner") in ("hadoop", "emr"):
             raise OptionError("on a cluster, predictions go to a folder: call predict with output=")
@@ -238,20 +318,20 @@ class Model:
         return np.column_stack([arrays.floats(column.combine_chunks()) for column in columns])
 
     def _write_predictions(self, paths: Places, output: Place, options: dict[str, Any]) -> None:
-        with listening(options) as listener, run_folder() as folder:
-            place = self.place_for(options.get("runner"), folder / "model")
-            _warned(Commands(listener, apart=True).predict(place, paths, output, **plain(options)).summary)
+        with recording(options) as listener, run_folder() as folder:
+            place = self.uri_for(options.get("runner"), folder / "model")
+            _warn(Commands(listener, apart=True).predict(place, paths, output, **to_builtin(options)).summary)
 
     @cached_property
     def _row_reader(self) -> RowReader:
-        width, least = self.fitted.summary.get(in_process.WIDTH), in_process.least_width(self.fitted)
-        return RowReader(self.fitted.source, lambda found: in_process.require_width(found, width, least))
+        width, minimum = self.fitted.summary.get(in_process.WIDTH), in_process.min_width(self.fitted)
+        return RowReader(self.fitted.source, lambda found: in_process.require_width(found, width, minimum))
 
     def _scores_of_one(self, row: Any) -> Floats:
         return self.fitted.scores(self.fitted.one_row(row, self._row_reader.read(row)))
 
 
-def _warned(summary: Json) -> Json:
+def _warn(summary: Json) -> Json:
     """Issues the summary's warnings, at the line from which terafit was called."""
     for text in summary.get("warnings", ()):
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
@@ -260,7 +340,7 @@ def _warned(summary: Json) -> Json:
     return summary
 
 
-def _named_in(data: Any) -> Any:
+def _name_source(data: Any) -> Any:
     if data is None or is_paths(data):
         return data
     if not is_table(data):
@@ -268,13 +348,14 @@ def _named_in(data: Any) -> Any:
     return as_table(data)
 
 
-def placed(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The options, with each `Model` among them replaced by a file that holds it."""
+def with_model_files(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Returns the options, with each `Model` among them replaced by a file that holds it."""
     return {
-        name: option.place_for(options.get("runner"), folder / name) if isinstance(option, Model) else option
+        name: option.uri_for(options.get("runner"), folder / name) if isinstance(option, Model) else option
         for name, option in options.items()
     }
 
 
 def _unpickled(file: bytes, *rest: Any) -> Model:
+    """Rebuilds a pickled model. Users' pickles name this function, so it must keep its name and module."""
     return Model(model_file.read_model(io.BytesIO(file), "the pickled model"), *rest)

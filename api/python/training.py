@@ -1,4 +1,4 @@
-"""`terafit.train`."""
+"""The functions that fit a model: `train`, `cluster`, `topics` and `tune`."""
 
 import os
 import warnings
@@ -21,9 +21,9 @@ from terafit.learner.models.settings import Range
 from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.outputs.guard import check_fit_outputs
 from terafit.python import in_process
-from terafit.python.inputs import as_table, gather, is_paths, is_table, plain
-from terafit.python.listening import Recorder, listening
-from terafit.python.model import Model, placed
+from terafit.python.inputs import as_table, is_paths, is_table, read_input, to_builtin
+from terafit.python.model import Model, with_model_files
+from terafit.python.progress import Recorder, recording
 
 
 class ConvergenceWarning(UserWarning):
@@ -31,31 +31,90 @@ class ConvergenceWarning(UserWarning):
 
 
 def train(data: Any, y: Any = None, *, output: Place | None = None, **options: Any) -> Model:
-    """Fits a model and returns it; with `output`, also saves it there.
+    """Fits a supervised model, as `terafit train` does.
 
-    `data` is a path, a list of paths, a numpy or scipy matrix, a pandas or polars data frame, or an Arrow
-    table. `y` holds the labels of data in memory, unless a table has them in the column that `label` names.
+    Parameters
+    ----------
+    data : path, list of paths, data frame, Arrow table, or numpy or scipy matrix
+        The training rows. Files are read by a job on any `runner`, and data in memory is fitted in this process.
+    y : array of shape (rows,), optional
+        The labels of data in memory, unless a table has them in the column that `label` names.
+    output : path, optional
+        Where to save the model: a local path, `hdfs://` or `s3://`.
+    **options
+        The options of `terafit train`, with `_` for `-`. In Python, `weight` may also be an array, `validation` a table
+        or a pair `(X, y)`, and `init` and `prior` a `Model`. For a matrix, `categorical` takes column indices from 0,
+        or a mask. `verbose=True` shows progress on standard error.
 
-    The options are those of `terafit train`, with `_` for `-`. Beyond those, `weight` may be an array,
-    `validation` a table or a pair of rows and labels, and `init` and `prior` a `Model`. `verbose=True` shows
-    progress on standard error. `overwrite=True` lets an output replace a file of any kind.
+    Returns
+    -------
+    Model
+        The fitted model.
+
+    Examples
+    --------
+    >>> import terafit
+    >>> visits = {"pages": [1, 2, 8, 9] * 25, "bought": ["no", "no", "yes", "yes"] * 25}
+    >>> terafit.train(visits, label="bought", model="boosting").evaluate(visits)["accuracy"]
+    1.0
     """
-    return _warned(fit(data, y, output, options))
+    return _warn(fit(data, y, output, options))
 
 
 def cluster(data: Any, *, output: Place | None = None, method: str | None = None, **options: Any) -> Model:
-    """Like `train`, for `terafit cluster`. `centres` may also be a matrix or a table."""
+    """Clusters rows, as `terafit cluster` does.
+
+    Parameters
+    ----------
+    data, output
+        As for `train`.
+    method : {"kmeans", "spectral"}, default "kmeans"
+        The clustering algorithm.
+    **options
+        The options of `terafit cluster`, such as `k`. `centres` may also be a matrix or a table.
+
+    Returns
+    -------
+    Model
+        The fitted model, whose `predict` gives each row's cluster.
+
+    Examples
+    --------
+    >>> import terafit
+    >>> terafit.cluster([[0.0], [2.0], [10.0], [12.0]], k=2).summary["inertia"]
+    4.0
+    """
     family = _family_of("cluster", method=method, model=options.get("model"))
-    return _warned(fit(data, None, output, options | {"model": family}))
+    return _warn(fit(data, None, output, options | {"model": family}))
 
 
 def topics(data: Any, *, output: Place | None = None, **options: Any) -> Model:
-    """Like `train`, for `terafit topics`. `vocabulary` and `stop_words` may also be lists of words."""
+    """Fits a topic model (latent Dirichlet allocation), as `terafit topics` does.
+
+    Parameters
+    ----------
+    data, output
+        As for `train`. The rows are word counts, or a table whose `text` columns hold the documents.
+    **options
+        The options of `terafit topics`, such as `k`. `vocabulary` and `stop_words` may also be lists of words.
+
+    Returns
+    -------
+    Model
+        The fitted model, whose `decision_function` gives each document's topic shares.
+
+    Examples
+    --------
+    >>> import terafit
+    >>> notes = {"body": ["cats chase mice", "rates hit banks"] * 50}
+    >>> terafit.topics(notes, text="body", k=2).decision_function(notes).shape
+    (100, 2)
+    """
     return fit(data, None, output, options | {"model": _family_of("topics", model=options.get("model"))})
 
 
 def _family_of(command: str, **named: str | None) -> str:
-    """The one of this command's families that the options name, or else its first."""
+    """Returns the family that the options name among those of this command, or else the command's first."""
     names = [name for name, family in FAMILIES.items() if family.command == command]
     for option, name in named.items():
         if name is not None and name not in names:
@@ -67,25 +126,42 @@ def _family_of(command: str, **named: str | None) -> str:
 
 
 def tune(data: Any, y: Any = None, *, output: Place | None = None, **options: Any) -> Model:
-    """Like `train`, for `terafit tune`: searches for the best settings, and returns their model.
+    """Searches for the best settings and fits a model with them, as `terafit tune` does.
 
-    A setting may be a list of values, a `Range`, or text as on the command line. The model's
-    `summary["tuning"]` has the trials, and under `best` the options to give to `train`.
+    Parameters
+    ----------
+    data, y, output
+        As for `train`.
+    **options
+        The options of `terafit tune`. A setting to search is a list of values, a `Range`, or text as on the command
+        line.
+
+    Returns
+    -------
+    Model
+        The best model. Its `summary["tuning"]` has the trials, and under `best` the options to give to `train`.
+
+    Examples
+    --------
+    >>> import terafit
+    >>> X, y = [[i] for i in range(200)], list(range(200))
+    >>> terafit.tune(X, y, loss="squared", l2=[1, 1e9]).summary["tuning"]["best"]["l2"] == 1
+    True
     """
     for name, span in options.items():
         if isinstance(span, Range):
             options[name] = f"{span.low}:{span.high}:{'log' if span.log else 'linear'}"
-    return _warned(fit(data, y, output, options, "tune"))
+    return _warn(fit(data, y, output, options, "tune"))
 
 
-def _warned(model: Model) -> Model:
+def _warn(model: Model) -> Model:
     if warning := shortfall(model.summary):
         warnings.warn(warning, ConvergenceWarning, stacklevel=3)
     return model
 
 
 def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], command: str = "train") -> Model:
-    """`train` without its warning of not converging."""
+    """Runs a command that fits a model, and issues the model's warning but none about convergence."""
     model = _fit(data, y, output, options, command)
     if warning := model.summary.get("warning"):
         warnings.warn(warning, stacklevel=3)
@@ -93,24 +169,25 @@ def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comman
 
 
 def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], command: str) -> Model:
-    with listening(options) as listener, run_folder() as folder:
-        rows = gather(data, y, options)
+    with recording(options) as listener, run_folder() as folder:
+        categorical = options.get("categorical")
+        rows = read_input(data, y, options)
         family = family_named(options.get("model") or "linear")
         if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, SupervisedSettings):
             raise OptionError(f"a matrix needs its labels: {command}(X, y)")
         if family.command == "topics" and isinstance(data, list | tuple) and is_paths(data):
             _require_no_documents(data)
-        validation = _held_out(options.pop("validation", None))
+        validation = _validation_rows(options.pop("validation", None), categorical)
         if options.get("centres") is not None and not is_paths(options["centres"]):
             shape = np.shape(options["centres"])
             if isinstance(rows, Matrix) and shape[1:] != (rows.width,):
                 raise OptionError(
                     f"the starting centres have the shape {shape}, and the matrix {rows.width:,} columns"
                 )
-            options = options | {"centres": _written(options["centres"], folder / "centres")}
-        options = plain(placed(options, folder)) | {"validation": validation}
+            options = options | {"centres": _write_rows(options["centres"], folder / "centres")}
+        options = to_builtin(with_model_files(options, folder)) | {"validation": validation}
         if isinstance(rows, InMemory):
-            return _fit_here(rows, output, options, listener, command)
+            return _fit_in_memory(rows, output, options, listener, command)
         if isinstance(validation, InMemory):
             raise OptionError("the data is in files, so the validation rows must be in files too")
         if not output and (options.get("resume") or options.get("runner") == "emr"):
@@ -121,6 +198,7 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
 
 
 def _require_no_documents(places: Any) -> None:
+    """Explains the mistake of passing a list of documents, which would be taken for file names."""
     try:
         find_files([place for place in map(os.fspath, places) if " " in place and "://" not in place][:1])
     except TerafitError as error:
@@ -129,8 +207,8 @@ def _require_no_documents(places: Any) -> None:
         ) from None
 
 
-def _written(rows: Any, stem: Path) -> Path:
-    """A matrix or a table, as a file for an option that names one."""
+def _write_rows(rows: Any, stem: Path) -> Path:
+    """Writes a matrix or a table to a file, for an option that takes a file, and returns its path."""
     if is_table(rows):
         import pyarrow.parquet as pq
 
@@ -140,18 +218,18 @@ def _written(rows: Any, stem: Path) -> Path:
     return file
 
 
-def _held_out(validation: Any) -> Places | InMemory | None:
+def _validation_rows(validation: Any, categorical: Any) -> Places | InMemory | None:
     if validation is None or is_paths(validation):
-        paths: Places | None = plain(validation)
+        paths: Places | None = to_builtin(validation)
         return paths
     data, y = validation if isinstance(validation, tuple) and len(validation) == 2 else (validation, None)
-    rows = gather(data, y, {})
+    rows = read_input(data, y, {"categorical": categorical})
     assert isinstance(rows, InMemory)
     rows.name = "the validation data"
     return rows
 
 
-def _fit_here(
+def _fit_in_memory(
     rows: InMemory, output: Place | None, options: dict[str, Any], listener: Recorder, command: str
 ) -> Model:
     run = in_process.tune if command == "tune" else in_process.train

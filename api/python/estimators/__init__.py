@@ -1,4 +1,4 @@
-"""scikit-learn estimators: a module for each family."""
+"""The scikit-learn estimators, in a module for each family. Users' pickles name these modules, so they stay here."""
 
 try:
     from terafit.python.estimators.clusters import KMeans as KMeans

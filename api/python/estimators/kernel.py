@@ -1,6 +1,5 @@
-"""The kernel SVM's estimator."""
+"""The kernel SVM, as a scikit-learn estimator."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,41 @@ from sklearn.utils.validation import check_is_fitted
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.models.svm.settings import KernelSettings
 from terafit.learner.runtime.arrays import Indices
+from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.supervised import Classifier
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class KernelSVC(Classifier):
-    """A kernel SVM, as scikit-learn's `SVC`. More than two classes are fitted one against one.
+    """A kernel SVM, like scikit-learn's `SVC`. It also takes the parameters of `Classifier`.
 
-    The parameters are the options of `terafit.train`, and `options` takes any that have no parameter.
-    `model_` is the fitted `terafit.Model`.
+    More than two classes are fitted one against one.
+
+    Parameters
+    ----------
+    C : float, optional
+        The cost of a unit of hinge loss. By default it is 1 / the mean row weight.
+    kernel : {"rbf", "poly"}, default "rbf"
+        The kernel: exp(-gamma |x - z|^2), or (gamma x.z + coef0)^degree.
+    gamma, degree, coef0
+        The kernel's parameters. By default gamma is 1 / the columns' total variance.
+    scale : {"auto", "standard", "none"}, default "auto"
+        Whether to standardise the columns.
+    solver : {"exact", "icf", "packed-sgd"}, default "exact"
+        LIBSVM's optimum, a low-rank kernel by incomplete Cholesky, or kernel SGD, which is for comparison.
+    rank : int, default 1500
+        The most support vectors that `icf` gives a pair of classes.
+    tol : float, default 0.001
+        How far a row may violate the optimality conditions.
+    passes : int, optional
+        The most passes over the rows.
+
+    Examples
+    --------
+    >>> from terafit import KernelSVC
+    >>> corners = [[0, 0], [1, 1], [0, 1], [1, 0]]
+    >>> KernelSVC().fit(corners, [0, 0, 1, 1]).predict(corners).tolist()
+    [0, 0, 1, 1]
     """
 
     FAMILY = "kernel-svm"
@@ -36,7 +61,7 @@ class KernelSVC(Classifier):
     passes: int | None = None
 
     def _options(self) -> dict[str, Any]:
-        """As in scikit-learn, a parameter of another kernel or solver is passed over, so a grid may mix them."""
+        """Ignores the parameters of other kernels and solvers, as scikit-learn does, so that a grid may mix them."""
         options = super()._options()
         for name in KernelSettings(kernel=options["kernel"], solver=options["solver"]).without_effect():
             options.pop(name, None)
@@ -50,14 +75,16 @@ class KernelSVC(Classifier):
 
     @property
     def support_(self) -> Indices:
-        """The support vectors' row numbers, class by class."""
+        """The row indices of the support vectors, class by class."""
         by_class = np.split(self._fitted.rows, np.cumsum(self._fitted.counts)[:-1])
-        return np.concatenate([by_class[place] for place in self._places])
+        return np.concatenate([by_class[index] for index in self._places])
 
     @property
     def n_support_(self) -> Indices:
+        """The number of support vectors of each class."""
         return self._fitted.counts[self._places]
 
     @property
     def gamma_(self) -> float | None:
+        """The kernel's gamma, as given or as chosen from the data."""
         return self._fitted.settings.gamma

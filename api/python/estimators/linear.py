@@ -1,6 +1,5 @@
-"""The linear estimators."""
+"""Linear models, as scikit-learn estimators."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,15 @@ from terafit.learner.models.linear.catalogue import SOLVERS
 from terafit.learner.models.linear.model import linear
 from terafit.learner.models.linear.settings import ONE_OR_AUTO
 from terafit.learner.runtime.arrays import Floats
+from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
 from terafit.python.estimators.supervised import Classifier, Regressor
 
-_WIDEST_DENSE_COEFFICIENTS = 1 << 24
+_MAX_DENSE_COEFFICIENTS = 1 << 24
+"""The widest matrix whose `coef_` is dense. That takes 128 MiB an output, so a wider one gets a sparse array."""
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class _Linear(Estimator):
     FAMILY = "linear"
 
@@ -52,24 +53,24 @@ class _Linear(Estimator):
         return linear(self.model_.fitted, "coef_").weights
 
     def _column_slots(self) -> Slots | None:
-        """The slot of each column, unless a column gives anything but one number."""
+        """Returns the slot of each input column, or None if any column gives other features than one number."""
         source = self.model_.fitted.source
         if source.features.needs_groups or source.format == "vw":
             return None
         if source.format == "libsvm":
-            wide = self.n_features_in_ > _WIDEST_DENSE_COEFFICIENTS
+            wide = self.n_features_in_ > _MAX_DENSE_COEFFICIENTS
             return None if wide else np.arange(self.n_features_in_, dtype=np.uint32)
         columns = columns_of(source.layout)
         if any(column.role in FEATURES and not column.is_number for column in columns):
             return None
         # A column that is left out gets the intercept's slot in VW, which no column of numbers has.
         slots = {column.name: column.hash_of("", source.features) for column in columns if column.is_number}
-        names = namespaces(list(self.feature_names_in_), "the columns")
+        names = namespaces(self._column_names(), "the columns")
         hashes = np.array([slots.get(name, CONSTANT_HASH) for name in names], np.uint32)
         return hashes & np.uint32(source.features.mask)
 
     def _coefficients(self, weights: Floats) -> Any:
-        """Shape (outputs, columns); or where features are hashed, a sparse array with a column for each slot."""
+        """Returns `coef_`, shape (outputs, columns). For hashed features it is sparse, with a column for each slot."""
         fitted = self.model_.fitted
         if (slots := self._column_slots()) is not None:
             return relocated(weights, fitted.slots, slots)[1:].T
@@ -80,34 +81,67 @@ class _Linear(Estimator):
         return sparse.csr_array((weights[rows + 1, outputs], (outputs, fitted.slots[rows])), shape)
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class LinearClassifier(_Linear, Classifier):
-    """Logistic regression, or with hinge loss a linear SVM. `l2` is scikit-learn's 1/C.
+    """Logistic regression, or with hinge loss a linear SVM. It also takes the parameters of `Classifier`.
 
-    By default `l2` is 1, as there. It is chosen on held-out rows, for standardised columns, where there is text or
-    where 1 would crush a column in small units or rows of small weights.
+    Parameters
+    ----------
+    l2 : float or "auto", optional
+        The L2 penalty on the summed loss: scikit-learn's 1/C. By default it is 1. It is chosen on held-out rows
+        instead, for standardised columns, where there is text or where 1 would crush a column in small units or rows of
+        small weights.
+    l1 : float, default 0
+        The L1 penalty on the summed loss.
+    scale : {"auto", "standard", "none"}, default "auto"
+        Whether the penalties apply to standardised columns.
+    solver : str, default "auto"
+        As `--solver` of `terafit train`.
+    tol : float, default 1e-4
+        How close to the optimum to come, as a fraction of it.
+    passes : int, optional
+        The most passes over the rows.
+    bootstrap : int, default 0
+        The number of bootstrap fits to average, which `model_.predict_interval` needs.
+    noconstant : bool, default False
+        Whether to fit no intercept.
+    bits, quadratic, interactions, ngram : optional
+        The hashed features, as on the command line.
 
-    Logistic loss turns multinomial for more than two classes. The other parameters are the options of
-    `terafit.train`, and `options` takes any that have no parameter. `model_` is the fitted `terafit.Model`.
+    Attributes
+    ----------
+    coef_, intercept_
+        The weights, as in scikit-learn. With categories, text or interactions, `coef_` is sparse, with a column for
+        each hash slot.
+
+    Examples
+    --------
+    >>> from terafit import LinearClassifier
+    >>> LinearClassifier().fit([[0], [1], [8], [9]], ["a", "a", "b", "b"]).predict([[7]]).tolist()
+    ['b']
     """
 
     @property
     def coef_(self) -> Any:
-        return self._coefficients(self._by_class(self._weights))
+        return self._coefficients(self._in_class_order(self._weights))
 
     @property
     def intercept_(self) -> Floats:
-        return self._by_class(self._weights[:1]).flatten()
+        return self._in_class_order(self._weights[:1]).flatten()
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class LinearRegressor(_Linear, Regressor):
-    """Ridge, lasso and elastic net, and quantile and Poisson regression. With squared loss, `l2` is ridge's alpha.
+    """Ridge, lasso, elastic net, quantile and Poisson regression.
 
-    The default of `l2` is as for `LinearClassifier`.
+    It takes the parameters of `Regressor`, and has those and the attributes that `LinearClassifier` lists. Under
+    squared loss, `l2` is `Ridge`'s alpha, and `l1` is `Lasso`'s alpha times the number of rows.
 
-    The other parameters are the options of `terafit.train`, and `options` takes any that have no parameter.
-    `model_` is the fitted `terafit.Model`.
+    Examples
+    --------
+    >>> from terafit import LinearRegressor
+    >>> LinearRegressor(l2=0).fit([[0], [1], [2]], [1, 3, 5]).coef_.round(2)
+    array([2.])
     """
 
     @property

@@ -1,6 +1,5 @@
-"""Classifiers and regressors, of any family."""
+"""The base classes of classifiers and regressors, of any family."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,12 +15,15 @@ from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.supervised.settings import BINARY_LOSSES, SupervisedSettings
 from terafit.learner.runtime.arrays import Floats
 from terafit.python import training
+from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
-from terafit.python.inputs import is_paths, is_table, plain, read_labels
+from terafit.python.inputs import is_paths, is_table, read_labels, to_builtin
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class _Supervised(Estimator):
+    """An estimator that learns from labels: those of `y`, or those that the files or the table hold."""
+
     loss: str
 
     def _fit(self, data: Any, y: Any, options: dict[str, Any]) -> bool:
@@ -33,7 +35,7 @@ class _Supervised(Estimator):
                 data, column_or_1d(y, warn=True), title if isinstance(title, str) else "label", options
             )
         elif is_paths(data) or (is_table(data) and self.label is not None):
-            self._fit_labelled(data, options)
+            self._fit_own_labels(data, options)
         else:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         return y is not None
@@ -42,19 +44,30 @@ class _Supervised(Estimator):
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         self.model_ = training.fit(data, Labels(values, title=title), None, options)
 
-    def _fit_labelled(self, data: Any, options: dict[str, Any]) -> None:
+    def _fit_own_labels(self, data: Any, options: dict[str, Any]) -> None:
         self.model_ = training.fit(data, None, None, options)
 
 
-def _gives_probabilities(estimator: "Classifier") -> bool:
-    return estimator.loss in ("logistic", "multinomial")
+def _gives_probabilities(classifier: "Classifier") -> bool:
+    return classifier.loss in ("logistic", "multinomial")
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
-    """Logistic loss turns multinomial for more than two classes."""
+    """The base of all classifiers. Its other parameters are those of `Estimator`.
+
+    Parameters
+    ----------
+    loss : str, default "logistic"
+        The training loss. Logistic loss turns multinomial for more than two classes.
+    class_weight : dict or "balanced", optional
+        A factor on the row weights of each class.
+    positive : optional
+        Of two classes, the positive one. By default it is the second of `classes_`.
+    """
 
     HINGE_TAKES_MANY: ClassVar[bool] = False
+    """Whether the family fits more than two classes under hinge loss."""
 
     loss: str = "logistic"
     class_weight: dict[Any, float] | str | None = None
@@ -72,7 +85,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
                 f"Only binary classification is supported. {self.loss} loss takes two classes, and there are "
                 f"{len(classes)}: use logistic loss, or OneVsRestClassifier"
             )
-        coded = _coded(classes, truths=is_table(data))
+        coded = _encode_classes(classes, booleans_as_words=is_table(data))
         names = {
             label: coded.names.get(code) or number_text(code)
             for label, code in zip(classes.tolist(), coded.values.tolist(), strict=True)
@@ -90,54 +103,57 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
             complete = names.keys() <= self.class_weight.keys()
             options["class_weight"] = {
                 name_of(label, "class_weight"): weight
-                for label, weight in plain(self.class_weight).items()
+                for label, weight in to_builtin(self.class_weight).items()
                 if label in names or not complete
             }
         self.model_ = training.fit(data, Labels(coded.values[indices], coded.names, title), None, options)
         self.classes_ = classes
-        self._places = self._places_of(coded.values)
+        self._places = self._class_indices(coded.values)
 
-    def _fit_labelled(self, data: Any, options: dict[str, Any]) -> None:
+    def _fit_own_labels(self, data: Any, options: dict[str, Any]) -> None:
         # Only reading the labels tells how many classes there are, so the default loss is left to the fit.
-        super()._fit_labelled(
+        super()._fit_own_labels(
             data, options | {"loss": None} if options["loss"] == SupervisedSettings.loss else options
         )
         assert self.model_.classes is not None
         self._places = np.argsort(self.model_.classes)
         self.classes_ = self.model_.classes[self._places]
 
-    def _places_of(self, codes: Floats) -> NDArray[np.intp]:
-        """Where the model keeps each of `classes_`."""
+    def _class_indices(self, codes: Floats) -> NDArray[np.intp]:
+        """Returns the model's index of each of `classes_`. Users' pickles hold it as `_places`."""
         classes = self.model_.fitted.classes
         assert classes
         return classes.indices(codes).astype(np.intp)
 
-    def _by_class(self, table: Floats) -> Floats:
-        """A column for each of the model's outputs, in scikit-learn's convention: of two classes, for the second."""
+    def _in_class_order(self, table: Floats) -> Floats:
+        """Reorders a column for each output to follow `classes_`. Two classes get one column, for the second."""
         if table.shape[1] == 1:
             return table if self._places[1] else -table
         ordered = table[:, self._places]
         return np.diff(ordered) if len(self._places) == 2 else ordered
 
     def decision_function(self, X: Any) -> Floats:
-        scores = self._scores(X)
-        scores = self._by_class(scores)
+        """Returns the raw scores: shape (rows,) for two classes, and otherwise (rows, classes)."""
+        scores = self._in_class_order(self._scores(X))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Returns each row's most likely class."""
         scores = self.decision_function(X)
-        likeliest: NDArray[Any] = self.classes_[
+        predicted: NDArray[Any] = self.classes_[
             (scores > 0) * 1 if scores.ndim == 1 else scores.argmax(axis=1)
         ]
-        return likeliest
+        return predicted
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
+        """Returns each row's probability of each of `classes_`, shape (rows, classes)."""
         scores = self._scores(X)
         return self.model_.fitted.probabilities(scores)[:, self._places]
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Any:
+        """Returns the logarithms of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
@@ -147,10 +163,10 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         return tags
 
 
-def _coded(classes: NDArray[Any], *, truths: bool) -> Labels:
-    """The labels themselves, so that the saved model fits files; or, where files would confuse them, numbers."""
+def _encode_classes(classes: NDArray[Any], *, booleans_as_words: bool) -> Labels:
+    """Encodes the classes as a file's would be, or where that would merge two of them, as 0, 1 and so on."""
     try:
-        coded = read_labels(classes, truths=truths)
+        coded = read_labels(classes, booleans_as_words=booleans_as_words)
         if len(np.unique(coded.values[~np.isnan(coded.values)])) == len(classes):
             return coded
     except DataError:
@@ -158,17 +174,28 @@ def _coded(classes: NDArray[Any], *, truths: bool) -> Labels:
     return Labels(np.arange(len(classes), dtype=np.float64))
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
+    """The base of all regressors. Its other parameters are those of `Estimator`.
+
+    Parameters
+    ----------
+    loss : {"squared", "quantile", "poisson"}, default "squared"
+        The training loss.
+    tau : float, default 0.5
+        The quantile that quantile loss predicts.
+    """
+
     loss: str = "squared"
     tau: float = 0.5
 
     def _options(self) -> dict[str, Any]:
         options = super()._options()
-        idle = options["loss"] != "quantile" and options["tau"] == SupervisedSettings.tau
-        return options | {"tau": None} if idle else options
+        unused = options["loss"] != "quantile" and options["tau"] == SupervisedSettings.tau
+        return options | {"tau": None} if unused else options
 
     def predict(self, X: Any) -> Floats:
+        """Returns each row's predicted number."""
         scores = self._scores(X)
         return self.model_.fitted.predictions(scores)
 

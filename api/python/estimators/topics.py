@@ -1,6 +1,6 @@
 """Topic models, as a scikit-learn transformer."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -10,23 +10,48 @@ from sklearn.utils.validation import check_non_negative
 from terafit.learner.errors import DataError
 from terafit.learner.models.lda.model import LdaModel
 from terafit.learner.runtime.arrays import Floats
+from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
 from terafit.python.in_process import WIDTH
 from terafit.python.inputs import is_paths, is_table
 
 
-@dataclass(repr=False, eq=False)
+@estimator
 class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
-    """Turns documents into their topic shares. `n_components` is `k`.
+    """A topic model that turns documents into their topic shares. It also takes the parameters of `Estimator`.
 
-    `components_` has a row of word counts, with the prior, for each topic; `words_` names its columns. A matrix keeps
-    its own columns, and loses no words unless `min_df`, `max_df` or `max_words` is given.
+    Parameters
+    ----------
+    n_components : int, default 10
+        The number of topics.
+    solver : {"auto", "gibbs", "online"}, default "auto"
+        Collapsed Gibbs sampling, or online variational Bayes.
+    passes : int, optional
+        The passes over the documents.
+    alpha, eta : float, optional
+        The prior count of each topic in a document, and of each word in a topic.
+    min_df, max_df, max_words, stop_words : optional
+        Which words to keep. A matrix of counts loses none unless one of these is given.
+    vocabulary : list or path, optional
+        The words that a matrix's columns stand for.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (topics, words)
+        Each topic's word counts, with the prior.
+    words_ : ndarray of shape (words,)
+        The words of those columns.
+
+    Examples
+    --------
+    >>> from terafit import LatentDirichletAllocation
+    >>> LatentDirichletAllocation(2).fit_transform([[5, 4, 0, 0], [0, 0, 3, 6]] * 20).shape
+    (40, 2)
     """
 
     FAMILY = "lda"
 
-    n_components: int = 10
-    _: KW_ONLY
+    n_components: int = field(default=10, kw_only=False)
     solver: str = "auto"
     passes: int | None = None
     alpha: float | None = None
@@ -64,18 +89,19 @@ class LatentDirichletAllocation(ClassNamePrefixFeaturesOutMixin, TransformerMixi
         return super()._fit(data, y, options)
 
     def transform(self, X: Any) -> Floats:
+        """Returns each document's topic shares, shape (documents, topics)."""
         return self._scores(X)
 
     def perplexity(self, X: Any) -> float:
-        """By document completion, as `terafit evaluate` gives it."""
-        rows, reading = self._to_score(X)
+        """Returns the perplexity by document completion, as `terafit evaluate` gives it."""
+        rows, reading = self._scoring_input(X)
         perplexity: float | None = self.model_.evaluate(rows, **reading)["perplexity"]
         if perplexity is None:
             raise DataError("these documents have too few of the model's words to judge it by")
         return perplexity
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log likelihood of a predicted word: higher is better."""
+        """Returns the mean log likelihood of a predicted word: higher is better."""
         return -float(np.log(self.perplexity(X)))
 
     def __sklearn_tags__(self) -> Any:

@@ -1,7 +1,6 @@
-"""The estimators of trees. Each parameter is an option of `terafit.train`, and `options` takes any others."""
+"""Decision trees, random forests and gradient boosting, as scikit-learn estimators."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +10,12 @@ from terafit.learner.data.tables.columns import name_of, shared_names
 from terafit.learner.models.trees.model import TreesModel, table_columns
 from terafit.learner.models.trees.settings import MOST_DEPTH
 from terafit.learner.runtime.arrays import Floats
+from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
 from terafit.python.estimators.supervised import Classifier, Regressor
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class _Tree(Estimator):
     FAMILY = "tree"
 
@@ -25,14 +25,14 @@ class _Tree(Estimator):
     min_gain: float = 0.0
 
     def _options(self) -> dict[str, Any]:
-        """As in scikit-learn, a depth of None sets no limit. "auto" is the default of `terafit.train`."""
+        """Reads a depth of None as no limit, as scikit-learn does, and "auto" as the default of `terafit.train`."""
         options = super()._options()
         depth = options.pop("depth")
         return options if depth == "auto" else options | {"depth": MOST_DEPTH if depth is None else depth}
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share of what all splits gained. `model_.weights()` has those of lists' and maps' items."""
+        """Each column's share of the total split gain. `model_.weights()` has those of lists' and maps' items."""
         check_is_fitted(self)
         fitted = self.model_.fitted
         assert isinstance(fitted, TreesModel)
@@ -45,8 +45,8 @@ class _Tree(Estimator):
         by_name: dict[str, float] = defaultdict(float)
         for column, share in zip(numbers + categories, named, strict=True):
             by_name[column.input] += share  # A date's includes those of its hour, weekday and month.
-        shared = shared_names(self.feature_names_in_)
-        return np.array([by_name[name_of(title, shared)] for title in self.feature_names_in_])
+        shared = shared_names(names := self._column_names())
+        return np.array([by_name[name_of(name, shared)] for name in names])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -54,7 +54,7 @@ class _Tree(Estimator):
         return tags
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class _Forest(_Tree):
     FAMILY = "forest"
 
@@ -66,7 +66,7 @@ class _Forest(_Tree):
     partitions: int | None = None
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class _Boosting(_Tree):
     FAMILY = "boosting"
 
@@ -82,35 +82,126 @@ class _Boosting(_Tree):
     early_stop: int = 20
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class TreeClassifier(_Tree, Classifier):
-    """A decision tree by Gini impurity. `model_.describe()["rules"]` spells it out."""
+    """A decision tree grown by Gini impurity. It also takes the parameters of `Classifier`.
+
+    Parameters
+    ----------
+    depth : int or None, default 8
+        The most splits from the root to a leaf. None sets no limit.
+    bins : int, default 1023
+        The most histogram bins of a column of numbers.
+    min_leaf : float, optional
+        The least total row weight in a leaf.
+    min_gain : float, default 0
+        The least that a split must take off the summed loss.
+    smoothing : float, default 1
+        The pseudo-rows that pull each leaf towards the overall class shares, so that no class gets probability 0.
+
+    Examples
+    --------
+    >>> from terafit import TreeClassifier
+    >>> TreeClassifier(max_depth=1).fit([[0], [1], [8], [9]], [0, 0, 1, 1]).predict([[8]]).tolist()
+    [1]
+    """
 
     smoothing: float = 1.0
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class TreeRegressor(_Tree, Regressor):
-    """A decision tree by squared error. `model_.describe()["rules"]` spells it out."""
+    """A decision tree grown by squared error, with the parameters of `Regressor` and `TreeClassifier` but `smoothing`.
+
+    Examples
+    --------
+    >>> from terafit import TreeRegressor
+    >>> TreeRegressor(max_depth=1).fit([[0], [1], [8], [9]], [1, 3, 10, 10]).predict([[0]]).round(2)
+    array([2.])
+    """
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class ForestClassifier(_Forest, Classifier):
-    """A random forest, whose probabilities are the means of its leaves' shares of each class."""
+    """A random forest, which averages its leaves' class shares. It also takes the parameters of `TreeClassifier`.
+
+    Parameters
+    ----------
+    trees : int, default 100
+        The number of trees.
+    depth : int, None or "auto", default "auto"
+        "auto" is 20, or 64 for more than 20 classes.
+    row_share : float, default 1
+        The size of each tree's bootstrap sample, as a fraction of the rows.
+    column_share : float, optional
+        The fraction of the columns that a split chooses among. By default it is their square root for classes, and all
+        of them for a number.
+    strategy, partitions : optional
+        How several workers divide the work, as on the command line.
+
+    Examples
+    --------
+    >>> from terafit import ForestClassifier
+    >>> ForestClassifier(n_estimators=10).fit([[0], [9]] * 20, [0, 1] * 20).predict([[9]]).tolist()
+    [1]
+    """
 
     smoothing: float = 0.001
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class ForestRegressor(_Forest, Regressor):
-    """A random forest, which predicts the mean of its leaves."""
+    """A random forest of regression trees, with the parameters of `Regressor` and `ForestClassifier` but `smoothing`.
+
+    Examples
+    --------
+    >>> from terafit import ForestRegressor
+    >>> ForestRegressor(n_estimators=10).fit([[0], [9]] * 20, [1, 5] * 20).predict([[9]]).round(2)
+    array([5.])
+    """
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class BoostingClassifier(_Boosting, Classifier):
-    """Gradient-boosted trees. With a `holdout`, it keeps the round that is best on those rows."""
+    """Gradient-boosted trees for classes. It also takes the parameters of `Classifier`.
+
+    Parameters
+    ----------
+    trees : int, default 100
+        The boosting rounds. Each grows one tree, or one for each of many classes.
+    learning_rate : float, default 0.1
+        The factor on each tree's leaf values.
+    depth : int, None or "auto", default "auto"
+        The most splits from the root to a leaf. "auto" is 6 for classes, and 7 for a number.
+    bins : int, default 255
+        The most histogram bins of a column of numbers.
+    min_leaf, min_gain : float, optional
+        The least sum of Hessians in a leaf, and the least gain of a split.
+    l1, l2 : float, optional
+        The penalties on leaf values. By default `l2` is about a typical row's weight.
+    row_share, column_share : float, default 1
+        The fraction of the rows that a round learns from, and of the columns that a split chooses among.
+    holdout : float, default 0
+        The fraction of the rows that is held out to choose the best round.
+    early_stop : int, default 20
+        With held-out rows, stop after this many rounds without improvement.
+
+    Examples
+    --------
+    >>> from terafit import BoostingClassifier
+    >>> boosted = BoostingClassifier(n_estimators=20, categorical=[0])
+    >>> boosted.fit([[3], [7], [9]] * 50, [0, 1, 0] * 50).predict([[7]]).tolist()
+    [1]
+    """
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@estimator
 class BoostingRegressor(_Boosting, Regressor):
-    """Gradient-boosted trees, with squared, quantile or Poisson loss."""
+    """Gradient-boosted trees for a number, with the parameters of `Regressor` and `BoostingClassifier`.
+
+    Examples
+    --------
+    >>> from terafit import BoostingRegressor
+    >>> BoostingRegressor().fit([[0], [9]] * 50, [1, 5] * 50).predict([[9]]).round(2)
+    array([5.])
+    """

@@ -1,4 +1,4 @@
-"""What a call from Python tells of its progress: nothing, unless asked."""
+"""The progress of a call from Python, which is recorded for the model and shown only with `verbose=True`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,7 +10,7 @@ from terafit.learner.runtime import compiled
 
 
 class Recorder:
-    """Keeps the notes and the rounds for the model, and passes all on."""
+    """A listener that keeps the notes and each round's metrics, and passes every event on to another."""
 
     def __init__(self, shown: Listener) -> None:
         self._shown = shown
@@ -31,8 +31,8 @@ class Recorder:
 
 
 @contextmanager
-def listening(options: dict[str, Any]) -> Iterator[Recorder]:
-    """Takes `verbose` from the options. With it, standard error shows what the command line would."""
+def recording(options: dict[str, Any]) -> Iterator[Recorder]:
+    """Removes `verbose` from the options and gives a recorder, which with it shows what the command line would."""
     try:
         with display() if options.pop("verbose", False) else nullcontext(Quiet()) as shown:
             yield Recorder(shown)

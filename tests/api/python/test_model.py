@@ -106,7 +106,7 @@ def test_a_cluster_gets_the_saved_model_and_no_other(of_matrix, of_table, s3, tm
     with pytest.raises(terafit.OptionError, match=r"save\(\) it there first"):
         model.evaluate(s3.uri("rows.libsvm"), runner="hadoop")
     model.save(s3.uri("model"))
-    assert model.place_for("hadoop", tmp_path / "spare") == s3.uri("model")
+    assert model.uri_for("hadoop", tmp_path / "spare") == s3.uri("model")
     pickle.loads(pickle.dumps(of_table)).save(s3.uri("model"))
     with pytest.raises(terafit.OptionError, match="another model"):
         model.evaluate(s3.uri("rows.libsvm"), runner="hadoop")

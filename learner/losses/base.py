@@ -143,7 +143,7 @@ class Loss(_Parameters):
     def constant_scores(self, labels: Floats, weights: Floats) -> Floats:
         """Returns the best scores of a model without features, shape (outputs,).
 
-        A classifier is given each class once, in order, with its total weight.
+        A classifier is given each class's total weight, in order, and does not read `labels`.
         """
         raise NotImplementedError
 

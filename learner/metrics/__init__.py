@@ -1,1 +1,1 @@
-"""Measures of a model's quality, kept as sums that threads and workers can merge."""
+"""Metrics of a model's quality, kept as sums that threads and workers can merge."""

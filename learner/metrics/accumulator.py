@@ -1,4 +1,4 @@
-"""Measures of a model that are kept as sums, so that threads, splits and workers merge exactly."""
+"""Metrics that are kept as sums, so that the results of threads, splits and workers merge exactly."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,31 +13,37 @@ from terafit.learner.task import Json
 
 
 def ratio(part: float, whole: float) -> float | None:
+    """Returns part / whole, or None where the whole is 0."""
     return float(part / whole) if whole else None
 
 
 class PartialSums(NamedTuple):
+    """One batch's contribution to an `Accumulator`: its sums, and the amounts to add to some histogram bins."""
+
     sums: Floats
     bins: Indices = np.empty(0, np.int64)
     amounts: Floats = np.empty(0)
 
 
 class Accumulator(ABC):
-    """Some sums and a histogram. Any thread may measure rows into an addend; one at a time adds."""
+    """The running sums and histogram behind some metrics.
+
+    Any thread may turn rows into `PartialSums`, but only one at a time may add them.
+    """
 
     def __init__(self, sums: int, bins: int = 0) -> None:
         self.sums, self.histogram = np.zeros(sums), np.zeros(bins)
 
     @abstractmethod
     def metrics(self) -> Json:
-        """Each is None where the rows cannot tell it."""
+        """Returns the metrics by name. One that the rows do not define is None."""
 
     def add(self, sums: Floats, bins: Indices, amounts: Floats) -> None:
         self.sums += sums
         np.add.at(self.histogram, bins, amounts)
 
     def packed(self) -> PartialSums:
-        """All that was added, in little memory."""
+        """Returns everything added so far, with only the histogram's non-zero bins."""
         bins = np.flatnonzero(self.histogram)
         return PartialSums(self.sums, bins, self.histogram[bins])
 
@@ -48,15 +54,18 @@ class Accumulator(ABC):
 
 
 class Evaluator(ABC):
-    """A model's own gauges, for `evaluate`. The first has `rows` and the figures that rank models."""
+    """The accumulators with which `evaluate` measures one family's models.
+
+    The first of them gives `rows` and the metrics that rank models.
+    """
 
     accumulators: Sequence[Accumulator]
 
     @abstractmethod
     def measure(self, block: Block) -> list[PartialSums]:
-        """One for each gauge. It may reject rows."""
+        """Returns the block's partial sums for each accumulator. It may mark rows of the block as bad."""
 
     @property
     @abstractmethod
     def weight(self) -> float:
-        """Of the rows that could be judged."""
+        """The total weight of the rows that could be evaluated."""

@@ -1,1 +1,1 @@
-"""What the families that learn from labels share: losses, classes, metrics and curves."""
+"""What the families that learn from labels share: their settings, label encoding, and base model and trainer."""

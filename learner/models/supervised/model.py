@@ -1,4 +1,4 @@
-"""A model whose scores are those of a loss: one number, or one for each class."""
+"""The base class of supervised models, whose scores are those of a loss: one for a row, or one for each class."""
 
 from dataclasses import dataclass
 from typing import Generic
@@ -10,16 +10,19 @@ from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.labels import Classes, number_text
 from terafit.learner.errors import OptionError
 from terafit.learner.metrics.accumulator import Evaluator, PartialSums
+from terafit.learner.metrics.baselines import baseline_accumulator
 from terafit.learner.models.model import CategoricalColumn, Columns, Model
-from terafit.learner.models.supervised.levels import ClassLevels, NumberLevels
-from terafit.learner.models.supervised.metrics import LossMetrics, loss_name
+from terafit.learner.models.supervised.metrics import LossMetrics
 from terafit.learner.models.supervised.settings import require_rate
 from terafit.learner.models.supervised.targets import SupervisedT, Targets
 from terafit.learner.runtime.arrays import Floats
+from terafit.learner.task import Json
 
 
 @dataclass(frozen=True, kw_only=True)
 class SupervisedModel(Model, Generic[SupervisedT]):
+    """A model that was fitted to labels. Its `targets` turn scores into predictions."""
+
     targets: Targets[SupervisedT]
 
     @property
@@ -36,13 +39,16 @@ class SupervisedModel(Model, Generic[SupervisedT]):
 
     @property
     def loss_name(self) -> str:
-        return loss_name(self.settings.loss)
+        return self.targets.loss.metric
 
     @property
     def aim(self) -> str:
-        settings, classes = self.settings, self.classes
-        aim = f"with {settings.loss} loss" + f" at --tau {settings.tau:g}" * (settings.loss == "quantile")
-        return aim + (f" to the class {classes.names[1]!r}" if classes and settings.binary else "")
+        loss, classes = self.targets.loss, self.classes
+        words = f"with {loss.name} loss" + f" at --tau {loss.tau:g}" * loss.predicts_quantile
+        return words + (f" to the class {classes.names[1]!r}" if classes and self.settings.binary else "")
+
+    def target_facts(self) -> Json:
+        return {"loss": self.settings.loss, "classes": self.classes and list(self.classes.names)}
 
     def predictions(self, scores: Floats) -> Floats:
         return self.targets.predictions(scores)
@@ -53,57 +59,48 @@ class SupervisedModel(Model, Generic[SupervisedT]):
         return self.targets.probabilities(scores)
 
     def columns(self, scores: Floats, kind: str) -> Columns:
-        classes = self.classes
+        classes, loss = self.classes, self.targets.loss
+        names = classes.names if classes else ()
         if kind == "scores":
-            names = (
-                [f"score_{name}" for name in classes.names] if classes and scores.shape[1] > 1 else ["score"]
-            )
-            return dict(zip(names, scores.T, strict=True))
-        chances = self.probabilities(scores).T if kind == "probabilities" else ()
-        if not classes or (kind, self.settings.loss) == ("prediction", "logistic"):
+            headers = [f"score_{name}" for name in names] if scores.shape[1] > 1 else ["score"]
+            return dict(zip(headers, scores.T, strict=True))
+        probabilities = self.probabilities(scores).T if kind == "probabilities" else ()
+        if not classes or (kind == "prediction" and loss.binary and loss.gives_probabilities):
             return {"prediction": self.predictions(scores)}
-        columns: Columns = {"prediction": CategoricalColumn(classes.names, self.targets.likeliest(scores))}
-        return columns | {
-            f"probability_{name}": row for name, row in zip(classes.names, chances, strict=False)
-        }
+        columns: Columns = {"prediction": CategoricalColumn(names, self.targets.likeliest(scores))}
+        return columns | {f"probability_{name}": p for name, p in zip(names, probabilities, strict=False)}
 
     def evaluator(self, negative_rate: float = 1.0) -> Evaluator:
         require_rate("negative_rate", negative_rate, self.settings.loss)
-        return _Judge(self, self.targets.judging(negative_rate))
+        return _SupervisedEvaluator(self, self.targets.judging(negative_rate))
 
 
-class _Judge(Evaluator):
+class _SupervisedEvaluator(Evaluator):
+    """Evaluates a supervised model's metrics, beside those of the best constant."""
+
     def __init__(self, model: Model, targets: Targets[SupervisedT]) -> None:
         self._model, self._targets = model, targets
-        self._meter, self._levels = (
+        self.accumulators = self._metrics, self._baseline = (
             LossMetrics(targets),
-            (ClassLevels if targets.classes else NumberLevels)(targets),
+            baseline_accumulator(targets),
         )
-        self.accumulators = self._meter, self._levels
 
     def measure(self, block: Block) -> list[PartialSums]:
-        scores, rows = self._model.score_block(block), encode_known(self._targets, block)
-        return [self._meter.measure(rows, scores), self._levels.measure(rows, scores)]
+        scores, rows = self._model.score_block(block), self._encode(block)
+        return [self._metrics.measure(rows, scores), self._baseline.measure(rows, scores)]
 
     @property
     def weight(self) -> float:
-        return self._meter.weight
+        return self._metrics.weight
 
-
-def encode_known(targets: Targets[SupervisedT], block: Block) -> Rows:
-    """The block's encoded rows, after rejecting labels that the model cannot be judged by."""
-    labels = block.rows.labels
-    rows = targets.encode(block.rows)
-    if targets.classes:
-        strange, why = np.isnan(rows.labels) & ~np.isnan(labels), targets.classes.lacks
-    else:
-        strange = np.isin(labels, list(block.label_names)) | (
-            (labels < 0) & (targets.settings.loss == "poisson")
-        )
-        why = "is not a count" if targets.settings.loss == "poisson" else "is not a number"
-    reject(
-        block,
-        strange,
-        lambda label: f"the label {block.label_names.get(label) or number_text(label)!r} {why}",
-    )
-    return rows
+    def _encode(self, block: Block) -> Rows:
+        """Returns the encoded rows, after marking those as bad whose labels the model cannot predict."""
+        targets, labels, names = self._targets, block.rows.labels, block.label_names
+        rows = targets.encode(block.rows)
+        if targets.classes:
+            bad, why = np.isnan(rows.labels) & ~np.isnan(labels), targets.classes.lacks
+        else:
+            bad = np.isin(labels, list(names)) | targets.loss.invalid_labels(labels)
+            why = f"is not a {targets.loss.label_kind}"
+        reject(block, bad, lambda label: f"the label {names.get(label) or number_text(label)!r} {why}")
+        return rows

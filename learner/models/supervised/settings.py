@@ -1,4 +1,4 @@
-"""The settings that say what is predicted from the labels."""
+"""The settings that all supervised families share. Like every settings module, it imports nothing heavy."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -17,8 +17,10 @@ BINARY_LOSSES = ("logistic", "hinge", "squared-hinge")
 
 @dataclass(frozen=True, kw_only=True)
 class SupervisedSettings(Settings):
+    """The loss, and how labels become classes and weights."""
+
     loss: str = option("logistic", "", choices=LOSSES)
-    tau: float = option(0.5, "The quantile that quantile loss predicts.")
+    tau: float = option(0.5, "The quantile that quantile loss predicts.", only={"loss": ("quantile",)})
     positive: str | None = option(
         None, "The positive class. Default: the greater number, or yes, true, spam.", metavar="LABEL"
     )
@@ -27,7 +29,8 @@ class SupervisedSettings(Settings):
     )
 
     FLAGS_FOR_NUMBERS: ClassVar[str] = "--loss squared"
-    """What an error advises where the labels seem to be no classes."""
+    """The flags that an error advises when the labels look like numbers to predict, and not like classes."""
+    NEEDS_LABELS = True
     INHERITED: ClassVar[tuple[str, ...]] = ("loss", "tau", "positive")
     UNTUNABLE: ClassVar[tuple[str, ...]] = (*Settings.UNTUNABLE, *INHERITED)
 
@@ -45,7 +48,7 @@ class SupervisedSettings(Settings):
 
     @classmethod
     def given(cls, options: dict[str, Any]) -> Self:
-        """Classes go by their names, which Python users may give as numbers."""
+        """Turns class names into strings first, since Python users may give them as numbers."""
         named = dict(options)
         if options.get("positive") is not None:
             named["positive"] = str(options["positive"])
@@ -71,13 +74,24 @@ class SupervisedSettings(Settings):
         return self.loss_function.gives_probabilities
 
     @property
+    def exact_labels(self) -> bool:
+        return self.classifies
+
+    def unused_settings(self) -> list[str]:
+        return [] if self.loss_function.predicts_quantile else ["tau"]
+
+    def other_ranking_metrics(self) -> list[str]:
+        return ["auc"] * self.binary + ["accuracy" if self.classifies else "rmse"]
+
+    @property
     def kept_negatives(self) -> float:
-        """The share of the world's negatives among the rows that are learnt from."""
+        """The fraction of all negative examples that downsampling has left among the training rows."""
         return 1.0
 
 
 def require_rate(name: str, rate: float, loss: str) -> None:
+    """Raises `OptionError` unless the option `name` is a negative downsampling rate that this loss can correct for."""
     if not (within(rate, 1e-9, 1) or rate == 1):
         raise OptionError(f"{flag(name)} must be above 0 and at most 1, not {rate!r}")
-    if rate < 1 and loss != "logistic":
+    if rate < 1 and not (get_loss(loss).binary and get_loss(loss).gives_probabilities):
         raise OptionError(f"{flag(name)} corrects probabilities, so it needs logistic loss, not {loss}")

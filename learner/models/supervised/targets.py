@@ -1,4 +1,4 @@
-"""From labels to what a loss is computed on."""
+"""Turning labels as they were read into the targets of a loss, and the checks that labels must pass."""
 
 import math
 from collections.abc import Callable
@@ -11,32 +11,37 @@ from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.labels import MOST_CLASSES, Classes, LabelStats, number_text
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.losses.base import Loss
+from terafit.learner.losses.base import Loss, predict_classes
 from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.runtime.arrays import Floats
 
 SupervisedT = TypeVar("SupervisedT", bound=SupervisedSettings)
 
-_FEW_CLASSES, _MANY_CLASSES = 20, 100
-_LEAST_ROWS_A_CLASS = 10
+_FEW_CLASSES, _MANY_CLASSES, _MIN_ROWS_PER_CLASS = 20, 100, 10
+"""These tell classes from numbers to predict. Looser limits would let a forgotten `--loss squared` fit a huge model."""
 
 
 @dataclass(frozen=True)
 class Targets(Generic[SupervisedT]):
+    """The encoding of a supervised fit's labels and weights, and the decoding of its scores."""
+
     settings: SupervisedT
     classes: Classes | None
     class_weights: tuple[float, ...] = ()
     offset: float = 0.0
-    """Added to scores while learning: where negatives were sampled, the rows' odds are the true odds over the rate."""
+    """It is added to scores in training. After negative downsampling, the rows' odds are the true odds over
+    the rate.
+    """
     negative_rate: float = 1.0
-    """While judging: each negative row stands for one over this many."""
+    """In evaluation, each negative row stands for 1 / `negative_rate` rows."""
     bounds: tuple[float, float] | None = None
-    """While learning: what labels that are numbers are clipped to."""
+    """In training, numeric labels are clipped to this range."""
 
     @classmethod
     def trained_by(
         cls, settings: SupervisedT, classes: Classes | None, weights: tuple[float, ...] = ()
     ) -> Self:
+        """Returns the targets for training, with the offset that negative downsampling needs."""
         return cls(settings, classes, weights, -math.log(settings.kept_negatives))
 
     @classmethod
@@ -47,7 +52,10 @@ class Targets(Generic[SupervisedT]):
         where: str,
         initial_model: "Targets[Any] | None" = None,
     ) -> Self:
-        """From the tally of all rows, which `where` names. An earlier model's classes stay as they are."""
+        """Infers the classes and their weights from all rows' label statistics. An initial model keeps its classes.
+
+        `where` names the input in error messages.
+        """
         _require_labels(label_stats, where)
         if not settings.classifies:
             return cls(settings, None)
@@ -58,13 +66,13 @@ class Targets(Generic[SupervisedT]):
             try:
                 _require_few_classes(settings, label_stats, list(label_stats.classes))
                 classes = Classes.settle(label_stats, binary=settings.binary, positive=settings.positive)
-                _require_two_weighed(classes, label_stats)
+                _require_two_weighted_classes(classes, label_stats)
             except DataError as error:
                 raise DataError(f"{where}: {error}") from None
         return cls.trained_by(settings, classes, _class_weights(settings, classes, label_stats))
 
     def require_fit(self, label_stats: LabelStats, where: str) -> None:
-        """Refuses rows that have no labels, or labels that are none of the classes."""
+        """Raises `DataError` if the rows have no labels, or a label that is none of the classes."""
         _require_labels(label_stats, where)
         if self.classes:
             labels = np.array(list(label_stats.classes))
@@ -72,7 +80,7 @@ class Targets(Generic[SupervisedT]):
                 raise DataError(f"{where}: the label {label_stats.name(label)!r} {self.classes.lacks}")
 
     def judging(self, negative_rate: float) -> Self:
-        """For measuring the model as it will be used, on rows with this share of the negatives."""
+        """Returns the targets for evaluation, on rows that have kept this fraction of their negatives."""
         return replace(self, offset=0.0, negative_rate=negative_rate)
 
     def without_class_weights(self) -> Self:
@@ -83,82 +91,69 @@ class Targets(Generic[SupervisedT]):
         return self.settings.loss_function
 
     @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @property
     def outputs(self) -> int:
         return len(self.classes.labels) if self.classes and not self.settings.binary else 1
 
     def encode(self, rows: Rows) -> Rows:
-        """Labels become ±1, or a class's index. One that is no class becomes NaN."""
+        """Returns the rows with class weights applied, and labels of ±1 or class indices. An unknown class
+        becomes NaN.
+        """
         if not self.classes:
             return rows._replace(labels=rows.labels.clip(*self.bounds)) if self.bounds else rows
         indices = self.classes.indices(rows.labels)
         if self.class_weights:
-            rows = rows._replace(
-                weights=rows.weights * np.take(self.class_weights, np.nan_to_num(indices).astype(int))
-            )
+            factors = np.take(self.class_weights, np.nan_to_num(indices).astype(int))
+            rows = rows._replace(weights=rows.weights * factors)
         if self.negative_rate < 1:
-            rows = rows._replace(
-                weights=np.where(indices == 0, rows.weights / self.negative_rate, rows.weights)
-            )
+            rows = rows._replace(weights=rows.weights / np.where(indices == 0, self.negative_rate, 1))
         if self.offset:
             rows = rows._replace(offsets=rows.offsets + self.offset)
         return rows._replace(labels=2 * indices - 1 if self.settings.binary else indices)
 
     def constant_model(self, label_stats: LabelStats) -> Floats:
-        """Intercepts at or near the best for a model without features."""
+        """Returns intercepts at or near the best for a model without features, shape (outputs,)."""
         if not self.classes:
-            return np.array(
-                [
-                    math.log(max(label_stats.mean, 1e-9))
-                    if self.settings.loss == "poisson"
-                    else label_stats.mean
-                ]
-            )
-        totals = self.classes.totals(label_stats) * (self.class_weights or 1)
-        shares = totals / totals.sum()
-        logarithms = np.log(shares.clip(1e-9))
-        if self.settings.loss == "multinomial":
-            return np.array(logarithms - logarithms.mean())
-        return np.array(np.diff(logarithms if self.settings.loss == "logistic" else shares) - self.offset)
+            return self.loss.constant_scores(np.array([label_stats.mean]), np.ones(1))
+        return self.loss.constant_scores(np.empty(0), self._class_totals(label_stats)) - self.offset
+
+    def constant_loss(self, label_stats: LabelStats) -> float | None:
+        """Returns the best constant's mean loss, or None where label statistics do not determine it."""
+        if not self.classes:
+            return label_stats.scatter / label_stats.weight / 2 if self.loss.quadratic else None
+        totals = self._class_totals(label_stats)
+        return self.loss.constant_loss(np.empty(0), totals) / float(totals.sum())
 
     def unit(self, label_stats: LabelStats) -> float:
-        """The size of a typical error in a score."""
-        if self.settings.loss not in ("squared", "quantile"):
+        """Returns the size of a typical error in a score: 1, unless scores have the labels' unit."""
+        if not self.loss.residual:
             return 1.0
         return math.sqrt(label_stats.scatter / label_stats.weight) or abs(label_stats.mean) or 1.0
 
     def predictions(self, scores: Floats) -> Floats:
-        """For each row a probability, a number, or (where the loss gives neither) a class's index."""
-        loss = self.settings.loss
-        if loss == "logistic":
-            return self.probabilities(scores)[:, 1]
-        if self.classes:
-            return self.likeliest(scores)
-        return np.exp(scores[:, 0].clip(max=700)) if loss == "poisson" else scores[:, 0]
+        return self.loss.predict(scores)
 
     def probabilities(self, scores: Floats) -> Floats:
-        """Of each class, under logistic or multinomial loss."""
-        if scores.shape[1] == 1:
-            return np.array(1 / (1 + np.exp((scores * [1, -1]).clip(max=700))))
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return np.array(odds / odds.sum(axis=1, keepdims=True))
+        return self.loss.probabilities(scores)
 
     def likeliest(self, scores: Floats) -> Floats:
-        return np.array(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1), np.float64)
+        return predict_classes(scores)
+
+    def _class_totals(self, label_stats: LabelStats) -> Floats:
+        assert self.classes
+        return self.classes.totals(label_stats) * (self.class_weights or 1)
 
 
 def _require_labels(label_stats: LabelStats, where: str) -> None:
     if not label_stats.weight:
-        cause = (
-            "every row has weight 0"
-            if label_stats.labelled
-            else "no row has a label"
-            if label_stats.rows
-            else "no rows"
-        )
-        raise DataError(f"{where}: {cause}")
+        without_labels = "no row has a label" if label_stats.rows else "no rows"
+        raise DataError(f"{where}: {'every row has weight 0' if label_stats.labelled else without_labels}")
 
 
-def _require_two_weighed(classes: Classes, label_stats: LabelStats) -> None:
+def _require_two_weighted_classes(classes: Classes, label_stats: LabelStats) -> None:
     if np.count_nonzero(totals := classes.totals(label_stats)) < 2:
         name = classes.names[int(totals.argmax())]
         raise DataError(f"only one class has weight: every row that is not {name!r} has weight 0")
@@ -182,7 +177,9 @@ def _class_weights(
 
 
 def as_multiclass(settings: SupervisedT) -> SupervisedT:
-    """The settings with multinomial loss, unless they name another loss or a positive class."""
+    """Returns the settings with multinomial loss, unless they name a loss other than the default or a
+    positive class.
+    """
     unchosen = settings.loss == "logistic" and settings.positive is None
     return replace(settings, loss="multinomial") if unchosen else settings
 
@@ -190,64 +187,56 @@ def as_multiclass(settings: SupervisedT) -> SupervisedT:
 def infer_loss(
     label_stats: LabelStats, settings: SupervisedT, where: str, note: Callable[[str], None]
 ) -> SupervisedT:
-    """Logistic loss turns multinomial for more than two classes.
+    """Returns the settings, with multinomial loss in place of logistic loss if there are more than two classes.
 
-    Numbers with fractions, or with many values that seldom repeat, are hardly classes, and are refused.
+    Numeric labels that have fractions, or many values that seldom repeat, are hardly classes, and are refused.
     """
     classes, chosen = len(label_stats.classes), as_multiclass(settings)
-    if classes <= 2 or chosen.loss != "multinomial":
+    if classes <= 2 or not chosen.loss_function.multiclass:
         return settings
-    guessed, scattered = chosen != settings, classes * _LEAST_ROWS_A_CLASS > label_stats.labelled
+    guessed, scattered = chosen != settings, classes * _MIN_ROWS_PER_CLASS > label_stats.labelled
     if guessed:
         fractional = not all(map(float.is_integer, label_stats.classes))
-        doubtful = fractional or classes > _MANY_CLASSES or (scattered and classes > _FEW_CLASSES)
+        implausible = fractional or classes > _MANY_CLASSES or (scattered and classes > _FEW_CLASSES)
     else:
-        doubtful = scattered and classes > _MANY_CLASSES
-    if doubtful and not label_stats.names:
-        remedy = (
-            "if they are classes, --loss multinomial"
-            if guessed and not scattered
-            else "as classes, most would have too few rows"
-        )
+        implausible = scattered and classes > _MANY_CLASSES
+    if implausible and not label_stats.names:
+        remedy = "as classes, most would have too few rows"
+        if guessed and not scattered:
+            remedy = "if they are classes, --loss multinomial"
         raise DataError(
             f"{where}: the labels are {classes:,} different numbers in {label_stats.labelled:,} rows: "
             f"use --loss squared to predict a number; {remedy}"
         )
     if guessed:
-        note(
-            f"taking the labels for {classes:,} classes"
-            + "; to predict a number, add --loss squared" * (not label_stats.names)
-        )
+        advice = "" if label_stats.names else "; to predict a number, add --loss squared"
+        note(f"taking the labels for {classes:,} classes{advice}")
     return chosen
 
 
 def count_labels(settings: SupervisedSettings, block: Block) -> LabelStats:
-    """Tallies a block for training. Labels that the loss cannot take are rejected; rows without one get weight 0."""
-    labels = block.rows.labels
-    if block.label_names and not settings.classifies:
-        names = block.label_names
-        reject(
-            block, np.isin(labels, list(names)), lambda label: f"the label {names[label]!r} is not a number"
-        )
-    if settings.loss == "poisson":
-        reject(
-            block,
-            labels < 0,
-            lambda label: f"Poisson loss needs counts, and the label is {number_text(label)}",
-        )
+    """Returns a training block's label statistics. Rows with invalid labels are bad, and unlabelled ones
+    get weight 0.
+    """
+    loss, labels, names = settings.loss_function, block.rows.labels, block.label_names
+    if not loss.classifies:
+        if names:
+            reject(block, np.isin(labels, list(names)), lambda y: f"the label {names[y]!r} is not a number")
+        needs = f"{loss.name.capitalize()} loss needs {loss.label_kind}s"
+        reject(block, loss.invalid_labels(labels), lambda y: f"{needs}, and the label is {number_text(y)}")
     block.rows.weights[np.isnan(labels)] = 0
     return LabelStats.of(block, classes=settings.classifies)
 
 
 def check_classes(settings: SupervisedSettings, block: Block, label_stats: LabelStats) -> None:
-    """Stops at the row that brings one class too many, given the tally up to and including this block."""
-    most = 2 if settings.binary and settings.positive is None else MOST_CLASSES
-    if len(label_stats.classes) <= most:
+    """Raises `DataError` at the row that brings one class too many. `label_stats` must include this block."""
+    limit = 2 if settings.binary and settings.positive is None else MOST_CLASSES
+    if len(label_stats.classes) <= limit:
         return
     labels, first_rows = np.unique(block.rows.labels, return_index=True)
     first_row = dict(zip(labels.tolist(), first_rows.tolist(), strict=True))
     seen = sorted(label_stats.classes, key=lambda label: (label in first_row, first_row.get(label, 0)))
-    rarest = min(seen[most - 1 :], key=lambda label: (label not in first_row, label_stats.classes[label]))
+    rarest = min(seen[limit - 1 :], key=lambda label: (label not in first_row, label_stats.classes[label]))
     try:
         _require_few_classes(settings, label_stats, seen)
     except DataError as error:
@@ -256,9 +245,8 @@ def check_classes(settings: SupervisedSettings, block: Block, label_stats: Label
 
 def _require_few_classes(settings: SupervisedSettings, label_stats: LabelStats, labels: list[float]) -> None:
     if len(labels) > MOST_CLASSES:
-        raise DataError(
-            f"more than {MOST_CLASSES:,} classes; to predict a number, use {settings.FLAGS_FOR_NUMBERS}"
-        )
+        advice = f"to predict a number, use {settings.FLAGS_FOR_NUMBERS}"
+        raise DataError(f"more than {MOST_CLASSES:,} classes; {advice}")
     if settings.binary and settings.positive is None and len(labels) > 2:
         names = ", ".join(map(label_stats.name, labels[:5])) + (", ..." if labels[5:] else "")
         raise DataError(

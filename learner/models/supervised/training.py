@@ -1,4 +1,4 @@
-"""What every fit to labels does: checking them as they arrive, and settling the classes."""
+"""The base class of supervised trainers, which checks labels as they are read and then infers the classes."""
 
 import math
 from collections.abc import Callable, Generator, Mapping
@@ -15,7 +15,7 @@ from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.model import Model
 from terafit.learner.models.spec import TrainingSpec
-from terafit.learner.models.supervised.baseline import FEWEST_ROWS, NO_BETTER
+from terafit.learner.models.supervised.baseline import MIN_ROWS, NO_BETTER
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.models.supervised.targets import SupervisedT, Targets, check_classes, count_labels
@@ -23,10 +23,13 @@ from terafit.learner.models.training import DatasetStats, Trainer
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Json, Round
 
-_CHECKED_SHARE = 0.3
+_HOLDOUT = 0.3
+"""The fraction of rows that `warning_from_holdout` holds out. It is large because such inputs are small."""
 
 
 class SupervisedTrainer(Trainer[SupervisedT]):
+    """A trainer whose rows have labels."""
+
     @classmethod
     def prepare(
         cls,
@@ -43,10 +46,8 @@ class SupervisedTrainer(Trainer[SupervisedT]):
         return label_hooks(self.spec.settings)
 
     def infer_targets(self, stats: DatasetStats, settings: SupervisedT) -> Targets[SupervisedT]:
-        initial_model = (
-            self.initial_model.targets if isinstance(self.initial_model, SupervisedModel) else None
-        )
-        targets = Targets.settle(settings, stats.label_stats, self.spec.name, initial_model)
+        initial = self.initial_model.targets if isinstance(self.initial_model, SupervisedModel) else None
+        targets = Targets.settle(settings, stats.label_stats, self.spec.name, initial)
         if targets.classes and (alike := targets.classes.differing_in_case()):
             self.context.on_note(f"classes that differ only in letter case stay apart: {listed(alike)}")
         if self.spec.validation:
@@ -56,12 +57,14 @@ class SupervisedTrainer(Trainer[SupervisedT]):
     def warning_from_holdout(
         self, communicator: Communicator, stats: DatasetStats, settings: SupervisedT
     ) -> Generator[Round, None, str | None]:
-        """Fits again with rows held out. A flexible model beats a constant on its own rows, even by their noise."""
-        if stats.label_stats.labelled * _CHECKED_SHARE < FEWEST_ROWS:
+        """Fits again with some rows held out, and returns any warning that the model is no better than a constant.
+
+        A flexible model beats a constant on its training rows even if they are noise, so those rows cannot show it.
+        """
+        if stats.label_stats.labelled * _HOLDOUT < MIN_ROWS:
             return None
-        with closing(
-            self.fit(communicator, stats, replace(settings, holdout=_CHECKED_SHARE), None)
-        ) as rounds:
+        settings = replace(settings, holdout=_HOLDOUT)
+        with closing(self.fit(communicator, stats, settings, None)) as rounds:
             try:
                 while True:
                     next(rounds)
@@ -77,22 +80,20 @@ def label_hooks(settings: SupervisedSettings) -> IngestHooks:
     return IngestHooks(partial(count_labels, settings), partial(check_classes, settings))
 
 
-def label_summary(targets: Targets[SupervisedT], stats: DatasetStats) -> Json:
-    """How every such model's summary starts."""
-    label_stats, classes = stats.label_stats, targets.classes
+def label_summary(targets: Targets[SupervisedT], dataset: DatasetStats) -> Json:
+    """Returns the entries with which every supervised model's summary starts."""
+    stats, classes = dataset.label_stats, targets.classes
     return {
-        "rows": label_stats.labelled,
-        "unlabelled_rows": label_stats.rows - label_stats.labelled,
-        "bad_rows": stats.bad_rows,
+        "rows": stats.labelled,
+        "unlabelled_rows": stats.rows - stats.labelled,
+        "bad_rows": dataset.bad_rows,
         "positive_class": classes.names[1] if classes and targets.settings.binary else None,
-        "label_size": None
-        if classes
-        else math.sqrt(label_stats.mean**2 + label_stats.scatter / label_stats.weight),
+        "label_size": None if classes else math.sqrt(stats.mean**2 + stats.scatter / stats.weight),
     }
 
 
 def assume_classes(settings: SupervisedSettings, sample: Block, max_bad_rows: int) -> Classes | None:
-    """The classes that the first rows suggest. What is wrong with those rows is refused here."""
+    """Returns the classes that the input's first rows suggest, and raises an error for any fault in those rows."""
     label_stats = count_labels(settings, sample)
     SkippedRows(max_bad_rows).take(sample)
     check_classes(settings, sample, label_stats)

@@ -1,4 +1,4 @@
-"""A topic model's topics, in words."""
+"""The description of a topic model: each topic's size and leading words."""
 
 from typing import Any
 
@@ -9,11 +9,12 @@ from terafit.families.description import Shown, record
 from terafit.families.feature_names import Note, unheard
 from terafit.learner.errors import OptionError
 from terafit.learner.models.lda.model import LdaModel
-from terafit.learner.models.model_file import load_model
 from terafit.learner.runtime.arrays import Indices
 
-_GLANCE = 10
+TABLE_ROWS = "words of topics"
+_PREVIEW_SIZE = 10
 _COMMONNESS = 0.4
+"""This is 1 - λ of the relevance, whose authors found λ = 0.6 easiest for readers."""
 
 
 def headline(model: LdaModel) -> str:
@@ -31,9 +32,9 @@ def describe(
 
 
 def top_words(model: LdaModel, top: int, topics: int | None = None) -> list[dict[str, Any]]:
-    """Of each of the largest topics: its share of all words, and its leading words with their probabilities.
+    """Returns, for each of the largest topics, its share of all tokens and its leading words with their probabilities.
 
-    They lead by relevance (Sievert and Shirley 2014), which holds back words that are common in all topics.
+    Words are ranked by relevance (Sievert and Shirley 2014), which holds back those that are common in all topics.
     """
     relevance = model.mixer.phi[:, :topics] / model.mixer.unigram[:, None] ** _COMMONNESS
     sizes = model.estimate.counts.sum(axis=0, dtype=np.float64)
@@ -53,11 +54,9 @@ def shown(facts: dict[str, Any]) -> Shown:
     return Shown([list(map(_line, facts.pop("top_words")))])
 
 
-def glance(place: str) -> list[dict[str, Any]]:
-    """The largest topics of the model that is saved there."""
-    model = load_model(place)
-    assert isinstance(model, LdaModel)
-    return list(map(_line, top_words(model, _GLANCE, _GLANCE)))
+def preview(model: LdaModel) -> list[dict[str, Any]]:
+    """Returns the lines that show the largest topics when a fit ends."""
+    return list(map(_line, top_words(model, _PREVIEW_SIZE, _PREVIEW_SIZE)))
 
 
 def _line(topic: dict[str, Any]) -> dict[str, Any]:
@@ -67,24 +66,19 @@ def _line(topic: dict[str, Any]) -> dict[str, Any]:
 def table(
     model: LdaModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
 ) -> Any:
-    """An Arrow table with a row for each topic and word, the likeliest first."""
+    """Returns an Arrow table with a row for each topic and word, the most probable words first."""
     import pyarrow as pa
 
     _refuse_data(data, reading)
     words = _ranked(model.estimate.counts, top)
     topics, words = np.repeat(np.arange(model.outputs), words.shape[1]), words.ravel()
-    return pa.table(
-        {
-            "topic": topics,
-            "name": pa.array(model.words, pa.large_string()).take(words),
-            "probability": model.mixer.phi[words, topics],
-            "count": model.estimate.counts[words, topics],
-        }
-    )
+    names = pa.array(model.words, pa.large_string()).take(words)
+    probabilities, counts = model.mixer.phi[words, topics], model.estimate.counts[words, topics]
+    return pa.table({"topic": topics, "name": names, "probability": probabilities, "count": counts})
 
 
 def _ranked(scores: NDArray[Any], top: int | None) -> Indices:
-    """From scores of shape (words, topics), each topic's best words."""
+    """Returns each topic's best words, shape (topics, top), from scores of shape (words, topics)."""
     return np.argsort(-scores.T, axis=1, kind="stable")[:, :top]
 
 

@@ -1,4 +1,4 @@
-"""A topic model's part of the page."""
+"""The report of a topic model: its perplexity by pass, and its largest topics."""
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogFormatter, MaxNLocator
@@ -10,6 +10,7 @@ from terafit.report.content import Content, FindNames, Listing, Names, card, met
 from terafit.report.plots import BLUE, ORANGE, label_of, series
 
 _WORDS, _DRAWN, _LISTED = 10, 12, 200
+"""The words shown for each topic, the topics in the chart, and the topics in the table."""
 
 
 def gather(model: LdaModel, find_names: FindNames) -> Json:
@@ -19,25 +20,10 @@ def gather(model: LdaModel, find_names: FindNames) -> Json:
 def content(facts: Json) -> Content:
     summary, topics = facts["summary"], facts["topics"]
     tiles = {name: summary[name] for name in ("topics", "words", "tokens", "passes")}
-    tiles |= {
-        f"held-out {name}": value for name, value in metric_tiles(summary.get("validation", {})).items()
-    }
-    cards = [
-        card(
-            "Perplexity by pass",
-            "Lower is better. It levels off once more passes gain little.",
-            _perplexity,
-            facts,
-            (6.0, 3.1),
-        ),
-        card(
-            "The largest topics",
-            "Each one's share of all words, and its leading ones.",
-            _shares,
-            facts,
-            (6.0, 3.1),
-        ),
-    ]
+    tiles |= {f"held-out {name}": v for name, v in metric_tiles(summary.get("validation", {})).items()}
+    perplexity = "Perplexity by pass", "Lower is better. It levels off once more passes gain little."
+    shares = "The largest topics", "Each one's share of all words, and its leading ones."
+    cards = [card(*perplexity, _perplexity, facts, (6.0, 3.1)), card(*shares, _shares, facts, (6.0, 3.1))]
     listing = Listing(
         "Topics" if len(topics) == summary["topics"] else f"The {len(topics)} largest topics",
         "The words that are likely in each, and less so elsewhere.",
@@ -48,12 +34,9 @@ def content(facts: Json) -> Content:
 
 
 def _perplexity(axes: Axes, facts: Json) -> None:
-    own = (
-        "each word, given the rest"
-        if facts["summary"]["solver"] == "gibbs"
-        else "each batch, before its update"
-    )
-    for key, label, colour in ("perplexity", own, BLUE), ("validation_perplexity", "held out", ORANGE):
+    gibbs = facts["summary"]["solver"] == "gibbs"
+    training = "each word, given the rest" if gibbs else "each batch, before its update"
+    for key, label, colour in ("perplexity", training, BLUE), ("validation_perplexity", "held out", ORANGE):
         passes, values = series(facts, key)
         if len(passes):
             axes.semilogy(passes, values, "o-" if len(passes) < 40 else "-", color=colour, label=label)

@@ -1,4 +1,4 @@
-"""Which columns of a table hold words."""
+"""Choosing the columns of a table that a topic model reads its words from."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -19,19 +19,22 @@ from terafit.learner.data.tables.columns import (
 from terafit.learner.errors import OptionError
 
 
-def word_columns(source: Source, given: Mapping[str, Any], note: Callable[[str], None]) -> Source:
-    """Those that options name; else the lists and maps; else, in a table of numbers alone, a word a column."""
+def select_word_columns(source: Source, given: Mapping[str, Any], note: Callable[[str], None]) -> Source:
+    """Returns the source with only the columns that hold words.
+
+    Those are the columns that options name; or else the lists and maps; or else, if all are numbers, all of them.
+    """
     columns = columns_of(source.layout)
     names = [column.name for column in columns]
     features = [column for column in columns if column.role in FEATURES]
-    told = {
+    named = {
         name
         for option in ("text", "categorical", "numeric", "bucket")
         for item in option_items(given.get(option) or [])
         for name in pick(f"--{option}", item, names)
     }
     chosen = (
-        [column for column in features if column.name in told]
+        [column for column in features if column.name in named]
         or [column for column in features if column.shape != Shape.SCALAR and _holds_words(column)]
         or (features if all(column.role == Role.NUMBER for column in features) else [])
     )
@@ -45,12 +48,11 @@ def word_columns(source: Source, given: Mapping[str, Any], note: Callable[[str],
         if not _holds_words(column):
             raise OptionError(f"the column {column.name} holds neither words nor counts: --drop it")
     if len(chosen) > MOST_NAMED_GROUPS:
-        raise OptionError(
-            f"topics take up to {MOST_NAMED_GROUPS:,} columns: give the counts as a map, or LIBSVM"
-        )
+        limit = f"{MOST_NAMED_GROUPS:,} columns"
+        raise OptionError(f"topics take up to {limit}: give the counts as a map, or LIBSVM")
     if len(chosen) < len(features):
         note(f"topics come from {listed([column.name for column in chosen])} alone")
-    return narrowed(source, [column.name for column in chosen])
+    return keep_columns(source, [column.name for column in chosen])
 
 
 def _holds_words(column: Column) -> bool:
@@ -59,8 +61,8 @@ def _holds_words(column: Column) -> bool:
     return column.role in (Role.TEXT, Role.NUMBER)
 
 
-def narrowed(source: Source, names: Collection[str]) -> Source:
-    """With all other features dropped, so that later inputs need not have them."""
+def keep_columns(source: Source, names: Collection[str]) -> Source:
+    """Returns the source with all other feature columns dropped, so that later inputs need not have them."""
     if "columns" not in source.layout:
         return source
     kept = set(names)
@@ -68,6 +70,5 @@ def narrowed(source: Source, names: Collection[str]) -> Source:
         fields | {"role": Role.DROP} if fields["role"] in FEATURES and fields["name"] not in kept else fields
         for fields in source.layout["columns"]
     ]
-    return Source(
-        source.format, replace(source.features, columns=tuple(names)), source.layout | {"columns": columns}
-    )
+    features = replace(source.features, columns=tuple(names))
+    return Source(source.format, features, source.layout | {"columns": columns})

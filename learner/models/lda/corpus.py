@@ -1,67 +1,93 @@
-"""A worker's documents, in the words that all workers have agreed to keep."""
+"""A worker's training and held-out documents, in the vocabulary that all workers have agreed on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from terafit.learner.data.block import Slots
+from terafit.learner.dataset.holdout import holdout_folds
 from terafit.learner.dataset.shard import Shard
-from terafit.learner.dataset.store import Chunk
-from terafit.learner.errors import DataError
-from terafit.learner.models.lda.pruning import Words, choose_words, nothing_left
-from terafit.learner.models.lda.selection import Selection, WordCounts
+from terafit.learner.errors import DataError, OptionError
+from terafit.learner.models.lda.reading import is_index
 from terafit.learner.models.lda.settings import LdaSettings
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.models.text.document_set import DocumentSet, WordCounts
+from terafit.learner.models.text.pruning import KeptWords, no_words_message, prune_words
+from terafit.learner.runtime.collectives import allgather_json, allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 
 
 @dataclass(frozen=True)
 class Corpus:
-    words: Words
-    learnt: Selection
-    held_out: Selection
-    own_documents: int
-    own_tokens: float
-    documents: int
-    """Like the figures below, of all ranks' learnt rows."""
+    """The documents of one fit. The counts and the weight are those of the training documents."""
+
+    words: KeptWords
+    training: DocumentSet
+    held_out: DocumentSet
+    local_documents: int
+    local_tokens: float
+    n_documents: int
+    """The number of documents on all ranks."""
     weight: float
-    obstacle: str
-    """Why these documents cannot be sampled word by word, if they cannot."""
+    """The sum of the documents' weights on all ranks."""
+    gibbs_obstacle: str
+    """Why Gibbs sampling cannot fit these documents, or an empty string if it can."""
 
     @classmethod
     def gather(
         cls,
         communicator: Communicator,
         shard: Shard,
-        chunks: Callable[[bool], list[Chunk]],
-        spell: Callable[[Slots], list[str]],
+        keys: list[str],
         settings: LdaSettings,
         name: str,
         text: bool,
     ) -> "Corpus":
-        """`chunks` gives those that are held out, or the others. `spell` gives the words of slots."""
-        size, edge = shard.vocabulary.size - 1, 1 - settings.holdout
-        every = Selection(
-            shard, chunks(False), np.arange(-1, size, dtype=np.int32), size, settings.seed, (0, edge)
+        """Prunes the words, of which `keys` has one for each slot of the shard. All ranks must call it together."""
+        training_fold, held_out_fold = holdout_folds(settings.holdout, settings.seed)
+        word_of = np.arange(-1, len(keys), dtype=np.int32)
+        unpruned = DocumentSet(shard, shard.chunks(False), word_of, len(keys), training_fold)
+        counts = WordCounts(unpruned)
+        n_documents, weight, squared_weight, has_fractions = allreduce_scalars(
+            communicator, counts.n_documents, counts.weight, counts.squared_weight, counts.has_fractions
         )
-        counts = WordCounts(every)
-        documents, weight, squares, fractional = allreduce_scalars(communicator, *counts.sums)
-        if not documents:
+        if not n_documents:
             raise DataError(f"{name}: no rows to learn from")
-        words, learnt = choose_words(
-            communicator, every, spell(shard.vocabulary.slots), counts, settings, text
-        )
+        name_of = _index_names(communicator, keys, settings)
+        words, training = prune_words(communicator, unpruned, keys, counts, settings, text, name_of)
         if not words.keys:
-            raise DataError(f"{name}: {nothing_left(settings, int(documents))}")
-        held_out = replace(learnt, draws=(edge, 1))
+            raise DataError(f"{name}: {no_words_message(settings, int(n_documents))}")
+        held_out = replace(training, fold=held_out_fold)
         if not settings.holdout:
-            held_out = replace(learnt, chunks=chunks(True))
+            held_out = replace(training, chunks=shard.chunks(True))
         obstacles = {
-            "some counts are not whole numbers": fractional,
-            "some rows have weights": squares * documents > weight**2 * (1 + 1e-9),
-            "a word occurs 2^31 times or more": words.tokens.max() >= 2**31,
+            "some counts are not whole numbers": has_fractions,
+            "some rows have weights": squared_weight * n_documents > weight**2 * (1 + 1e-9),
+            "a word occurs 2^31 times or more": words.occurrences.max() >= 2**31,
         }
-        obstacle = next((text for text, holds in obstacles.items() if holds), "")
-        tokens = float(counts.tokens[learnt.word_of[1:] >= 0].sum())
-        return cls(words, learnt, held_out, int(counts.sums[0]), tokens, int(documents), weight, obstacle)
+        obstacle = next((reason for reason, holds in obstacles.items() if holds), "")
+        tokens = float(counts.occurrences[training.word_of[1:] >= 0].sum())
+        return cls(words, training, held_out, counts.n_documents, tokens, int(n_documents), weight, obstacle)
+
+
+def _index_names(
+    communicator: Communicator, keys: list[str], settings: LdaSettings
+) -> Callable[[str], str] | None:
+    """Returns the function from an index to its word in `--vocabulary`, if there is one.
+
+    Whether the indices count from 0 or from 1 follows from their range over all ranks.
+    """
+    if (vocabulary := settings.vocabulary) is None:
+        return None
+    for word in filter(None, allgather_json(communicator, next((k for k in keys if not is_index(k)), None))):
+        raise OptionError(f"--vocabulary names indices, and the input has the word {word!r}: leave it out")
+    indices, size = np.array(list(map(int, keys)), np.int64), len(vocabulary)
+    ends = np.array([-indices.min(initial=size), indices.max(initial=0)])
+    lowest, highest = np.abs(communicator.allreduce(ends, "max")).tolist()
+    given = (0, 1) if settings.first_index is None else (settings.first_index,)
+    firsts = [first for first in given if first <= lowest and highest < first + size]
+    facts = f"--vocabulary has {size:,} words, and the indices run from {lowest:,} to {highest:,}"
+    if not firsts:
+        raise DataError(f"{facts}, so it does not name them all")
+    if len(firsts) > 1:
+        raise OptionError(f"{facts}: say with --first-index whether its first word is index 0 or 1")
+    return lambda key: vocabulary[int(key) - firsts[0]]

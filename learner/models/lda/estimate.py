@@ -1,4 +1,4 @@
-"""What either solver has found after a pass, which is also all that it needs to go on."""
+"""The estimate of the topics after a pass of either solver. It is also the checkpoint from which a fit resumes."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ from terafit.learner.task import State
 
 
 class Estimate(NamedTuple):
+    """The topics' expected word counts, and the Dirichlet priors of documents (alpha) and of topics (eta)."""
+
     passes: int
     counts: Float32s
-    """How often each word is expected to have come from each topic; shape (words, topics)."""
+    """The expected number of times that each word came from each topic, shape (words, topics)."""
     alpha: Floats
     eta: float
 

@@ -1,10 +1,10 @@
-"""The inner loops that find documents' topics while the topics themselves stay fixed."""
+"""The kernels that infer documents' topic proportions while the topics themselves stay fixed."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.models.lda.documents import Documents
+from terafit.learner.dataset.sparse import Csr
 from terafit.learner.runtime.arrays import Float32s, Floats
 from terafit.learner.runtime.compiled import inline, kernel, vectorised
 from terafit.learner.runtime.intrinsics import I64, U64, count_ones
@@ -12,7 +12,9 @@ from terafit.learner.runtime.intrinsics import I64, U64, count_ones
 F32: Any = np.float32
 
 
-class Effort(NamedTuple):
+class StoppingRule(NamedTuple):
+    """When the iteration on one document's topic proportions ends."""
+
     rounds: int
     tolerance: float
     """A document is done once a round moves less than this share of its words to other topics."""
@@ -20,7 +22,7 @@ class Effort(NamedTuple):
 
 @vectorised
 def exp_digamma(x: Any) -> Any:
-    """Within 2e-4 of itself, and never below 1e-11, so that products of two stay normal floats.
+    """Returns exp(digamma(x)) to a relative 2e-4. It is never below 1e-11, so that products of two stay normal floats.
 
     digamma(x) = digamma(x + 2) - 1/x - 1/(x + 1). The exponential is a power, since a call would not be vectorised.
     """
@@ -48,73 +50,77 @@ def _add_scaled(total: Float32s, factor: Any, row: Float32s) -> None:
 
 
 @vectorised
-def _add_fours(
-    documents: Documents, at: int, phi: Float32s, weights: Float32s, ratios: Float32s, pull: Float32s
+def _add_four_words(
+    bags: Csr, at: int, phi: Float32s, weights: Float32s, ratios: Float32s, totals: Float32s
 ) -> None:
-    """Four words at once, so that their sums do not wait for one another."""
-    words, counts = documents.words[at:], documents.counts[at:]
+    """Adds four words' ratios times phi to `totals`. Taking four at once keeps their sums from waiting for
+    one another.
+    """
+    words, counts = bags.indices[at:], bags.values[at:]
     a, b, c, d = phi[words[0]], phi[words[1]], phi[words[2]], phi[words[3]]
     p = q = r = s = F32(1e-35)
-    for k in range(len(pull)):
+    for k in range(len(totals)):
         p += a[k] * weights[k]
         q += b[k] * weights[k]
         r += c[k] * weights[k]
         s += d[k] * weights[k]
     p, q, r, s = counts[0] / p, counts[1] / q, counts[2] / r, counts[3] / s
     ratios[at], ratios[at + 1], ratios[at + 2], ratios[at + 3] = p, q, r, s
-    for k in range(len(pull)):
-        pull[k] += p * a[k] + q * b[k] + r * c[k] + s * d[k]
+    for k in range(len(totals)):
+        totals[k] += p * a[k] + q * b[k] + r * c[k] + s * d[k]
 
 
 @vectorised
-def _reweigh(gamma: Float32s, variational: bool, weights: Float32s) -> None:
+def _topic_weights(gamma: Float32s, variational: bool, weights: Float32s) -> None:
     for k in range(len(gamma)):
         weights[k] = exp_digamma(gamma[k]) if variational else gamma[k]
 
 
 @vectorised
-def _update(gamma: Float32s, alpha: Float32s, weights: Float32s, pull: Float32s) -> Any:
+def _update(gamma: Float32s, alpha: Float32s, weights: Float32s, totals: Float32s) -> Any:
+    """Recomputes gamma, resets `totals`, and returns the L1 norm of gamma's change."""
     moved = F32(0)
     for k in range(len(gamma)):
-        new = alpha[k] + weights[k] * pull[k]
+        new = alpha[k] + weights[k] * totals[k]
         moved += abs(new - gamma[k])
-        gamma[k], pull[k] = new, 0
+        gamma[k], totals[k] = new, 0
     return moved
 
 
 @kernel
 def infer(
-    documents: Documents,
+    bags: Csr,
     first: int,
     last: int,
     phi: Float32s,
     alpha: Float32s,
     variational: bool,
-    effort: Effort,
-    pull: Float32s,
+    stopping: StoppingRule,
+    totals: Float32s,
     gamma: Float32s,
     weights: Float32s,
     ratios: Float32s,
 ) -> None:
-    """Gives each document's `gamma`: alpha, plus its words in each topic. `pull` is scratch, and must be 0.
+    """Computes gamma for the documents in [first, last): alpha plus the expected count of each topic.
 
-    An entry's count is split over the topics as its ratio times `weights` times its word's phi.
+    It uses variational Bayes if `variational`, and otherwise EM. An entry's count is split over the topics as its
+    ratio times its document's `weights` times its word's phi. `totals` is scratch, and must be 0.
     """
     for document in range(first, last):
-        begin, end = documents.starts[document], documents.starts[document + 1]
-        length, own = np.float32(0), weights[document]
-        for count in documents.counts[begin:end]:  # An array's `sum` would have numba import scipy.linalg.
+        begin, end = bags.starts[document], bags.starts[document + 1]
+        length, theta = np.float32(0), weights[document]
+        for count in bags.values[begin:end]:  # An array's `sum` would have numba import scipy.linalg.
             length += count
         for k in range(len(alpha)):
             gamma[document, k] = alpha[k] + length / len(alpha)
-        for _ in range(effort.rounds):
-            _reweigh(gamma[document], variational, own)
+        for _ in range(stopping.rounds):
+            _topic_weights(gamma[document], variational, theta)
             for i in range(begin, end - 3, 4):
-                _add_fours(documents, i, phi, own, ratios, pull)
+                _add_four_words(bags, i, phi, theta, ratios, totals)
             for i in range(end - (end - begin) % 4, end):
-                ratios[i] = documents.counts[i] / _dot(phi[documents.words[i]], own)
-                _add_scaled(pull, ratios[i], phi[documents.words[i]])
-            if _update(gamma[document], alpha, own, pull) <= 2 * effort.tolerance * length:
+                ratios[i] = bags.values[i] / _dot(phi[bags.indices[i]], theta)
+                _add_scaled(totals, ratios[i], phi[bags.indices[i]])
+            if _update(gamma[document], alpha, theta, totals) <= 2 * stopping.tolerance * length:
                 break
 
 
@@ -126,7 +132,8 @@ def _add_product(total: Float32s, factor: Any, a: Float32s, b: Float32s) -> None
 
 @kernel
 def add_counts(
-    documents: Documents,
+    bags: Csr,
+    row_weights: Floats,
     phi: Float32s,
     weights: Float32s,
     ratios: Float32s,
@@ -134,51 +141,56 @@ def add_counts(
     high: int,
     counts: Float32s,
 ) -> None:
-    """Adds up how `infer` split the words from `low` up to `high`."""
-    for document in range(len(documents.rows)):
-        for i in range(documents.starts[document], documents.starts[document + 1]):
-            word = documents.words[i]
+    """Adds to `counts` the weighted topic counts that `infer` found for the words in [low, high)."""
+    for document in range(len(bags.starts) - 1):
+        for i in range(bags.starts[document], bags.starts[document + 1]):
+            word = bags.indices[i]
             if low <= word < high:
-                factor = F32(documents.weights[document]) * ratios[i]
+                factor = F32(row_weights[document]) * ratios[i]
                 _add_product(counts[word], factor, weights[document], phi[word])
 
 
 @kernel
-def expect(counts: Float32s, eta: float, scale: Float32s, low: int, high: int, phi: Float32s) -> None:
+def expected_phi(counts: Float32s, eta: float, scale: Float32s, low: int, high: int, phi: Float32s) -> None:
+    """Computes exp(E[log phi]) for the words in [low, high). `scale` is 1 / exp(digamma) of each topic's total."""
     for word in range(low, high):
-        _expect_word(counts[word], F32(eta), scale, phi[word])
+        _expected_word(counts[word], F32(eta), scale, phi[word])
 
 
 @vectorised
-def _expect_word(counts: Float32s, eta: Any, scale: Float32s, phi: Float32s) -> None:
+def _expected_word(counts: Float32s, eta: Any, scale: Float32s, phi: Float32s) -> None:
     for k in range(len(phi)):
         phi[k] = exp_digamma(counts[k] + eta) * scale[k]
 
 
 @kernel
-def predict_words(documents: Documents, phi: Float32s, shares: Float32s, chances: Floats) -> None:
-    for document in range(len(documents.rows)):
-        for i in range(documents.starts[document], documents.starts[document + 1]):
-            chances[i] = _dot(phi[documents.words[i]], shares[document])
+def predict_words(bags: Csr, phi: Float32s, proportions: Float32s, out: Floats) -> None:
+    """Writes each entry's probability, given its document's topic proportions, to `out`."""
+    for document in range(len(bags.starts) - 1):
+        for i in range(bags.starts[document], bags.starts[document + 1]):
+            out[i] = _dot(phi[bags.indices[i]], proportions[document])
 
 
 @inline
 def _mix(bits: Any) -> Any:
+    """Returns the SplitMix64 hash of some bits."""
     bits = (bits ^ (bits >> U64(30))) * U64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> U64(27))) * U64(0x94D049BB133111EB)
     return bits ^ (bits >> U64(31))
 
 
 @kernel
-def halve(documents: Documents, halves: Float32s) -> None:
-    """Tosses a coin for each occurrence. The tosses follow from the document's words, in whatever order."""
-    for document in range(len(documents.rows)):
-        begin, end = documents.starts[document], documents.starts[document + 1]
+def split_counts(bags: Csr, halves: Float32s) -> None:
+    """Writes a random half of each count to `halves`. The draws depend on a document's words, but not on
+    their order.
+    """
+    for document in range(len(bags.starts) - 1):
+        begin, end = bags.starts[document], bags.starts[document + 1]
         seed = U64(0)
         for i in range(begin, end):
-            seed += _mix(U64(documents.words[i]) + U64(1))
+            seed += _mix(U64(bags.indices[i]) + U64(1))
         for i in range(begin, end):
-            left, bits = documents.counts[i], _mix(seed + U64(documents.words[i]))
+            left, bits = bags.values[i], _mix(seed + U64(bags.indices[i]))
             heads = (left - np.floor(left)) * F32(bits & U64(1))
             for done in range(0, I64(left), 63):
                 bits = _mix(bits + U64(0x9E3779B97F4A7C15))

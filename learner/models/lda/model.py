@@ -1,4 +1,4 @@
-"""A fitted topic model. It keeps its words, and reads them by their spelling."""
+"""A fitted topic model. It keeps its vocabulary, and looks words up by their text instead of hashing them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,14 +14,13 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.metrics.accumulator import Evaluator, PartialSums
-from terafit.learner.models.lda.documents import Documents
+from terafit.learner.models.archive import Contents
 from terafit.learner.models.lda.estimate import Estimate
-from terafit.learner.models.lda.perplexity import Mixer, Perplexity
-from terafit.learner.models.lda.pruning import is_index
-from terafit.learner.models.lda.reading import count_faults, counted_pieces, numbering_of
+from terafit.learner.models.lda.perplexity import FixedTopics, Perplexity
+from terafit.learner.models.lda.reading import invalid_counts, is_index, numbering_of, read_word_counts
 from terafit.learner.models.lda.settings import LdaSettings
 from terafit.learner.models.model import Columns, Model
-from terafit.learner.models.model_file import Contents
+from terafit.learner.models.text.documents import Documents
 from terafit.learner.runtime.arrays import Floats, Int32s, Mask
 from terafit.learner.task import State
 
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def slots_of(keys: list[str]) -> Slots:
-    """Indices are their own slots, as in LIBSVM. Other words are numbered in order."""
+    """Returns the words' slots. Words that are all indices, as in LIBSVM, are their own slots; others count from 0."""
     return np.array(list(map(int, keys)) if _are_indices(keys) else range(len(keys)), np.uint32)
 
 
@@ -41,20 +40,20 @@ def _are_indices(keys: list[str]) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class LdaModel(Model):
-    """Its scores are a document's topic shares. Topics are numbered from the largest."""
+    """A model whose scores are a document's topic proportions. Topics are numbered from the largest."""
 
     FAMILY = "lda"
 
-    chosen: LdaSettings
+    lda_settings: LdaSettings
     keys: list[str]
-    """The words, as the input spells them."""
+    """The words as the input has them."""
     names: list[str] | None
-    """What a vocabulary calls them."""
+    """The words that the keys stand for, where those are indices into `--vocabulary`."""
     estimate: Estimate
 
     @property
     def settings(self) -> LdaSettings:
-        return self.chosen
+        return self.lda_settings
 
     @property
     def words(self) -> list[str]:
@@ -70,13 +69,12 @@ class LdaModel(Model):
 
     @property
     def aim(self) -> str:
-        return (
-            f"as topics of {len(self.keys):,} words (checksum {Contents({'': self.keys}, {}).checksum()[:6]})"
-        )
+        checksum = Contents({"": self.keys}, {}).checksum()[:6]
+        return f"as topics of {len(self.keys):,} words (checksum {checksum})"
 
     @cached_property
-    def mixer(self) -> Mixer:
-        return Mixer.of(self.estimate)
+    def mixer(self) -> FixedTopics:
+        return FixedTopics.of(self.estimate)
 
     def contents(self) -> Contents:
         arrays: State = {"counts": self.estimate.counts, "alpha": self.estimate.alpha}
@@ -97,16 +95,15 @@ class LdaModel(Model):
         ):
             raise ValueError("its arrays do not fit each other")
         estimate = Estimate(header["summary"]["passes"], counts, alpha, eta)
-        return cls(
-            **shared, chosen=LdaSettings(**header["settings"]), keys=keys, names=names, estimate=estimate
-        )
+        settings = LdaSettings(**header["settings"])
+        return cls(**shared, lda_settings=settings, keys=keys, names=names, estimate=estimate)
 
     def lazy_blocks(self, rows: "Split | InMemory", source: Source, *, tags: bool = False) -> LazyBlocks:
         if source.format != "libsvm":
-            return counted_pieces(rows, source, self._numbering, tags)
+            return read_word_counts(rows, source, self._numbering, tags)
         if not _are_indices(self.keys):
             raise DataError("the input has indices, as LIBSVM does, and the model was trained on words")
-        return counted_pieces(rows, source, None, tags)
+        return read_word_counts(rows, source, None, tags)
 
     def one_row(self, given: Any, hashed: Rows) -> Rows:
         rows = hashed
@@ -116,18 +113,18 @@ class LdaModel(Model):
             slots, counts, groups = words_of_row(given, self.source, self._numbering)
             rows = Rows(*hashed[:3], np.array([0, len(slots)]), slots, counts, groups)
             rows = next(expand(rows, self.source.features, len(slots) + 1))
-        for fault in count_faults(rows.starts, rows.values).values():
+        for fault in invalid_counts(rows.starts, rows.values).values():
             raise DataError(f"the row: {fault}")
         return rows
 
     def documents(self, rows: Rows) -> Documents:
-        numbered = rows._replace(slots=self._vocabulary.look_up(rows.slots)[0])
-        return Documents.of(numbered, self._word_of, len(self.keys))
+        indexed = rows._replace(slots=self._vocabulary.look_up(rows.slots)[0])
+        return Documents.of(indexed, self._word_of, len(self.keys))
 
     def scores(self, rows: Rows) -> Floats:
-        shares: Floats = self.mixer.shares(self.documents(rows)).astype(np.float64)
-        shares /= shares.sum(axis=1, keepdims=True)
-        return shares
+        proportions: Floats = self.mixer.proportions(self.documents(rows).bags).astype(np.float64)
+        proportions /= proportions.sum(axis=1, keepdims=True)
+        return proportions
 
     def lacks(self, slots: Slots) -> Mask:
         return np.equal(self._vocabulary.look_up(slots)[0], 0)
@@ -146,7 +143,7 @@ class LdaModel(Model):
     def evaluator(self, negative_rate: float = 1.0) -> Evaluator:
         if negative_rate != 1:
             raise OptionError("--negative-rate is for classifiers, and this is a topic model")
-        return _Judge(self)
+        return _PerplexityEvaluator(self)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -162,7 +159,9 @@ class LdaModel(Model):
         return numbering_of(dict(zip(self.keys, self.slots.tolist(), strict=True)), int(unused[0]))
 
 
-class _Judge(Evaluator):
+class _PerplexityEvaluator(Evaluator):
+    """Evaluates a topic model by document completion."""
+
     def __init__(self, model: LdaModel) -> None:
         self._model, self.accumulators = model, [Perplexity()]
 
@@ -170,7 +169,7 @@ class _Judge(Evaluator):
         model, sums = self._model, np.zeros_like(self.accumulators[0].sums)
         for rows in expand_block(block, model.source.features):
             documents = model.documents(rows)
-            sums += model.mixer.completion(documents.where(documents.weights > 0)).sums
+            sums += model.mixer.completion_sums(documents.filter(documents.weights > 0))
         return [PartialSums(sums)]
 
     @property

@@ -1,7 +1,7 @@
-"""A document's topic shares, and how well a model predicts words that it has not seen.
+"""Inferring documents' topic proportions under a fitted model, and its perplexity on words that it has not seen.
 
-Perplexity is measured by document completion: a random half of each document's words gives its shares, and these
-predict the other half.
+Perplexity is measured by document completion: a random half of each document's words gives its proportions, and
+these predict the other half.
 """
 
 import math
@@ -9,59 +9,60 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.metrics.accumulator import Accumulator, PartialSums
-from terafit.learner.models.lda.documents import Documents, even_ranges
+from terafit.learner.dataset.sparse import Csr
+from terafit.learner.metrics.accumulator import Accumulator
 from terafit.learner.models.lda.estimate import Estimate
-from terafit.learner.models.lda.inference import Effort, halve, infer, predict_words
-from terafit.learner.runtime.arrays import Float32s, Floats, Indices
+from terafit.learner.models.lda.inference import StoppingRule, infer, predict_words, split_counts
+from terafit.learner.models.text.documents import Documents, even_ranges
+from terafit.learner.runtime.arrays import Float32s, Floats
 from terafit.learner.task import Json
 
-_EFFORT = Effort(20, 0.001)
-"""Rounds of EM. More would fit a document's own words better, and predict its others worse."""
-_MOST_CELLS = 1 << 20
+_STOPPING = StoppingRule(20, 0.001)
+"""More rounds of EM would fit a document's observed words better, and predict its other words worse."""
+_MAX_CELLS = 1 << 20
+"""At most this many values of documents by topics are held at once."""
 
 
-class Mixer(NamedTuple):
-    """Fixed topics."""
+class FixedTopics(NamedTuple):
+    """A fitted model's topics as probabilities, ready for inference."""
 
     phi: Float32s
-    """Each word's probability in each topic."""
+    """Each word's probability in each topic, shape (words, topics)."""
     alpha: Float32s
     unigram: Floats
     """Each word's probability without topics."""
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "Mixer":
+    def of(cls, estimate: Estimate) -> "FixedTopics":
         smoothed = estimate.counts + np.float32(estimate.eta)
         unigram = estimate.counts.sum(axis=1, dtype=np.float64) + estimate.eta
         smoothed /= smoothed.sum(axis=0, dtype=np.float64).astype(np.float32)
         return cls(smoothed, estimate.alpha.astype(np.float32), unigram / unigram.sum())
 
-    def shares(self, documents: Documents) -> Float32s:
-        gamma, weights = np.empty((2, documents.size, len(self.alpha)), np.float32)
-        pull, ratios = np.zeros_like(self.alpha), np.empty_like(documents.counts)
-        infer(
-            documents, 0, documents.size, self.phi, self.alpha, False, _EFFORT, pull, gamma, weights, ratios
-        )
+    def proportions(self, bags: Csr) -> Float32s:
+        """Returns each document's topic proportions, shape (documents, topics)."""
+        gamma, weights = np.empty((2, bags.n_rows, len(self.alpha)), np.float32)
+        totals, ratios = np.zeros_like(self.alpha), np.empty_like(bags.values)
+        infer(bags, 0, bags.n_rows, self.phi, self.alpha, False, _STOPPING, totals, gamma, weights, ratios)
         gamma /= gamma.sum(axis=1, keepdims=True)
         return gamma
 
-    def completion(self, documents: Documents) -> PartialSums:
-        """For `Perplexity`."""
-        seen, chances = np.empty_like(documents.counts), np.empty(len(documents.counts))
-        halve(documents, seen)
-        starts: Indices = np.append(0, (seen > 0).cumsum())[documents.starts]
-        known = documents._replace(starts=starts, words=documents.words[seen > 0], counts=seen[seen > 0])
-        for first, last in even_ranges(documents.size, documents.size * len(self.alpha) // _MOST_CELLS + 1):
-            shares = self.shares(known.part(first, last))
-            predict_words(documents.part(first, last), self.phi, shares, chances[documents.starts[first] :])
-        asked = (documents.counts - seen) * np.repeat(documents.weights, np.diff(documents.starts))
-        logs = (asked * np.log([chances, self.unigram[documents.words]])).sum(axis=1)
-        return PartialSums(np.array([np.count_nonzero(documents.weights), asked.sum(), *logs]))
+    def completion_sums(self, documents: Documents) -> Floats:
+        """Returns these documents' part of the sums of `Perplexity`."""
+        bags, weights, _ = documents
+        seen, probabilities = np.empty_like(bags.values), np.empty(len(bags.values))
+        split_counts(bags, seen)
+        observed = bags._replace(values=seen).filter_entries(seen > 0)
+        for first, last in even_ranges(documents.size, documents.size * len(self.alpha) // _MAX_CELLS + 1):
+            proportions = self.proportions(observed.take(rows := slice(first, last)))
+            predict_words(bags.take(rows), self.phi, proportions, probabilities[bags.starts[first] :])
+        predicted = (bags.values - seen) * np.repeat(weights, np.diff(bags.starts))
+        logs = (predicted * np.log([probabilities, self.unigram[bags.indices]])).sum(axis=1)
+        return np.array([np.count_nonzero(weights), predicted.sum(), *logs])
 
 
 class Perplexity(Accumulator):
-    """Sums rows, predicted words, and their log likelihood with topics and without."""
+    """Sums the rows, the predicted words, and their log likelihood with topics and under the unigram model."""
 
     def __init__(self) -> None:
         super().__init__(4)

@@ -1,4 +1,4 @@
-"""Rows whose slots number their words. A word is known by its spelling, so no two are ever merged.
+"""Reading rows whose slots are word indices instead of hashes, so that no two words are ever merged.
 
 Each format's own reader finds the rows, their faults and their counts. Only its hashes are replaced.
 """
@@ -19,42 +19,44 @@ from terafit.learner.data.splits import Split
 if TYPE_CHECKING:
     from terafit.learner.data.names.words import Numbering
 
-LONGEST_DOCUMENT = 1 << 24
-"""In words. Up to here, a float32 counts exactly."""
+MAX_DOCUMENT_LENGTH = 1 << 24
+"""The most words in a document. A float32 counts exactly up to here."""
 
 
 class Lexicon:
-    """Numbers words as they come, from any thread."""
+    """Gives each new word the next index. Any thread may call it."""
 
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+        self._indices: dict[str, int] = {}
         self._lock = threading.Lock()
 
     def __call__(self, words: list[str]) -> Slots:
-        numbers = self._numbers
+        indices = self._indices
         with self._lock:
-            return np.array([numbers.setdefault(word, len(numbers)) for word in words], np.uint32)
+            return np.array([indices.setdefault(word, len(indices)) for word in words], np.uint32)
 
     def words(self) -> list[str]:
-        return list(self._numbers)
+        return list(self._indices)
 
-    def spelt(self, numbers: Slots) -> list[str]:
-        words = self.words()
-        return [words[number] for number in numbers.tolist()]
+
+def is_index(word: str) -> bool:
+    """Returns whether a word is the digits of a 32-bit index."""
+    return word.isascii() and word.isdigit() and len(word) <= 10 and int(word) < 2**32
 
 
 def numbering_of(known: Mapping[str, int], unknown: int) -> "Numbering":
+    """Returns the function that looks words up in a fixed vocabulary, and gives all others the index `unknown`."""
     return lambda words: np.array([known.get(word, unknown) for word in words], np.uint32)
 
 
-def counted_pieces(
+def read_word_counts(
     rows: Split | InMemory, source: Source, number: "Numbering | None", tags: bool
 ) -> LazyBlocks:
-    """Without `number`, the format must be LIBSVM, whose indices then stay as they are."""
-    return (partial(_checked, parse) for parse in _pieces(rows, source, number, tags))
+    """Returns blocks whose slots come from `number`. Without it the format must be LIBSVM, whose indices are kept."""
+    return (partial(_parse_and_check, parse) for parse in _word_blocks(rows, source, number, tags))
 
 
-def _pieces(
+def _word_blocks(
     rows: Any, source: Source, number: "Numbering | None", tags: bool
 ) -> Iterator[Callable[[], Block]]:
     if number and source.format != "libsvm":
@@ -62,39 +64,40 @@ def _pieces(
 
         yield from worded_pieces(rows, source, number, tags)
         return
-    in_file = isinstance(rows, Split)
-    with closing(
-        source.reader(tags=tags).lazy_blocks(rows) if in_file else rows.lazy_blocks(source)
-    ) as pieces:
-        yield from (partial(_indices_as_words, parse, number) if number else parse for parse in pieces)
+    blocks = (
+        source.reader(tags=tags).lazy_blocks(rows) if isinstance(rows, Split) else rows.lazy_blocks(source)
+    )
+    with closing(blocks):
+        yield from (partial(_indices_as_words, parse, number) if number else parse for parse in blocks)
 
 
 def _indices_as_words(parse: Callable[[], Block], number: "Numbering") -> Block:
     block = parse()
-    indices, places = np.unique(block.rows.slots, return_inverse=True)
-    block.rows = block.rows._replace(slots=number(list(map(str, indices.tolist())))[places])
+    indices, inverse = np.unique(block.rows.slots, return_inverse=True)
+    block.rows = block.rows._replace(slots=number(list(map(str, indices.tolist())))[inverse])
     return block
 
 
-def _checked(parse: Callable[[], Block]) -> Block:
-    """A row whose values are no counts is a bad row. It stays in the block, with weight 0."""
+def _parse_and_check(parse: Callable[[], Block]) -> Block:
+    """Parses a block, and marks as bad the rows whose values cannot be counts. They stay in it with weight 0."""
     block = parse()
     rows = block.rows
-    for row, fault in count_faults(rows.starts, rows.values).items():
+    for row, fault in invalid_counts(rows.starts, rows.values).items():
         block.bad_rows.append((int(block.positions[row]), fault))
         rows.weights[row] = 0
     return block
 
 
-def count_faults(starts: Any, values: Any) -> dict[int, str]:
-    if values.min(initial=0) >= 0 and values.sum() <= LONGEST_DOCUMENT:
+def invalid_counts(starts: Any, values: Any) -> dict[int, str]:
+    """Returns what is wrong with each row whose counts are negative or too large, by row index."""
+    if values.min(initial=0) >= 0 and values.sum() <= MAX_DOCUMENT_LENGTH:
         return {}
-    owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    lengths, negative = np.bincount(owners, values), values < 0
+    entry_rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    lengths, negative = np.bincount(entry_rows, values), values < 0
     return {
-        row: f"its counts sum to {lengths[row]:,.0f}, past the limit of {LONGEST_DOCUMENT:,} words"
-        for row in np.flatnonzero(lengths > LONGEST_DOCUMENT).tolist()
+        row: f"its counts sum to {lengths[row]:,.0f}, past the limit of {MAX_DOCUMENT_LENGTH:,} words"
+        for row in np.flatnonzero(lengths > MAX_DOCUMENT_LENGTH).tolist()
     } | {
         row: f"a word's count is {value:g}, and cannot be negative"
-        for row, value in zip(owners[negative].tolist(), values[negative].tolist(), strict=True)
+        for row, value in zip(entry_rows[negative].tolist(), values[negative].tolist(), strict=True)
     }

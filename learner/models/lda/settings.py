@@ -1,4 +1,4 @@
-"""What the user may ask of a topic model."""
+"""The settings of a topic model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,40 +6,19 @@ from typing import Any
 
 from terafit.learner.data.features import MOST_BITS, Features
 from terafit.learner.errors import OptionError
-from terafit.learner.models.settings import Budget, Range, Settings, Space, flag, option, whole, within
+from terafit.learner.models.settings import Budget, Range, Space, flag, option, whole, within
+from terafit.learner.models.text.settings import PRUNING_OPTIONS as PRUNING_OPTIONS
+from terafit.learner.models.text.settings import PruningSettings as PruningSettings
 
-MOST_TOPICS = 10_000
-SWEEPS = 200
-SMALLEST_PRIOR, LARGEST_PRIOR = 1e-4, 1e3
-WORD_LISTS = ("vocabulary", "stop_words")
-PRUNING_OPTIONS = ("min_df", "max_df", "max_words", "stop_words")
-
-
-@dataclass(frozen=True, kw_only=True)
-class PruningSettings(Settings):
-    """Which words a model leaves out."""
-
-    min_df: int = option(2, "Leave out words that are in fewer documents.", metavar="N")
-    max_df: float = option(0.5, "Leave out words that are in a larger share of them.", metavar="FRACTION")
-    max_words: int = option(100_000, "Of the rest, keep those in the most documents.", metavar="N")
-    stop_words: str | tuple[str, ...] | None = option(
-        None,
-        "Leave out these, one a line. Default: for --text, its function words and numbers.",
-        metavar="FILE",
-    )
-
-    # Losses compare only over the same words.
-    UNTUNABLE = (*Settings.UNTUNABLE, *PRUNING_OPTIONS)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in "min_df", "max_words":
-            self._require(name, whole(getattr(self, name), 1), "a whole number from 1")
-        self._require("max_df", within(self.max_df, 0) and 0 < self.max_df <= 1, "above 0 and at most 1")
+MAX_TOPICS = 10_000
+DEFAULT_SWEEPS = 200
+MIN_PRIOR, MAX_PRIOR = 1e-4, 1e3
 
 
 @dataclass(frozen=True, kw_only=True)
 class LdaSettings(PruningSettings):
+    """The hyperparameters of latent Dirichlet allocation."""
+
     k: int = option(10, "The number of topics.", flags=("-k", "--topics"))
     solver: str = option(
         "auto",
@@ -47,7 +26,9 @@ class LdaSettings(PruningSettings):
         "Default: gibbs, unless counts are fractions or rows have weights.",
         choices=("auto", "gibbs", "online"),
     )
-    passes: int | None = option(None, f"Over the documents. Default: {SWEEPS}; online, from 2 to 20 by size.")
+    passes: int | None = option(
+        None, f"Over the documents. Default: {DEFAULT_SWEEPS}; online, from 2 to 20 by size."
+    )
     alpha: float | None = option(
         None, "The prior count of each topic in a document. Default: learnt; online, 3/k."
     )
@@ -64,18 +45,19 @@ class LdaSettings(PruningSettings):
         None, "The index of the vocabulary's first line. Default: as the indices in use show.", metavar="0|1"
     )
 
+    READS_DOCUMENTS = True
     UNTUNABLE = (*PruningSettings.UNTUNABLE, "vocabulary", "first_index")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("k", whole(self.k, 1, MOST_TOPICS), f"a whole number from 1 to {MOST_TOPICS:,}")
+        self._require("k", whole(self.k, 1, MAX_TOPICS), f"a whole number from 1 to {MAX_TOPICS:,}")
         for name in "passes", "batch_size":
             value = getattr(self, name)
             self._require(name, value is None or whole(value, 1), "a whole number from 1")
         for name in "alpha", "eta":
             value = getattr(self, name)
-            holds = (value is None and name == "alpha") or within(value, SMALLEST_PRIOR, LARGEST_PRIOR)
-            self._require(name, holds, f"from {SMALLEST_PRIOR:g} to below {LARGEST_PRIOR:g}")
+            holds = (value is None and name == "alpha") or within(value, MIN_PRIOR, MAX_PRIOR)
+            self._require(name, holds, f"from {MIN_PRIOR:g} to below {MAX_PRIOR:g}")
         self._require("first_index", self.first_index is None or whole(self.first_index, 0, 1), "0 or 1")
         if self.first_index is not None and self.vocabulary is None:
             raise OptionError("--first-index applies only with --vocabulary")

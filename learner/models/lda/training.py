@@ -1,4 +1,4 @@
-"""Fitting a topic model, as a worker's task."""
+"""The trainer of topic models."""
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
@@ -16,17 +16,18 @@ from terafit.learner.data.tables.columns import has_text
 from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.errors import DataError, OptionError, ResourceError
-from terafit.learner.models.lda import gibbs, online
-from terafit.learner.models.lda.columns import narrowed, word_columns
+from terafit.learner.models.lda.columns import keep_columns, select_word_columns
 from terafit.learner.models.lda.corpus import Corpus
 from terafit.learner.models.lda.estimate import Estimate
+from terafit.learner.models.lda.gibbs.chain import fit_gibbs
 from terafit.learner.models.lda.model import LdaModel, slots_of
-from terafit.learner.models.lda.perplexity import Mixer, Perplexity
-from terafit.learner.models.lda.reading import Lexicon, counted_pieces
+from terafit.learner.models.lda.online import fit_online
+from terafit.learner.models.lda.perplexity import FixedTopics, Perplexity
+from terafit.learner.models.lda.reading import Lexicon, read_word_counts
 from terafit.learner.models.lda.settings import LdaSettings
-from terafit.learner.models.lda.word_lists import with_word_lists
 from terafit.learner.models.model import Model
 from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.text.word_lists import load_word_lists
 from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, Trainer
 from terafit.learner.runtime.collectives import allgather_json
 from terafit.learner.runtime.communicator import Communicator
@@ -34,11 +35,13 @@ from terafit.learner.runtime.parallel import parallel_for
 from terafit.learner.runtime.thread_pool import ThreadPool
 from terafit.learner.task import Context, Json, Round, State
 
-_BYTES_A_CELL = 32
-"""Of words by topics: the counts, the chances, two estimates, and the changes being exchanged."""
+_BYTES_PER_CELL = 32
+"""The memory for each word and topic: the counts, phi, two estimates, and the changes being exchanged."""
 
 
 class LdaTrainer(Trainer[LdaSettings]):
+    """Indexes words as they are read, prunes them, and fits topics by Gibbs sampling or online variational Bayes."""
+
     def __init__(
         self, spec: TrainingSpec[LdaSettings] | Json, context: Context, initial_model: Model | None = None
     ) -> None:
@@ -54,16 +57,13 @@ class LdaTrainer(Trainer[LdaSettings]):
         initial_model: Model | None,
         note: Callable[[str], None],
     ) -> TrainingSpec[LdaSettings]:
-        spec = with_word_lists(spec)
+        spec = load_word_lists(spec)
         settings, source = spec.settings, spec.source
-        if (
-            settings.vocabulary is not None
-            and settings.first_index is None
-            and not spec.origin["inputs"]["files"]
-        ):
+        in_memory = not spec.origin["inputs"]["files"]
+        if in_memory and settings.vocabulary is not None and settings.first_index is None:
             settings = replace(settings, first_index=0)  # As Python counts a matrix's columns.
         if "columns" in source.layout:
-            source = word_columns(source, given, note)
+            source = select_word_columns(source, given, note)
         elif source.format == "libsvm" and spec.validation and spec.validation.format != "libsvm":
             raise OptionError(f"{spec.name} has indices, as LIBSVM does, so --validation must have them too")
         return replace(spec, source=source, settings=settings)
@@ -71,17 +71,19 @@ class LdaTrainer(Trainer[LdaSettings]):
     @classmethod
     def min_memory(cls, spec: TrainingSpec[LdaSettings], slots: float) -> int:
         cells = min(slots, spec.settings.max_words) * spec.settings.k
-        return int(4 * BASE_BYTES + 2 * _BYTES_A_CELL * cells + 200 * min(slots, 1e7))
+        return int(4 * BASE_BYTES + 2 * _BYTES_PER_CELL * cells + 200 * min(slots, 1e7))
 
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
         return IngestHooks(lambda block: LabelStats(len(block.positions), features=len(block.rows.slots)))
 
     def split_blocks(self, split: Split) -> Callable[[], LazyBlocks]:
         spec = self.spec
-        return self._pieces(split, spec.validation if split.held_out and spec.validation else spec.source)
+        return self._word_blocks(
+            split, spec.validation if split.held_out and spec.validation else spec.source
+        )
 
     def memory_blocks(self, rows: InMemory, source: Source, held_out: bool) -> Callable[[], LazyBlocks]:
-        return self._pieces(rows, source)
+        return self._word_blocks(rows, source)
 
     def sibling(self, spec: TrainingSpec[LdaSettings], context: Context) -> Self:
         other = super().sibling(spec, context)
@@ -92,24 +94,24 @@ class LdaTrainer(Trainer[LdaSettings]):
         lexicon = self._lexicon
         return list(map(lexicon, allgather_json(communicator, lexicon.words()))) if lexicon else None
 
-    def _pieces(self, rows: Split | InMemory, source: Source) -> Callable[[], LazyBlocks]:
-        source = narrowed(source, self.spec.source.features.columns)
-        return partial(counted_pieces, rows, source, self._lexicon, tags=False)
+    def _word_blocks(self, rows: Split | InMemory, source: Source) -> Callable[[], LazyBlocks]:
+        source = keep_columns(source, self.spec.source.features.columns)
+        return partial(read_word_counts, rows, source, self._lexicon, tags=False)
 
-    def _spell(self, slots: Slots) -> list[str]:
-        return self._lexicon.spelt(slots) if self._lexicon else list(map(str, slots.tolist()))
+    def _local_words(self) -> list[str]:
+        """Returns the word of each slot in the shard's vocabulary."""
+        word_of = self._lexicon.words().__getitem__ if self._lexicon else str
+        return list(map(word_of, self.shard.vocabulary.slots.tolist()))
 
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: LdaSettings, state: State | None
     ) -> Generator[Round, None, FitResult]:
         text = has_text(self.spec.source)
-        corpus = Corpus.gather(
-            communicator, self.shard, self.shard.chunks, self._spell, settings, self.spec.name, text
-        )
+        corpus = Corpus.gather(communicator, self.shard, self._local_words(), settings, self.spec.name, text)
         solver = self._solver(corpus, settings)
         corpus.words.report(settings, self.context.on_note)
         estimate = Estimate.from_state(state) if state else None
-        solve = gibbs.sample if solver == "gibbs" else online.learn
+        solve = fit_gibbs if solver == "gibbs" else fit_online
         validated = bool(settings.holdout or stats.held_out.rows)
         with ThreadPool(self.context.threads) as pool:
             for latest, perplexity in solve(communicator, corpus, settings, self.context, pool, estimate):
@@ -118,72 +120,70 @@ class LdaTrainer(Trainer[LdaSettings]):
                     {"stage": solver, "passes": latest.passes, "perplexity": perplexity},
                 )
                 if validated and (solver == "online" or _is_measured(latest.passes)):
-                    progress["validation_perplexity"] = self._measure(communicator, corpus, latest)[
-                        "perplexity"
-                    ]
+                    metrics = self._evaluate(communicator, corpus, latest)
+                    progress["validation_perplexity"] = metrics["perplexity"]
                 yield Round(progress, latest.state())
         assert estimate
         summary = {
-            "rows": corpus.documents,
+            "rows": corpus.n_documents,
             "bad_rows": stats.bad_rows,
             "topics": settings.k,
             "words": len(corpus.words.keys),
-            "tokens": int(corpus.words.tokens.sum()),
+            "tokens": int(corpus.words.occurrences.sum()),
             "solver": solver,
             "passes": estimate.passes,
         }
         if validated:
-            summary["validation"] = self._measure(communicator, corpus, estimate)
+            summary["validation"] = self._evaluate(communicator, corpus, estimate)
         order = np.argsort(-estimate.counts.sum(axis=0, dtype=np.float64), kind="stable")
+        estimate = estimate._replace(counts=estimate.counts.take(order, axis=1), alpha=estimate.alpha[order])
         model = LdaModel(
             source=stats.source,
             slots=slots_of(corpus.words.keys),
             summary=summary,
             origin=stats.origin,
-            chosen=replace(settings, vocabulary=None, stop_words=None, first_index=None),
+            lda_settings=replace(settings, vocabulary=None, stop_words=None, first_index=None),
             keys=corpus.words.keys,
             names=corpus.words.names,
-            estimate=estimate._replace(
-                counts=estimate.counts.take(order, axis=1), alpha=estimate.alpha[order]
-            ),
+            estimate=estimate,
         )
         return FitResult(model)
 
     def _solver(self, corpus: Corpus, settings: LdaSettings) -> str:
-        """Refuses what cannot be fitted."""
+        """Returns the name of the solver to use, or raises an error if the corpus cannot be fitted as asked."""
         words = len(corpus.words.keys)
-        if (needed := _BYTES_A_CELL * words * settings.k) > self.context.memory:
+        if (needed := _BYTES_PER_CELL * words * settings.k) > self.context.memory:
             raise ResourceError(
                 f"{settings.k:,} topics of {words:,} words need {needed / 1e9:.1f} GB on each worker, "
                 f"which has {self.context.memory / 1e9:.1f} GB: lower -k or --max-words"
             )
         if settings.solver == "online":
             return "online"
-        if not corpus.obstacle:
+        if not corpus.gibbs_obstacle:
             return "gibbs"
         if settings.solver == "gibbs":
-            raise DataError(f"{self.spec.name}: {corpus.obstacle}, which needs --solver online")
-        self.context.on_note(f"{corpus.obstacle}, so the solver is online")
+            raise DataError(f"{self.spec.name}: {corpus.gibbs_obstacle}, which needs --solver online")
+        self.context.on_note(f"{corpus.gibbs_obstacle}, so the solver is online")
         return "online"
 
-    def _measure(self, communicator: Communicator, corpus: Corpus, estimate: Estimate) -> Json:
-        mixer, held_out, gauge = Mixer.of(estimate), corpus.held_out, Perplexity()
-        sums = np.zeros((self.context.threads, len(gauge.sums)))
+    def _evaluate(self, communicator: Communicator, corpus: Corpus, estimate: Estimate) -> Json:
+        """Returns the held-out metrics as rank 0 rounds them. All ranks must call it together."""
+        topics, held_out, perplexity = FixedTopics.of(estimate), corpus.held_out, Perplexity()
+        sums = np.zeros((self.context.threads, len(perplexity.sums)))
 
-        def measure(chunk: Chunk, lane: int) -> None:
+        def measure(chunk: Chunk, thread: int) -> None:
             for documents in held_out.read(chunk):
-                sums[lane] += mixer.completion(documents).sums
+                sums[thread] += topics.completion_sums(documents)
 
         parallel_for(held_out.chunks, self.context.threads, measure)
-        gauge.sums = communicator.allreduce(sums.sum(axis=0))
-        figures: Json = allgather_json(communicator, gauge.metrics())[0]
-        if figures["perplexity"] is None:
-            raise DataError(
-                f"the {figures['rows']:,} held-out rows have too few of the model's words to judge it by"
-            )
-        return figures
+        perplexity.sums = communicator.allreduce(sums.sum(axis=0))
+        metrics: Json = allgather_json(communicator, perplexity.metrics())[0]
+        if metrics["perplexity"] is None:
+            rows = f"{metrics['rows']:,} held-out rows"
+            raise DataError(f"the {rows} have too few of the model's words to judge it by")
+        return metrics
 
 
 def _is_measured(sweep: int) -> bool:
-    """Measuring costs several sweeps, so it thins out: 1, 2, 4, 8, 16, then every 25."""
+    """Returns whether held-out perplexity is measured after this sweep. It costs several sweeps, so it becomes rare."""
     return sweep % 25 == 0 or sweep in (1, 2, 4, 8, 16)

@@ -8,10 +8,17 @@ from sklearn.decomposition import LatentDirichletAllocation
 
 import terafit
 from benchmarks import topic_corpora
-from terafit.learner.models.lda import dense_sampler, gibbs, sparse_sampler
-from terafit.learner.models.lda.counts import ONE_DRAW, Chances, Scratch, Tokens, lined, refresh
-from terafit.learner.models.lda.documents import Documents
-from terafit.learner.models.lda.inference import Effort, expect, infer
+from terafit.learner.dataset.sparse import Csr
+from terafit.learner.models.lda.gibbs import chain, dense_sampler, sparse_sampler
+from terafit.learner.models.lda.gibbs.tables import (
+    DRAW_UNIT,
+    Scratch,
+    Tokens,
+    TopicTables,
+    aligned_zeros,
+    update_phi,
+)
+from terafit.learner.models.lda.inference import StoppingRule, expected_phi, infer
 from tests.learner.models.lda.planted import ALPHA, EVERY_WORD, TOPICS, K, documents, matched
 
 
@@ -23,65 +30,82 @@ def test_draws_follow_the_conditional_distribution(sampler, k):
     counts, alpha = random.poisson(0.5, (6, k)).astype(np.int32), random.uniform(0.05, 0.5, k)
     np.add.at(counts, (words, old), 1)
     sizes = counts.sum(axis=0) + 6 * eta
-    chances = Chances(lined(6, k), np.empty(6, np.float32), np.float32(alpha), np.float32(1 / sizes))
-    refresh(counts, eta, 0, 6, chances)
+    tables = TopicTables(
+        aligned_zeros(6, k), np.empty(6, np.float32), np.float32(alpha), np.float32(1 / sizes)
+    )
+    update_phi(counts, eta, 0, 6, tables)
     repeated = np.tile(words, copies).astype(np.uint32), np.tile(old, copies).astype(np.uint16)
-    tokens = Tokens(np.arange(copies + 1) * length, *repeated, np.arange(copies))
+    tokens = Tokens(np.arange(copies + 1) * length, repeated[0], np.arange(copies), repeated[1])
     seeds, drawn, scratch = (
         random.integers(0, 2**64, copies, np.uint64),
         tokens.topics.copy(),
-        Scratch.fresh(k),
+        Scratch.allocate(k),
     )
-    logs = sampler.resample(tokens, 0, copies, seeds, chances, 1.0, scratch, drawn)
+    logs = sampler.resample(tokens, 0, copies, seeds, tables, 1.0, scratch, drawn)
 
-    one, true_logs, from_prior = np.eye(k), 0.0, 0.0
-    held = np.tile(one[old].sum(axis=0), (copies, 1))
+    one, true_logs, prior_draws = np.eye(k), 0.0, 0.0
+    n_dk = np.tile(one[old].sum(axis=0), (copies, 1))
     for word, before, after in zip(words, old, drawn.reshape(copies, length).T, strict=True):
-        held -= one[before]
+        n_dk -= one[before]
         phi = (counts[word] - one[before] + eta) / (sizes - one[before])
-        masses = (held + alpha) * phi
+        masses = (n_dk + alpha) * phi
         true_logs += np.log(masses.sum(axis=1)).sum()
-        from_prior += (alpha * phi / masses.sum(axis=1, keepdims=True)).sum(axis=0)
+        prior_draws += (alpha * phi / masses.sum(axis=1, keepdims=True)).sum(axis=0)
         expected = (masses / masses.sum(axis=1, keepdims=True)).sum(axis=0)
         assert k == 1 or stats.chisquare(np.bincount(after, minlength=k), expected).pvalue > 1e-4
-        held += one[after]
+        n_dk += one[after]
     assert logs == pytest.approx(true_logs, 1e-5)
-    assert_array_equal(scratch.gained[:k], held.sum(axis=0) - copies * one[old].sum(axis=0))
-    assert (np.abs(scratch.from_prior[:k] / ONE_DRAW - from_prior) < 5 * np.sqrt(from_prior)).all()
+    assert_array_equal(scratch.size_changes[:k], n_dk.sum(axis=0) - copies * one[old].sum(axis=0))
+    assert (np.abs(scratch.prior_draws[:k] / DRAW_UNIT - prior_draws) < 5 * np.sqrt(prior_draws)).all()
 
 
 def test_variational_shares_are_those_of_scikit_learn():
     counts = documents(50)[0]
-    theirs = LatentDirichletAllocation(
+    reference = LatentDirichletAllocation(
         K, max_iter=3, mean_change_tol=1e-7, max_doc_update_iter=300, random_state=0
     )
-    expected, weights = theirs.fit_transform(counts), np.ascontiguousarray(theirs.components_.T, np.float32)
+    expected, weights = (
+        reference.fit_transform(counts),
+        np.ascontiguousarray(reference.components_.T, np.float32),
+    )
     phi, scale = np.empty_like(weights), np.exp(-special.digamma(weights.sum(axis=0)))
-    expect(weights, 0.0, scale, 0, len(phi), phi)
-    assert_allclose(phi, theirs.exp_dirichlet_component_.T, rtol=2e-4)
+    expected_phi(weights, 0.0, scale, 0, len(phi), phi)
+    assert_allclose(phi, reference.exp_dirichlet_component_.T, rtol=2e-4)
     arrays = counts.indptr.astype(np.int64), counts.indices.astype(np.uint32), counts.data.astype(np.float32)
-    bags, (gamma, scratch) = Documents(*arrays, np.ones(50), np.arange(50)), np.empty((2, 50, K), np.float32)
-    alpha, pull = np.full(K, 1 / K, np.float32), np.zeros(K, np.float32)
-    infer(bags, 0, 50, phi, alpha, True, Effort(300, 0.0), pull, gamma, scratch, np.empty_like(bags.counts))
+    bags, (gamma, scratch) = Csr(*arrays), np.empty((2, 50, K), np.float32)
+    alpha, totals = np.full(K, 1 / K, np.float32), np.zeros(K, np.float32)
+    infer(
+        bags,
+        0,
+        50,
+        phi,
+        alpha,
+        True,
+        StoppingRule(300, 0.0),
+        totals,
+        gamma,
+        scratch,
+        np.empty_like(bags.values),
+    )
     assert_allclose(gamma / gamma.sum(axis=1, keepdims=True), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("way", ["dense", "sparse", "online"])
 def test_planted_topics_and_shares_are_recovered(way, monkeypatch):
-    monkeypatch.setattr(gibbs, "MOST_DENSE_TOPICS", 0 if way == "sparse" else K)
+    monkeypatch.setattr(chain, "MAX_DENSE_TOPICS", 0 if way == "sparse" else K)
     solver = "online" if way == "online" else "gibbs"
     model = terafit.topics(documents()[0], k=K, solver=solver, threads=1, **EVERY_WORD)
-    places, distance = matched(model.fitted)
+    order, distance = matched(model.fitted)
     assert distance < 0.07
     unseen, shares = documents(200, seed=2)
-    assert np.abs(model.predict_proba(unseen)[:, places] - shares).mean() < 0.04
+    assert np.abs(model.predict_proba(unseen)[:, order] - shares).mean() < 0.04
     assert solver == "online" or model.fitted.estimate.alpha == pytest.approx(ALPHA, 0.3)
 
     # No model can predict the words better than their true topics and shares do.
     entries = unseen.tocoo()
     best = np.exp(-np.average(np.log((shares @ TOPICS)[entries.coords]), weights=entries.data))
-    figures = model.evaluate(unseen)
-    assert best < figures["perplexity"] < 1.1 * best < figures["unigram_perplexity"]
+    metrics = model.evaluate(unseen)
+    assert best < metrics["perplexity"] < 1.1 * best < metrics["unigram_perplexity"]
 
 
 @pytest.mark.parametrize("solver", ["gibbs", "online"])
@@ -111,6 +135,6 @@ def test_perplexity_on_the_associated_press_corpus(data, tmp_path):
     """tomotopy's, after 1,000 sweeps and by the same measure, is 2,336."""
     corpus = topic_corpora.Corpus("AP", 1, tmp_path)
     model = terafit.LatentDirichletAllocation(n_components=100, passes=100).fit(corpus.matrices[0])
-    theirs = corpus.perplexity(model.components_, model.doc_topic_prior_)
-    assert theirs < 1.02 * 2336
-    assert model.perplexity(corpus.matrices[1]) == pytest.approx(theirs, 0.03)
+    reference = corpus.perplexity(model.components_, model.doc_topic_prior_)
+    assert reference < 1.02 * 2336
+    assert model.perplexity(corpus.matrices[1]) == pytest.approx(reference, 0.03)

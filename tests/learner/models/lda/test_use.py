@@ -36,8 +36,8 @@ def test_the_commands(tmp_path):
     assert (
         (topic, tag) == ("1", "d2") and float(sport) == pytest.approx(1 - float(food)) and float(sport) > 0.95
     )
-    figures = terafit_json("evaluate", model, rows, "--require", "perplexity<0.6*unigram_perplexity")
-    assert figures["perplexity"] == pytest.approx(3, 0.05) and figures["unseen"] == pytest.approx(0.1)
+    metrics = terafit_json("evaluate", model, rows, "--require", "perplexity<0.6*unigram_perplexity")
+    assert metrics["perplexity"] == pytest.approx(3, 0.05) and metrics["unseen"] == pytest.approx(0.1)
 
 
 def test_the_report_keeps_words_as_text(tmp_path):

@@ -173,9 +173,9 @@ def test_pruning_looks_at_the_learnt_rows_alone(tmp_path):
     held_out = write_lines(tmp_path / "b.vw", ["| rare x new a:9 b:9", "| new"])
     model = train(path, tmp_path, **QUICK, max_df=0.4, validation=held_out)
     assert model.words == ["a", "c", "d"]
-    figures = evaluate(tmp_path, held_out)
+    metrics = evaluate(tmp_path, held_out)
     assert model.summary["validation"] == pytest.approx(
-        {name: figures[name] for name in model.summary["validation"]}
+        {name: metrics[name] for name in model.summary["validation"]}
     )
 
 

@@ -1,4 +1,4 @@
-"""The words of raw text that say nothing of its topics."""
+"""Detecting the stop words of raw text: the function words and numbers that say nothing about its topics."""
 
 from collections.abc import Callable
 
@@ -19,44 +19,48 @@ weren what when where whether which while who whom whose why will with within wi
 yourself
 amp gt href http https lt nbsp quot www
 """
-_LEAST_SHARE = 0.15
-"""Of all occurrences. Function words make a third of raw text, and next to none of text that has been cleaned."""
-_COMMONEST, _LONGEST, _LEAST_VOCABULARY = 60, 4, 1000
-_CONTEXT_WORDS, _LEAST_OCCURRENCES = 300, 10
-_LEAST_LIFT, _LEAST_ASSOCIATION = 1.25, 0.4
+_MIN_SHARE = 0.15
+"""Candidates are stop words only if they make this share of all occurrences. Function words make a third of raw
+text, and next to none of text that has been cleaned.
+"""
+_TOP_WORDS, _MAX_LETTERS, _MIN_VOCABULARY = 60, 4, 1000
+"""Outside English, the candidates are the short words among the commonest, if the vocabulary is this large."""
+_CONTEXT_WORDS, _MIN_OCCURRENCES = 300, 10
+"""Co-occurrences are counted among this many common words. The cost grows as its square."""
+_MIN_LIFT, _MIN_ASSOCIATION = 1.25, 0.4
 """In English news, most function words have an association under 0.2, and words such as `oil` or `game` over 1."""
 
 
-def function_words(
+def find_stop_words(
     words: list[str],
-    tokens: Indices,
+    occurrences: Indices,
     common: Mask,
-    documents: float,
-    pair_counts: Callable[[Indices], Indices],
+    n_documents: float,
+    cooccurrences: Callable[[Indices], Indices],
 ) -> Mask:
-    """English ones by a list. Those of other languages are very frequent, short, and go with any other word.
+    """Marks the stop words: English ones by a list, and others as frequent, short words that go with any other word.
 
-    `common` marks the words that are in most documents. `pair_counts` is `Selection.pair_counts` for some words.
+    `common` marks the words that are in most documents. `cooccurrences` counts pairs among the words at some indices.
     """
 
     def are_many(found: Mask) -> bool:
-        return bool(tokens[found].sum() > _LEAST_SHARE * tokens.sum())
+        return bool(occurrences[found].sum() > _MIN_SHARE * occurrences.sum())
 
     listed = set(_ENGLISH.split()) | {"a", "i"}
     found = np.array([word in listed for word in words], bool)
-    if not are_many(found) and np.count_nonzero(tokens) >= _LEAST_VOCABULARY:
-        ranking, found = np.argsort(-tokens, kind="stable"), np.zeros(len(words), bool)
-        found[ranking[:_COMMONEST]] = [len(words[place]) <= _LONGEST for place in ranking[:_COMMONEST]]
+    if not are_many(found) and np.count_nonzero(occurrences) >= _MIN_VOCABULARY:
+        ranking, found = np.argsort(-occurrences, kind="stable"), np.zeros(len(words), bool)
+        found[ranking[:_TOP_WORDS]] = [len(words[i]) <= _MAX_LETTERS for i in ranking[:_TOP_WORDS]]
         if are_many(found):
-            context = ranking[(~common & (tokens >= _LEAST_OCCURRENCES))[ranking]][:_CONTEXT_WORDS]
-            found[context] &= ~_are_topical(pair_counts(context), tokens[context], documents)
+            context = ranking[(~common & (occurrences >= _MIN_OCCURRENCES))[ranking]][:_CONTEXT_WORDS]
+            found[context] &= ~_are_topical(cooccurrences(context), occurrences[context], n_documents)
     if not are_many(found):
         return np.zeros(len(words), bool)
     return np.array(found | [word.isdigit() or (len(word) == 1 and word.isascii()) for word in words], bool)
 
 
-def _are_topical(pairs: Indices, tokens: Indices, documents: float) -> Mask:
-    """Whether each word's companions differ from those of all words, and meet it more often than by chance.
+def _are_topical(pairs: Indices, occurrences: Indices, n_documents: float) -> Mask:
+    """Returns whether each word's companions differ from those of all words, and meet it more often than by chance.
 
     The first is measured by Pearson's φ², less what chance gives. Alone, it would be misled by short texts, in
     which one function word leaves no room for another. The second is the mean lift, which long texts raise alike.
@@ -65,6 +69,6 @@ def _are_topical(pairs: Indices, tokens: Indices, documents: float) -> Mask:
     expected = np.outer(totals, totals) / np.maximum(totals.sum() - totals, 1)[:, None]
     terms = np.square(pairs - expected) / np.maximum(expected, 1e-9) - (expected > 0)
     np.fill_diagonal(terms, 0)
-    lifts = pairs * documents / np.outer(tokens.astype(np.float64), tokens)
-    differ = terms.sum(axis=1) > _LEAST_ASSOCIATION * totals
-    return np.asarray(differ & ((pairs * lifts).sum(axis=1) > _LEAST_LIFT * totals))
+    lifts = pairs * n_documents / np.outer(occurrences.astype(np.float64), occurrences)
+    differ = terms.sum(axis=1) > _MIN_ASSOCIATION * totals
+    return np.asarray(differ & ((pairs * lifts).sum(axis=1) > _MIN_LIFT * totals))

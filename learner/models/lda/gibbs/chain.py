@@ -1,0 +1,216 @@
+"""LDA by collapsed Gibbs sampling, spread over workers as in AD-LDA (Newman, Asuncion, Smyth and Welling 2009).
+
+A sweep takes the documents in a few batches. Within a batch all threads draw from one fixed table, and then update
+its counts, so the result does not depend on their number. The workers sum their count changes once a sweep, while the
+next sweep's first half is sampled (Smola and Narayanamurthy 2010). The estimate is a mean of the sweeps' counts that
+favours the later ones. The priors start large and are annealed over half of the sweeps. Alpha then follows Minka's
+leave-one-out fixed point ("Estimating a Dirichlet distribution", 2000).
+"""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from terafit.learner.dataset.sampling import uniform_draws
+from terafit.learner.dataset.sparse import starts_of
+from terafit.learner.dataset.store import Chunk, RowStore
+from terafit.learner.models.lda.corpus import Corpus
+from terafit.learner.models.lda.estimate import Estimate
+from terafit.learner.models.lda.gibbs import dense_sampler, sparse_sampler, tables
+from terafit.learner.models.lda.gibbs.tables import DRAW_UNIT, Scratch, Tokens, Topics, TopicTables
+from terafit.learner.models.lda.reading import MAX_DOCUMENT_LENGTH
+from terafit.learner.models.lda.settings import DEFAULT_SWEEPS, MAX_PRIOR, MIN_PRIOR, LdaSettings
+from terafit.learner.models.text.documents import Documents, balanced_ranges, even_ranges, regroup
+from terafit.learner.runtime.arrays import Floats, Indices, Int32s, UInt32s
+from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.thread_pool import ThreadPool
+from terafit.learner.task import Context
+
+MAX_DENSE_TOPICS = 256
+"""The dense sampler is used up to here, where the two samplers were equally fast on news articles."""
+_MIN_BATCHES = 4
+"""With fewer batches a sweep, too many of a word's occurrences move at once, which acts like a larger eta."""
+_MAX_BATCH_TOKENS = 1 << 22
+"""This bounds the memory of a batch that is read from disk."""
+_BYTES_PER_TOKEN = 6
+_BURN_IN_SWEEPS = 10
+"""A checkpoint lacks the tokens' topics. This many sweeps draw them again from its estimate."""
+_RECENCY_POWER = 5
+"""A sweep's weight in the mean grows as its number to this power. A lower one would keep more of the burn-in."""
+_ALPHA_HYPERPRIOR = 0.1
+"""Alpha is pulled to this with the weight of one draw. On few documents it would otherwise grow without end."""
+_HOT, _COOL = 0.25, 0.06
+"""Annealing starts both priors at `_HOT`, and ends alpha at `_COOL`, times the mean count that each is added to."""
+
+
+class _Chain:
+    """This worker's state of the Markov chain: its tokens' topics, and the agreed counts plus its later changes."""
+
+    def __init__(self, corpus: Corpus, settings: LdaSettings, context: Context, pool: ThreadPool) -> None:
+        n_words, k = len(corpus.words.keys), settings.k
+        self._pool, self._seed, self._context = pool, settings.seed, context
+        self._scratch = [Scratch.allocate(k) for _ in range(pool.size)]
+        self._word_ranges = even_ranges(n_words, pool.size)
+        self.counts, self._topic_sizes = np.zeros((n_words, k), np.int32), np.zeros(k, np.int64)
+        self.alpha, self.eta = np.ones(k), float(settings.eta)
+        vectors = (np.empty(size, np.float32) for size in (n_words, k, k))
+        self._tables = TopicTables(tables.aligned_zeros(n_words, k), *vectors)
+        self._resample = (dense_sampler if k <= MAX_DENSE_TOPICS else sparse_sampler).resample
+        self._log_mass = 0.0
+        self._length_counts: list[tuple[Indices, Indices]] = []
+
+        limit = max(context.memory // 4, context.row_memory)
+        self._store = RowStore[tuple[Indices, UInt32s, Indices]](
+            context, corpus.training.shard.budget, limit=limit
+        )
+        self._store.spill.require_room(corpus.local_tokens * _BYTES_PER_TOKEN - limit)
+        max_tokens = max(
+            _MAX_BATCH_TOKENS, self.counts.size // 8
+        )  # Each batch also recomputes the whole table.
+        count = max(_MIN_BATCHES, math.ceil(corpus.local_tokens / max_tokens))
+        batches = regroup(corpus.training.stream(), Documents.lengths, corpus.local_tokens // count + 1)
+        self.batches = list(map(self._store_batch, batches))
+
+    def _store_batch(self, documents: Documents) -> Chunk:
+        """Stores a token for each occurrence of a word. The chunk's state is their topics, at first random."""
+        lengths, bags = documents.lengths().astype(np.int64), documents.bags
+        starts, words = starts_of(lengths), np.repeat(bags.indices, bags.values.astype(np.intp))
+        token_ids = np.repeat(documents.row_ids * MAX_DOCUMENT_LENGTH - starts[:-1], lengths) + np.arange(
+            len(words)
+        )
+        topics = (uniform_draws(token_ids, self._seed + 1) * len(self.alpha)).astype(np.uint16)
+        self._length_counts.append(np.unique(lengths[lengths > 0], return_counts=True))
+        self._store.reserve(batch := Chunk(documents.size), len(words) * _BYTES_PER_TOKEN)
+        self._store.write(batch, (starts, words, documents.row_ids))
+        self._store.set_state(batch, topics)
+        return batch
+
+    def _tokens(self, batch: Chunk) -> Tokens:
+        return Tokens(*self._store.read(batch), self._store.state(batch))
+
+    def burn_in(self, start: Estimate) -> None:
+        """Draws the tokens' topics anew, while the topics themselves stay as estimated."""
+        self.alpha = start.alpha
+        self.add(np.rint(start.counts).astype(np.int32))
+        for batch in self.batches:
+            for sweep in range(_BURN_IN_SWEEPS):
+                self._draw(batch, -1 - sweep, counted=0.0)
+        self.counts[:] = self._topic_sizes[:] = 0
+        self.pop_statistics()
+
+    def local_counts(self) -> Int32s:
+        """Counts this worker's tokens, shape (words, topics)."""
+        counts = np.zeros_like(self.counts)
+        for tokens in map(self._tokens, self.batches):
+            cells = tokens.words.astype(np.intp) * len(self.alpha) + tokens.topics
+            np.add.at(counts.reshape(-1), cells, np.int32(1))
+        return counts
+
+    def add(self, counts: Int32s) -> None:
+        self.counts += counts
+        self._topic_sizes += counts.sum(axis=0, dtype=np.int64)
+
+    def sample(self, batches: list[Chunk], sweep: int) -> None:
+        for batch in batches:
+            self._move_counts(*self._draw(batch, sweep, counted=1.0))
+
+    def _draw(self, batch: Chunk, sweep: int, counted: float) -> tuple[Tokens, Topics]:
+        """Draws and stores new topics for a batch. Returns its tokens as they were, and the new topics."""
+        self._context.on_read(0)  # It raises if the run has been cancelled.
+        table, tokens, pool = self._tables, self._tokens(batch), self._pool
+        table.alpha[:], table.unit[:] = self.alpha, 1 / (self._topic_sizes + len(self.counts) * self.eta)
+        pool.map(lambda words, _: tables.update_phi(self.counts, self.eta, *words, table), self._word_ranges)
+        seeds = uniform_draws(tokens.row_ids, self._seed + (sweep << 32)).view(np.uint64)
+        drawn, log_masses = np.empty_like(tokens.topics), np.zeros(pool.size)
+
+        def draw(documents: tuple[int, int], thread: int) -> None:
+            scratch = self._scratch[thread]
+            log_masses[thread] += self._resample(tokens, *documents, seeds, table, counted, scratch, drawn)
+
+        pool.map(draw, balanced_ranges(tokens.starts, 4 * pool.size))
+        self._log_mass += log_masses.sum()
+        self._store.set_state(batch, drawn)
+        return tokens, drawn
+
+    def _move_counts(self, tokens: Tokens, drawn: Topics) -> None:
+        def move(words: tuple[int, int], thread: int) -> None:
+            tables.move_counts(tokens, drawn, *words, self._scratch[thread], self.counts)
+
+        self._pool.map(move, self._word_ranges)
+        for scratch in self._scratch:
+            self._topic_sizes += scratch.size_changes[: len(self.alpha)]
+            scratch.size_changes[:] = 0
+
+    def pop_statistics(self) -> Floats:
+        """Returns and resets the log likelihood, and the denominator and k numerators of alpha's fixed point."""
+        prior_draws = np.sum([scratch.prior_draws[: len(self.alpha)] for scratch in self._scratch], axis=0)
+        likelihood, denominator, self._log_mass = self._log_mass, 0.0, 0.0
+        for lengths, documents in self._length_counts:
+            others = lengths - 1 + self.alpha.sum()
+            likelihood -= (documents * lengths * np.log(others)).sum()
+            denominator += (documents * lengths / others).sum()
+        for scratch in self._scratch:
+            scratch.prior_draws[:] = 0
+        return np.array([likelihood, denominator, *prior_draws / DRAW_UNIT])
+
+
+def _annealed_priors(corpus: Corpus, settings: LdaSettings, sweeps: int) -> Floats:
+    """Returns alpha and eta for each sweep, shape (sweeps, 2). Annealing keeps two true topics from merging."""
+    sizes = np.array([corpus.n_documents, len(corpus.words.keys)])
+    mean_counts = corpus.words.occurrences.sum() / settings.k / sizes
+    cool = np.array([settings.alpha or _COOL * mean_counts[0], settings.eta])
+    heat = 1 - np.arange(1, sweeps + 1)[:, None] / sweeps
+    return np.array(cool * np.maximum(_HOT * mean_counts / cool, 1) ** heat)
+
+
+def _averaging_rate(sweep: int) -> float:
+    """Returns this sweep's weight in the mean of the sweeps so far."""
+    return (_RECENCY_POWER + 1) / (_RECENCY_POWER + sweep)
+
+
+def fit_gibbs(
+    communicator: Communicator,
+    corpus: Corpus,
+    settings: LdaSettings,
+    context: Context,
+    pool: ThreadPool,
+    start: Estimate | None,
+) -> Iterator[tuple[Estimate, float]]:
+    """Yields, after each sweep, the estimate and the perplexity of each token given all the others."""
+    sweeps, done = settings.passes or DEFAULT_SWEEPS, start.passes if start else 0
+    if done >= sweeps:
+        return
+    chain, annealing = _Chain(corpus, settings, context, pool), sweeps // 2 + 1
+    priors = communicator.broadcast(_annealed_priors(corpus, settings, annealing)).tolist()
+    if start:
+        chain.burn_in(start)
+    chain.add(communicator.allreduce(chain.local_counts()))
+    single_rank, half = communicator.size == 1, len(chain.batches) // 2
+    agreed = chain.counts if single_rank else chain.counts.copy()
+    mean, mean_alpha = start.counts if start else agreed.astype(np.float32), chain.alpha
+    with ThreadPoolExecutor(1, "exchange") as background:
+        for sweep in range(done + 1, sweeps + 1):
+            if sweep <= annealing:
+                alpha, chain.eta = priors[sweep - 1]
+                chain.alpha = np.full(settings.k, alpha)
+            if single_rank:
+                chain.sample(chain.batches, sweep)
+            else:
+                changes = chain.counts - agreed
+                exchange = background.submit(communicator.allreduce, changes.copy())
+                chain.sample(chain.batches[:half], sweep)
+                agreed += exchange.result()
+                chain.add(np.subtract(exchange.result(), changes, out=changes))
+                chain.sample(chain.batches[half:], sweep)
+                if sweep == sweeps:
+                    agreed += communicator.allreduce(chain.counts - agreed)
+            sums = communicator.allreduce(chain.pop_statistics())
+            if sweep >= annealing and not settings.alpha:
+                chain.alpha = ((sums[2:] + 1) / (sums[1] + 1 / _ALPHA_HYPERPRIOR)).clip(MIN_PRIOR, MAX_PRIOR)
+            mean_alpha = mean_alpha + _averaging_rate(max(sweep - annealing, 1)) * (chain.alpha - mean_alpha)
+            before, mean = mean, np.empty_like(mean)
+            tables.moving_average(before.ravel(), agreed.ravel(), _averaging_rate(sweep), mean.reshape(-1))
+            perplexity = math.exp(-sums[0] / corpus.words.occurrences.sum())
+            yield Estimate(sweep, mean, mean_alpha, float(settings.eta)), perplexity

@@ -1,4 +1,4 @@
-"""The one layout that rows have between a reader and a learner."""
+"""The block: the one layout in which every reader passes rows to a learner."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,33 +10,37 @@ from numpy.typing import NDArray
 from terafit.learner.runtime.arrays import Bytes, Floats, Indices
 
 Slots = NDArray[np.uint32]
+"""Hashed feature indices."""
+Offsets = NDArray[np.uint32]
+"""Byte offsets or lengths within one buffer of text."""
 Groups = NDArray[np.uint16]
+"""The ids by which options such as `-q` address namespaces: see `Features.group_of`."""
 
 SMALLEST_VALUE = 1e-37
-"""Smaller magnitudes read as zero."""
+"""Feature values of smaller magnitude are read as zero."""
 LARGEST_VALUE = 1e37
-"""Larger magnitudes are refused. Between the two, a value and its inverse fit a float32."""
+"""Larger magnitudes are refused. Between the two limits, a value and its inverse both fit a float32."""
 
 
 class Rows(NamedTuple):
-    """Sparse rows in contiguous, writable arrays, as kernels take them. The intercept is not among them."""
+    """Labelled rows in CSR form, without the intercept. The arrays are contiguous and writable, for kernels."""
 
     labels: Floats
-    """As they were written; NaN where there is none."""
+    """The labels as they were written, shape (rows,); NaN for an unlabelled row."""
     weights: Floats
     offsets: Floats
-    """Initial scores, added to the model's."""
+    """Each row's initial score, which is added to the model's score."""
     starts: Indices
     """Row i has the features from `starts[i]` up to `starts[i + 1]`; the first start is 0."""
     slots: Slots
     values: Floats
-    """Finite and never zero. Until training has read all of a table, NaN stands for a mean to be imputed."""
+    """Values are finite and nonzero, except that NaN awaits a column's mean until training has read every row."""
     groups: Groups
-    """Each feature's group (see `Features.group_of`); empty unless `Features.needs_groups`."""
+    """Each feature's group. The array is empty unless `Features.needs_groups`."""
 
 
 class Tags(NamedTuple):
-    """A text for each row, laid out as Arrow lays out strings."""
+    """One string for each row, in Arrow's layout: row i has `text[starts[i] : starts[i + 1]]`."""
 
     text: Bytes
     starts: Indices
@@ -44,26 +48,26 @@ class Tags(NamedTuple):
 
 @dataclass
 class Block:
-    """Rows fresh from a reader, with what is needed to speak of them to the user."""
+    """Rows fresh from a reader, with what messages and statistics need to know about their origin."""
 
     rows: Rows
     input_bytes: int
-    """How much of the split they stand for, for the progress bar."""
+    """The bytes of the split that these rows account for, which drive the progress bar."""
     positions: Indices
-    """Where each row came from, in whatever unit `locate` takes."""
+    """Each row's position in its input: a byte offset or a row index, whichever `locate` takes."""
     locate: Callable[[int], str]
-    """Names a position: `clicks.vw, line 7`. It may be slow."""
+    """Describes a position for a message, as in `clicks.vw, line 7`. It may read the file again."""
     bad_rows: list[tuple[int, str]] = field(default_factory=list)
-    """The position and the fault of each row that was left out."""
+    """The position of each row that could not be read, and the cause."""
     tags: Tags | None = None
     label_names: dict[float, str] = field(default_factory=dict)
-    """Labels that are words are coded as numbers, alike in every block; these are the words."""
+    """The word behind each label code. A label that is a word has the same float code in every block."""
     empty_cells: Indices = field(default_factory=lambda: np.empty(0, np.int64))
-    """Of a table: how many of the rows have nothing in each of `Features.columns`."""
+    """For a table, the count of empty cells in each of `Features.columns`."""
     statistics: Floats | None = None
-    """Of a table's columns of numbers, where the model will need them: see `tables.statistics`."""
-    name_begins: Slots | None = None
-    """Of VW text: where in the lines each feature is written."""
+    """For a table whose column means or date ranges are not yet known, the result of `statistics.summarise`."""
+    name_begins: Offsets | None = None
+    """For VW text, the byte offset of each feature's name in the parsed lines."""
 
 
 LazyBlocks = Iterable[Callable[[], Block]]

@@ -1,4 +1,7 @@
-"""Compressed files, known by their first bytes: Hadoop's part files often carry no suffix."""
+"""Decompression. A codec is detected by its magic bytes, since Hadoop's part files often have no suffix.
+
+Arrow's `input_stream` detects only by suffix; xopen 2.1 does not detect LZ4, and takes 35 ms to import.
+"""
 
 import pkgutil
 import re
@@ -39,8 +42,8 @@ def is_compressed(file: FileInfo) -> bool:
         return _codec(raw) is not None
 
 
-class Inflated:
-    """The content of a file that may be compressed, read from its start."""
+class Decompressor:
+    """A stream of a file's decompressed content. An uncompressed file is passed through."""
 
     def __init__(self, raw: BinaryIO, uri: str) -> None:
         codec = _codec(raw)
@@ -51,14 +54,14 @@ class Inflated:
     def readinto(self, buffer: memoryview) -> int:
         try:
             return int(self._stream.readinto(buffer))
-        except Exception as error:  # Each codec has classes of its own.
+        except Exception as error:  # Each codec raises its own exception classes.
             if not self.compressed or isinstance(error, TerafitError | MemoryError):
                 raise
             raise DataError(f"{self._uri}: the compressed data is cut short or damaged ({error})") from error
 
 
 class ExplainedFile:
-    """Keeps a storage's failures apart from a codec's, which may be `OSError` too."""
+    """Wraps a stream so that storage errors become terafit's own, and are not mistaken for a codec's `OSError`."""
 
     closed = False
 
@@ -75,4 +78,4 @@ class ExplainedFile:
         return len(data)
 
     def close(self) -> None:
-        """The file belongs to whoever opened it."""
+        """Does nothing, since the stream belongs to whoever opened it."""

@@ -1,4 +1,4 @@
-"""Rows read with `Features.dense`, for learners that tell an empty cell from a zero, and one column from another."""
+"""Dense blocks, for learners such as trees that must distinguish a missing value from a zero."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,29 +13,28 @@ from terafit.learner.runtime.arrays import Indices
 
 @dataclass(kw_only=True)
 class DenseBlock(Block):
-    """Of a table or a dense matrix. Its sparse rows hold the features of lists and maps.
+    """A block of a table or a dense matrix, read with `Features.dense`, whose scalar columns are dense arrays.
 
-    Where groups are asked for, they hold those of all other cells too.
+    Its sparse `rows` hold the features of lists and maps; with `Features.needs_groups`, those of every column.
     """
 
     numbers: NDArray[np.floating[Any]]
-    """Shape (columns, rows), in the order of `dense_columns`; NaN where a cell is empty. It may be a view."""
+    """The values of `Schema.numbers`, shape (columns, rows); NaN where missing. It may view the caller's array."""
     categories: Slots
-    """Likewise, their hashes; 0 where a cell is empty."""
+    """The hashed values of `Schema.categories`, shape (columns, rows); 0 where missing."""
     spell: Callable[[int, Indices], list[str]] = lambda column, rows: [""] * len(rows)
-    """The names of one of these columns' categories, in some rows."""
+    """Returns the category names that one categorical column has in the given rows."""
 
     def with_cells_of(self, rows: Indices) -> "DenseBlock":
-        """Only the cells are narrowed to these rows."""
-        return replace(
-            self,
-            numbers=self.numbers.take(rows, axis=1),
-            categories=self.categories.take(rows, axis=1),
-            spell=lambda column, some: self.spell(column, rows[some]),
-        )
+        """Returns a block whose dense arrays hold only these rows. Its other fields are unchanged."""
+        numbers, categories = self.numbers.take(rows, axis=1), self.categories.take(rows, axis=1)
+        block = replace(self, numbers=numbers, categories=categories)
+        block.spell = lambda column, subset: self.spell(column, rows[subset])
+        return block
 
 
 def featureless(labels: NDArray[np.float64], weights: NDArray[np.float64]) -> Rows:
+    """Returns rows that have these labels and weights, and no features."""
     count = len(labels)
     features = np.zeros(count + 1, np.int64), np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint16)
     return Rows(labels, weights, np.zeros(count), *features)

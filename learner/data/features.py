@@ -1,4 +1,4 @@
-"""The settings that decide which features a row has. A model carries them."""
+"""The options that decide which features a row has: hashing, namespaces, n-grams and interactions, as in VW."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,42 +8,46 @@ from typing import Any
 from terafit.learner.errors import OptionError
 
 MOST_BITS = 32
-MOST_FEATURES_IN_A_ROW = 1 << 24
-LONGEST_NGRAM = 16
-HIGHEST_ORDER = 16
+MAX_ROW_FEATURES = 1 << 24
+MAX_NGRAM = 16
+MAX_INTERACTION_ORDER = 16
 DEFAULT_GROUP = ord(" ")
 FIRST_NAMED_GROUP = 256
+"""A group below this is the first byte of a namespace. Groups from here on are namespaces known by full name."""
 MOST_NAMED_GROUPS = (1 << 16) - FIRST_NAMED_GROUP
 WILDCARD = ord(":")
 
 Member = int | str
-"""Namespaces as an option names them: all that start with a byte, or one by its full name."""
+"""An option's reference to namespaces: a byte for all that start with it, or the full name of one."""
 
 
 def members(text: str) -> list[Member]:
-    """`ui` is two first bytes (`\\xNN` spells any byte); `user,item` is two full names."""
+    """Parses an option's namespaces: `ui` is two first bytes (`\\xNN` is any byte), and `user,item` two names."""
     if "," in text:
         return [WILDCARD if name == ":" else name for name in map(str.strip, text.split(",")) if name]
     return list(re.sub(rb"\\x([0-9a-fA-F]{2})", lambda code: bytes([int(code[1], 16)]), text.encode()))
 
 
 def gram_option(text: str) -> tuple[list[Member], int]:
-    """`2` is for every namespace (an empty list), `t2` for those that start with t, `title,2` for one."""
+    """Parses `--ngram` or `--skips` into namespaces and a count: `2` names none (so all), `t2` and `title,2` one."""
     match = re.fullmatch(r"(.+,|\D|\\x..|)(\d{1,3})", text)
-    if not match or int(match[2]) > LONGEST_NGRAM:
+    if not match or int(match[2]) > MAX_NGRAM:
         raise OptionError(
-            f"--ngram and --skips take a number up to {LONGEST_NGRAM}, as in 2, t2 or title,2; not {text!r}"
+            f"--ngram and --skips take a number up to {MAX_NGRAM}, as in 2, t2 or title,2; not {text!r}"
         )
     return members(match[1]), int(match[2])
 
 
 FAMILY_FIELDS = ("dense", "impute", "missing_indicators", "calendar", "term_weights", "exact_labels")
-"""The fields of `Features` that a family sets, and that are no options."""
+"""The fields of `Features` that a model family sets, and that users cannot."""
 
 
 @dataclass(frozen=True)
 class Features:
-    """Each field holds its option's text; `interactions` gathers `-q` and `--cubic` too."""
+    """The feature options, which a model stores. Those of VW keep VW's names and hold the flags' text.
+
+    `interactions` holds `-q` and `--cubic` too.
+    """
 
     bits: int = 24
     hash: str = "strings"
@@ -58,20 +62,19 @@ class Features:
     keep: tuple[str, ...] = ()
     ignore_linear: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
-    """Namespaces that form groups of their own even where no option names them: a table's columns."""
+    """A table's feature columns. Each is a namespace with its own group, even where no option names it."""
     dense: bool = False
-    """Whether tables and dense matrices give `DenseBlock`s, and NaN in a matrix is an empty cell."""
+    """Whether tables and dense matrices give `DenseBlock`s, and NaN in a matrix is a missing value."""
     impute: bool = False
-    """Whether a table's empty number reads as its column's mean over the training rows."""
+    """Whether a table's missing number is replaced by its column's mean over the training rows."""
     missing_indicators: bool = False
-    """Whether a table's empty number also gives a feature that says so."""
+    """Whether a table's missing number also gives an indicator feature."""
     calendar: bool = False
     """Whether a table's dates also give their hour, weekday and month, and are clipped to the training dates."""
     term_weights: bool = False
-    """Whether a table's words are weighted, so that long and short texts have the same length as vectors."""
+    """Whether a table's words get sublinear term frequencies, with each text scaled to the same norm."""
     exact_labels: bool = True
-    """Whether a table's labels are classes that keep their spelling. Otherwise whatever reads as a number is
-    that number, and words are lower-cased."""
+    """Whether labels are classes that keep their text. Otherwise numerals are numbers, and words are lower-cased."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.bits <= MOST_BITS:
@@ -81,8 +84,10 @@ class Features:
         if not 0 <= self.hash_seed < 1 << 32:
             raise OptionError(f"--hash_seed must be from 0 to {(1 << 32) - 1}, not {self.hash_seed}")
         for term in self.interactions:
-            if not 2 <= len(members(term)) <= HIGHEST_ORDER:
-                raise OptionError(f"an interaction crosses 2 to {HIGHEST_ORDER} namespaces, unlike {term!r}")
+            if not 2 <= len(members(term)) <= MAX_INTERACTION_ORDER:
+                raise OptionError(
+                    f"an interaction crosses 2 to {MAX_INTERACTION_ORDER} namespaces, unlike {term!r}"
+                )
         if self.skips and not self.ngram:
             raise OptionError("--skips needs --ngram")
         if len(self.named) > MOST_NAMED_GROUPS and self.needs_groups:
@@ -90,12 +95,10 @@ class Features:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Features":
-        """The inverse of `dataclasses.asdict`."""
-        tuples: dict[str, Any] = {
-            key: tuple(value) for key, value in fields.items() if isinstance(value, list)
-        }
-        initial_model: dict[str, Any] = {"exact_labels": False}  # Model format 1 lacks the field.
-        return cls(**initial_model | fields | tuples)
+        """Rebuilds the options from the result of `dataclasses.asdict`."""
+        tuples: dict[str, Any] = {key: tuple(v) for key, v in fields.items() if isinstance(v, list)}
+        implied: dict[str, Any] = {"exact_labels": False}  # Model format 1 lacks the field.
+        return cls(**implied | fields | tuples)
 
     @property
     def mask(self) -> int:
@@ -106,27 +109,28 @@ class Features:
         return bool(self.interactions or self.ngram or self.ignore or self.keep or self.ignore_linear)
 
     def with_groups(self) -> "Features":
-        """The same features, for which readers record the groups: an empty option ignores nothing."""
+        """Returns equivalent options that make readers record groups. It adds an `--ignore` that names nothing."""
         return replace(self, ignore=(*self.ignore, ""))
 
     @cached_property
     def mentioned(self) -> list[Member]:
-        """Every namespace that an option names."""
+        """Lists every namespace that an option names."""
         lists = [members(text) for text in self.interactions + self.ignore + self.keep + self.ignore_linear]
         lists += [gram_option(text)[0] for text in self.ngram + self.skips]
-        return [member for members_ in lists for member in members_]
+        return [ref for refs in lists for ref in refs]
 
     @cached_property
     def named(self) -> dict[str, int]:
-        """The group of each namespace that is known by its full name."""
-        names = {*self.columns, *(member for member in self.mentioned if isinstance(member, str))}
+        """Maps each namespace that is known by its full name to its group."""
+        names = {*self.columns, *(ref for ref in self.mentioned if isinstance(ref, str))}
         return {name: FIRST_NAMED_GROUP + i for i, name in enumerate(sorted(names))}
 
     def group_of(self, namespace: str) -> int:
-        """Options address groups: as in VW, a namespace's first byte, unless it is known by name."""
+        """Returns a namespace's group: its first byte, as in VW, unless it is known by its full name."""
         return self.named.get(namespace, namespace.encode()[0] if namespace else DEFAULT_GROUP)
 
-    def groups_of(self, member: Member) -> list[int]:
-        if isinstance(member, str):
-            return [self.named[member]]
-        return [member, *(group for name, group in self.named.items() if name.encode()[0] == member)]
+    def groups_of(self, ref: Member) -> list[int]:
+        """Returns all the groups that an option's reference covers."""
+        if isinstance(ref, str):
+            return [self.named[ref]]
+        return [ref, *(group for name, group in self.named.items() if name.encode()[0] == ref)]

@@ -1,15 +1,14 @@
-"""Which format the input is in."""
+"""Format detection, by the files' extensions or else by their first bytes."""
 
+import codecs
 import re
-from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
 from terafit.learner.data.compression import SUFFIXES
 from terafit.learner.data.features import Features
 from terafit.learner.data.lines import first_lines
-from terafit.learner.data.source import READERS, Source, reader_class
-from terafit.learner.data.storage import FileInfo
+from terafit.learner.data.source import READERS, Files, Note, Source, reader_class
 from terafit.learner.errors import DataError, OptionError
 
 _EXTENSIONS = {"svm": "libsvm", "svmlight": "libsvm", "tab": "tsv", "ndjson": "jsonl", "pq": "parquet"}
@@ -21,14 +20,14 @@ _UNMISTAKABLE = {
 
 
 def infer_source(
-    files: Sequence[FileInfo],
+    files: Files,
     format_name: str | None,
     features: Features,
     options: dict[str, Any],
-    note: Callable[[str], None],
+    note: Note,
     trained: Source | None = None,
 ) -> Source:
-    """Decides how the files are read. `trained` is the source of the model that they are for."""
+    """Decides how to read the files. `trained` is the source of the model that they are for, if there is one."""
     filled = [file for file in files if file.size]
     if not filled:
         raise DataError(f"{files[0].uri}{' and the other inputs' if files[1:] else ''}: no rows")
@@ -38,21 +37,20 @@ def infer_source(
     return reader_class(wanted.format).settle(wanted, filled, options, trained, note)
 
 
-def _detect(files: Sequence[FileInfo], trained: Source | None) -> str:
+def _detect(files: Files, trained: Source | None) -> str:
     named = {format_name: file for file in files if (format_name := _by_extension(file.uri))}
     if len(named) > 1:
         first, second, *_ = named.values()
         raise DataError(f"{first.uri} and {second.uri} are in different formats, and a run reads one")
     if named:
         return next(iter(named))
-    head = first_lines(files[0]).removeprefix(b"\xef\xbb\xbf")
+    head = first_lines(files[0]).removeprefix(codecs.BOM_UTF8)
     for format_name, pattern in _UNMISTAKABLE.items():
         if re.match(pattern, head[:4096] + b"\n"):
             return format_name
     if head.startswith(b"PK\x03\x04"):
-        raise DataError(
-            f"{files[0].uri} is {'a model' if b'model.json' in head[:64] else 'a zip archive'}, not rows"
-        )
+        content = "a model" if b"model.json" in head[:64] else "a zip archive"
+        raise DataError(f"{files[0].uri} is {content}, not rows")
     if trained:
         return trained.format
     raise OptionError(f"cannot tell the format of {files[0].uri}: give --format ({', '.join(READERS)})")

@@ -1,6 +1,6 @@
-"""Vowpal Wabbit's hash of a name: MurmurHash3 (x86, 32 bits), except that digits stand for their number.
+"""Feature hashing as in Vowpal Wabbit: MurmurHash3 (x86, 32 bits), except that a numeral hashes to its value.
 
-Kernels read whole words, so their text must be followed by `PADDING` readable bytes.
+The kernels read eight bytes at a time, so their text must be followed by `PADDING` readable bytes.
 """
 
 from typing import Any
@@ -8,20 +8,21 @@ from typing import Any
 import mmh3
 import numpy as np
 
-from terafit.learner.data.block import Slots
+from terafit.learner.data.block import Offsets, Slots
 from terafit.learner.runtime.arrays import Bytes
 from terafit.learner.runtime.compiled import inline, kernel, subroutine
 from terafit.learner.runtime.intrinsics import I64, U32, U64, load_word
 
 PADDING = 64
 CONSTANT_HASH = 11650396
-"""Where VW keeps the intercept."""
+"""The hash under which VW stores the intercept."""
 
 _BLANKS = bytes(range(0x21))
 _BATCH = 512
 
 
 def hash_name(name: bytes, seed: int, hash_all: bool = False) -> int:
+    """Returns VW's hash of a name. With `hash_all`, as with `--hash all`, numerals are hashed like other names."""
     if not hash_all:
         name = name.strip(_BLANKS)
         if not name or name.isdigit():
@@ -40,7 +41,7 @@ def _scramble(word: Any) -> Any:
 
 
 @inline
-def _stir(state: Any) -> Any:
+def _mix(state: Any) -> Any:
     return U32(_rotate(U32(state), 13) * U32(5) + U32(0xE6546B64))
 
 
@@ -54,9 +55,10 @@ def _finish(state: Any, length: Any) -> Any:
 
 @inline
 def murmur(text: Bytes, begin: int, end: int, seed: Any) -> Any:
+    """Returns the MurmurHash3 of `text[begin:end]`."""
     state, at = U32(seed), begin
     while at + 4 <= end:
-        state = _stir(state ^ _scramble(U32(load_word(text, at))))
+        state = _mix(state ^ _scramble(U32(load_word(text, at))))
         at += 4
     tail = U32(load_word(text, at) & U64((1 << 8 * (end - at)) - 1))
     return _finish(state ^ _scramble(tail), end - begin)
@@ -64,7 +66,7 @@ def murmur(text: Bytes, begin: int, end: int, seed: Any) -> Any:
 
 @subroutine
 def hash_span(text: Bytes, begin: int, end: int, seed: Any, hash_all: bool) -> Any:
-    """`hash_name` of `text[begin:end]`."""
+    """Returns `hash_name` of `text[begin:end]`, inside a kernel."""
     if not hash_all:
         while begin < end and text[U64(begin)] <= 0x20:
             begin += 1
@@ -79,16 +81,18 @@ def hash_span(text: Bytes, begin: int, end: int, seed: Any, hash_all: bool) -> A
     return murmur(text, begin, end, seed)
 
 
-def hash_spans(text: Bytes, begins: Slots, lengths: Slots, seeds: Slots, hash_all: bool, mask: int) -> None:
+def hash_spans(
+    text: Bytes, begins: Offsets, lengths: Offsets, seeds: Slots, hash_all: bool, mask: int
+) -> None:
     """Replaces each seed by the masked `hash_name` of its span. An empty span keeps its seed."""
     _hash_spans(text, begins, lengths, seeds, hash_all, mask, np.empty((5, _BATCH), np.uint32))
 
 
 @kernel
 def _hash_spans(
-    text: Bytes, begins: Slots, lengths: Slots, seeds: Slots, hash_all: bool, mask: int, scratch: Slots
+    text: Bytes, begins: Offsets, lengths: Offsets, seeds: Slots, hash_all: bool, mask: int, scratch: Slots
 ) -> None:
-    """Most names fit 16 bytes. Copied side by side, these are hashed without a branch, many at once."""
+    """Hashes names of up to 16 bytes in a branch-free loop that vectorises, and then the others one by one."""
     w0, w1, w2, w3, irregular = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
     for first in range(0, len(seeds), _BATCH):
         begin, length, seed = begins[first:], lengths[first:], seeds[first : first + _BATCH]
@@ -109,7 +113,7 @@ def _hash_spans(
 
 @inline
 def hash_short(w0: Any, w1: Any, w2: Any, w3: Any, length: Any, seed: Any, hash_all: bool) -> Any:
-    """The hash of a name given as four words, and whether it holds: long or blank-ridden names do not."""
+    """Returns the hash of a name held in four 32-bit words, and False if it is too long or has blanks for that."""
     tail = U32(U32(U32(1) << U32(U32(length << U32(3)) & U32(24))) - U32(1))
     state, letters, blanks = _absorb(seed, U32(0), U32(0), w0, length, U32(0), tail)
     state, letters, blanks = _absorb(state, letters, blanks, w1, length, U32(4), tail)
@@ -125,7 +129,7 @@ def hash_short(w0: Any, w1: Any, w2: Any, w3: Any, length: Any, seed: Any, hash_
 
 @inline
 def _absorb(state: Any, letters: Any, blanks: Any, word: Any, length: Any, offset: Any, tail: Any) -> Any:
-    """Takes in the word at an offset, and notes bytes that are not digits, and bytes up to a space."""
+    """Mixes in the word at an offset, and flags the bytes that are not digits and those that are blanks."""
     whole = length >= U32(offset + U32(4))
     used = U32(0xFFFFFFFF) if whole else (tail if length > offset else U32(0))
     state = U32(state ^ _scramble(U32(word & used)))
@@ -133,10 +137,11 @@ def _absorb(state: Any, letters: Any, blanks: Any, word: Any, length: Any, offse
     digits = U32(word ^ U32(0x30303030))
     letters = U32(letters | ((U32(digits + U32(0x76767676)) | digits) & tops))
     blanks = U32(blanks | (U32(word - U32(0x21212121)) & U32(~word) & tops))
-    return (_stir(state) if whole else state), letters, blanks
+    return (_mix(state) if whole else state), letters, blanks
 
 
 @inline
 def four_digits(word: Any) -> Any:
+    """Returns the value of the four ASCII digits in a 32-bit word."""
     pairs = U32(U32(U32(word & U32(0x0F0F0F0F)) * U32(10 * 256 + 1)) >> U32(8))
     return U32(U32(U32(pairs & U32(0x00FF00FF)) * U32(100 * 65536 + 1)) >> U32(16))

@@ -1,4 +1,4 @@
-"""From labels as written to classes. No shard knows them all, so tallies are merged first."""
+"""Label statistics, and the encoding of labels as classes. No rank sees every label, so statistics are merged."""
 
 import math
 from collections import Counter
@@ -17,14 +17,14 @@ from terafit.learner.runtime.intrinsics import U64
 
 MOST_CLASSES = 4096
 REST = 1e38
-"""No label is this large. As a class, it holds every label but the positive one."""
-_FEW = 16
+"""The label of the class that holds all labels but the positive one. No real label is this large."""
+_LINEAR_SEARCH_SIZE = 16
 POSITIVE_WORDS = ("yes", "true", "spam")
 
 
 @dataclass
 class LabelStats:
-    """What is known of the labels in some rows."""
+    """Mergeable statistics of some rows: their counts, and the labels' weighted moments or class weights."""
 
     rows: int = 0
     labelled: int = 0
@@ -32,34 +32,34 @@ class LabelStats:
     weight: float = 0.0
     mean: float = 0.0
     scatter: float = 0.0
-    """The weighted sum of squared distances from the mean."""
+    """The weighted sum of the labels' squared deviations from their mean."""
     classes: dict[float, float] = field(default_factory=dict)
-    """Each label's weight, where labels are classes."""
+    """The total weight of each label, where labels are classes."""
     names: dict[float, str] = field(default_factory=dict)
+    """The word behind each label code, as in `Block.label_names`."""
 
     @classmethod
     def of(cls, block: Block, *, classes: bool) -> "LabelStats":
         known = ~np.isnan(block.rows.labels)
         labels, weights = block.rows.labels[known], block.rows.weights[known]
-        label_stats = cls(
-            len(known), len(labels), len(block.rows.slots), float(weights.sum()), names=block.label_names
-        )
+        stats = cls(len(known), len(labels), len(block.rows.slots), names=block.label_names)
+        stats.weight = float(weights.sum())
         if classes:
             ordered, indices = np.sort(labels), np.empty_like(labels)
             distinct = ordered[np.diff(ordered, prepend=np.nan) != 0]  # `np.unique` would import numpy.ma.
             _look_up(distinct, np.arange(len(distinct), dtype=float), labels, indices)
             totals = np.bincount(indices.astype(np.int64), weights)
-            label_stats.classes = dict(zip((distinct + 0.0).tolist(), totals.tolist(), strict=True))
-        elif label_stats.weight:
-            label_stats.mean = float((weights * labels).sum()) / label_stats.weight
-            label_stats.scatter = float((weights * (labels - label_stats.mean) ** 2).sum())
-        return label_stats
+            stats.classes = dict(zip((distinct + 0.0).tolist(), totals.tolist(), strict=True))
+        elif stats.weight:
+            stats.mean = float((weights * labels).sum()) / stats.weight
+            stats.scatter = float((weights * (labels - stats.mean) ** 2).sum())
+        return stats
 
     @classmethod
-    def merged(cls, tallies: Iterable["LabelStats"]) -> "LabelStats":
+    def merged(cls, parts: Iterable["LabelStats"]) -> "LabelStats":
         total = cls()
-        for label_stats in tallies:
-            total.add(label_stats)
+        for part in parts:
+            total.add(part)
         return total
 
     def add(self, other: "LabelStats") -> None:
@@ -73,10 +73,9 @@ class LabelStats:
             self.weight += other.weight
         for label, weight in other.classes.items():
             self.classes[label] = self.classes.get(label, 0.0) + weight
-        # Yes and YES are one class. The greater spelling is kept, so the order of the rows does not matter.
-        self.names = self.names | {
-            label: max(name, self.names.get(label, "")) for label, name in other.names.items()
-        }
+        # Yes and YES are one class. Keeping the greater name makes the result independent of row order.
+        names = {label: max(name, self.names.get(label, "")) for label, name in other.names.items()}
+        self.names = self.names | names
 
     def name(self, label: float) -> str:
         return self.names.get(label) or number_text(label)
@@ -95,14 +94,18 @@ def number_text(label: float) -> str:
 
 @dataclass(frozen=True)
 class Classes:
-    """Labels as readers give them, and their names. Of two classes, the second is the positive one."""
+    """A classifier's label encoder: each class's label, as readers give it, and its name.
+
+    Of two classes, the second is the positive one.
+    """
 
     labels: tuple[float, ...]
     names: tuple[str, ...]
 
     @classmethod
     def settle(cls, label_stats: LabelStats, *, binary: bool, positive: str | None) -> "Classes":
-        labels = sorted(label_stats.classes, key=lambda label: _rank(label_stats.name(label)))
+        """Orders the classes that occur. With `binary`, it picks the positive class, and merges all others."""
+        labels = sorted(label_stats.classes, key=lambda label: _class_order(label_stats.name(label)))
         names = [label_stats.name(label) for label in labels]
         if len(labels) < 2:
             hint = "; to tell 1.1 from 1.10, name the label with --categorical" * (labels[0] % 1 != 0)
@@ -119,7 +122,7 @@ class Classes:
         return cls(tuple(fields["labels"]), tuple(fields["names"])) if fields else None
 
     def find(self, name: str, option: str) -> int:
-        """The class that the user means."""
+        """Returns the index of the class that the user named in `option`."""
         wanted, number = name.strip(), _as_number(name)
         for matches in (
             [known == wanted for known in self.names],
@@ -130,7 +133,7 @@ class Classes:
         raise OptionError(f"{option} names {name!r}, but the classes are {', '.join(self.names[:20])}")
 
     def indices(self, labels: Floats) -> Floats:
-        """Each label's class; NaN where it has none."""
+        """Returns each label's class index as a float, or NaN where the label belongs to no class."""
         if self.labels[0] == REST:
             return np.where(np.isnan(labels), np.nan, labels == self.labels[1])
         found = np.empty_like(labels)
@@ -138,24 +141,25 @@ class Classes:
         return found
 
     def totals(self, label_stats: LabelStats) -> Floats:
-        """The weight of each class."""
-        indices = self.indices(np.array(list(label_stats.classes))).astype(int)
-        return np.array(
-            np.bincount(indices, list(label_stats.classes.values()), len(self.labels)), np.float64
-        )
+        """Returns the total weight of each class, shape (classes,)."""
+        labels, weights = list(label_stats.classes), list(label_stats.classes.values())
+        totals = np.bincount(self.indices(np.array(labels)).astype(int), weights, len(self.labels))
+        return totals.astype(np.float64)
 
     def differing_in_case(self) -> list[str]:
+        """Returns the class names that differ from another only in letter case."""
         counts = Counter(name.lower() for name in self.names)
         return [name for name in self.names if counts[name.lower()] > 1]
 
     @property
     def lacks(self) -> str:
+        """Completes a message that begins with a label which belongs to no class."""
         return f"is none of the model's classes ({', '.join(self.names[:20])}{', ...' if self.names[20:] else ''})"
 
     @cached_property
     def _sorted(self) -> tuple[Floats, Floats]:
         pairs = [(label, float(index)) for index, label in enumerate(self.labels)]
-        if set(self.labels) in ({-1, 1}, {0, 1}):  # Files spell "not 1" either way.
+        if set(self.labels) in ({-1, 1}, {0, 1}):  # Files write the negative class as 0 or -1.
             pairs.append((-1 - min(self.labels), self.labels.index(min(self.labels))))
         known, indices = np.array(sorted(pairs)).T.copy()
         return known, indices
@@ -163,10 +167,10 @@ class Classes:
 
 @kernel
 def _look_up(known: Floats, indices: Floats, labels: Floats, found: Floats) -> None:
-    """A binary search that ends by counting, since random labels would have every branch mispredicted."""
+    """Maps labels to indices by binary search. The last steps count instead, since their branches are unpredictable."""
     for row in range(len(labels)):
         at, span = 0, len(known)
-        while span > _FEW:
+        while span > _LINEAR_SEARCH_SIZE:
             at += (known[U64(at + span // 2)] <= labels[row]) * (span // 2)
             span -= span // 2
         for later in known[at + 1 : at + span]:
@@ -181,8 +185,8 @@ def _as_number(text: str) -> float:
         return math.nan
 
 
-def _rank(name: str) -> tuple[float, str, str]:
-    """Numbers come first, by size, however they are spelt; then words, by the alphabet."""
+def _class_order(name: str) -> tuple[float, str, str]:
+    """Returns a sort key that puts numbers first, by value, and then words alphabetically."""
     number = _as_number(name)
     return number if math.isfinite(number) else math.inf, name.lower(), name
 
@@ -194,7 +198,6 @@ def _positive(labels: list[float], names: list[str], positive: str | None) -> in
         return 1
     obvious = [index for index, name in enumerate(names) if name.lower() in POSITIVE_WORDS]
     if len(obvious) != 1:
-        raise OptionError(
-            f"the labels are {names[0]!r} and {names[1]!r}: name the positive one with --positive"
-        )
+        pair = f"{names[0]!r} and {names[1]!r}"
+        raise OptionError(f"the labels are {pair}: name the positive one with --positive")
     return obvious[0]

@@ -1,6 +1,6 @@
-"""Dense numbers for the slots in use, so that memory follows the model and not the hash table.
+"""Maps the slots in use to consecutive ids, so that memory follows the model's size and not the hash space's.
 
-Numbers go out in order of first sight, which packs the frequent slots together in the processor's cache.
+Ids are assigned in order of first occurrence, which packs frequent slots together in the processor's cache.
 """
 
 from typing import Any, NamedTuple, cast
@@ -15,65 +15,65 @@ from terafit.learner.runtime.intrinsics import U32, U64, prefetch
 
 
 class _Index(NamedTuple):
-    """Of the two tables, one is empty."""
+    """The map from slots to ids: either a direct array or a hash table. The other one is empty."""
 
     direct: Slots
-    """The number of every slot that there can be."""
+    """The id of every possible slot."""
     table: NDArray[np.uint64]
-    """Open addressing, at most half full. An entry holds a number above a slot, or is 0."""
+    """An open-addressing table, at most half full. An entry is `id << 32 | slot`, or 0 if it is free."""
     shift: Any
-    """A slot's home there is `slot * _FIBONACCI >> shift`."""
+    """Probing for a slot starts at `slot * _FIBONACCI >> shift`."""
 
 
 _FIBONACCI = 0x9E3779B97F4A7C15
-"""Scatters slots that are not random, such as LIBSVM's."""
-_AHEAD = 384
-_AHEAD_OF_NEW = 48
-"""Nearly every new slot misses the cache; few of the others do."""
+"""The multiplier of Fibonacci hashing, which scatters slots that are not random, such as LIBSVM's."""
+_PREFETCH = 384
+_PREFETCH_NEW = 48
+"""The prefetch distances, in slots. Nearly every new slot misses the cache, so a shorter distance serves there."""
 
 
 class Vocabulary:
-    """Numbers start at 1: 0 stands for an unknown slot, and leaves a place for the intercept.
+    """A growing map from slots to ids. Ids start at 1: 0 means an unknown slot, and is the intercept's index.
 
-    Any thread may `look_up` while one thread adds: an entry is written at one stroke and never moves.
+    Any thread may call `look_up` while one thread adds, because an entry is one atomic write and never moves.
     """
 
     def __init__(self, slots: Slots | None = None, *, hash_bits: int = 32) -> None:
-        """All slots that are added fit `hash_bits`. A place for each of those is soon the smaller table."""
+        """Starts with these slots. All slots must fit `hash_bits`, so that a direct array can replace the table."""
         self.size, self._hash_bits = 1, hash_bits
         self._slots: Slots = np.zeros(1, np.uint32)
-        self._make_room(2048 if slots is None else len(slots) + 2)
+        self._resize(2048 if slots is None else len(slots) + 2)
         if slots is not None:
             self.extend(np.array(slots))
 
     @classmethod
     def closed(cls, slots: Slots) -> "Vocabulary":
-        """Of these slots, to which none will be added."""
+        """Returns a vocabulary of exactly these slots, to which none may be added."""
         return cls(slots, hash_bits=int(slots.max(initial=1)).bit_length())
 
     @property
     def slots(self) -> Slots:
-        """The slots of the numbers 1, 2, ..."""
+        """Returns the slots of the ids 1, 2 and so on."""
         return self._slots[1 : self.size]
 
     def look_up(self, slots: Slots) -> tuple[Slots, Slots]:
-        """Each slot's number, and the positions of the unknown ones."""
-        numbers, unknown = np.empty_like(slots), np.empty_like(slots)
-        return numbers, unknown[: _look_up(self._index, slots, numbers, unknown)]
+        """Returns each slot's id, and the indices of the slots that are unknown."""
+        ids, unknown = np.empty_like(slots), np.empty_like(slots)
+        return ids, unknown[: _look_up(self._index, slots, ids, unknown)]
 
     def extend(self, slots: Slots) -> None:
         self.add(slots, np.empty_like(slots), np.arange(len(slots), dtype=np.uint32))
 
-    def add(self, slots: Slots, numbers: Slots, unknown: Slots) -> None:
-        """Completes the result of a `look_up`, giving out new numbers."""
+    def add(self, slots: Slots, ids: Slots, unknown: Slots) -> None:
+        """Assigns ids to the unknown slots of a `look_up`, and writes them into its `ids`."""
         while len(unknown):
             if self.size == len(self._slots):
-                # Small tables grow in long strides, since each stride enters every slot again.
-                self._make_room(max(2 * self.size, min(16 * self.size, 1 << 22)))
-            done, self.size = _add(self._index, self._slots, self.size, slots, numbers, unknown)
+                # Small tables grow sixteenfold, since every resize inserts all slots again.
+                self._resize(max(2 * self.size, min(16 * self.size, 1 << 22)))
+            done, self.size = _add(self._index, self._slots, self.size, slots, ids, unknown)
             unknown = unknown[done:]
 
-    def _make_room(self, count: int) -> None:
+    def _resize(self, count: int) -> None:
         known, bits = self.slots, (count - 1).bit_length() + 1
         direct = bits + 1 >= self._hash_bits
         sizes = (1 << self._hash_bits, 0) if direct else (0, 1 << bits)
@@ -84,9 +84,9 @@ class Vocabulary:
 
 
 def relocated(table: ArrayT, slots: Slots, new_slots: Slots) -> ArrayT:
-    """A table with a first row and then one for each of `slots`, rearranged for others. New rows are 0."""
-    numbers, unknown = Vocabulary.closed(slots).look_up(np.array(new_slots))
-    result = table.take(np.concatenate([[0], numbers]), axis=0)
+    """Rearranges a table that has an intercept row and a row for each of `slots`, for `new_slots`. New rows are 0."""
+    ids, unknown = Vocabulary.closed(slots).look_up(np.array(new_slots))
+    result = table.take(np.concatenate([[0], ids]), axis=0)
     result[unknown + 1] = 0
     return cast(ArrayT, result)
 
@@ -107,45 +107,43 @@ def _find(index: _Index, slot: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _look_up(index: _Index, slots: Slots, numbers: Slots, unknown: Slots) -> int:
+def _look_up(index: _Index, slots: Slots, ids: Slots, unknown: Slots) -> int:
     missed = 0
     for i in range(len(slots)):
-        later = slots[U64(min(i + _AHEAD, len(slots) - 1))]
+        later = slots[U64(min(i + _PREFETCH, len(slots) - 1))]
         if len(index.direct):
             prefetch(index.direct, later)
-            number = U64(index.direct[slots[i]] if slots[i] < len(index.direct) else 0)
+            slot_id = U64(index.direct[slots[i]] if slots[i] < len(index.direct) else 0)
         else:
             prefetch(index.table, _home(index, later))
-            number = _find(index, slots[i])[1]
-        numbers[i] = number
-        if not number:
+            slot_id = _find(index, slots[i])[1]
+        ids[i] = slot_id
+        if not slot_id:
             unknown[U64(missed)] = i
             missed += 1
     return missed
 
 
 @kernel
-def _add(
-    index: _Index, known: Slots, size: int, slots: Slots, numbers: Slots, unknown: Slots
-) -> tuple[int, int]:
-    """Returns how many it dealt with before `known` filled up, and the new size."""
+def _add(index: _Index, known: Slots, size: int, slots: Slots, ids: Slots, unknown: Slots) -> tuple[int, int]:
+    """Inserts unknown slots until `known` is full. Returns how many it handled, and the new size."""
     for i in range(len(unknown)):
         if size == len(known):
             return i, size
-        slot, later = slots[unknown[i]], slots[unknown[U64(min(i + _AHEAD_OF_NEW, len(unknown) - 1))]]
+        slot, later = slots[unknown[i]], slots[unknown[U64(min(i + _PREFETCH_NEW, len(unknown) - 1))]]
         if len(index.direct):
             prefetch(index.direct, later)
             at = U64(slot & U32(len(index.direct) - 1))
-            number = U64(index.direct[at])
+            slot_id = U64(index.direct[at])
         else:
             prefetch(index.table, _home(index, later))
-            at, number = _find(index, slot)
-        if not number:
-            number, known[size] = U64(size), slot
+            at, slot_id = _find(index, slot)
+        if not slot_id:
+            slot_id, known[size] = U64(size), slot
             size += 1
             if len(index.direct):
-                index.direct[at] = number
+                index.direct[at] = slot_id
             else:
-                index.table[at] = number << U64(32) | U64(slot)
-        numbers[unknown[i]] = number
+                index.table[at] = slot_id << U64(32) | U64(slot)
+        ids[unknown[i]] = slot_id
     return len(unknown), size

@@ -1,4 +1,4 @@
-"""Rows that already lie in this process's memory. They give the blocks that their file would."""
+"""Readers of data frames, matrices and single rows in memory. They give the same blocks as a file of those rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
@@ -13,47 +13,46 @@ from numpy.typing import NDArray
 from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.features import Features
-from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Role
+from terafit.learner.data.schema.columns import Role
+from terafit.learner.data.source import Note, Source
 from terafit.learner.runtime.arrays import Floats
 
-PIECE_VALUES = 1 << 18
-
-Note = Callable[[str], None]
+BLOCK_VALUES = 1 << 18
+"""The values in one block. Smaller blocks spread better over threads; larger ones need fewer Python calls."""
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Labels that are given beside the rows, coded as a reader would code them."""
+    """Labels that the caller gives apart from the rows, coded as a file's reader would code them."""
 
     values: Floats
     names: dict[float, str] = field(default_factory=dict)
     title: str = "label"
-    """The column that files for the same model are expected to have them in."""
+    """The name of the column in which files for the same model are expected to have their labels."""
     strings: bool = False
     """Whether they were given as strings."""
 
     def inexact(self) -> "Labels":
-        """As they are read without `Features.exact_labels`."""
+        """Returns the labels as they are read when `Features.exact_labels` is off."""
         if not self.names:
             return self
         from terafit.learner.data.tables.reading import Reading
 
-        reading, codes = Reading("."), np.array(sorted(self.names))
-        others = np.array([reading.label(self.names[code], Role.CLASS) for code in codes.tolist()])
-        places = np.searchsorted(codes, self.values).clip(max=len(codes) - 1)
-        values = np.where(codes[places] == self.values, others[places], self.values)
-        return replace(self, values=values, names=reading.label_names)
+        parser, codes = Reading("."), np.array(sorted(self.names))
+        others = np.array([parser.label(self.names[code], Role.CLASS) for code in codes.tolist()])
+        indices = np.searchsorted(codes, self.values).clip(max=len(codes) - 1)
+        values = np.where(codes[indices] == self.values, others[indices], self.values)
+        return replace(self, values=values, names=parser.label_names)
 
 
 class InMemory(ABC):
-    """The caller's arrays are never changed, and are shared where their layout allows."""
+    """The base class of inputs in memory. The caller's arrays are never changed, and are copied only if need be."""
 
     name: str
-    """For messages."""
+    """What messages call the input."""
     rows: int
     size: int
-    """In bytes."""
+    """The input's size in bytes."""
     labels: Labels | None = None
     weights: Floats | None = None
 
@@ -64,28 +63,28 @@ class InMemory(ABC):
     def settle(
         self, features: Features, options: dict[str, Any], trained: Source | None, note: Note
     ) -> Source:
-        """As `Reader.settle`."""
+        """Decides how to read the rows, as `Reader.infer_source` does for files."""
 
     def lazy_blocks(self, source: Source) -> Generator[Callable[[], Block], None, None]:
-        """As `Reader.lazy_blocks`."""
+        """Yields a function for each block, as `Reader.lazy_blocks` does for a split."""
         read = self._reader(source)
+        return (partial(self._read_block, read, *span) for span in pairwise(self._edges()))
 
-        def block(first: int, last: int) -> Block:
-            return self._labelled(read(first, last))
-
-        return (partial(block, first, last) for first, last in pairwise(self._edges()))
+    def _read_block(self, read: Callable[[int, int], Block], first: int, last: int) -> Block:
+        return self._attach_labels(read(first, last))
 
     def dense_matrix(self) -> NDArray[Any] | None:
-        """The rows as they lie, if they are a dense matrix. Its values have not been checked."""
+        """Returns the caller's own array if the input is a dense matrix. Its values have not been checked."""
         return None
 
     def headers(self, first: int, last: int) -> Block:
-        """These rows with their labels and weights, but without features."""
+        """Returns a block with the labels and weights of these rows, and no features."""
         count = last - first
         rows = featureless(np.full(count, np.nan), np.ones(count))
-        return self._labelled(Block(rows, 0, np.arange(first, last), lambda row: f"{self.name}, row {row}"))
+        block = Block(rows, 0, np.arange(first, last), lambda row: f"{self.name}, row {row}")
+        return self._attach_labels(block)
 
-    def _labelled(self, block: Block) -> Block:
+    def _attach_labels(self, block: Block) -> Block:
         if self.labels:
             block.rows.labels[:] = self.labels.values[block.positions]
             block.label_names = self.labels.names
@@ -95,12 +94,12 @@ class InMemory(ABC):
 
     @abstractmethod
     def _reader(self, source: Source) -> Callable[[int, int], Block]:
-        """A function from a range of rows to their block. It runs on many threads."""
+        """Returns a thread-safe function that makes the block of a range of rows."""
 
     @abstractmethod
     def _edges(self) -> list[int]:
-        """The rows at which pieces start, and then the end."""
+        """Returns the first row of each block, and then the row count."""
 
     def _even_edges(self, values: int) -> list[int]:
-        count = min(-(-(values + self.rows) // PIECE_VALUES), self.rows)
+        count = min(-(-(values + self.rows) // BLOCK_VALUES), self.rows)
         return np.linspace(0, self.rows, count + 1).astype(int).tolist()  # type: ignore[no-any-return]

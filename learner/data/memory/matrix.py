@@ -9,22 +9,23 @@ import numpy as np
 from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Block, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features import DEFAULT_GROUP, MOST_BITS, Features
-from terafit.learner.data.memory import PIECE_VALUES, InMemory, Note
-from terafit.learner.data.source import Source
+from terafit.learner.data.memory import BLOCK_VALUES, InMemory
+from terafit.learner.data.source import Note, Source
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.runtime.arrays import Floats, Indices
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
 
-_ONES = np.ones(2 * PIECE_VALUES)
-"""Shared by all pieces of indicators, whose values then stay in the processor's cache."""
+_ONES = np.ones(2 * BLOCK_VALUES)
+"""The values of every block of binary features. Sharing one array keeps it in the processor's cache."""
 
 
 class Matrix(InMemory):
+    """A numpy array or a scipy sparse matrix in memory."""
+
     name = "the matrix"
 
     def __init__(self, matrix: Any) -> None:
-        """Of a numpy array or a scipy sparse matrix."""
         if matrix.ndim != 2:
             raise DataError(
                 f"a matrix has rows and columns, and this has the shape {matrix.shape}: "
@@ -79,12 +80,12 @@ class Matrix(InMemory):
             span = slice(matrix.indptr[first], matrix.indptr[last])
             starts = matrix.indptr[first : last + 1].astype(np.int64) - span.start
             slots, values = matrix.indices[span], matrix.data[span]
-        rows, faults = sparse_rows(starts, slots, values, features)
-        bad_rows = [(first + row, fault) for row, fault in faults.items()]
+        rows, errors = sparse_rows(starts, slots, values, features)
+        bad_rows = [(first + row, error) for row, error in errors.items()]
         return Block(rows, 0, np.arange(first, last), lambda row: f"the matrix, row {row}", bad_rows)
 
-    def _labelled(self, block: Block) -> Block:
-        block = super()._labelled(block)
+    def _attach_labels(self, block: Block) -> Block:
+        block = super()._attach_labels(block)
         if block.bad_rows:
             block.rows.labels[block.positions.searchsorted([row for row, _ in block.bad_rows])] = np.nan
         return block
@@ -103,52 +104,47 @@ def _of_numbers(matrix: Any) -> Any:
 
 
 def sparse_rows(starts: Indices, slots: Any, values: Any, features: Features) -> tuple[Rows, dict[int, str]]:
-    """Unlabelled rows without their zeros, and the fault of each row that has a value out of range.
+    """Returns unlabelled rows without their zeros, and a message for each row that has a value out of range.
 
-    Under `Features.dense` they keep every value, NaN and infinities too.
+    With `Features.dense`, every value is kept, including zeros, NaN and infinities.
     """
     slots = _for_kernels(slots.view(np.uint32) if slots.dtype == np.int32 else slots, np.uint32)
     values = _for_kernels(values, np.float64).reshape(-1)
-    usable, ones, wrong = _survey(values)
-    faults = dict(_faults(starts, slots, values)) if wrong and not features.dense else {}
+    usable, ones, wrong = _scan_values(values)
+    errors = dict(_row_errors(starts, slots, values)) if wrong and not features.dense else {}
     if features.dense:
         usable = len(values)
     elif usable < len(values):
-        whole = starts, slots, values
-        starts, slots, values = np.empty_like(starts), np.empty(usable + 1, np.uint32), np.empty(usable + 1)
-        _compact(*whole, starts, slots, values)
-        slots, values = slots[:usable], values[:usable]
+        compact = np.empty_like(starts), np.empty(usable + 1, np.uint32), np.empty(usable + 1)
+        _compact(starts, slots, values, compact)
+        starts, slots, values = compact[0], compact[1][:usable], compact[2][:usable]
     if ones == usable <= len(_ONES):
         values = _ONES[:usable]
     count = len(starts) - 1
     groups = np.full(usable if features.needs_groups else 0, DEFAULT_GROUP, np.uint16)
-    return Rows(
-        np.full(count, np.nan), np.ones(count), np.zeros(count), starts, slots, values, groups
-    ), faults
+    header = np.full(count, np.nan), np.ones(count), np.zeros(count)
+    return Rows(*header, starts, slots, values, groups), errors
 
 
 def _for_kernels(array: Any, dtype: Any) -> Any:
-    """Read-only arrays are copied too: each kernel would be compiled once more for them."""
+    """Returns a contiguous, writable array. A read-only one would make numba compile each kernel a second time."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.writeable and array.flags.aligned else array.copy()
 
 
-def _faults(starts: Indices, slots: Slots, values: Floats) -> list[tuple[int, str]]:
+def _row_errors(starts: Indices, slots: Slots, values: Floats) -> list[tuple[int, str]]:
     wrong = np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))
     rows, firsts = np.unique(starts.searchsorted(wrong, side="right") - 1, return_index=True)
-    return [
-        (row, f"column {slots[at]} holds {_spelt(values[at])}, not a finite number within ±{LARGEST_VALUE:g}")
-        for row, at in zip(rows.tolist(), wrong[firsts].tolist(), strict=True)
-    ]
-
-
-def _spelt(value: float) -> str:
-    return f"{value:g}".replace("nan", "NaN")
+    errors = []
+    for row, at in zip(rows.tolist(), wrong[firsts].tolist(), strict=True):
+        cell = f"column {slots[at]} holds {values[at]:g}".replace("nan", "NaN")
+        errors.append((row, f"{cell}, not a finite number within ±{LARGEST_VALUE:g}"))
+    return errors
 
 
 @kernel
-def _survey(values: Floats) -> tuple[int, int, int]:
-    """How many values count, how many are 1, and how many are out of range."""
+def _scan_values(values: Floats) -> tuple[int, int, int]:
+    """Counts the values that are nonzero and in range, those that are 1, and those that are out of range."""
     usable = ones = wrong = 0
     for i in range(len(values)):
         size = abs(values[i])
@@ -159,15 +155,9 @@ def _survey(values: Floats) -> tuple[int, int, int]:
 
 
 @kernel
-def _compact(
-    starts: Indices,
-    slots: Slots,
-    values: Floats,
-    new_starts: Indices,
-    new_slots: Slots,
-    new_values: Floats,
-) -> None:
-    """Every value is written, and one that does not count is overwritten by the next: zeros fall at random."""
+def _compact(starts: Indices, slots: Slots, values: Floats, out: tuple[Indices, Slots, Floats]) -> None:
+    """Copies the usable entries. To avoid a branch, each is written, and the next overwrites it if it is not."""
+    new_starts, new_slots, new_values = out
     new_starts[0] = used = 0
     for row in range(len(starts) - 1):
         for i in range(U64(starts[row]), U64(starts[row + 1])):

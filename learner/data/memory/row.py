@@ -1,6 +1,5 @@
-"""One row at a time, for serving: the features that a file's reader would give it, without a batch's overhead."""
+"""Encodes one row at a time, for serving. It gives a file reader's features without the overhead of a batch."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
@@ -11,51 +10,53 @@ from mmh3 import mmh3_32_uintdigest as murmur
 from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Rows
 from terafit.learner.data.expansion import RowFault, expand
 from terafit.learner.data.features import DEFAULT_GROUP
-from terafit.learner.data.hashing import PADDING, hash_name
+from terafit.learner.data.hashing import hash_name
 from terafit.learner.data.lines import Lines
 from terafit.learner.data.memory.matrix import sparse_rows
+from terafit.learner.data.schema.columns import Column, Role, Shape
+from terafit.learner.data.schema.names import name_of, require
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Column, Role, Shape, name_of, require
 from terafit.learner.data.tables.values import NULLS, TRUTHS
-from terafit.learner.data.tables.vw_lines import RowSpeller
+from terafit.learner.data.tables.vw_lines import RowEncoder
 from terafit.learner.data.text.reader import LibsvmReader, VwReader
 from terafit.learner.errors import DataError
 
 Terms = tuple[list[int], list[float], list[int]]
-"""Hashes, values and groups."""
+"""The hashes, values and groups of a row's features."""
 
 _EXPANDED_FEATURES = 1 << 10
-"""The room that expansion tries first."""
-_LINE_END = b"\n" + bytes(PADDING)
+"""The buffer size that expansion tries first. It grows if a row needs more."""
 _NO_LABEL, _ONE, _ZERO = np.full(1, np.nan), np.ones(1), np.zeros(1)
 _NO_GROUPS = np.empty(0, np.uint16)
-_RESPELT = frozenset(word.lower().encode() for word in (*TRUTHS, *NULLS))
+_SPECIAL_WORDS = frozenset(word.lower().encode() for word in (*TRUTHS, *NULLS))
 
 
 class RowReader:
+    """Reads a dictionary, a vector or a line of text as the one row of a model's input."""
+
     def __init__(self, source: Source, check_width: Callable[[int], None]) -> None:
         self._source, self._features, self._check_width = source, source.features, check_width
-        self._table = _TableRows(source) if "columns" in source.layout else None
+        self._table = _TableRows(source) if source.is_table else None
         self._grouped = source.features.needs_groups
 
     def read(self, row: Any) -> Rows:
-        """The row, expanded."""
+        """Returns the row with its n-grams and interactions."""
         if isinstance(row, str | bytes):
             rows = self._line(row.encode() if isinstance(row, str) else row)
         elif hasattr(row, "tocsr") or not hasattr(row, "keys"):
             rows = self._positional(row)
         elif self._table:
-            rows = self._assembled(*self._table.hashed(row if isinstance(row, dict) else dict(row)))
+            rows = self._assemble(*self._table.hashed(row if isinstance(row, dict) else dict(row)))
         elif self._source.format == "libsvm":
             rows = self._indexed(row) if isinstance(row, Mapping) else self._positional(row)
         else:
             terms: Terms = [], [], []
             self._add_namespace("", row, terms)
-            rows = self._assembled(*terms)
+            rows = self._assemble(*terms)
         try:
             return next(expand(rows, self._features, _EXPANDED_FEATURES)) if self._grouped else rows
-        except RowFault as fault:
-            raise DataError(f"the row: {fault}") from None
+        except RowFault as error:
+            raise DataError(f"the row: {error}") from None
 
     @cached_property
     def _line_reader(self) -> VwReader | LibsvmReader:
@@ -64,9 +65,7 @@ class RowReader:
     def _line(self, line: bytes) -> Rows:
         if self._table and self._features.dense:
             raise DataError("the model was trained on a table: give a dictionary or a vector")
-        line = line.rstrip(b"\r\n")
-        text = np.frombuffer(bytearray(line + _LINE_END), np.uint8)
-        block = self._line_reader.parse(Lines(text, len(line) + 1, 0, 0), str)
+        block = self._line_reader.parse(Lines.of(line.rstrip(b"\r\n") + b"\n"), str)
         if block.bad_rows:
             raise DataError(f"the line: {block.bad_rows[0][1]}")
         if len(block.positions) != 1:
@@ -80,34 +79,32 @@ class RowReader:
             raise DataError(f"one row is a dictionary, a line of text or a vector, not of shape {row.shape}")
         if self._table:
             cells = (row.toarray() if sparse else row).ravel().tolist()
-            return self._assembled(*self._table.hashed(self._table.named(cells)))
+            return self._assemble(*self._table.hashed(self._table.named(cells)))
         if self._source.format != "libsvm":
             raise DataError("the model was trained on named features: give a dictionary or a line of VW text")
         self._check_width(row.shape[-1])
         if sparse:
             row = row.tocsr()
-            return self._numbered(row.indices, row.data)
-        return self._numbered(np.arange(row.size, dtype=np.uint32), row)
+            return self._to_indices(row.indices, row.data)
+        return self._to_indices(np.arange(row.size, dtype=np.uint32), row)
 
     def _indexed(self, row: Mapping[Any, Any]) -> Rows:
         indices = np.array(list(row) or np.empty(0, int))
         if indices.dtype.kind not in "iu" or (indices >> 32).any():
-            raise DataError(
-                "the model was trained on a matrix or on LIBSVM, so keys are its columns' numbers"
-            )
-        return self._numbered(indices, np.array(list(row.values())))
+            raise DataError("the model was trained on a matrix or LIBSVM, so keys are its columns' numbers")
+        return self._to_indices(indices, np.array(list(row.values())))
 
-    def _numbered(self, slots: Any, values: Any) -> Rows:
+    def _to_indices(self, slots: Any, values: Any) -> Rows:
         try:
-            rows, faults = sparse_rows(np.array([0, len(slots)]), slots, values, self._features)
+            rows, errors = sparse_rows(np.array([0, len(slots)]), slots, values, self._features)
         except (TypeError, ValueError) as error:
             raise DataError(f"the row must hold numbers: {error}") from None
-        if faults:
-            raise DataError(f"the row: {faults[0]}")
+        if errors:
+            raise DataError(f"the row: {errors[0]}")
         return rows
 
     def _add_namespace(self, name: str, content: Any, terms: Terms) -> None:
-        """As in VW's JSON: a number is a value, a word is `name:word`, and anything else is a namespace."""
+        """Adds features as in VW's JSON: a number is a value, a string is `name:word`, a container is a namespace."""
         features, (hashes, values, groups) = self._features, terms
         hash_all = features.hash == "all"
         seed = hash_name(name.encode(), features.hash_seed, hash_all or not name)
@@ -116,22 +113,21 @@ class RowReader:
             if isinstance(value, dict | list | tuple):
                 self._add_namespace(str(key), value, terms)
                 continue
-            spelt = str(key).encode()
-            # A name that starts with a letter and ends in no blank hashes alike under either setting.
-            hashed = (
-                murmur(spelt, seed) if spelt.isalnum() and spelt >= b"A" else hash_name(spelt, seed, hash_all)
-            )
+            word = str(key).encode()
+            # An alphanumeric name that starts with a letter hashes alike under either setting of `--hash`.
+            plain = word.isalnum() and word >= b"A"
+            hashed = murmur(word, seed) if plain else hash_name(word, seed, hash_all)
             if isinstance(value, str):
                 hashed, value = hash_name(value.encode(), hashed, hash_all), 1
-            if value is not None and _counts(value, key):
+            if value is not None and _is_nonzero(value, key):
                 hashes.append(hashed)
                 values.append(value)
                 groups.append(group)
 
-    def _assembled(self, hashes: list[int], values: list[float], groups: list[int]) -> Rows:
+    def _assemble(self, hashes: list[int], values: list[float], groups: list[int]) -> Rows:
         starts = np.array([0, len(hashes)])
         if self._grouped and self._table:
-            # Expansion plans anew for each set of groups. With all of them past the row's end, there is one set.
+            # Expansion makes a plan for each set of groups. Appending all groups past the row's end leaves one set.
             every = self._table.groups
             hashes, values, groups = hashes + every, values + [1.0] * len(every), groups + every
         slots = np.array(hashes, np.uint32)
@@ -140,7 +136,8 @@ class RowReader:
         return Rows(_NO_LABEL, _ONE, _ZERO, starts, slots, np.array(values, np.float64), grouped)
 
 
-def _counts(value: Any, name: Any) -> bool:
+def _is_nonzero(value: Any, name: Any) -> bool:
+    """Returns whether a value is large enough to be a feature, and refuses one that is no number in range."""
     try:
         if (size := abs(float(value))) <= LARGEST_VALUE:
             return size >= SMALLEST_VALUE
@@ -149,27 +146,23 @@ def _counts(value: Any, name: Any) -> bool:
     raise DataError(f"the row: {name} is {value!r}, not a finite number within ±{LARGEST_VALUE:g}")
 
 
-class _TableRows(RowSpeller):
-    """Hashes the commonest cells at once, and has the others spelt out."""
+class _TableRows(RowEncoder):
+    """Hashes a table's row. Plain numbers and categories take a fast path, and other cells go to `RowEncoder`."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         features = source.features
-        self._keys_may_lack = source.format == "jsonl"
-        self._least = 0.0 if features.dense else SMALLEST_VALUE
-        self._shared_names = source.layout.get("shared_names", ())
+        self._keys_may_be_absent = source.format == "jsonl"
+        self._min_magnitude = 0.0 if features.dense else SMALLEST_VALUE
+        self._shared_names = source.schema.shared_names
         self._inputs = [column for column in self._columns if not column.part]
+        grouped = features.needs_groups
+        self.groups = [features.group_of(c.name) if grouped else DEFAULT_GROUP for c in self._columns]
         self._plan = [
-            (
-                column,
-                column.role if _is_quick(column) else None,
-                column.hash_of("", features),
-                features.group_of(column.name) if features.needs_groups else DEFAULT_GROUP,
-            )
-            for column in self._columns
+            (column, column.role if _is_plain(column) else None, column.hash_of("", features), group)
+            for column, group in zip(self._columns, self.groups, strict=True)
         ]
         self._imputes = features.impute
-        self.groups = [group for *_, group in self._plan]
         self._keys_for = lru_cache(64)(self._match)
 
     def named(self, cells: list[Any]) -> dict[str, Any]:
@@ -178,26 +171,23 @@ class _TableRows(RowSpeller):
         return {column.title or column.name: cell for column, cell in zip(self._inputs, cells, strict=True)}
 
     def _match(self, keys: tuple[Any, ...]) -> list[Any]:
-        """The key of each column."""
+        """Returns the row's key for each feature column, or None where the row may omit it and does."""
         by_name = {name_of(str(key), self._shared_names): key for key in keys}
-        needed = (column for column in self._inputs if not (column.gaps and self._keys_may_lack))
+        needed = (column for column in self._inputs if not (column.gaps and self._keys_may_be_absent))
         require(needed, list(by_name), "the row")
         return [by_name.get(column.input) for column in self._columns]
 
     def hashed(self, row: dict[Any, Any]) -> Terms:
         if self._nested:
-            row = dict(_flattened(row))
-        hashes: list[int] = []
-        values: list[float] = []
-        groups: list[int] = []
+            row = dict(_flatten(row))
+        terms: Terms = [], [], []
+        hashes, values, groups = terms
         number, category = Role.NUMBER, Role.CATEGORY
-        cell: Any
-        for (column, role, seed, group), cell in zip(
-            self._plan, map(row.get, self._keys_for(tuple(row))), strict=True
-        ):
+        cells: Iterable[Any] = map(row.get, self._keys_for(tuple(row)))
+        for (column, role, seed, group), cell in zip(self._plan, cells, strict=True):
             kind = type(cell)
             if role is number and (kind is float or kind is int) and abs(cell) <= LARGEST_VALUE:
-                if abs(cell) >= self._least:
+                if abs(cell) >= self._min_magnitude:
                     hashes.append(seed)
                     values.append(cell)
                     groups.append(group)
@@ -205,7 +195,7 @@ class _TableRows(RowSpeller):
                 role is category
                 and (kind is str or kind is int)
                 and (name := str(cell).encode()).isalnum()
-                and name.lower() not in _RESPELT
+                and name.lower() not in _SPECIAL_WORDS
             ):
                 hashes.append(murmur(name, seed))
                 values.append(1.0)
@@ -213,17 +203,17 @@ class _TableRows(RowSpeller):
             elif (self._imputes and (column.is_number or column.means)) or not (
                 cell is None or (kind is float and cell != cell)
             ):
-                for word, value in self._spelt(column, cell):
+                for word, value in self._cell_terms(column, cell):
                     hashes.append(column.hash_of(word, self._features))
                     values.append(value)
                     groups.append(group)
-        return hashes, values, groups
+        return terms
 
     @cached_property
     def _nested(self) -> bool:
         return any("." in column.name for column in self._inputs)
 
-    def _spelt(self, column: Column, cell: Any) -> Iterable[tuple[str, float]]:
+    def _cell_terms(self, column: Column, cell: Any) -> Iterable[tuple[str, float]]:
         cell = _plain(cell)
         try:
             if column.shape == Shape.MAP and isinstance(cell, dict):
@@ -232,14 +222,8 @@ class _TableRows(RowSpeller):
                 raise TypeError
             if column.role is Role.BUCKET and abs(self._number(cell, column)) > LARGEST_VALUE:
                 raise ValueError
-            terms = self.terms(column, cell)
-            return [
-                (name, value)
-                for name, value in terms
-                if name is not None
-                and not math.isnan(value)
-                and (_counts(value, column.name) or not self._least)
-            ]
+            terms = [(name, x) for name, x in self.terms(column, cell) if name is not None and x == x]
+            return [(name, x) for name, x in terms if _is_nonzero(x, column.name) or not self._min_magnitude]
         except (TypeError, ValueError, OverflowError, KeyError):
             raise DataError(
                 f"the row: the column {column.name} takes a {column.shape} as its {column.role}, "
@@ -247,13 +231,13 @@ class _TableRows(RowSpeller):
             ) from None
 
 
-def _is_quick(column: Column) -> bool:
-    """Whether a plain cell of this column is one feature, as it stands."""
+def _is_plain(column: Column) -> bool:
+    """Returns whether a plain cell of this column becomes one feature, with no transformation."""
     return column.shape == Shape.SCALAR and not column.part and column.origin is None
 
 
 def _plain(cell: Any) -> Any:
-    """Python's own value for one of numpy's or pandas'."""
+    """Converts a numpy or pandas value to the built-in Python one."""
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return cell.astype(f"{cell.dtype.char}8[us]").item()
     if isinstance(cell, np.generic | np.ndarray):
@@ -261,9 +245,9 @@ def _plain(cell: Any) -> Any:
     return None if type(cell).__name__ in ("NAType", "NaTType") else cell
 
 
-def _flattened(row: dict[Any, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
-    """A dictionary in a row may be a map, or a struct whose fields are columns: `user.age`."""
+def _flatten(row: dict[Any, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+    """Yields a row's cells, and the fields of each nested dictionary as columns such as `user.age`."""
     for key, cell in row.items():
         yield f"{prefix}{key}", cell
         if isinstance(cell, dict):
-            yield from _flattened(cell, f"{prefix}{key}.")
+            yield from _flatten(cell, f"{prefix}{key}.")

@@ -1,1 +1,1 @@
-"""From slots back to the names that hash to them. Hashing forgets names, so they are found in the data."""
+"""Recovers the names behind hashed features by reading the data again, as VW's `--invert_hash` does."""

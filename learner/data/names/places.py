@@ -1,31 +1,31 @@
-"""Which of a row's features an n-gram or an interaction was made of, told by its place in the expanded row."""
+"""Maps a feature's index in an expanded row back to the input features of its n-gram or interaction."""
 
 import math
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, groupby, pairwise
 
-from terafit.learner.data.terms import Recipe
+from terafit.learner.data.terms import ExpansionPlan
 
 Gram = tuple[int, ...]
-"""Places in the row as it was read: one, or those of an n-gram's members."""
+"""The indices in the input row of one feature, or of the words of an n-gram."""
 
 
 class Layout:
-    """The order in which `expand` emits the features of a row with these groups."""
+    """The order in which `expand` emits the features of a row that has these groups."""
 
-    def __init__(self, plan: Recipe, groups: list[int]) -> None:
-        members: list[list[int]] = [[] for _ in plan.linear]
-        for place, number in enumerate(plan.number_of[groups].tolist()):
-            if number >= 0:
-                members[number].append(place)
+    def __init__(self, plan: ExpansionPlan, groups: list[int]) -> None:
+        grouped: list[list[int]] = [[] for _ in plan.linear]
+        for index, position in enumerate(plan.number_of[groups].tolist()):
+            if position >= 0:
+                grouped[position].append(index)
         shapes = [plan.shape_offsets[a:b].tolist() for a, b in pairwise(plan.shape_starts)]
         self._grams: list[list[Gram]] = [
             [
-                tuple(places[first + offset] for offset in shape)
+                tuple(indices[first + offset] for offset in shape)
                 for shape in [[0], *shapes[a:b]]
-                for first in range(len(places) - shape[-1])
+                for first in range(len(indices) - shape[-1])
             ]
-            for places, (a, b) in zip(members, pairwise(plan.shapes_of), strict=True)
+            for indices, (a, b) in zip(grouped, pairwise(plan.shapes_of), strict=True)
         ]
         terms = [[group] for group, linear in enumerate(plan.linear) if linear]
         terms += [plan.term_groups[a:b].tolist() for a, b in pairwise(plan.term_starts)]
@@ -37,14 +37,14 @@ class Layout:
         sizes = (math.prod(_multisets(len(self._grams[g]), n) for g, n in runs) for runs in self._runs)
         self._starts = [0, *accumulate(sizes)]
 
-    def factors(self, place: int) -> list[Gram]:
-        """One gram, or those that an interaction crosses."""
-        term = bisect_right(self._starts, place) - 1
-        place -= self._starts[term]
+    def factors(self, index: int) -> list[Gram]:
+        """Returns the factors of the feature at this index: one for a linear feature, several for an interaction."""
+        term = bisect_right(self._starts, index) - 1
+        index -= self._starts[term]
         factors: list[Gram] = []
         for group, length in reversed(self._runs[term]):
             grams = self._grams[group]
-            place, rank = divmod(place, _multisets(len(grams), length))
+            index, rank = divmod(index, _multisets(len(grams), length))
             factors[:0] = [grams[i] for i in _multiset(len(grams), length, rank)]
         return factors
 
@@ -54,7 +54,7 @@ def _multisets(choices: int, length: int) -> int:
 
 
 def _multiset(choices: int, length: int, rank: int) -> list[int]:
-    """The one of this rank, in the order of `combinations_with_replacement`."""
+    """Returns the multiset of this rank in the order of `combinations_with_replacement`."""
     if length == 1:
         return [rank]
     from_end = _multisets(choices, length) - rank

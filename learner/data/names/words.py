@@ -1,6 +1,6 @@
-"""Rows of VW text and of tables, with a number for each word in place of its hash.
+"""Reads VW text and tables as bags of words, with vocabulary indices in place of hashes, for topic models.
 
-A word is the same in every namespace and column.
+A word has the same index in every namespace and column.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,35 +13,27 @@ from urllib.parse import unquote
 import numpy as np
 
 from terafit.learner.data.block import SMALLEST_VALUE, Block, Slots
-from terafit.learner.data.hashing import PADDING
 from terafit.learner.data.lines import Lines, locate_line, read_lines
 from terafit.learner.data.memory.frame import Frame
+from terafit.learner.data.schema.columns import FEATURES, Column, Role, Shape
+from terafit.learner.data.schema.names import namespace
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.columns import (
-    FEATURES,
-    Column,
-    Role,
-    Shape,
-    columns_of,
-    namespace,
-    version_of,
-)
 from terafit.learner.data.tables.encoder import Encoder
 from terafit.learner.data.tables.reader import TableReader
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.table import Table
-from terafit.learner.data.tables.vw_lines import RowSpeller
+from terafit.learner.data.tables.vw_lines import RowEncoder
 from terafit.learner.data.tables.words import split_words
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Bytes
 
 Numbering = Callable[[list[str]], Slots]
-"""Gives each word its number. Many threads call it."""
+"""Returns the vocabulary index of each word. It must be thread-safe."""
 
 _BYTES = np.arange(256)
 _ENDS_TOKEN = np.isin(_BYTES, list(b" \t\r\n|"))
@@ -50,45 +42,45 @@ _SIGN, _DIGIT = np.isin(_BYTES, list(b"+-")), np.isin(_BYTES, list(b"0123456789"
 
 
 def worded_pieces(
-    rows: Split | Frame, source: Source, number: Numbering, tags: bool
+    rows: Split | Frame, source: Source, index_of: Numbering, tags: bool
 ) -> Iterator[Callable[[], Block]]:
-    """Like `Reader.lazy_blocks`."""
+    """Yields a function for each block, whose slots are the words' vocabulary indices."""
     if source.format == "vw":
         assert isinstance(rows, Split)
         reader, locate = VwReader(source, tags=tags), partial(locate_line, rows.file)
-        with closing(read_lines(rows)) as pieces:
-            yield from (partial(_vw_block, reader, lines, locate, number) for lines in pieces)
+        with closing(read_lines(rows)) as buffers:
+            yield from (partial(_vw_block, reader, lines, locate, index_of) for lines in buffers)
         return
-    grouped = replace(source, features=source.features.with_groups())  # A feature's group tells its column.
-    yield from _table_pieces(rows, grouped, tags, _TableWords(source, number).worded)
+    grouped = replace(source, features=source.features.with_groups())  # A group identifies a column.
+    yield from _table_pieces(rows, grouped, tags, _TableWords(source, index_of).index_words)
 
 
 def spelling_pieces(
     rows: Split | Frame, source: Source, record: Callable[[Column, list[bytes]], None]
 ) -> Iterator[Callable[[], Block]]:
-    """Like `Reader.lazy_blocks` of a table. `record` gets the distinct words of each block's columns of text."""
-    texts = [column for column in columns_of(source.layout) if column.role == Role.TEXT]
+    """Yields a function for each hashed block of a table, which passes each text column's words to `record`."""
+    texts = [column for column in source.schema.columns if column.role == Role.TEXT]
 
-    def spell(block: Block, table: Table) -> Block:
+    def report(block: Block, table: Table) -> Block:
         for column in (column for column in texts if table.column(column.name) is not None):
             record(column, _words_in(column, block, table, source).unique().cast("large_binary").to_pylist())
         return block
 
-    return _table_pieces(rows, source, False, spell)
+    return _table_pieces(rows, source, False, report)
 
 
 def _table_pieces(
-    rows: Split | Frame, source: Source, tags: bool, finished: Callable[[Block, Table], Block]
+    rows: Split | Frame, source: Source, tags: bool, finish: Callable[[Block, Table], Block]
 ) -> Iterator[Callable[[], Block]]:
-    """`finished` gets each block with the table that it was made from."""
+    """Yields a function for each block of a table, which returns what `finish` makes of the block and its table."""
 
     def of_file(parse: Callable[[], Table]) -> Block:
-        return finished(encoder.encode(table := parse()), table)
+        return finish(encoder.encode(table := parse()), table)
 
     def of_frame(frame: Frame, parse: Callable[[], Block]) -> Block:
         block = parse()
         first, last = block.positions[[0, -1]].tolist() if len(block.positions) else (0, -1)
-        return finished(block, frame.table(first, last + 1))
+        return finish(block, frame.table(first, last + 1))
 
     if isinstance(rows, Frame):
         yield from (partial(of_frame, rows, parse) for parse in rows.lazy_blocks(source))
@@ -99,12 +91,12 @@ def _table_pieces(
         yield from (partial(of_file, parse) for parse in parsers)
 
 
-def _numbered(words: Array, number: Numbering) -> Slots:
-    """Python sees only the distinct words."""
+def _to_indices(words: Array, index_of: Numbering) -> Slots:
+    """Returns the index of each word. Only the distinct words become Python strings."""
     coded = words.dictionary_encode()
-    spellings = coded.dictionary.cast("large_binary").to_pylist()
-    numbers: Slots = number([word.decode(errors="backslashreplace") for word in spellings])
-    return numbers[arrays.integers(coded.indices)]
+    distinct = coded.dictionary.cast("large_binary").to_pylist()
+    indices: Slots = index_of([word.decode(errors="backslashreplace") for word in distinct])
+    return indices[arrays.integers(coded.indices)]
 
 
 def _spans(text: Bytes, begins: Any, ends: Any) -> Array:
@@ -112,7 +104,8 @@ def _spans(text: Bytes, begins: Any, ends: Any) -> Array:
     return arrays.from_tags(cells.gather(0))
 
 
-def _vw_block(reader: VwReader, lines: Lines, locate: Callable[[int], str], number: Numbering) -> Block:
+def _vw_block(reader: VwReader, lines: Lines, locate: Callable[[int], str], index_of: Numbering) -> Block:
+    """Parses VW text, and replaces each feature's hash by the index of its name."""
     block, text = reader.parse(lines, locate), lines.text
     assert block.name_begins is not None
     begins = block.name_begins[: len(block.rows.slots)].astype(np.int64)
@@ -124,74 +117,72 @@ def _vw_block(reader: VwReader, lines: Lines, locate: Callable[[int], str], numb
     for row in np.unique(block.rows.starts.searchsorted(np.flatnonzero(begins == ends), "right") - 1):
         block.bad_rows.append((int(block.positions[row]), "a count has no word before its colon"))
         block.rows.weights[row] = 0
-    block.rows = block.rows._replace(slots=_numbered(_spans(text, begins, ends), number))
+    block.rows = block.rows._replace(slots=_to_indices(_spans(text, begins, ends), index_of))
     return block
 
 
 class _TableWords:
-    def __init__(self, source: Source, number: Numbering) -> None:
-        self._source, self._number = source, number
-        columns = {
-            source.features.group_of(c.name): c for c in columns_of(source.layout) if c.role in FEATURES
-        }
+    """Replaces the slots of a table's blocks by vocabulary indices."""
+
+    def __init__(self, source: Source, index_of: Numbering) -> None:
+        self._source, self._index_of = source, index_of
+        columns = {source.features.group_of(c.name): c for c in source.schema.columns if c.role in FEATURES}
         counts = {group: column.name for group, column in columns.items() if _is_count(column)}
         self._others = {group: column for group, column in columns.items() if group not in counts}
         self._word_of_group = np.zeros(max(columns) + 1, np.uint32)
-        self._word_of_group[list(counts)] = number(list(counts.values()))
+        self._word_of_group[list(counts)] = index_of(list(counts.values()))
 
-    def worded(self, block: Block, table: Table) -> Block:
+    def index_words(self, block: Block, table: Table) -> Block:
         groups = block.rows.groups
         slots = self._word_of_group[groups]
         for group, column in self._others.items():
             if (here := groups == group).any():
-                slots[here] = _numbered(_words_in(column, block, table, self._source), self._number)
-        block.rows = block.rows._replace(
-            slots=slots, groups=groups if self._source.features.needs_groups else groups[:0]
-        )
+                slots[here] = _to_indices(_words_in(column, block, table, self._source), self._index_of)
+        groups = groups if self._source.features.needs_groups else groups[:0]
+        block.rows = block.rows._replace(slots=slots, groups=groups)
         return block
 
 
 def _words_in(column: Column, block: Block, table: Table, source: Source) -> Array:
-    """A word for each feature that the encoder made of this column in the block, in its order."""
+    """Returns a word for each feature that the encoder made of this column, in the block's order."""
     kept = arrays.from_numpy(table.positions.searchsorted(block.positions))
     cells = arrays.decoded(table.column(column.name)).take(kept)
-    reading = Reading(source.layout.get("decimal", "."), version_of(source.layout))
+    parser = Reading(source.schema.decimal, source.schema.version)
     starts, keys, items = (None, None, cells) if column.shape == Shape.SCALAR else arrays.items(cells)
     if column.role == Role.TEXT:
-        return split_words(items, reading.version)
+        return split_words(items, parser.version)
     names, present = items, np.ones(len(items), bool)
     if column.role == Role.NUMBER:
         assert starts is not None
-        names = arrays.from_numpy(arrays.places(starts)) if keys is None else keys
-        present = np.abs(reading.scalars(items, Role.NUMBER, 0)) >= SMALLEST_VALUE
-    present &= reading.scalars(names, Role.CATEGORY, 0) >= 0
+        names = arrays.from_numpy(arrays.item_indices(starts)) if keys is None else keys
+        present = np.abs(parser.scalars(items, Role.NUMBER, 0)) >= SMALLEST_VALUE
+    present &= parser.scalars(names, Role.CATEGORY, 0) >= 0
     return arrays.from_tags(arrays.as_cells([arrays.as_text(names)]).gather(0, np.flatnonzero(present)))
 
 
 def _is_count(column: Column) -> bool:
-    """Such a column is named after its word."""
+    """Returns whether the column holds the counts of one word, which is the column's name."""
     return column.role == Role.NUMBER and column.shape == Shape.SCALAR
 
 
-def words_of_row(row: Any, source: Source, number: Numbering) -> tuple[Slots, Any, Any]:
-    """The slots, counts and groups of a line of VW text or a dictionary, which `RowReader` has accepted."""
+def words_of_row(row: Any, source: Source, index_of: Numbering) -> tuple[Slots, Any, Any]:
+    """Returns the word indices, counts and groups of a VW line or a dictionary that `RowReader` has accepted."""
     features = source.features
     if isinstance(row, str | bytes):
         line = (row.encode() if isinstance(row, str) else row).rstrip(b"\r\n") + b"\n"
-        lines = Lines(np.frombuffer(bytearray(line + bytes(PADDING)), np.uint8), len(line), 0, 0)
-        rows = _vw_block(VwReader(source, tags=False), lines, str, number).rows
+        rows = _vw_block(VwReader(source, tags=False), Lines.of(line), str, index_of).rows
         return rows.slots, rows.values, rows.groups
     if not hasattr(row, "keys"):
         raise DataError("the model was trained on words: give a dictionary or a line of VW text")
     terms = list(_vw_terms("", row) if source.format == "vw" else _table_terms(source, row))
     groups = [features.group_of(space) for space, _, _ in terms if features.needs_groups]
     counts = np.array([count for _, _, count in terms], np.float64)
-    return number([word for _, word, _ in terms]), counts, np.array(groups, np.uint16)
+    return index_of([word for _, word, _ in terms]), counts, np.array(groups, np.uint16)
 
 
 def _table_terms(source: Source, row: Any) -> Iterator[tuple[str, str, float]]:
     cells = dict.fromkeys(source.features.columns) | dict(_leaves("", row, source.features.columns))
-    for column, word, count in RowSpeller(source).features(cells):
+    for column, word, count in RowEncoder(source).features(cells):
         yield column, unquote(word) or column, count
 
 

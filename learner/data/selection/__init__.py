@@ -1,1 +1,1 @@
-"""`--where`: which files, row groups and rows of the input a run reads."""
+"""The `--where` filter: partition pruning, predicate pushdown to Parquet's row groups, and a filter on rows."""

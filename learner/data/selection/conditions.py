@@ -1,4 +1,4 @@
-"""Conditions on named values, in three-valued logic: one answer serves files, row groups and rows."""
+"""The predicates of `--where`, in three-valued logic, so that one tree serves files, row groups and rows."""
 
 import math
 import operator
@@ -13,10 +13,10 @@ import numpy as np
 from terafit.learner.data.tables import values
 
 NO, MAYBE, YES = range(3)
-"""So ordered that `and` is the least and `or` the greatest. A value that is unknown or unreadable gives MAYBE."""
+"""In this order, `and` is the minimum and `or` the maximum. An unknown or unreadable value gives MAYBE."""
 
-Verdicts = Any
-"""One of the three, or an array of them."""
+Truths = Any
+"""One truth value, or an array with one for each row."""
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OPPOSITES = {"<": ">=", ">": "<=", "in": "not in", "is null": "is not null"}
@@ -24,7 +24,7 @@ _OPPOSITES |= {opposite: sign for sign, opposite in _OPPOSITES.items()}
 
 
 class Kind(StrEnum):
-    """How cells are read, which follows from what they are compared with."""
+    """The type as which cells are read, which follows from the literal that they are compared with."""
 
     NUMBER = "number"
     DAY = "date"
@@ -34,24 +34,25 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Comparison:
-    """As in SQL, an empty cell satisfies only `is null`."""
+    """A comparison of a column or partition key with literals. As in SQL, an empty cell satisfies only `is null`."""
 
     name: str
     sign: str
     kind: Kind = Kind.TEXT
     wanted: tuple[Any, ...] = ()
-    """Strings, or floats: dates and times are days since 1970."""
+    """The literals, as strings or floats. Dates and times are days since 1970."""
 
     def comparisons(self) -> Iterator["Comparison"]:
         yield self
 
-    def negated(self) -> "Comparison":
+    def negate(self) -> "Comparison":
         return Comparison(self.name, _OPPOSITES[self.sign], self.kind, self.wanted)
 
-    def decide(self, evaluator: Callable[["Comparison"], Verdicts]) -> Verdicts:
+    def evaluate(self, evaluator: Callable[["Comparison"], Truths]) -> Truths:
         return evaluator(self)
 
     def of_text(self, text: str) -> int:
+        """Evaluates the comparison on the text of one value, such as a partition key's."""
         text = text.strip(values.BLANKS)
         if self.kind != Kind.TEXT:
             number = values.number(text) if self.kind == Kind.NUMBER else values.days(text)
@@ -62,8 +63,8 @@ class Comparison:
             return YES * bool(ORDERINGS[self.sign](text, self.wanted[0]))
         return YES * ((text in self.wanted) == (self.sign == "in"))
 
-    def of_numbers(self, numbers: Any) -> Verdicts:
-        """NaN is empty, and infinity unreadable."""
+    def of_numbers(self, numbers: Any) -> Truths:
+        """Evaluates the comparison on an array, in which NaN is an empty cell and infinity an unreadable one."""
         numbers, wanted = self._comparable(numbers)
         if self.sign in ORDERINGS:
             holds = ORDERINGS[self.sign](numbers, wanted[0])
@@ -72,10 +73,9 @@ class Comparison:
         return np.where(np.abs(numbers) == math.inf, np.int8(MAYBE), holds * np.int8(YES))
 
     def of_range(self, bounds: Any) -> int:
-        """NO where no value from the first bound to the second can satisfy it."""
-        (lowest, highest), wanted = (
-            (bounds, self.wanted) if self.kind == Kind.TEXT else self._comparable(bounds)
-        )
+        """Returns NO if no value between the two bounds can satisfy the comparison, and otherwise MAYBE."""
+        bounds, wanted = (bounds, self.wanted) if self.kind == Kind.TEXT else self._comparable(bounds)
+        lowest, highest = bounds
         if self.sign in ORDERINGS:
             possible = ORDERINGS[self.sign](lowest if "<" in self.sign else highest, wanted[0])
         elif self.sign == "in":
@@ -85,44 +85,42 @@ class Comparison:
         return MAYBE if possible else NO
 
     def _comparable(self, numbers: Any) -> tuple[Any, Any]:
-        """A date stands for its whole day, and 0.1 for the nearest float of the column's width."""
+        """Rounds times down to days for a date literal, and rounds the literals to the column's float type."""
         return np.floor(numbers) if self.kind == Kind.DAY else numbers, np.array(self.wanted, numbers.dtype)
 
-    def misfit(self, text: str) -> str:
+    def type_error(self, text: str) -> str:
+        """Returns the message for a value that cannot be read as the literal's type."""
         like = "number" if self.kind == Kind.NUMBER else "date like 2027-01-31"
         return f"{self.name} is compared with a {self.kind}, and {text.strip()[:40]!r} is not a {like}"
 
 
 @dataclass(frozen=True)
 class Junction:
+    """The `and` of some predicates, or their `or`."""
+
     every: bool
-    """`and`, as opposed to `or`."""
-    parts: tuple["Condition", ...]
+    parts: tuple["Predicate", ...]
 
     def comparisons(self) -> Iterator[Comparison]:
         for part in self.parts:
             yield from part.comparisons()
 
-    def negated(self) -> "Junction":
-        return Junction(not self.every, tuple(part.negated() for part in self.parts))
+    def negate(self) -> "Junction":
+        return Junction(not self.every, tuple(part.negate() for part in self.parts))
 
-    def decide(self, evaluator: Callable[[Comparison], Verdicts]) -> Verdicts:
-        return reduce(
-            np.minimum if self.every else np.maximum, (part.decide(evaluator) for part in self.parts)
-        )
-
-
-Condition = Comparison | Junction
+    def evaluate(self, evaluator: Callable[[Comparison], Truths]) -> Truths:
+        combine = np.minimum if self.every else np.maximum
+        return reduce(combine, (part.evaluate(evaluator) for part in self.parts))
 
 
-def decide(
-    condition: Condition, keys: dict[str, str], evaluator: Callable[[Comparison], Verdicts]
-) -> Verdicts:
-    """Partition keys answer for their own names, and `evaluator` for the others."""
-    return condition.decide(
-        lambda part: part.of_text(keys[part.name]) if part.name in keys else evaluator(part)
-    )
+Predicate = Comparison | Junction
+Evaluator = Callable[[Comparison], Truths]
 
 
-def names_in(condition: Condition) -> list[str]:
-    return list(dict.fromkeys(part.name for part in condition.comparisons()))
+def evaluate(predicate: Predicate, keys: dict[str, str], evaluator: Evaluator) -> Truths:
+    """Evaluates a predicate. Comparisons on partition keys use `keys`, and all others use `evaluator`."""
+    return predicate.evaluate(lambda c: c.of_text(keys[c.name]) if c.name in keys else evaluator(c))
+
+
+def names_in(predicate: Predicate) -> list[str]:
+    return list(dict.fromkeys(part.name for part in predicate.comparisons()))

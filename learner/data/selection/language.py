@@ -1,4 +1,8 @@
-"""Reads the text of `--where`: a small part of SQL. Python's parser refuses its main case, a bare 2027-01-01."""
+"""A recursive-descent parser for `--where`, which is a subset of SQL with unquoted dates and words.
+
+sqlglot 30 reads a bare 2027-01-01 as a subtraction. Lark 1.3 and pyparsing 3.3 can parse the language, but take
+50 ms or more to import, in every worker, and would leave the typing of literals and the messages to be written.
+"""
 
 import math
 import re
@@ -6,12 +10,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from terafit.learner.data.selection.conditions import ORDERINGS, Comparison, Condition, Junction, Kind
+from terafit.learner.data.schema.names import namespace
+from terafit.learner.data.selection.conditions import ORDERINGS, Comparison, Junction, Kind, Predicate
 from terafit.learner.data.tables import values
-from terafit.learner.data.tables.columns import namespace
 from terafit.learner.errors import OptionError
 
-DEEPEST = 64
+MAX_DEPTH = 64
 
 _WORD = r"\d{4}-\d\d-\d\d \d\d:[\d:.+Z-]+|[^\s'\"`<>=!(),\[\]&|]+"
 _QUOTED = r"'(?:[^']|'')*'|\"(?:[^\"]|\"\")*\"|`[^`]+`"
@@ -22,65 +26,66 @@ _INEXACT_INTEGER = r"-?\d{16,}"
 _LIKE_A_DATE = r"\d{4}-\d\d?-\d\d?([T ].*)?|\d{1,4}([./])\d\d?\2\d{2,4}"
 
 
-def parse(texts: Sequence[str], flag: str = "--where") -> Condition:
-    """The condition that all of these hold."""
+def parse(texts: Sequence[str], flag: str = "--where") -> Predicate:
+    """Returns the conjunction of the predicates in these texts. `flag` is the option that errors name."""
     return Junction(True, tuple(_Parser(text, flag).whole() for text in texts))
 
 
 class _Parser:
+    """Parses one text. `not` binds most tightly, then `and`, then `or`."""
+
     def __init__(self, text: str, flag: str) -> None:
         self._subject = f"{flag} {text[:200]!r}"
         self._tokens = deque(re.findall(rf"{_QUOTED}|{_WORD}|[<>=!]=|<>|\S", text))
         self._depth = 0
 
-    def whole(self) -> Condition:
-        condition = self._alternatives()
+    def whole(self) -> Predicate:
+        predicate = self._disjunction()
         if self._tokens:
             self._expected("'and', 'or' or the end (text with spaces goes in quotes)")
-        return condition
+        return predicate
 
-    def _alternatives(self) -> Condition:
-        return self._joined("or", lambda: self._joined("and", self._single))
+    def _disjunction(self) -> Predicate:
+        return self._junction("or", lambda: self._junction("and", self._factor))
 
-    def _joined(self, word: str, part: Callable[[], Condition]) -> Condition:
+    def _junction(self, word: str, part: Callable[[], Predicate]) -> Predicate:
         parts = [part()]
         while self._accept(word):
             parts.append(part())
         return Junction(word == "and", tuple(parts)) if parts[1:] else parts[0]
 
-    def _single(self) -> Condition:
+    def _factor(self) -> Predicate:
         self._depth += 1
-        if self._depth > DEEPEST:
-            self._refuse(f"it is nested deeper than the limit of {DEEPEST}")
+        if self._depth > MAX_DEPTH:
+            self._refuse(f"it is nested deeper than the limit of {MAX_DEPTH}")
         if self._accept("not"):
-            condition: Condition = self._single().negated()
+            predicate: Predicate = self._factor().negate()
         elif self._accept("("):
-            condition = self._alternatives()
+            predicate = self._disjunction()
             self._require(")")
         else:
-            condition = self._comparison(namespace(_unquoted(self._operand("a name"))))
+            predicate = self._comparison(namespace(_unquote(self._operand("a name"))))
         self._depth -= 1
-        return condition
+        return predicate
 
-    def _comparison(self, name: str) -> Condition:
+    def _comparison(self, name: str) -> Predicate:
         if sign := self._accept(*ORDERINGS, *_EQUALITIES):
-            return self._compared(name, _EQUALITIES.get(sign, sign), [self._operand("a value")])
+            return self._make_comparison(name, _EQUALITIES.get(sign, sign), [self._operand("a value")])
         if self._accept("is"):
             sign = "is not null" if self._accept("not") else "is null"
             self._require("null")
             return Comparison(name, sign)
-        negated = self._accept("not")
+        negate = self._accept("not")
         if self._accept("between"):
-            lowest = self._compared(name, ">=", [self._operand("a value")])
+            lowest = self._make_comparison(name, ">=", [self._operand("a value")])
             self._require("and")
-            found: Condition = Junction(
-                True, (lowest, self._compared(name, "<=", [self._operand("a value")]))
-            )
+            highest = self._make_comparison(name, "<=", [self._operand("a value")])
+            found: Predicate = Junction(True, (lowest, highest))
         elif self._accept("in"):
-            found = self._compared(name, "in", self._list())
+            found = self._make_comparison(name, "in", self._list())
         else:
             self._expected(f"=, !=, <, <=, >, >=, 'in', 'between' or 'is null' after {name}")
-        return found.negated() if negated else found
+        return found.negate() if negate else found
 
     def _list(self) -> list[str]:
         opening = self._accept(*_BRACKETS) or self._expected("'('")
@@ -90,14 +95,15 @@ class _Parser:
         self._require(_BRACKETS[opening])
         return items
 
-    def _compared(self, name: str, sign: str, tokens: list[str]) -> Comparison:
+    def _make_comparison(self, name: str, sign: str, tokens: list[str]) -> Comparison:
         kinds = {self._kind(token, ordered=sign in ORDERINGS) for token in tokens}
         kind = Kind.TEXT if len(kinds) > 1 else kinds.pop()
         read = _READERS.get(kind, values.days)
-        return Comparison(name, sign, kind, tuple(read(_unquoted(token)) for token in tokens))
+        return Comparison(name, sign, kind, tuple(read(_unquote(token)) for token in tokens))
 
     def _kind(self, token: str, *, ordered: bool) -> Kind:
-        text = _unquoted(token)
+        """Infers a literal's type. `ordered` means that the operator is one of <, <=, > and >=."""
+        text = _unquote(token)
         bare = text == token
         if not text or (bare and text.lower() == "null"):
             self._refuse("empty cells equal nothing: write 'is null' or 'is not null'")
@@ -106,9 +112,8 @@ class _Parser:
                 return Kind.TIME if ":" in text or "T" in text else Kind.DAY
             if bare or ordered:
                 self._refuse(f"{text} is not a date like 2027-01-31")
-        if math.isfinite(values.number(text)) and (
-            ordered or (bare and not re.fullmatch(_INEXACT_INTEGER, text))
-        ):
+        exact = bare and not re.fullmatch(_INEXACT_INTEGER, text)
+        if math.isfinite(values.number(text)) and (ordered or exact):
             return Kind.NUMBER
         if ordered and bare and not re.fullmatch(r"\d{4}-[\d-]+", text):
             self._refuse(f"{text} is neither a number nor a date; to compare as text, put it in quotes")
@@ -128,14 +133,13 @@ class _Parser:
             self._expected(repr(word))
 
     def _expected(self, what: str) -> NoReturn:
-        self._refuse(
-            f"expected {what}, and found {repr(self._tokens[0][:40]) if self._tokens else 'the end'}"
-        )
+        found = repr(self._tokens[0][:40]) if self._tokens else "the end"
+        self._refuse(f"expected {what}, and found {found}")
 
     def _refuse(self, cause: str) -> NoReturn:
         raise OptionError(f"{self._subject}: {cause}")
 
 
-def _unquoted(token: str) -> str:
+def _unquote(token: str) -> str:
     quote = token[0]
     return token[1:-1].replace(2 * quote, quote).strip(values.BLANKS) if quote in "'\"`" else token

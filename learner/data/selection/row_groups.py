@@ -1,4 +1,4 @@
-"""Ruling out a Parquet row group by the least and the greatest value that its footer gives for each column."""
+"""Predicate pushdown: skips a Parquet row group by the minimum and maximum that the footer gives for each column."""
 
 import json
 import re
@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.selection.conditions import MAYBE, NO, Comparison, Condition, Kind, decide
+from terafit.learner.data.schema.names import namespace
+from terafit.learner.data.selection.conditions import MAYBE, NO, Comparison, Kind, Predicate, evaluate
 from terafit.learner.data.tables import values
-from terafit.learner.data.tables.columns import namespace
 
-_TICKS_A_SECOND = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_TICKS_PER_SECOND = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _NUMBERS = {"INT32": np.float64, "INT64": np.float64, "DOUBLE": np.float64, "FLOAT": np.float32}
 
 
-def may_match(condition: Condition, keys: dict[str, str], group: Any) -> bool:
+def may_match(predicate: Predicate, keys: dict[str, str], group: Any) -> bool:
+    """Returns False if the row group's statistics and the partition keys show that no row can match."""
     chunks = {namespace(chunk.path_in_schema): chunk for chunk in map(group.column, range(group.num_columns))}
 
     def evaluator(part: Comparison) -> int:
@@ -26,11 +27,11 @@ def may_match(condition: Condition, keys: dict[str, str], group: Any) -> bool:
         bounds = _bounds(statistics, part.kind) if statistics.has_min_max and part.wanted else None
         return MAYBE if bounds is None else part.of_range(bounds)
 
-    return bool(decide(condition, keys, evaluator) != NO)
+    return bool(evaluate(predicate, keys, evaluator) != NO)
 
 
 def _bounds(statistics: Any, kind: Kind) -> Any:
-    """Of the cells as this kind of comparison reads them; None where the footer does not tell."""
+    """Returns a column's minimum and maximum as this kind of comparison reads them, or None if they are unknown."""
     logical, raw = statistics.logical_type, (statistics.min_raw, statistics.max_raw)
     if logical.type == "STRING":
         return _text_bounds(*raw, kind)
@@ -40,8 +41,8 @@ def _bounds(statistics: Any, kind: Kind) -> Any:
     if kind in (Kind.DAY, Kind.TIME) and logical.type == "DATE":
         return np.array(raw, np.float64)
     if kind in (Kind.DAY, Kind.TIME) and logical.type == "TIMESTAMP":
-        ticks = _TICKS_A_SECOND[json.loads(logical.to_json())["timeUnit"]]
-        return np.array(raw, np.float64) / ticks / values.SECONDS_A_DAY
+        ticks = _TICKS_PER_SECOND[json.loads(logical.to_json())["timeUnit"]]
+        return np.array(raw, np.float64) / ticks / values.SECONDS_PER_DAY
     return None
 
 

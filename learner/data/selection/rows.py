@@ -1,4 +1,4 @@
-"""A selection applied to the rows of a table."""
+"""Evaluates `--where` on the rows of a table, in the workers."""
 
 from functools import cache, partial
 from typing import Any
@@ -8,22 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from terafit.learner.data.selection import row_groups
-from terafit.learner.data.selection.conditions import (
-    MAYBE,
-    NO,
-    YES,
-    Comparison,
-    Kind,
-    Verdicts,
-    decide,
-    names_in,
-)
+from terafit.learner.data.schema.columns import Role
+from terafit.learner.data.schema.names import partition_keys
+from terafit.learner.data.selection import conditions, row_groups
+from terafit.learner.data.selection.conditions import MAYBE, NO, YES, Comparison, Kind, Truths
 from terafit.learner.data.selection.language import parse
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
-from terafit.learner.data.tables.columns import Role, partition_keys
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
@@ -33,41 +25,43 @@ _TEXT_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "great
 
 
 class RowFilter:
+    """The predicate that `PartitionFilter` has pushed down into a source."""
+
     def __init__(self, source: Source) -> None:
-        self._condition = parse(source.layout[ROW_FILTER])
-        self.names = names_in(self._condition)
-        self._decimal: str = source.layout.get("decimal", ".")
+        self._predicate = parse(source.layout[ROW_FILTER])
+        self.names = conditions.names_in(self._predicate)
+        self._decimal = source.schema.decimal
         self._keys_may_be_absent = source.format == "jsonl"
 
     def may_match(self, uri: str, row_group: Any) -> bool:
-        return row_groups.may_match(self._condition, partition_keys(uri), row_group)
+        return row_groups.may_match(self._predicate, partition_keys(uri), row_group)
 
     def select(self, table: Table) -> tuple[Mask, dict[int, str]]:
-        """Which rows are not ruled out, and the fault of each among them that cannot be judged."""
+        """Returns a mask of the rows that may match, and a message for each of those that cannot be evaluated."""
         keys, column = partition_keys(table.origin), cache(partial(self._column, table))
 
         @cache
-        def evaluator(part: Comparison) -> Verdicts:
+        def evaluator(part: Comparison) -> Truths:
             try:
-                return self._judge(part, column(part.name))
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+                return self._compare(part, column(part.name))
+            except arrays.ARROW_ERRORS as error:
                 raise DataError(
                     f"{table.origin}: --where cannot compare {part.name}, which holds "
                     f"{column(part.name).type}, with {'a ' * (part.kind != Kind.TEXT)}{part.kind}"
                 ) from error
 
-        verdicts = decide(self._condition, keys, lambda _: MAYBE)
-        if verdicts == MAYBE and len(table):
-            verdicts = decide(self._condition, keys, evaluator)
-        verdicts = np.broadcast_to(verdicts, len(table))
-        faults: dict[int, str] = {}
-        for part in self._condition.comparisons() if (verdicts == MAYBE).any() else ():
+        truths = conditions.evaluate(self._predicate, keys, lambda _: MAYBE)
+        if truths == MAYBE and len(table):
+            truths = conditions.evaluate(self._predicate, keys, evaluator)
+        truths = np.broadcast_to(truths, len(table))
+        errors: dict[int, str] = {}
+        for part in self._predicate.comparisons() if (truths == MAYBE).any() else ():
             if part.name not in keys:
-                rows = np.flatnonzero((verdicts == MAYBE) & (evaluator(part) == MAYBE))
+                rows = np.flatnonzero((truths == MAYBE) & (evaluator(part) == MAYBE))
                 texts = arrays.strings(arrays.as_text(column(part.name)).take(arrays.from_numpy(rows)))
-                causes = (f"in --where, {part.misfit(text)}" for text in texts)
-                faults.update(zip(rows.tolist(), causes, strict=True))
-        return verdicts != NO, faults
+                causes = (f"in --where, {part.type_error(text)}" for text in texts)
+                errors.update(zip(rows.tolist(), causes, strict=True))
+        return truths != NO, errors
 
     def _column(self, table: Table, name: str) -> Array:
         if (found := table.column(name)) is not None:
@@ -76,9 +70,9 @@ class RowFilter:
             return pa.nulls(len(table))
         raise DataError(f"{table.origin} has no column or partition key {name}, which --where needs")
 
-    def _judge(self, part: Comparison, array: Array) -> Verdicts:
+    def _compare(self, part: Comparison, array: Array) -> Truths:
         if part.kind == Kind.TEXT:
-            return _of_texts(part, array)
+            return _compare_texts(part, array)
         if types.is_decimal(array.type):  # Arrow's own cast may miss the nearest float.
             return part.of_numbers(Reading(".").scalars(arrays.as_text(array), Role.NUMBER, 0))
         role = Role.NUMBER if part.kind == Kind.NUMBER else Role.DATE
@@ -86,7 +80,7 @@ class RowFilter:
         return part.of_numbers(numbers.astype(np.float32) if types.is_float32(array.type) else numbers)
 
 
-def _of_texts(part: Comparison, array: Array) -> Verdicts:
+def _compare_texts(part: Comparison, array: Array) -> Truths:
     texts = pc.ascii_trim(arrays.as_text(array), values.BLANKS)
     filled = arrays.integers(pc.binary_length(texts)) > 0
     if not part.wanted:

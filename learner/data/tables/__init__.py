@@ -1,1 +1,1 @@
-"""CSV, TSV, JSON Lines, Parquet and Arrow tables. A column is a namespace, and has one role."""
+"""Tables in memory, and the parsing of their cells as numbers, dates, categories and words."""

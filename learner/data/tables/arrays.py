@@ -1,7 +1,7 @@
-"""Arrow arrays as numpy arrays, cells and text.
+"""Conversions between Arrow arrays, numpy arrays and text cells.
 
-`pa.array`, `pa.scalar`, `to_numpy` and Python values given to compute functions all import pandas where it
-is installed, which takes longer than a small run. So these functions work from the buffers.
+They work on the buffers, because `pa.array`, `pa.scalar`, `to_numpy` and Python arguments to compute functions
+all import pandas where it is installed, which takes longer than a small run.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,9 +16,9 @@ from pyarrow import types
 
 from terafit.learner.data.block import Tags
 from terafit.learner.data.hashing import PADDING
+from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.columns import Shape
-from terafit.learner.data.tables.values import SECONDS_A_DAY
+from terafit.learner.data.tables.values import SECONDS_PER_DAY
 from terafit.learner.runtime.arrays import Floats, Indices, Mask
 
 Array = Any
@@ -26,15 +26,11 @@ Array = Any
 DataType = Any
 RecordBatch = Any
 
-_TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_TEXT_TYPES = {
-    pa.string(),
-    pa.large_string(),
-    pa.string_view(),
-    pa.binary(),
-    pa.large_binary(),
-    pa.binary_view(),
-}
+_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_VIEW_TYPES = {pa.string_view(), pa.binary_view()}
+_TEXT_TYPES = {pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), *_VIEW_TYPES}
+ARROW_ERRORS = pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
+"""What Arrow raises for a column whose type or values do not suit an operation."""
 
 
 def is_text(kind: DataType) -> bool:
@@ -50,7 +46,7 @@ def is_plain_number(kind: DataType) -> bool:
 
 
 def is_vector(kind: DataType) -> bool:
-    """Spark's vectors: `values`, and `indices` where they are sparse."""
+    """Returns whether the type is Spark ML's vector: a struct of `values`, with `indices` if it is sparse."""
     names = {field.name.strip() for field in kind} if types.is_struct(kind) else set()
     return {"type", "values"} <= names <= {"type", "size", "indices", "values"}
 
@@ -62,14 +58,13 @@ def shape_of(kind: DataType) -> Shape:
 
 
 def leaves(titles: Sequence[str], arrays: Sequence[Array]) -> Iterator[tuple[str, Array]]:
-    """Each column with its title. The fields of a struct are columns of their own: `user.age`."""
+    """Yields each column with its title, flattening the fields of a struct into columns such as `user.age`."""
     for title, array in zip(titles, arrays, strict=True):
         if isinstance(array, pa.ExtensionArray):
             array = array.storage
         if types.is_struct(array.type) and not is_vector(array.type):
-            yield from leaves(
-                [f"{title.strip()}.{field.name.strip()}" for field in array.type], array.flatten()
-            )
+            fields = [f"{title.strip()}.{field.name.strip()}" for field in array.type]
+            yield from leaves(fields, array.flatten())
         else:
             yield title, array
 
@@ -100,15 +95,14 @@ def integers(array: Array, null: int = 0) -> Indices:
 
 
 def floats(array: Array) -> Floats:
-    """Nulls are NaN, dates are days since 1970, and times and durations are seconds."""
+    """Converts to float64. Nulls become NaN, dates days since 1970, and times and durations seconds."""
     kind = array.type
     if types.is_date(kind):
-        return _filled(
-            array if types.is_date32(kind) else array.cast(pa.date32(), safe=False), np.float64, np.nan
-        )
+        days = array if types.is_date32(kind) else array.cast(pa.date32(), safe=False)
+        return _filled(days, np.float64, np.nan)
     if types.is_temporal(kind):
-        seconds: Floats = _filled(array, np.float64, np.nan) / _TICKS_A_SECOND[kind.unit]
-        return seconds / SECONDS_A_DAY if types.is_timestamp(kind) else seconds
+        seconds: Floats = _filled(array, np.float64, np.nan) / _TICKS_PER_SECOND[kind.unit]
+        return seconds / SECONDS_PER_DAY if types.is_timestamp(kind) else seconds
     return _filled(array if is_plain_number(kind) else array.cast(pa.float64()), np.float64, np.nan)
 
 
@@ -129,25 +123,25 @@ def from_strings(strings: Sequence[str]) -> Array:
 
 
 def strings(array: Array) -> list[str]:
-    """Of an array of text; nulls are empty."""
+    """Converts an array of text to Python strings. Nulls become empty strings."""
     return [(text or b"").decode(errors="replace") for text in array.cast(pa.large_binary()).to_pylist()]
 
 
 def decoded(array: Array) -> Array:
-    """Without a dictionary, and without the views that few of Arrow's functions take."""
+    """Returns the array without dictionary encoding, and without string views, which few Arrow functions accept."""
     if types.is_dictionary(array.type):
         return decoded(array.dictionary).take(array.indices)
-    return as_text(array) if array.type in (pa.string_view(), pa.binary_view()) else array
+    return as_text(array) if array.type in _VIEW_TYPES else array
 
 
 def python_values(array: Array) -> list[Any]:
-    """Times come as text, since Arrow needs pandas to give nanoseconds."""
+    """Converts to Python values. Dates become text, since Arrow needs pandas to convert nanoseconds."""
     values: list[Any] = (as_text(array) if is_date(array.type) else array).to_pylist()
     return values
 
 
 def as_text(array: Array) -> Array:
-    """Values as a CSV file would hold them: whole floats as integers, and midnights as dates."""
+    """Formats the values as a CSV file would hold them: whole floats as integers, and midnights as dates."""
     kind, text = array.type, pa.large_string()
     if types.is_dictionary(kind):
         return as_text(array.dictionary).take(array.indices)
@@ -158,8 +152,8 @@ def as_text(array: Array) -> Array:
         as_integers = from_numpy(np.where(whole, values, 0).astype(np.int64)).cast(text)
         return pc.choose(choice, array.cast(text), as_integers, pa.nulls(len(array), text))
     if types.is_timestamp(kind):
-        spelt = array.cast(pa.timestamp(kind.unit)).cast(text)
-        return pc.replace_substring_regex(spelt, r" 00:00:00(\.0+)?$|\.0+$", "")
+        formatted = array.cast(pa.timestamp(kind.unit)).cast(text)
+        return pc.replace_substring_regex(formatted, r" 00:00:00(\.0+)?$|\.0+$", "")
     if is_text(kind) or types.is_fixed_size_binary(kind):
         return array.cast(pa.large_binary()).view(text)
     return array.cast(text)
@@ -171,7 +165,7 @@ def _padding(kind: DataType) -> Array:
 
 
 def as_cells(arrays: Sequence[Array]) -> Cells:
-    """Of text arrays that have one type and one length."""
+    """Copies text arrays of one type and one length into the columns of one `Cells`."""
     kind, rows = arrays[0].type, len(arrays[0])
     joined = pa.concat_arrays([*arrays, _padding(kind)])
     if types.is_string(kind) or types.is_binary(kind):
@@ -189,24 +183,22 @@ def as_cells(arrays: Sequence[Array]) -> Cells:
 
 
 def items(array: Array) -> tuple[Indices, Array | None, Array]:
-    """Of lists, vectors or maps: where each row's items start, any keys that they have, and their values."""
+    """Flattens lists, vectors or maps into each row's start, the items' keys (None for lists) and their values."""
     if types.is_map(array.type):
-        starts, _, pairs = items(
-            array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
-        )
+        entry = pa.struct([array.type.key_field, array.type.item_field])
+        starts, _, pairs = items(array.cast(pa.list_(entry)))
         keys, values = pairs.flatten()
         return starts, keys, values
     if is_vector(array.type):
-        return _vector_items(
-            dict(zip((field.name.strip() for field in array.type), array.flatten(), strict=True))
-        )
+        names = (field.name.strip() for field in array.type)
+        return _vector_items(dict(zip(names, array.flatten(), strict=True)))
     if types.is_null(array.type):
         return np.zeros(len(array) + 1, np.int64), None, array[:0]
     return np.concatenate([[0], np.cumsum(integers(pc.list_value_length(array)))]), None, array.flatten()
 
 
 def width(array: Array) -> int:
-    """The greatest length among lists or vectors."""
+    """Returns the greatest length of the lists or vectors."""
     starts, keys, _ = items(array)
     lengths = [np.diff(starts)] if keys is None else [integers(keys) + 1]
     for field, sizes in zip(array.type, array.flatten(), strict=True) if is_vector(array.type) else ():
@@ -215,14 +207,14 @@ def width(array: Array) -> int:
     return int(np.concatenate(lengths).max(initial=0))
 
 
-def places(starts: Indices) -> Indices:
-    """Each item's place in its row."""
+def item_indices(starts: Indices) -> Indices:
+    """Returns each item's index within its row."""
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
 
 
 def _vector_items(fields: dict[str, Array]) -> tuple[Indices, Array, Array]:
     starts, _, values = items(fields["values"])
-    keys, lengths = places(starts), np.diff(starts)
+    keys, lengths = item_indices(starts), np.diff(starts)
     if "indices" in fields:
         index_starts, _, indices = items(fields["indices"])
         sparse = np.diff(index_starts) > 0

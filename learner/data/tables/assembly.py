@@ -1,54 +1,32 @@
-"""Kernels that turn columns of numbers and hashes into sparse rows."""
+"""Kernels that assemble columns of numbers and hashes into sparse rows."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Groups, Slots
-from terafit.learner.data.text.scanning import counts
+from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Groups, Rows, Slots
+from terafit.learner.data.parsing.numbers import is_nonzero
+from terafit.learner.data.tables.reading import Ragged
 from terafit.learner.runtime.arrays import Floats, Indices, Mask
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
 
-LOWEST_POWER = math.floor(math.log2(SMALLEST_VALUE))
-POWERS = range(LOWEST_POWER, math.floor(math.log2(LARGEST_VALUE)) + 1)
+MIN_POWER = math.floor(math.log2(SMALLEST_VALUE))
+POWERS = range(MIN_POWER, math.floor(math.log2(LARGEST_VALUE)) + 1)
 _EXPONENT_BIAS = 1023
 
 
-class Ragged(NamedTuple):
-    """The features of columns that give any number of them to a row."""
-
-    starts: Indices
-    """Shape (columns, rows + 1)."""
-    hashes: Floats
-    values: Floats
-
-
-NO_RAGGED = Ragged(np.empty((0, 1), np.int64), np.empty(0), np.empty(0))
-
-
-class Numbers(NamedTuple):
-    """How each column of single numbers becomes features."""
+class NumberRules(NamedTuple):
+    """How each scalar numeric column becomes features. The arrays have one item for each column."""
 
     hashes: Slots
     fills: Floats
-    """The value of an empty cell: 0 for no feature, and NaN until the column's mean is known."""
+    """The value of a missing cell: 0 for no feature, or NaN until the column's mean is known."""
     indicators: Slots
-    """The hashes of the features that tell empty cells from others; none unless these are wanted."""
+    """The hashes of the missing indicators; empty if the model has none."""
     marks_filled: Mask
-    """Whether that feature comes with a filled cell, and not with an empty one."""
-
-
-def joined(parts: list[Ragged]) -> Ragged:
-    if len(parts) < 2:
-        return parts[0] if parts else NO_RAGGED
-    before = np.cumsum([0] + [len(part.hashes) for part in parts])
-    return Ragged(
-        np.concatenate([part.starts + count for part, count in zip(parts, before, strict=False)]),
-        np.concatenate([part.hashes for part in parts]),
-        np.concatenate([part.values for part in parts]),
-    )
+    """Whether the indicator marks the filled cells, and not the missing ones."""
 
 
 @kernel
@@ -70,7 +48,7 @@ def count_absent(cells: Floats, counts: Indices) -> None:
 
 @kernel
 def blank_nulls(hashes: Floats, nulls: Floats) -> None:
-    """Replaces by NaN each hash that is among its column's `nulls`. Columns whose first is NaN have none."""
+    """Replaces by NaN each hash that is among its column's nine `nulls`. A column whose first is NaN has none."""
     for column in range(len(hashes)):
         cells = hashes[column]
         a, b, c, d, e, f, g, h, i = nulls[column]
@@ -82,35 +60,29 @@ def blank_nulls(hashes: Floats, nulls: Floats) -> None:
 
 @kernel
 def hash_buckets(cells: Floats, bits: Indices, hashes: Floats) -> None:
-    """Replaces numbers by hashes: those of zero, then of each power of two with either sign.
+    """Replaces each number by the hash of its bucket. `bits` is an integer view of `cells`.
 
-    `bits` is a view of `cells`.
+    Each column of `hashes` lists the bucket of zero, and then those of each power of two, positive and negative.
     """
     for column in range(len(cells)):
         for row in range(cells.shape[1]):
             value = cells[column, row]
             power = (bits[column, row] >> 52 & 0x7FF) - _EXPONENT_BIAS
-            place = 1 + 2 * (power - LOWEST_POWER) + (value < 0) if counts(value) else 0
-            cells[column, row] = hashes[column, U64(place)] if abs(value) <= LARGEST_VALUE else math.nan
+            index = 1 + 2 * (power - MIN_POWER) + (value < 0) if is_nonzero(value) else 0
+            cells[column, row] = hashes[column, U64(index)] if abs(value) <= LARGEST_VALUE else math.nan
 
 
 @kernel
 def assemble(
-    rows: Indices,
-    numbers: Floats,
-    rules: Numbers,
-    hashes: Floats,
-    ragged_starts: Indices,
-    ragged_hashes: Floats,
-    ragged_values: Floats,
-    column_groups: Groups,
-    mask: int,
-    starts: Indices,
-    slots: Slots,
-    values: Floats,
-    groups: Groups,
+    rows: Indices, cells: Floats, rules: NumberRules, ragged: Ragged, group_of: Groups, mask: int, out: Rows
 ) -> None:
-    """Every cell is written, and an absent one is overwritten by the next: gaps fall at random."""
+    """Writes the features of the given rows to `out`. `cells` has the columns of numbers, then those of hashes.
+
+    Missing cells fall at random, so to avoid a branch every cell is written, and the next overwrites an absent one.
+    """
+    numbers, hashes = cells[: len(rules.hashes)], cells[len(rules.hashes) :]
+    ragged_starts, ragged_hashes, ragged_values = ragged
+    starts, slots, values, groups = out.starts, out.slots, out.values, out.groups
     starts[0] = used = 0
     grouped = len(groups) > 0
     for i in range(len(rows)):
@@ -121,24 +93,24 @@ def assemble(
             value = rules.fills[column] if empty else value
             slots[U64(used)], values[U64(used)] = rules.hashes[column] & mask, value
             if grouped:
-                groups[U64(used)] = column_groups[column]
+                groups[U64(used)] = group_of[column]
             used += not abs(value) < SMALLEST_VALUE
             if len(rules.indicators):
                 slots[U64(used)], values[U64(used)] = rules.indicators[column] & mask, 1.0
                 if grouped:
-                    groups[U64(used)] = column_groups[column]
+                    groups[U64(used)] = group_of[column]
                 used += empty != rules.marks_filled[column]
         for column in range(len(hashes)):
             hashed = hashes[column, row]
             slots[U64(used)], values[U64(used)] = np.int64(hashed if hashed > 0 else 0.0) & mask, 1.0
             if grouped:
-                groups[U64(used)] = column_groups[U64(len(numbers) + column)]
+                groups[U64(used)] = group_of[U64(len(numbers) + column)]
             used += hashed >= 0
         for column in range(len(ragged_starts)):
             for item in range(ragged_starts[column, row], ragged_starts[column, row + U64(1)]):
                 hashed, value = ragged_hashes[U64(item)], ragged_values[U64(item)]
                 slots[U64(used)], values[U64(used)] = np.int64(hashed if hashed > 0 else 0.0) & mask, value
                 if grouped:
-                    groups[U64(used)] = column_groups[U64(len(numbers) + len(hashes) + column)]
-                used += (hashed >= 0) & counts(value)
+                    groups[U64(used)] = group_of[U64(len(numbers) + len(hashes) + column)]
+                used += (hashed >= 0) & is_nonzero(value)
         starts[i + 1] = used

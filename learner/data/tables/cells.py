@@ -1,6 +1,6 @@
-"""Columns of text, and the kernels that read them. Each cell becomes one float64: its number, or its hash.
+"""Kernels that parse columns of text cells, each to one float64: its number or hash, or NaN if it is empty.
 
-NaN stands for an empty cell. `values.py` says the same slowly.
+They handle the common forms, and leave the rest to the Python definitions in `values.py`.
 """
 
 import math
@@ -9,46 +9,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Slots, Tags
+from terafit.learner.data.block import Offsets, Tags
 from terafit.learner.data.hashing import PADDING, four_digits, hash_short, murmur
-from terafit.learner.data.tables.values import EXACT_INTEGERS
-from terafit.learner.data.text.scanning import (
+from terafit.learner.data.parsing.characters import (
     BAR,
     COLON,
+    COMMA,
     DOT,
+    DOUBLE_QUOTE,
+    LOWER_CASE,
     MINUS,
     NINE,
+    PERCENT,
+    PLUS,
+    SEMICOLON,
     SPACE,
     ZERO,
-    is_allowed,
-    read_number,
 )
+from terafit.learner.data.parsing.numbers import in_range, read_number
+from terafit.learner.data.tables.values import EXACT_INTEGERS
 from terafit.learner.runtime.arrays import Bytes, Floats, Indices, UInt64s
 from terafit.learner.runtime.compiled import inline, kernel, subroutine
 from terafit.learner.runtime.intrinsics import U32, U64, load_word
 
 AS_CATEGORY, AS_NUMBER, AS_CLASS_NUMBER, AS_OTHER = range(4)
-"""A class's number is read only if it cannot be a code: see `values.is_code`."""
-COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT, PLUS = b',;"%+'
+"""The modes of `Cells.read`. AS_CLASS_NUMBER skips what may be `values.is_code`, and AS_OTHER every filled cell."""
 _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 _EACH = 0x0101010101010101
-_LOWER_CASE = 0x20
 _BATCH = 512
 _GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 class Cells(NamedTuple):
-    """Spans of one text, which ends in `PADDING` spare bytes."""
+    """Columns of cells, as spans of one buffer that ends in `PADDING` spare bytes."""
 
     text: Bytes
-    begins: Slots
-    """Shape (columns, at least `rows`)."""
-    ends: Slots
+    begins: Offsets
+    """Where each cell begins, shape (columns, at least `rows`)."""
+    ends: Offsets
     rows: int
 
     def gather(self, column: int, rows: Any = slice(None)) -> Tags:
-        """Copies a column's cells, trimmed, to lie side by side."""
+        """Returns a column's cells, trimmed and copied into one contiguous string array."""
         begins, ends = self.begins[column, : self.rows][rows], self.ends[column, : self.rows][rows]
         text = np.empty(int((ends - begins).sum()) + PADDING, np.uint8)
         starts = np.empty(len(begins) + 1, np.int64)
@@ -56,7 +59,7 @@ class Cells(NamedTuple):
         return Tags(text[: starts[-1]], starts)
 
     def grouped_by_point(self, column: int) -> Indices:
-        """The rows whose cell reads like 1.500, where the point may separate thousands."""
+        """Returns the rows whose cell looks like 1.500, where the point may be a thousands separator."""
         text, starts = self.gather(column)
         rows = np.flatnonzero(np.diff(starts) > 4)
         rows = rows[text[starts[rows + 1] - 4] == DOT]
@@ -64,15 +67,15 @@ class Cells(NamedTuple):
         return np.array(found, np.int64)
 
     def read(self, jobs: Indices, decimal: str, out: Floats) -> list[int]:
-        """Each job is a column, a way to read it, a seed and a row of `out`.
+        """Parses columns into `out`. Each row of `jobs` is a column, a mode, a hash seed and a row of `out`.
 
-        Returns the jobs that left cells infinite, as too odd for a kernel.
+        Returns the jobs in which some cells were left infinite, for Python to parse.
         """
-        odd = np.zeros(len(jobs), np.uint8)
+        unfinished = np.zeros(len(jobs), np.uint8)
         scratch = np.empty(3 * len(self.text), np.uint8)  # Only the pages that a cell needs are touched.
         words = np.empty((2, _BATCH), np.uint64)
-        _read(self.text, self.begins, self.ends, jobs, ord(decimal), words, scratch, out, odd)
-        return odd.nonzero()[0].tolist()
+        _read(self, jobs, ord(decimal), words, scratch, out, unfinished)
+        return unfinished.nonzero()[0].tolist()
 
 
 @inline
@@ -86,7 +89,7 @@ def _trim(text: Bytes, begin: Any, end: Any) -> tuple[int, int]:
 
 
 @kernel
-def _gather(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Indices) -> None:
+def _gather(text: Bytes, begins: Offsets, ends: Offsets, out: Bytes, starts: Indices) -> None:
     starts[0] = size = 0
     for row in range(len(begins)):
         begin, end = _trim(text, begins[row], ends[row])
@@ -98,24 +101,16 @@ def _gather(text: Bytes, begins: Slots, ends: Slots, out: Bytes, starts: Indices
 
 @kernel
 def _read(
-    text: Bytes,
-    all_begins: Slots,
-    all_ends: Slots,
-    jobs: Indices,
-    decimal: int,
-    words: UInt64s,
-    scratch: Bytes,
-    out: Floats,
-    odd: Bytes,
+    table: Cells, jobs: Indices, decimal: int, words: UInt64s, scratch: Bytes, out: Floats, unfinished: Bytes
 ) -> None:
-    """Most cells are short. Copied side by side, these are read without a branch, many at once."""
-    low, high = words[0], words[1]
+    """Parses short cells in a branch-free loop that vectorises, and then the others one by one."""
+    text, all_begins, all_ends, low, high = table.text, table.begins, table.ends, words[0], words[1]
     for job in range(len(jobs)):
-        column, way, seed, place = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
+        column, mode, seed, target = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
         for first in range(0, out.shape[1], _BATCH):
             begins, ends = all_begins[column, first:], all_ends[column, first:]
-            cells, left = out[place, first : first + _BATCH], 0
-            if way == AS_CATEGORY:
+            cells, left = out[target, first : first + _BATCH], 0
+            if mode == AS_CATEGORY:
                 for i in range(len(cells)):
                     low[i], high[i] = load_word(text, begins[i]), load_word(text, begins[i] + 8)
                 for i in range(len(cells)):
@@ -127,7 +122,7 @@ def _read(
                 for i in range(len(cells)):
                     number = _short_number(low[i], U64(ends[i] - begins[i]), U64(decimal))
                     padded = (low[i] & U64(0xF0FF) == U64(0x3030)) & (ends[i] - begins[i] > 1)
-                    plain = (way == AS_NUMBER) | ((way == AS_CLASS_NUMBER) & ~padded)
+                    plain = (mode == AS_NUMBER) | ((mode == AS_CLASS_NUMBER) & ~padded)
                     cells[i] = number if plain else math.inf
                     left += cells[i] == math.inf
             for i in range(len(cells) if left else 0):
@@ -135,13 +130,13 @@ def _read(
                     begin, end = _trim(text, begins[i], ends[i])
                     if begin == end:
                         cells[i] = math.nan
-                    elif way == AS_CATEGORY:
+                    elif mode == AS_CATEGORY:
                         cells[i] = _category(text, begin, end, seed, scratch)
-                    elif way != AS_OTHER:
+                    elif mode != AS_OTHER:
                         number = _number(text, begin, end, decimal, scratch)
-                        is_code = (way == AS_CLASS_NUMBER) and _may_be_code(text, begin, end, number)
-                        cells[i] = number if is_allowed(number) and not is_code else math.inf
-                    odd[job] |= cells[i] == math.inf
+                        is_code = (mode == AS_CLASS_NUMBER) and _may_be_code(text, begin, end, number)
+                        cells[i] = number if in_range(number) and not is_code else math.inf
+                    unfinished[job] |= cells[i] == math.inf
 
 
 @inline
@@ -157,7 +152,7 @@ def _eight_digits(digits: Any) -> Any:
 
 @inline
 def _short_number(word: Any, size: Any, decimal: Any) -> Any:
-    """Up to eight bytes of sign, digits and decimal mark; infinite for anything else."""
+    """Parses up to eight bytes of sign, digits and decimal mark. It returns infinity for any other form."""
     negative = U64(word & U64(0xFF) == U64(MINUS))
     count = size - negative
     digits = ((word >> U64(8) * negative) ^ U64(_EACH * ZERO)) << ((U64(64) - U64(8) * count) & U64(63))
@@ -165,7 +160,7 @@ def _short_number(word: Any, size: Any, decimal: Any) -> Any:
     before, at_mark = mark - U64(mark != 0), (mark << U64(8)) - mark
     is_mark = (digits ^ (U64(_EACH) * (decimal ^ U64(ZERO)))) & at_mark == 0
     plain = (size <= U64(8)) & (count > U64(mark != 0)) & (mark & before == 0) & is_mark
-    # Closing the gap leaves a whole number, and a 1 in the mark's place spells its scale.
+    # Removing the mark leaves an integer, and a 1 in the mark's position reads as the power of ten to divide by.
     whole = _eight_digits((digits & ~(before | at_mark)) | (digits & before) << U64(8))
     value = whole / max(_eight_digits(mark), np.int32(1))
     return ((-value if negative else value) if plain else math.inf) if size else math.nan
@@ -173,7 +168,7 @@ def _short_number(word: Any, size: Any, decimal: Any) -> Any:
 
 @inline
 def _number(text: Bytes, begin: int, end: int, decimal: int, scratch: Bytes) -> float:
-    if text[U64(begin + 1)] | _LOWER_CASE == 0x78 and end - begin > 1:  # 0x1F is a number in VW text only.
+    if text[U64(begin + 1)] | LOWER_CASE == 0x78 and end - begin > 1:  # 0x1F is a number in VW text only.
         return math.nan
     after = text[U64(end)]
     if decimal == COMMA or not ((after <= DOUBLE_QUOTE) | (after == COMMA) | (after == SEMICOLON)):
@@ -187,8 +182,8 @@ def _number(text: Bytes, begin: int, end: int, decimal: int, scratch: Bytes) -> 
 
 
 @inline
-def _respelt(word: Any, size: Any) -> Any:
-    """Nonzero if any of a word's first bytes might be spelt otherwise in a feature's name."""
+def _needs_escaping(word: Any, size: Any) -> Any:
+    """Returns nonzero if any of a word's first `size` bytes might be escaped or dropped in a feature's name."""
     colons, bars, ones = word ^ U64(_EACH * COLON), word ^ U64(_EACH * BAR), U64(_EACH)
     # A subtraction borrows from the first byte that is too small, and from none before it.
     found = ((word - U64(_EACH * (DOT + 1))) & ~word) | ((colons - ones) & ~colons) | ((bars - ones) & ~bars)
@@ -198,26 +193,25 @@ def _respelt(word: Any, size: Any) -> Any:
 
 @inline
 def _is_truth(word: Any, size: Any) -> Any:
-    word |= U64(_EACH * _LOWER_CASE)
+    word |= U64(_EACH * LOWER_CASE)
     true, false = word & U64(2**32 - 1) == U64(_TRUE), word & U64(2**40 - 1) == U64(_FALSE)
     return (true & (size == 4)) | (false & (size == 5))
 
 
 @inline
 def _short_category(low: Any, high: Any, size: Any, seed: Any) -> Any:
-    """Up to 16 bytes that are their own name; infinite for anything else."""
-    hashed, plain = hash_short(
-        U32(low), U32(low >> U64(32)), U32(high), U32(high >> U64(32)), size, seed, True
-    )
-    special = _respelt(low, np.int64(size)) | _respelt(high, np.int64(size) - 8)
-    return (
-        (float(hashed) if plain & (special == 0) & ~_is_truth(low, size) else math.inf) if size else math.nan
-    )
+    """Hashes a cell of up to 16 bytes that needs no normalising. It returns infinity for any other cell."""
+    w1, w3 = U32(low >> U64(32)), U32(high >> U64(32))
+    hashed, plain = hash_short(U32(low), w1, U32(high), w3, size, seed, True)
+    special = _needs_escaping(low, np.int64(size)) | _needs_escaping(high, np.int64(size) - 8)
+    plain &= (special == 0) & ~_is_truth(low, size)
+    return (float(hashed) if plain else math.inf) if size else math.nan
 
 
 @subroutine
 def _category(text: Bytes, begin: int, end: int, seed: int, scratch: Bytes) -> float:
-    if end - begin > 4 and text[end - 3] == PLUS and text[end - 4] | _LOWER_CASE == 0x65:
+    """Returns the hash of `values.category` of a cell, or infinity for scientific notation."""
+    if end - begin > 4 and text[end - 3] == PLUS and text[end - 4] | LOWER_CASE == 0x65:
         return math.inf  # It may be a whole number, such as 1e+05.
     point = digits = begin + (text[begin] == MINUS)
     while point < end and ZERO <= text[point] <= NINE:
@@ -227,7 +221,7 @@ def _category(text: Bytes, begin: int, end: int, seed: int, scratch: Bytes) -> f
         while zeros < end and text[zeros] == ZERO:
             zeros += 1
         end = point if zeros == end else end
-    case = _LOWER_CASE if _is_truth(load_word(text, begin), end - begin) else 0
+    case = LOWER_CASE if _is_truth(load_word(text, begin), end - begin) else 0
     size = 0
     for at in range(begin, end):
         byte = text[U64(at)]
@@ -242,7 +236,7 @@ def _category(text: Bytes, begin: int, end: int, seed: int, scratch: Bytes) -> f
 
 
 def hash_integers(integers: Indices, seed: int) -> Floats:
-    """The hashes that they have as text."""
+    """Returns the hash of each integer's decimal text."""
     hashes = np.empty(len(integers))
     _hash_integers(integers, seed, np.empty((64, 32), np.uint8).ravel(), np.empty(64, np.int64), hashes)
     return hashes
@@ -250,7 +244,7 @@ def hash_integers(integers: Indices, seed: int) -> Floats:
 
 @kernel
 def _hash_integers(integers: Indices, seed: int, scratch: Bytes, begins: Indices, hashes: Floats) -> None:
-    """Spells several before hashing any: a word read straight after its bytes were written stalls."""
+    """Formats a batch before hashing any, because loading a word straight after storing its bytes stalls."""
     for first in range(0, len(integers), len(begins)):
         some = integers[first : first + len(begins)]
         for i in range(len(some)):

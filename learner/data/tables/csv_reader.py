@@ -1,53 +1,48 @@
-"""CSV and TSV. Each file has its own header, so files may order their columns differently."""
+"""The reader of CSV and TSV. Each file has its own header, so files may order their columns differently."""
 
+import codecs
 import re
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.lines import Lines, locate_line
-from terafit.learner.data.source import Source
+from terafit.learner.data.lines import NOT_UTF8, Lines, lines_not_utf8, locate_line, read_head
+from terafit.learner.data.schema.column_options import option_items
+from terafit.learner.data.schema.columns import FEATURES, LABELS, Role
+from terafit.learner.data.schema.names import namespace, namespaces, partition_keys, require
+from terafit.learner.data.source import Files, Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import dialects
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.columns import (
-    FEATURES,
-    LABELS,
-    Role,
-    columns_of,
-    namespace,
-    namespaces,
-    option_items,
-    partition_keys,
-    require,
-    version_of,
-)
-from terafit.learner.data.tables.delimited import NO_QUOTE, STRAY_QUOTE, Dialect, cut
-from terafit.learner.data.tables.reader import Note, Parsers, TableReader
+from terafit.learner.data.tables.delimited import NO_QUOTE, STRAY_QUOTE, Dialect, tokenise
+from terafit.learner.data.tables.reader import Parsers, TableReader
 from terafit.learner.data.tables.records import read_rows
 from terafit.learner.data.tables.sample import Sample
-from terafit.learner.data.tables.table import Table, lines_not_utf8
+from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Bytes, Indices
 
 
 class _Header(NamedTuple):
+    """A file's column titles and names, and the byte offset of its first row of data."""
+
     titles: list[str]
     names: tuple[str, ...]
     first_row: int
     text: bytes = b""
-    """Its line, if the file has one."""
+    """The header's line, or empty if the file has none."""
 
 
 class CsvReader(TableReader):
+    """Reads delimited text. Its layout holds the dialect (`syntax`), and the `names` if there is no header."""
+
     @classmethod
-    def _settle_syntax(
-        cls, form: str, files: Sequence[FileInfo], options: dict[str, Any], trained: Source | None, note: Note
+    def _infer_syntax(
+        cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
-        heads = ((file, dialects.head_of(file)) for file in files if file.size)
+        heads = ((file, read_head(file)) for file in files if file.size)
         file, head = next((found for found in heads if found[1].strip()), (files[0], b""))
         inherited = trained.layout if trained else {}
         stated = not options["no_header"] if "no_header" in options else options.get("header")
@@ -56,20 +51,19 @@ class CsvReader(TableReader):
         dialect = dialects.choose_dialect(head, "\t" if form == "tsv" else ",", options, known)
         if "syntax" in inherited and not options.keys() & {"delimiter", "quote"}:
             as_trained = Dialect(*inherited["syntax"])
-            if as_trained.delimiter == dialect.delimiter or (
-                inherited["told"] and as_trained.delimiter in head
-            ):
+            forced = inherited["told"] and as_trained.delimiter in head
+            if forced or as_trained.delimiter == dialect.delimiter:
                 dialect = as_trained
         rows = dialects.head_rows(head, dialect)
-        told = bool(options.keys() & {"delimiter", "quote"} or inherited.get("told"))
-        if dialect.quote == NO_QUOTE and not told and dialects.wrapped_in_quotes(rows):
+        explicit = bool(options.keys() & {"delimiter", "quote"} or inherited.get("told"))
+        if dialect.quote == NO_QUOTE and not explicit and dialects.looks_quoted(rows):
             raise DataError(
                 f"{file.uri}: its cells are in quotes, which TSV and Hive do not use unless told: add --quote '\"', "
                 "or --quote none if the quotes belong to the values"
             )
-        layout = {"syntax": list(dialect), "told": told, "known": sorted(known)}
+        layout = {"syntax": list(dialect), "told": explicit, "known": sorted(known)}
         if rows and not has_header:
-            return layout | {"names": _names_by_place(file, dialects.usual_width(rows), trained)}
+            return layout | {"names": _positional_names(file, dialects.usual_width(rows), trained)}
         if rows:
             header = dialects.find_header(file, rows, known)
             above = rows.index(header)
@@ -87,19 +81,18 @@ class CsvReader(TableReader):
         return Sample(file.uri, typed=False, semicolons=self._layout["syntax"][0] == ord(";"))
 
     def _header(self, file: FileInfo, dialect: Dialect) -> _Header | None:
-        head = dialects.head_of(file)
+        head = read_head(file)
         if names := self._layout.get("names"):
             return _Header(names, tuple(names), dialects.first_row_at(head))
         rows = dialects.head_rows(head, dialect)
         if not rows:
             if head[dialects.first_row_at(head) :].strip(b" \t\r\n,;"):
-                raise DataError(
-                    f"{file.uri}: a quote in the header does not close: fix it, or add --quote none"
-                )
+                cause = "a quote in the header does not close: fix it, or add --quote none"
+                raise DataError(f"{file.uri}: {cause}")
             return None
         row = dialects.find_header(file, rows, self._layout.get("order") or self._layout["known"])
         if row.width == STRAY_QUOTE:
-            raise DataError(f"{locate_line(file, row.begin)}: {_width_fault(row.width, 0, dialect)}")
+            raise DataError(f"{locate_line(file, row.begin)}: {_width_error(row.width, 0, dialect)}")
         names = namespaces(row.cells, file.uri, self._shared_names)
         return _Header(row.cells, tuple(names), row.end, head[row.begin : row.end].rstrip(b"\r\n"))
 
@@ -109,48 +102,43 @@ class CsvReader(TableReader):
             return
         require(self._used, [*header.names, *partition_keys(split.file.uri)], split.file.uri)
         if not self._used:  # The sample needs the names even where there are no rows.
-            nothing = Lines(dialects.padded(b""), 0, 0, 0)
-            yield partial(self._parse, split.file, nothing, dialect, header)
+            yield partial(self._parse, split.file, Lines.of(b""), dialect, header)
         for lines in read_rows(split, dialect, header.first_row):
             yield partial(self._parse, split.file, lines, dialect, header)
 
     @cached_property
     def _keeps_empty_rows(self) -> bool:
-        """Without a label or an id, a row of empty cells is owed a prediction. It is never learnt from."""
+        """Returns whether a row of empty cells needs a prediction, as it does in a file with no label or id."""
         return self._tags and bool(self._used) and all(column.role in FEATURES for column in self._used)
 
     def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
         width = len(header.names)
-        unwanted = dict.fromkeys(lines_not_utf8(lines), dialects.NOT_UTF8) | _totals(file, lines, dialect)
-        cells, begins, widths = cut(lines.text, lines.size, dialect, width, self._keeps_empty_rows)
+        unwanted = dict.fromkeys(lines_not_utf8(lines), NOT_UTF8) | _totals_row(file, lines, dialect)
+        cells, begins, widths = tokenise(lines.text, lines.size, dialect, width, self._keeps_empty_rows)
         good = widths == width
-        faults = {row: _width_fault(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
+        errors = {row: _width_error(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
         rows = begins.searchsorted(list(unwanted), side="right") - 1
-        faults |= dict(zip(rows.tolist(), unwanted.values(), strict=True))
-        repeats = _repeats(header.text, lines.text, begins[:-1]) if width > 1 else []
+        errors |= dict(zip(rows.tolist(), unwanted.values(), strict=True))
+        repeats = _repeated_headers(header.text, lines.text, begins[:-1]) if width > 1 else []
         if len(rows) or repeats:
             kept = good.copy()
             good[[*rows, *repeats]] = False
-            faults = {row: fault for row, fault in faults.items() if row not in repeats}
+            errors = {row: error for row, error in errors.items() if row not in repeats}
             spans = (edges.take(good[kept].nonzero()[0], axis=1) for edges in (cells.begins, cells.ends))
             cells = Cells(cells.text, next(spans), next(spans), int(good.sum()))
-        if version_of(self._layout) > 1:
-            _empty_nulls(cells, lines.size)
+        if self._schema.version > 1:
+            _blank_nulls(cells, lines.size)
         positions = begins[:-1] + lines.position
-        bad_rows = sorted((int(positions[row]), fault) for row, fault in faults.items())
-        return Table(
-            *(file.uri, positions[good], partial(locate_line, file), lines.input_bytes, bad_rows),
-            cells=cells,
-            cell_names=header.names,
-            cell_titles=header.titles,
-        )
+        bad_rows = sorted((int(positions[row]), error) for row, error in errors.items())
+        origin = file.uri, positions[good], partial(locate_line, file), lines.input_bytes, bad_rows
+        return Table(*origin, cells=cells, cell_names=header.names, cell_titles=header.titles)
 
 
-def _repeats(header: bytes, text: Bytes, begins: Indices) -> list[int]:
-    """The rows that repeat the header, as they do in files that `cat` has joined."""
+def _repeated_headers(header: bytes, text: Bytes, begins: Indices) -> list[int]:
+    """Returns the rows that repeat the header, as they do in files that `cat` has joined."""
     words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))[begins] if header else np.empty(0, np.uint64)
     found = []
-    for line in header, dialects.BYTE_ORDER_MARK + header:
+    for line in header, codecs.BOM_UTF8 + header:
         mask, start = (np.uint64(int.from_bytes(part[:8], "little")) for part in (b"\xff" * len(line), line))
         for row in np.flatnonzero(words & mask == start).tolist():
             if text[begins[row] :][: len(line) + 1].tobytes() in (line + b"\n", line + b"\r"):
@@ -158,8 +146,8 @@ def _repeats(header: bytes, text: Bytes, begins: Indices) -> list[int]:
     return found
 
 
-def _empty_nulls(cells: Cells, size: int) -> None:
-    """Hive, MySQL and PostgreSQL write \\N for an empty cell of any type."""
+def _blank_nulls(cells: Cells, size: int) -> None:
+    """Empties the cells that hold \\N, which Hive, MySQL and PostgreSQL write for a null of any type."""
     text, begins, ends = cells.text, cells.begins[:, : cells.rows], cells.ends[:, : cells.rows]
     if (text[:size] == ord("\\")).any():
         short = np.nonzero(ends - begins - 2 <= 1)  # The last cell of a row may end in a carriage return.
@@ -168,15 +156,14 @@ def _empty_nulls(cells: Cells, size: int) -> None:
         ends[short] = np.where((text[at] == ord("\\")) & (text[at + 1] == ord("N")) & alone, at, end)
 
 
-def _totals(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str]:
-    """A spreadsheet's last row may sum the others, which would make one huge outlier."""
+def _totals_row(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str]:
+    """Returns the offset and message of a spreadsheet's last row of totals, which would be one huge outlier."""
     if lines.position + lines.size not in (file.size, file.size + 1):
         return {}
     text, delimiter = lines.text[: lines.size].tobytes(), re.escape(bytes([dialect.delimiter]))
     begin = text.rstrip(b"\r\n " + bytes([dialect.delimiter])).rfind(b"\n") + 1
-    named = re.match(
-        rb'(?i)[" %b]*(grand |sub)?(totals?|sum):?[" ]*%b' % (delimiter, delimiter), text[begin:]
-    )
+    pattern = rb'(?i)[" %b]*(grand |sub)?(totals?|sum):?[" ]*%b' % (delimiter, delimiter)
+    named = re.match(pattern, text[begin:])
     if not named or text.count(b'"', begin) % 2:  # With an odd quote, the line ends a cell from above.
         return {}
     if text.startswith(named[0]) != (begin == 0) or text.count(b"\n" + named[0]) > 1:
@@ -185,16 +172,17 @@ def _totals(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str]:
 
 
 def _known_names(options: dict[str, Any], trained: Source | None) -> set[str]:
-    """Names that the header should hold. Numbers prove nothing."""
-    names = trained.layout["order"] if trained else option_items(options.get("label", "label"))
+    """Returns the names that the header is expected to hold, except numerals, which data could hold too."""
+    names = trained.schema.file_order if trained else option_items(options.get("label", "label"))
     return {namespace(name) for name in names if not re.fullmatch(r"[\d\s-]*", name)}
 
 
-def _names_by_place(file: FileInfo, width: int, trained: Source | None) -> list[str]:
+def _positional_names(file: FileInfo, width: int, trained: Source | None) -> list[str]:
+    """Returns the column names of a file without a header: c1, c2 and so on, or the model's."""
     if not trained:
-        return [f"c{place}" for place in range(1, max(width, 1) + 1)]
-    order: list[str] = trained.layout["order"]
-    roles = {column.name: column.role for column in columns_of(trained.layout)}
+        return [f"c{index}" for index in range(1, max(width, 1) + 1)]
+    order: list[str] = trained.schema.file_order
+    roles = {column.name: column.role for column in trained.schema.columns}
     for absent in ((), LABELS, (*LABELS, Role.WEIGHT)):
         if len(names := [name for name in order if roles[name] not in absent]) == width:
             return names
@@ -204,12 +192,11 @@ def _names_by_place(file: FileInfo, width: int, trained: Source | None) -> list[
     )
 
 
-def _width_fault(width: int, expected: int, dialect: Dialect) -> str:
+def _width_error(width: int, expected: int, dialect: Dialect) -> str:
     if width == STRAY_QUOTE:
         return "text follows a closing quote: double the quotes inside a cell, or add --quote none"
-    fault = f"{width} cell{'s' * int(width > 1)} where the table has {expected} columns"
+    error = f"{width} cell{'s' * int(width > 1)} where the table has {expected} columns"
     if dialect.quote == NO_QUOTE:
-        return f"{fault}; if cells are quoted, add --quote '\"'"
-    return (
-        f"{fault}; a cell that holds {chr(dialect.delimiter)!r} needs quotes" if width > expected else fault
-    )
+        return f"{error}; if cells are quoted, add --quote '\"'"
+    hint = f"; a cell that holds {chr(dialect.delimiter)!r} needs quotes"
+    return error + hint if width > expected else error

@@ -1,4 +1,4 @@
-"""Columns of dates: reading their text as days since 1970, and the hour, weekday and month of those days."""
+"""Parses columns of dates as days since 1970, and derives their hour, weekday and month."""
 
 import calendar
 import contextlib
@@ -14,38 +14,38 @@ from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.runtime.arrays import Floats
 
-_MILLISECONDS_AN_HOUR = 3_600_000
+_MILLISECONDS_PER_HOUR = 3_600_000
 _OFFSET = re.compile(r":\d\d(?:\.\d+)? ?([-+]\d\d(?::?\d\d)?)$")
 
 
 def zone_of(kind: arrays.DataType, texts: Iterable[str]) -> str:
-    """The zone that a column's type declares, or else the offset of these times.
+    """Returns the time zone that a column's type declares, or else the UTC offset in these texts.
 
-    Of several offsets, as with summer time, the greatest keeps every midnight on its own day.
+    Of several offsets, as with summer time, it takes the greatest, which keeps every midnight on its own day.
     """
     if pa.types.is_timestamp(kind):
         return "" if kind.tz in (None, "UTC") else str(kind.tz)
     offsets = [match[1] for text in texts if (match := _OFFSET.search(text))]
-    greatest = max(offsets, key=_shift, default="")
-    return greatest if greatest and _shift(greatest) else ""
+    greatest = max(offsets, key=_offset_ms, default="")
+    return greatest if greatest and _offset_ms(greatest) else ""
 
 
-def _shift(offset: str) -> int:
-    """In milliseconds."""
+def _offset_ms(offset: str) -> int:
+    """Converts a UTC offset such as `+09:00` to milliseconds."""
     digits = offset[1:].replace(":", "").ljust(4, "0")
     return int(f"{offset[0]}60000") * (60 * int(digits[:2]) + int(digits[2:]))
 
 
 def part_of(days: Any, part: str, zone: str = "") -> Any:
-    """The index in `PARTS[part]` of a finite number of days, or of each in an array."""
+    """Returns the index in `PARTS[part]` of a finite count of days since 1970, or of each in an array."""
     # Rounding first keeps 9:00 from becoming 8:59:59.9999999.
-    moments = np.rint(days * (24 * _MILLISECONDS_AN_HOUR)).astype(np.int64)
+    moments = np.rint(days * (24 * _MILLISECONDS_PER_HOUR)).astype(np.int64)
     if zone.startswith(("+", "-")):
-        moments += _shift(zone)
+        moments += _offset_ms(zone)
     elif zone:
         zoned = arrays.from_numpy(np.ravel(moments)).view(pa.timestamp("ms", zone))
         moments = arrays.integers(pc.local_timestamp(zoned).view(pa.int64())).reshape(np.shape(days))
-    hours = moments // _MILLISECONDS_AN_HOUR
+    hours = moments // _MILLISECONDS_PER_HOUR
     if part == "hour":
         return hours % 24
     if part == "weekday":
@@ -54,28 +54,27 @@ def part_of(days: Any, part: str, zone: str = "") -> Any:
 
 
 def read_days(texts: Array, date_format: str) -> Floats:
-    """`values.days` of each text. Arrow reads most of them, many times faster."""
-    days = _formatted(texts, date_format) if date_format else _iso(texts)
+    """Returns `values.days` of each text. Arrow parses most of them, which is many times faster."""
+    days = _parse_formatted(texts, date_format) if date_format else _parse_iso(texts)
     left = np.flatnonzero(np.isnan(days))
-    days[left] = [
-        values.days(text, date_format) for text in arrays.strings(texts.take(arrays.from_numpy(left)))
-    ]
+    rest = arrays.strings(texts.take(arrays.from_numpy(left)))
+    days[left] = [values.days(text, date_format) for text in rest]
     return days
 
 
-def _iso(texts: Array) -> Floats:
+def _parse_iso(texts: Array) -> Floats:
     for old, new in ("", ""), (" UTC$", "Z"), (values.SHORT_HOUR, r"\10\2"):
-        spelt = pc.replace_substring_regex(texts, old, new) if old else texts
+        formatted = pc.replace_substring_regex(texts, old, new) if old else texts
         for zone in None, "UTC":
             with contextlib.suppress(pa.ArrowInvalid):
-                return arrays.floats(spelt.cast(pa.timestamp("us", zone)))
+                return arrays.floats(formatted.cast(pa.timestamp("us", zone)))
     return np.full(len(texts), np.nan)
 
 
-def _formatted(texts: Array, date_format: str) -> Floats:
+def _parse_formatted(texts: Array, date_format: str) -> Floats:
     if date_format == values.EPOCH_SECONDS:
         with contextlib.suppress(pa.ArrowInvalid):
-            return arrays.floats(texts.cast(pa.int64())) / values.SECONDS_A_DAY
+            return arrays.floats(texts.cast(pa.int64())) / values.SECONDS_PER_DAY
     if date_format == values.EPOCH_SECONDS or not values.is_portable(date_format):
         return np.full(len(texts), np.nan)
     moments = pc.strptime(texts, format=date_format, unit="s", error_is_null=True)

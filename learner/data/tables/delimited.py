@@ -1,8 +1,8 @@
-"""Cutting delimited text into rows and cells.
+"""The CSV tokeniser, which finds the rows and cells of delimited text 64 bytes at a time.
 
 As in RFC 4180, a quote opens only at the start of a cell (spaces aside), and is doubled inside one.
-Arrow's CSV reader is not used: it is several times slower than this, does not say where rows lie, and takes
-a stray quote for the start of a cell that swallows the rows below.
+`pyarrow.csv` 27 took six times as long to tokenise 40 columns on one thread, gives no row positions, and lets a
+stray quote swallow the rows below.
 """
 
 from typing import Any, NamedTuple
@@ -10,60 +10,58 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from terafit.learner.data.block import Slots
+from terafit.learner.data.parsing.characters import NEWLINE, SPACE
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.text.scanning import NEWLINE, SPACE
 from terafit.learner.runtime.arrays import Bytes, Indices
 from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import U64, count_ones, trailing_zeros
+from terafit.learner.runtime.intrinsics import U64, address_in, count_ones, load_as, spread, trailing_zeros
 
-LONGEST_BROKEN_ROW = 1 << 22
-"""How far into its row a quoted line break may lie. A split looks this far back for its first row."""
+MAX_MULTILINE_ROW = 1 << 22
+"""How many bytes into its row a quoted line break may lie. A split looks this far back for its first row."""
 NO_QUOTE = -1
 STRAY_QUOTE = -1
-"""In place of a row's width."""
+"""The width of a row in which text follows a closing quote."""
 
 
 class Dialect(NamedTuple):
+    """The byte values of a file's delimiter and quote."""
+
     delimiter: int
     quote: int
 
 
-class Cut(NamedTuple):
+class Tokens(NamedTuple):
+    """The result of `tokenise`."""
+
     cells: Cells
-    """Of the rows that have the expected width."""
+    """The cells of the rows that have the expected width."""
     row_begins: Indices
-    """Of every row that is not blank, and then where the last one ends."""
+    """Where each row that is not blank begins, and then where the last one ends."""
     widths: Indices
 
 
-def cut(text: Bytes, size: int, dialect: Dialect, width: int, keep_empty: bool = False) -> Cut:
-    """Doubled quotes are made single in place. With `keep_empty`, a row of empty cells is not blank."""
+def tokenise(text: Bytes, size: int, dialect: Dialect, width: int, keep_empty: bool = False) -> Tokens:
+    """Finds the cells of whole rows, and unescapes doubled quotes in place.
+
+    A row of empty cells counts as blank, unless `keep_empty` is set.
+    """
     lines = _count_lines(text, size)
     begins, ends = np.empty((2, width, min(lines, size // max(width, 1)) + 1), np.uint32)
     row_begins, widths = np.empty((2, lines + 1), np.int64)
-    count, rows = _cut(text, size, *dialect, keep_empty, begins, ends, row_begins, widths)
-    return Cut(Cells(text, begins, ends, rows), row_begins[: count + 1], widths[:count])
+    count, rows = _tokenise(text, size, *dialect, keep_empty, (begins, ends, row_begins, widths))
+    return Tokens(Cells(text, begins, ends, rows), row_begins[: count + 1], widths[:count])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _find_byte(_: Any, text: Any, at: Any, byte: Any) -> Any:
-    """Like the functions that `byte_finder` makes, for a byte that is not known when compiling."""
+    """Returns a bit mask of where a byte occurs among 64, as `byte_finder` does for bytes known when compiling."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        view = context.make_array(signature.args[0])(context, builder, arguments[0])
-        vector, word = ir.VectorType(ir.IntType(8), 64), ir.IntType(64)
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, builder.add(arguments[1], word(63)), view.nitems)
-        pointer = builder.bitcast(builder.gep(view.data, [arguments[1]]), vector.as_pointer())
-        first = builder.insert_element(vector(None), builder.trunc(arguments[2], vector.element), word(0))
-        each = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 64)(None))
-        return builder.bitcast(
-            builder.icmp_unsigned("==", builder.load(pointer, align=1, typ=vector), each), word
-        )
+        wanted = spread(builder, builder.trunc(arguments[2], ir.IntType(8)), 64)
+        window = load_as(builder, address_in(context, builder, signature, arguments, 64), wanted.type)
+        return builder.bitcast(builder.icmp_unsigned("==", window, wanted), ir.IntType(64))
 
     return types.uint64(text, types.intp, types.intp), emit
 
@@ -88,6 +86,7 @@ def _count_lines(text: Bytes, size: int) -> int:
 
 @inline
 def _opens(text: Bytes, at: int, delimiter: int) -> Any:
+    """Returns whether the quote at `at` is the first byte of its cell, apart from spaces."""
     while at and text[U64(at - 1)] == SPACE != delimiter:
         at -= 1
     return at == 0 or text[U64(at - 1)] == delimiter or text[U64(at - 1)] == NEWLINE
@@ -95,10 +94,10 @@ def _opens(text: Bytes, at: int, delimiter: int) -> Any:
 
 @kernel
 def find_rows(text: Bytes, size: int, delimiter: int, quote: int, row_begin: int) -> tuple[int, int, bool]:
-    """Takes whole lines; `row_begin` is 0, or negative if they start inside quotes.
+    """Follows the quoting through whole lines. `row_begin` is 0, or negative if they start inside quotes.
 
-    Returns where the first row ends (0 if it does not), where the unfinished row begins (`size` if there
-    is none), and whether that row is past the limit.
+    Returns where the first row ends (0 if it does not), where the unfinished last row begins (`size` if there is
+    none), and whether that row is past the limit.
     """
     inside, closed, first_end = row_begin < 0, -2, 0
     for base in range(0, size, 64):
@@ -110,7 +109,7 @@ def find_rows(text: Bytes, size: int, delimiter: int, quote: int, row_begin: int
                 if not inside:
                     row_begin = at + 1
                     first_end = first_end or row_begin
-                elif at - row_begin > LONGEST_BROKEN_ROW:
+                elif at - row_begin > MAX_MULTILINE_ROW:
                     return first_end, row_begin, True
             elif inside:
                 inside, closed = False, at
@@ -120,17 +119,11 @@ def find_rows(text: Bytes, size: int, delimiter: int, quote: int, row_begin: int
 
 
 @kernel
-def _cut(
-    text: Bytes,
-    size: int,
-    delimiter: int,
-    quote: int,
-    keep_empty: bool,
-    begins: Slots,
-    ends: Slots,
-    row_begins: Indices,
-    widths: Indices,
+def _tokenise(
+    text: Bytes, size: int, delimiter: int, quote: int, keep_empty: bool, out: Any
 ) -> tuple[int, int]:
+    """Fills the arrays of `out`, and returns the counts of all rows and of those with the expected width."""
+    begins, ends, row_begins, widths = out
     count = rows = column = begin = row_begins[0] = 0
     opened, closed, inside, doubled, stray = -1, -2, False, False, False
     for base in range(0, size, 64):
@@ -155,7 +148,7 @@ def _cut(
                     stray |= text[U64(after)] > SPACE
                 begin, end = opened + 1, closed
                 if doubled and column < len(begins):
-                    end = _undouble(text, begin, end, quote)
+                    end = _unescape(text, begin, end, quote)
                 opened, doubled = -1, False
             if column < len(begins):
                 begins[U64(column), U64(rows)], ends[U64(column), U64(rows)] = begin, end
@@ -171,7 +164,7 @@ def _cut(
 
 
 @subroutine
-def _undouble(text: Bytes, begin: int, end: int, quote: int) -> int:
+def _unescape(text: Bytes, begin: int, end: int, quote: int) -> int:
     size = at = begin
     while at < end:
         byte = text[at]

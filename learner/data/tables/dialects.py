@@ -1,5 +1,10 @@
-"""The top of a delimited file: its delimiter, its quote, and its header below any title."""
+"""Dialect and header detection for delimited text, from the first rows of a file.
 
+Of the 27 ways to save one table in the tests, `csv.Sniffer` misreads 3 and DuckDB 2.0 misreads 4. CleverCSV 0.8
+finds every delimiter, but takes 170 ms to import, and does not find a header below a title.
+"""
+
+import codecs
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -9,81 +14,57 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.hashing import PADDING
-from terafit.learner.data.lines import first_lines, locate_line
+from terafit.learner.data.lines import NOT_UTF8, Lines, locate_line
+from terafit.learner.data.schema.names import namespace
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import values
-from terafit.learner.data.tables.columns import namespace
-from terafit.learner.data.tables.delimited import NO_QUOTE, Dialect, cut, find_rows
+from terafit.learner.data.tables.delimited import NO_QUOTE, Dialect, find_rows, tokenise
 from terafit.learner.errors import DataError, OptionError
 
-NOT_UTF8 = "this is not UTF-8 text: save the file as UTF-8"
-BYTE_ORDER_MARK = "\ufeff".encode()
-
-_HEAD_BYTES = 1 << 18
 _HEAD_ROWS = 40
 _DELIMITERS = "\t;,|\x01"
-"""Where two fit equally, the earlier wins: numbers may hold commas. Hive's is the last."""
-_SPELT = {"tab": "\t", "\\t": "\t", "space": " ", "\\x01": "\x01", "\\001": "\x01", "none": ""}
-
-
-def head_of(file: FileInfo) -> bytes:
-    """The first lines of a file that must be text."""
-    head = first_lines(file, _HEAD_BYTES)
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise DataError(f"{file.uri} is UTF-16 or UTF-32 text: save it as UTF-8")
-    if head.startswith(b"PK\x03\x04"):
-        raise DataError(f"{file.uri} is a zip archive or a spreadsheet: unpack it, or save it as CSV")
-    if b"\0" in head[:1024]:
-        raise DataError(f"{file.uri} is binary or UTF-16, and must be UTF-8 text: check it, or --format")
-    if b"\r" in head.rstrip() and b"\n" not in head.rstrip():
-        raise DataError(f"{file.uri}: its lines end in a carriage return alone: save it with LF or CRLF")
-    return head
+"""The candidates, with Hive's last. A tie goes to the earlier one, because numbers may contain commas."""
+_ALIASES = {"tab": "\t", "\\t": "\t", "space": " ", "\\x01": "\x01", "\\001": "\x01", "none": ""}
 
 
 class Row:
+    """One of a file's first rows under a candidate dialect. Its cells are parsed on demand."""
+
     def __init__(self, text: bytes, begin: int, next_begin: int, width: int, dialect: Dialect) -> None:
         self.begin, self.width = begin, width
         self.text, self._dialect = text[begin:next_begin], dialect
 
     @property
     def end(self) -> int:
-        return self.begin + find_rows(padded(self.text), len(self.text), *self._dialect, 0)[0]
+        return self.begin + find_rows(Lines.of(self.text).text, len(self.text), *self._dialect, 0)[0]
 
     @cached_property
     def cells(self) -> list[str]:
-        text, begins, ends, rows = cut(
-            padded(self.text), len(self.text), self._dialect, max(self.width, 0)
-        ).cells
+        padded = Lines.of(self.text).text
+        text, begins, ends, rows = tokenise(padded, len(self.text), self._dialect, max(self.width, 0)).cells
         spans = zip(begins[:, 0].tolist(), ends[:, 0].tolist(), strict=True) if rows else ()
         line = text.tobytes()
         return [line[begin:end].decode(errors="replace").strip() for begin, end in spans]
 
     def matches(self, names: Collection[str]) -> int:
+        """Counts the given column names that occur among the cells."""
         return len({namespace(cell) for cell in self.cells}.intersection(names))
 
     @property
     def full(self) -> bool:
-        """Spreadsheets pad a title with empty cells."""
+        """Returns whether most cells are filled. Spreadsheets pad a title row with empty cells."""
         return 2 * sum(map(bool, self.cells)) > self.width
 
 
-def padded(text: bytes) -> Any:
-    return np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8)
-
-
 def first_row_at(head: bytes) -> int:
-    return len(BYTE_ORDER_MARK) if head.startswith(BYTE_ORDER_MARK) else 0
+    return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
 
 
 def head_rows(head: bytes, dialect: Dialect) -> list[Row]:
     start = first_row_at(head)
-    _, begins, widths = cut(padded(head[start:]), len(head) - start, dialect, 0)
+    _, begins, widths = tokenise(Lines.of(head[start:]).text, len(head) - start, dialect, 0)
     edges = (begins[: _HEAD_ROWS + 1] + start).tolist()
-    return [
-        Row(head, edges[i], edges[i + 1], width, dialect)
-        for i, width in enumerate(widths[:_HEAD_ROWS].tolist())
-    ]
+    return [Row(head, edges[i], edges[i + 1], int(widths[i]), dialect) for i in range(len(edges) - 1)]
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -92,7 +73,7 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def _character(flag: str, text: str) -> str:
-    text = _SPELT.get(text.lower(), text)
+    text = _ALIASES.get(text.lower(), text)
     if len(text.encode()) > 1 or text in ("\n", "\r") or text.isalnum() or not (text or flag == "--quote"):
         other = "none" if flag == "--quote" else "tab"
         raise OptionError(f"{flag} takes one ASCII punctuation mark, or {other}; not {text!r}")
@@ -100,7 +81,7 @@ def _character(flag: str, text: str) -> str:
 
 
 def choose_dialect(head: bytes, usual: str, options: dict[str, Any], known: Collection[str]) -> Dialect:
-    """The delimiter that shows the known column names, or else the one that gives rows an even width."""
+    """Returns the dialect that shows the most `known` column names, or else gives rows the most even width."""
     given = _character("--delimiter", options["delimiter"]) if "delimiter" in options else ""
     dialects = []
     for delimiter in given or (usual + _DELIMITERS):
@@ -126,7 +107,7 @@ def choose_dialect(head: bytes, usual: str, options: dict[str, Any], known: Coll
 
 
 def find_header(file: FileInfo, rows: list[Row], known: Collection[str]) -> Row:
-    """The row with the most known names; failing that, the first one as wide and full as the table."""
+    """Returns the row with the most known names, or else the first full row of the table's usual width."""
     width = usual_width(rows)
     header = rows[0]
     if not (known and header.matches(known) == len(known) and header.width == width and header.full):
@@ -143,20 +124,20 @@ def find_header(file: FileInfo, rows: list[Row], known: Collection[str]) -> Row:
 
 
 def data_in_header(header: Row, below: list[Row]) -> Iterator[str]:
-    """The header's cells that look like values: numbers, dates, prose, or what their column repeats."""
+    """Yields the header's cells that look like values: numbers, dates, prose, or what their column repeats."""
     rows = [row.cells for row in below if row.width == header.width and row.cells != header.cells]
-    for place, cell in enumerate(header.cells):
+    for index, cell in enumerate(header.cells):
         if cell and (
             re.fullmatch(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", cell)
             or np.isfinite(values.days(cell))
-            or any(row[place] == cell for row in rows)
-            or (len(cell.split()) > 8 and all(len(row[place].split()) > 2 for row in rows[:3]))
+            or any(row[index] == cell for row in rows)
+            or (len(cell.split()) > 8 and all(len(row[index].split()) > 2 for row in rows[:3]))
         ):
             yield cell
 
 
-def wrapped_in_quotes(rows: list[Row]) -> bool:
-    """Whether the first row, or a whole column, is quoted although quotes are not being read."""
+def looks_quoted(rows: list[Row]) -> bool:
+    """Returns whether the first row or a whole column is in quotes, for a dialect that has no quote."""
     width = usual_width(rows)
     table = [row.cells for row in rows if row.width == width]
     columns = islice(zip(*table[1:], strict=True), width if len(table) > 2 else 0)

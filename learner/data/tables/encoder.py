@@ -1,4 +1,4 @@
-"""Tables to sparse rows. It knows nothing of files, so data frames take the same path."""
+"""Encodes a table's rows as a block of hashed features. Files and data frames both take this path."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,39 +13,21 @@ import pyarrow as pa
 
 from terafit.learner.data.block import Block, Rows, Tags
 from terafit.learner.data.dense import DenseBlock, featureless
+from terafit.learner.data.encoding.columns import CategoryEncoder, NumberEncoder, VectorImputer
 from terafit.learner.data.features import Features
 from terafit.learner.data.hashing import hash_name
+from terafit.learner.data.schema.columns import FEATURES, LABELS, Column, Role, Shape, with_parts
+from terafit.learner.data.schema.names import require
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array, DataType, RecordBatch
-from terafit.learner.data.tables.assembly import (
-    POWERS,
-    Ragged,
-    assemble,
-    count_absent,
-    hash_buckets,
-    joined,
-)
-from terafit.learner.data.tables.categories import CategoryColumns
+from terafit.learner.data.tables.assembly import POWERS, assemble, count_absent, hash_buckets
 from terafit.learner.data.tables.cells import AS_CLASS_NUMBER, AS_NUMBER, Cells
-from terafit.learner.data.tables.columns import (
-    FEATURES,
-    LABELS,
-    Column,
-    Role,
-    Shape,
-    columns_of,
-    require,
-    version_of,
-    with_parts,
-)
 from terafit.learner.data.tables.dates import part_of
-from terafit.learner.data.tables.faults import FaultFinder, negative_weights
-from terafit.learner.data.tables.numbers import NumberColumns
-from terafit.learner.data.tables.reading import Reading
+from terafit.learner.data.tables.faults import CellValidator, negative_weights
+from terafit.learner.data.tables.reading import Ragged, Reading
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.term_weights import term_weights
-from terafit.learner.data.tables.vectors import FilledVectors
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Floats, Indices
 
@@ -58,30 +40,28 @@ _BUCKETS = [values.bucket(0, 0), *(values.bucket(sign, power) for power in POWER
 
 @dataclass(frozen=True)
 class _Plan:
-    """Which of a batch's columns are read together, to spare a call for each."""
+    """Groups the columns of an Arrow schema that can be parsed together, to save a call for each."""
 
     schema: Any
     texts: list[tuple[list[int], tuple[str, ...]]]
     numbers: list[int]
-    number_places: Indices
+    number_targets: Indices
     singly: list[tuple[int, str]]
     nested: bool
 
 
 class Encoder:
-    """Reads each column of single values into a row of one float64 matrix, and then assembles the rows.
+    """Parses each scalar column into a row of one float64 matrix, and then assembles sparse rows from it.
 
     The matrix holds the label, the weight, the numbers, the buckets and the categories, in that order.
+    Text, lists and maps are parsed separately, as `Ragged` features.
     """
 
     def __init__(self, source: Source, *, tags: bool = False) -> None:
         self._features = features = source.features
-        self._decimal: str = source.layout.get("decimal", ".")
-        self._version = version_of(source.layout)
-        self._shared_names = source.layout.get("shared_names", ())
-        self._marks_in_doubt = source.layout.get("decimal_in_doubt", False)
+        self._schema = source.schema
         unused = (Role.DROP,) if tags else (Role.DROP, Role.ID)
-        self._inputs = [column for column in columns_of(source.layout) if column.role not in unused]
+        self._inputs = [column for column in source.schema.columns if column.role not in unused]
         self._columns = {column.name: column for column in self._inputs + with_parts(self._inputs)}
         self._seeds = {name: column.seed(features) for name, column in self._columns.items()}
         self._literal_labels = any(column.literal for column in self._inputs if column.role in LABELS)
@@ -90,31 +70,26 @@ class Encoder:
         numbers, buckets = self._scalars(Role.NUMBER, Role.DATE), self._scalars(Role.BUCKET)
         categories = self._scalars(Role.CATEGORY)
         scalars = numbers + buckets + categories
-        self._places = {name: place for place, name in enumerate(scalars, _FIRST_FEATURE)}
-        self._places |= dict.fromkeys(self._scalars(*LABELS), _LABEL)
-        self._places |= dict.fromkeys(self._scalars(Role.WEIGHT), _WEIGHT)
-        self._column_at = {place: self._columns[name] for name, place in self._places.items()}
-        self._others = [name for name in self._columns if name not in self._places]
+        self._targets = {name: target for target, name in enumerate(scalars, _FIRST_FEATURE)}
+        self._targets |= dict.fromkeys(self._scalars(*LABELS), _LABEL)
+        self._targets |= dict.fromkeys(self._scalars(Role.WEIGHT), _WEIGHT)
+        self._column_at = {target: self._columns[name] for name, target in self._targets.items()}
+        self._others = [name for name in self._columns if name not in self._targets]
         self._ragged = [name for name in self._others if self._columns[name].role in FEATURES]
         self._first_bucket = _FIRST_FEATURE + len(numbers)
         self._first_category = self._first_bucket + len(buckets)
         self._height = _FIRST_FEATURE + len(scalars)
 
-        self._numbers = NumberColumns([self._columns[name] for name in numbers], features)
+        self._numbers = NumberEncoder([self._columns[name] for name in numbers], features)
         self._moved = {name: _moved_positions(self._columns[name], features) for name in self._ragged}
-        self._filled = {c.name: FilledVectors(c, features) for c in self._inputs if c.means}
-        self._categories = CategoryColumns([self._columns[name] for name in categories], features)
-        self._fault_finder = FaultFinder(source)
-        self._bucket_hashes = np.array(
-            [
-                [hash_name(bucket.encode(), self._seeds[name], True) for bucket in _BUCKETS]
-                for name in buckets
-            ],
-            np.float64,
-        )
+        self._filled = {c.name: VectorImputer(c, features) for c in self._inputs if c.means}
+        self._categories = CategoryEncoder([self._columns[name] for name in categories], features)
+        self._validator = CellValidator(source)
+        hashes = [[hash_name(b.encode(), self._seeds[name], True) for b in _BUCKETS] for name in buckets]
+        self._bucket_hashes = np.array(hashes, np.float64)
         grouped = scalars + self._ragged if features.needs_groups else []
         self._groups = np.array([features.group_of(name) for name in grouped], np.uint16)
-        order = {name: place for place, name in enumerate(scalars + self._ragged)}
+        order = {name: target for target, name in enumerate(scalars + self._ragged)}
         self._column_order = np.array([order[name] for name in features.columns], np.int64)
         self._jobs = lru_cache(64)(self._list_jobs)
         self._plan: _Plan | None = None
@@ -123,25 +98,27 @@ class Encoder:
     def _scalars(self, *roles: Role) -> list[str]:
         return [c.name for c in self._columns.values() if c.role in roles and c.shape == Shape.SCALAR]
 
-    def _new_reading(self) -> Reading:
-        return Reading(self._decimal, self._version, self._features.exact_labels, self._literal_labels)
+    def _new_parser(self) -> Reading:
+        schema = self._schema
+        return Reading(schema.decimal, schema.version, self._features.exact_labels, self._literal_labels)
 
     def encode_batch(self, batch: RecordBatch, first_row: int = 0) -> Block:
         """Rows held in memory. Positions count on from `first_row`."""
         return self.encode(Table.in_memory(batch, first_row))
 
     def encode(self, table: Table) -> Block:
-        reading, table.shared_names = self._new_reading(), self._shared_names
+        """Returns the block of the rows that pass the filter and can be read. Threads may call it at once."""
+        parser, table.shared_names = self._new_parser(), self._schema.shared_names
         matrix = np.empty((self._height, len(table)))
         matrix[:_FIRST_FEATURE] = np.nan
         others: dict[str, Array] = {}
         if table.cells:
-            self._read_cells(table.cells, table.cell_names, reading, matrix)
+            self._read_cells(table.cells, table.cell_names, parser, matrix)
             for name in set(self._others).intersection(table.cell_names):
                 others[name] = arrays.from_tags(table.cells.gather(table.cell_names.index(name)))
         if table.batch is not None:
-            others |= self._read_batch(table, reading, matrix)
-        self._categories.complete(matrix[self._first_category :], lambda name: matrix[self._places[name]])
+            others |= self._read_batch(table, parser, matrix)
+        self._categories.complete(matrix[self._first_category :], lambda name: matrix[self._targets[name]])
 
         ragged: dict[str, Ragged] = {}
         for name in self._ragged:
@@ -149,55 +126,46 @@ class Encoder:
             if array.null_count == len(array):
                 ragged[name] = Ragged(np.zeros((1, len(table) + 1), np.int64), np.empty(0), np.empty(0))
                 continue
-            with self._reading(table, column, array):
-                ragged[name] = reading.ragged(array, column.role, self._seeds[name], self._moved[name])
+            with self._explain_errors(table, column, array):
+                ragged[name] = parser.ragged(array, column.role, self._seeds[name], self._moved[name])
             if column.role == Role.TEXT:
                 starts, hashes, _ = ragged[name]
                 ragged[name] = Ragged(starts, hashes, term_weights(starts[0], hashes, self._features))
 
-        faults = dict(self._faults(table, matrix, ragged, reading.label_names))
+        errors = dict(self._row_errors(table, matrix, ragged, parser.label_names))
         wanted = np.ones(len(table), bool)
         if self._filter:
             wanted[:], undecided = self._filter.select(table)
-            faults = {row: fault for row, fault in faults.items() if wanted[row]} | undecided
-        wanted[list(faults)] = False
+            errors = {row: error for row, error in errors.items() if wanted[row]} | undecided
+        wanted[list(errors)] = False
         kept = np.flatnonzero(wanted)
-        bad_rows = sorted(
-            table.bad_rows + [(int(table.positions[row]), fault) for row, fault in faults.items()]
-        )
+        bad_rows = sorted(table.bad_rows + [(int(table.positions[row]), errors[row]) for row in errors])
         lengths = [np.diff(features.starts[0]) for features in ragged.values()]
         for name, fill in self._filled.items():
             ragged[name] = fill(ragged[name], arrays.nulls(others[name]))
-        lists = joined(list(ragged.values()))
+        lists = Ragged.concatenate(list(ragged.values()))
         cells = matrix if len(kept) == len(table) else matrix.take(kept, axis=1)
-        statistics = self._numbers.measure(cells[_FIRST_FEATURE : self._first_bucket])
-        block = Block(
-            self._assemble(matrix, lists, kept),
-            table.input_bytes,
-            table.positions[kept],
-            table.locate,
-            bad_rows,
-            self._ids(table, others, kept) if self._tags else None,
-            reading.label_names,
-            self._count_empty(cells[_FIRST_FEATURE:], np.array(lengths), kept),
-            statistics,
-        )
+        statistics = self._numbers.summarise(cells[_FIRST_FEATURE : self._first_bucket])
+        rows = self._assemble(matrix, lists, kept)
+        tags = self._ids(table, others, kept) if self._tags else None
+        block = Block(rows, table.input_bytes, table.positions[kept], table.locate, bad_rows, tags)
+        block.label_names, block.statistics = parser.label_names, statistics
+        block.empty_cells = self._count_empty(cells[_FIRST_FEATURE:], np.array(lengths), kept)
         return self._dense(block, table, cells, kept) if self._features.dense else block
 
     def _dense(self, block: Block, table: Table, cells: Floats, kept: Indices) -> DenseBlock:
-        def spell(place: int, rows: Indices) -> list[str]:
-            column = self._column_at[self._first_category + place]
+        def spell(target: int, rows: Indices) -> list[str]:
+            column = self._column_at[self._first_category + target]
             if column.part:
-                days = np.nan_to_num(cells[self._places[column.input], rows])
+                days = np.nan_to_num(cells[self._targets[column.input], rows])
                 return [values.PARTS[column.part][index] for index in part_of(days, column.part, column.zone)]
             array = arrays.decoded(table.column(column.name))
             texts = arrays.strings(arrays.as_text(array.take(arrays.from_numpy(kept[rows]))))
-            return [unquote(values.category(text, self._version)) for text in texts]
+            return [unquote(values.category(text, self._schema.version)) for text in texts]
 
         numbers, hashes = cells[_FIRST_FEATURE : self._first_bucket], cells[self._first_category :]
-        return DenseBlock(
-            **vars(block), numbers=numbers, categories=np.fmax(hashes, 0).astype(np.uint32), spell=spell
-        )
+        categories = np.fmax(hashes, 0).astype(np.uint32)
+        return DenseBlock(**vars(block), numbers=numbers, categories=categories, spell=spell)
 
     def _count_empty(self, cells: Floats, lengths: Indices, kept: Indices) -> Indices:
         counts = np.empty(len(cells) + len(lengths), np.int64)
@@ -207,26 +175,27 @@ class Encoder:
         return counts[self._column_order]
 
     def _list_jobs(self, names: tuple[str, ...]) -> Indices:
-        way_of = self._new_reading().way_of
+        """Returns the jobs for `Cells.read` that parse these text columns into the matrix."""
+        mode_of = self._new_parser().mode_of
         jobs = [
-            (i, way_of(self._columns[name].role), self._seeds[name], self._places[name])
+            (i, mode_of(self._columns[name].role), self._seeds[name], self._targets[name])
             for i, name in enumerate(names)
-            if name in self._places
+            if name in self._targets
         ]
         return np.array(jobs, np.int64).reshape(-1, 4)
 
-    def _read_cells(self, cells: Cells, names: tuple[str, ...], reading: Reading, matrix: Floats) -> None:
+    def _read_cells(self, cells: Cells, names: tuple[str, ...], parser: Reading, matrix: Floats) -> None:
         jobs = self._jobs(names)
-        for job in cells.read(jobs, self._decimal, matrix):
-            index, _, seed, place = jobs[job].tolist()
+        for job in cells.read(jobs, self._schema.decimal, matrix):
+            index, _, seed, target = jobs[job].tolist()
             column = self._columns[names[index]]
-            reading.read_odd_cells(cells, index, matrix[place], column.role, seed, column.date_format)
-        for index, way, _, place in jobs.tolist() if self._marks_in_doubt else ():
-            if way in (AS_NUMBER, AS_CLASS_NUMBER):
-                matrix[place, cells.grouped_by_point(index)] = values.UNREADABLE
+            parser.parse_remaining(cells, index, matrix[target], column.role, seed, column.date_format)
+        for index, mode, _, target in jobs.tolist() if self._schema.ambiguous_decimal else ():
+            if mode in (AS_NUMBER, AS_CLASS_NUMBER):
+                matrix[target, cells.grouped_by_point(index)] = values.UNREADABLE
 
-    def _read_batch(self, table: Table, reading: Reading, matrix: Floats) -> dict[str, Array]:
-        """Returns the columns that have no place in the matrix."""
+    def _read_batch(self, table: Table, parser: Reading, matrix: Floats) -> dict[str, Array]:
+        """Parses the scalar columns of an Arrow batch into the matrix, and returns the other columns by name."""
         batch: RecordBatch = table.batch
         plan = self._plan
         if plan is None or not plan.schema.equals(batch.schema):
@@ -235,19 +204,19 @@ class Encoder:
             named = table.batch_columns()
             batch = pa.RecordBatch.from_arrays([array for _, array in named.values()], list(named))
         for indices, names in plan.texts:
-            self._read_cells(arrays.as_cells(batch.select(indices).columns), names, reading, matrix)
+            self._read_cells(arrays.as_cells(batch.select(indices).columns), names, parser, matrix)
         if plan.numbers and len(table):
             numbers = batch.select(plan.numbers).to_tensor(null_to_nan=True, row_major=False)
-            matrix[plan.number_places] = np.asarray(numbers).T
+            matrix[plan.number_targets] = np.asarray(numbers).T
         others = {}
         for index, name in plan.singly:
             column, array = self._columns[name], batch.column(index)
-            if name not in self._places:
+            if name not in self._targets:
                 others[name] = array
                 continue
-            with self._reading(table, column, array):
+            with self._explain_errors(table, column, array):
                 seed = self._seeds[name]
-                matrix[self._places[name]] = reading.scalars(array, column.role, seed, column.date_format)
+                matrix[self._targets[name]] = parser.scalars(array, column.role, seed, column.date_format)
         return others
 
     def _make_plan(self, table: Table) -> _Plan:
@@ -259,20 +228,16 @@ class Encoder:
         for index, (name, kind) in enumerate(kinds.items()):
             if name not in self._columns:
                 continue
-            if name in self._places and arrays.is_text(kind):
+            if name in self._targets and arrays.is_text(kind):
                 texts[kind][index] = name
-            elif name in self._places and self._fits_tensor(kind, self._columns[name].role):
-                numbers[index] = self._places[name]
+            elif name in self._targets and self._fits_tensor(kind, self._columns[name].role):
+                numbers[index] = self._targets[name]
             else:
                 singly.append((index, name))
-        return _Plan(
-            batch.schema,
-            [(list(named), tuple(named.values())) for named in texts.values()],
-            list(numbers),
-            np.array(list(numbers.values()), np.int64),
-            singly,
-            nested=list(kinds.values()) != batch.schema.types,
-        )
+        text_groups = [(list(named), tuple(named.values())) for named in texts.values()]
+        targets = np.array(list(numbers.values()), np.int64)
+        nested = list(kinds.values()) != batch.schema.types
+        return _Plan(batch.schema, text_groups, list(numbers), targets, singly, nested)
 
     def _fits_tensor(self, kind: DataType, role: Role) -> bool:
         may_be_code = role in LABELS and self._features.exact_labels and kind in (pa.int64(), pa.uint64())
@@ -281,26 +246,25 @@ class Encoder:
 
     @staticmethod
     @contextmanager
-    def _reading(table: Table, column: Column, array: Array) -> Iterator[None]:
+    def _explain_errors(table: Table, column: Column, array: Array) -> Iterator[None]:
         try:
             shape = arrays.shape_of(array.type)
             if shape != column.shape and array.null_count < len(array):
                 raise pa.ArrowInvalid(f"each row holds a {shape}, and a {column.shape} is expected")
             yield
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        except arrays.ARROW_ERRORS as error:
             raise DataError(f"{table.origin}: cannot read the column {column.name}: {error}") from error
 
-    def _faults(
+    def _row_errors(
         self, table: Table, matrix: Floats, ragged: dict[str, Ragged], words: dict[float, str]
     ) -> Iterator[tuple[int, str]]:
-        """Rows that contradict a column's role, and why."""
-        yield from self._fault_finder.in_numbers(
-            table, self._column_at, matrix[: self._first_category], words
-        )
+        """Yields each row whose cells contradict a column's role, with the message."""
+        numbers = matrix[: self._first_category]
+        yield from self._validator.in_numbers(table, self._column_at, numbers, words)
         if _WEIGHT in self._column_at:
             yield from negative_weights(self._column_at[_WEIGHT].name, matrix[_WEIGHT])
         for name, features in ragged.items():
-            yield from self._fault_finder.in_lists(table, self._columns[name], features)
+            yield from self._validator.in_lists(table, self._columns[name], features)
 
     def _assemble(self, matrix: Floats, ragged: Ragged, kept: Indices) -> Rows:
         labels, weights = matrix[_LABEL][kept], matrix[_WEIGHT][kept]
@@ -313,27 +277,26 @@ class Encoder:
             buckets = matrix[self._first_bucket : self._first_category]
             hash_buckets(buckets, buckets.view(np.int64), self._bucket_hashes)
         rules = self._numbers.rules
-        room = (len(matrix) - _FIRST_FEATURE + len(rules.indicators)) * len(kept) + len(ragged.hashes)
-        starts, slots, amounts = np.empty(len(kept) + 1, np.int64), np.empty(room, np.uint32), np.empty(room)
-        groups = np.empty(room if len(self._groups) else 0, np.uint16)
-        numbers, hashes = matrix[_FIRST_FEATURE : self._first_bucket], matrix[self._first_bucket :]
-        self._numbers.adjust(numbers)
-        assemble(
-            *(kept, numbers, rules, hashes, *ragged, self._groups, self._features.mask),
-            *(starts, slots, amounts, groups),
-        )
-        used, offsets = starts[-1], np.zeros(len(kept))
-        return Rows(labels, weights, offsets, starts, slots[:used], amounts[:used], groups[:used])
+        capacity = (len(matrix) - _FIRST_FEATURE + len(rules.indicators)) * len(kept) + len(ragged.hashes)
+        slots, amounts = np.empty(capacity, np.uint32), np.empty(capacity)
+        groups = np.empty(capacity if len(self._groups) else 0, np.uint16)
+        starts = np.empty(len(kept) + 1, np.int64)
+        out = Rows(labels, weights, np.zeros(len(kept)), starts, slots, amounts, groups)
+        self._numbers.adjust(matrix[_FIRST_FEATURE : self._first_bucket])
+        assemble(kept, matrix[_FIRST_FEATURE:], rules, ragged, self._groups, self._features.mask, out)
+        used = starts[-1]
+        return out._replace(slots=slots[:used], values=amounts[:used], groups=groups[:used])
 
     def _ids(self, table: Table, others: dict[str, Array], kept: Indices) -> Tags:
         for name in self._others:
             if self._columns[name].role == Role.ID:
-                with self._reading(table, self._columns[name], others[name]):
+                with self._explain_errors(table, self._columns[name], others[name]):
                     return arrays.as_cells([arrays.as_text(others[name])]).gather(0, kept)
         return Tags(np.empty(0, np.uint8), np.zeros(len(kept) + 1, np.int64))
 
 
 def filter_of(source: Source) -> "RowFilter | None":
+    """Returns the source's row filter, if it has one. Most runs have none, and need not import it."""
     if ROW_FILTER not in source.layout:
         return None
     from terafit.learner.data.selection.rows import RowFilter
@@ -342,7 +305,7 @@ def filter_of(source: Source) -> "RowFilter | None":
 
 
 def _moved_positions(column: Column, features: Features) -> Floats | None:
-    """As `Reading.ragged` takes them."""
+    """Returns the hashes of a vector's renamed positions, in the form that `ColumnParser.ragged` takes."""
     if not (names := list(filter(str.isdigit, column.renamed))):
         return None
     moved = np.full(max(map(int, names)) + 2, np.nan)

@@ -1,4 +1,4 @@
-"""Finds the rows whose cells contradict their columns' roles, and says why."""
+"""Finds the rows whose cells contradict their columns' roles, and writes the messages for them."""
 
 import math
 from collections.abc import Iterator
@@ -6,38 +6,42 @@ from collections.abc import Iterator
 import numpy as np
 
 from terafit.learner.data.block import LARGEST_VALUE
+from terafit.learner.data.schema.columns import LABELS, Column, Role
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
-from terafit.learner.data.tables.assembly import Ragged, any_too_large
-from terafit.learner.data.tables.columns import LABELS, Column, Role
+from terafit.learner.data.tables.assembly import any_too_large
 from terafit.learner.data.tables.guesses import ambiguous_mark
+from terafit.learner.data.tables.reading import Ragged
 from terafit.learner.data.tables.table import Table
 from terafit.learner.runtime.arrays import Floats, Indices
 
-Faults = Iterator[tuple[int, str]]
+RowErrors = Iterator[tuple[int, str]]
 
 
-class FaultFinder:
-    """Learners of dense rows only compare numbers, so for them it turns an infinity into the largest number."""
+class CellValidator:
+    """Explains the cells that were parsed as out of range.
+
+    Learners of dense blocks only compare numbers, so for them it clamps an infinity to `MAX_MAGNITUDE` instead.
+    """
 
     def __init__(self, source: Source) -> None:
         self._dense = source.features.dense
-        self._marks_in_doubt = source.layout.get("decimal_in_doubt", False)
+        self._ambiguous_decimal = source.schema.ambiguous_decimal
 
     def in_numbers(
         self, table: Table, columns: dict[int, Column], matrix: Floats, words: dict[float, str]
-    ) -> Faults:
-        """`matrix` has the labels and then other columns of numbers, and `columns` says which, by its rows."""
+    ) -> RowErrors:
+        """Checks `matrix`, whose first row is the labels. `columns` gives the column of each row of the matrix."""
         if any_too_large(matrix[bool(words) and not np.isinf(matrix[0]).any() :].ravel()):
             wrong, cells = np.abs(matrix) > LARGEST_VALUE, table.columns()
-            for place in np.flatnonzero(wrong.any(axis=1))[::-1].tolist():
-                if (column := columns[place]).role in LABELS:
-                    wrong[place] &= ~np.isin(matrix[place], list(words))
-                rows = np.flatnonzero(wrong[place])
-                yield from self._explain(column, cells[column.name], matrix[place], rows, rows)
+            for target in np.flatnonzero(wrong.any(axis=1))[::-1].tolist():
+                if (column := columns[target]).role in LABELS:
+                    wrong[target] &= ~np.isin(matrix[target], list(words))
+                rows = np.flatnonzero(wrong[target])
+                yield from self._explain(column, cells[column.name], matrix[target], rows, rows)
 
-    def in_lists(self, table: Table, column: Column, features: Ragged) -> Faults:
+    def in_lists(self, table: Table, column: Column, features: Ragged) -> RowErrors:
         if any_too_large(features.values):
             wrong = np.flatnonzero(np.abs(features.values) > LARGEST_VALUE)
             rows = np.searchsorted(features.starts[0], wrong, side="right") - 1
@@ -46,19 +50,19 @@ class FaultFinder:
 
     def _explain(
         self, column: Column, array: Array, numbers: Floats, wrong: Indices, rows: Indices
-    ) -> Faults:
-        """Of the `wrong` items of an array, which was read as these `numbers`."""
+    ) -> RowErrors:
+        """Yields the row and the message for each `wrong` item of an array that was parsed as `numbers`."""
         texts = arrays.strings(arrays.as_text(array).take(arrays.from_numpy(wrong)))
         for item, row, text in zip(wrong.tolist(), rows.tolist(), map(str.strip, texts), strict=True):
             if self._dense and column.role == Role.NUMBER and values.is_infinity(text):
                 numbers[item] = math.copysign(LARGEST_VALUE, float(text))
-            elif self._marks_in_doubt and column.role != Role.DATE and math.isfinite(values.number(text)):
+            elif self._ambiguous_decimal and column.role != Role.DATE and math.isfinite(values.number(text)):
                 yield row, ambiguous_mark(column.name, text)
             else:
                 yield row, _contradiction(column, text)
 
 
-def negative_weights(name: str, weights: Floats) -> Faults:
+def negative_weights(name: str, weights: Floats) -> RowErrors:
     for row in np.flatnonzero(weights < 0).tolist():
         yield row, f"the weight in {name} is negative: {weights[row]:g}"
 
@@ -68,9 +72,9 @@ def _contradiction(column: Column, text: str) -> str:
     if column.role == Role.DATE:
         like = column.date_format or "2024-01-31"
         return f"the column {name} holds dates, and {shown} is not one like {like}: fix it, or --drop {name}"
-    fault = f"the column {name} holds numbers, and {shown} is not a finite number within ±{LARGEST_VALUE:g}"
+    error = f"the column {name} holds numbers, and {shown} is not a finite number within ±{LARGEST_VALUE:g}"
     if column.role == Role.WEIGHT:
-        return fault
+        return error
     if "," in text or "." in text:
-        fault += " (see --decimal; thousands separators are not read)"
-    return f"{fault}: fix it, or train with --categorical {name}"
+        error += " (see --decimal; thousands separators are not read)"
+    return f"{error}: fix it, or train with --categorical {name}"

@@ -1,8 +1,7 @@
-"""JSON Lines. The keys of an object are columns, unless they vary from row to row as those of a map do."""
+"""The reader of JSON Lines. An object's keys are columns, unless they vary from row to row as a map's do."""
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,44 +9,47 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from terafit.learner.data.lines import Lines, locate_line, read_lines
-from terafit.learner.data.source import Source
+from terafit.learner.data.lines import NOT_UTF8, Lines, lines_not_utf8, locate_line, read_head, read_lines
+from terafit.learner.data.parsing.characters import SPACE
+from terafit.learner.data.schema.columns import Shape
+from terafit.learner.data.schema.names import namespace
+from terafit.learner.data.source import Files, Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
-from terafit.learner.data.tables import arrays, dialects
+from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array, RecordBatch
-from terafit.learner.data.tables.columns import Shape, columns_of, namespace
-from terafit.learner.data.tables.json_text import DEEPEST, rewrite
-from terafit.learner.data.tables.reader import Note, Parsers, TableReader
+from terafit.learner.data.tables.json_text import MAX_DEPTH, rewrite
+from terafit.learner.data.tables.reader import Parsers, TableReader
 from terafit.learner.data.tables.sample import Sample
-from terafit.learner.data.tables.table import Table, lines_not_utf8
-from terafit.learner.data.text.scanning import SPACE
+from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Indices
 
-_MOST_CELLS = 1 << 26
-"""In one piece. Arrow gives every row a cell for every key."""
-_FEWEST_MAP_KEYS = 32
+_MAX_CELLS = 1 << 26
+"""The limit on rows times keys in one block, since Arrow gives every row a cell for every key."""
+_MIN_MAP_KEYS = 32
+"""An object with fewer keys is a struct of columns, however sparsely they are filled."""
 
 
 class JsonReader(TableReader):
+    """Reads JSON Lines through Arrow's parser. Its layout lists the top-level keys whose objects are `maps`."""
+
     @classmethod
-    def _settle_syntax(
-        cls, form: str, files: Sequence[FileInfo], options: dict[str, Any], trained: Source | None, note: Note
+    def _infer_syntax(
+        cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
         objects = defaultdict(list)
-        for line in dialects.head_of(files[0]).splitlines()[:1000]:
-            for key, value in (
-                () if _line_fault(line, []) else json.loads(line.decode("utf-8-sig"), parse_int=str).items()
-            ):
+        for line in read_head(files[0]).splitlines()[:1000]:
+            row = {} if _line_error(line, []) else json.loads(line.decode("utf-8-sig"), parse_int=str)
+            for key, value in row.items():
                 if isinstance(value, dict):
                     objects[key].append(value)
         if trained:
-            titles = {c.name: c.title for c in columns_of(trained.layout) if c.shape == Shape.MAP}
+            titles = {c.name: c.title for c in trained.schema.columns if c.shape == Shape.MAP}
             maps = sorted({*titles.values(), *(key for key in objects if namespace(key) in titles)})
         else:
             maps = [key for key, found in objects.items() if _are_maps(found)]
-        return super()._settle_syntax(form, files, options, trained, note) | {"maps": maps}
+        return super()._infer_syntax(form, files, options, trained, note) | {"maps": maps}
 
     def _new_sample(self, file: FileInfo) -> Sample:
         return Sample(file.uri, json=True)
@@ -68,10 +70,10 @@ class JsonReader(TableReader):
                 raise DataError(f"{locate(lines.position)} or soon after: {error}") from error
         return Table(file.uri, begins + lines.position, locate, lines.input_bytes, bad_rows, batch)
 
-    def _completed(self, table: Table, keys: dict[str, str]) -> Table:
-        """A key that is left out is empty. One without a role would be lost to training, and is refused."""
-        present = super()._completed(table, keys).columns()
-        settled = {column["name"] for column in self._layout["columns"]}
+    def _complete(self, table: Table, keys: dict[str, str]) -> Table:
+        """Adds null columns for absent keys. In training it refuses a key without a role, which would be lost."""
+        present = super()._complete(table, keys).columns()
+        settled = {column.name for column in self._schema.columns}
         for name in sorted(present.keys() - settled) if self._layout["training"] else ():
             rows = np.flatnonzero(~arrays.nulls(present[name]))
             if len(rows):
@@ -80,24 +82,23 @@ class JsonReader(TableReader):
                     "which settle the columns: name it in --numeric, --categorical, --text or --drop, or "
                     "give it in the first row"
                 )
-        table.add_columns(
-            {c.title or c.name: pa.nulls(len(table)) for c in self._used if c.name not in present}
-        )
+        absent = [column.title or column.name for column in self._used if column.name not in present]
+        table.add_columns({title: pa.nulls(len(table)) for title in absent})
         return table
 
 
 def _are_maps(objects: list[dict[str, Any]]) -> bool:
-    """Of single values, under many keys, most of which are missing from most rows."""
+    """Returns whether the objects are flat and have many keys, most of which are missing from most rows."""
     keys = len({key for found in objects for key in found})
     flat = not any(isinstance(value, dict | list) for found in objects for value in found.values())
-    return flat and keys >= _FEWEST_MAP_KEYS and keys * len(objects) > 2 * sum(map(len, objects))
+    return flat and keys >= _MIN_MAP_KEYS and keys * len(objects) > 2 * sum(map(len, objects))
 
 
 def _parse(lines: Lines, maps: list[str]) -> tuple[RecordBatch, Indices]:
-    text, begins, sound, keys = rewrite(lines.text, lines.size, maps)
-    if not sound or lines_not_utf8(lines):
+    text, begins, valid, keys = rewrite(lines.text, lines.size, maps)
+    if not valid or lines_not_utf8(lines):
         raise pa.ArrowInvalid("a line is not one object")
-    if keys * len(begins) > _MOST_CELLS:
+    if keys * len(begins) > _MAX_CELLS:
         raise pa.ArrowInvalid('thousands of different keys: put them in one object, as in "features": {...}')
     if not len(begins):
         return pa.RecordBatch.from_arrays([], []), begins
@@ -113,7 +114,7 @@ def _parse(lines: Lines, maps: list[str]) -> tuple[RecordBatch, Indices]:
 
 
 def _as_map(array: Array) -> Array:
-    """Of lists that hold keys and values by turns."""
+    """Converts lists of alternating keys and values to an Arrow map."""
     if not pa.types.is_list(array.type):
         return array
     starts, _, items = arrays.items(array)
@@ -125,34 +126,35 @@ def _as_map(array: Array) -> Array:
 
 
 def _blank_bad_lines(lines: Lines, maps: list[str]) -> list[tuple[int, str]]:
+    """Overwrites each line that cannot be parsed with spaces, and returns its position and the cause."""
     bad_rows, at = [], 0
     for line in lines.text[: lines.size].tobytes().split(b"\n"):
-        if (fault := _line_fault(line, maps)) and not _parses(line, maps):
-            bad_rows.append((lines.position + at, fault))
+        if (error := _line_error(line, maps)) and not _parses(line, maps):
+            bad_rows.append((lines.position + at, error))
             lines.text[at : at + len(line)] = SPACE
         at += len(line) + 1
     return bad_rows
 
 
 def _parses(line: bytes, maps: list[str]) -> bool:
-    """Blank lines do, and so do a few that Python's parser refuses, such as those with 007 for a number."""
+    """Returns whether Arrow accepts the line. It accepts a few that `json` refuses, such as blanks or 007."""
     try:
-        _parse(Lines(dialects.padded(line + b"\n"), len(line) + 1, 0, 0), maps)
+        _parse(Lines.of(line + b"\n"), maps)
     except pa.ArrowInvalid:
         return False
     return True
 
 
-def _line_fault(line: bytes, maps: list[str]) -> str | None:
+def _line_error(line: bytes, maps: list[str]) -> str | None:
     try:
-        row = json.loads(line.decode("utf-8-sig"), object_pairs_hook=_once_each, parse_int=str)
-        json.dumps(row, ensure_ascii=False).encode()  # Escapes may spell half a character.
-        if _depth(row) > DEEPEST:
+        row = json.loads(line.decode("utf-8-sig"), object_pairs_hook=_unique_keys, parse_int=str)
+        json.dumps(row, ensure_ascii=False).encode()  # Fails on an escaped lone surrogate.
+        if _depth(row) > MAX_DEPTH:
             raise RecursionError
     except UnicodeError:
-        return dialects.NOT_UTF8
+        return NOT_UTF8
     except RecursionError:
-        return f"nested deeper than the limit of {DEEPEST}"
+        return f"nested deeper than the limit of {MAX_DEPTH}"
     except ValueError as error:
         return f"not JSON ({getattr(error, 'msg', error)}): JSON Lines has one whole object on each line"
     if not isinstance(row, dict):
@@ -163,7 +165,7 @@ def _line_fault(line: bytes, maps: list[str]) -> str | None:
     return None
 
 
-def _once_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("a key is given twice")
     return found

@@ -1,7 +1,7 @@
-"""Rewrites JSON Lines so that Arrow's parser loses nothing, and meets no more columns than there are.
+"""Rewrites JSON Lines before Arrow parses it, so that Arrow infers no types and a map's keys become no columns.
 
-Every value becomes a string: Arrow would round a long id to a double, respell a date, and refuse a key that
-holds both 7 and "7b". An object that is a map becomes a list of keys and values by turns.
+Every value becomes a string, since Arrow would round a long id to a double, reformat a date, and refuse a key
+that holds both 7 and "7b". An object that is a map becomes a list of alternating keys and values.
 """
 
 import json
@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from terafit.learner.data.hashing import hash_name, murmur
-from terafit.learner.data.tables.cells import COMMA, DOUBLE_QUOTE
-from terafit.learner.data.text.scanning import COLON, NEWLINE, SPACE, skip_byte_order_mark
+from terafit.learner.data.parsing.characters import COLON, COMMA, DOUBLE_QUOTE, NEWLINE, SPACE, skip_bom
 from terafit.learner.runtime.arrays import Bytes, Indices
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
 
-DEEPEST = 64
+MAX_DEPTH = 64
 
 _BACKSLASH, _OPEN_BRACE, _CLOSE_BRACE, _OPEN_BRACKET, _CLOSE_BRACKET = b"\\{}[]"
 _NESTING = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -25,24 +24,26 @@ _STARTS_VALUE = np.array([byte in b"-0123456789tfNI" for byte in range(256)])
 
 
 class Rewritten(NamedTuple):
+    """The result of `rewrite`."""
+
     text: Bytes
-    """Bare values have gained quotes. Strings have gained a leading space, which hides dates from Arrow."""
+    """The new text. Bare values are quoted, and strings have a leading space, which hides dates from Arrow."""
     begins: Indices
-    """Of the original's lines that are not blank."""
-    sound: bool
+    """The offset in the original text of each line that is not blank."""
+    valid: bool
     """Whether each line looks like one object."""
     keys: int
-    """About how many different ones there are, outside maps."""
+    """An estimate of the count of distinct keys, from their hashes."""
 
 
 def rewrite(text: Bytes, size: int, maps: list[str]) -> Rewritten:
-    """`maps` are the top-level keys whose objects are maps."""
-    spellings = {json.dumps(key, ensure_ascii=ascii_)[1:-1] for key in maps for ascii_ in (True, False)}
-    hashes = np.array([hash_name(key.encode(), 0, True) for key in spellings], np.int64)
+    """Rewrites `size` bytes of whole lines. `maps` are the top-level keys whose objects are maps."""
+    texts = {json.dumps(key, ensure_ascii=ascii_)[1:-1] for key in maps for ascii_ in (True, False)}
+    hashes = np.array([hash_name(key.encode(), 0, True) for key in texts], np.int64)
     out, begins = np.empty(3 * size, np.uint8), np.empty(size // 2 + 1, np.int64)
     seen = np.zeros(1 << 16, np.uint8)
-    used, rows, sound = _rewrite(text, size, hashes, out, begins, seen)
-    return Rewritten(out[:used], begins[:rows], sound, int(np.count_nonzero(seen)))
+    used, rows, valid = _rewrite(text, size, hashes, out, begins, seen)
+    return Rewritten(out[:used], begins[:rows], valid, int(np.count_nonzero(seen)))
 
 
 @kernel
@@ -50,15 +51,15 @@ def _rewrite(
     text: Bytes, size: int, maps: Indices, out: Bytes, begins: Indices, seen: Bytes
 ) -> tuple[int, int, bool]:
     at = used = rows = 0
-    sound = True
+    valid = True
     while at < size:
-        begin, at = at, skip_byte_order_mark(text, at)
+        begin, at = at, skip_bom(text, at)
         while text[at] <= SPACE and text[at] != NEWLINE:
             at += 1
         if text[at] != NEWLINE:
             begins[rows] = begin
             rows += 1
-            sound &= text[at] == _OPEN_BRACE
+            valid &= text[at] == _OPEN_BRACE
         depth = string_begin = string_end = 0
         is_map = False
         while text[U64(at)] != NEWLINE:
@@ -83,13 +84,13 @@ def _rewrite(
                     used, at = used + 1, at + 1
                 string_end = at
                 if text[U64(at)] == NEWLINE:
-                    sound = False
+                    valid = False
                     break
             elif is_map and depth == 2 and byte in (COLON, _CLOSE_BRACE):
                 written = np.uint8(COMMA if byte == COLON else _CLOSE_BRACKET)
             elif is_map and depth == 1 and _NESTING[byte] > 0:
                 written = np.uint8(_OPEN_BRACKET)
-                sound &= byte == _OPEN_BRACE
+                valid &= byte == _OPEN_BRACE
             elif byte == COLON:
                 key = np.int64(murmur(text, string_begin, string_end, 0))
                 seen[key % len(seen)] = 1
@@ -98,10 +99,10 @@ def _rewrite(
                     for hashed in maps:
                         is_map |= key == hashed
             depth += _NESTING[byte]
-            sound &= depth <= DEEPEST
+            valid &= depth <= MAX_DEPTH
             out[U64(used)] = written
             used, at = used + 1, at + 1
-        sound &= depth == 0
+        valid &= depth == 0
         out[U64(used)] = NEWLINE
         used, at = used + 1, at + 1
-    return used, rows, sound
+    return used, rows, valid

@@ -1,10 +1,9 @@
-"""Gives each column of numbers, and each position of a vector, a slot that no other such feature has.
+"""Resolves hash collisions, so that each numeric column and each position of a vector has its own slot.
 
 A feature keeps the hash that Vowpal Wabbit gives its name. Where two hashes collide, the later feature is
-renamed, so a row is still a line of VW text.
+renamed, so a row can still be written as a line of VW text.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
@@ -12,18 +11,20 @@ import numpy as np
 
 from terafit.learner.data.features import Features
 from terafit.learner.data.hashing import CONSTANT_HASH
+from terafit.learner.data.schema.columns import Column, Role, Shape
+from terafit.learner.data.source import Note
 from terafit.learner.data.tables.cells import hash_integers
-from terafit.learner.data.tables.columns import Column, Role, Shape
 
 MOST_POSITIONS = 1 << 22
-"""Of one vector. Later positions are hashed, as categories are."""
-_FEWEST_POSITIONS = 1 << 12
+"""The positions of one vector that get their own slots. Later ones may collide, as categories do."""
+_MIN_SPARE_POSITIONS = 1 << 12
+"""The spare positions that are reserved after a short vector, since rows beyond the sample may be longer."""
 
 
 def without_collisions(
-    columns: list[Column], features: Features, note: Callable[[str], None]
+    columns: list[Column], features: Features, note: Note
 ) -> tuple[list[Column], Features]:
-    """The columns with their renamed features, and enough bits for them."""
+    """Returns the columns with `Column.renamed` filled in, and the features with enough bits for all of them."""
     by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
     numbers = [column for column in by_name.values() if column.is_number]
     named = [(column, "") for column in numbers]
@@ -35,9 +36,8 @@ def without_collisions(
         note(f"-b is raised to {bits}, so that no two columns of numbers share a weight")
         features = replace(features, bits=bits)
 
-    # Rows beyond the sample may hold longer vectors.
     spare = (features.mask // 4) // max(len(vectors), 1)
-    lengths = [min(n + min(max(n, _FEWEST_POSITIONS), spare), MOST_POSITIONS) for n in lengths]
+    lengths = [min(n + min(max(n, _MIN_SPARE_POSITIONS), spare), MOST_POSITIONS) for n in lengths]
     hashes = [np.array([CONSTANT_HASH, *(column.hash_of(name, features) for column, name in named)])]
     hashes += [hash_integers(np.arange(n), c.seed(features)) for c, n in zip(vectors, lengths, strict=True)]
     slots = np.concatenate(hashes).astype(np.int64) & features.mask
@@ -52,9 +52,9 @@ def without_collisions(
     for at in later.tolist():
         vector = int(np.searchsorted(starts, at, side="right")) - 1
         column, name = named[at - 1] if vector < 0 else (vectors[vector], str(ranks[at]))
-        for spelling in (f"{name}~{attempt}" for attempt in count(1)):
-            if (slot := column.hash_of(spelling, features) & features.mask) not in taken:
+        for substitute in (f"{name}~{attempt}" for attempt in count(1)):
+            if (slot := column.hash_of(substitute, features) & features.mask) not in taken:
                 break
         taken.add(slot)
-        renamed[column.name][name] = spelling
+        renamed[column.name][name] = substitute
     return [replace(column, renamed=renamed[column.name]) for column in columns], features

@@ -1,4 +1,4 @@
-"""Parquet. A row group belongs to the split that holds its first byte, and only columns in use are read."""
+"""The reader of Parquet. A row group belongs to the split that holds its first byte."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,23 +12,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from terafit.learner.data.compression import ExplainedFile
+from terafit.learner.data.schema.names import namespace, partition_keys, require
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
-from terafit.learner.data.tables.columns import namespace, partition_keys, require, version_of
 from terafit.learner.data.tables.reader import Parsers, TableReader
 from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
 
-_VALUES_A_PIECE = 1 << 19
-_TEXT_BYTES_A_VALUE = 16
-_LANES = 8
+_BLOCK_VALUES = 1 << 19
+_TEXT_BYTES_PER_VALUE = 16
+_DECODERS = 8
+"""The sets of columns in a row group that threads can decode at the same time."""
 _SMALL_DICTIONARY = 1 << 17
-"""Arrow copies a column's dictionary into every batch, so larger ones are cheaper decoded."""
+"""The bytes up to which a dictionary is kept. Arrow copies it into every batch, so larger ones are decoded."""
 
 
 class ParquetReader(TableReader):
+    """Reads only the columns in use, and only the row groups whose statistics pass the filter."""
+
     def splittable(self, file: FileInfo) -> bool:
         return True
 
@@ -41,7 +44,7 @@ class ParquetReader(TableReader):
         with split.open() as raw, _decoding(uri):
             stream = _Seekable(raw, uri)
             # In nanoseconds, the INT96 times of Spark and Hive overflow after the year 2262.
-            unit = "us" if version_of(self._layout) > 1 else None
+            unit = "us" if self._schema.version > 1 else None
             open_file = partial(pq.ParquetFile, stream, coerce_int96_timestamp_unit=unit)
             whole = open_file()
             metadata, schema = whole.metadata, whole.schema_arrow
@@ -55,34 +58,26 @@ class ParquetReader(TableReader):
             for index in range(metadata.num_row_groups):
                 group = metadata.row_group(index)
                 rows = group.num_rows
-                if (
-                    rows
-                    and split.start <= _first_byte(group.column(0)) < split.end
-                    and self._may_match(uri, group)
-                ):
+                in_split = rows and split.start <= _first_byte(group.column(0)) < split.end
+                if in_split and (not self._filter or self._filter.may_match(uri, group)):
                     decoder = _RowGroup(open_file, metadata, index, titles)
-                    for piece, row in enumerate(range(0, rows, decoder.step)):
-                        size = (
-                            decoder.size * min(row + decoder.step, rows) // rows - decoder.size * row // rows
-                        )
-                        yield partial(
-                            _table, split.file, partial(decoder.batch, piece), first_row + row, size
-                        )
+                    for number, row in enumerate(range(0, rows, decoder.step)):
+                        end = min(row + decoder.step, rows)
+                        size = decoder.size * end // rows - decoder.size * row // rows
+                        decode = partial(decoder.batch, number)
+                        yield partial(_table, split.file, decode, first_row + row, size)
                 first_row += rows
 
-    def _may_match(self, uri: str, group: Any) -> bool:
-        return not self._filter or self._filter.may_match(uri, group)
-
     def _titles(self, titles: list[str]) -> list[str]:
-        """Of the top-level columns that are in use, or whose fields are."""
+        """Returns the titles of the top-level columns that are in use, or that have a field in use."""
         names = [*(column.name for column in self._used), *(self._filter.names if self._filter else ())]
         paths = [name.split(".") for name in (*names, *self._shared_names)]
         wanted = {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
         return [title for title in titles if namespace(batch_name(title)) in wanted]
 
 
-class _Lane:
-    """Some columns of a row group. Their pages decode only in order, on whichever thread first needs them."""
+class _ColumnDecoder:
+    """Decodes some columns of a row group. Pages decode only in order, on whichever thread first needs them."""
 
     def __init__(self, batches: Iterator[RecordBatch]) -> None:
         self._batches, self._lock = enumerate(batches), Lock()
@@ -94,43 +89,39 @@ class _Lane:
             raise pa.ArrowInvalid("a column ends early")
         self._ready[found[0]] = found[1]
 
-    def take(self, piece: int) -> RecordBatch:
+    def take(self, number: int) -> RecordBatch:
         with self._lock:
-            while piece not in self._ready:
+            while number not in self._ready:
                 self._decode()
-            return self._ready.pop(piece)
+            return self._ready.pop(number)
 
 
 class _RowGroup:
-    """Threads pass through its lanes one behind another, so a single large row group keeps many busy."""
+    """Decodes a row group in batches. Threads pipeline through its column decoders, so one group keeps many busy."""
 
     def __init__(self, open_file: Callable[..., Any], metadata: Any, index: int, titles: list[str]) -> None:
         group = metadata.row_group(index)
         chunks = [group.column(i) for i in range(group.num_columns)]
-        count = sum(max(c.num_values, c.total_uncompressed_size // _TEXT_BYTES_A_VALUE) for c in chunks)
+        count = sum(max(c.num_values, c.total_uncompressed_size // _TEXT_BYTES_PER_VALUE) for c in chunks)
         self.size: int = sum(chunk.total_compressed_size for chunk in chunks)
-        step = max(_VALUES_A_PIECE * group.num_rows // max(count, 1), 1)
+        step = max(_BLOCK_VALUES * group.num_rows // max(count, 1), 1)
         self.step: int = max(step, min(8 * step, 1024))  # Each column of a batch has a cost of its own.
         coded = [chunk.path_in_schema for chunk in chunks if _has_few_strings(chunk)]
-        file = open_file(
-            metadata=metadata,
-            read_dictionary=coded,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
-        width = -(-len(titles) // _LANES)
-        self._lanes = [
-            _Lane(file.iter_batches(self.step, [index], titles[first : first + width], use_threads=False))
-            for first in range(0, len(titles), width)
-        ]
+        options = {"read_dictionary": coded, "pre_buffer": False, "page_checksum_verification": True}
+        file = open_file(metadata=metadata, **options)
+        width = -(-len(titles) // _DECODERS)
+        sets = (titles[first : first + width] for first in range(0, len(titles), width))
+        batches = (file.iter_batches(self.step, [index], columns, use_threads=False) for columns in sets)
+        self._decoders = list(map(_ColumnDecoder, batches))
 
-    def batch(self, piece: int) -> RecordBatch:
-        parts = [lane.take(piece) for lane in self._lanes]
+    def batch(self, number: int) -> RecordBatch:
+        parts = [decoder.take(number) for decoder in self._decoders]
         names = [name for part in parts for name in part.schema.names]
         return pa.RecordBatch.from_arrays([column for part in parts for column in part.columns], names)
 
 
 def _has_few_strings(chunk: Any) -> bool:
+    """Returns whether a column chunk is strings that are cheaper to read as a small dictionary and its indices."""
     return bool(
         chunk.physical_type == "BYTE_ARRAY"
         and "." not in chunk.path_in_schema
@@ -141,7 +132,7 @@ def _has_few_strings(chunk: Any) -> bool:
 
 
 def _first_byte(chunk: Any) -> int:
-    """Some writers give 0 for a dictionary that is not there."""
+    """Returns where a column chunk starts. Some writers give the offset 0 for an absent dictionary."""
     return int(chunk.dictionary_page_offset or chunk.data_page_offset)
 
 

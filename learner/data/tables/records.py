@@ -1,7 +1,7 @@
-"""A split's delimited text in pieces of whole rows, though quoted cells may hold line breaks.
+"""Reads a split of delimited text as buffers of whole rows, although quoted cells may hold line breaks.
 
-A row belongs to the split that holds its first byte. Whether a split starts inside quotes is worked out,
-never guessed: both answers are tried from further back, until they agree or one is impossible.
+A row belongs to the split that holds its first byte. To find out whether a split starts inside quotes, both
+hypotheses are followed from further back, until they agree or one becomes impossible.
 """
 
 from collections.abc import Generator, Iterator
@@ -13,7 +13,7 @@ import numpy as np
 from terafit.learner.data.lines import Lines, locate_line, read_lines
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
-from terafit.learner.data.tables.delimited import LONGEST_BROKEN_ROW, NO_QUOTE, Dialect, find_rows
+from terafit.learner.data.tables.delimited import MAX_MULTILINE_ROW, NO_QUOTE, Dialect, find_rows
 from terafit.learner.errors import DataError
 
 _FIRST_LOOK_BACK = 1 << 14
@@ -21,7 +21,7 @@ _OUTSIDE, _INSIDE = 0, -1
 
 
 def read_rows(split: Split, dialect: Dialect, first_row: int) -> Iterator[Lines]:
-    """`first_row` is where the file's rows start, after any header."""
+    """Yields the split's rows. `first_row` is the byte offset of the file's first row after any header."""
     file = split.file
     if dialect.quote == NO_QUOTE:
         yield from _lines(file, split.start, split.end, first_row)
@@ -32,7 +32,7 @@ def read_rows(split: Split, dialect: Dialect, first_row: int) -> Iterator[Lines]
         carried = rest.size if rest else 0
         _, unfinished, too_long = find_rows(lines.text, lines.size, *dialect, -carried)
         if too_long:
-            raise _unclosed(file, lines.position + unfinished, f"within {LONGEST_BROKEN_ROW >> 20} MiB")
+            raise _unclosed(file, lines.position + unfinished, f"within {MAX_MULTILINE_ROW >> 20} MiB")
         if rest:
             text = np.concatenate([rest.text[:carried], lines.text])
             lines = Lines(text, carried + lines.size, rest.position, rest.input_bytes + lines.input_bytes)
@@ -63,12 +63,12 @@ def _lines(file: FileInfo, start: int, end: int, first_row: int) -> Generator[Li
 
 
 def _row_edge(file: FileInfo, edge: int, dialect: Dialect, first_row: int) -> int:
-    """Moves a split's edge on, so that the first line that starts there or later starts a row."""
+    """Moves a split's boundary forward, so that the first line at or after it starts a row."""
     if edge <= first_row or edge == file.size or not _inside_quotes(file, edge, dialect, first_row):
         return edge
     row_begin = _INSIDE
-    with closing(_lines(file, edge, file.size, first_row)) as pieces:
-        for lines in pieces:
+    with closing(_lines(file, edge, file.size, first_row)) as buffers:
+        for lines in buffers:
             first_end, row_begin, too_long = find_rows(lines.text, lines.size, *dialect, row_begin)
             if first_end or too_long:  # The split that holds a row too long reports it.
                 return lines.position + (first_end or lines.size)
@@ -77,7 +77,7 @@ def _row_edge(file: FileInfo, edge: int, dialect: Dialect, first_row: int) -> in
 
 
 def _inside_quotes(file: FileInfo, edge: int, dialect: Dialect, first_row: int) -> bool:
-    """At the first line that starts at the edge or later."""
+    """Returns whether the first line at or after the boundary starts inside a quoted cell."""
     back = _FIRST_LOOK_BACK
     while True:
         start = max(edge - back, 0)
@@ -87,4 +87,4 @@ def _inside_quotes(file: FileInfo, edge: int, dialect: Dialect, first_row: int) 
             row_begins = [begin - lines.size for _, begin, too_long in found if not too_long]
         if len(answers := {begin < 0 for begin in row_begins}) < 2:
             return True in answers
-        back = max(4 * back, LONGEST_BROKEN_ROW + (1 << 18))
+        back = max(4 * back, MAX_MULTILINE_ROW + (1 << 18))

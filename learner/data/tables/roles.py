@@ -1,41 +1,21 @@
-"""Settling each column's role, once, from the options and a sample, or from the model that will read it."""
+"""Assigns each column its role, from the options and a sample, or by matching a trained model's columns."""
 
-import shlex
-from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
 from terafit.learner.data.features import Features
-from terafit.learner.data.source import Source
+from terafit.learner.data.schema.column_options import option_items, pick, resolve_features
+from terafit.learner.data.schema.columns import FEATURES, LABELS, LAYOUT_VERSION, Column, Role, Shape
+from terafit.learner.data.schema.inference.hints import describe, hints
+from terafit.learner.data.schema.inference.imputation import with_means, with_origins
+from terafit.learner.data.schema.names import listed, namespace, require, shared_names
+from terafit.learner.data.source import Note, Source
 from terafit.learner.data.tables import arrays, guesses, values
-from terafit.learner.data.tables.arrays import RecordBatch
-from terafit.learner.data.tables.columns import (
-    FEATURES,
-    LABELS,
-    LAYOUT_VERSION,
-    Column,
-    Role,
-    Shape,
-    columns_of,
-    listed,
-    namespace,
-    option_items,
-    pick,
-    require,
-    shared_names,
-    version_of,
-)
 from terafit.learner.data.tables.dates import zone_of
-from terafit.learner.data.tables.feature_options import named_features
 from terafit.learner.data.tables.named_slots import without_collisions
-from terafit.learner.data.tables.numbers import with_origins
-from terafit.learner.data.tables.sample import Evidence, Sample
-from terafit.learner.data.tables.table import Table
-from terafit.learner.data.tables.vectors import with_means
+from terafit.learner.data.tables.sample import ColumnSample, Sample
 from terafit.learner.errors import DataError, OptionError
-
-Note = Callable[[str], None]
 
 _SINGLE = {"label": Role.LABEL, "weight": Role.WEIGHT, "id": Role.ID}
 _SEVERAL = {
@@ -47,76 +27,59 @@ _SEVERAL = {
     "drop": Role.DROP,
 }
 _FLAGS = {role: f"--{option}" for option, role in (_SINGLE | _SEVERAL).items()} | {Role.CLASS: "--label"}
-_HEADINGS = {
-    Role.CLASS: "label",
-    Role.NUMBER: "numbers",
-    Role.DATE: "dates",
-    Role.BUCKET: "buckets",
-    Role.CATEGORY: "categories",
-    Role.DROP: "left out",
-}
 
 
 def inherited_layout(trained: Source | None) -> dict[str, Any]:
-    """The part of a layout that is known before any row is read."""
+    """Returns the part of a table's layout that is known before any row is read."""
     if not trained:
         return {"version": LAYOUT_VERSION}
-    return {"version": version_of(trained.layout), "shared_names": trained.layout.get("shared_names", [])}
+    return {"version": trained.schema.version, "shared_names": trained.schema.shared_names}
 
 
-def settle_batch(
-    features: Features, batch: RecordBatch, options: dict[str, Any], trained: Source | None, note: Note
-) -> Source:
-    """Like `Reader.settle`, for the first rows of a table in memory. `Encoder` takes the result."""
-    layout = inherited_layout(trained)
-    sample = Sample("the table", schema=batch.schema, shared_names=layout.get("shared_names", ()))
-    sample.add(Table.in_memory(batch))
-    return settle_roles(Source("parquet", features, layout), sample, options, trained, note)
-
-
-def settle_roles(
+def infer_schema(
     wanted: Source, sample: Sample, options: dict[str, Any], trained: Source | None, note: Note
 ) -> Source:
-    known, features = columns_of(trained.layout) if trained else [], wanted.features
+    """Returns `wanted` with its schema. With `trained`, the feature columns are those of that model."""
+    known, features = trained.schema.columns if trained else [], wanted.features
     formats = _date_formats(options, [column.name for column in known] or list(sample.columns))
     options = options | {"date": list(formats)}
     if sample.json:
-        _admit_absent_keys(sample, options, known, note)
-    told = _told_roles(sample, options, known)
+        _add_absent_keys(sample, options, known, note)
+    explicit = _explicit_roles(sample, options, known)
     if options.get("only_named"):
-        told = dict.fromkeys(sample.columns, Role.DROP) | told
-    decimal = _decimal(sample, options, {column.name: column.role for column in known} | told)
-    layout = {
-        "shared_names": shared_names(column.title for column in sample.columns.values())
-    } | wanted.layout
+        explicit = dict.fromkeys(sample.columns, Role.DROP) | explicit
+    decimal = _decimal(sample, options, {column.name: column.role for column in known} | explicit)
+    titles = [column.title for column in sample.columns.values()]
+    layout = {"shared_names": shared_names(titles)} | wanted.layout
     layout |= {"decimal": decimal or ".", "decimal_in_doubt": sample.semicolons and not decimal}
     layout |= {"training": not trained, "order": [name for name, e in sample.columns.items() if not e.key]}
     decimal = decimal or "."
 
     if trained:
-        columns = _matched(sample, known, told, formats, decimal)
+        columns = _match_trained(sample, known, explicit, formats, decimal)
     else:
-        untold = [name for name in sample.columns if name not in told]
-        roles = told | guesses.guess_roles(sample, untold, decimal)
+        unnamed = [name for name in sample.columns if name not in explicit]
+        roles = explicit | guesses.infer_roles(sample, unnamed, decimal)
         columns = [_column(name, roles[name], sample) for name in sample.columns]
         if not any(column.role in FEATURES for column in columns):
-            raise DataError(
-                f"{sample.origin}: no column is left as a feature; it has {listed(list(sample.columns))}"
-            )
-        columns = [_completed(column, sample, told, formats, features, decimal) for column in columns]
+            present = listed(list(sample.columns))
+            raise DataError(f"{sample.origin}: no column is left as a feature; it has {present}")
+        columns = [
+            _complete(c, sample, explicit, formats.get(c.name, ""), features, decimal) for c in columns
+        ]
         if features.missing_indicators:
             columns = with_origins(columns, sample, decimal)
         columns, features = without_collisions(columns, features, note)
-        _describe(columns, sample, note)
-        guessed = [column for column in columns if column.name not in told]
-        for hint in guesses.hints(sample, guessed, decimal, hashed=not features.dense):
+        describe(columns, sample, note)
+        inferred = [column for column in columns if column.name not in explicit]
+        for hint in hints(sample, inferred, decimal, hashed=not features.dense):
             note(hint)
     layout["columns"] = [column.to_json() for column in columns]
-    return Source(wanted.format, named_features(features, known or columns), layout)
+    return Source(wanted.format, resolve_features(features, known or columns), layout)
 
 
 def _date_formats(options: dict[str, Any], names: list[str]) -> dict[str, str]:
-    """By column, from `--date COLUMNS=FORMAT`. Python may give a dictionary."""
+    """Returns each column's format, from `--date COLUMNS=FORMAT` or from a dictionary given in Python."""
     given = options.get("date", [])
     pairs = given.items() if isinstance(given, dict) else (i.partition("=")[::2] for i in option_items(given))
     formats: dict[str, str] = {}
@@ -132,17 +95,17 @@ def _date_formats(options: dict[str, Any], names: list[str]) -> dict[str, str]:
 def _decimal(sample: Sample, options: dict[str, Any], roles: dict[str, Role]) -> str | None:
     others = Role.ID, Role.CATEGORY, Role.TEXT, Role.DROP, Role.DATE
     numeric = [name for name in sample.columns if roles.get(name) not in others]
-    decimal: str | None = options.get("decimal") or guesses.guess_decimal(sample, numeric)
+    decimal: str | None = options.get("decimal") or guesses.infer_decimal(sample, numeric)
     if decimal not in (".", ",", None):
         raise OptionError(f"--decimal takes . or , and not {decimal!r}")
     return decimal
 
 
-def _admit_absent_keys(sample: Sample, options: dict[str, Any], known: list[Column], note: Note) -> None:
-    """JSON leaves empty cells out, so a key may be missing from the first rows."""
+def _add_absent_keys(sample: Sample, options: dict[str, Any], known: list[Column], note: Note) -> None:
+    """Adds the columns that the model or the options name and the sample lacks, since JSON omits empty cells."""
     for column in known:
         if column.gaps and column.role in FEATURES:
-            sample.columns.setdefault(column.name, Evidence(column.title))
+            sample.columns.setdefault(column.name, ColumnSample(column.title))
     items = [item for option in _SEVERAL for item in option_items(options.get(option, []))]
     for part in [part for item in items for part in item.split(",")] if not known else ():
         try:
@@ -150,12 +113,13 @@ def _admit_absent_keys(sample: Sample, options: dict[str, Any], known: list[Colu
         except OptionError:
             if not get_close_matches(namespace(part), sample.columns, 1, cutoff=0.75):
                 note(f"no key is called {part.strip()!r} in the first rows; it is taken to come later")
-                sample.columns[namespace(part)] = Evidence(part.strip())
+                sample.columns[namespace(part)] = ColumnSample(part.strip())
 
 
-def _told_roles(sample: Sample, options: dict[str, Any], known: list[Column]) -> dict[str, Role]:
+def _explicit_roles(sample: Sample, options: dict[str, Any], known: list[Column]) -> dict[str, Role]:
+    """Returns the roles that the user's options give, and refuses a column that is given two."""
     present = list(sample.columns)
-    told: dict[str, Role] = {}
+    explicit: dict[str, Role] = {}
     for option, role in (_SINGLE | _SEVERAL).items():
         flag = f"--{option}"
         names = [column.name for column in known] if known and option in _SEVERAL else present
@@ -165,80 +129,71 @@ def _told_roles(sample: Sample, options: dict[str, Any], known: list[Column]) ->
         if option in _SINGLE and len(picked) > 1:
             raise OptionError(f"{flag} takes one column, not {listed(picked)}")
         for name in picked:
-            before = told.setdefault(name, role)
+            before = explicit.setdefault(name, role)
             if before == Role.LABEL and role == Role.CATEGORY:
-                told[name] = Role.CLASS
+                explicit[name] = Role.CLASS
             # A range or a pattern may sweep over the label, the weight and the id.
             elif before != role and not (before in _SINGLE.values() and len(picked) > 1):
                 raise OptionError(f"the column {name} is given to both {_FLAGS[before]} and {flag}")
-    return told
+    return explicit
 
 
 def _has_default_label(options: dict[str, Any], present: list[str], known: list[Column]) -> bool:
-    """A column called label is the label, unless an option other than `--categorical` names it alone."""
+    """Returns whether a column called `label` is the label: no option but `--categorical` may name it."""
     others = [option for option in _SINGLE | _SEVERAL if option != "categorical"]
     named = {namespace(item) for option in others for item in option_items(options.get(option, []))}
     return not known and "label" not in options and "label" in present and "label" not in named
 
 
 def _column(name: str, role: Role, sample: Sample) -> Column:
-    evidence = sample.columns[name]
-    if evidence.shape != Shape.SCALAR and role not in (Role.NUMBER, Role.CATEGORY, Role.TEXT, Role.DROP):
-        raise OptionError(f"{_FLAGS[role]} needs single values, and each {name} is a {evidence.shape}")
-    if role == Role.NUMBER and evidence.shape == Shape.SCALAR and evidence.mostly_dates():
+    sampled = sample.columns[name]
+    if sampled.shape != Shape.SCALAR and role not in (Role.NUMBER, Role.CATEGORY, Role.TEXT, Role.DROP):
+        raise OptionError(f"{_FLAGS[role]} needs single values, and each {name} is a {sampled.shape}")
+    if role == Role.NUMBER and sampled.shape == Shape.SCALAR and sampled.mostly_dates():
         role = Role.DATE
-    gaps = evidence.filled_rows < sample.rows or evidence.gaps
-    return Column(
-        name, role, evidence.shape, evidence.title, gaps, width=evidence.width * (role == Role.NUMBER)
-    )
+    gaps = sampled.filled_rows < sample.rows or sampled.gaps
+    width = sampled.width if role == Role.NUMBER else 0
+    return Column(name, role, sampled.shape, sampled.title, gaps, width=width)
 
 
-def _completed(
-    column: Column,
-    sample: Sample,
-    told: dict[str, Role],
-    formats: dict[str, str],
-    features: Features,
-    decimal: str,
+def _complete(
+    column: Column, sample: Sample, explicit: dict[str, Role], form: str, features: Features, decimal: str
 ) -> Column:
-    """With the rules for reading its cells that the options and the sample decide."""
-    evidence = sample.columns[column.name]
-    strings = sample.declares_text(evidence)
+    """Returns the column with the parsing rules that depend on its role, such as a date's format and parts."""
+    sampled = sample.columns[column.name]
+    strings = sample.declares_text(sampled)
     if column.role in LABELS:
         literal = column.role == Role.CLASS or (strings and features.exact_labels)
-        words = literal or not guesses.is_label_numeric(evidence, decimal)
+        words = literal or not guesses.is_label_numeric(sampled, decimal)
         return replace(column, role=Role.CLASS if words else Role.LABEL, literal=literal, strings=strings)
     if column.role == Role.CATEGORY:
-        # Beside another spelling of an empty cell, NA among words is more likely Namibia.
-        ambiguous = len(evidence.nulls) > 1 and not evidence.mostly_numbers(decimal)
+        # If the column also writes missing values in another way, NA among words is more likely Namibia.
+        ambiguous = len(sampled.nulls) > 1 and not sampled.mostly_numbers(decimal)
         return replace(column, literal=strings or ambiguous)
     if column.role == Role.DATE:
-        wanted = features.calendar and told.get(column.name) != Role.NUMBER
+        wanted = features.calendar and explicit.get(column.name) != Role.NUMBER
         parts = [part for part in values.PARTS if wanted and f"{column.name}.{part}" not in sample.columns]
-        zone = (
-            zone_of(evidence.kind, () if arrays.is_date(evidence.kind) else evidence.texts) if parts else ""
-        )
-        return replace(column, date_format=formats.get(column.name, ""), parts=tuple(parts), zone=zone)
-    return with_means(column, evidence, decimal) if features.impute else column
+        texts = sampled.texts if parts and not arrays.is_date(sampled.kind) else ()
+        zone = zone_of(sampled.kind, texts) if parts else ""
+        return replace(column, date_format=form, parts=tuple(parts), zone=zone)
+    return with_means(column, sampled, decimal) if features.impute else column
 
 
-def _matched(
-    sample: Sample, known: list[Column], told: dict[str, Role], formats: dict[str, str], decimal: str
+def _match_trained(
+    sample: Sample, known: list[Column], explicit: dict[str, Role], formats: dict[str, str], decimal: str
 ) -> list[Column]:
-    """The model's features, which must all be there, and whichever of its label, weight and id are."""
+    """Returns the input's columns under a trained model. Its features must be there; label, weight and id may be."""
     features = [column for column in known if column.role in FEATURES]
     require(features, list(sample.columns), sample.origin)
     trained = {column.name: column for column in known}
-    for name, role in told.items():
+    for name, role in explicit.items():
         was = trained[name].role if name in trained else Role.DROP
         if (was in FEATURES or role in FEATURES) and role != was and (role, was) != (Role.NUMBER, Role.DATE):
-            raise OptionError(
-                f"{_FLAGS[role]} {name}: the model has settled its columns, and this one is: {was}"
-            )
-    replaced = {_FLAGS[role] for role in told.values()}
-    extras = {
-        c.name: c.role for c in known if c.role not in FEATURES and _FLAGS[c.role] not in replaced
-    } | told
+            cause = f"the model has settled its columns, and this one is: {was}"
+            raise OptionError(f"{_FLAGS[role]} {name}: {cause}")
+    replaced = {_FLAGS[role] for role in explicit.values()}
+    extras = {c.name: c.role for c in known if c.role not in FEATURES and _FLAGS[c.role] not in replaced}
+    extras |= explicit
     kept = {c.name: replace(c, date_format=formats.get(c.name, c.date_format)) for c in features}
     label = next((column for column in known if column.role in LABELS), Column("", Role.LABEL))
 
@@ -251,22 +206,6 @@ def _matched(
         role = Role.CLASS if words else Role.LABEL
         return replace(column, role=role, literal=label.literal, strings=label.strings)
 
-    return [kept.get(name) or extra(name) for name in _in_order(sample, known)]
-
-
-def _in_order(sample: Sample, known: list[Column]) -> list[str]:
-    """The model's order fixes that of a row's features, and so the last digits of its score."""
-    return list(
-        dict.fromkeys([*(column.name for column in known if column.name in sample.columns), *sample.columns])
-    )
-
-
-def _describe(columns: list[Column], sample: Sample, note: Note) -> None:
-    for role in Role:
-        if names := [column.name for column in columns if column.role == role]:
-            count = f" ({len(names):,})" if len(names) > 3 else ""
-            note(f"{_HEADINGS.get(role, role)}{count}: {listed(names, 40)}")
-    for column in (column for column in columns if column.role == Role.CLASS and not column.literal):
-        if nulls := sorted(sample.columns[column.name].nulls - {""}):
-            flag = f"--categorical {shlex.quote(column.name)}"
-            note(f"rows whose label is {' or '.join(nulls)} have no label; to make that a class, add {flag}")
+    # The model's order comes first: it fixes the order of a row's features, and so the last digits of its score.
+    order = dict.fromkeys([*(name for name in trained if name in sample.columns), *sample.columns])
+    return [kept.get(name) or extra(name) for name in order]

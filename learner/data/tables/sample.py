@@ -1,4 +1,4 @@
-"""The first rows of a table, and what each column looks like in them."""
+"""The sample from which a schema is inferred: a table's first rows, and what each column looks like in them."""
 
 import math
 import re
@@ -12,27 +12,28 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array, DataType
-from terafit.learner.data.tables.columns import Shape
 from terafit.learner.data.tables.table import Table
 from terafit.learner.runtime.arrays import Floats
 
-_MOST_CELLS = 60_000
-_ENOUGH_ROWS = 1000
-_FEWEST_ROWS = 100
+_MAX_CELLS = 60_000
+_TARGET_ROWS = 1000
+_MIN_ROWS = 100
+"""The sample aims at 1,000 rows. A wide table gets fewer, down to this count, so that inference stays quick."""
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]{1,30}+(?:\.[0-9]++)?(?:e-[0-9]++)?\n)++")
-_LONGEST_EXACT_NUMBER = 15
-"""Digits that a float64 always holds."""
+_MAX_EXACT_DIGITS = 15
+"""The count of digits that a float64 always holds exactly."""
 _EPOCH_TIME = r"[1-3]\d{15}|[1-3]\d{18}"
-"""Microseconds or nanoseconds since 1970, from 2001 to 2096."""
+"""Microseconds or nanoseconds since 1970, from 2001 to 2096, which are numbers although they are long."""
 _CODED_SHARE = 0.05
-"""Of the cells. Fewer that look like codes are strays."""
+"""The share of cells that must look like identifiers to make a column categorical. Fewer are taken for typos."""
 
 
 @dataclass
-class Evidence:
-    """About one column. Of lists and maps, it describes the items."""
+class ColumnSample:
+    """The sampled values of one column. For lists and maps, the values are their items."""
 
     title: str
     shape: Shape = Shape.SCALAR
@@ -40,26 +41,26 @@ class Evidence:
     parts: list[Array] = field(default_factory=list)
     filled_rows: int = 0
     vector: bool = False
-    fault: str = ""
-    """Why it cannot be read."""
+    error: str = ""
+    """Why the column cannot be read, or empty if it can."""
     key: bool = False
-    """It comes from the names of folders."""
+    """Whether the column is a partition key."""
     index: bool = False
-    """The table's metadata calls it an index."""
+    """Whether pandas' metadata marks the column as an index."""
     categorical: bool = False
-    """Its type is declared to be categories."""
+    """Whether the declared type is a dictionary or a pandas categorical."""
     width: int = 0
-    """Of vectors: the greatest length."""
+    """For lists and vectors, the greatest length."""
     lists: list[Array] = field(default_factory=list)
-    """The cells of lists and vectors, whole."""
+    """For lists and vectors, the cells before flattening."""
 
-    def add(self, array: Array, most: int) -> None:
+    def add(self, array: Array, limit: int) -> None:
         try:
-            self._add(array, most)
+            self._add(array, limit)
         except pa.ArrowException as error:  # The column may yet be dropped.
-            self.fault = str(error)
+            self.error = str(error)
 
-    def _add(self, array: Array, most: int) -> None:
+    def _add(self, array: Array, limit: int) -> None:
         if not types.is_null(array.type):
             self.shape, self.vector = arrays.shape_of(array.type), arrays.is_vector(array.type)
         self.filled_rows += len(array) - array.null_count
@@ -73,12 +74,13 @@ class Evidence:
             raise pa.ArrowInvalid("lists, maps or structs within a list or a map")
         items = arrays.decoded(items).drop_null()
         if not (arrays.is_plain_number(items.type) or arrays.is_text(items.type)):
-            arrays.as_text(items[:1])  # Fails for types without a spelling.
+            arrays.as_text(items[:1])  # Fails for types that cannot be cast to text.
         if not any(map(len, self.parts)) and not types.is_null(items.type):
             self.kind = items.type
         if items.type == self.kind:
-            if len(items) > most:  # Drawn at random: a stride could fall in step with the rows.
-                items = items.take(arrays.from_numpy(np.random.default_rng(0).permutation(len(items))[:most]))
+            if len(items) > limit:  # Drawn at random: a stride could fall in step with the rows.
+                drawn = np.random.default_rng(0).permutation(len(items))[:limit]
+                items = items.take(arrays.from_numpy(drawn))
             self.parts.append(items)
 
     @cached_property
@@ -87,7 +89,7 @@ class Evidence:
 
     @cached_property
     def texts(self) -> Counter[str]:
-        """How often each spelling occurs, empty cells and NA aside."""
+        """Counts each distinct text, except those that mean a missing value."""
         if self.plain_numbers:
             return self.raw_texts
         counts: Counter[str] = Counter()
@@ -101,12 +103,12 @@ class Evidence:
         return arrays.is_text(self.kind) and not all(map(str.strip, self.raw_texts))
 
     def filled_share(self, rows: int) -> float:
-        """Of the sample's rows. Text is judged by the cells that were drawn."""
+        """Returns the share of rows that are not missing. For text, it is estimated from the drawn cells."""
         drawn = self.raw_texts.total() if arrays.is_text(self.kind) else 0
         return self.filled_rows / max(rows, 1) * (self.texts.total() / drawn if drawn else 1)
 
     def mostly(self, matching: list[str]) -> bool:
-        """Most spellings and most cells: a few strays are faults in the data, not another kind of column."""
+        """Returns whether these are most of the distinct texts and most of the cells. The rest are then bad values."""
         texts = self.texts
         return 2 * len(matching) > len(texts) and 2 * sum(texts[text] for text in matching) > texts.total()
 
@@ -115,41 +117,30 @@ class Evidence:
 
     @cached_property
     def plain_numbers(self) -> bool:
-        """All cells are, with a point if any. Wide tables are made of such columns, so this is quick."""
-        return arrays.is_plain_number(self.kind) or bool(
-            _PLAIN_NUMBERS.fullmatch("\n".join(self.raw_texts) + "\n")
-        )
+        """Returns whether all cells are simple numbers with `.` as the mark. It is a fast path for wide tables."""
+        if arrays.is_plain_number(self.kind):
+            return True
+        return bool(_PLAIN_NUMBERS.fullmatch("\n".join(self.raw_texts) + "\n"))
 
     @cached_property
     def short_digits(self) -> bool:
-        """All cells are, as counts and pixels are. This, too, is quick."""
-        texts = self.texts
-        return (
-            (joined := "".join(texts)).isascii()
-            and joined.isdigit()
-            and max(map(len, texts)) <= _LONGEST_EXACT_NUMBER
-        )
+        """Returns whether all cells are short runs of digits, as counts and pixels are. It is a fast path too."""
+        joined = "".join(self.texts)
+        return joined.isascii() and joined.isdigit() and max(map(len, self.texts)) <= _MAX_EXACT_DIGITS
 
     def mostly_numbers(self, decimal: str) -> bool:
         if self.plain_numbers and (decimal == "." or not arrays.is_text(self.kind)):
             return True
-        return self.mostly(
-            [
-                text
-                for text in self.texts
-                if math.isfinite(values.number(text, decimal)) or values.is_infinity(text)
-            ]
-        )
+        numbers = [t for t in self.texts if math.isfinite(values.number(t, decimal)) or values.is_infinity(t)]
+        return self.mostly(numbers)
 
     def mostly_dates(self) -> bool:
         if self.plain_numbers:
             return False
-        return self.mostly(
-            [text for text in self.texts if text[4:5] == "-" and math.isfinite(values.days(text))]
-        )
+        return self.mostly([t for t in self.texts if t[4:5] == "-" and math.isfinite(values.days(t))])
 
     def has_codes_only(self) -> bool:
-        """Digits that would not survive as numbers: padded with zeros, or too many. One stray 07 is not enough."""
+        """Returns whether the cells are identifiers that a float would corrupt: zero-padded or very long digits."""
         texts = self.texts
         if not self.short_digits and not all(re.fullmatch(r"-?[0-9]+", text) for text in texts):
             return False
@@ -160,7 +151,7 @@ class Evidence:
 
     def _has_long_codes(self) -> bool:
         texts = self.texts
-        long = [text for text in texts if len(text.lstrip("-")) > _LONGEST_EXACT_NUMBER]
+        long = [text for text in texts if len(text.lstrip("-")) > _MAX_EXACT_DIGITS]
         if sum(texts[text] for text in long) < _CODED_SHARE * texts.total() or self.mostly_like(_EPOCH_TIME):
             return False
         # A declared integer is a number, unless it repeats as an id does or fills 64 bits as a hash does.
@@ -169,12 +160,12 @@ class Evidence:
 
     @property
     def nulls(self) -> set[str]:
-        """The spellings of an empty cell that occur, the empty text among them."""
-        spellings = {text.strip() for text in self.raw_texts} if arrays.is_text(self.kind) else set()
-        return spellings & {"", *values.NULLS}
+        """Returns the ways of writing a missing value that occur, including the empty string."""
+        texts = {text.strip() for text in self.raw_texts} if arrays.is_text(self.kind) else set()
+        return texts & {"", *values.NULLS}
 
     def whole_numbers(self, decimal: str) -> Floats:
-        """Every value, if all are whole; otherwise none."""
+        """Returns every value if all are whole numbers, and otherwise an empty array."""
         if arrays.is_plain_number(self.kind):
             numbers = np.concatenate([np.empty(0), *map(arrays.floats, self.parts)])
             numbers = numbers[np.isfinite(numbers)]
@@ -188,35 +179,37 @@ class Evidence:
 
 @dataclass
 class Sample:
+    """The first rows of a table, kept as a `ColumnSample` for each column name."""
+
     origin: str
     typed: bool = True
+    """Whether the format declares its columns' types, as CSV does not."""
     json: bool = False
     semicolons: bool = False
+    """Whether the delimiter is a semicolon, which suggests that the decimal mark may be a comma."""
     schema: Any = None
-    """Arrow's, where the format has one."""
+    """The Arrow schema, if the format has one."""
     shared_names: Collection[str] = ()
-    """As `namespaces` takes them."""
     rows: int = 0
-    columns: dict[str, Evidence] = field(default_factory=dict)
+    columns: dict[str, ColumnSample] = field(default_factory=dict)
 
     def add(self, table: Table) -> None:
         table.shared_names = self.shared_names
         found = table.titled_columns()
-        most = max(_MOST_CELLS // max(len(found), 1), _FEWEST_ROWS)
+        limit = max(_MAX_CELLS // max(len(found), 1), _MIN_ROWS)
         # In JSON any row may bring a key; other files are held to the first one's columns.
         for name in found if self.json or not self.columns else found.keys() & self.columns:
             title, array = found[name]
             if name not in self.columns:
                 indexes, categoricals = self._declared
-                self.columns[name] = Evidence(
-                    title.strip(), index=title in indexes, categorical=title in categoricals
-                )
-            self.columns[name].add(array, most)
+                is_index, is_categorical = title in indexes, title in categoricals
+                self.columns[name] = ColumnSample(title.strip(), index=is_index, categorical=is_categorical)
+            self.columns[name].add(array, limit)
         self.rows += len(table)
 
     @cached_property
     def _declared(self) -> tuple[set[str], set[str]]:
-        """The titles of the indexes, and those of the categoricals."""
+        """Returns the titles of the columns that the Arrow schema declares as indexes, and as categoricals."""
         if self.schema is None:
             return set(), set()
         categoricals = {field.name for field in self.schema if types.is_dictionary(field.type)}
@@ -230,15 +223,16 @@ class Sample:
 
     @property
     def full(self) -> bool:
-        return self.rows >= max(min(_ENOUGH_ROWS, _MOST_CELLS // max(len(self.columns), 1)), _FEWEST_ROWS)
+        return self.rows >= max(min(_TARGET_ROWS, _MAX_CELLS // max(len(self.columns), 1)), _MIN_ROWS)
 
     def add_keys(self, keys_of_files: list[dict[str, str]]) -> None:
+        """Adds a column for each partition key, with one value for each file."""
         for name in [name for name in keys_of_files[0] if name not in self.columns]:
-            self.columns[name] = evidence = Evidence(name, key=True)
-            evidence.add(arrays.from_strings([keys.get(name, "") for keys in keys_of_files]), _MOST_CELLS)
+            self.columns[name] = sampled = ColumnSample(name, key=True)
+            sampled.add(arrays.from_strings([keys.get(name, "") for keys in keys_of_files]), _MAX_CELLS)
 
-    def declares_text(self, evidence: Evidence) -> bool:
-        """Whether the format says that these are strings, which CSV cannot."""
+    def declares_text(self, sampled: ColumnSample) -> bool:
+        """Returns whether the format declares that the column holds strings."""
         if self.json:  # Its reader marks strings with a leading space.
-            return any(evidence.raw_texts) and all(text[:1] == " " for text in evidence.raw_texts)
-        return self.typed and not evidence.key and arrays.is_text(evidence.kind)
+            return any(sampled.raw_texts) and all(text[:1] == " " for text in sampled.raw_texts)
+        return self.typed and not sampled.key and arrays.is_text(sampled.kind)

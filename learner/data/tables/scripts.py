@@ -1,6 +1,6 @@
-"""Splitting text beyond ASCII into words: case, composition, and the scripts that are written without spaces.
+"""The tokeniser for text beyond ASCII: case, normalisation, and bigrams for scripts written without spaces.
 
-Columns and single cells go through the same kernel and Python's own Unicode tables, so they cannot disagree.
+Columns and single cells use the same kernel and Python's own Unicode tables, so they cannot disagree.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Slots
+from terafit.learner.data.block import Offsets
 from terafit.learner.data.hashing import PADDING
 from terafit.learner.runtime.arrays import Bytes, Indices, Mask
 from terafit.learner.runtime.compiled import inline, kernel, subroutine
@@ -19,10 +19,10 @@ from terafit.learner.runtime.intrinsics import U64
 
 _SEPARATOR, _INVISIBLE, _JOINER, _MARK, _LETTER, _HAN, _HIRAGANA, _KATAKANA, _SOUTHEAST_ASIAN = range(9)
 _KIND, _JOINS_NEXT, _NEEDS_NORMALISING = 15, 16, 32
-"""The bits of a character's entry."""
+"""The bit fields of a character's entry: one of the kinds above, and two flags."""
 
 _UNSPACED = {
-    _HAN: "[\u3005-\u3007\u3400-\u9fff\ua000-\ua48f\uf900-\ufaff]+",  # With Yi, which is also a syllable a sign.
+    _HAN: "[\u3005-\u3007\u3400-\u9fff\ua000-\ua48f\uf900-\ufaff]+",  # Yi is syllabic too.
     _HIRAGANA: "[\u3040-\u309f]+",
     _KATAKANA: "[\u30a0-\u30ff\u31f0-\u31ff]+",
     # Thai, Lao, Myanmar, Khmer, the Tai scripts, Balinese and Javanese.
@@ -30,47 +30,47 @@ _UNSPACED = {
     "\uaa60-\uaadf]+",
 }
 _TRAILING_VOWELS = "[\u0e30\u0e32\u0e33\u0e45\u0eb0\u0eb2\u0eb3\u30fc]"
-"""Letters that, like marks, belong to the one before."""
+"""Letters that, like combining marks, attach to the letter before them."""
 _LEADING = "[\u0e40-\u0e44\u0ec0-\u0ec4\u1039\u17d2]"
 """Vowels that are written before their consonant, and signs that stack the next consonant."""
 _VARIATION_SELECTORS = "[\u180b-\u180f\ufe00-\ufe0f]"
 _PRESENTATION_FORMS = re.compile(
     "[\u2f00-\u2fdf\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef\U0001d400-\U0001d7ff]+"
 )
-"""Ligatures, widths and fonts. NFKC of everything would also respell Thai vowels, Hangul letters and ordinals."""
+"""Ligatures, widths and fonts. NFKC of all text would also change Thai vowels, Hangul letters and ordinals."""
 _WIDE_PUNCTUATION = "[\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f]"
-"""Nearly all Chinese text has some, and it ends a word in either width."""
+"""Full-width punctuation, which nearly all Chinese text has. It ends a word as it is, so it needs no NFKC."""
 _IRREGULAR_CAPITALS = "[\u0130\u03a3]"
-_LONGEST_WORD = 8
-"""In letters with their marks, of which a Han character counts as two."""
+_MAX_WORD_LETTERS = 8
+"""The longest run of letters that may be one word in a script without spaces. A Han character counts as two."""
 _SPACE, _UNDERSCORE = b" _"
 _OTHER_SPACES = 0xA0, 0x200B, 0x3000
 
 
 class _Characters(NamedTuple):
-    """The arrays are indexed by code point."""
+    """Unicode properties, in arrays that are indexed by code point."""
 
     entries: Bytes
     to_lower: NDArray[np.int32]
-    """What to add for the lower case."""
+    """The offset from each code point to its lower case."""
     combining_classes: Bytes
 
 
 def normalised(text: str) -> str:
-    """The text in NFC and lower case, with presentation forms replaced by plain letters."""
+    """Returns the text in NFC and lower case, with presentation forms replaced by plain letters."""
     text = _PRESENTATION_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
     return _lower(unicodedata.normalize("NFC", text))
 
 
-def spaced(text: Bytes, begins: Slots, ends: Slots) -> tuple[Bytes, Indices, Mask]:
+def segment(text: Bytes, begins: Offsets, ends: Offsets) -> tuple[Bytes, Indices, Mask]:
     """Rewrites cells of valid UTF-8 as lower-cased words, each followed by a space.
 
-    Returns the new text, which ends in `PADDING` spaces, and the cells' edges in it. The third array marks the
-    cells whose result is right only if they were `normalised` first.
+    Returns the new text, which ends in `PADDING` spaces; the cells' boundaries in it; and a mask of the cells whose
+    result is right only if `normalise` was applied first.
     """
     out = np.empty(5 * len(text) + PADDING, np.uint8)  # Only the pages that are needed are touched.
     edges, unsure = np.empty(len(begins) + 1, np.int64), np.empty(len(begins), bool)
-    _space(text, begins, ends, _characters(), out, edges, unsure)
+    _segment(text, begins, ends, _characters(), out, edges, unsure)
     out[edges[-1] : edges[-1] + PADDING] = _SPACE
     return out[: edges[-1] + PADDING], edges, unsure
 
@@ -93,9 +93,7 @@ def _characters() -> _Characters:
 
     categories = np.frombuffer("".join(map(unicodedata.category, every)).encode(), "S2")
     major = categories.astype("S1")
-    table = _Characters(
-        np.zeros(0x110000, np.uint8), np.zeros(0x110000, np.int32), np.zeros(0x110000, np.uint8)
-    )
+    table = _Characters._make(np.zeros(0x110000, dtype) for dtype in (np.uint8, np.int32, np.uint8))
     entries = table.entries[: len(codes)]
     entries[(major == b"L") | (major == b"N") | (codes == _UNDERSCORE)] = _LETTER
     for script, pattern in _UNSPACED.items():
@@ -118,47 +116,40 @@ def _characters() -> _Characters:
 
 
 @kernel
-def _space(
-    text: Bytes,
-    begins: Slots,
-    ends: Slots,
-    characters: _Characters,
-    out: Bytes,
-    edges: Indices,
-    unsure: Mask,
+def _segment(
+    text: Bytes, begins: Offsets, ends: Offsets, table: _Characters, out: Bytes, edges: Indices, unsure: Mask
 ) -> None:
-    """A script without spaces gives bigrams, unless spaces already divide the cell into pieces as short as words."""
+    """Writes each cell's words. A script without spaces gives bigrams, unless the cell is already segmented."""
     edges[0] = 0
     for row in range(len(begins)):
         begin, end, first = np.int64(begins[row]), np.int64(ends[row]), edges[row]
-        size, length, pieces, count, unsure[row] = _write(text, begin, end, characters, 1 << 62, out, first)
-        short = length <= _LONGEST_WORD * pieces
-        if length > 2 and (pieces == 1 or not short):
-            at = (
-                size if short and count == 1 else first
-            )  # A short cell may be one word or two, so it gives both.
-            after, _, _, bigrams, _ = _write(text, begin, end, characters, 2, out, at)
+        size, length, segments, count, unsure[row] = _write(text, begin, end, table, 1 << 62, out, first)
+        short = length <= _MAX_WORD_LETTERS * segments
+        if length > 2 and (segments == 1 or not short):
+            # A short cell may be one word or two, so it gives both.
+            at = size if short and count == 1 else first
+            after, _, _, bigrams, _ = _write(text, begin, end, table, 2, out, at)
             size = after if at == first or bigrams > 1 else size
         edges[row + 1] = size
 
 
 @subroutine
 def _write(
-    text: Bytes, at: Any, end: Any, characters: _Characters, longest: int, out: Bytes, size: Any
+    text: Bytes, at: Any, end: Any, table: _Characters, longest: int, out: Bytes, size: Any
 ) -> tuple[Any, int, int, int, bool]:
-    """Writes one cell's words at `size`, cutting scripts without spaces into overlapping runs of `longest` letters.
+    """Writes one cell's words at `size`. Scripts without spaces become overlapping runs of `longest` letters.
 
-    Returns the new size; the length of the text in those scripts and its number of pieces between spaces; the
-    number of words; and whether the cell needs normalising.
+    Returns the new size; the length of the text in those scripts, and its count of space-separated segments; the
+    count of words; and whether the cell needs normalising.
     """
     letter_start: Any = 0
-    script = joiner = previous = last_entry = seen = letters = room = length = pieces = count = 0
+    script = joiner = previous = last_entry = seen = letters = max_letters = length = segments = count = 0
     while at < end:
         code, at = _decode(text, at)
-        entry: Any = np.int64(characters.entries[U64(code)])
+        entry: Any = np.int64(table.entries[U64(code)])
         kind = entry & _KIND
         seen |= entry
-        if kind == _MARK and 0 < characters.combining_classes[code] < characters.combining_classes[previous]:
+        if kind == _MARK and 0 < table.combining_classes[code] < table.combining_classes[previous]:
             seen |= _NEEDS_NORMALISING
         if kind == _INVISIBLE or (kind == _JOINER and script != _LETTER):
             continue
@@ -170,15 +161,16 @@ def _write(
                 out[U64(size)] = _SPACE
                 size += 1
                 count += 1
-            pieces += kind > _LETTER and (previous <= _SPACE or previous in _OTHER_SPACES or not pieces)
+            segments += kind > _LETTER and (previous <= _SPACE or previous in _OTHER_SPACES or not segments)
             script, joiner, letters, last_entry = kind, 0, 0, 0
-            room = max(longest, _LONGEST_WORD) if kind == _KATAKANA else longest  # It spells whole loanwords.
+            # A run of katakana is usually one loanword.
+            max_letters = max(longest, _MAX_WORD_LETTERS) if kind == _KATAKANA else longest
         if kind > _LETTER and not last_entry & _JOINS_NEXT:
-            if letters == room:
+            if letters == max_letters:
                 out[U64(size)] = _SPACE
                 for i in range(size - letter_start):
                     out[U64(size + 1 + i)] = out[U64(letter_start + i)]
-                size, letters, room = 2 * size + 1 - letter_start, 1, longest
+                size, letters, max_letters = 2 * size + 1 - letter_start, 1, longest
                 count += 1
             letter_start = size
             letters += 1
@@ -186,11 +178,11 @@ def _write(
         if script:
             if joiner:
                 size, joiner = _encode(joiner, out, size), 0
-            size = _encode(code + characters.to_lower[U64(code)], out, size)
+            size = _encode(code + table.to_lower[U64(code)], out, size)
         previous, last_entry = code, entry
     if script:
         out[U64(size)] = _SPACE
-    return size + (script > 0), length, pieces, count + (script > 0), seen & _NEEDS_NORMALISING != 0
+    return size + (script > 0), length, segments, count + (script > 0), seen & _NEEDS_NORMALISING != 0
 
 
 @inline

@@ -1,23 +1,21 @@
-"""Some rows of a table, parsed but not yet hashed."""
+"""A block of a table's rows that has been split into columns, but not yet encoded as features."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from terafit.learner.data.lines import Lines
+from terafit.learner.data.schema.names import namespace, namespaces
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array, RecordBatch
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.columns import namespace, namespaces
 from terafit.learner.runtime.arrays import Indices
 
 
 @dataclass
 class Table:
-    """Its columns are an Arrow batch's, or cells of delimited text, or both. The rest is as in `Block`."""
+    """Columns from an Arrow batch, from the cells of delimited text, or both. Other fields are those of `Block`."""
 
     origin: str
     positions: Indices
@@ -29,18 +27,18 @@ class Table:
     cell_names: tuple[str, ...] = ()
     cell_titles: Sequence[str] = ()
     shared_names: Collection[str] = ()
-    """As `namespaces` takes them."""
 
     @classmethod
     def in_memory(cls, batch: RecordBatch, first_row: int = 0) -> "Table":
+        """Wraps a data frame's rows. Messages count them from 0, as Python does."""
         positions = np.arange(first_row, first_row + batch.num_rows)
-        return cls("the table", positions, lambda row: f"row {row + 1}", batch=batch)
+        return cls("the table", positions, lambda row: f"the table, row {row}", batch=batch)
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def batch_columns(self) -> dict[str, tuple[str, Array]]:
-        """The title and the array of each, by name."""
+        """Returns the title and the array of each column of the Arrow batch, by the column's name."""
         if self.batch is None:
             return {}
         found = list(arrays.leaves(self.batch.schema.names, self.batch.columns))
@@ -48,7 +46,7 @@ class Table:
         return dict(zip(names, found, strict=True))
 
     def titled_columns(self) -> dict[str, tuple[str, Array]]:
-        """Likewise, of all columns."""
+        """Returns the title and the array of every column, by its name."""
         texts = {
             name: (self.cell_titles[i], arrays.from_tags(self.cells.gather(i)))
             for i, name in enumerate(self.cell_names)
@@ -72,21 +70,5 @@ class Table:
 
 
 def batch_name(title: str) -> str:
-    """A batch may hold only some columns, so one without a name cannot go by its place."""
+    """Returns a stand-in for an empty title. A batch may hold only some columns, so its position cannot name it."""
     return title if namespace(title) else "unnamed_0"
-
-
-def lines_not_utf8(lines: Lines) -> list[int]:
-    """Where each such line begins."""
-    text = lines.text[: lines.size]
-    if text.max(initial=0) < 0x80 or _is_utf8(text.data):
-        return []
-    return [line.start() for line in re.finditer(rb".+", text.data) if not _is_utf8(line[0])]
-
-
-def _is_utf8(text: bytes | memoryview) -> bool:
-    try:
-        str(text, "utf-8")
-    except UnicodeDecodeError:
-        return False
-    return True

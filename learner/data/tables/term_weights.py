@@ -1,4 +1,4 @@
-"""The value that each word of a cell of text has as a feature."""
+"""Term weighting for text columns: sublinear term frequency, length normalisation and IDF."""
 
 import math
 
@@ -10,32 +10,32 @@ from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
 
 CELL_LENGTH = 10.0
-"""Words then have values near 1, so a category or an n-gram that shares a word's slot does not drown it."""
+"""The L2 norm of a text. Words then have values near 1, like a category or an n-gram that may share their slot."""
 
 
 def term_weights(starts: Indices, hashes: Floats, features: Features) -> Floats:
-    """A value for each word, given where each cell's words start and their hashes.
+    """Returns each word's value, given where each cell's words start and their hashes.
 
-    With `Features.term_weights`, a word counts 1 + log(occurrences), and each cell is scaled to `CELL_LENGTH`.
-    Its first occurrence has that value and the others 0, unless n-grams need them all: then they share it.
+    With `Features.term_weights`, a word counts 1 + log(occurrences), and each cell is scaled to `CELL_NORM`. The
+    first occurrence has that value and the others 0, unless n-grams need them all, in which case they share it.
     """
     values = np.ones(len(hashes))
     if features.term_weights:
         firsts = np.full(4 << int(np.diff(starts).max(initial=0)).bit_length(), -1)
-        _weigh(starts, hashes, bool(features.ngram), firsts, np.empty(len(hashes), np.int64), values)
+        _weigh_terms(starts, hashes, bool(features.ngram), firsts, np.empty(len(hashes), np.int64), values)
     return values
 
 
 def smoothed_idf(shares: Floats, rows: float) -> Floats:
-    """scikit-learn's inverse document frequency, of words that are in these shares of the rows."""
+    """Returns scikit-learn's smoothed inverse document frequency of words that occur in these shares of the rows."""
     return np.asarray(1 + np.log((1 + rows) / (1 + shares * rows)))
 
 
 @kernel
-def _weigh(
+def _weigh_terms(
     starts: Indices, hashes: Floats, spread: bool, firsts: Indices, origins: Indices, values: Floats
 ) -> None:
-    """`firsts` is a hash table of where words first occur. Entries from earlier cells count as empty."""
+    """Fills `values`. `firsts` is a hash table of first occurrences, in which earlier cells' entries count as free."""
     mask = U64(len(firsts) - 1)
     for cell in range(len(starts) - 1):
         begin, end = starts[cell], starts[cell + 1]

@@ -1,4 +1,4 @@
-"""What the text of one cell means. The kernels read common spellings alike, and leave the rest to this."""
+"""The definition of how one cell's text is parsed. The kernels in `cells.py` agree with it on the common forms."""
 
 import math
 import re
@@ -14,12 +14,12 @@ BLANKS = "".join(map(chr, range(0x21)))
 MISSING = frozenset(
     {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "."}
 )
-"""In a column of numbers or dates, in any letter case. Elsewhere these are words like any other."""
+"""What counts as missing in a column of numbers or dates, in any letter case."""
 NULLS = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
 """What R, pandas, spreadsheets and databases write for an empty category or label."""
 TRUTHS = {"true": 1.0, "false": 0.0}
 UNREADABLE = math.inf
-SECONDS_A_DAY = 86400
+SECONDS_PER_DAY = 86400
 EPOCH_SECONDS = "%s"
 SHORT_HOUR = r"([ T])([0-9]:)"
 PARTS = {
@@ -27,7 +27,7 @@ PARTS = {
     "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
     "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
 }
-"""The categories of each part of a date. They are spelt out because the standard library's follow the locale."""
+"""The categories of each calendar part. They are written out because the standard library's follow the locale."""
 EXACT_INTEGERS = 2**53
 """Below this, no two integers are the same float."""
 
@@ -42,7 +42,7 @@ def is_missing(text: str) -> bool:
 
 
 def number(text: str, decimal: str = ".") -> float:
-    """NaN where the cell is empty, and `UNREADABLE` where it holds anything but a number within range."""
+    """Returns a cell's number: NaN if it is missing, and `UNREADABLE` if it is no number within range."""
     text = text.strip().lower().replace("\N{MINUS SIGN}", "-")
     if text in MISSING:
         return math.nan
@@ -57,13 +57,13 @@ def is_infinity(text: str) -> bool:
 
 
 def days(text: str, date_format: str = "") -> float:
-    """Since 1970, of a date or time in this format or in ISO 8601; otherwise like `number`."""
+    """Returns the days since 1970 of a date in this format or in ISO 8601, or else NaN or `UNREADABLE`."""
     if is_missing(text):
         return math.nan
     text = text.strip()
     with suppress(ValueError):
         if date_format == EPOCH_SECONDS and abs(seconds := float(text)) < 1e12:
-            return seconds / SECONDS_A_DAY
+            return seconds / SECONDS_PER_DAY
     with suppress(ValueError):
         if date_format:
             return days_of(datetime.strptime(text, date_format))
@@ -81,29 +81,29 @@ def is_date_format(text: str) -> bool:
 
 
 def is_portable(date_format: str) -> bool:
-    """Whether C's `strptime`, which Arrow calls, reads this format as Python's does."""
+    """Returns whether C's `strptime`, which Arrow calls, reads this format as Python's does."""
     return set(re.findall("%(.)", date_format)) <= set("YymdHMSbB") and "%d" in date_format
 
 
 def days_of(moment: datetime) -> float:
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_A_DAY
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
 
 
 def label_code(word: str) -> float:
-    """Stands for a trimmed word: 52 bits of its hash, far above any label that is a number."""
+    """Returns the float that represents a word as a label: 52 bits of its hash, scaled above any numeric label."""
     word = word.lower() if word.lower() in _CASELESS_CLASSES else word
     return math.ldexp(2**52 + (mmh3.hash64(word, signed=False)[0] >> 12), 100)
 
 
 def is_code(text: str) -> bool:
-    """Whether these are digits that a float would merge with others: padded with zeros, or too many."""
+    """Returns whether these digits would merge with others as a float, being zero-padded or too many."""
     if re.match(r"0[0-9]", text):
         return math.isfinite(number(text))
     return bool(re.fullmatch(r"-?[0-9]{16,37}", text)) and abs(int(text)) >= EXACT_INTEGERS
 
 
 def category(text: str, version: int) -> str:
-    """The name of a category's feature under this version of the layout; empty where there is none."""
+    """Returns a category's feature name: trimmed, with whole numbers and booleans normalised, and escaped for VW."""
     text = text.strip(BLANKS)
     if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", text):
         return whole[1]
@@ -115,5 +115,5 @@ def category(text: str, version: int) -> str:
 
 
 def bucket(sign: float, power: int) -> str:
-    """The name of the feature for magnitudes from 2^power up to twice that."""
+    """Returns the feature name of the numbers of this sign whose magnitude is from 2^power up to twice that."""
     return f"{'-' * (sign < 0)}2^{power}" if sign else "0"

@@ -1,4 +1,4 @@
-"""The line of VW text that a row stands for, worked out slowly and plainly. It hashes with `--hash all`."""
+"""Encodes one row of a table as named features, in plain Python. As VW text with `--hash all`, they hash alike."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,35 +9,32 @@ import mmh3
 import numpy as np
 
 from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE
+from terafit.learner.data.encoding.columns import number_terms, vector_terms
+from terafit.learner.data.schema.columns import Column, Role, Shape
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import values
-from terafit.learner.data.tables.columns import Column, Role, Shape, feature_columns, version_of
 from terafit.learner.data.tables.dates import part_of
-from terafit.learner.data.tables.numbers import number_terms
 from terafit.learner.data.tables.term_weights import term_weights
-from terafit.learner.data.tables.vectors import vector_terms
 from terafit.learner.data.tables.words import words
 
 
 class Feature(NamedTuple):
+    """A feature before hashing."""
+
     namespace: str
     name: str
-    """Empty for a column's one number, which takes the hash of its namespace."""
+    """The name within the namespace. It is empty for a scalar number, which takes its namespace's hash."""
     value: float
 
-    @property
-    def readable(self) -> str:
-        return f"{self.namespace}^{self.name}" if self.name else self.namespace
 
-
-class RowSpeller:
-    """Takes a row as a dictionary of Python values, by column name."""
+class RowEncoder:
+    """Names the features that `Encoder` would give a row, which is a dictionary of Python values by column name."""
 
     def __init__(self, source: Source) -> None:
-        self._columns = feature_columns(source.layout)
+        self._columns = source.schema.feature_columns
         self._renamed = {column.name: column.renamed for column in self._columns}
-        self._decimal: str = source.layout.get("decimal", ".")
-        self._version, self._features = version_of(source.layout), source.features
+        self._decimal = source.schema.decimal
+        self._version, self._features = source.schema.version, source.features
 
     def features(self, row: dict[str, Any]) -> list[Feature]:
         return [
@@ -48,17 +45,17 @@ class RowSpeller:
         ]
 
     def as_hashed(self, feature: Feature) -> Feature:
-        """Under the name that is hashed, which differs where its own would collide."""
+        """Returns the feature under the name that is hashed, which differs if its own name would collide."""
         return feature._replace(name=self._renamed[feature.namespace].get(feature.name, feature.name))
 
     def terms(self, column: Column, cell: Any) -> Iterator[tuple[str | None, float]]:
-        """The name and the value of each of a cell's features. One without a name is no feature."""
+        """Yields the name and value of each of a cell's features. A name of None means that there is no feature."""
         if column.is_number:
             yield from number_terms(column, self._number(cell, column), self._features)
         elif column.means:
             items = None
             if cell is not None and cell == cell:
-                items = [(int(place), self._number(item, column)) for place, item in _items(column, cell)]
+                items = [(int(index), self._number(item, column)) for index, item in _items(column, cell)]
             yield from vector_terms(column, items, self._features)
         elif cell is None:
             return
@@ -76,21 +73,17 @@ class RowSpeller:
                 elif column.shape == Shape.LIST:
                     yield self._category(item), 1.0
                 elif item is not None:
-                    yield (
-                        self._category("=".join(_text(side).strip(values.BLANKS) for side in (key, item))),
-                        1.0,
-                    )
+                    pair = "=".join(_text(side).strip(values.BLANKS) for side in (key, item))
+                    yield self._category(pair), 1.0
         elif column.role == Role.CATEGORY:
             name = self._category(cell)
             yield None if name in values.NULLS and not column.literal else name, 1.0
         elif math.isfinite(number := self._number(cell, column)):
-            yield (
-                values.bucket(number if abs(number) >= SMALLEST_VALUE else 0, math.frexp(number)[1] - 1),
-                1.0,
-            )
+            sign = number if abs(number) >= SMALLEST_VALUE else 0
+            yield values.bucket(sign, math.frexp(number)[1] - 1), 1.0
 
     def _term_weights(self, column: Column, found: list[str]) -> list[float]:
-        seed = mmh3.hash(column.name, self._features.hash_seed, signed=False)
+        seed = column.seed(self._features)
         hashes = np.array([mmh3.hash(word, seed, signed=False) for word in found], np.float64)
         weights: list[float] = term_weights(np.array([0, len(found)]), hashes, self._features).tolist()
         return weights
@@ -111,7 +104,7 @@ class RowSpeller:
 
 
 def vw_line(features: Sequence[Feature]) -> str:
-    """From the first bar on: the label is the caller's to put before it."""
+    """Formats features as VW text, from the first bar on. The caller puts the label before it."""
     parts, namespace = [], None
     for feature in features:
         if feature.namespace != namespace:

@@ -1,1 +1,1 @@
-"""Line formats with a compiled parser: VW text and LIBSVM."""
+"""The sparse text formats, VW and LIBSVM, whose compiled parsers write hashed rows directly."""

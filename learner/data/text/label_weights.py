@@ -1,26 +1,28 @@
-"""Tells XGBoost's `label:weight` from the first feature of a LIBSVM row that has no label."""
+"""Distinguishes XGBoost's `label:weight` from the first `index:value` of a LIBSVM row that has no label."""
 
+import codecs
 import re
 from collections.abc import Callable
 from itertools import pairwise
 
 LAYOUT_KEY = "label_weights"
-"""In the layout of a LIBSVM source: set where its rows are expected to start with `label:weight`."""
-_MOST_LINES = 500
-_ENOUGH_IN_ORDER = 8
+"""The key that a LIBSVM source's layout has if its rows are expected to start with `label:weight`."""
+_MAX_LINES = 500
+_MIN_ASCENDING_PAIRS = 8
+"""The count of ascending index pairs that is taken to show that the file's indices are sorted."""
 _INDEX = re.compile(rb"[ \t](\d{1,10}):")
 _HEAD = re.compile(rb"([-+.\deE]+)(?::(\S+)(?:[ \t]+(qid:)?\S*?:?([^\s:]+)(?!\S))?)?")
-"""A line's label or first key; and after a key, its value, any `qid:` and the next value."""
+"""Matches a line's label or first key; and after a key, its value, any `qid:` and the next value."""
 
 
 def has_label_weights(text: bytes, could_be_labels: Callable[[set[int]], bool] | None = None) -> bool | None:
-    """Whether the pairs that start these lines are labels and weights; None if no line starts with a pair.
+    """Returns whether the pairs that start these lines are labels and weights, or None if none starts with a pair.
 
-    They are if they cannot be features, or have the labels of other lines. Where labels are expected, it is
-    enough that the first keys `could_be_labels`, and are no indices anywhere else.
+    They are if they cannot be features, or if their keys are the labels of other lines. Where labels are expected,
+    it is enough that the first keys `could_be_labels` and occur nowhere else as indices.
     """
     labels, starts, indices = set(), [], []
-    for line in text.removeprefix(b"\xef\xbb\xbf").split(b"\n", _MOST_LINES)[:_MOST_LINES]:
+    for line in text.removeprefix(codecs.BOM_UTF8).split(b"\n", _MAX_LINES)[:_MAX_LINES]:
         if head := _HEAD.match(line):
             if head[2] is None:
                 labels.add(head[1])
@@ -37,7 +39,7 @@ def has_label_weights(text: bytes, could_be_labels: Callable[[set[int]], bool] |
     if all(rising):  # Then a first feature would have the lowest index of its row.
         if any(key in rest for key, rest in rows):
             return True
-        if len(rising) >= _ENOUGH_IN_ORDER and any(rest and key > rest[0] for key, rest in rows):
+        if len(rising) >= _MIN_ASCENDING_PAIRS and any(rest and key > rest[0] for key, rest in rows):
             return True
     # One-hot rows also start with indices that come nowhere else, but all their values are alike.
     firsts = {key for key, _ in rows}

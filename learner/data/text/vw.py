@@ -1,7 +1,7 @@
-"""VW's text format: `[label [importance [initial]]] [tag]|namespace[:scale] name[:value] ... |...`
+"""The parser of VW text: `[label [importance [initial]]] [tag]|namespace[:scale] name[:value] ... |...`
 
-Lines that VW reads soundly give VW's features. Where VW would drop or garble part of a line, this parser
-reads what was meant if that is plain, and otherwise reports a fault.
+A line that VW reads correctly gives VW's features. Where VW would drop or garble part of a line, this parser
+reads what was meant if that is clear, and otherwise reports an error.
 """
 
 import math
@@ -9,31 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Groups, Slots
+from terafit.learner.data.block import Groups, Offsets
 from terafit.learner.data.hashing import hash_span
-from terafit.learner.data.text.scanning import (
-    BAR,
-    COLON,
-    DOT,
-    MINUS,
-    NINE,
-    PLUS,
-    QUOTE,
-    SPACE,
-    TAB,
-    ZERO,
-    Fault,
-    Parsed,
-    counts,
-    ends_line,
-    is_allowed,
-    is_blank,
-    next_line,
-    read_non_finite,
+from terafit.learner.data.parsing.characters import BAR, COLON, QUOTE, SPACE, TAB, is_blank, skip_bom
+from terafit.learner.data.parsing.numbers import (
+    in_range,
+    is_nonzero,
+    read_inf_nan,
     read_number,
-    skip_byte_order_mark,
-    stray_byte,
+    starts_number,
 )
+from terafit.learner.data.text.scanning import Parsed, Status, ends_line, next_line, stray_byte
 from terafit.learner.runtime.arrays import Bytes, Indices
 from terafit.learner.runtime.compiled import inline, kernel, subroutine
 from terafit.learner.runtime.intrinsics import I64, U32, U64
@@ -41,46 +27,48 @@ from terafit.learner.runtime.intrinsics import I64, U32, U64
 _YES: Any = np.True_  # A literal would have numba compile `hash_span` a second time.
 
 
-class Namespaces(NamedTuple):
+class Options(NamedTuple):
+    """The hashing and parsing options, in a form that kernels can take."""
+
     hash_all: bool
     seed: int
     default_hash: int
     named_hashes: Indices
-    """Of the namespaces that are known by full name, under seed 0 and `hash_all`."""
+    """The hashes, with seed 0 and `hash_all`, of the namespaces that are known by full name."""
     named_groups: Groups
     fields_before_number_tag: int
-    """A number that touches the bar is a tag after this many fields. Sooner, it may be meant as one of them."""
+    """A number that touches the bar is a tag after this many fields. Before that it is ambiguous, and refused."""
     non_finite: bool
     """Whether a feature's value may be NaN or infinite."""
 
 
 @kernel
-def parse(text: Bytes, size: int, marks: Slots, namespaces: Namespaces, out: Parsed) -> tuple[int, int]:
-    """Returns the counts of rows and of bad lines."""
-    at = mark = rows = faults = 0
+def parse(text: Bytes, size: int, marks: Offsets, options: Options, out: Parsed) -> tuple[int, int]:
+    """Parses whole lines into `out`, and returns the counts of rows and of bad lines."""
+    at = mark = rows = errors = 0
     while at < size:
-        begin = skip_byte_order_mark(text, at)
+        begin = skip_bom(text, at)
         if not ends_line(text, begin):
-            fault, where, mark = _header(text, marks, begin, mark, namespaces, out, rows)
+            status, where, mark = _header(text, marks, begin, mark, options, out, rows)
             features = out.starts[rows]
-            if fault == Fault.NONE and text[marks[U64(mark)]] == BAR:
-                fault, where, mark, features = _body(text, marks, mark, namespaces, out, features)
-            if fault == Fault.NONE:
+            if status == Status.OK and text[marks[U64(mark)]] == BAR:
+                status, where, mark, features = _body(text, marks, mark, options, out, features)
+            if status == Status.OK:
                 out.line_begins[rows] = at
                 rows += 1
                 out.starts[rows] = features
             else:
-                out.faults[faults, 0], out.faults[faults, 1] = where, fault.value
-                faults += 1
+                out.errors[errors, 0], out.errors[errors, 1] = where, status.value
+                errors += 1
         at, mark = next_line(text, marks, mark)
-    return rows, faults
+    return rows, errors
 
 
 @inline
 def _header(
-    text: Bytes, marks: Slots, begin: int, mark: int, namespaces: Namespaces, out: Parsed, row: int
-) -> tuple[Fault, int, int]:
-    """Reads up to the first bar. Returns any fault, its place, and the mark reached."""
+    text: Bytes, marks: Offsets, begin: int, mark: int, options: Options, out: Parsed, row: int
+) -> tuple[Status, int, int]:
+    """Parses up to the first bar. Returns any error, its offset, and the mark reached."""
     tab = -1
     while True:
         end = I64(marks[U64(mark)])
@@ -95,7 +83,7 @@ def _header(
     if byte != BAR:
         first = _token(text, begin, end)[0]
         if first < end:
-            return Fault.NO_BAR, first, mark
+            return Status.NO_BAR, first, mark
     elif tab >= 0:
         # Hadoop streaming puts a key before a tab. A tab between a label and a tag or a bar is only a space.
         first, last = _token(text, tab, end)
@@ -103,14 +91,14 @@ def _header(
         is_word = text[U64(key)] != QUOTE and math.isnan(_read_header_number(text, key, key_end))
         if is_word or (first < end and not math.isnan(_read_header_number(text, first, last))):
             begin = tab
-    fault, where = _header_fields(text, begin, end, namespaces.fields_before_number_tag, out, row)
-    return fault, where, mark
+    status, where = _header_fields(text, begin, end, options.fields_before_number_tag, out, row)
+    return status, where, mark
 
 
 @inline
 def _header_fields(
-    text: Bytes, begin: int, end: int, sure_of_tag: int, out: Parsed, row: int
-) -> tuple[Fault, int]:
+    text: Bytes, begin: int, end: int, fields_before_tag: int, out: Parsed, row: int
+) -> tuple[Status, int]:
     out.labels[row], out.weights[row], out.offsets[row] = math.nan, 1.0, 0.0
     out.tag_spans[row, 0] = out.tag_spans[row, 1] = 0
     fields = 0
@@ -120,20 +108,20 @@ def _header_fields(
         quoted = text[U64(first)] == QUOTE
         following, following_last = _token(text, last, end)
         if last == end or (quoted and following == end):
-            if fields < sure_of_tag and is_allowed(number):
-                return Fault.NUMBER_ON_BAR, first
+            if fields < fields_before_tag and in_range(number):
+                return Status.NUMBER_ON_BAR, first
             out.tag_spans[row, 0], out.tag_spans[row, 1] = first + quoted, last
         elif fields == 3:
-            return Fault.LONG_HEADER, first
+            return Status.LONG_HEADER, first
         elif math.isnan(number) or (fields == 1 and number < 0):
-            return (Fault.IMPORTANCE if fields else Fault.LABEL), first
-        elif not is_allowed(number):
-            return Fault.NOT_FINITE, first
+            return (Status.IMPORTANCE if fields else Status.LABEL), first
+        elif not in_range(number):
+            return Status.NOT_FINITE, first
         else:
             (out.labels, out.weights, out.offsets)[fields][row] = number
             fields += 1
         first, last = following, following_last
-    return Fault.NONE, 0
+    return Status.OK, 0
 
 
 @inline
@@ -153,48 +141,41 @@ def _read_header_number(text: Bytes, begin: int, end: int) -> float:
 
 @inline
 def _body(
-    text: Bytes, marks: Slots, mark: int, namespaces: Namespaces, out: Parsed, count: int
-) -> tuple[Fault, int, int, int]:
-    """Reads from a bar to the line's end. Returns any fault, its place, the mark reached and the count."""
+    text: Bytes, marks: Offsets, mark: int, options: Options, out: Parsed, count: int
+) -> tuple[Status, int, int, int]:
+    """Parses from a bar to the line's end. Returns any error, its offset, the mark reached and the feature count."""
     end = I64(marks[U64(mark)])
     while text[U64(end)] == BAR:
         begin, mark = end + 1, mark + 1
         end = I64(marks[U64(mark)])
-        name_end, scale, seed = end, 1.0, U32(namespaces.default_hash)
+        name_end, scale, seed = end, 1.0, U32(options.default_hash)
         if end > begin:
-            seed = hash_span(text, begin, end, U32(namespaces.seed), namespaces.hash_all)
+            seed = hash_span(text, begin, end, U32(options.seed), options.hash_all)
         if text[U64(end)] == COLON:
             mark += 1
             end = I64(marks[U64(mark)])
             scale = _read_header_number(text, name_end + 1, end)
-            if name_end == begin or not is_allowed(scale) or text[U64(end)] == COLON:
-                return Fault.SCALE, begin, mark, count
+            if name_end == begin or not in_range(scale) or text[U64(end)] == COLON:
+                return Status.SCALE, begin, mark, count
         first = count
-        fault, where, mark, count = _features(text, marks, mark, seed, scale, namespaces, out, count)
-        if fault != Fault.NONE:
-            return fault, where, mark, count
+        status, where, mark, count = _features(text, marks, mark, seed, scale, options, out, count)
+        if status != Status.OK:
+            return status, where, mark, count
         if len(out.groups):
-            group = _group(text, begin, name_end, namespaces)
+            group = _group(text, begin, name_end, options)
             for i in range(U64(first), U64(count)):
                 out.groups[i] = group
         end = I64(marks[U64(mark)])
-    return (Fault.NONE if ends_line(text, end) else stray_byte(text[U64(end)])), end, mark, count
+    return (Status.OK if ends_line(text, end) else stray_byte(text[U64(end)])), end, mark, count
 
 
 @inline
 def _features(
-    text: Bytes,
-    marks: Slots,
-    mark: int,
-    seed: Any,
-    scale: float,
-    namespaces: Namespaces,
-    out: Parsed,
-    count: int,
-) -> tuple[Fault, int, int, int]:
-    """Reads one namespace's features, leaving their names to be hashed together later."""
+    text: Bytes, marks: Offsets, mark: int, seed: Any, scale: float, options: Options, out: Parsed, count: int
+) -> tuple[Status, int, int, int]:
+    """Parses one namespace's features. It records their names' spans, which are hashed together later."""
     nameless = 0
-    scale_counts = counts(scale)
+    scale_is_nonzero = is_nonzero(scale)
     end = I64(marks[U64(mark)])
     byte = text[U64(end)]
     while is_blank(byte):
@@ -205,7 +186,7 @@ def _features(
         out.name_begins[i], out.name_lengths[i], out.slots[i] = begin, end - begin, seed
         if byte != COLON:
             out.values[i] = scale
-            count += (end > begin) & scale_counts
+            count += (end > begin) & scale_is_nonzero
             continue
         mark += 1
         end = I64(marks[U64(mark)])
@@ -214,53 +195,48 @@ def _features(
         if name_end == begin:
             out.slots[i] = seed + nameless
             nameless += 1
-        if not is_allowed(value) or byte == COLON:
-            if namespaces.non_finite and byte != COLON and read_non_finite(text, name_end + 1, end) != 0:
-                out.values[i] = read_non_finite(text, name_end + 1, end) * scale
-                count += scale_counts
+        if not in_range(value) or byte == COLON:
+            if options.non_finite and byte != COLON and read_inf_nan(text, name_end + 1, end) != 0:
+                out.values[i] = read_inf_nan(text, name_end + 1, end) * scale
+                count += scale_is_nonzero
                 continue
-            fault, mark, out.slots[i] = _word_value(text, marks, mark, begin, seed, namespaces.hash_all)
-            if fault != Fault.NONE:
-                return fault, begin, mark, count
+            status, mark, out.slots[i] = _word_value(text, marks, mark, begin, seed, options.hash_all)
+            if status != Status.OK:
+                return status, begin, mark, count
             if name_end == begin:  # To VW, `:word` is `word`.
                 out.name_begins[i], nameless = begin + 1, nameless - 1
             out.name_lengths[i], value = 0, 1.0
             end = I64(marks[U64(mark)])
             byte = text[U64(end)]
         out.values[i] = value
-        count += counts(value)
-    return Fault.NONE, 0, mark, count
+        count += is_nonzero(value)
+    return Status.OK, 0, mark, count
 
 
 @subroutine
-def _word_value(text: Bytes, marks: Slots, mark: int, begin: int, seed: Any, hash_all: bool) -> Any:
-    """`city:Lyon` is one feature. Returns any fault, the mark at its end, and its hash."""
+def _word_value(text: Bytes, marks: Offsets, mark: int, begin: int, seed: Any, hash_all: bool) -> Any:
+    """Parses `city:Lyon` as one feature. Returns any error, the mark at its end, and its hash."""
     colon = I64(marks[mark - 1])
     while text[marks[mark]] == COLON:
         mark += 1
     first, end = colon + 1, I64(marks[mark])
     if first == end:
-        return Fault.NO_VALUE, mark, seed
+        return Status.NO_VALUE, mark, seed
     if not math.isnan(_read_header_number(text, first, end)):
-        return Fault.NOT_FINITE, mark, seed
-    digit = first + (text[first] == MINUS or text[first] == PLUS)
-    digit += text[digit] == DOT
-    if ZERO <= text[digit] <= NINE:
-        return Fault.VALUE, mark, seed
-    return (
-        Fault.NONE,
-        mark,
-        hash_span(text, first, end, hash_span(text, begin, colon, seed, hash_all), hash_all),
-    )
+        return Status.NOT_FINITE, mark, seed
+    if starts_number(text, first):
+        return Status.VALUE, mark, seed
+    name = hash_span(text, begin, colon, seed, hash_all)
+    return Status.OK, mark, hash_span(text, first, end, name, hash_all)
 
 
 @inline
-def _group(text: Bytes, begin: int, end: int, namespaces: Namespaces) -> Any:
+def _group(text: Bytes, begin: int, end: int, options: Options) -> Any:
     if begin == end:
         return SPACE
-    if len(namespaces.named_hashes):
+    if len(options.named_hashes):
         name = hash_span(text, begin, end, U32(0), _YES)
-        for i in range(len(namespaces.named_hashes)):
-            if namespaces.named_hashes[i] == name:
-                return I64(namespaces.named_groups[i])
+        for i in range(len(options.named_hashes)):
+            if options.named_hashes[i] == name:
+                return I64(options.named_groups[i])
     return I64(text[U64(begin)])

@@ -29,16 +29,16 @@ def whole(path, content):
     return Split(0, file, 0, file.size)
 
 
-def text_of(split, piece_bytes=1 << 16):
-    return b"".join(lines.text[: lines.size].tobytes() for lines in read_lines(split, piece_bytes))
+def text_of(split, block_bytes=1 << 16):
+    return b"".join(lines.text[: lines.size].tobytes() for lines in read_lines(split, block_bytes))
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(st.text("ab\n", min_size=2, max_size=80), st.sets(st.integers(1, 79)), st.integers(1, 30))
-def test_any_cut_reads_each_line_once(tmp_path_factory, text, cuts, piece_bytes):
+def test_any_cut_reads_each_line_once(tmp_path_factory, text, cuts, block_bytes):
     file = whole(tmp_path_factory.getbasetemp() / "lines", text.encode()).file
     edges = [0, *sorted(at for at in cuts if at < len(text)), len(text)]
-    read = b"".join(text_of(Split(0, file, start, end), piece_bytes) for start, end in pairwise(edges))
+    read = b"".join(text_of(Split(0, file, start, end), block_bytes) for start, end in pairwise(edges))
     assert read == text.removesuffix("\n").encode() + b"\n"
 
 

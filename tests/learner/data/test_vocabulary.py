@@ -10,14 +10,12 @@ def test_numbers_go_out_in_order_of_first_sight(bits):
     random, vocabulary, expected = np.random.default_rng(bits), Vocabulary(hash_bits=bits), {}
     for _ in range(20):
         slots = random.integers(0, 1 << bits, 3000, np.uint32)
-        numbers, unknown = vocabulary.look_up(slots)
-        vocabulary.add(slots, numbers, unknown)
-        assert numbers.tolist() == [expected.setdefault(slot, len(expected) + 1) for slot in slots.tolist()]
+        ids, unknown = vocabulary.look_up(slots)
+        vocabulary.add(slots, ids, unknown)
+        assert ids.tolist() == [expected.setdefault(slot, len(expected) + 1) for slot in slots.tolist()]
     assert vocabulary.slots.tolist() == list(expected)
 
 
 def test_a_slot_past_all_that_are_known_is_unknown():
-    numbers, unknown = Vocabulary.closed(np.array([3, 1], np.uint32)).look_up(
-        np.array([1, 5, 3, 7], np.uint32)
-    )
-    assert (numbers.tolist(), unknown.tolist()) == ([2, 0, 1, 0], [1, 3])
+    ids, unknown = Vocabulary.closed(np.array([3, 1], np.uint32)).look_up(np.array([1, 5, 3, 7], np.uint32))
+    assert (ids.tolist(), unknown.tolist()) == ([2, 0, 1, 0], [1, 3])

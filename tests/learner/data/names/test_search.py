@@ -45,9 +45,9 @@ def slot_of(name, bits=BITS):
 
 
 def random_lines(count, seed=0):
-    chance = random.Random(seed)
-    spaces = [chance.sample(["a", "b", "bb", "c"], chance.randint(1, 4)) for _ in range(count)]
-    words = lambda: " ".join(chance.choices("pqrstu", k=chance.randint(0, 4)))  # noqa: E731
+    rng = random.Random(seed)
+    spaces = [rng.sample(["a", "b", "bb", "c"], rng.randint(1, 4)) for _ in range(count)]
+    words = lambda: " ".join(rng.choices("pqrstu", k=rng.randint(0, 4)))  # noqa: E731
     return ["1 " + " ".join(f"|{space} {words()}" for space in row) for row in spaces]
 
 
@@ -79,10 +79,10 @@ def test_the_names_are_those_of_vw(tmp_path):
         for number, line in enumerate(path.read_text().splitlines()):
             vw.learn(f"{(-1) ** number * (number + 1)}{line[1:]}")
     lines = (line.split(":") for line in (tmp_path / "names").read_text().splitlines() if "^" in line)
-    theirs = {fields[0]: int(fields[1]) for fields in lines}
-    assert len(theirs) > 200
-    ours = search(path, slots=sorted(set(theirs.values())), bits=22, interactions=("ab", "cc", "abc"))
-    assert theirs.items() <= ours.items()
+    expected = {fields[0]: int(fields[1]) for fields in lines}
+    assert len(expected) > 200
+    ours = search(path, slots=sorted(set(expected.values())), bits=22, interactions=("ab", "cc", "abc"))
+    assert expected.items() <= ours.items()
 
 
 def test_all_that_vw_text_can_spell(tmp_path):
@@ -158,8 +158,13 @@ def test_lists_maps_and_partition_keys(tmp_path):
     assert names == {"(intercept)", "tags^x", "tags^y", "tags^z", "counts^k", "v^0", "v^1", "site^web"}
 
 
-def test_a_real_table_has_a_name_for_every_slot_and_every_value(tmp_path, data):
-    path = data / "criteo.test.tsv.gz"
+def test_a_click_log_has_a_name_for_every_slot_and_every_value(tmp_path):
+    """The table is shaped like Criteo's: 13 counts and 26 hexadecimal ids, with gaps and many collisions."""
+    rng, rows, path = np.random.default_rng(0), 5000, tmp_path / "clicks.tsv.gz"
+    counts = rng.poisson(3, (13, rows)).astype(str)
+    ids = np.char.mod("%08x", rng.zipf(1.2, (26, rows)) % 10**6 * 2654435761 % 2**32)
+    cells = np.where(rng.random((39, rows)) < 0.1, "", np.vstack([counts, ids]))
+    np.savetxt(path, np.vstack([rng.choice(["0", "1"], rows), cells]).T, "%s", "\t")
     model = train(path, tmp_path, header=False, label=1, categorical="15-40", solver="online", bits=16)
     weights = weight_table(model, path)
     assert weights["name"].null_count == 0

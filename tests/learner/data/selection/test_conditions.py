@@ -93,9 +93,9 @@ def test_partitions_are_those_that_sql_selects(cases):
         "".join(f"/{key}={null if cell is None else cell}" for key, cell in row.items()) for row in rows
     )
     files = [FileInfo(f"{folder.replace(' ', '%20')}/part.vw", 1, "") for folder in folders]
-    for text, numbers in wanted.items():
+    for text, ids in wanted.items():
         selection = Selection([text], "--where")
-        assert [number for number, file in enumerate(files) if selection.takes_whole(file)] == numbers, text
+        assert [number for number, file in enumerate(files) if selection.takes_whole(file)] == ids, text
 
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
@@ -139,8 +139,8 @@ def test_only_cells_that_matter_can_be_bad(tmp_path):
     path.write_text("id,Site Name,n,x\n0,a,1,1\n1,b,many,1\n2,a,3,2\n3,a,0,oops\n")
     assert ids(path, "`site name` = a and n > 0", numeric="x", drop="n") == [0, 2]
     [block] = blocks(path, "n > 0", numeric="x", drop="n")
-    [(position, fault)] = block.bad_rows
-    assert block.locate(position).endswith("line 3") and "'many' is not a number" in fault
+    [(position, cause)] = block.bad_rows
+    assert block.locate(position).endswith("line 3") and "'many' is not a number" in cause
 
 
 def test_a_column_of_another_type_is_refused(tmp_path):

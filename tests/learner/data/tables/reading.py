@@ -6,14 +6,16 @@ from dataclasses import asdict, dataclass
 
 import mmh3
 import numpy as np
+import pyarrow as pa
 
 from terafit.learner.data.features import Features
 from terafit.learner.data.formats import infer_source
+from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
 from terafit.learner.data.tables.encoder import Encoder
-from terafit.learner.data.tables.roles import settle_batch
+from terafit.learner.data.tables.table import Table
 
 WIDE = Features(bits=32)
 
@@ -24,7 +26,7 @@ def slot(column, name=None, seed=0):
 
 
 def features(*terms):
-    """Of `(column, number)`, `(column, name)` and `(column, name, number)`."""
+    """Returns the sorted (slot, value) pairs of `(column, number)`, `(column, name)` and `(column, name, number)`."""
     full = [
         term if len(term) == 3 else (*term, 1.0) if isinstance(term[1], str) else (term[0], None, term[1])
         for term in terms
@@ -93,17 +95,13 @@ def read(path, features=WIDE, trained=None, split_bytes=None, form=None, **optio
         for start in range(0, file.size, split_bytes or file.size or 1)
     ]
     # Parsed last and backwards, since threads may take them in any order after the file is closed.
-    pieces = [piece for split in splits for piece in reader.lazy_blocks(split)]
-    return Read(source, [piece() for piece in reversed(pieces)][::-1], notes)
+    parsers = [parse for split in splits for parse in reader.lazy_blocks(split)]
+    return Read(source, [parse() for parse in reversed(parsers)][::-1], notes)
 
 
 def encode(batch, features=WIDE, trained=None, **options):
-    notes = []
-    source = settle_batch(
-        trained.source.features if trained else features,
-        batch,
-        options,
-        trained and trained.source,
-        notes.append,
-    )
-    return Read(source, [Encoder(source, tags=True).encode_batch(batch)], notes)
+    """Reads an Arrow batch as a data frame."""
+    notes, trained = [], trained and trained.source
+    frame = Frame(pa.table(batch))
+    source = frame.settle(trained.features if trained else features, options, trained, notes.append)
+    return Read(source, [Encoder(source, tags=True).encode(Table.in_memory(batch))], notes)

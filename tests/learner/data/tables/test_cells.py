@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.tables import values
-from terafit.learner.data.tables.columns import Role
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.data.tables.words import words
 from tests.learner.data.tables.reading import slot

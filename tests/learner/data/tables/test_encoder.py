@@ -16,6 +16,7 @@ from terafit.learner.data.features import Features
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
 from terafit.learner.data.tables.encoder import Encoder
+from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.vw_lines import vw_line
 from terafit.learner.errors import DataError, OptionError
 from tests.conftest import ROOT
@@ -98,12 +99,12 @@ def test_vw_itself_gives_each_line_the_same_features(tmp_path):
     [file] = find_files([str(path)])
     [(_, rows)] = found.source.reader().spelt_pieces(Split(0, file, 0, file.size))
     vw = vowpalwabbit.Workspace("--quiet --noconstant --hash all --hash_seed 5 -b 22")
-    for spelt, row in zip(rows, found.rows, strict=True):
-        example = vw.parse(vw_line(spelt))
-        theirs = sorted((index % 2**22, value) for index, value in example.iter_features())
+    for named, row in zip(rows, found.rows, strict=True):
+        example = vw.parse(vw_line(named))
+        expected = sorted((index % 2**22, value) for index, value in example.iter_features())
         vw.finish_example(example)
-        assert theirs == row
-    assert {"int", "tags^x", "count^2^3"} <= {feature.readable for feature in rows[0]}
+        assert expected == row
+    assert {("int", "", 7), ("tags", "x", 1), ("count", "2^3", 1)} <= set(rows[0])
 
 
 def test_a_category_hashes_alike_in_every_form(save, tmp_path):
@@ -157,10 +158,10 @@ def test_values_out_of_range_are_bad_rows():
     )
     found = encode(batch, id="k")
     assert (found.rows, found.ids) == ([features(("x", 2), ("v", "0", 3))], ["d"])
-    assert [fault.split(" holds")[0] for fault in found.faults] == [
-        "row 1: the column x",
-        "row 2: the column v",
-        "row 3: the column label",
+    assert [cause.split(" holds")[0] for cause in found.faults] == [
+        "the table, row 0: the column x",
+        "the table, row 1: the column v",
+        "the table, row 2: the column label",
     ]
 
 
@@ -171,7 +172,7 @@ def test_values_out_of_range_are_bad_rows():
 def test_a_column_that_changed_its_kind(old, new):
     encoder = Encoder(encode(pa.record_batch({"x": old})).source)
     with pytest.raises(DataError, match="cannot read the column x"):
-        encoder.encode_batch(pa.record_batch({"x": new}))
+        encoder.encode(Table.in_memory(pa.record_batch({"x": new})))
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ SEEDS = {
     "a.jsonl": b'{"label":1,"k":7,"n":-1.5,"t":"a \\"b\\"","l":[1.5,null],"s":{"c":true}}\n'
     b'{"label":0,"k":"b","t":"\\u00e9","v":{"type":0,"indices":[3],"values":[2]}}\n',
 }
-PIECES = [
+FRAGMENTS = [
     *(bytes([byte]) for byte in b'",;\t\n\r \0\xff\\{}[]:.-e09'),
     b"\xef\xbb\xbf",
     b"9" * 400,
@@ -31,13 +31,13 @@ PIECES = [
 
 
 def fuzz(folder, cases):
-    chance, accepted = random.Random(0), 0
+    rng, accepted = random.Random(0), 0
     for _ in range(cases):
-        name = chance.choice(list(SEEDS))
+        name = rng.choice(list(SEEDS))
         text = bytearray(SEEDS[name])
-        for _ in range(chance.randint(1, 4)):
-            at = chance.randrange(len(text))
-            text[at : at + chance.choice([0, 0, 1, 5])] = chance.choice([b"", *PIECES])
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(text))
+            text[at : at + rng.choice([0, 0, 1, 5])] = rng.choice([b"", *FRAGMENTS])
         (folder / name).write_bytes(text)
         try:
             whole = read(folder / name, id="k", text="t")

@@ -34,7 +34,7 @@ def test_threads_share_one_row_group(tmp_path):
     [file] = find_files([str(path)])
     with ThreadPoolExecutor(4) as pool:
         blocks = list(
-            pool.map(lambda piece: piece(), alone.source.reader().lazy_blocks(Split(0, file, 0, file.size)))
+            pool.map(lambda parse: parse(), alone.source.reader().lazy_blocks(Split(0, file, 0, file.size)))
         )
     assert len(blocks) > 4
     assert np.concatenate([block.rows.labels for block in blocks]).tolist() == list(range(150_000))

@@ -1,8 +1,9 @@
-"""Public tables, as they lie, against figures from scikit-learn."""
+"""Whole fits on tables: public ones against recorded figures, and generated ones against scikit-learn."""
 
 import gzip
 import json
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -62,8 +63,23 @@ def test_bank(run, fifth):
     assert (metrics["log_loss"], metrics["auc"]) == pytest.approx((0.24370, 0.9081), abs=2e-4)
 
 
-def test_california_housing(run, fifth):
-    files = fifth("california-housing.csv", 1)
+def save_split(frame, folder, name, **options):
+    """Writes the first four fifths of the rows as a training file, and the rest as a test file."""
+    cut, files = 4 * len(frame) // 5, (folder / f"train.{name}", folder / f"test.{name}")
+    for part, file in zip((frame[:cut], frame[cut:]), files, strict=True):
+        part.to_csv(file, index=False, **options)
+    return files
+
+
+def test_unscaled_numbers_with_gaps_and_a_category(run, tmp_path):
+    rng, rows = np.random.default_rng(0), 10_000
+    amounts = rng.lognormal(0, 0.7, (rows, 6))
+    frame = pd.DataFrame(amounts * [1, 30, 2000, 500, 1500, 0.01] - [120, 0, 0, 0, 0, 0]).add_prefix("x")
+    frame["coast"] = rng.choice(["INLAND", "NEAR BAY", "<1H OCEAN", "ISLAND"], rows, p=[0.4, 0.2, 0.39, 0.01])
+    gaps = rng.random(rows) < 0.05
+    signal = amounts @ rng.normal(size=6) + (frame["coast"] == "INLAND") + gaps
+    frame["median_house_value"] = 2e5 + 5e4 * (signal + rng.normal(size=rows))
+    files = save_split(frame.assign(x3=frame["x3"].mask(gaps)), tmp_path, "csv")
     train, test = (pd.get_dummies(pd.read_csv(file)) for file in files)
     labels, truth = train.pop("median_house_value"), test.pop("median_house_value")
     peer = make_pipeline(SimpleImputer(add_indicator=True), Ridge(1)).fit(train, labels)
@@ -79,8 +95,12 @@ def test_covtype(run, fifth):
     assert metrics["accuracy"] == pytest.approx(0.7544, abs=1e-3)
 
 
-def test_higgs(data, run):
-    files = data / "higgs-sample.train.tsv.gz", data / "higgs-sample.test.tsv.gz"
+def test_correlated_numbers_in_compressed_tsv(run, tmp_path):
+    rng, rows = np.random.default_rng(0), 7500
+    numbers = (rng.normal(size=(rows, 28)) + rng.lognormal(size=(rows, 1))).round(3)
+    labels = (numbers - numbers.mean(axis=0)) @ rng.normal(0, 0.2, 28) > rng.logistic(size=rows)
+    frame = pd.DataFrame(np.column_stack([labels, numbers]))
+    files = save_split(frame, tmp_path, "tsv.gz", sep="\t", header=False)
     train, test = (pd.read_csv(file, sep="\t", header=None).to_numpy() for file in files)
     chances = (
         LogisticRegression(solver="newton-cholesky").fit(train[:, 1:], train[:, 0]).predict_proba(test[:, 1:])
@@ -89,8 +109,14 @@ def test_higgs(data, run):
     assert found == pytest.approx(log_loss(test[:, 0], chances), abs=1e-3)
 
 
-def test_ag_news(run, fifth):
-    files = fifth("ag-news.test.csv", 0)
+def test_word_counts_in_quoted_text(run, tmp_path):
+    rng, topics = np.random.default_rng(0), np.arange(7500) % 4
+    frequencies = rng.lognormal(0, 0.5, (4, 2000)) / np.arange(10, 2010)
+    frequencies /= frequencies.sum(axis=1, keepdims=True)
+    drawn = (rng.choice(2000, 30, p=frequencies[topic]) for topic in topics)
+    bodies = ['"W{}," w{}\'s '.format(*ids) + " ".join(f"w{word}" for word in ids[2:]) for ids in drawn]
+    frame = pd.DataFrame({"topic": topics + 1, "title": "A title, unused", "body": bodies})
+    files = save_split(frame, tmp_path, "csv", header=False)
     train, test = (pd.read_csv(file, header=None) for file in files)
     words = CountVectorizer(token_pattern=r"\w+").fit(train[2])
     expected = (

@@ -15,7 +15,7 @@ from terafit.learner.data.lines import read_lines
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
 from terafit.learner.data.tables import records
-from terafit.learner.data.tables.delimited import LONGEST_BROKEN_ROW, Dialect, cut
+from terafit.learner.data.tables.delimited import MAX_MULTILINE_ROW, Dialect, tokenise
 from terafit.learner.errors import DataError
 from tests.learner.data.tables.reading import read
 
@@ -27,7 +27,7 @@ def cells_of(path, split_bytes, width):
     rows = []
     for start in range(0, file.size, split_bytes):
         for lines in records.read_rows(Split(0, file, start, min(start + split_bytes, file.size)), COMMAS, 0):
-            (text, begins, ends, count), _, widths = cut(
+            (text, begins, ends, count), _, widths = tokenise(
                 lines.text, lines.size, COMMAS, width, keep_empty=True
             )
             assert (widths == width).all()
@@ -40,16 +40,16 @@ def cells_of(path, split_bytes, width):
 @pytest.mark.parametrize("seed", range(30))
 def test_every_row_is_read_once_wherever_the_splits_fall(save, monkeypatch, seed):
     monkeypatch.setattr(records, "_FIRST_LOOK_BACK", 16)
-    monkeypatch.setattr(records, "read_lines", partial(read_lines, piece_bytes=32))
-    chance = random.Random(seed)
-    parts = chance.sample(["a", "é", ",", '"', "\n", "\n", "\n1,2,3\n", '","', "x" * 70], 4)
-    rows = [["".join(chance.choices(parts, k=chance.randrange(4))) for _ in range(3)] for _ in range(25)]
+    monkeypatch.setattr(records, "read_lines", partial(read_lines, block_bytes=32))
+    rng = random.Random(seed)
+    parts = rng.sample(["a", "é", ",", '"', "\n", "\n", "\n1,2,3\n", '","', "x" * 70], 4)
+    rows = [["".join(rng.choices(parts, k=rng.randrange(4))) for _ in range(3)] for _ in range(25)]
     text = io.StringIO()
-    csv.writer(
-        text, lineterminator="\n", quoting=chance.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
-    ).writerows(rows)
+    csv.writer(text, lineterminator="\n", quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])).writerows(
+        rows
+    )
     path = save(text.getvalue())
-    for split_bytes in (chance.randint(3, 20), chance.randint(21, 200), 10**6):
+    for split_bytes in (rng.randint(3, 20), rng.randint(21, 200), 10**6):
         assert cells_of(path, split_bytes, 3) == rows
 
 
@@ -73,7 +73,7 @@ def test_a_split_deep_inside_a_cell_that_looks_like_rows(save):
     assert sum(block.input_bytes for block in found.blocks) == pytest.approx(path.stat().st_size, rel=0.01)
 
 
-@pytest.mark.parametrize("rows_below", [3, LONGEST_BROKEN_ROW // 2])
+@pytest.mark.parametrize("rows_below", [3, MAX_MULTILINE_ROW // 2])
 def test_a_quote_that_never_closes(save, rows_below):
     path = save('label,x\n1,a\n0,"b\n' + "1,c\n" * rows_below)
     with pytest.raises(DataError, match=r"line 3: a quote opens .* --quote none"):

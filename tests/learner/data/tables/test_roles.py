@@ -130,13 +130,13 @@ def test_columns_match_by_name_at_prediction(save):
 def test_feature_options_name_columns(save):
     wanted = Features(interactions=("User, 5", "::", "ui"), ngram=("2",), skips=("Note,1",), ignore=("n1",))
     found = read(save(SHOP), wanted, label="y", text="note", id="order")
-    settled = found.source.features
-    assert settled.interactions == ("user,item", "::", "ui")
-    assert (settled.ngram, settled.skips, settled.ignore) == (("note,2",), ("note,1",), ("n1,",))
+    resolved = found.source.features
+    assert resolved.interactions == ("user,item", "::", "ui")
+    assert (resolved.ngram, resolved.skips, resolved.ignore) == (("note,2",), ("note,1",), ("n1,",))
     again = infer_source(find_files([str(save(SHOP))]), None, wanted, {}, print, trained=found.source)
-    assert again.features == settled  # Tomorrow's run gives the same options beside today's model.
+    assert again.features == resolved  # Tomorrow's run gives the same options beside today's model.
     names = ["w", "n1", "n2", "user", "item", "note", "note"]
-    assert found.blocks[0].rows.groups[:7].tolist() == [settled.group_of(name) for name in names]
+    assert found.blocks[0].rows.groups[:7].tolist() == [resolved.group_of(name) for name in names]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ SEEDS = [
     b"1:2 1:nan 3:1\n",
     b"-1 qid:2 1:.5 70000:3e+2 # x\r\n",
 ]
-PIECES = [bytes([byte]) for byte in b" \t\r\n:|'#.-+e0x9\0\xff"] + [
+FRAGMENTS = [bytes([byte]) for byte in b" \t\r\n:|'#.-+e0x9\0\xff"] + [
     b"\xef\xbb\xbf",
     b"9" * 400,
     b"inf",
@@ -25,13 +25,11 @@ PIECES = [bytes([byte]) for byte in b" \t\r\n:|'#.-+e0x9\0\xff"] + [
 OPTIONS = [{}, {"interactions": ("::", "user,item,:"), "ngram": ("3",), "skips": ("1",), "ignore": ("x",)}]
 
 
-def damaged(chance):
-    text = bytearray(b"".join(chance.choices(SEEDS, k=chance.randint(0, 4))))
-    for _ in range(chance.randint(0, 12)):
-        at = chance.randint(0, len(text))
-        text[at : at + chance.choice([0, 0, 1, 5, 200])] = chance.choice(PIECES) * chance.choice(
-            [1, 1, 1, 2, 70]
-        )
+def damaged(rng):
+    text = bytearray(b"".join(rng.choices(SEEDS, k=rng.randint(0, 4))))
+    for _ in range(rng.randint(0, 12)):
+        at = rng.randint(0, len(text))
+        text[at : at + rng.choice([0, 0, 1, 5, 200])] = rng.choice(FRAGMENTS) * rng.choice([1, 1, 1, 2, 70])
     return bytes(text)
 
 
@@ -42,10 +40,10 @@ def main(cases):
         pass
     else:
         sys.exit("bounds are not being checked")
-    chance, vocabulary, rows, refused = random.Random(0), Vocabulary(), 0, 0
+    rng, vocabulary, rows, refused = random.Random(0), Vocabulary(), 0, 0
     for _ in range(cases):
-        text, options = damaged(chance), chance.choice(OPTIONS)
-        block = parse(text, chance.choice(["vw", "libsvm"]), **options)
+        text, options = damaged(rng), rng.choice(OPTIONS)
+        block = parse(text, rng.choice(["vw", "libsvm"]), **options)
         assert len(block.rows.labels) + len(block.bad_rows) <= text.count(b"\n") + 1, text
         rows, refused = rows + len(block.rows.labels), refused + len(block.bad_rows)
         try:
@@ -54,9 +52,9 @@ def main(cases):
                 assert (
                     np.isfinite(batch.weights + batch.offsets).all() and not np.isinf(batch.labels).any()
                 ), text
-                numbers, unknown = vocabulary.look_up(batch.slots)
-                vocabulary.add(batch.slots, numbers, unknown)
-                assert (vocabulary.slots[numbers - 1] == batch.slots).all()
+                ids, unknown = vocabulary.look_up(batch.slots)
+                vocabulary.add(batch.slots, ids, unknown)
+                assert (vocabulary.slots[ids - 1] == batch.slots).all()
         except RowFault:
             refused += 1
     print(rows, refused)

@@ -29,13 +29,13 @@ def test_numbers_read_as_python_reads_them(text):
 
 
 def test_short_strings_are_numbers_just_where_python_says_so():
-    chance = random.Random(0)
+    rng = random.Random(0)
     texts = [
-        "".join(chance.choices("0123456789.e-", [3] * 10 + [4, 1, 1], k=chance.randint(1, 14)))
+        "".join(rng.choices("0123456789.e-", [3] * 10 + [4, 1, 1], k=rng.randint(1, 14)))
         for _ in range(20_000)
     ]
     texts += [
-        f"{chance.random() / 10 ** chance.randint(0, 11):.{chance.randint(0, 9)}e}{chance.choice(['', '', ';'])}"
+        f"{rng.random() / 10 ** rng.randint(0, 11):.{rng.randint(0, 9)}e}{rng.choice(['', '', ';'])}"
         for _ in range(3000)
     ]
     wanted = []
@@ -115,13 +115,13 @@ def test_random_lines_score_as_in_vw(options):
     vw = vowpalwabbit.Workspace(
         arg_list=[*flags, "-b", "10", "--quiet", "--min_prediction=-1e9", "--max_prediction=1e9"]
     )
-    weights, chance = np.random.default_rng(0).normal(size=1024), random.Random(0)
+    weights, rng = np.random.default_rng(0).normal(size=1024), random.Random(0)
     for slot, weight in enumerate(weights):
         vw.set_weight(slot, 0, weight)
     words = ["x", "y:2", "7", "z:-0.5", "long_name_of_a_feature", "k:v", "é"]
     lines = [
-        " ".join(f"|{space} {' '.join(chance.choices(words, k=chance.randint(1, 4)))}" for space in spaces)
-        for spaces in (chance.sample(["a", "ant", "b", "c:2", ""], chance.randint(1, 5)) for _ in range(40))
+        " ".join(f"|{space} {' '.join(rng.choices(words, k=rng.randint(1, 4)))}" for space in spaces)
+        for spaces in (rng.sample(["a", "ant", "b", "c:2", ""], rng.randint(1, 5)) for _ in range(40))
     ]
     scores = []
     for rows in expand(

@@ -1,0 +1,1 @@
+"""The byte-level routines that the parsers of all text formats share."""

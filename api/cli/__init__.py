@@ -1,4 +1,4 @@
-"""The `terafit` command. Modules here import nothing heavy until a command runs, so help is instant."""
+"""The `terafit` command. Its modules import nothing heavy until a command runs, so that the help is instant."""
 
 import atexit
 import gc
@@ -9,24 +9,11 @@ from typing import NoReturn
 import click
 
 from terafit import __version__
-from terafit.cli import (
-    cluster,
-    coordinator,
-    demo,
-    emr,
-    export,
-    features,
-    inspect,
-    score,
-    streams,
-    topics,
-    train,
-    tune,
-    vw,
-)
-from terafit.cli.display import printable
+from terafit.cli import coordinator, demo, emr, export, features, fitting, inspect, scoring, vw
 from terafit.jobs.signals import ending_on_signals
 from terafit.learner.errors import ResourceError, StorageError, TerafitError
+from terafit.outputs import streams
+from terafit.outputs.text import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -39,12 +26,12 @@ def terafit() -> None:
 
 
 for command in (
-    train.train,
-    tune.tune,
-    cluster.cluster,
-    topics.topics,
-    score.predict,
-    score.evaluate,
+    fitting.train,
+    fitting.tune,
+    fitting.cluster,
+    fitting.topics,
+    scoring.predict,
+    scoring.evaluate,
     inspect.inspect,
     features.features,
     export.export,
@@ -57,6 +44,7 @@ for command in (
 
 
 def main() -> NoReturn:
+    """Runs the command line and ends the process with its exit code."""
     # terafit makes no BLAS calls, and OpenBLAS's idle threads spin while the imports need the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # Collecting during the imports takes a tenth of the start-up.
@@ -72,6 +60,7 @@ def main() -> NoReturn:
 
 
 def _run() -> int:
+    """Runs the command and returns its exit code. An error that users can act on is shown without a traceback."""
     try:
         with ending_on_signals():
             return int(terafit.main(prog_name="terafit", standalone_mode=False) or 0)
@@ -81,10 +70,8 @@ def _run() -> int:
     except TerafitError as error:
         return _fail(str(error), error.exit_code)
     except MemoryError:
-        return _fail(
-            "out of memory: lower -b (for trees, --depth or --bins), or use a machine with more",
-            ResourceError.exit_code,
-        )
+        remedy = "lower -b (for trees, --depth or --bins), or use a machine with more"
+        return _fail(f"out of memory: {remedy}", ResourceError.exit_code)
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted", 130)
     except SystemExit as stop:

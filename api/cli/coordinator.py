@@ -1,4 +1,4 @@
-"""`terafit coordinator`."""
+"""The `coordinator` command, which stands in for Vowpal Wabbit's spanning tree server."""
 
 import signal
 
@@ -6,19 +6,19 @@ import click
 
 from terafit.learner.errors import ClusterError
 
+_PORTS = click.IntRange(0, 65535)
+
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen at.")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=26543, show_default=True, help="0 takes a free one."
-)
+@click.option("--port", type=_PORTS, default=26543, show_default=True, help="The port, or 0 for a free one.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 1e6, min_open=True),
     default=300,
     show_default=True,
     metavar="SECONDS",
-    help="How long the first node of a run waits for the last.",
+    help="The time for which the first node of a run waits for the last.",
 )
 def coordinator(host: str, port: int, timeout: float) -> None:
     """Introduce the nodes of `terafit vw --span_server` to each other, run after run, until stopped.

@@ -1,27 +1,26 @@
-"""`terafit demo`."""
+"""The `demo` command, which trains on a generated click log."""
 
 from contextlib import chdir
 from pathlib import Path
 
 import click
 
-from terafit.cli.flags import overwrite_flag
-from terafit.cli.score import evaluate
-from terafit.cli.train import train
+from terafit.cli.fitting import train
+from terafit.cli.options.common import overwrite_flag, single
+from terafit.cli.scoring import evaluate
 
 
 @click.command()
-@click.option("--rows", type=click.IntRange(100), default=200_000, help="Of the click log. Default: 200,000.")
-@click.option("--workers", type=int, default=2, help="Default: 2.")
-@click.option(
-    "--keep", type=click.Path(file_okay=False), metavar="FOLDER", help="Leave the data and the model here."
-)
+@click.option("--rows", type=click.IntRange(100), default=200_000, help="The log's rows. Default: 200,000.")
+@click.option("--workers", type=int, default=2, help="The number of workers. Default: 2.")
+@single("--keep", "FOLDER", "Leave the data and the model in this folder.", click.Path(file_okay=False))
 @overwrite_flag
 def demo(rows: int, workers: int, keep: str | None, overwrite: bool) -> None:
     """Generate a click log, train on it and print test metrics."""
     from terafit.clicks import is_generated, write_clicks
-    from terafit.learner.data.storage import explained, storage_of
+    from terafit.learner.data.storage import explained
     from terafit.learner.data.storage.temporary import run_folder
+    from terafit.outputs.destinations import create_file
     from terafit.outputs.file_kinds import Kind
     from terafit.outputs.guard import Destination, check_outputs
 
@@ -34,7 +33,7 @@ def demo(rows: int, workers: int, keep: str | None, overwrite: bool) -> None:
             check_outputs([*logs, model], overwrite=overwrite)
             click.echo(f"generating {rows:,} rows of clicks, and {rows // 4:,} more to test on", err=True)
             for seed, (name, count) in enumerate([("train.vw", rows), ("test.vw", rows // 4)]):
-                with explained("write", name), storage_of(name).create(name) as stream:
+                with create_file(name) as stream:
                     write_clicks(stream, count, seed)
             for command, line in (
                 (train, f"train.vw -o clicks.model --workers {workers}{' --overwrite' * bool(overwrite)}"),

@@ -1,4 +1,4 @@
-"""`terafit emr`. boto3 loads only when a command runs."""
+"""The `emr` commands, which look at and end runs on EMR. boto3 loads only when one of them runs."""
 
 import json
 from dataclasses import asdict
@@ -6,21 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from terafit.cli.display import display, printable
-from terafit.cli.emr_options import region_flag
-from terafit.cli.flags import overwrite_flag
+from terafit.cli.options.common import overwrite_flag, single
 from terafit.deploy.emr.options import EmrOptions
 from terafit.learner.errors import ClusterError, OptionError
+from terafit.outputs.progress import progress_display
+from terafit.outputs.text import printable
 
 if TYPE_CHECKING:
     from terafit.deploy.emr.cluster import Cluster, Step
 
+region_flag = single("--region", "NAME", "The AWS region. Default: from your AWS settings.")
+
 
 def on_cluster(command: str, **options: Any) -> dict[str, Any]:
-    """What the step of `--runner emr` calls. Its standard error reaches the submitter."""
+    """Runs a command as the EMR step that `--runner emr` submits. Its standard error reaches the submitter."""
     from terafit.commands.base import Commands
 
-    with display() as listener:
+    with progress_display() as listener:
         return asdict(getattr(Commands(listener), command)(**options))
 
 
@@ -52,18 +54,16 @@ def status(cluster_id: str | None, region: str | None) -> None:
 
 
 def _outcome(cluster: "Cluster", step: "Step") -> str:
+    """Returns a step's summary or the cause of its failure, or nothing while it runs."""
     if result := step.folder.result():
-        return (
-            f"failed: {result.error['text']}"
-            if result.error
-            else f"finished: {json.dumps(result.value['summary'])}"
-        )
+        error = result.error
+        return f"failed: {error['text']}" if error else f"finished: {json.dumps(result.value['summary'])}"
     return f"failed: {cluster.cause(step)}" if cluster.has_ended(step) else ""
 
 
 @emr.command()
 @click.argument("cluster_id")
-@click.option("--step", "step_id", help="Which run. By default, the newest.")
+@click.option("--step", "step_id", help="The ID of the run's step. Default: the newest.")
 @region_flag
 def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
     """Print a run's output so far, or that of the bootstrap action that failed."""
@@ -73,9 +73,8 @@ def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
         cluster = Cluster.describe(cluster_id, region)
         step = next((step for step in cluster.steps() if step_id in (None, step.id)), None)
         if step is None:
-            raise ClusterError(
-                f"cluster {cluster_id} has no step {f'{step_id} ' if step_id else ''}from terafit"
-            )
+            which = f"{step_id} " if step_id else ""
+            raise ClusterError(f"cluster {cluster_id} has no step {which}from terafit")
         text = cluster.log(step)
     click.echo(printable(text), nl=False)
     if not text:
@@ -84,7 +83,7 @@ def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
 
 @emr.command()
 @click.argument("cluster_id")
-@click.option("--force", is_flag=True, help="End it even though terafit did not start it.")
+@click.option("--force", is_flag=True, help="End the cluster even if terafit did not start it.")
 @region_flag
 def terminate(cluster_id: str, force: bool, region: str | None) -> None:
     """End a cluster, and whatever runs on it."""
@@ -93,9 +92,8 @@ def terminate(cluster_id: str, force: bool, region: str | None) -> None:
     with asking(f"terminate {cluster_id}"):
         cluster = Cluster.describe(cluster_id, region)
         if not (cluster.is_ours or force):
-            raise OptionError(
-                f"terafit did not start {cluster_id} ({cluster.fields['Name']}); --force ends it"
-            )
+            name = cluster.fields["Name"]
+            raise OptionError(f"terafit did not start {cluster_id} ({name}); --force ends it")
         cluster.terminate()
     click.echo(f"cluster {cluster_id} is shutting down", err=True)
 
@@ -117,9 +115,5 @@ def stage(folder: str, overwrite: bool) -> None:
     check_outputs([script], overwrite=overwrite)
     installer = Installer.of_this_install(options)
     installer.stage(target)
-    action = {
-        "Name": "Install terafit",
-        "Path": target / SCRIPT,
-        "Args": installer.arguments(target, options),
-    }
-    click.echo(json.dumps([action]))
+    arguments = installer.arguments(target, options)
+    click.echo(json.dumps([{"Name": "Install terafit", "Path": target / SCRIPT, "Args": arguments}]))

@@ -1,1 +1,1 @@
-"""Train, tune, predict and evaluate, as both the command line and Python run them."""
+"""The work of each command, between the user's options and a job. It is shared by the command line and Python."""

@@ -1,72 +1,82 @@
-"""Train, tune, predict and evaluate, as both the command line and Python run them."""
+"""The commands that run a job. The command line and the Python API both call them."""
 
 import os
-from dataclasses import dataclass, field
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from terafit.commands.planning import Job, Place, Places, Plan, place_names, plan_training, plan_tuning
+from terafit.commands.inputs import StrPath, StrPaths, path_list
+from terafit.commands.planning import Job, plan_training, plan_tuning
 from terafit.jobs.listener import Listener, Quiet, Result
+from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.storage import absolute
 from terafit.outputs.guard import check_fit_outputs
 
 
 @dataclass(frozen=True)
 class Commands:
+    """Runs train, tune, evaluate and predict. Their options are the flags, with underscores for dashes."""
+
     listener: Listener = field(default_factory=Quiet)
     apart: bool = False
     """Whether jobs run in a child process, which leaves the caller's own process as it was."""
 
-    def train(self, data: Places, output: Place, **options: Any) -> Result:
-        if options.get("runner") == "emr":
-            return self._on_emr("train", options, data=data, output=output)
-        return self._fit(plan_training, data, output, options)
+    def train(self, data: StrPaths, output: StrPath, **options: Any) -> Result:
+        submitted = self._submit("train", options, data=data, output=output)
+        return submitted or self._fit(plan_training, data, output, options)
 
-    def tune(self, data: Places, output: Place, table: Place | None = None, **options: Any) -> Result:
-        """The table of trials is written from here, wherever the job runs."""
+    def tune(self, data: StrPaths, output: StrPath, table: StrPath | None = None, **options: Any) -> Result:
+        """Runs a hyperparameter search. This process writes the `table` of trials, wherever the job runs."""
         from terafit.outputs.trials import write_trials
 
-        if options.get("runner") == "emr":
-            check_fit_outputs(data := place_names(data), output, options | {"table": table})
-            result = self._on_emr("tune", options, data=data, output=output)
-        else:
-            result = self._fit(plan_tuning, data, output, options | {"table": table})
+        if find_runner(options.get("runner")).submit:
+            check_fit_outputs(data := path_list(data), output, options | {"table": table})
+        submitted = self._submit("tune", options, data=data, output=output)
+        result = submitted or self._fit(plan_tuning, data, output, options | {"table": table})
         if table:
             write_trials(os.fspath(table), result.summary)
         return result
 
-    def evaluate(self, model: Place, data: Places, **given: Any) -> Result:
-        if given.get("runner") == "emr":
-            return self._on_emr("evaluate", given, model=model, data=data)
-        from terafit.commands.evaluation import evaluator
+    def evaluate(self, model: StrPath, data: StrPaths, **options: Any) -> Result:
+        from terafit.commands.evaluation import evaluate
 
-        return evaluator(model, data, given, self.listener.note, self._run)
+        submitted = self._submit("evaluate", options, model=model, data=data)
+        return submitted or evaluate(model, data, options, self.listener.note, self._run)
 
-    def predict(self, model: Place, data: Places, output: Place | None = None, **given: Any) -> Result:
-        """Writes one file, or standard output; on a cluster, a folder of part files."""
-        if given.get("runner") == "emr":
-            return self._on_emr("predict", given, model=model, data=data, output=output)
+    def predict(
+        self, model: StrPath, data: StrPaths, output: StrPath | None = None, **options: Any
+    ) -> Result:
+        """Writes predictions to one file or to standard output, or on a cluster to a folder of part files."""
         from terafit.commands.prediction import predict
 
-        return predict(model, data, output, given, self.listener.note, self._run)
+        submitted = self._submit("predict", options, model=model, data=data, output=output)
+        return submitted or predict(model, data, output, options, self.listener.note, self._run)
 
-    def _fit(self, plan: Plan, data: Places, output: Place, options: dict[str, Any]) -> Result:
-        if options.get("report"):
-            from terafit.report import fit_with_report
+    def _submit(self, command: str, options: dict[str, Any], **paths: Any) -> Result | None:
+        """Hands the whole command to a cluster if the runner works that way, and otherwise returns None."""
+        submit = find_runner(options.get("runner")).submit
+        return pkgutil.resolve_name(submit)(command, paths, options, self.listener) if submit else None
 
-            return fit_with_report(self, plan, data, output, options)
-        return self._run(plan(data, output, options, self.listener.note), absolute(os.fspath(output)))
+    def _fit(
+        self, plan: Callable[..., Job], data: StrPaths, output: StrPath, options: dict[str, Any]
+    ) -> Result:
+        job, model_uri = plan(data, output, options, self.listener.note), absolute(os.fspath(output))
+        if not options.get("report"):
+            return self._run(job, model_uri)
+        from terafit.report.facts import RoundRecorder, job_facts, write_report
 
-    def _on_emr(self, command: str, given: dict[str, Any], **places: Any) -> Result:
-        from terafit.commands.on_emr import run_on_emr
-
-        return run_on_emr(command, places, given, self.listener)
+        job.spec.settings["report"], recorder = True, RoundRecorder(self.listener)
+        result = replace(self, listener=recorder)._run(job, model_uri)
+        report = os.fspath(options["report"])
+        return write_report(
+            report, result, lambda: job_facts(job, model_uri, result, recorder), recorder.note
+        )
 
     def _run(self, job: Job, output: str | None = None) -> Result:
         where = job.where
-        if where.runner_name == "hadoop":
-            from terafit.deploy.packing import with_environment
-
-            where = with_environment(where, self.listener.note)
+        if pack := where.runner_spec.pack:
+            where = pkgutil.resolve_name(pack)(where, self.listener.note)
         if self.apart:
             from terafit.jobs.child import run
         else:

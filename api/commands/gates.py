@@ -1,4 +1,4 @@
-"""`evaluate --require` and `--baseline`: conditions that a model must meet, for a pipeline to stop on."""
+"""Gates: the conditions of `evaluate --require` and `--baseline`, which stop a pipeline when a model fails them."""
 
 import difflib
 import math
@@ -10,24 +10,27 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from terafit.learner.errors import GateError, OptionError
+from terafit.outputs.text import flatten
 
 BASELINE = "baseline_"
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _RULE = re.compile(rf"([^<>=]+?)\s*([<>]=?)\s*(?:({_NUMBER})|(?:({_NUMBER})\s*\*\s*)?([a-zA-Z][^<>=]*))")
-_SAME = 1e-9
-"""Sums depend on their order, so one model measured twice may differ by a share of this size."""
+_REL_TOL = 1e-9
+"""Two metrics this close count as equal, since a sum depends on its order and one model may be measured twice."""
 
-Figures = dict[str, Any]
+Metrics = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`figure >= number`, or `figure >= number * other`. A `*` in the figure's name stands for any text."""
+    """A condition such as `metric >= number` or `metric >= number * other`. A `*` in the first name matches
+    any text.
+    """
 
     text: str
-    figure: str
+    metric: str
     comparison: str
     number: float
     other: str | None
@@ -41,34 +44,34 @@ class Rule:
             )
         return cls(parts[0], parts[1], parts[2], float(parts[3] or parts[4] or 1), parts[5])
 
-    def check(self, figures: Figures) -> None:
-        """Refuses names that are not among these figures."""
-        flat = dict(_flattened(figures))
-        if not self._named(flat):
-            raise self._unknown(self.figure, flat)
+    def check_names(self, metrics: Metrics) -> None:
+        """Refuses a rule that names a metric which is not among these."""
+        flat = flatten(metrics, ".")
+        if not self._matching(flat):
+            raise self._unknown_name(self.metric, flat)
         if self.other and self.other not in flat:
-            raise self._unknown(self.other, flat)
+            raise self._unknown_name(self.other, flat)
 
-    def verdicts(self, figures: Figures) -> Iterator[dict[str, Any]]:
-        """A figure that is undefined fails, unless a pattern also matches others that are defined."""
-        flat = dict(_flattened(figures))
+    def apply(self, metrics: Metrics) -> Iterator[dict[str, Any]]:
+        """Yields the outcome for each matching metric. An undefined metric fails, unless defined ones match too."""
+        flat = flatten(metrics, ".")
         other = flat[self.other] if self.other else 1
         bound = None if other is None else self.number * other
-        names = self._named(flat)
+        names = self._matching(flat)
         for name in [name for name in names if flat[name] is not None] or names:
             value = flat[name]
             if value is None or bound is None:
                 passed = False
-            elif math.isclose(value, bound, rel_tol=_SAME) and self.other:
+            elif math.isclose(value, bound, rel_tol=_REL_TOL) and self.other:
                 passed = "=" in self.comparison
             else:
                 passed = _COMPARISONS[self.comparison](value, bound)
             yield {"rule": self.text, "figure": name, "value": value, "bound": bound, "passed": passed}
 
-    def _named(self, flat: Figures) -> list[str]:
-        return [self.figure] if self.figure in flat else [n for n in flat if fnmatchcase(n, self.figure)]
+    def _matching(self, flat: Metrics) -> list[str]:
+        return [self.metric] if self.metric in flat else [n for n in flat if fnmatchcase(n, self.metric)]
 
-    def _unknown(self, name: str, flat: Figures) -> OptionError:
+    def _unknown_name(self, name: str, flat: Metrics) -> OptionError:
         if name.startswith(BASELINE) and name.removeprefix(BASELINE) in flat:
             return OptionError(f"--require {self.text!r}: {name} needs --baseline, and one of its metrics")
         close = difflib.get_close_matches(name, flat, n=1)
@@ -76,31 +79,24 @@ class Rule:
         return OptionError(f"--require {self.text!r}: this model has no figure {name!r}; {hint}")
 
 
-def rules_of(texts: Any, baseline_loss: str | None) -> list[Rule]:
-    """With a baseline that no rule speaks of, the model's loss must be no worse than the baseline's."""
+def parse_rules(texts: Any, baseline_loss: str | None) -> list[Rule]:
+    """Parses `--require`. If there is a baseline that no rule mentions, it adds that the loss must be no worse."""
     rules = [Rule.parse(str(text)) for text in (texts if isinstance(texts, list | tuple) else [texts])]
-    names = (name or "" for rule in rules for name in (rule.figure, rule.other))
+    names = (name or "" for rule in rules for name in (rule.metric, rule.other))
     if baseline_loss and not any(name.startswith(BASELINE) for name in names):
         rules.append(Rule.parse(f"{baseline_loss}<={BASELINE}{baseline_loss}"))
     return rules
 
 
-def require_passed(summary: Figures) -> None:
-    """Raises if an evaluation failed any of its gates."""
-    if failed := [verdict for verdict in summary.get("gates", ()) if not verdict["passed"]]:
+def require_passed(summary: Metrics) -> None:
+    """Raises `GateError` if an evaluation failed any of its gates."""
+    if failed := [gate for gate in summary.get("gates", ()) if not gate["passed"]]:
         lines = (
-            f"\n  {v['rule']}: {v['figure']} is {_spelt(v['value'])}, against {_spelt(v['bound'])}"
-            for v in failed
+            f"\n  {gate['rule']}: {gate['figure']} is {_format(gate['value'])}, against {_format(gate['bound'])}"
+            for gate in failed
         )
         raise GateError(f"the model failed {len(failed)} of {len(summary['gates'])} gates:{''.join(lines)}")
 
 
-def _spelt(value: float | None) -> str:
+def _format(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.8g}"
-
-
-def _flattened(figures: Figures, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in figures.items():
-        yield from (
-            _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-        )

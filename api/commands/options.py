@@ -2,8 +2,8 @@
 
 import difflib
 import json
-import os
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from terafit.jobs.where import Where
@@ -15,16 +15,13 @@ from terafit.learner.models.settings import Settings, flag
 if TYPE_CHECKING:
     from terafit.learner.data.selection.files import Selection
 
-TABLE_OPTIONS = (
-    *("label", "weight", "id", "text", "categorical", "numeric", "date", "bucket", "drop"),
-    *("header", "delimiter", "quote", "decimal"),
-)
-_NO_OPTIONS = ("columns", *FAMILY_FIELDS)
-_CROSSES = {"quadratic": 2, "q": 2, "cubic": 3}
+_ROLE_OPTIONS = ("label", "weight", "id", "text", "categorical", "numeric", "date", "bucket", "drop")
+_SYNTAX_OPTIONS = ("header", "delimiter", "quote", "decimal")
+_INTERACTION_ORDERS = {"quadratic": 2, "q": 2, "cubic": 3}
 
 
 class Options:
-    """Each part takes its own; whatever is left at the end is a mistake. None and () mean "not given"."""
+    """The user's options, from which each layer takes its own. A value of None or () means "not given"."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         self.given = given
@@ -32,65 +29,71 @@ class Options:
         self._known: set[str] = set()
 
     def take(self, name: str, default: Any = None) -> Any:
+        """Removes an option and returns its value."""
         self._known.add(name)
         return self._left.pop(name, default)
 
-    def take_all(self, names: Any) -> dict[str, Any]:
+    def take_all(self, names: Iterable[str]) -> dict[str, Any]:
+        """Removes these options, and returns the ones that were given."""
         return {name: value for name in names if (value := self.take(name)) is not None}
 
+    def take_fields(self, dataclass: Any) -> dict[str, Any]:
+        """Removes and returns the options that are named after the fields of a dataclass."""
+        return self.take_all(field.name for field in fields(dataclass))
+
     def where(self) -> Where:
-        return Where(**self.take_all(field.name for field in fields(Where)))
+        return Where.from_options(self.take_all(Where.option_names()))
 
     def family(self) -> Family:
-        """The model's. Options that only other families have are refused."""
+        """Returns the family that `model` names, and refuses options that only other families have."""
         family = family_named(self.take("model"))
-        for name in sorted(self._left.keys() - _names_of(family)):
-            if others := [other.name for other in FAMILIES.values() if name in _names_of(other)]:
-                raise OptionError(
-                    f"{flag(name)} does not apply to a {family.name} model: it is for {', '.join(others)}"
-                )
+        for name in sorted(self._left.keys() - _option_names(family)):
+            if others := ", ".join(each.name for each in FAMILIES.values() if name in _option_names(each)):
+                raise OptionError(f"{flag(name)} does not apply to a {family.name} model: it is for {others}")
         return family
 
-    def settings(self, family: Family, initial_model: Settings | None = None) -> Settings:
-        """A fit that starts from an earlier model predicts the same thing, unless told otherwise."""
-        inherited = (
-            {name: getattr(initial_model, name) for name in initial_model.INHERITED} if initial_model else {}
-        )
-        return family.settings.given(
-            inherited | self.take_all(field.name for field in fields(family.settings))
-        )
+    def settings(self, family: str, initial: Settings | None = None) -> Settings:
+        """Returns the family's settings. Those that it inherits default to the initial model's."""
+        inherited = {name: getattr(initial, name) for name in initial.INHERITED} if initial else {}
+        return FAMILIES[family].settings.given(inherited | self.take_fields(FAMILIES[family].settings))
 
-    def peek_reading(self) -> dict[str, Any]:
-        """The options that say how files are written, which hold for a second input too."""
-        names = "format", "header", "no_header", "delimiter", "quote", "decimal"
-        return {name: self._left[name] for name in names if name in self._left}
+    def peek_syntax(self) -> dict[str, Any]:
+        """Returns the options that describe the files' syntax without removing them. A second input shares them."""
+        return {
+            name: self._left[name] for name in ("format", "no_header", *_SYNTAX_OPTIONS) if name in self._left
+        }
 
     def table(self) -> dict[str, Any]:
+        """Returns the options that say how a table is read."""
         if self.take("no_header"):
             self._left["header"] = False
-        return self.take_all(TABLE_OPTIONS)
+        return self.take_all(_ROLE_OPTIONS + _SYNTAX_OPTIONS)
 
-    def features(self) -> "GivenFeatures":
-        given = self.take_all(field.name for field in fields(Features) if field.name not in _NO_OPTIONS)
+    def features(self) -> dict[str, Any]:
+        """Returns the fields of `Features` that the user set, with `-q` and `--cubic` among the interactions."""
+        given = self.take_all(
+            each.name for each in fields(Features) if each.name not in ("columns", *FAMILY_FIELDS)
+        )
         for field in fields(Features):
             if field.default == () and field.name in given:
-                given[field.name] = _texts(given[field.name])
-        for name, order in _CROSSES.items():
-            for term in _texts(self.take(name, ())):
+                given[field.name] = _strings(given[field.name])
+        for name, order in _INTERACTION_ORDERS.items():
+            for term in _strings(self.take(name, ())):
                 if len(members(term)) != order:
                     raise OptionError(
                         f"{'-q' if order == 2 else '--cubic'} takes {order} first letters, or {order} full names "
                         f"with commas between, not {term!r}; --interactions takes any number"
                     )
                 given["interactions"] = (*given.get("interactions", ()), term)
-        return GivenFeatures(given)
+        return given
 
     def selection(self, name: str = "where") -> "Selection | None":
-        if (texts := self.take(name, [])) == []:
+        """Returns the parsed conditions of `--where`, or of another option like it."""
+        if (conditions := self.take(name, [])) == []:
             return None
         from terafit.learner.data.selection.files import Selection
 
-        return Selection(_texts(texts), "--" + name.replace("_", "-"))
+        return Selection(_strings(conditions), flag(name))
 
     def max_bad_rows(self) -> int:
         allowed = self.take("max_bad_rows", 0)
@@ -98,41 +101,25 @@ class Options:
             raise OptionError(f"--max-bad-rows must be a whole number from 0, not {allowed!r}")
         return allowed
 
-    def finish(self) -> None:
+    def refuse_rest(self) -> None:
+        """Raises `OptionError` if any option was not taken, and suggests the closest known name."""
         for name in self._left:
             close = difflib.get_close_matches(name, self._known, n=1)
-            raise OptionError(
-                f"there is no option {name!r} here" + (f"; is it {close[0]!r}?" if close else "")
-            )
+            hint = f"; is it {close[0]!r}?" if close else ""
+            raise OptionError(f"there is no option {name!r} here{hint}")
 
 
-@dataclass(frozen=True)
-class GivenFeatures:
-    given: dict[str, Any]
-
-    def over(self, inherited: Features | None = None) -> Features:
-        """The user's feature options, on top of those of an earlier model."""
-        return replace(inherited or Features(), **self.given)
-
-
-def recorded(given: dict[str, Any]) -> dict[str, Any]:
-    """For the model's record: the options that shape it, as JSON. Where it was fitted is not among them."""
-    left_out = {field.name for field in fields(Where)} | {"report"}
-    kept = {name: given[name] for name in sorted(given.keys() - left_out) if given[name] is not None}
+def recorded_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options that a model file records, as JSON. Those that say where it was fitted are left out."""
+    names = sorted(given.keys() - {*Where.option_names(), "report"})
+    kept = {name: given[name] for name in names if given[name] is not None}
     plain = json.loads(json.dumps(kept, default=str, skipkeys=True))
     return {name: value for name, value in plain.items() if value != []}
 
 
-def setting_files(given: dict[str, Any]) -> list[str]:
-    """Returns the input files that the model's settings name, such as a list of stop words."""
-    names = family_named(given.get("model")).settings.FILE_SETTINGS
-    names += ("vocabulary", "stop_words", "centres")  # Until the families' hooks land.
-    return [os.fspath(given[name]) for name in names if isinstance(given.get(name), str | os.PathLike)]
-
-
-def _names_of(family: Family) -> set[str]:
+def _option_names(family: Family) -> set[str]:
     return {field.name for field in fields(family.settings)} | family.settings.WARM_START_HELP.keys()
 
 
-def _texts(value: Any) -> tuple[str, ...]:
+def _strings(value: Any) -> tuple[str, ...]:
     return tuple(map(str, value)) if isinstance(value, list | tuple) else (str(value),)

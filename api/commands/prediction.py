@@ -1,4 +1,4 @@
-"""Where predictions go: into one file or standard output, or on a cluster into a folder of part files."""
+"""The `predict` command. It writes one file or standard output, or on a cluster a folder of part files."""
 
 import os
 import secrets
@@ -6,17 +6,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from terafit.commands.mismatches import tell_warnings
+from terafit.commands.inputs import Note, StrPath, StrPaths, path_list
 from terafit.commands.options import Options
-from terafit.commands.planning import Job, Note, Place, Places, place_names, plan_scoring
+from terafit.commands.planning import Job, plan_scoring
 from terafit.jobs.listener import Result
+from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import OptionError
 from terafit.learner.inference.prediction import part_name
 from terafit.learner.inference.prediction_files import LINES, PredictionWriter, form_of
 from terafit.learner.models.model_file import load_model
-from terafit.outputs.destinations import created
+from terafit.outputs.destinations import open_output
 from terafit.outputs.file_kinds import Kind, are_predictions_of
 from terafit.outputs.guard import Destination, check_outputs
 
@@ -24,30 +25,33 @@ Run = Callable[[Job], Result]
 
 _STAGING = "_terafit-"
 _DONE_MARKER = "_SUCCESS"
-_OURS_MARKER = "_terafit_predictions"
-"""Other jobs' part files look just like ours, and must never be replaced."""
+_TERAFIT_MARKER = "_terafit_predictions"
+"""The file that marks a folder as terafit's. Other jobs' part files look the same, and must never be replaced."""
 
 
 def predict(
-    model: Place, data: Places, output: Place | None, given: dict[str, Any], note: Note, run: Run
+    path: StrPath, data: StrPaths, output: StrPath | None, given: dict[str, Any], note: Note, run: Run
 ) -> Result:
-    options, data = Options(given), place_names(data)
+    options, data = Options(given), path_list(data)
     kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
-    destination = _destination(output, form, model, is_folder=given.get("runner") == "hadoop")
-    check_outputs([destination], [model, data], overwrite=given.get("overwrite"))
+    is_folder = find_runner(given.get("runner")).is_remote
+    check_outputs(
+        [_destination(output, form, path, is_folder)], [path, data], overwrite=given.get("overwrite")
+    )
     task, level = "terafit.learner.inference.prediction:PredictionTask", options.take("interval")
-    job, fitted, found = plan_scoring(task, model, data, options, note, kind=kind, form=form, interval=level)
-    fitted = fitted if level is None else fitted.with_interval(level)
-    writer = PredictionWriter(
-        fitted, found.source, kind, form
-    )  # It refuses a kind that the model cannot give.
+    job, model, rows = plan_scoring(task, path, data, options, note, kind=kind, form=form, interval=level)
+    model = model if level is None else model.with_interval(level)
+    writer = PredictionWriter(model, rows.source, kind, form)  # It refuses a kind that the model lacks.
     target = absolute(os.fspath(output)) if output else None
-    result = _into_folder(job, run, target) if destination.is_folder else _into_file(job, run, writer, target)
-    tell_warnings(result.summary, note)
+    result = _write_folder(job, run, target) if is_folder else _write_file(job, run, writer, target)
+    for warning in result.summary.get("warnings", ()):
+        note(f"warning: {warning}")
     return result
 
 
-def _destination(output: Place | None, form: str, model: Place, *, is_folder: bool) -> Destination:
+def _destination(output: StrPath | None, form: str, model: StrPath, is_folder: bool) -> Destination:
+    """Describes the output to the overwrite check, which lets it replace only earlier predictions."""
+
     def has_its_classes(head: bytes) -> bool:
         classes = load_model(os.fspath(model)).classes
         return bool(classes and are_predictions_of(classes.names, head))
@@ -57,22 +61,24 @@ def _destination(output: Place | None, form: str, model: Place, *, is_folder: bo
     return Destination("-o", output, [Kind.PREDICTION_TABLE], is_folder=is_folder)
 
 
-def _into_file(job: Job, run: Run, writer: PredictionWriter, target: str | None) -> Result:
+def _write_file(job: Job, run: Run, writer: PredictionWriter, target: str | None) -> Result:
+    """Runs the job with a temporary folder for its part files, and joins them in input order."""
     with run_folder() as folder:
         job.spec.settings["folder"] = str(folder)
         result = run(job)
-        with created(target or "-") as stream:
+        with open_output(target or "-") as stream:
             writer.join((Path(part_name(str(folder), split.index)) for split in job.splits), stream)
     return result
 
 
-def _into_folder(job: Job, run: Run, target: str | None) -> Result:
+def _write_folder(job: Job, run: Run, target: str | None) -> Result:
+    """Runs the job with a hidden staging folder, and replaces the old part files only once it has succeeded."""
     if target is None or is_local(target):
         raise OptionError("on a cluster, predictions go to a folder: give -o hdfs://... or -o s3://...")
     storage, staging = storage_of(target), f"{target}/{_STAGING}{secrets.token_hex(6)}"
     with explained("write", target):
         names = {file.uri.removeprefix(f"{target}/") for file in storage.walk(target)}
-        replaceable = _OURS_MARKER in names or job.where.overwrite
+        replaceable = _TERAFIT_MARKER in names or job.where.overwrite
         old = {name for name in names if name.startswith("part-") and replaceable}
         abandoned = {name.partition("/")[0] for name in names if name.startswith(_STAGING)}
         if storage.stat(target) or not all(name.startswith(("_", ".")) for name in names - old):
@@ -80,7 +86,7 @@ def _into_folder(job: Job, run: Run, target: str | None) -> Result:
             remedy = ", or add --overwrite" if only_parts else ""
             raise OptionError(f"{target} holds more than earlier predictions: name a new folder{remedy}")
         try:
-            for marker in _OURS_MARKER, _DONE_MARKER:
+            for marker in _TERAFIT_MARKER, _DONE_MARKER:
                 with storage.create(f"{staging}/{marker}"):
                     pass
             job.spec.settings["folder"] = staging
@@ -88,7 +94,7 @@ def _into_folder(job: Job, run: Run, target: str | None) -> Result:
             for name in _DONE_MARKER, *old, *abandoned:
                 storage.remove(f"{target}/{name}")
             parts = (Path(part_name(staging, split.index)).name for split in job.splits)
-            for name in _OURS_MARKER, *parts, _DONE_MARKER:
+            for name in _TERAFIT_MARKER, *parts, _DONE_MARKER:
                 storage.rename(f"{staging}/{name}", f"{target}/{name}")
         finally:
             storage.remove(staging)

@@ -1,4 +1,4 @@
-"""Looks through the data that the user gives for the names of a model's slots."""
+"""Recovers the names of a model's hashed features, by hashing the features of the user's data again."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,31 +17,27 @@ if TYPE_CHECKING:
 
 Note = Callable[[str], None]
 
-_CELLS_A_PIECE = 200_000
+_CELLS_PER_BATCH = 200_000
 
 
-class Settled(NamedTuple):
-    """Data whose files and way of reading are decided already, as a job's are."""
+class ResolvedInput(NamedTuple):
+    """An input whose files and source are already known, as a job's are."""
 
     source: Source
     splits: list[Split]
 
 
 def unheard(text: str) -> None:
-    """The note that goes nowhere."""
+    """Discards a note."""
 
 
 def find_names(
-    model: Model,
-    slots: Slots,
-    data: Any,
-    note: Note,
-    reading: dict[str, Any],
-    most_bytes: int | None = None,
+    model: Model, slots: Slots, data: Any, note: Note, reading: dict[str, Any], max_bytes: int | None = None
 ) -> dict[int, list[str]]:
-    """The sorted names of each slot that has any, by its place among `slots`.
+    """Returns the sorted names of each slot that has any, keyed by its index in `slots`.
 
-    With `most_bytes`, the search ends there, or sooner once each slot has a name.
+    `data` is files, an Arrow table, a `ResolvedInput` or None, and `reading` holds the options for reading it. With
+    `max_bytes`, the search stops after that much input, or sooner once each slot has a name.
     """
     if data is None and (given := [name for name, value in reading.items() if value not in (None, ())]):
         raise OptionError(f"--{given[0]} says how the data of --names is read, and there is none")
@@ -52,46 +48,45 @@ def find_names(
 
     search = NameSearch(model.source.features, slots)
 
-    def go_on() -> bool:
-        return not (
-            most_bytes and search.bytes_read and (search.all_named or search.bytes_read >= most_bytes)
-        )
+    def keep_reading() -> bool:
+        enough = max_bytes and search.bytes_read and (search.all_named or search.bytes_read >= max_bytes)
+        return not enough
 
     if model.source.features.columns:
         with suppress(DataError):  # Crossing all columns at once may be past the limit for a row.
             search.read([partial(spelt_numbers, model.source)])
     if data is not None:
-        pieces = _in_memory if hasattr(data, "to_batches") else _in_files
-        search.read(pieces(model, data, reading), machine_cores(), go_on)
+        batches = _memory_batches if hasattr(data, "to_batches") else _file_batches
+        search.read(batches(model, data, reading), machine_cores(), keep_reading)
     if search.skipped.count:
         note(f"passed over {search.skipped.count:,} bad rows, the first at {search.skipped.shown[0]}")
     names: dict[int, list[str]] = {}
-    for owner, name in zip(search.owners, search.names, strict=True):
-        names.setdefault(owner, []).append(name)
-    for sharing in names.values():
-        if len(sharing) > 1:
-            sharing[:] = sorted(set(sharing))
+    for index, name in zip(search.owners, search.names, strict=True):
+        names.setdefault(index, []).append(name)
+    for colliding in names.values():
+        if len(colliding) > 1:
+            colliding[:] = sorted(set(colliding))
     return names
 
 
-def _in_files(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+def _file_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+    from terafit.commands.inputs import Input
     from terafit.commands.options import Options
-    from terafit.commands.planning import Input
     from terafit.learner.data.names.spelling import spelt_pieces
 
-    if not isinstance(data, Settled):
+    if not isinstance(data, ResolvedInput):
         found = Input.find(data, Options(reading), unheard, model.source.features, model.source)
-        data = Settled(found.source, found.splits(1))
+        data = ResolvedInput(found.source, found.splits(1))
     return (parse for split in data.splits for parse in spelt_pieces(data.source, split))
 
 
-def _in_memory(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+def _memory_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
     from terafit.learner.data.memory.frame import Frame
     from terafit.learner.data.names.spelling import TableSpeller
     from terafit.learner.data.tables.table import Table
 
     speller = TableSpeller(Frame(data).settle(model.source.features, reading, model.source, unheard))
     first_row = 0
-    for batch in data.to_batches(max(_CELLS_A_PIECE // data.num_columns, 1)):
+    for batch in data.to_batches(max(_CELLS_PER_BATCH // data.num_columns, 1)):
         yield partial(speller.read, partial(Table.in_memory, batch, first_row))
         first_row += batch.num_rows

@@ -1,4 +1,4 @@
-"""The part of the page that every fit to labels has: metrics, and curves of predictions against labels."""
+"""The part of the report that all supervised models share: their metrics, and plots of predictions against labels."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,53 +7,51 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from terafit.learner.losses.registry import get_loss
 from terafit.learner.task import Json
 from terafit.report.content import Card, Content, card, metric_tiles
 from terafit.report.plots import BLUE, GREY, INK, ORANGE, label_of
 
 
-def supervised(facts: Json, own: Content) -> Content:
-    """A family's own content, with the metrics before its tiles and the curves after its cards."""
+def supervised(facts: Json, content: Content) -> Content:
+    """Returns a family's content with the metrics before its tiles, and the shared plots after its cards."""
     summary = facts["summary"]
     metrics = summary.get("validation") or facts["curves"].get("metrics", {})
-    judged = f"{metrics.get('rows', 0):,} {'held-out' if 'validation' in summary else 'training'} rows"
+    evaluated_on = f"{metrics.get('rows', 0):,} {'held-out' if 'validation' in summary else 'training'} rows"
     if "validation" not in summary and metrics.get("rows", 0) < summary["rows"]:
-        judged = f"a sample of {judged}"
-    return own._replace(
-        subject=f"{own.subject} with {facts['settings']['loss']} loss",
-        tiles=metric_tiles(metrics) | own.tiles,
-        cards=[*own.cards, *_cards(facts, judged)],
-        judged=judged if metrics else "",
+        evaluated_on = f"a sample of {evaluated_on}"
+    return content._replace(
+        subject=f"{content.subject} with {facts['settings']['loss']} loss",
+        tiles=metric_tiles(metrics) | content.tiles,
+        cards=[*content.cards, *_cards(facts, evaluated_on)],
+        judged=evaluated_on if metrics else "",
     )
 
 
 def card_size(facts: Json) -> tuple[float, float]:
-    """Of a card in the row of curves."""
+    """Returns the width and height, in inches, of the plots in the report's main row."""
     classes = len(facts["curves"].get("confusion", ()))
     return (4.0, 3.1) if not classes else (5.9, 3.4) if classes < 9 else (5.9, 5.2)
 
 
-def _cards(facts: Json, judged: str) -> Iterator[Card]:
+def _cards(facts: Json, evaluated_on: str) -> Iterator[Card]:
     curves = facts["curves"]
     if curves.get("roc"):
-        yield card("ROC", f"On {judged}.", roc, facts)
+        yield card("ROC", f"On {evaluated_on}.", roc, facts)
     if curves.get("calibration"):
-        title = "Calibration" if facts["settings"]["loss"] == "logistic" else "Positives by score"
-        yield card(title, f"On {judged}, in groups of equal weight.", calibration, facts)
-    if points := curves.get("points"):
-        caption = f"On {judged}" + f", {len(points):,} of them drawn" * (
-            len(points) < curves["metrics"]["rows"]
+        title = (
+            "Calibration" if get_loss(facts["settings"]["loss"]).gives_probabilities else "Positives by score"
         )
-        yield card("Labels and predictions", f"{caption}.", fitted, facts)
+        yield card(title, f"On {evaluated_on}, in groups of equal weight.", calibration, facts)
+    if points := curves.get("points"):
+        caption = f"On {evaluated_on}"
+        if len(points) < curves["metrics"]["rows"]:
+            caption += f", {len(points):,} of them drawn"
+        yield card("Labels and predictions", f"{caption}.", labels_by_prediction, facts)
         yield card("Residuals", f"{caption}.", residuals, facts)
     if "confusion" in curves:
-        yield card(
-            "Confusion matrix",
-            f"Per cent of each true class, on {judged}.",
-            confusion,
-            facts,
-            card_size(facts),
-        )
+        caption = f"Per cent of each true class, on {evaluated_on}."
+        yield card("Confusion matrix", caption, confusion, facts, card_size(facts))
 
 
 def roc(axes: Axes, facts: Json) -> None:
@@ -64,22 +62,22 @@ def roc(axes: Axes, facts: Json) -> None:
 
 
 def calibration(axes: Axes, facts: Json) -> None:
-    guessed, found = facts["curves"]["calibration"]
-    if probabilities := facts["settings"]["loss"] == "logistic":
-        reach = [0, max(*guessed, *found)]
-        axes.plot(reach, reach, "--", color=GREY, linewidth=1)
-    axes.plot(guessed, found, "o-", color=BLUE)
+    """Plots the share of positives against the mean prediction, in groups of equal weight."""
+    predicted, observed = facts["curves"]["calibration"]
+    if probabilities := get_loss(facts["settings"]["loss"]).gives_probabilities:
+        ends = [0, max(*predicted, *observed)]
+        axes.plot(ends, ends, "--", color=GREY, linewidth=1)
+    axes.plot(predicted, observed, "o-", color=BLUE)
     axes.set(xlabel="predicted probability" if probabilities else "score", ylabel="share of positives")
 
 
 def _scatter(axes: Axes, x: Any, y: Any) -> None:
-    axes.plot(
-        x, y, "o", color=BLUE, alpha=min(max(300 / len(x), 0.2), 0.8), markersize=2.5, markeredgewidth=0
-    )
+    alpha = min(max(300 / len(x), 0.2), 0.8)
+    axes.plot(x, y, "o", color=BLUE, alpha=alpha, markersize=2.5, markeredgewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(5))
 
 
-def fitted(axes: Axes, facts: Json) -> None:
+def labels_by_prediction(axes: Axes, facts: Json) -> None:
     predictions, labels = np.array(facts["curves"]["points"]).T
     _scatter(axes, predictions, labels)
     axes.plot(*[predictions[[0, -1]]] * 2, "--", color=INK, linewidth=1)
@@ -87,30 +85,32 @@ def fitted(axes: Axes, facts: Json) -> None:
 
 
 def residuals(axes: Axes, facts: Json) -> None:
+    """Plots the residuals, and a line through their mean or quantile in up to 15 groups, which a good fit
+    keeps near 0.
+    """
     predictions, labels = np.array(facts["curves"]["points"]).T
     errors, settings = labels - predictions, facts["settings"]
     _scatter(axes, predictions, errors)
     axes.axhline(0, color=INK, linestyle="--", linewidth=1)
     groups = np.array_split(np.arange(len(errors)), min(max(len(errors) // 50, 1), 15))
-    tau = settings["tau"] if settings["loss"] == "quantile" else None
-    middles = [np.quantile(errors[group], tau) if tau else errors[group].mean() for group in groups]
+    tau = settings["tau"] if get_loss(settings["loss"]).predicts_quantile else None
+    centres = [np.quantile(errors[group], tau) if tau else errors[group].mean() for group in groups]
     label = f"{tau:g} quantile" if tau else "mean"
-    axes.plot([predictions[group].mean() for group in groups], middles, color=ORANGE, label=label)
+    axes.plot([predictions[group].mean() for group in groups], centres, color=ORANGE, label=label)
     axes.set(xlabel="prediction", ylabel="label \N{MINUS SIGN} prediction")
     axes.legend()
 
 
 def confusion(axes: Axes, facts: Json) -> None:
+    """Draws the confusion matrix, with each true class's row scaled to sum to 100%."""
     weights = np.array(facts["curves"]["confusion"])
     names = [*(label_of(name) for name in facts["curves"]["classes"]), "all others"][: len(weights)]
     shares = weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
     for (row, column), share in np.ndenumerate(shares):
         if share >= 0.005:
-            colour, size = "white" if share > 0.55 else INK, 9 if len(names) < 9 else 7
-            axes.text(
-                column + 0.5, row + 0.5, f"{share * 100:.0f}", ha="center", va="center", c=colour, size=size
-            )
+            style: Json = {"c": "white" if share > 0.55 else INK, "size": 9 if len(names) < 9 else 7}
+            axes.text(column + 0.5, row + 0.5, f"{share * 100:.0f}", ha="center", va="center", **style)
     ticks, slanted = np.arange(len(names)) + 0.5, max(map(len, names)) * len(names) > 40
     axes.set_xticks(ticks, names, rotation=45 * slanted, ha="right" if slanted else "center")
     axes.set_yticks(ticks, names)

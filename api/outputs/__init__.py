@@ -1,1 +1,1 @@
-"""The files and streams that commands write, and the checks that protect existing files."""
+"""What commands write to files and to the terminal, and the checks that protect existing files."""

@@ -1,4 +1,4 @@
-"""Tells from a file's first bytes which of terafit's outputs it is, if any."""
+"""Recognises terafit's own outputs by their first bytes, so that a new output replaces only an earlier one."""
 
 import re
 from collections.abc import Collection
@@ -6,11 +6,11 @@ from enum import Enum
 from typing import BinaryIO
 
 HEAD_BYTES = 1 << 16
-_MOST_LINES = 200
+_MAX_LINES = 200
 
 
 class Kind(Enum):
-    """Each value names the kind in a message."""
+    """A kind of output. Its value is what messages call it."""
 
     MODEL = "the model"
     REPORT = "the report"
@@ -35,14 +35,14 @@ _HEADERS = {
     Kind.PREDICTION_TABLE: r"(prediction|score|score,deviation|score_[^,]*,score_[^,]*|cluster,distance|topic_0)"
     r"(,(probability_[^,]*|score_[^,]*|topic_\d+|(label_)?(lower|upper)))*(,[^,]*)?",
 }
-"""The columns' names, joined by commas. The last column of predictions may be the user's id."""
+"""Patterns for a table's column names, joined by commas. The last column of predictions may be the user's id."""
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+|inf|nan)(?:[eE][-+]?\d+)?"
 _NUMBER_FIRST = re.compile(rf"{_NUMBER}( |$)")
 _WORDS_FIRST = re.compile(
     rf"(?!{_NUMBER}( |$))[\w<>+-][\w<>=+./&'%-]*( [\w./@&'-]+){{0,4}}?( {_NUMBER})*( \S+)?$"
 )
-"""A class of up to five words, then any probabilities and any tag."""
+"""Matches a line of predictions: a class name of up to five words, then any probabilities and any tag."""
 _VW_CLASS_SCORES = re.compile(rf" ?(0:{_NUMBER} 1|1:{_NUMBER} 2):{_NUMBER}( |$)")
 _ROW_OF_DATA = re.compile(
     r"[^|]*\|\S*[ \t]+\S"  # VW text.
@@ -52,7 +52,7 @@ _ROW_OF_DATA = re.compile(
 
 
 def kind_of(stream: BinaryIO, head: bytes, name: str) -> Kind | None:
-    """`head` holds the first `HEAD_BYTES` of the seekable stream, which is read only if it is Parquet."""
+    """Returns the file's kind, if any. `head` holds its first `HEAD_BYTES`, and `stream` is read only for Parquet."""
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return kind
@@ -64,7 +64,7 @@ def kind_of(stream: BinaryIO, head: bytes, name: str) -> Kind | None:
 
 
 def are_predictions_of(classes: Collection[str], head: bytes) -> bool:
-    """Whether each line starts with one of these classes, which may hold any text."""
+    """Returns whether each line starts with one of these class names, which may hold any text."""
     starts = tuple(f"{name} " for name in classes)
     return all(f"{line} ".startswith(starts) and not _ROW_OF_DATA.match(line) for line in _lines(head))
 
@@ -84,12 +84,13 @@ def _column_names(stream: BinaryIO, head: bytes) -> list[str]:
 
 
 def _lines(head: bytes) -> list[str]:
-    """The first whole lines, cut to a length that keeps the patterns quick."""
+    """Returns the first complete lines, cut short so that the patterns match quickly."""
     lines = head.decode(errors="replace").replace("\r\n", "\n").split("\n")
-    return [line[:300] for line in (lines[:-1] or lines)[:_MOST_LINES]]
+    return [line[:300] for line in (lines[:-1] or lines)[:_MAX_LINES]]
 
 
 def _are_predictions(lines: list[str], name: str) -> bool:
+    """Returns whether the lines look like predictions, and not like rows of data or other text."""
     if all(map(_VW_CLASS_SCORES.match, lines)):  # LIBSVM rows without labels look the same.
         return "svm" not in name.rpartition("/")[2].partition(".")[2].lower()
     if 2 * sum(bool(_ROW_OF_DATA.match(line)) for line in lines) >= len(lines):

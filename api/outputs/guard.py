@@ -1,4 +1,4 @@
-"""The one check, before any work, that a command's outputs can be written and replace nothing of value."""
+"""Checks, before any work starts, that a command's outputs can be written and would replace nothing of value."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.storage import (
     FileInfo,
     absolute,
@@ -25,59 +26,61 @@ from terafit.learner.models.registry import family_named
 from terafit.outputs.file_kinds import HEAD_BYTES, Kind, kind_of
 
 RETURNED = "terafit:returned"
-"""As the report's place: its material is returned in the summary, for another machine to draw."""
+"""The report path that puts the report's facts in the summary, so that another machine can draw the page."""
 
 _REMEDY = "give another name, or add --overwrite (in Python, overwrite=True)"
 _PLACEHOLDER = rb"[a-z ]{0,32}\n?"
-"""An empty file, as `mktemp` leaves, or one line of a few words: neither data nor an output."""
+"""A file that any output may replace: an empty one, as `mktemp` leaves, or one line of a few words."""
 
 
 @dataclass(frozen=True)
 class Destination:
+    """An output that a command will write. `flag` is what messages call it."""
+
     flag: str
-    place: str | os.PathLike[str] | None
-    """None where the output is not asked for."""
+    path: str | os.PathLike[str] | None
+    """The output's path or URI, or None if the user did not ask for it."""
     replaces: Sequence[Kind]
-    """The kinds of earlier output that it is meant to replace."""
+    """The kinds of earlier output that it may replace."""
     recognises: Callable[[bytes], bool] = lambda head: False
-    """Whether the first bytes of a file of no known kind are an earlier version of this output."""
+    """Returns whether the first bytes of a file of no known kind show an earlier version of this output."""
     is_folder: bool = False
 
     def __str__(self) -> str:
-        return f"{self.flag} {self.place}"
+        return f"{self.flag} {self.path}"
 
 
 def check_outputs(outputs: Iterable[Destination], inputs: Iterable[Any] = (), *, overwrite: Any) -> None:
-    """Refuses an output that would replace an input, the user's own file or another kind of output.
+    """Refuses an output that would replace an input, a file of the user's or another kind of output.
 
-    Each of `inputs` is a file, a folder, a glob or a list of these; anything else is passed over. With
-    `overwrite`, only outputs that cannot be written or that share a place are refused.
+    Each of `inputs` is a file, a folder, a glob or a list of these, and anything else is ignored. With `overwrite`,
+    only outputs that cannot be written or that share a path are refused.
     """
     patterns = list(_patterns(inputs))
     files: dict[str, tuple[Destination, str]] = {}
     for output in outputs:
-        if not output.place or is_stream(uri := absolute(os.fspath(output.place))):
+        if not output.path or is_stream(uri := absolute(os.fspath(output.path))):
             continue
         if (name := canonical(uri)) in files:
             raise OptionError(f"{output} is also {files[name][0]}, and would be overwritten: give two names")
         files[name] = output, name if is_local(uri) else uri
     for output, uri in files.values():
         if not overwrite:
-            with explained("write", f"{output.place}"):
+            with explained("write", f"{output.path}"):
                 existing = storage_of(uri).stat(uri)
                 _require_no_input(output, uri, existing, patterns)
                 if existing:
                     _require_same_kind(output, uri)
     for output, _ in files.values():
-        if output.place and not output.is_folder:
-            require_writable(absolute(os.fspath(output.place)))
+        if output.path and not output.is_folder:
+            require_writable(absolute(os.fspath(output.path)))
 
 
 def check_fit_outputs(data: Any, model: Any, options: dict[str, Any]) -> None:
     """Checks a fit's model, report and table of trials. A fit may replace the model that it starts from."""
     report, table = options.get("report"), options.get("table")
     if table:
-        from terafit.outputs.weight_files import table_suffix
+        from terafit.outputs.tables import table_suffix
 
         table_suffix(os.fspath(table), "--table")
     outputs = [
@@ -85,12 +88,17 @@ def check_fit_outputs(data: Any, model: Any, options: dict[str, Any]) -> None:
         Destination("--report", None if report == RETURNED else report, [Kind.REPORT]),
         Destination("--table", table, [Kind.TRIALS]),
     ]
-    if options.get("runner") == "emr":  # The cluster's HDFS is out of reach, and is checked there.
-        outputs = [output for output in outputs if not str(output.place).startswith("hdfs://")]
-    file_settings = family_named(options.get("model")).settings.FILE_SETTINGS
-    file_settings += ("vocabulary", "stop_words", "centres")  # Until the families' hooks land.
-    inputs = [data, *map(options.get, ("validation", *file_settings))]
+    if find_runner(options.get("runner")).submit:  # The cluster's HDFS is out of reach, and is checked there.
+        outputs = [output for output in outputs if not str(output.path).startswith("hdfs://")]
+    inputs = [data, options.get("validation"), setting_files(options)]
     check_outputs(outputs, inputs, overwrite=options.get("overwrite"))
+
+
+def setting_files(options: dict[str, Any]) -> list[Any]:
+    """Returns the values of the model's settings that may name an input file, such as a list of stop words."""
+    names = family_named(options.get("model") or None).settings.FILE_SETTINGS
+    names += ("vocabulary", "stop_words", "centres")  # Until the families' hooks land.
+    return [options.get(name) for name in names]
 
 
 def _patterns(inputs: Iterable[Any]) -> Iterator[str]:
@@ -102,6 +110,7 @@ def _patterns(inputs: Iterable[Any]) -> Iterator[str]:
 
 
 def _require_no_input(output: Destination, uri: str, existing: FileInfo | None, patterns: list[str]) -> None:
+    """Refuses an output that is one of the input files, or a folder that holds one."""
     if not (existing or output.is_folder or (is_local(uri) and Path(uri).is_dir())):
         return
     name = canonical(uri)
@@ -119,7 +128,7 @@ def _require_no_input(output: Destination, uri: str, existing: FileInfo | None, 
 
 
 def _may_overlap(pattern: str, name: str) -> bool:
-    """Spares remote listings. A local input may reach the output through a link anywhere below it."""
+    """Rules inputs out without listing remote folders. A local input may reach the output through any link below it."""
     if is_local(pattern) or is_local(name):
         return is_local(pattern) and is_local(name)
     fixed = re.split(r"[*?[]", canonical(pattern))[0]

@@ -1,4 +1,4 @@
-"""What a search found, for the terminal and as a file."""
+"""The table of a search's trials, for the terminal, the report and `--table`."""
 
 import json
 
@@ -7,12 +7,10 @@ from terafit.learner.tuning.search import ROWS
 
 
 def trial_rows(summary: Json) -> list[Json]:
-    """The table of trials, the best first."""
+    """Returns a row for each trial, the best first."""
     tuning, seconds = summary["tuning"], summary.get("trial_seconds")
-    metrics = [
-        tuning["metric"],
-        *(name for name, value in tuning["validation"].items() if name != "rows" and value is not None),
-    ]
+    defined = [name for name, value in tuning["validation"].items() if name != "rows" and value is not None]
+    metrics = [tuning["metric"], *defined]
     budget = {ROWS.setting: "percent_of_rows"}.get(tuning["budget"], tuning["budget"])
     return [
         {"trial": trial["trial"], "status": trial["status"]}
@@ -26,10 +24,10 @@ def trial_rows(summary: Json) -> list[Json]:
 
 
 def write_trials(table: str, summary: Json) -> None:
-    """A column that mixes kinds of values becomes text."""
+    """Writes the trials to a CSV, TSV or Parquet file. A column whose values have mixed types becomes text."""
     import pyarrow as pa
 
-    from terafit.outputs.weight_files import weight_file
+    from terafit.outputs.tables import table_writer
 
     rows, columns = trial_rows(summary), {}
     for name in rows[0]:
@@ -38,5 +36,5 @@ def write_trials(table: str, summary: Json) -> None:
         if not (kinds <= {int, float} or kinds == {bool}):
             cells = [cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells]
         columns[name] = cells
-    with weight_file(table, "--table") as write:
+    with table_writer(table, "--table") as write:
         write(pa.table(columns))

@@ -17,13 +17,15 @@ _TITLES = {"auc": "AUC", "rmse": "RMSE", "half_poisson_deviance": "half Poisson 
 
 
 class Card(NamedTuple):
+    """A plot with its title and caption. `image` is an SVG in base64."""
+
     title: str
     caption: str
     image: str
 
 
 class Names(NamedTuple):
-    """A cell of the user's own words."""
+    """A table cell that lists names from the user's data, which are shown as code."""
 
     names: Sequence[str]
     most: int = 4
@@ -31,25 +33,29 @@ class Names(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """A table with its title and caption."""
+
     title: str
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     bars: Sequence[float] = ()
-    """A length for each row, to either side of zero."""
+    """A signed length for each row, which is drawn as a bar beside it."""
     otherwise: str = ""
-    """Stands in for no rows."""
+    """The text that is shown if there are no rows."""
 
 
 class Content(NamedTuple):
+    """A family's part of the page. `tiles` maps titles to the numbers that are shown large at the top."""
+
     subject: str
-    """As in "A linear model"."""
+    """The words that start the page, such as "A linear model"."""
     tiles: Json
     cards: Sequence[Card]
     listings: Sequence[Listing] = ()
     side_cards: Sequence[Card] = ()
     judged: str = ""
-    """The rows that the metrics are from."""
+    """The rows that the metrics come from, such as "500 held-out rows"."""
 
 
 class Report(Protocol):
@@ -68,12 +74,15 @@ def report_of(family: str) -> Report:
 
 
 def card(title: str, caption: str, draw: Callable[[Any, Json], None], facts: Json, *size: Any) -> Card:
+    """Returns the card of the plot that `draw(axes, facts)` makes. `size` may give its width and height in inches."""
     return Card(title, caption, base64.b64encode(plots.svg(draw, facts, *size)).decode())
 
 
 def title_of(name: str) -> str:
+    """Returns the title of a summary key: "AUC" for `auc`, and "log loss" for `log_loss`."""
     return _TITLES.get(name, name.replace("_", " "))
 
 
 def metric_tiles(metrics: Json) -> Json:
+    """Returns the metrics that are defined, keyed by their titles."""
     return {title_of(name): value for name, value in metrics.items() if name != "rows" and value is not None}

@@ -1,4 +1,4 @@
-"""Drawing as SVG, and the plots that every report has. Text stays text, for the browser to set in any script."""
+"""Renders plots as SVG, in the report's style. Text stays text, so that the browser can set any writing system."""
 
 import io
 import warnings
@@ -15,7 +15,7 @@ from terafit.learner.task import Json
 BLUE, ORANGE, GREY, INK = "#2563b8", "#d9730d", "#a3acb9", "#3c4653"
 PHASES = {"reading": "#7fb2e5", "computing": BLUE, "waiting": ORANGE}
 
-_MOST_LABELLED_WORKERS = 16
+_MAX_LABELLED_WORKERS = 16
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "terafit",
@@ -36,6 +36,7 @@ _STYLE: dict[str, Any] = {
 
 
 def svg(draw: Callable[[Axes, Json], None], facts: Json, size: tuple[float, float] = (4.0, 3.1)) -> bytes:
+    """Returns the SVG of what `draw` plots. `size` is in inches."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser's fonts draw the text, not matplotlib's.
         figure, stream = Figure(size, layout="constrained"), io.BytesIO()
@@ -45,30 +46,30 @@ def svg(draw: Callable[[Axes, Json], None], facts: Json, size: tuple[float, floa
 
 
 def series(facts: Json, key: str, over: str = "passes") -> tuple[Any, Any]:
-    """A round that was made again after a lost worker counts once."""
-    points = {done[over]: done[key] for done in facts["rounds"] if done.get(key) is not None}
+    """Returns the x and y values of one progress value over the rounds. A round that recovery repeated counts once."""
+    points = {progress[over]: progress[key] for progress in facts["rounds"] if progress.get(key) is not None}
     x, y = np.array(sorted(points.items()), float).reshape(-1, 2).T
     return x, y
 
 
 def worker_times(axes: Axes, facts: Json) -> None:
+    """Plots each worker's seconds of reading, computing and waiting, as stacked bars."""
     workers = facts["workers"]
-    ranks, left, few = np.arange(len(workers)), np.zeros(len(workers)), len(workers) <= _MOST_LABELLED_WORKERS
+    ranks, left, few = np.arange(len(workers)), np.zeros(len(workers)), len(workers) <= _MAX_LABELLED_WORKERS
     for phase, colour in PHASES.items():
         seconds = np.array([worker[phase] for worker in workers])
         axes.barh(ranks, seconds, 0.6 if few else 1, left, color=colour, label=phase)
         left = left + seconds
     if few:
         axes.set_yticks(ranks, [label_of(worker["name"]) for worker in workers])
-    spare = max(3 - len(workers), 0) / 2
-    axes.set(
-        xlabel="seconds", ylabel="" if few else "worker", ylim=(len(workers) - 0.5 + spare, -0.5 - spare)
-    )
+    margin = max(3 - len(workers), 0) / 2
+    axes.set(xlabel="seconds", ylabel="" if few else "worker")
+    axes.set_ylim(len(workers) - 0.5 + margin, -0.5 - margin)
     axes.grid(False, axis="y")
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1, handlelength=1)
 
 
 def label_of(text: str) -> str:
-    """matplotlib escapes markup, but control codes would break the SVG."""
+    """Shortens a name for use on an axis, and escapes control codes, which would make the SVG invalid."""
     text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
     return text if len(text) <= 20 else text[:19] + "…"

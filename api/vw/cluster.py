@@ -1,4 +1,4 @@
-"""VW's cluster flags, on terafit's tree. Each node reads its own data, as in VW."""
+"""Implements VW's cluster flags with terafit's AllReduce tree. Each node reads its own data, as in VW."""
 
 import ipaddress
 import os
@@ -15,12 +15,14 @@ from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
 from terafit.learner.task import Json
 
 SECRET_VARIABLE, SECRET_FILE_VARIABLE = "TERAFIT_SECRET", "TERAFIT_SECRET_FILE"
-PORT = 26543
-_SHORTEST_SECRET = 16
+_MIN_SECRET_LENGTH = 16
 _NO_SECRET = "known to all on this machine"
 
 
 def secret_for(host: str) -> str:
+    """Returns the secret that authenticates the nodes, from the environment. Only a loopback host may go
+    without one.
+    """
     secret = os.environ.get(SECRET_VARIABLE)
     if not secret and (file := os.environ.get(SECRET_FILE_VARIABLE)):
         with explained("read", file):
@@ -32,8 +34,8 @@ def secret_for(host: str) -> str:
             f"{host} is open to other machines, so the coordinator and every node need the same secret: "
             f"set {SECRET_VARIABLE}, or name a file in {SECRET_FILE_VARIABLE}"
         )
-    if len(secret.strip()) < _SHORTEST_SECRET:
-        raise OptionError(f"the secret must have {_SHORTEST_SECRET} characters or more")
+    if len(secret.strip()) < _MIN_SECRET_LENGTH:
+        raise OptionError(f"the secret must have {_MIN_SECRET_LENGTH} characters or more")
     return secret.strip()
 
 
@@ -46,11 +48,13 @@ def _is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Cluster:
+    """The flags that make this process one node of a cluster."""
+
     span_server: str | None = None
     total: int | None = None
     node: int | None = None
     unique_id: int | None = None
-    span_server_port: int = PORT
+    span_server_port: int = 26543
     span_timeout: float = 60.0
     span_patience: float = 3600.0
 
@@ -64,29 +68,22 @@ class Cluster:
             raise OptionError(f"--node counts from 0, so it must be below --total {self.total}")
 
     @contextmanager
-    def joined(self, shared: Json) -> Iterator[Communicator]:
-        """Waits for all the nodes, which must have the same `shared` flags."""
+    def connect(self, shared: Json) -> Iterator[Communicator]:
+        """Waits for all nodes and yields their communicator. Raises if they differ in any of the `shared` settings."""
         if not (self.span_server and self.total):
             yield LocalCommunicator()
             return
+        address, secret = (self.span_server, self.span_server_port), secret_for(self.span_server)
+        waits: Json = {"timeout": self.span_timeout, "patience": self.span_patience}
         try:
             with join(
-                *(
-                    (self.span_server, self.span_server_port),
-                    secret_for(self.span_server),
-                    self.total,
-                    self.node,
-                ),
-                group=str(self.unique_id),
-                timeout=self.span_timeout,
-                patience=self.span_patience,
+                address, secret, self.total, self.node, group=str(self.unique_id), **waits
             ) as communicator:
                 first, *others = allgather_json(communicator, shared)
-                for node, own in enumerate(others, 1):
-                    for name in (name for name in first if own.get(name) != first[name]):
-                        raise OptionError(
-                            f"nodes 0 and {node} differ in --{name.replace('bits', 'bit_precision')}"
-                        )
+                for node, other in enumerate(others, 1):
+                    for name in (name for name in first if other.get(name) != first[name]):
+                        flag = name.replace("bits", "bit_precision")
+                        raise OptionError(f"nodes 0 and {node} differ in --{flag}")
                 yield communicator
         except AllreduceError as error:
             raise ClusterError(str(error)) from error

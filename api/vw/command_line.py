@@ -1,25 +1,41 @@
-"""What a VW command line asks for, with VW's defaults, on top of what the model of `-i` keeps."""
+"""Resolves a VW command line: the given flags, then those that the model of `-i` remembers, then VW's defaults."""
 
 import math
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from terafit.commands.options import Options
 from terafit.learner.data.features import Features
 from terafit.learner.data.labels import MOST_CLASSES
 from terafit.learner.errors import OptionError
-from terafit.learner.losses import Loss
+from terafit.learner.losses.base import Loss
+from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.vw_rule import VwRule
 from terafit.learner.task import Json
-from terafit.vw.conversion import KEPT_FLAGS, RATE_FLAGS, RULE_SWITCHES, class_bits, load_any_model, vw_record
+from terafit.vw.conversion import (
+    KEPT_FLAGS,
+    RATE_FLAGS,
+    RULE_SWITCHES,
+    class_bits,
+    load_any_model,
+    vw_metadata,
+)
 
+_NEEDS = dict.fromkeys(("probabilities", "scores", "indexing"), "oaa") | {"save_per_pass": "final_regressor"}
+_NEEDS |= {"ftrl_alpha": "ftrl", "ftrl_beta": "ftrl", "testonly": "initial_regressor"}
+"""The flags that need another flag."""
+_ONLINE_ONLY = ("holdout_after", "holdout_period", "ftrl")
 _DEFAULT_BITS = 18
-_WIDEST_SCORE = 50.0
+_MAX_SCORE = 50.0
+"""VW clips the scores of logistic and Poisson loss to plus or minus this."""
 
 
 @dataclass(frozen=True)
 class Files:
+    """The flags that name inputs and outputs, or say how they are treated."""
+
     data: str | None = None
     cache_file: str | None = None
     kill_cache: bool = False
@@ -36,6 +52,8 @@ class Files:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The flags that say which rows are learnt from, how often, and when to stop."""
+
     testonly: bool = False
     passes: int = 1
     holdout_off: bool = False
@@ -54,19 +72,21 @@ class Schedule:
 
 @dataclass(frozen=True)
 class CommandLine:
+    """Everything that one run of `terafit vw` is asked to do."""
+
     files: Files
     schedule: Schedule
     features: Features
-    """Its bits are those that the classes leave."""
+    """The feature options. Their `bits` are `-b` less the bits that VW reserves for the class."""
     rule: VwRule
     flags: Json
     """Those of `KEPT_FLAGS` that are set."""
-    layout: str
-    """Of `--oaa`'s predictions: `class`, `scores` or `probabilities`."""
+    prediction_kind: str
+    """What `--oaa` predicts: "class", "scores" or "probabilities"."""
     initial_model: LinearModel | None
 
     @classmethod
-    def settle(cls, given: dict[str, Any]) -> "CommandLine":
+    def resolve(cls, given: dict[str, Any]) -> "CommandLine":
         given = {name: value for name, value in given.items() if value is not None and value != ()}
         for name, value in given.items():
             if isinstance(value, float) and not abs(value) < 1e38:
@@ -74,14 +94,11 @@ class CommandLine:
         options = Options(given)
         initial_model = load_any_model(uri) if (uri := options.take("initial_regressor")) else None
         flags = _flags(options.take_all(KEPT_FLAGS), initial_model)
-        files, schedule = (
-            kind(**options.take_all(field.name for field in fields(kind))) for kind in (Files, Schedule)
-        )
-        assert isinstance(files, Files) and isinstance(schedule, Schedule)
-        layout = next((name for name in ("probabilities", "scores") if name in given), "class")
-        features = _features(options.features().given, flags.get("oaa", 1), initial_model)
+        files, schedule = Files(**options.take_fields(Files)), Schedule(**options.take_fields(Schedule))
+        prediction_kind = next((name for name in ("probabilities", "scores") if name in given), "class")
+        features = _features(options.features(), flags.get("oaa", 1), initial_model)
         _check(given, flags)
-        return cls(files, schedule, features, _rule(options, flags), flags, layout, initial_model)
+        return cls(files, schedule, features, _rule(options, flags), flags, prediction_kind, initial_model)
 
     @property
     def outputs(self) -> int:
@@ -92,37 +109,39 @@ class CommandLine:
         return str(self.flags.get("loss_function", "squared"))
 
     @property
+    def first_class(self) -> int:
+        return int(self.flags.get("indexing", 1))
+
+    @cached_property
     def loss(self) -> Loss:
-        return Loss.named(self.loss_name, self.flags.get("quantile_tau", 0.5))
+        return get_loss(self.loss_name, self.flags.get("quantile_tau", 0.5))
 
     @property
-    def starting_gauges(self) -> tuple[float, float, float]:
-        reach = _WIDEST_SCORE if self.loss_name in ("logistic", "poisson") else float(self.outputs > 1)
-        record = (
-            vw_record(self.initial_model)
-            if self.initial_model
-            else {"lowest": -reach, "highest": reach, "time": 0}
-        )
+    def initial_bounds_and_time(self) -> tuple[float, float, float]:
+        """The lower and upper bounds to which predictions are clipped at first, and the learning rate's
+        starting time.
+        """
+        bound = _MAX_SCORE if self.loss_name in ("logistic", "poisson") else float(self.outputs > 1)
+        metadata: Json = {"lowest": -bound, "highest": bound, "time": 0}
+        if self.initial_model:
+            metadata = vw_metadata(self.initial_model)
         lowest, highest = self.rule.min_prediction, self.rule.max_prediction
         return (
-            min(record["lowest"], math.inf if highest is None else highest) if lowest is None else lowest,
-            max(record["highest"], -math.inf if lowest is None else lowest) if highest is None else highest,
-            record["time"] or self.rule.initial_t,
+            min(metadata["lowest"], math.inf if highest is None else highest) if lowest is None else lowest,
+            max(metadata["highest"], -math.inf if lowest is None else lowest) if highest is None else highest,
+            metadata["time"] or self.rule.initial_t,
         )
 
-    def shared(self) -> Json:
-        """What all nodes of a cluster must have alike."""
+    def cluster_settings(self) -> Json:
+        """Returns the settings that must be the same on all nodes of a cluster."""
         start = self.initial_model and self.initial_model.contents().checksum()
-        records = (asdict(record) for record in (self.schedule, self.features, self.rule))
-        return {name: value for record in records for name, value in record.items()} | {
-            **dict.fromkeys(KEPT_FLAGS),
-            **self.flags,
-            "initial_regressor": start,
-        }
+        settings = asdict(self.schedule) | asdict(self.features) | asdict(self.rule)
+        return settings | dict.fromkeys(KEPT_FLAGS) | self.flags | {"initial_regressor": start}
 
 
 def _flags(given: Json, initial_model: LinearModel | None) -> Json:
-    kept: Json = vw_record(initial_model)["flags"] if initial_model else {}
+    """Returns the given flags on top of those that the initial model remembers."""
+    kept: Json = vw_metadata(initial_model)["flags"] if initial_model else {}
     if initial_model and given.get("oaa", kept.get("oaa")) != kept.get("oaa"):
         raise OptionError(f"--oaa {given['oaa']} does not fit the model of -i")
     if given.keys() & RULE_SWITCHES:
@@ -131,6 +150,7 @@ def _flags(given: Json, initial_model: LinearModel | None) -> Json:
 
 
 def _features(given: dict[str, Any], outputs: int, initial_model: LinearModel | None) -> Features:
+    """Returns the feature options. Lists add to the initial model's, while its hashing cannot be changed."""
     if not 1 <= outputs <= MOST_CLASSES:
         raise OptionError(f"--oaa takes at most {MOST_CLASSES:,} classes")
     if "bits" in given:
@@ -146,14 +166,14 @@ def _features(given: dict[str, Any], outputs: int, initial_model: LinearModel | 
         if isinstance(value, tuple):
             given[name] = tuple(dict.fromkeys(getattr(kept, name) + value))
         elif name in ("bits", "hash", "hash_seed", "noconstant") and value != getattr(kept, name):
-            raise OptionError(
-                f"{'-b' if name == 'bits' else '--' + name} differs from that of the model of -i"
-            )
+            flag = "-b" if name == "bits" else f"--{name}"
+            raise OptionError(f"{flag} differs from that of the model of -i")
     return replace(kept, **given)
 
 
 def _rule(options: Options, flags: Json) -> VwRule:
-    given = options.take_all(field.name for field in fields(VwRule))
+    """Returns the update rule, with the defaults that VW chooses for it."""
+    given = options.take_fields(VwRule)
     given |= {name: flags[name] for name in RATE_FLAGS if name in flags}
     if flags.keys() & {"sgd", "adaptive", "normalized", "invariant"}:
         given |= {name: name in flags for name in ("adaptive", "normalized", "invariant")}
@@ -168,24 +188,12 @@ def _rule(options: Options, flags: Json) -> VwRule:
 
 
 def _check(given: dict[str, Any], flags: Json) -> None:
+    """Refuses flags that lack another flag, or that conflict."""
     present = given.keys() | flags.keys()
-    for name, needed in [
-        *(
-            ("probabilities", "oaa"),
-            ("scores", "oaa"),
-            ("indexing", "oaa"),
-            ("save_per_pass", "final_regressor"),
-        ),
-        *(("ftrl_alpha", "ftrl"), ("ftrl_beta", "ftrl"), ("testonly", "initial_regressor")),
-    ]:
+    for name, needed in _NEEDS.items():
         if name in given and needed not in present:
             raise OptionError(f"--{name} needs --{needed}")
-    for first, second in [
-        ("probabilities", "scores"),
-        ("bfgs", "holdout_after"),
-        ("bfgs", "holdout_period"),
-        ("bfgs", "ftrl"),
-    ]:
+    for first, second in ("probabilities", "scores"), *(("bfgs", name) for name in _ONLINE_ONLY):
         if first in given and second in given:
             raise OptionError(f"--{first} and --{second} do not go together")
     if "oaa" in flags and ("binary" in flags or flags.get("loss_function") == "poisson"):

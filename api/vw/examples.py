@@ -1,4 +1,4 @@
-"""Where `terafit vw` gets its rows, and what it makes of their labels."""
+"""The input of `terafit vw`, and how its labels are checked and encoded."""
 
 import os
 import shutil
@@ -24,19 +24,19 @@ from terafit.learner.data.storage import absolute, explained, find_files, is_loc
 from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Floats
-from terafit.outputs.destinations import created, is_stream
+from terafit.outputs.destinations import is_stream, open_output
 from terafit.outputs.file_kinds import Kind
 from terafit.outputs.guard import Destination, check_outputs
 from terafit.vw.command_line import CommandLine
 
-Pieces = Generator[Callable[[], Block], None, None]
+BlockParsers = Generator[Callable[[], Block], None, None]
 
 _GZIP = b"\x1f"
 
 
 @dataclass
 class Examples:
-    """Files, which can be read again, or a stream, which cannot."""
+    """The input's rows, either in files, which can be read again, or in a stream, which cannot."""
 
     name: str
     source: Source
@@ -45,41 +45,40 @@ class Examples:
     stream: Any = None
 
     @classmethod
-    def open(cls, line: CommandLine, scratch: Path, note: Callable[[str], None]) -> "Examples":
-        wanted, schedule = line.files, line.schedule
-        source = Source("vw", line.features, {"fields_before_number_tag": 0 if schedule.testonly else 1})
-        reader = VwReader(source, tags=bool(wanted.predictions or wanted.raw_predictions))
-        place, name = wanted.data, wanted.data or "standard input"
-        if stream := _stream(place):
-            cache = None if not wanted.cache_file or is_stream(wanted.cache_file) else wanted.cache_file
-            again = schedule.passes > 1 or schedule.bfgs or wanted.invert_hash or cache
-            if not (again or wanted.compressed or stream.peek(1).startswith(_GZIP)):
+    def open(cls, args: CommandLine, scratch: Path, note: Callable[[str], None]) -> "Examples":
+        """Opens the input. A stream that must be read twice, or that is compressed, is first copied to a file."""
+        flags, schedule = args.files, args.schedule
+        source = Source("vw", args.features, {"fields_before_number_tag": 0 if schedule.testonly else 1})
+        reader = VwReader(source, tags=bool(flags.predictions or flags.raw_predictions))
+        path, name = flags.data, flags.data or "standard input"
+        if stream := _open_stream(path):
+            cache = None if not flags.cache_file or is_stream(flags.cache_file) else flags.cache_file
+            reread = schedule.passes > 1 or schedule.bfgs or flags.invert_hash or cache
+            if not (reread or flags.compressed or stream.peek(1).startswith(_GZIP)):
                 return cls(name, source, reader, [], stream)
-            place = absolute(cache or str(scratch / "standard-input"))
+            path = absolute(cache or str(scratch / "standard-input"))
             if not stream.isatty() and stream.peek(1):
-                initial_model = Destination(
-                    "--cache_file", cache, [Kind.VW_BINARY], partial(_is_cache, place)
-                )
-                check_outputs([initial_model], ["/dev/stdin"], overwrite=wanted.overwrite)
-                with created(place) as copy:
+                output = Destination("--cache_file", cache, [Kind.VW_BINARY], partial(_is_cache, path))
+                check_outputs([output], ["/dev/stdin"], overwrite=flags.overwrite)
+                with open_output(path) as copy:
                     shutil.copyfileobj(stream, copy, PIECE_BYTES)
-            elif wanted.kill_cache or not storage_of(place).stat(place):
+            elif flags.kill_cache or not storage_of(path).stat(path):
                 return cls(name, source, reader, [])
-        assert place
-        files = [file for file in find_files([place]) if file.size]
+        assert path
+        files = [file for file in find_files([path]) if file.size]
         if files:
-            infer_source(files, "vw", line.features, {}, note)
+            infer_source(files, "vw", args.features, {}, note)
         return cls(name, source, reader, cut(files, 1, lambda _: False))
 
-    def lazy_blocks(self) -> Pieces:
+    def lazy_blocks(self) -> BlockParsers:
         if self.stream:
-            yield from self._streamed()
+            yield from self._stream_blocks()
         for split in self.splits:
-            with closing(self.reader.lazy_blocks(split)) as pieces:
-                yield from pieces
+            with closing(self.reader.lazy_blocks(split)) as blocks:
+                yield from blocks
 
-    def _streamed(self) -> Pieces:
-        """Whatever lines have come are passed on at once, so that a caller can wait for their predictions."""
+    def _stream_blocks(self) -> BlockParsers:
+        """Yields lines as soon as they arrive, so that a caller can wait for their predictions before it sends more."""
         lines_before = 0
         while text := self._read():
             if not text.endswith(b"\n"):
@@ -89,6 +88,7 @@ class Examples:
             lines_before += text.count(b"\n")
 
     def _read(self) -> bytes:
+        """Returns the bytes that have arrived, completed to the end of a line."""
         with explained("read", self.name):
             text: bytes = self.stream.read1(PIECE_BYTES)
             rest: bytes = self.stream.readline(LONGEST_LINE) if text and not text.endswith(b"\n") else b""
@@ -97,46 +97,45 @@ class Examples:
         return text + rest
 
     def _locate(self, text: bytes, lines_before: int, position: int) -> str:
-        line = lines_before + text.count(b"\n", 0, position) + 1
-        return f"{self.name}, line {line}"
+        number = lines_before + text.count(b"\n", 0, position) + 1
+        return f"{self.name}, line {number}"
 
 
 def _is_cache(uri: str, head: bytes) -> bool:
-    """A cache is a plain copy of VW text, so only its name sets it apart from the user's data."""
+    """Returns whether a file looks like a cache. That is a plain copy of VW text, so only its name sets it apart from
+    data.
+    """
     name = PurePosixPath(uri)
-    named_so = "cache" in name.name.lower() or not name.suffix
-    return named_so and (head.startswith(_GZIP) or b"|" in head)
+    named_as_cache = "cache" in name.name.lower() or not name.suffix
+    return named_as_cache and (head.startswith(_GZIP) or b"|" in head)
 
 
-def _stream(place: str | None) -> Any:
-    """Standard input or a pipe, if that is what is named."""
-    if place in (None, "-", "/dev/stdin"):
+def _open_stream(path: str | None) -> Any:
+    """Opens standard input, a pipe or a device. Returns None if the path names none of these."""
+    if path in (None, "-", "/dev/stdin"):
         return os.fdopen(sys.stdin.fileno(), "rb", PIECE_BYTES, closefd=False)
-    if place and is_local(place) and (Path(place).is_fifo() or Path(place).is_char_device()):
-        with explained("read", place):
-            return Path(place).open("rb", PIECE_BYTES)
+    if path and is_local(path) and (Path(path).is_fifo() or Path(path).is_char_device()):
+        with explained("read", path):
+            return Path(path).open("rb", PIECE_BYTES)
     return None
 
 
-def check_labels(line: CommandLine, block: Block) -> None:
-    """Rejects the rows whose labels the loss cannot take."""
+def check_labels(args: CommandLine, block: Block) -> None:
+    """Marks the block's rows whose labels the loss cannot take as bad rows."""
     labels = block.rows.labels
-    if line.outputs > 1:
-        first = line.flags.get("indexing", 1)
-        allowed = np.isin(labels, np.arange(first, first + line.outputs))
-        why = f"is no class from {first} to {first + line.outputs - 1} (--indexing 0 counts from 0)"
-    elif _is_binary(line):
-        allowed, why = np.isin(labels, (-1, 0, 1)), f"is not -1, 0 or 1, as {line.loss_name} loss needs"
+    if args.outputs > 1:
+        first = args.first_class
+        allowed = np.isin(labels, np.arange(first, first + args.outputs))
+        why = f"is no class from {first} to {first + args.outputs - 1} (--indexing 0 counts from 0)"
+    elif args.loss.binary:
+        allowed, why = np.isin(labels, (-1, 0, 1)), f"is not -1, 0 or 1, as {args.loss_name} loss needs"
     else:
-        allowed, why = (labels >= 0) | (line.loss_name != "poisson"), "is not a count, as Poisson loss needs"
+        allowed, why = ~args.loss.invalid_labels(labels), "is not a count, as Poisson loss needs"
     reject(block, ~allowed & ~np.isnan(labels), lambda label: f"the label {number_text(label)} {why}")
 
 
-def encoded(line: CommandLine, labels: Floats) -> Floats:
-    if line.outputs > 1:
-        return np.array(labels - line.flags.get("indexing", 1))
-    return np.where(labels == 0, -1.0, labels) if _is_binary(line) else labels
-
-
-def _is_binary(line: CommandLine) -> bool:
-    return line.loss_name in ("logistic", "hinge", "squared-hinge")
+def encode_labels(args: CommandLine, labels: Floats) -> Floats:
+    """Returns the labels as the learner takes them: classes from 0 under `--oaa`, and ±1 under a binary loss."""
+    if args.outputs > 1:
+        return np.array(labels - args.first_class)
+    return np.where(labels == 0, -1.0, labels) if args.loss.binary else labels

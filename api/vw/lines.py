@@ -1,4 +1,4 @@
-"""The line of VW text that each row of a table or a LIBSVM file becomes, for a model that VW serves."""
+"""Converts the rows of a table or a LIBSVM file to lines of VW text, which an exported model can score."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from terafit.commands.inputs import block_tags
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block
 from terafit.learner.data.labels import number_text
@@ -15,20 +16,21 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.tables.reader import TableReader
 from terafit.learner.data.tables.vw_lines import Feature, vw_line
 from terafit.learner.errors import OptionError
-from terafit.learner.models.linear.settings import LinearSettings
-from terafit.learner.models.supervised.targets import Targets
+from terafit.learner.models.model import Model
+from terafit.learner.models.supervised.model import SupervisedModel
 
 
-def vw_lines(source: Source, split: Split, targets: Targets[LinearSettings] | None) -> Iterator[str]:
-    """With a model's targets, labels are numbered as in its export."""
-    for block, rows in _spelt(source, split):
+def vw_lines(source: Source, split: Split, model: Model | None) -> Iterator[str]:
+    """Yields a line for each row of the split. With a classifier, labels are numbered as in its export."""
+    for block, rows in _named_blocks(source, split):
         SkippedRows(allowed=0).take(block)
-        for header, features in zip(_headers(block, targets), rows, strict=True):
+        for header, features in zip(_headers(block, model), rows, strict=True):
             # VW crosses namespaces that share a first letter in the line's order, and terafit by name.
             yield header + vw_line(sorted(features, key=lambda feature: feature.namespace))
 
 
-def _spelt(source: Source, split: Split) -> Iterator[tuple[Block, list[list[Feature]]]]:
+def _named_blocks(source: Source, split: Split) -> Iterator[tuple[Block, list[list[Feature]]]]:
+    """Yields each block of the split, with the named features of each of its rows."""
     reader = source.reader(tags=True)
     if isinstance(reader, TableReader):
         yield from reader.spelt_pieces(split)
@@ -41,18 +43,16 @@ def _spelt(source: Source, split: Split) -> Iterator[tuple[Block, list[list[Feat
         raise OptionError(f"{split.file.uri} is VW text already")
 
 
-def _headers(block: Block, targets: Targets[LinearSettings] | None) -> Iterator[str]:
-    labels, tags = block.rows.labels, block.tags
-    if targets and targets.classes:
-        labels = targets.encode(block.rows).labels + (not targets.settings.binary)
+def _headers(block: Block, model: Model | None) -> Iterator[str]:
+    """Yields the start of each row's line: its label, its weight and its tag, as far as it has them."""
+    labels = block.rows.labels
+    if isinstance(model, SupervisedModel) and model.classes:
+        labels = model.targets.encode(block.rows).labels + (not model.settings.binary)
     else:
         labels = np.where(np.isin(labels, list(block.label_names)), np.nan, labels)
-    for row, (label, weight) in enumerate(zip(labels.tolist(), block.rows.weights.tolist(), strict=True)):
+    for label, weight, tag in zip(
+        labels.tolist(), block.rows.weights.tolist(), block_tags(block), strict=True
+    ):
         numbers = [] if math.isnan(label) else [label] if weight == 1 else [label, weight]
-        tag = (
-            tags.text[tags.starts[row] : tags.starts[row + 1]].tobytes().decode(errors="replace")
-            if tags
-            else ""
-        )
         tag = re.sub(r"[\x00-\x20%|]", lambda match: f"%{ord(match[0]):02X}", tag)
         yield "".join(f"{word} " for word in [*map(number_text, numbers), *[f"'{tag}"] * bool(tag)])

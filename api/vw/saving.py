@@ -1,4 +1,4 @@
-"""The model files that a VW command line asks for."""
+"""Saves the model files that a VW command line asks for."""
 
 import glob
 
@@ -6,90 +6,84 @@ from terafit.jobs.resources import machine_cores
 from terafit.learner.data.storage import absolute, find_files
 from terafit.learner.errors import DataError
 from terafit.learner.models.linear.model import LinearModel
-from terafit.outputs.destinations import STANDARD_STREAMS, created
+from terafit.outputs.destinations import STANDARD_STREAMS, open_output
 from terafit.outputs.file_kinds import Kind
 from terafit.outputs.guard import Destination, check_outputs
-from terafit.vw.command_line import CommandLine
-from terafit.vw.conversion import class_bits, constant_slot, require_room_for_constant, to_vw
+from terafit.vw.command_line import CommandLine, Files
+from terafit.vw.conversion import class_bits, constant_slot, require_no_constant_collision, to_vw
 from terafit.vw.examples import Examples
-from terafit.vw.model_files import write_readable
+from terafit.vw.file_format import write_readable
 
 _BINARY_MODELS = Kind.MODEL, Kind.VW_BINARY
-"""VW's own `-f` may have written the last one."""
+"""What `-f` may replace. VW itself may have written the previous model."""
 
 
-def check_files(line: CommandLine) -> None:
-    """Checks all outputs before the training. A model may replace that of `-i`, as in VW."""
-    files = line.files
+def check_files(args: CommandLine) -> None:
+    """Checks all outputs before training starts. The new model may replace that of `-i`, as in VW."""
+    files = args.files
     outputs = [
-        *(Destination("-f", uri, _BINARY_MODELS) for uri in (files.final_regressor, *_pass_files(line))),
+        *(Destination("-f", uri, _BINARY_MODELS) for uri in (files.final_regressor, *_pass_files(args))),
         Destination("--readable_model", files.readable_model, [Kind.VW_READABLE]),
         Destination("--invert_hash", files.invert_hash, [Kind.VW_READABLE]),
         Destination("-p", files.predictions, [Kind.PREDICTION_LINES]),
         Destination("-r", files.raw_predictions, [Kind.PREDICTION_LINES]),
     ]
     inputs = ["/dev/stdin" if files.data in (None, "-") else files.data, files.cache_file]
-    outputs = [output for output in outputs if output.place not in STANDARD_STREAMS]
+    outputs = [output for output in outputs if output.path not in STANDARD_STREAMS]
     check_outputs(outputs, inputs, overwrite=files.overwrite)
 
 
-def _pass_files(line: CommandLine) -> list[str]:
-    """The existing files that `--save_per_pass` may replace."""
-    if not (line.files.save_per_pass and line.files.final_regressor):
+def _pass_files(args: CommandLine) -> list[str]:
+    """Returns the existing files that `--save_per_pass` may replace."""
+    if not (args.files.save_per_pass and args.files.final_regressor):
         return []
-    stem = f"{absolute(line.files.final_regressor)}."
+    stem = f"{absolute(args.files.final_regressor)}."
     try:
         suffixes = [file.uri.removeprefix(stem) for file in find_files([f"{glob.escape(stem)}[1-9]*"])]
     except DataError:
         return []
-    return [
-        stem + suffix for suffix in suffixes if suffix.isdecimal() and int(suffix) <= line.schedule.passes
-    ]
+    passes = args.schedule.passes
+    return [stem + suffix for suffix in suffixes if suffix.isdecimal() and int(suffix) <= passes]
 
 
-class ModelFiles:
-    def __init__(self, line: CommandLine) -> None:
-        self._line = line
+def save_pass(files: Files, model: LinearModel, number: int) -> None:
+    if files.save_per_pass:
+        with open_output(f"{files.final_regressor}.{number}") as stream:
+            model.contents().write(stream)
 
-    def save_pass(self, model: LinearModel, number: int) -> None:
-        if self._line.files.save_per_pass:
-            with created(f"{self._line.files.final_regressor}.{number}") as stream:
-                model.contents().write(stream)
 
-    def save(self, model: LinearModel, examples: Examples) -> None:
-        files = self._line.files
-        if files.final_regressor:
-            with created(files.final_regressor) as stream:
-                model.contents().write(stream)
-        if not (files.readable_model or files.invert_hash):
-            return
-        require_room_for_constant(model, "or read the weights with `terafit inspect`")
-        resumes = model.online_state and not files.predict_only_model
-        file = to_vw(model, self._line.rule if resumes else None)
-        if files.readable_model:
-            with created(files.readable_model) as stream:
-                write_readable(file, stream)
-        if files.invert_hash:
-            with created(files.invert_hash) as stream:
-                write_readable(file, stream, _names(model, examples))
+def save_model(args: CommandLine, model: LinearModel, examples: Examples) -> None:
+    files = args.files
+    if files.final_regressor:
+        with open_output(files.final_regressor) as stream:
+            model.contents().write(stream)
+    if not (files.readable_model or files.invert_hash):
+        return
+    require_no_constant_collision(model, "or read the weights with `terafit inspect`")
+    resumes = model.online_state and not files.predict_only_model
+    file = to_vw(model, args.rule if resumes else None)
+    if files.readable_model:
+        with open_output(files.readable_model) as stream:
+            write_readable(file, stream)
+    if files.invert_hash:
+        with open_output(files.invert_hash) as stream:
+            write_readable(file, stream, _names(model, examples))
 
 
 def _names(model: LinearModel, examples: Examples) -> dict[int, list[str]]:
-    """For each of VW's indices, in its spelling."""
+    """Returns the feature names of each of VW's weight indices, as `--invert_hash` writes them."""
     from terafit.learner.data.names.search import NameSearch
     from terafit.learner.data.names.spelling import spelt_pieces
 
     features, outputs = model.source.features, model.targets.outputs
     search = NameSearch(features, model.slots)
-    search.read(
-        (parse for split in examples.splits for parse in spelt_pieces(examples.source, split)),
-        machine_cores(),
-    )
+    blocks = (parse for split in examples.splits for parse in spelt_pieces(examples.source, split))
+    search.read(blocks, machine_cores())
     found = [(constant_slot(features), "Constant")] * (not features.noconstant)
     found += zip(model.slots[search.owners].tolist(), search.names, strict=True)
     names: dict[int, list[str]] = {}
     for slot, name in found:
         for output in range(outputs):
-            spelt = name.replace(" ", "^").replace(":", "^") + (f"[{output}]" if output else "")
-            names.setdefault((slot << class_bits(outputs)) + output, []).append(spelt)
+            text = name.replace(" ", "^").replace(":", "^") + (f"[{output}]" if output else "")
+            names.setdefault((slot << class_bits(outputs)) + output, []).append(text)
     return names

@@ -1,11 +1,12 @@
-"""One run of `terafit vw`: all in this process, as VW's is."""
+"""One run of `terafit vw`. Like VW, it does all its work in this process."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+from terafit.commands.inputs import Note
+from terafit.commands.options import Options
 from terafit.jobs.resources import machine_cores, process_memory
 from terafit.learner.data.block import LazyBlocks
 from terafit.learner.data.labels import LabelStats
@@ -20,73 +21,67 @@ from terafit.vw.cluster import Cluster
 from terafit.vw.command_line import CommandLine
 from terafit.vw.examples import Examples
 from terafit.vw.online import Online, Pass
-from terafit.vw.outputs import Predictions, Progress
-from terafit.vw.saving import ModelFiles, check_files
+from terafit.vw.predictions import Predictions
+from terafit.vw.progress import Progress
+from terafit.vw.saving import check_files, save_model, save_pass
 
-Say = Callable[[str], None]
 
-
-def run(given: dict[str, Any], say: Say, warn: Say) -> None:
-    """`given` has VW's flags by their long names. `say` is told of progress."""
+def run(given: dict[str, Any], say: Note, warn: Note) -> None:
+    """Runs a command line. `given` holds VW's flags by their long names, and `say` prints the progress."""
     compiled.on_compile = say
-    of_cluster = {field.name: given.pop(field.name, None) for field in fields(Cluster)}
-    cluster = Cluster(**{name: value for name, value in of_cluster.items() if value is not None})
-    line = CommandLine.settle(given)
-    check_files(line)
+    cluster = Cluster(**Options(given).take_fields(Cluster))
+    args = CommandLine.resolve(given)
+    check_files(args)
     with ExitStack() as stack:
         scratch = stack.enter_context(run_folder())
-        communicator = stack.enter_context(cluster.joined(line.shared() if cluster.span_server else {}))
-        examples = Examples.open(line, scratch, warn)
+        communicator = stack.enter_context(
+            cluster.connect(args.cluster_settings() if cluster.span_server else {})
+        )
+        examples = Examples.open(args, scratch, warn)
         size = sum(split.size for split in examples.splits)
         # A second thread would be waiting for more of a stream when the first has an error to report.
         threads = 1 if examples.stream else machine_cores()
         context = Context(scratch, threads, process_memory(None), lambda _: None, warn, size)
-        line, pieces = _with_indexing(line, examples.lazy_blocks(), communicator)
-        model_files, predictions = ModelFiles(line), Predictions(line, stack)
-        session = _Session(line, examples, context, communicator, predictions, model_files, say)
-        model = (
-            session.bfgs(pieces)
-            if line.schedule.bfgs and not line.schedule.testonly
-            else session.online(pieces)
-        )
-        model_files.save(model, examples)
+        args, blocks = _with_indexing(args, examples.lazy_blocks(), communicator)
+        session = _Session(args, examples, context, communicator, Predictions(args, stack), say)
+        fit = session.bfgs if args.schedule.bfgs and not args.schedule.testonly else session.online
+        save_model(args, fit(blocks), examples)
 
 
 def _with_indexing(
-    line: CommandLine, pieces: LazyBlocks, communicator: Communicator
+    args: CommandLine, blocks: LazyBlocks, communicator: Communicator
 ) -> tuple[CommandLine, LazyBlocks]:
-    """Classes count from 0 if the first rows have a 0."""
-    if line.outputs == 1 or "indexing" in line.flags or line.initial_model:
-        return line, pieces
-    pieces = iter(pieces)
-    first = [parse] if (parse := next(pieces, None)) else []
+    """Makes classes count from 0 if any node's first block has the label 0. Also returns the blocks, still unread."""
+    if args.outputs == 1 or "indexing" in args.flags or args.initial_model:
+        return args, blocks
+    blocks = iter(blocks)
+    first = [parse] if (parse := next(blocks, None)) else []
     [zeros] = allreduce_scalars(communicator, any(0 in parse().rows.labels for parse in first))
-    return replace(line, flags=line.flags | {"indexing": 0}) if zeros else line, chain(first, pieces)
+    return replace(args, flags=args.flags | {"indexing": 0}) if zeros else args, chain(first, blocks)
 
 
 @dataclass(frozen=True)
 class _Session:
-    line: CommandLine
+    args: CommandLine
     examples: Examples
     context: Context
     communicator: Communicator
     predictions: Predictions
-    model_files: ModelFiles
-    say: Say
+    say: Note
 
-    def online(self, pieces: LazyBlocks) -> LinearModel:
-        """Returns the last pass's model, or where rows are held out, the best one's."""
-        schedule, progress = self.line.schedule, Progress(self.line, self.say)
-        learner = Online(self.line, self.context, self.communicator, self.predictions, progress)
+    def online(self, blocks: LazyBlocks) -> LinearModel:
+        """Makes the online passes. Returns the last pass's model, or the best one's if rows are held out."""
+        schedule, progress = self.args.schedule, Progress(self.args, self.say)
+        learner = Online(self.args, self.context, self.communicator, self.predictions, progress)
         best: Pass | None = None
         best_number = 0
         for number in range(1, schedule.passes + 1):
-            rows = self._labelled_rows(learner.read(pieces if number == 1 else self.examples.lazy_blocks()))
-            if schedule.testonly and self.line.initial_model:
-                best = Pass(self.line.initial_model, None)
+            rows = self._labelled_rows(learner.read(blocks if number == 1 else self.examples.lazy_blocks()))
+            if schedule.testonly and self.args.initial_model:
+                best = Pass(self.args.initial_model, None)
                 break
             done = learner.end_pass({"rows": rows, "passes": number})
-            self.model_files.save_pass(done.model, number)
+            save_pass(self.args.files, done.model, number)
             if not best or best.held_out_loss is None or (done.held_out_loss or 0) < best.held_out_loss:
                 best, best_number = done, number
             if 0 < schedule.early_terminate <= number - best_number:
@@ -95,29 +90,24 @@ class _Session:
         progress.finish(self.communicator, number, best.held_out_loss)
         return best.model
 
-    def bfgs(self, pieces: LazyBlocks) -> LinearModel:
+    def bfgs(self, blocks: LazyBlocks) -> LinearModel:
+        """Fits with L-BFGS, and then makes one test pass for the predictions and the summary."""
         from terafit.vw.bfgs import fit_bfgs
 
-        models = fit_bfgs(self.line, self.examples, self.context, self.communicator, self.say)
+        models = fit_bfgs(self.args, self.examples, self.context, self.communicator, self.say)
         for number, model in enumerate(models, 1):
-            self.model_files.save_pass(model, number)
-        testing = replace(
-            self.line, initial_model=model, schedule=replace(self.line.schedule, testonly=True, passes=1)
-        )
-        return replace(self, line=testing).online(pieces)
+            save_pass(self.args.files, model, number)
+        schedule = replace(self.args.schedule, testonly=True, passes=1)
+        return replace(self, args=replace(self.args, initial_model=model, schedule=schedule)).online(blocks)
 
-    def _labelled_rows(self, label_stats: LabelStats) -> int:
-        rows, labelled, weight, features = allreduce_scalars(
-            self.communicator,
-            label_stats.rows,
-            label_stats.labelled,
-            label_stats.weight,
-            label_stats.features,
-        )
-        if not self.line.schedule.testonly:
+    def _labelled_rows(self, stats: LabelStats) -> int:
+        """Returns the number of labelled rows on all nodes. Refuses an input from which nothing can be learnt."""
+        local = stats.rows, stats.labelled, stats.weight, stats.features
+        rows, labelled, weight, features = allreduce_scalars(self.communicator, *local)
+        if not self.args.schedule.testonly:
             for count, cause in [
                 (rows, "no rows"),
-                (labelled or self.line.initial_model, "no row has a label"),
+                (labelled or self.args.initial_model, "no row has a label"),
                 (weight or not labelled, "every row has weight 0"),
                 (features, "no row has a feature"),
             ]:

@@ -70,7 +70,7 @@ RUNNERS = {
             "emr",
             is_remote=True,
             declared_options="terafit.deploy.emr.options:OPTIONS",
-            submit="terafit.commands.on_emr:run_on_emr",
+            submit="terafit.commands.emr:run_on_emr",
         ),
     )
 }

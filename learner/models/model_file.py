@@ -3,6 +3,8 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from terafit.learner.data.storage import absolute, explained, storage_of
@@ -18,12 +20,18 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, Val
 
 def load_model(uri: str) -> Model:
     """Reads the model at a local path, or at an hdfs:// or s3:// URI."""
+    with open_model_file(uri) as stream:
+        return read_model(stream, uri)
+
+
+@contextmanager
+def open_model_file(uri: str) -> Iterator[BinaryIO]:
     location = absolute(uri)
     with explained("read", uri):
         if not storage_of(location).stat(location):
             raise DataError(f"{uri}: no such model file")
         with storage_of(location).open(location) as stream:
-            return read_model(stream, uri)
+            yield stream
 
 
 def read_model(stream: BinaryIO, name: str) -> Model:

@@ -93,7 +93,8 @@ class Trainer(ABC, Generic[SettingsT]):
     ) -> TrainingSpec[SettingsT]:
         """Checks and completes the spec on the driver, before any job starts.
 
-        `sample` is the input's first block, and `given` holds the options as the user gave them.
+        `sample` is the input's first block, and `given` holds the options as the user gave them. It also has
+        the key "distributed", which says whether the job will have several workers or run on a cluster.
         """
         return spec
 

@@ -7,7 +7,7 @@ from terafit.commands.gates import Rule
 from terafit.learner.errors import OptionError
 from tests.running import evaluate, terafit, train, write_lines
 
-FIGURES = {
+METRICS = {
     "auc": 0.75,
     "loss": 2.0,
     "old": 4.0,
@@ -32,7 +32,7 @@ FIGURES = {
     ],
 )
 def test_rules(rule, passed):
-    assert [verdict["passed"] for verdict in Rule.parse(rule).verdicts(FIGURES)] == passed
+    assert [gate["passed"] for gate in Rule.parse(rule).apply(METRICS)] == passed
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_a_baseline_is_measured_on_the_same_rows(folder):
             .evaluate(folder / model, folder / "rows.vw", baseline=folder / baseline, **options)
             .summary
         )
-        return [(verdict["rule"], verdict["passed"]) for verdict in summary["gates"]]
+        return [(gate["rule"], gate["passed"]) for gate in summary["gates"]]
 
     assert gates("model", "old") == gates("model", "model") == [("log_loss<=baseline_log_loss", True)]
     assert gates("old", "model", require="rows>0") == [
@@ -87,5 +87,5 @@ def test_a_failed_gate_has_its_own_exit_code_and_still_prints(folder):
     command = "evaluate", "model", "rows.vw", "--require", "auc>=0.7"
     assert "auc>=0.7" in terafit(*command, "--baseline", "old", cwd=folder).stdout
     done = terafit(*command, "--require", "auc>=0.9", "--workers", 2, "--json", cwd=folder, code=8)
-    assert [verdict["passed"] for verdict in json.loads(done.stdout)["gates"]] == [True, False]
+    assert [gate["passed"] for gate in json.loads(done.stdout)["gates"]] == [True, False]
     assert "auc>=0.9: auc is 0.75" in done.stderr

@@ -7,7 +7,7 @@ import click
 import numpy as np
 import pytest
 
-from terafit.cli.train import train as command
+from terafit.cli.fitting import train as command
 from tests.conftest import ROOT
 from tests.running import coefficients, evaluate, train, write_lines
 from tests.test_docs import run_page

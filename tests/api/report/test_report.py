@@ -16,7 +16,7 @@ from terafit.commands.base import Commands
 from terafit.jobs.listener import Quiet
 from terafit.learner.errors import OptionError, StorageError
 from terafit.learner.models.model_file import load_model
-from terafit.report import RETURNED
+from terafit.outputs.guard import RETURNED
 from tests.running import predict, terafit, write_lines, write_matrix
 
 

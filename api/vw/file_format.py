@@ -1,4 +1,4 @@
-"""Vowpal Wabbit's two model files, binary and readable, as its version 9 lays them out."""
+"""Reads and writes Vowpal Wabbit's two model files, binary and readable, in the layout of its version 9."""
 
 import io
 import re
@@ -9,17 +9,16 @@ from typing import Any, BinaryIO
 
 import mmh3
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Floats, Indices
 
 VERSION = "9.0.0"
-"""VW warns of files that are newer than itself, and the layout has not changed since."""
-LARGEST_FLOAT = float(np.finfo(np.float32).max)
+"""The version that written files claim. VW warns of files newer than itself, and the layout has not changed since."""
+MAX_FLOAT32 = float(np.finfo(np.float32).max)
 
 Option = tuple[str, str | None]
-"""A flag's name, and its value unless it is a switch."""
+"""A flag's name, and its value or None for a switch."""
 
 _GRAMS = ("ngram", "skips")
 _TOTALS = {
@@ -29,25 +28,27 @@ _TOTALS = {
     **{"total_features": "Q", "total_weight": "d", "sd::oec.weighted_labeled_examples": "d"},
     **{"current_pass": "Q", "l1_state": "d", "l2_state": "d"},
 }
-"""What precedes the weights of a model that can go on learning, with each number's type."""
-_LINES_AT_ONCE = 1 << 16
+"""The numbers that precede the weights of a model that can go on learning, each with its `struct` type."""
+_LINES_PER_WRITE = 1 << 16
 
 
 @dataclass(frozen=True)
 class VwFile:
+    """The contents of a VW model file."""
+
     bits: int
     lowest: float
     highest: float
     options: list[Option]
     indices: Indices
     columns: Floats
-    """A row for each index: the weight, then any state of the rule."""
+    """A row for each index: its weight, and then any state of the update rule."""
     totals: dict[str, float] = field(default_factory=dict)
-    """Empty in a model that only predicts."""
+    """The values of `_TOTALS` by name. It is empty in a model that only predicts."""
 
 
 def write_binary(model: VwFile, stream: BinaryIO) -> None:
-    """Of a model that only predicts."""
+    """Writes the binary file, as a model that only predicts."""
     fields, checksum = _header(model)
     stream.write(b"".join([*_text(VERSION), *fields, struct.pack("<II?", 4, checksum, False)]))
     entries = np.empty(len(model.indices), _entry(model.bits, 1))
@@ -56,22 +57,21 @@ def write_binary(model: VwFile, stream: BinaryIO) -> None:
 
 
 def write_readable(model: VwFile, stream: BinaryIO, names: Mapping[int, Sequence[str]] | None = None) -> None:
-    """With `names`, an index has a line for each of its names."""
-    grams, options = _split_options(model.options)
+    """Writes the text of `--readable_model`, or with `names` that of `--invert_hash`, which has a line for
+    each name.
+    """
+    (ngram, skips), options = _split_options(model.options)
     lines = [
         f"Version {VERSION}\nId \nMin label:{model.lowest:g}\nMax label:{model.highest:g}\nbits:{model.bits}",
         "lda:0",
-        *(
-            f"{len(own)} {name}:{''.join(f'{g} ' for g in own)}"
-            for name, own in zip(("ngram", "skip"), grams, strict=True)
-        ),
+        f"{len(ngram)} ngram:{' '.join([*ngram, ''])}\n{len(skips)} skip:{' '.join([*skips, ''])}",
         f"options:{options}\nChecksum: {_header(model)[1]}\n:{int(bool(model.totals))}",
         *(f"{name} {model.totals.get(name, 0):.9g}" for name in _TOTALS if model.totals),
     ]
     stream.write("".join(f"{line}\n" for line in lines).encode())
     pattern = "%d:" + " ".join(["%.9g"] * model.columns.shape[1]) + "\n"
-    for first in range(0, len(model.indices), _LINES_AT_ONCE):
-        part = slice(first, first + _LINES_AT_ONCE)
+    for first in range(0, len(model.indices), _LINES_PER_WRITE):
+        part = slice(first, first + _LINES_PER_WRITE)
         entries = zip(model.indices[part].tolist(), *model.columns[part].T.tolist(), strict=True)
         text = (
             name + pattern % entry
@@ -82,28 +82,29 @@ def write_readable(model: VwFile, stream: BinaryIO, names: Mapping[int, Sequence
 
 
 def _text(text: str) -> list[bytes]:
+    """Encodes a string as VW does: its length, and then its bytes with a final zero."""
     return [struct.pack("<I", len(text.encode()) + 1), text.encode() + b"\0"]
 
 
 def _split_options(options: list[Option]) -> tuple[list[list[str]], str]:
-    """N-grams and skips have places of three bytes in the header. If any is longer, all go with the rest."""
+    """Returns the n-grams and skips for the header's three-byte fields, and the text of the other options.
+
+    If any of them is longer than three bytes, all of them go into the text.
+    """
     grams = [[value or "" for name, value in options if name == kind] for kind in _GRAMS]
-    fit = all(len(gram) <= 3 for own in grams for gram in own)
-    rest = (
-        f" --{name}" if value is None else f" --{name} {value}"
-        for name, value in options
-        if not (fit and name in _GRAMS)
-    )
-    return grams if fit else [[], []], "".join(rest)
+    fit = all(len(gram) <= 3 for values in grams for gram in values)
+    rest = [(name, value) for name, value in options if not (fit and name in _GRAMS)]
+    text = "".join(f" --{name}" if value is None else f" --{name} {value}" for name, value in rest)
+    return grams if fit else [[], []], text
 
 
 def _header(model: VwFile) -> tuple[list[bytes], int]:
-    """The checksum hashes field after field, each seeded by the last."""
+    """Returns the header's fields and their checksum, which hashes each field with the previous hash as its seed."""
     grams, options = _split_options(model.options)
     numbers = zip("ffII", (model.lowest, model.highest, model.bits, 0), strict=True)
     fields = [*_text(""), b"m", *(struct.pack(f"<{kind}", number) for kind, number in numbers)]
-    for own in grams:
-        fields += [struct.pack("<I", len(own)), *(struct.pack("3s", gram.encode()) for gram in own)]
+    for values in grams:
+        fields += [struct.pack("<I", len(values)), *(struct.pack("3s", gram.encode()) for gram in values)]
     fields += _text(options)
     checksum = 0
     for part in fields:
@@ -112,6 +113,7 @@ def _header(model: VwFile) -> tuple[list[bytes], int]:
 
 
 def _entry(bits: int, columns: int) -> np.dtype[Any]:
+    """Returns the type of one weight's record in the binary file."""
     return np.dtype([("index", "<u4" if bits < 31 else "<u8"), ("columns", "<f4", (columns,))])
 
 
@@ -120,6 +122,7 @@ def is_vw_model(head: bytes) -> bool:
 
 
 def read_vw_model(content: bytes, name: str) -> VwFile:
+    """Parses either kind of file, which error messages call `name`."""
     try:
         model = _read_readable(content) if content.startswith(b"Version") else _read_binary(content)
         if not (1 <= model.bits <= 40 and ((model.indices >= 0) & (model.indices < 1 << model.bits)).all()):
@@ -142,15 +145,10 @@ def _read_readable(content: bytes) -> VwFile:
     lowest, highest, bits, ngram, skips, options, resumes, totals = header.groups()
     entries = [line.rsplit(":", 2)[-2:] for line in text[header.end() :].split("\n") if line]
     indices = np.array([int(index) for index, _ in entries], np.int64)
-    columns: NDArray[Any] = np.array(
-        [numbers.split() for _, numbers in entries] or np.empty((0, 1)), np.float64
-    )
+    columns = np.array([numbers.split() for _, numbers in entries] or np.empty((0, 1)), np.float64)
     pairs = (line.rsplit(" ", 1) for line in totals.splitlines() if resumes == "1")
-    return VwFile(
-        *(int(bits), float(lowest), float(highest)),
-        list(_options(options, ngram.split(), skips.split())),
-        *(indices, columns, {name: float(number) for name, number in pairs}),
-    )
+    flags, sums = list(_options(options, ngram.split(), skips.split())), {name: float(x) for name, x in pairs}
+    return VwFile(int(bits), float(lowest), float(highest), flags, indices, columns, sums)
 
 
 def _read_binary(content: bytes) -> VwFile:

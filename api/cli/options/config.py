@@ -1,4 +1,4 @@
-"""`--config FILE`: a command's options from a TOML file. They become its defaults, so the command line wins."""
+"""Reads `--config FILE`, a TOML file of options. They become the command's defaults, so the command line wins."""
 
 import difflib
 import tomllib
@@ -9,19 +9,21 @@ import click
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import OptionError
 
-_LONGEST = 1 << 20
+_MAX_BYTES = 1 << 20
 
 
 def read_defaults(context: click.Context, uri: str) -> dict[str, Any]:
-    """The keys at the top of the file, and over them those in the table that is named after the command."""
+    """Returns click's default map, from the file's top-level keys and then the table that is named after
+    the command.
+    """
     document, command = _read(uri), context.command
     root = context.find_root().command
     commands = root.commands if isinstance(root, click.Group) else {command.name or "": command}
     sections = {name: document.pop(name) for name in commands if isinstance(document.get(name), dict)}
     parameters = {
-        _key(spelling): (parameter, spelling)
+        _key(flag): (parameter, flag)
         for parameter in command.params
-        for spelling in parameter.opts + parameter.secondary_opts
+        for flag in parameter.opts + parameter.secondary_opts
         if parameter.expose_value
     }
     defaults = {}
@@ -31,9 +33,9 @@ def read_defaults(context: click.Context, uri: str) -> dict[str, Any]:
             close = close or difflib.get_close_matches(_key(key), parameters, n=1)
             hint = f"; did you mean {close[0]!r}?" if close else ""
             raise OptionError(f"{uri}: {command.name} has no option {key!r}{hint}")
-        parameter, spelling = parameters[_key(key)]
+        parameter, flag = parameters[_key(key)]
         try:
-            defaults[parameter.name or ""] = default = _as_given(parameter, spelling, value)
+            defaults[parameter.name or ""] = default = _as_argument(parameter, flag, value)
             parameter.type_cast_value(context, default)
         except click.BadParameter as error:
             raise OptionError(f"{uri}: {key}: {error.message}") from None
@@ -41,31 +43,31 @@ def read_defaults(context: click.Context, uri: str) -> dict[str, Any]:
 
 
 def _read(uri: str) -> dict[str, Any]:
-    place = absolute(uri)
+    location = absolute(uri)
     with explained("read", uri):
-        if not storage_of(place).stat(place):
+        if not storage_of(location).stat(location):
             raise OptionError(f"--config {uri}: no such file")
-        with storage_of(place).open(place) as stream:
-            content = stream.read(_LONGEST + 1)
-    if len(content) > _LONGEST:
-        raise OptionError(f"--config {uri} is past the limit of {_LONGEST >> 20} MiB")
+        with storage_of(location).open(location) as stream:
+            content = stream.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise OptionError(f"--config {uri} is past the limit of {_MAX_BYTES >> 20} MiB")
     try:
         return tomllib.loads(content.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise OptionError(f"{uri} is not TOML in UTF-8: {error}") from None
 
 
-def _key(spelling: str) -> str:
-    return spelling.lstrip("-").replace("_", "-")
+def _key(flag: str) -> str:
+    return flag.lstrip("-").replace("_", "-")
 
 
-def _as_given(parameter: click.Parameter, spelling: str, value: Any) -> Any:
-    """Values become text, so that they meet the same checks as on the command line."""
+def _as_argument(parameter: click.Parameter, flag: str, value: Any) -> Any:
+    """Converts a TOML value to what the command line would give, so that it meets the same checks."""
     if isinstance(parameter, click.Option) and parameter.is_flag:
         if not isinstance(value, bool):
             raise click.BadParameter(f"it is true or false, not {value!r}")
         if parameter.secondary_opts:
-            return value != (spelling in parameter.secondary_opts)
+            return value != (flag in parameter.secondary_opts)
         return (parameter.is_bool_flag or parameter.flag_value) if value else None
     if not (parameter.multiple or parameter.nargs == -1):
         return _text(value)

@@ -1,4 +1,4 @@
-"""The command line's standard output and error. Their failure never stops work that ends in a file."""
+"""The command line's standard output and error, wrapped so that their failure never stops work that ends in a file."""
 
 import io
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class _TolerantFile(io.FileIO):
-    """Keeps the first error of a write, and discards all output from then on."""
+    """A file that remembers the first error of a write, and discards all output from then on."""
 
     error: OSError | None = None
 
@@ -24,7 +24,7 @@ _files: dict[str, _TolerantFile] = {}
 
 
 def install() -> None:
-    """Replaces `sys.stdout` and `sys.stderr`."""
+    """Replaces `sys.stdout` and `sys.stderr` with streams whose writes never raise."""
     # A descriptor that the caller closed would go to the next file that is opened, and with it our text.
     while (descriptor := os.open(os.devnull, os.O_RDONLY)) <= 2:
         pass
@@ -33,19 +33,17 @@ def install() -> None:
         _files[name] = file = _TolerantFile(descriptor, "w", closefd=False)
         old = getattr(sys, name)
         by_line = not old or old.line_buffering or old.write_through
-        text = io.TextIOWrapper(
-            io.BufferedWriter(file), old and old.encoding, "backslashreplace", None, by_line
-        )
-        setattr(sys, name, text)
+        buffer, encoding = io.BufferedWriter(file), old and old.encoding
+        setattr(sys, name, io.TextIOWrapper(buffer, encoding, "backslashreplace", None, by_line))
 
 
 def output_is_lost() -> bool:
-    """Whether standard output has failed or lost its reader, so that printing more is pointless."""
+    """Returns whether standard output has failed or lost its reader, so that printing more is pointless."""
     return "stdout" in _files and _files["stdout"].error is not None
 
 
 def output_error() -> OSError | None:
-    """Flushes standard output, and tells why it failed. A reader that has left, as `head` does, is no failure."""
+    """Flushes standard output and returns its error, if any. A reader that has left, as `head` does, is no error."""
     sys.stdout.flush()
     error = _files["stdout"].error
     return None if isinstance(error, BrokenPipeError) else error

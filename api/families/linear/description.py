@@ -1,4 +1,4 @@
-"""A linear model's weights, by name."""
+"""What `inspect` shows of a linear model: its largest weights, with the names of their features."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ from terafit.families.description import Shown, record, some
 from terafit.families.feature_names import Note, find_names, unheard
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.task import Json
 
-INTERCEPT = "(intercept)"
+TABLE_ROWS = "weights"
 
 
 def headline(model: LinearModel) -> str:
@@ -19,36 +20,29 @@ def headline(model: LinearModel) -> str:
 
 def describe(
     model: LinearModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
-) -> dict[str, Any]:
-    """`data` and `reading` are as for `table`."""
+) -> Json:
     largest = largest_weights(model, top)
     names = find_names(model, model.slots[largest], data, note, reading)
-    facts = record(
-        model, nonzero_weights=int(np.count_nonzero(model.weights[1:])), intercept=_plain(model.weights[0])
-    )
+    nonzero = int(np.count_nonzero(model.weights[1:]))
+    facts = record(model, nonzero_weights=nonzero, intercept=_to_json(model.weights[0]))
     facts["settings"] |= {"l2": model.summary["l2"], "scale": model.summary.get("scale", "none")}
-    return facts | {
-        "top_weights": [
-            {
-                "slot": int(model.slots[i]),
-                "weight": _plain(model.weights[i + 1]),
-                "names": names.get(place, []),
-            }
-            for place, i in enumerate(largest)
-        ],
-    }
+    facts["top_weights"] = [
+        {"slot": int(model.slots[i]), "weight": _to_json(model.weights[i + 1]), "names": names.get(order, [])}
+        for order, i in enumerate(largest)
+    ]
+    return facts
 
 
-def shown(facts: dict[str, Any]) -> Shown:
+def shown(facts: Json) -> Shown:
     weights = facts.pop("top_weights")
     rows = [entry | {"slot": str(entry["slot"]), "names": some(entry["names"])} for entry in weights]
-    return Shown([rows], unnamed=not all(entry["names"] for entry in weights))
+    return Shown([rows], unnamed=not all(entry["names"] for entry in weights), shows_hashing=True)
 
 
 def table(
     model: LinearModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
 ) -> Any:
-    """An Arrow table of the intercept and the non-zero weights, largest first, with a row for each name.
+    """Returns an Arrow table of the intercept and the non-zero weights, largest first, with a row for each name.
 
     Names are looked for in `data`: files, with any `reading` options such as `format`, or an Arrow table.
     Without it, only a table's columns of numbers are named. A slot that no name was found for has a null.
@@ -59,36 +53,33 @@ def table(
     names = find_names(model, model.slots[largest], data, note, reading)
     counts = np.zeros(len(largest), np.int64)
     counts[list(names)] = [len(sharing) for sharing in names.values()]
-    places = np.repeat(np.arange(len(largest)), counts.clip(1))
-    listed = [name for place in range(len(largest)) for name in names.get(place) or (None,)]
-    rows = np.concatenate([[0], largest[places] + 1])
-    classes = model.targets.classes
-    titles = (
-        [f"weight_{name}" for name in classes.names] if classes and model.targets.outputs > 1 else ["weight"]
-    )
+    repeated = np.repeat(np.arange(len(largest)), counts.clip(1))
+    listed = [name for order in range(len(largest)) for name in names.get(order) or (None,)]
+    rows, classes = np.concatenate([[0], largest[repeated] + 1]), model.targets.classes
+    titles = [f"weight_{name}" for name in classes.names] if classes and model.outputs > 1 else ["weight"]
     return pa.table(
         {
-            "name": pa.array([INTERCEPT, *listed], pa.large_string()),
-            "slot": pa.array(np.append(0, model.slots[largest[places]]), pa.int64(), mask=rows == 0),
+            "name": pa.array(["(intercept)", *listed], pa.large_string()),
+            "slot": pa.array(np.append(0, model.slots[largest[repeated]]), pa.int64(), mask=rows == 0),
             **dict(zip(titles, model.weights[rows].T, strict=True)),
-            "names_in_slot": np.append(1, counts[places]),
+            "names_in_slot": np.append(1, counts[repeated]),
         }
     )
 
 
 def largest_weights(model: LinearModel, top: int | None, *, signed: bool = False) -> Indices:
-    """Places among the model's slots. Of many classes, the largest weight counts.
+    """Returns the indices in `model.slots` of the `top` largest weights, over all classes, largest first.
 
-    A word counts without the factor for its rarity, or words that occur once would lead.
+    A word is ranked without its idf factor, or words that occur once would lead.
     """
     sizes = (model.weights[1:] if signed else np.abs(model.weights[1:])).max(axis=1)
     if model.term_scales is not None:
         sizes /= model.term_scales[1:]
-    least = np.partition(sizes, -top)[-top] if top and top < len(sizes) else 0
-    places = np.flatnonzero((sizes >= least) & (sizes > 0))
-    return places[np.lexsort((model.slots[places], -sizes[places]))][:top]
+    threshold = np.partition(sizes, -top)[-top] if top and top < len(sizes) else 0
+    indices = np.flatnonzero((sizes >= threshold) & (sizes > 0))
+    return indices[np.lexsort((model.slots[indices], -sizes[indices]))][:top]
 
 
-def _plain(row: Floats) -> Any:
-    """One number, or one for each class."""
+def _to_json(row: Floats) -> Any:
+    """Returns one number, or a list with one for each class."""
     return row.tolist() if len(row) > 1 else row.item()

@@ -1,41 +1,48 @@
-"""What each `--solver` can serve. Light to import: a bad pairing is refused before any job starts."""
+"""The linear solvers by name, and what each can fit. It imports none of them, so that settings load quickly."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
-from terafit.learner.models.supervised.settings import LOSSES
-
-KINKED = ("hinge", "quantile")
-_SMOOTH = tuple(loss for loss in LOSSES if loss not in KINKED)
-_ONE_SCORE = tuple(loss for loss in LOSSES if loss != "multinomial")
+if TYPE_CHECKING:
+    from terafit.learner.losses.base import Loss
 
 
-class Solver(NamedTuple):
-    """Its code is `solve` in the module of its name, under `solvers/`."""
+class SolverTraits(NamedTuple):
+    """What the settings need to know of a solver, whose code is `solve` in the module of its name."""
 
-    losses: tuple[str, ...] = LOSSES
+    fits: Callable[["Loss"], bool] = lambda loss: True
     l1: bool = True
+    l2: bool = True
     needs_penalty: bool = False
-    """Without one there is no duality gap to stop on."""
+    """Whether it stops on a duality gap, which is infinite without a penalty."""
     streams: bool = False
-    """Whether it makes a set number of passes, and by default has no penalty."""
-    starts: bool = True
+    """Whether it makes a set number of passes in row order, and by default has no penalty."""
+    warm_starts: bool = True
     """Whether it takes `--init` and `--prior`."""
     tables: int = 18
     """Its memory, in float64 numbers for each weight."""
+    for_comparison: bool = False
+    """Whether it is only there to be compared with: it was slower than the hybrid on every input measured."""
 
 
 SOLVERS = {
-    "auto": Solver(),
-    "hybrid": Solver(),
-    "lbfgs": Solver(),
-    "cg": Solver(l1=False),
-    "newton": Solver(_SMOOTH, l1=False),
-    "cocoa": Solver(_ONE_SCORE, l1=False, needs_penalty=True),
-    "cocoa-primal": Solver(tuple(loss for loss in _SMOOTH if loss in _ONE_SCORE), needs_penalty=True),
-    "sdca": Solver(("logistic", "multinomial"), l1=False, needs_penalty=True, starts=False),
-    "admm": Solver(_SMOOTH, tables=30),
-    "average": Solver(),
-    "online": Solver(streams=True, tables=6),
-    "minibatch": Solver(streams=True, starts=False, tables=10),
-    "feature-shard": Solver(_ONE_SCORE, l1=False, streams=True, starts=False, tables=10),
-}
+    "auto": SolverTraits(),
+    "hybrid": SolverTraits(),
+    "lbfgs": SolverTraits(),
+    "cg": SolverTraits(l1=False),
+    "newton": SolverTraits(lambda loss: not loss.kinked, l1=False),
+    "cocoa": SolverTraits(lambda loss: loss.has_conjugate, l1=False, needs_penalty=True),
+    "cocoa-primal": SolverTraits(lambda loss: loss.has_conjugate and not loss.kinked, needs_penalty=True),
+    # Its steps are derived for a softmax, and would not serve another loss that gives probabilities.
+    "sdca": SolverTraits(
+        lambda loss: loss.name in ("logistic", "multinomial"), l1=False, needs_penalty=True, warm_starts=False
+    ),
+    "admm": SolverTraits(lambda loss: not loss.kinked, tables=30, for_comparison=True),
+    "average": SolverTraits(),
+    "online": SolverTraits(streams=True, tables=6),
+    "minibatch": SolverTraits(streams=True, warm_starts=False, tables=10, for_comparison=True),
+    "feature-shard": SolverTraits(
+        lambda loss: not loss.multiclass, l1=False, l2=False, streams=True, warm_starts=False, tables=10,
+        for_comparison=True,
+    ),
+}  # fmt: skip

@@ -1,29 +1,39 @@
-"""How much memory a linear fit takes, and how it makes do with what there is."""
+"""The memory that a linear fit needs, and how it spends whatever is left."""
 
 from typing import NamedTuple
 
+import numpy as np
+
+from terafit.learner.dataset.union import SlotUnion
 from terafit.learner.errors import ResourceError
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.training import BASE_BYTES
 from terafit.learner.task import Context
 
-_VOCABULARY_BYTES = 32
-_LANE_TABLES = 2
-_SHORTEST_HISTORY, _LONGEST_HISTORY = 3, 20
+_VOCABULARY_BYTES_PER_SLOT = 32
+_TABLES_PER_THREAD = 2
+"""The pass that approximates the Hessian gives each thread two accumulators of the weights' size."""
+_MIN_HISTORY, _MAX_HISTORY = 3, 20
+"""The range of L-BFGS's history. A longer one saves passes, and makes each step read more memory."""
 _HISTORY_BYTES = 160 << 20
-"""Past this, and past a byte for each of the worker's features, a longer history costs more time than it saves."""
+"""Past this, and past a byte for each of a worker's non-zeros, a longer history costs more time than it saves."""
 
 
-class Budget(NamedTuple):
-    lanes: int
+class MemoryPlan(NamedTuple):
+    """What a fit can afford. `history` and `cache_bytes` are the same on every rank."""
+
+    threads: int
+    """The number of threads that get accumulators of their own."""
     history: int
-    room: int
-    """Bytes for the rows or columns that a solver works on most."""
+    """The number of correction pairs that L-BFGS keeps."""
+    cache_bytes: int
+    """The bytes of rows or columns that a coordinate method may copy into memory."""
 
 
 def min_memory(settings: LinearSettings, slots: float, outputs: int) -> int:
-    tables = settings.method.tables + 2 * settings.bootstrap
-    return int(BASE_BYTES + slots * (_VOCABULARY_BYTES + 8 * outputs * tables))
+    """Returns the bytes that a worker needs for a model of this size."""
+    tables = settings.traits.tables + 2 * settings.bootstrap
+    return int(BASE_BYTES + slots * (_VOCABULARY_BYTES_PER_SLOT + 8 * outputs * tables))
 
 
 def require_memory(settings: LinearSettings, slots: int, outputs: int, memory: int) -> None:
@@ -36,19 +46,15 @@ def require_memory(settings: LinearSettings, slots: int, outputs: int, memory: i
         )
 
 
-def budget(settings: LinearSettings, slots: int, outputs: int, features: int, context: Context) -> Budget:
-    """Spare memory goes first to a table for each thread, then to L-BFGS's history."""
-    memory, threads = context.memory, context.threads
-    require_memory(settings, slots, outputs, memory)
-    table = 8 * slots * outputs
-    spare = max(memory - min_memory(settings, slots, outputs), 16 << 20) // 2 // table
-    lanes = min(threads, 1 + spare // _LANE_TABLES)
-    affordable = _SHORTEST_HISTORY + spare - (lanes - 1) * _LANE_TABLES
-    return Budget(
-        lanes,
-        max(
-            min(affordable, max(_HISTORY_BYTES, features * outputs) // table, _LONGEST_HISTORY),
-            _SHORTEST_HISTORY,
-        ),
-        max(memory - min_memory(settings, slots, outputs), 64 << 20) // 4,
-    )
+def plan_memory(
+    settings: LinearSettings, union: SlotUnion, outputs: int, features: int, context: Context
+) -> MemoryPlan:
+    """Gives spare memory first to the threads and then to L-BFGS. `features` counts all ranks' non-zero values."""
+    require_memory(settings, union.size, outputs, context.memory)
+    spare_bytes, table = context.memory - min_memory(settings, union.size, outputs), 8 * union.size * outputs
+    spare_tables = max(spare_bytes, 16 << 20) // 2 // table
+    threads = min(context.threads, 1 + spare_tables // _TABLES_PER_THREAD)
+    affordable = _MIN_HISTORY + spare_tables - (threads - 1) * _TABLES_PER_THREAD
+    worthwhile = max(_HISTORY_BYTES, features // union.communicator.size * outputs) // table
+    limits = [max(min(affordable, worthwhile, _MAX_HISTORY), _MIN_HISTORY), max(spare_bytes, 64 << 20) // 4]
+    return MemoryPlan(threads, *union.communicator.allreduce(np.array(limits), "min").tolist())

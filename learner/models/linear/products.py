@@ -1,6 +1,6 @@
-"""Numbered rows times a table of weights, and the transpose: the two inner loops of every batch pass.
+"""The product of sparse rows with a table of weights, and its transpose: the two inner loops of every batch pass.
 
-A table has a column for each output. Its row 0 is the intercept's.
+A table has shape (1 + slots, outputs), and its row 0 is the intercept's. The rows' slots index the table.
 """
 
 import numpy as np
@@ -10,12 +10,12 @@ from terafit.learner.runtime.arrays import Floats
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64, prefetch
 
-_AHEAD = 768
-"""Features. Few miss the cache, so many must pass for the latency of memory to be hidden."""
+_PREFETCH_DISTANCE = 768
+"""How many entries ahead weights are prefetched. Few miss the cache, so it takes many to hide memory's latency."""
 
 
-def scores_of(rows: Rows, table: Floats) -> Floats:
-    """Shape (rows, outputs). Rows of weight 0 are passed over, and score as if they had no features."""
+def score_rows(rows: Rows, table: Floats) -> Floats:
+    """Returns the rows' scores, shape (rows, outputs). Rows of weight 0 are scored as if they had no features."""
     scores: Floats = rows.offsets[:, None] + table[0]
     if table.shape[1] == 1:
         _gather(rows, table.reshape(-1), scores.reshape(-1))
@@ -25,7 +25,7 @@ def scores_of(rows: Rows, table: Floats) -> Floats:
 
 
 def scatter(rows: Rows, factors: Floats, table: Floats) -> None:
-    """Adds each row, times its factor for each output, to the table."""
+    """Adds Xᵀ·factors to the table, where X is the rows with a constant 1, and `factors` has shape (rows, outputs)."""
     table[0] += factors.sum(axis=0)
     if table.shape[1] == 1:
         _scatter(rows, factors.reshape(-1), table.reshape(-1))
@@ -41,7 +41,7 @@ def _gather(rows: Rows, table: Floats, scores: Floats) -> None:
             even = odd = 0.0  # Two sums, so that one addition need not wait for the last.
             i, end = rows.starts[row], rows.starts[row + 1]
             while i + 1 < end:
-                ahead = min(i + _AHEAD, last)
+                ahead = min(i + _PREFETCH_DISTANCE, last)
                 prefetch(table, slots[U64(ahead)])
                 prefetch(table, slots[U64(ahead - 1)])
                 even += table[slots[U64(i)]] * values[U64(i)]
@@ -59,7 +59,7 @@ def _scatter(rows: Rows, factors: Floats, table: Floats) -> None:
         factor = factors[row]
         if factor:
             for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
-                prefetch(table, slots[min(i + U64(_AHEAD), last)])
+                prefetch(table, slots[min(i + U64(_PREFETCH_DISTANCE), last)])
                 table[slots[i]] += factor * values[i]
 
 
@@ -69,7 +69,7 @@ def _gather_many(rows: Rows, table: Floats, scores: Floats) -> None:
     for row in range(len(scores)):
         if rows.weights[row]:
             for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
-                prefetch(table, np.int64(rows.slots[min(i + U64(_AHEAD // 8), last)]) * outputs)
+                prefetch(table, np.int64(rows.slots[min(i + U64(_PREFETCH_DISTANCE // 8), last)]) * outputs)
                 slot, value = rows.slots[i], rows.values[i]
                 for output in range(outputs):
                     scores[row, output] += table[slot, output] * value
@@ -81,7 +81,7 @@ def _scatter_many(rows: Rows, factors: Floats, table: Floats) -> None:
     for row in range(len(factors)):
         if rows.weights[row]:
             for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
-                prefetch(table, np.int64(rows.slots[min(i + U64(_AHEAD // 8), last)]) * outputs)
+                prefetch(table, np.int64(rows.slots[min(i + U64(_PREFETCH_DISTANCE // 8), last)]) * outputs)
                 slot, value = rows.slots[i], rows.values[i]
                 for output in range(outputs):
                     table[slot, output] += factors[row, output] * value

@@ -1,4 +1,4 @@
-"""What the user may ask of a linear model."""
+"""The settings of a linear model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,20 +6,27 @@ from typing import Any, ClassVar
 
 from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
-from terafit.learner.models.linear.catalogue import SOLVERS, Solver
+from terafit.learner.models.linear.catalogue import SOLVERS, SolverTraits
 from terafit.learner.models.settings import Budget, Range, Space, option, whole, within
 from terafit.learner.models.supervised.settings import SupervisedSettings, require_rate
 
-AVERAGES = ("weighted", "uniform")
 MOST_BATCH_PASSES = 5000
+"""The default limit of the solvers that converge. It is only meant to end a fit that never would."""
 ONE_OR_AUTO = "1-or-auto"
 """The estimators' `l2`: scikit-learn's 1, unless the columns or the row weights are too small for that."""
+
+_FOR_COMPARISON = ", ".join(name for name, traits in SOLVERS.items() if traits.for_comparison)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LinearSettings(SupervisedSettings):
+    """The penalties, the solver and its limits. A solver that cannot fit the loss or the penalties is refused."""
+
+    tau: float = option(0.5, "The quantile that quantile loss predicts.")  # Allowed with any loss.
     solver: str = option(
-        "auto", "auto picks the quickest of those that reach the optimum.", choices=tuple(SOLVERS)
+        "auto",
+        f"auto picks the quickest that reaches the optimum. These exist for comparison: {_FOR_COMPARISON}.",
+        choices=tuple(SOLVERS),
     )
     l1: float = option(0.0, "The L1 penalty on the summed loss. It gives exact zeros. Default: 0.")
     l2: float | str | None = option(
@@ -32,13 +39,13 @@ class LinearSettings(SupervisedSettings):
         "Whether penalties apply to standardised columns. auto: yes, unless --l2 is given or the solver streams.",
         choices=("auto", "standard", "none"),
     )
-    passes: int | None = option(None, "Of a solver that streams (default: 1); for the others, a limit.")
+    passes: int | None = option(None, "The passes of a solver that streams (default: 1); else, a limit.")
     tol: float = option(1e-4, "How close to the optimum to come, as a share of it.")
-    learning_rate: float = option(0.5, "Of online passes and mini-batches.")
-    average: str = option("weighted", "How workers' online weights are averaged.", choices=AVERAGES)
+    learning_rate: float = option(0.5, "The step size of online passes and mini-batches.")
+    average: str = option("weighted", "How workers average online weights.", choices=("weighted", "uniform"))
     aggregation: str = option(
         "add",
-        "How workers' dual steps are joined: average is the cautious way.",
+        "How workers' dual steps are combined: average is the cautious way.",
         choices=("add", "average"),
         only={"solver": ("cocoa",)},
     )
@@ -61,13 +68,10 @@ class LinearSettings(SupervisedSettings):
         "init": "Start from this model. It only speeds convergence: the optimum stays the same.",
         "prior": "Centre the penalty on this model's weights, and take its feature options.",
     }
-    UNTUNABLE: ClassVar[tuple[str, ...]] = (
-        *SupervisedSettings.UNTUNABLE,
-        "scale",
-        "negative_rate",
-        "sample_negatives",
-    )
-    INGEST_SETTINGS: ClassVar[tuple[str, ...]] = ("solver",)
+    UNTUNABLE = (*SupervisedSettings.UNTUNABLE, "scale", "negative_rate", "sample_negatives")
+    INGEST_SETTINGS = ("solver",)
+    CONVERGENCE_REMEDY = "Raise --passes, --l2 or --tol"
+    JSON_ONLY = ("gap", "table_full")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,24 +88,26 @@ class LinearSettings(SupervisedSettings):
         self._require("batch_size", whole(self.batch_size, 1, 1 << 24), "from 1 to 16,777,216")
         self._require("shards", self.shards is None or whole(self.shards, 1, 1024), "from 1 to 1,024")
         self._require("bootstrap", self.bootstrap == 0 or whole(self.bootstrap, 2, 1000), "from 2 to 1,000")
-        if self.bootstrap and self.loss == "multinomial":
-            raise OptionError("--bootstrap needs one score a row, which multinomial loss does not give")
-        if fault := self.unserved_by(self.solver):
-            able = [name for name in SOLVERS if not self.unserved_by(name)]
-            raise OptionError(f"--solver {self.solver} {fault}; these solvers can do that: {', '.join(able)}")
+        if self.bootstrap and self.loss_function.multiclass:
+            raise OptionError(f"--bootstrap needs one score a row, which {self.loss} loss does not give")
+        if reason := self._incompatibility(SOLVERS[self.solver]):
+            able = ", ".join(filter(self.allows, SOLVERS))
+            raise OptionError(f"--solver {self.solver} {reason}; these solvers can do that: {able}")
 
-    def unserved_by(self, name: str) -> str | None:
-        """What keeps this solver from these settings, if anything."""
-        solver = SOLVERS[name]
-        faults = {
-            f"cannot fit {self.loss} loss": self.loss not in solver.losses,
+    def allows(self, solver: str) -> bool:
+        """Returns whether the solver of this name can fit the loss and the penalties."""
+        return not self._incompatibility(SOLVERS[solver])
+
+    def _incompatibility(self, solver: SolverTraits) -> str | None:
+        cannot_choose = solver.streams and self.l2 in ("auto", ONE_OR_AUTO)
+        reasons = {
+            f"cannot fit {self.loss} loss": not solver.fits(self.loss_function),
             "cannot take --l1": self.l1 and not solver.l1,
-            "cannot take --l2": name == "feature-shard" and self.l2,
+            "cannot take --l2": self.l2 and not solver.l2,
             "cannot fit without a penalty": solver.needs_penalty and self.l2 == 0 and not self.l1,
-            "cannot choose a penalty, as --l2 auto needs a solver that converges": solver.streams
-            and self.l2 in ("auto", ONE_OR_AUTO),
+            "cannot choose a penalty, as --l2 auto needs a solver that converges": cannot_choose,
         }
-        return next((fault for fault, holds in faults.items() if holds), None)
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         return replace(
@@ -109,47 +115,42 @@ class LinearSettings(SupervisedSettings):
         )
 
     def budget(self) -> Budget:
-        return Budget("passes", 1, 27) if self.method.streams else Budget("passes", 4, 108, is_limit=True)
+        return Budget("passes", 1, 27) if self.traits.streams else Budget("passes", 4, 108, is_limit=True)
 
     def search_space(self) -> Space:
-        if not self.method.streams:
+        if not self.traits.streams:
             return {"l2": Range(0.01, 1e4, log=True)}
         rates = {"learning_rate": Range(self.learning_rate / 30, self.learning_rate * 30, log=True)}
-        return rates if self.solver == "feature-shard" else rates | {"l2": Range(0.01, 1000.0, log=True)}
+        return rates | {"l2": Range(0.01, 1000.0, log=True)} if self.traits.l2 else rates
 
     def trial_overrides(self) -> Mapping[str, Any]:
-        """A fit that stopped early would say nothing of the optimum, which a fit on all rows goes on to."""
-        return {} if self.method.streams else {"tol": 1e-3, "early_stop": 0}
+        """Trials never stop early, since that would say nothing of the optimum that the final fit goes on to."""
+        return {} if self.traits.streams else {"tol": 1e-3, "early_stop": 0}
 
     def pinned(self) -> Mapping[str, Any]:
         return {"scale": self.scale} if self.standardises != replace(self, scale="auto").standardises else {}
 
     def shortened(self, share: float) -> Mapping[str, Any]:
-        """Few passes hold the weights back as a penalty does, and so would favour too weak a one."""
-        brief = self.method.streams and share < 0.25
+        """Weakens the penalty of a short trial, since few passes shrink the weights as a penalty does."""
+        brief = self.traits.streams and share < 0.25
         return {"l2": self.fixed_l2 * (3 * share) ** 0.5} if brief and self.fixed_l2 else {}
 
     def path_position(self) -> float | None:
-        """From strong penalties to weak ones."""
-        follows = self.method.starts and not (self.method.streams or self.bootstrap)
+        """Orders trials from strong penalties to weak ones."""
+        follows = self.traits.warm_starts and not (self.traits.streams or self.bootstrap)
         return -(self.l1 + self.fixed_l2) if follows and self.fixed_l2 is not None else None
 
     @property
-    def method(self) -> Solver:
+    def traits(self) -> SolverTraits:
         return SOLVERS[self.solver]
 
     @property
     def standardises(self) -> bool:
         return self.fixed_l2 is None if self.scale == "auto" else self.scale == "standard"
 
-    def with_scale_chosen(self) -> "LinearSettings":
-        """So that the scale stays as it is when a search or a bootstrap fixes `l2`."""
+    def with_scale_resolved(self) -> "LinearSettings":
+        """Replaces `--scale auto` by its meaning, so that the scale stays when a search or a bootstrap fixes `l2`."""
         return replace(self, scale="standard" if self.standardises else "none")
-
-    @property
-    def starts_online(self) -> bool:
-        """Whether to make the hybrid's online pass while reading."""
-        return self.solver in ("auto", "hybrid") and self.fixed_l2 is not None
 
     @property
     def kept_negatives(self) -> float:
@@ -157,11 +158,11 @@ class LinearSettings(SupervisedSettings):
 
     @property
     def fixed_l2(self) -> float | None:
-        """None where it is to be chosen from the data."""
+        """The L2 penalty, or None if it is to be chosen from the data."""
         if self.l2 is None or self.l2 == "auto":
-            return 0.0 if self.method.streams else None
+            return 0.0 if self.traits.streams else None
         return 1.0 if self.l2 == ONE_OR_AUTO else float(self.l2)
 
     @property
-    def most_passes(self) -> int:
-        return self.passes or (1 if self.method.streams else MOST_BATCH_PASSES)
+    def max_passes(self) -> int:
+        return self.passes or (1 if self.traits.streams else MOST_BATCH_PASSES)

@@ -1,16 +1,22 @@
-"""A linear fit's replicated state: tables that follow a list of slots, and a few numbers."""
+"""A linear fit's replicated state: tables that have a row for each of some slots, and a few scalars."""
+
+from typing import Any
 
 import numpy as np
 
 from terafit.learner.data.block import Slots
 from terafit.learner.data.vocabulary import relocated
 from terafit.learner.models.linear.model import LinearModel
-from terafit.learner.models.linear.online import TABLES, OptimiserState
+from terafit.learner.models.linear.online.learner import TABLES, OptimiserState
 from terafit.learner.task import State
 
 
-def moved(state: State, slots: Slots) -> State:
-    """The state with its tables rearranged from its own `slots` to these."""
+def make_state(**values: Any) -> State:
+    return {name: np.asarray(value) for name, value in values.items()}
+
+
+def reindex_state(state: State, slots: Slots) -> State:
+    """Returns the state with its tables rearranged from `state["slots"]` to these slots. New rows are 0."""
     same = np.array_equal(state["slots"], slots)
     return {
         name: relocated(array, state["slots"], slots) if name.endswith(TABLES) and not same else array
@@ -20,6 +26,6 @@ def moved(state: State, slots: Slots) -> State:
 
 
 def optimiser_state_of(model: LinearModel, slots: Slots) -> OptimiserState:
-    """An earlier model as a starting point, with whatever the online solver saved beside its weights."""
+    """Returns a model's weights for these slots, with whatever state the online solver saved beside them."""
     tables = OptimiserState.starting_at(model.weights)._asdict() | model.online_state
-    return OptimiserState(**moved(tables | {"slots": model.slots}, slots))
+    return OptimiserState(**reindex_state(tables | {"slots": model.slots}, slots))

@@ -1,4 +1,4 @@
-"""Arithmetic on replicated state. It runs in a fixed order, without BLAS, so every processor gets the same bits."""
+"""Linear algebra on replicated state. It runs in a fixed order, without BLAS, so every processor gets the same bits."""
 
 import math
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ def _add_scaled(target: Floats, factor: float, vector: Floats) -> None:
 
 
 def dots(vector: Floats, others: Sequence[Floats]) -> list[float]:
+    """Returns the inner product of the vector with each of the others, reading the vector from memory only once."""
     parts = map_slices(len(vector), lambda part: [_dot_kernel(other[part], vector[part]) for other in others])
     return [reduce(add, column) for column in zip(*parts, strict=True)]
 
@@ -41,15 +42,15 @@ def dot(a: Floats, b: Floats) -> float:
     return dots(b, [a])[0]
 
 
-def weighted_squares(vector: Floats, weights: Floats, most: float) -> float:
-    """Σ min(weight, most)·element²."""
+def weighted_squares(vector: Floats, weights: Floats, cap: float) -> float:
+    """Returns Σ min(weight, cap)·element²."""
     return reduce(
-        add, map_slices(len(vector), lambda part: _weighted_squares(vector[part], weights[part], most))
+        add, map_slices(len(vector), lambda part: _weighted_squares(vector[part], weights[part], cap))
     )
 
 
-def combination(*terms: tuple[float, Floats], out: Floats | None = None) -> Floats:
-    """Σ factor·vector. `out` may be the first of the vectors."""
+def linear_combination(*terms: tuple[float, Floats], out: Floats | None = None) -> Floats:
+    """Returns Σ factor·vector over the (factor, vector) terms. `out` may be the first of the vectors."""
     (factor, first), *rest = terms
     result = np.empty(len(first)) if out is None else out
 
@@ -63,6 +64,7 @@ def combination(*terms: tuple[float, Floats], out: Floats | None = None) -> Floa
 
 
 def elementwise(operation: np.ufunc, a: Floats, b: Floats, out: Floats) -> None:
+    """Applies a binary ufunc to long vectors, on all threads."""
     map_slices(len(out), lambda part: operation(a[part], b[part], out=out[part]))
 
 
@@ -77,22 +79,22 @@ def _add_scaled_kernel(target: Floats, factor: float, vector: Floats) -> None:
 
 
 @kernel
-def _weighted_squares(vector: Floats, weights: Floats, most: float) -> float:
+def _weighted_squares(vector: Floats, weights: Floats, cap: float) -> float:
     even = odd = 0.0
     for half in range(len(vector) // 2):
-        even += min(weights[2 * half], most) * vector[2 * half] * vector[2 * half]
-        odd += min(weights[2 * half + 1], most) * vector[2 * half + 1] * vector[2 * half + 1]
-    return even + odd + (min(weights[-1], most) * vector[-1] * vector[-1] if len(vector) % 2 else 0.0)
+        even += min(weights[2 * half], cap) * vector[2 * half] * vector[2 * half]
+        odd += min(weights[2 * half + 1], cap) * vector[2 * half + 1] * vector[2 * half + 1]
+    return even + odd + (min(weights[-1], cap) * vector[-1] * vector[-1] if len(vector) % 2 else 0.0)
 
 
 @kernel
-def factorise(matrix: Floats, least_pivot: float) -> None:
-    """Overwrites the upper triangle of a symmetric matrix of unit diagonal with U, where it equals UᵀU."""
+def cholesky(matrix: Floats, min_pivot: float) -> None:
+    """Overwrites the upper triangle of a symmetric matrix with a unit diagonal by its Cholesky factor U."""
     for row in range(len(matrix)):
         for above in range(row):
             _add_scaled(matrix[row, row:], -matrix[above, row], matrix[above, row:])
-        # A column that others explain entirely is left standing alone, with the curvature that it has alone.
-        dependent = matrix[row, row] < least_pivot
+        # A column that is collinear with earlier ones is treated as if it were uncorrelated with later ones.
+        dependent = matrix[row, row] < min_pivot
         scale = 0.0 if dependent else 1 / math.sqrt(matrix[row, row])
         for column in range(row, len(matrix)):
             matrix[row, column] *= scale
@@ -101,8 +103,8 @@ def factorise(matrix: Floats, least_pivot: float) -> None:
 
 
 @kernel
-def solve(factor: Floats, vector: Floats) -> None:
-    """Overwrites v with the x for which UᵀU x = v."""
+def cholesky_solve(factor: Floats, vector: Floats) -> None:
+    """Overwrites the vector v with the x for which UᵀU x = v, where U is the upper triangle of `factor`."""
     for row in range(len(vector)):
         vector[row] /= factor[row, row]
         _add_scaled(vector[row + 1 :], -vector[row], factor[row, row + 1 :])

@@ -1,6 +1,6 @@
-"""The online pass with all of Vowpal Wabbit's switches, which also tells what it predicted for each row.
+"""The online learner of `terafit vw`, which has all of VW's update rules and reports each row's prediction.
 
-It has a loop of its own so that the default rule pays nothing for them. Several outputs are one against all.
+It has a loop of its own so that the default rule pays nothing for the others. Several outputs are one against all.
 FTRL is from McMahan et al., "Ad Click Prediction: a View from the Trenches" (2013).
 """
 
@@ -10,21 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from terafit.learner.data.block import Rows, Slots
-from terafit.learner.dataset.union import SlotUnion
-from terafit.learner.losses import LOGISTIC, POISSON, SQUARED, Loss, invariant_step, pointwise
-from terafit.learner.models.linear.cells import (
-    CELL,
+from terafit.learner.losses.base import Loss
+from terafit.learner.models.linear.online.learner import OnlineLearner, OptimiserState
+from terafit.learner.models.linear.online.parameters import (
     F32,
     INVERSE_SCALE,
-    LANES,
-    SHARE,
+    N_FIELDS,
+    PENALTY_SHARE,
     SQUARES,
     WEIGHT,
-    adapt,
-    root_rates,
+    adagrad_steps,
+    observe,
+    row_buffers,
     score_row,
 )
-from terafit.learner.models.linear.online import OnlineLearner, OptimiserState
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.linear.vw_rule import VwRule
 from terafit.learner.models.supervised.targets import Targets
@@ -33,13 +32,14 @@ from terafit.learner.runtime.compiled import inline, kernel, subroutine
 from terafit.learner.runtime.intrinsics import U64, unlikely
 
 _LOWEST, _HIGHEST, _TIME, _CONTRACTION, _GRAVITY = range(5)
-"""The gauges, which all weights share. A weight counts as its cell's, less the gravity, times the contraction."""
-_DUAL = SHARE
-"""Where FTRL keeps its sum of gradients."""
+"""The scalars that all weights share. VW applies L1 and L2 lazily: a weight is its stored value, moved towards 0 by the
+gravity, times the contraction."""
+_DUAL = PENALTY_SHARE
+"""The field in which FTRL keeps its sum of gradients."""
 
 
 class ProgressiveScores(NamedTuple):
-    """For each row and output, from before the row was learnt from."""
+    """Each row's scores and losses from before it was learnt from, shape (rows, outputs)."""
 
     raw: Floats
     clipped: Floats
@@ -47,14 +47,16 @@ class ProgressiveScores(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """For each feature of the row at hand."""
+    """Buffers with a number for each feature of the current row."""
 
     inputs: Float32s
     squares: Float32s
     steps: Float32s
 
 
-class _Step(NamedTuple):
+class _KernelRule(NamedTuple):
+    """A `VwRule` in the form that the kernel takes. `track_min` and `track_max` widen the score range to the labels."""
+
     loss: Loss
     outputs: int
     intercept: bool
@@ -70,26 +72,27 @@ class _Step(NamedTuple):
     ftrl_beta: float
     l1: float
     l2: float
-    widen_down: bool
-    widen_up: bool
+    track_min: bool
+    track_max: bool
 
 
 class VwLearner(OnlineLearner):
-    """Labels are as the loss takes them, or with several outputs, a class's index. NaN is none."""
+    """Learns from labels as the loss takes them or, with several outputs, from class indices. NaN means no label."""
 
     def __init__(
         self, targets: Targets[LinearSettings], loss: Loss, rule: VwRule, *, intercept: bool
     ) -> None:
         super().__init__(targets, intercept=intercept)
         self.rule = rule
-        self._gauges = np.array([0, 0, rule.initial_t, 1, 0], np.float64)
+        self._scalars = np.array([0, 0, rule.initial_t, 1, 0], np.float64)
         self._norms += rule.initial_t
         adaptive = rule.adaptive and not rule.ftrl
-        self._step = _Step(
+        initial_decay = (rule.initial_t or 1) ** (0.0 if rule.adaptive else rule.power_t)
+        self._kernel_rule = _KernelRule(
             loss,
             targets.outputs,
             intercept,
-            rule.ftrl_alpha if rule.ftrl else rule.learning_rate * (rule.initial_t or 1) ** self._clock_power,
+            rule.ftrl_alpha if rule.ftrl else rule.learning_rate * initial_decay,
             square_power=rule.power_t * adaptive,
             scale_power=rule.power_t * (adaptive or rule.power_t != 0.5),
             time_power=rule.power_t * (not adaptive),
@@ -100,265 +103,279 @@ class VwLearner(OnlineLearner):
             ftrl_beta=rule.ftrl_beta,
             l1=rule.l1,
             l2=rule.l2,
-            widen_down=rule.min_prediction is None and targets.outputs == 1,
-            widen_up=rule.max_prediction is None and targets.outputs == 1,
+            track_min=rule.min_prediction is None and targets.outputs == 1,
+            track_max=rule.max_prediction is None and targets.outputs == 1,
         )
 
     @property
-    def _clock_power(self) -> float:
-        return 0.0 if self.rule.adaptive else self.rule.power_t
-
-    @property
     def accumulators(self) -> tuple[float, float, float]:
-        """The lowest and the highest score allowed, and the weight of the rows so far."""
-        lowest, highest, time = self._gauges[:_CONTRACTION].tolist()
+        """The lowest and the highest score allowed, and the total weight of the rows so far, which is VW's t."""
+        lowest, highest, time = self._scalars[:_CONTRACTION].tolist()
         return lowest, highest, time
 
     @accumulators.setter
     def accumulators(self, values: tuple[float, float, float]) -> None:
-        self._gauges[:_CONTRACTION] = values
+        self._scalars[:_CONTRACTION] = values
 
     def guess_and_learn(self, rows: Rows, size: int) -> ProgressiveScores:
-        """Rows of weight 0 are only guessed at."""
+        """Predicts each row and then learns from it. Rows of weight 0 are only predicted."""
         self._reserve(size)
-        scratch = _Scratch(*np.empty((3, int(np.diff(rows.starts).max(initial=0)) + 1 + LANES), F32))
-        out = ProgressiveScores(*np.zeros((3, len(rows.labels), self._step.outputs)))
-        _learn(rows, self._step, self._cells.reshape(-1), self._norms, self._gauges, scratch, out)
+        scratch = _Scratch(*row_buffers(rows, 3))
+        out = ProgressiveScores(*np.zeros((3, len(rows.labels), self._kernel_rule.outputs)))
+        _learn(rows, self._kernel_rule, self._params.reshape(-1), self._norms, self._scalars, scratch, out)
         self.weight += float(rows.weights.sum())
         return out
 
     def end_pass(self) -> None:
         if not self.rule.ftrl:
-            self._step = self._step._replace(rate=self._step.rate * self.rule.decay_learning_rate)
+            self._kernel_rule = self._kernel_rule._replace(
+                rate=self._kernel_rule.rate * self.rule.decay_learning_rate
+            )
 
-    def recall(self, memory: OptimiserState, feature_weights: Floats | None = None) -> None:
+    def recall(self, state: OptimiserState, feature_weights: Floats | None = None) -> None:
         rule = self.rule
-        if not self._step.normalized:
-            known = memory.scales > 0
-            memory = memory._replace(squares=memory.squares * memory.scales**2, scales=known.astype(F32))
-        super().recall(memory._replace(norms=np.where(memory.norms > 0, memory.norms, rule.initial_t)))
-        self._gauges[_CONTRACTION:] = 1, 0
+        if not self._kernel_rule.normalized:
+            known = state.scales > 0
+            state = state._replace(squares=state.squares * state.scales**2, scales=known.astype(F32))
+        super().recall(state._replace(norms=np.where(state.norms > 0, state.norms, rule.initial_t)))
+        self._scalars[_CONTRACTION:] = 1, 0
         if rule.ftrl:
-            self._cells[..., _DUAL] = ftrl_duals(rule, memory.weights, memory.squares)
+            self._params[..., _DUAL] = ftrl_duals(rule, state.weights, state.squares)
 
-    def average(self, union: SlotUnion, size: int) -> OptimiserState:
-        """The weights are the real ones, with the penalties folded in. The learner stays as it is."""
+    def state(self, size: int) -> OptimiserState:
+        """Returns this rank's state with the lazy penalties applied to its weights. The learner stays as it is."""
         self._reserve(size)
-        stored = self._cells[:size, :, WEIGHT].copy()
-        contraction, gravity = self._gauges[_CONTRACTION:]
+        stored = self._params[:size, :, WEIGHT].copy()
+        contraction, gravity = self._scalars[_CONTRACTION:]
         if (contraction, gravity) != (1, 0):
-            _fold_all(self._cells[:size].reshape(-1), self._gauges.copy())
-        memory = super().average(union, size)
-        self._cells[:size, :, WEIGHT] = stored
-        return memory
+            _sync_weights_kernel(self._params[:size].reshape(-1), self._scalars.copy())
+        state = super().state(size)
+        self._params[:size, :, WEIGHT] = stored
+        return state
 
 
 def ftrl_duals(rule: VwRule, weights: Floats, squares: Float32s) -> Floats:
-    """The sums of gradients that give these weights. Of a weight that L1 holds at 0, the sum is lost."""
-    stiffness = rule.l2 + (rule.ftrl_beta + np.sqrt(squares)) / rule.ftrl_alpha
-    return np.array(-weights * stiffness - np.sign(weights) * rule.l1)
+    """Returns the sums of gradients at which FTRL has these weights. That of a weight which L1 holds at 0 is lost."""
+    denominator = rule.l2 + (rule.ftrl_beta + np.sqrt(squares)) / rule.ftrl_alpha
+    return np.array(-weights * denominator - np.sign(weights) * rule.l1)
 
 
 @kernel
 def _learn(
     rows: Rows,
-    step: _Step,
-    cells: Float32s,
+    rule: _KernelRule,
+    params: Float32s,
     norms: Floats,
-    accumulators: Floats,
+    scalars: Floats,
     scratch: _Scratch,
     out: ProgressiveScores,
 ) -> None:
-    stride = U64(CELL * step.outputs)
-    gain = 2.0 if step.loss.kind == SQUARED else 1.0  # VW's squared loss has no half.
+    loss, stride = rule.loss, U64(N_FIELDS * rule.outputs)
+    factor = 2.0 if loss.quadratic else 1.0  # VW's squared loss has no half.
     for row in range(len(rows.labels)):
         label, importance = rows.labels[row], rows.weights[row]
         begin, end = rows.starts[row], rows.starts[row + 1]
         slots, values = rows.slots[begin:end], rows.values[begin:end]
-        if importance and step.widen_down:
-            accumulators[_LOWEST] = min(accumulators[_LOWEST], label)
-        if importance and step.widen_up:
-            accumulators[_HIGHEST] = max(accumulators[_HIGHEST], label)
-        for output in range(step.outputs):
-            own = cells[CELL * output :]
-            if accumulators[_GRAVITY]:
-                score = _truncated_score(own, stride, slots, values, accumulators[_GRAVITY])
+        if importance and rule.track_min:
+            scalars[_LOWEST] = min(scalars[_LOWEST], label)
+        if importance and rule.track_max:
+            scalars[_HIGHEST] = max(scalars[_HIGHEST], label)
+        for output in range(rule.outputs):
+            local = params[N_FIELDS * output :]
+            if scalars[_GRAVITY]:
+                score = _truncated_score(local, stride, slots, values, scalars[_GRAVITY])
             else:
-                score = score_row(own, stride, rows, begin, end)
-            out.raw[row, output] = score = accumulators[_CONTRACTION] * (rows.offsets[row] + score)
-            out.clipped[row, output] = min(max(score, accumulators[_LOWEST]), accumulators[_HIGHEST])
+                score = score_row(local, stride, rows, begin, end)
+            out.raw[row, output] = score = scalars[_CONTRACTION] * (rows.offsets[row] + score)
+            out.clipped[row, output] = min(max(score, scalars[_LOWEST]), scalars[_HIGHEST])
         if math.isnan(label):
             continue
-        accumulators[_TIME] += importance
-        for output in range(step.outputs):
-            target = label if step.outputs == 1 else 1.0 if output == label else -1.0
-            own, score = cells[CELL * output :], out.clipped[row, output]
-            value, slope, _ = pointwise(step.loss, target, score)
-            out.losses[row, output] = value * (2 if step.loss.kind == POISSON else gain)
-            if not (importance and slope):
+        scalars[_TIME] += importance
+        for output in range(rule.outputs):
+            target = label if rule.outputs == 1 else 1.0 if output == label else -1.0
+            local, score = params[N_FIELDS * output :], out.clipped[row, output]
+            value, gradient, _ = loss.derivatives(target, score)
+            out.losses[row, output] = value * (2 if loss.log_link else factor)
+            if not (importance and gradient):
                 continue
-            if step.ftrl:
-                _follow_leader(own, stride, slots, values, step, gain * slope * importance)
+            if rule.ftrl:
+                _ftrl_update(local, stride, slots, values, rule, factor * gradient * importance)
                 continue
-            if step.loss.kind == LOGISTIC and F32(1) + F32(value) == F32(1):
+            if loss.gives_probabilities and F32(1) + F32(value) == F32(1):
                 continue  # In VW's float32 there is no loss here.
-            square = F32(importance * (gain * slope) ** 2)
-            length, effect = _rates(own, stride, slots, values, step, square, scratch)
-            if not effect > 0:
+            square = F32(importance * (factor * gradient) ** 2)
+            norm, sensitivity = _feature_steps(local, stride, slots, values, rule, square, scratch)
+            if not sensitivity > 0:
                 continue
             rate = (
-                step.rate * importance * _pace(step, norms[output], accumulators[_TIME], importance, length)
+                rule.rate * importance * _shared_rate(rule, norms[output], scalars[_TIME], importance, norm)
             )
-            move = -gain * slope * rate
-            if step.invariant:
-                move = invariant_step(step.loss, target, score, slope, gain * rate * effect) / effect
-            if step.l1 or step.l2:
-                move = _penalise(accumulators, step, move, gain * slope, _multiplier(step, norms[output]))
-            _move(own, stride, slots, values, step, F32(move), scratch)
-            if accumulators[_CONTRACTION] < 1e-9 or accumulators[_GRAVITY] > 1e3:
-                _fold(cells, accumulators)
+            move = -factor * gradient * rate
+            if rule.invariant:
+                move = loss.online_step(target, score, gradient, factor * rate * sensitivity) / sensitivity
+            if rule.l1 or rule.l2:
+                move = _penalise(scalars, rule, move, factor * gradient, _multiplier(rule, norms[output]))
+            _apply_steps(local, stride, slots, values, rule, F32(move), scratch)
+            if scalars[_CONTRACTION] < 1e-9 or scalars[_GRAVITY] > 1e3:
+                _sync_weights(params, scalars)
 
 
 @inline
-def _rates(
-    cells: Float32s, stride: Any, slots: Slots, values: Floats, step: _Step, square: Any, scratch: _Scratch
+def _feature_steps(
+    params: Float32s,
+    stride: Any,
+    slots: Slots,
+    values: Floats,
+    rule: _KernelRule,
+    square: Any,
+    scratch: _Scratch,
 ) -> tuple[Any, Any]:
-    """Takes in a row's gradient, and does for any power what `root_rates` does for a half."""
+    """Observes a row's gradient, and does for any `power_t` what `adagrad_steps` does for 0.5."""
     inputs, squares, steps = scratch
     count = len(slots)
-    if step.normalized and step.square_power == 0.5 and not step.first_squares:
+    if rule.normalized and rule.square_power == 0.5 and not rule.first_squares:
         for i in range(count):
-            inputs[i], squares[i] = adapt(cells, stride * slots[i], F32(values[i]), square)
+            inputs[i], squares[i] = observe(params, stride * slots[i], F32(values[i]), square)
     else:
         for i in range(count):
-            inputs[i], squares[i] = _take_in(cells, stride * slots[i], F32(values[i]), square, step)
-    if step.intercept:
-        inputs[count], squares[count] = _take_in(cells, U64(0), F32(1), square, step)
+            inputs[i], squares[i] = _observe_by_rule(params, stride * slots[i], F32(values[i]), square, rule)
+    if rule.intercept:
+        inputs[count], squares[count] = _observe_by_rule(params, U64(0), F32(1), square, rule)
         count += 1
-    if step.square_power == 0.5:
+    if rule.square_power == 0.5:
         for i in range(count):
             steps[i] = squares[i]
-        return root_rates(inputs, steps, count)
-    length = effect = F32(0)
+        return adagrad_steps(inputs, steps, count)
+    norm = sensitivity = F32(0)
     for i in range(count):
-        inverse = cells[stride * slots[i] + U64(INVERSE_SCALE)] if i < len(slots) else F32(1)
-        steps[i] = inputs[i] * _rate(step, squares[i], inverse)
-        length += inputs[i] * inputs[i]
-        effect += inputs[i] * steps[i]
-    return length, effect
+        inverse = params[stride * slots[i] + U64(INVERSE_SCALE)] if i < len(slots) else F32(1)
+        steps[i] = inputs[i] * _rate(rule, squares[i], inverse)
+        norm += inputs[i] * inputs[i]
+        sensitivity += inputs[i] * steps[i]
+    return norm, sensitivity
 
 
 @inline
-def _rate(step: _Step, squares: Any, inverse_scale: Any) -> Any:
-    if step.square_power:
-        return (squares + 1e-30) ** -step.square_power
-    return inverse_scale ** (-2 * step.scale_power) if step.normalized and step.scale_power else 1.0
+def _rate(rule: _KernelRule, squares: Any, inverse_scale: Any) -> Any:
+    if rule.square_power:
+        return (squares + 1e-30) ** -rule.square_power
+    return inverse_scale ** (-2 * rule.scale_power) if rule.normalized and rule.scale_power else 1.0
 
 
 @inline
-def _move(
-    cells: Float32s, stride: Any, slots: Slots, values: Floats, step: _Step, move: Any, scratch: _Scratch
+def _apply_steps(
+    params: Float32s,
+    stride: Any,
+    slots: Slots,
+    values: Floats,
+    rule: _KernelRule,
+    move: Any,
+    scratch: _Scratch,
 ) -> None:
+    """Adds `move` times each feature's step to its weight."""
     for i in range(len(slots)):
-        at, along = stride * slots[i], scratch.steps[i]
-        squares = cells[at + U64(SQUARES)]
+        at, step = stride * slots[i], scratch.steps[i]
+        squares = params[at + U64(SQUARES)]
         if unlikely(squares != scratch.squares[i]):  # The slot recurs in the row, and its last rate holds.
-            inverse = cells[at + U64(INVERSE_SCALE)]
-            along = F32(values[i] * inverse * _rate(step, squares, inverse))
-        cells[at] += move * along
-    if step.intercept:
-        cells[WEIGHT] += move * scratch.steps[len(slots)]
+            inverse = params[at + U64(INVERSE_SCALE)]
+            step = F32(values[i] * inverse * _rate(rule, squares, inverse))
+        params[at] += move * step
+    if rule.intercept:
+        params[WEIGHT] += move * scratch.steps[len(slots)]
 
 
 @inline
-def _take_in(cells: Float32s, at: Any, value: Any, square: Any, step: _Step) -> tuple[Any, Any]:
-    inverse = cells[at + U64(INVERSE_SCALE)]
+def _observe_by_rule(
+    params: Float32s, at: Any, value: Any, square: Any, rule: _KernelRule
+) -> tuple[Any, Any]:
+    """Does what `observe` does, under a rule that is not normalized or has another power or an initial t."""
+    inverse = params[at + U64(INVERSE_SCALE)]
     if unlikely(inverse <= 0):
-        cells[at + U64(SQUARES)] += step.first_squares / (np.float64(value) ** 2 if step.normalized else 1)
-    if not step.normalized:
-        _use_unit_scale(cells, at)
-        cells[at + U64(SQUARES)] += square * value * value
-        return value, cells[at + U64(SQUARES)]
+        params[at + U64(SQUARES)] += rule.first_squares / (np.float64(value) ** 2 if rule.normalized else 1)
+    if not rule.normalized:
+        _use_unit_scale(params, at)
+        params[at + U64(SQUARES)] += square * value * value
+        return value, params[at + U64(SQUARES)]
     if unlikely(inverse * abs(value) > F32(1.000001)):
-        cells[at] *= (inverse * abs(value)) ** (2 * step.scale_power - 1)
-    return adapt(cells, at, value, square)
+        params[at] *= (inverse * abs(value)) ** (2 * rule.scale_power - 1)
+    return observe(params, at, value, square)
 
 
 @inline
-def _use_unit_scale(cells: Float32s, at: Any) -> None:
-    cells[at] *= cells[at + U64(INVERSE_SCALE)]
-    cells[at + U64(INVERSE_SCALE)] = 1
+def _use_unit_scale(params: Float32s, at: Any) -> None:
+    params[at] *= params[at + U64(INVERSE_SCALE)]
+    params[at + U64(INVERSE_SCALE)] = 1
 
 
 @inline
-def _pace(step: _Step, norms: Floats, time: float, importance: float, length: float) -> float:
-    """Counts the row in, and returns the factors of the learning rate that all its features share."""
+def _shared_rate(rule: _KernelRule, norms: Floats, time: float, importance: float, norm: float) -> float:
+    """Adds the row to `norms`, and returns the factors of the learning rate that all its features share."""
     norms[0] += importance
-    norms[1] += importance * length
-    return _multiplier(step, norms) * (time**-step.time_power if step.time_power else 1.0)
+    norms[1] += importance * norm
+    return _multiplier(rule, norms) * (time**-rule.time_power if rule.time_power else 1.0)
 
 
 @inline
-def _multiplier(step: _Step, norms: Floats) -> float:
-    if not step.normalized:
+def _multiplier(rule: _KernelRule, norms: Floats) -> float:
+    """Returns the normalized rule's correction for the rows' mean squared norm."""
+    if not rule.normalized:
         return 1.0
     ratio: float = norms[0] / norms[1]
-    return math.sqrt(ratio) if step.scale_power == 0.5 else ratio ** (1 - step.scale_power)
+    return math.sqrt(ratio) if rule.scale_power == 0.5 else ratio ** (1 - rule.scale_power)
 
 
 @inline
-def _penalise(accumulators: Floats, step: _Step, move: float, slope: float, multiplier: float) -> float:
-    """Shrinks every weight at once. Returns the move, in the units that the cells then have."""
+def _penalise(scalars: Floats, rule: _KernelRule, move: float, gradient: float, multiplier: float) -> float:
+    """Shrinks all weights at once through the contraction and gravity, and returns the move in stored units."""
     if abs(move / multiplier) <= 1e-8:
         return move
-    rate = -move / multiplier / slope if abs(slope) > 1e-8 else 0.0
-    accumulators[_CONTRACTION] *= max(
-        1 - step.l2 * rate, 1e-12
-    )  # A stronger penalty must not flip the signs.
-    accumulators[_GRAVITY] += step.l1 * rate
-    return float(move / accumulators[_CONTRACTION])
+    rate = -move / multiplier / gradient if abs(gradient) > 1e-8 else 0.0
+    scalars[_CONTRACTION] *= max(1 - rule.l2 * rate, 1e-12)  # A strong penalty must not flip the signs.
+    scalars[_GRAVITY] += rule.l1 * rate
+    return float(move / scalars[_CONTRACTION])
 
 
 @inline
-def _truncated(cells: Float32s, at: Any, gravity: float) -> float:
-    weight = cells[at] * cells[at + U64(INVERSE_SCALE)]
+def _truncated(params: Float32s, at: Any, gravity: float) -> float:
+    weight = params[at] * params[at + U64(INVERSE_SCALE)]
     return math.copysign(max(abs(weight) - gravity, 0.0), weight)
 
 
 @subroutine
-def _truncated_score(cells: Float32s, stride: Any, slots: Slots, values: Floats, gravity: float) -> float:
-    score = _truncated(cells, U64(0), gravity)
+def _truncated_score(params: Float32s, stride: Any, slots: Slots, values: Floats, gravity: float) -> float:
+    score = _truncated(params, U64(0), gravity)
     for i in range(len(slots)):
-        score += _truncated(cells, stride * slots[i], gravity) * values[i]
+        score += _truncated(params, stride * slots[i], gravity) * values[i]
     return score
 
 
 @subroutine
-def _fold(cells: Float32s, accumulators: Floats) -> None:
-    for at in range(0, len(cells), CELL):
-        if cells[at]:
-            real = accumulators[_CONTRACTION] * _truncated(cells, U64(at), accumulators[_GRAVITY])
-            cells[at] = real / cells[at + INVERSE_SCALE]
-    accumulators[_CONTRACTION], accumulators[_GRAVITY] = 1.0, 0.0
+def _sync_weights(params: Float32s, scalars: Floats) -> None:
+    """Applies the contraction and the gravity to every stored weight, and resets them."""
+    for at in range(0, len(params), N_FIELDS):
+        if params[at]:
+            real = scalars[_CONTRACTION] * _truncated(params, U64(at), scalars[_GRAVITY])
+            params[at] = real / params[at + INVERSE_SCALE]
+    scalars[_CONTRACTION], scalars[_GRAVITY] = 1.0, 0.0
 
 
 @kernel
-def _fold_all(cells: Float32s, accumulators: Floats) -> None:
-    _fold(cells, accumulators)
+def _sync_weights_kernel(params: Float32s, scalars: Floats) -> None:
+    _sync_weights(params, scalars)
 
 
 @subroutine
-def _follow_leader(
-    cells: Float32s, stride: Any, slots: Slots, values: Floats, step: _Step, slope: float
+def _ftrl_update(
+    params: Float32s, stride: Any, slots: Slots, values: Floats, rule: _KernelRule, of_score: float
 ) -> None:
-    for i in range(len(slots) + step.intercept):
-        at, gradient = (stride * slots[i], slope * values[i]) if i < len(slots) else (U64(0), slope)
-        _use_unit_scale(cells, at)
-        cell = cells[at:]
-        before = math.sqrt(cell[SQUARES])
-        cell[SQUARES] += gradient * gradient
-        root = math.sqrt(cell[SQUARES])
-        cell[_DUAL] += gradient - (root - before) / step.rate * cell[WEIGHT]
-        size = max(abs(cell[_DUAL]) - step.l1, 0.0)
-        stiffness = step.l2 + (step.ftrl_beta + root) / step.rate
-        cell[WEIGHT] = -math.copysign(size / stiffness, cell[_DUAL]) if size else 0.0
+    for i in range(len(slots) + rule.intercept):
+        at, gradient = (stride * slots[i], of_score * values[i]) if i < len(slots) else (U64(0), of_score)
+        _use_unit_scale(params, at)
+        fields = params[at:]
+        before = math.sqrt(fields[SQUARES])
+        fields[SQUARES] += gradient * gradient
+        root = math.sqrt(fields[SQUARES])
+        fields[_DUAL] += gradient - (root - before) / rule.rate * fields[WEIGHT]
+        size = max(abs(fields[_DUAL]) - rule.l1, 0.0)
+        denominator = rule.l2 + (rule.ftrl_beta + root) / rule.rate
+        fields[WEIGHT] = -math.copysign(size / denominator, fields[_DUAL]) if size else 0.0

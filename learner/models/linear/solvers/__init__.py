@@ -1,6 +1,5 @@
-"""The solvers that `--solver` names: a line in `catalogue.py`, and a module here with a function `solve`.
+"""The solvers that `--solver` names. Each is a line in `registry` and a module with a function `solve(fit, state)`.
 
-Each advances in rounds, from the start or from a round's state. A state holds `weights`, `l2` and `passes`, and
-whatever else the solver wants saved or reported. Arrays whose names end in `weights`, `squares` or `scales` have
-a row for each slot.
+`solve` yields rounds, from the start or from an earlier round's state. A state holds `weights`, `l2`, `passes` and
+whatever else the solver needs. Arrays whose names end in `weights`, `squares` or `scales` have a row for each slot.
 """

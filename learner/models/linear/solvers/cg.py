@@ -4,67 +4,64 @@ It keeps one earlier direction where L-BFGS keeps many, and needs a closer line 
 """
 
 import math
-from collections.abc import Iterator
 from functools import partial
 
-from terafit.learner.models.linear.batch import BatchSolver, Penalised
-from terafit.learner.models.linear.lbfgs import VALUE_NOISE, Point
-from terafit.learner.models.linear.preconditioner import Preconditioner
-from terafit.learner.models.linear.solvers.exact import converge, descent
-from terafit.learner.models.linear.vectors import combination, dot
+from terafit.learner.models.linear.batch.lbfgs import VALUE_NOISE, Objective, Point, Progress
+from terafit.learner.models.linear.batch.preconditioner import Preconditioner
+from terafit.learner.models.linear.batch.solver import BatchSolver
+from terafit.learner.models.linear.solvers.convergence import batch_steps, converge
+from terafit.learner.models.linear.vectors import dot, linear_combination
 from terafit.learner.runtime.arrays import Floats
 
-_FLAT_ENOUGH = 0.1
-_MOST_TRIALS = 20
+_WOLFE = 0.1
+"""The usual constant of the strong Wolfe condition for conjugate gradient, whose directions need close searches."""
+_MAX_TRIALS = 20
 
 
 class ConjugateGradient(BatchSolver):
-    def _minimise(
-        self, objective: Penalised, point: Point, preconditioner: Preconditioner
-    ) -> Iterator[tuple[Point, float, float]]:
-        direction, before, earlier_square, length = None, point.gradient, 0.0, 1.0
+    """The batch solver with nonlinear conjugate gradient in place of L-BFGS."""
+
+    def _minimise(self, objective: Objective, point: Point, preconditioner: Preconditioner) -> Progress:
+        direction, last_gradient, last_square, length = None, point.gradient, 0.0, 1.0
         while True:
             scaled = point.gradient.copy()
-            preconditioner.apply(scaled, None)
+            preconditioner.apply(scaled)
             square = dot(point.gradient, scaled)
-            yield point, square / 2, preconditioner.hidden_decrease(point.gradient)
+            yield point, square / 2, preconditioner.unmodelled_decrease(point.gradient)
             if not square > VALUE_NOISE * abs(point.value):
                 return
-            kept = 0.0 if direction is None else max((square - dot(before, scaled)) / earlier_square, 0.0)
-            if direction is None or kept * dot(point.gradient, direction) > square / 2:
-                direction, kept = scaled, 0.0
-            direction = combination((-1.0, scaled), (kept, direction))
-            better, length = _search(objective, point, direction, length)
+            beta = 0.0 if direction is None else max((square - dot(last_gradient, scaled)) / last_square, 0.0)
+            if direction is None or beta * dot(point.gradient, direction) > square / 2:
+                direction, beta = scaled, 0.0
+            direction = linear_combination((-1.0, scaled), (beta, direction))
+            better, length = self._search(objective, point, direction, length)
             if better is point:
                 return
-            before, earlier_square, point = point.gradient, square, better
+            last_gradient, last_square, point = point.gradient, square, better
 
-
-def _search(objective: Penalised, start: Point, direction: Floats, length: float) -> tuple[Point, float]:
-    """Secant steps on the slope, within a bracket, until the strong Wolfe conditions hold."""
-    slope = dot(start.gradient, direction)
-    low, low_slope, high, best = 0.0, slope, math.inf, (start, length)
-    for _ in range(_MOST_TRIALS):
-        trial = objective(combination((length, direction), (1.0, start.x)))
-        trial_slope = dot(trial.gradient, direction) if trial.value < math.inf else math.inf
-        if trial.value < best[0].value:
-            best = trial, length
-            if abs(trial_slope) <= -_FLAT_ENOUGH * slope:
+    def _search(self, objective: Objective, start: Point, line: Floats, length: float) -> tuple[Point, float]:
+        """Returns a point that meets the strong Wolfe conditions, and its step length, by bracketed secant steps."""
+        first = dot(start.gradient, line)
+        low, at_low, high, best = 0.0, first, math.inf, (start, length)
+        for _ in range(_MAX_TRIALS):
+            trial = objective(linear_combination((length, line), (1.0, start.x)))
+            derivative = dot(trial.gradient, line) if trial.value < math.inf else math.inf
+            if trial.value < best[0].value:
+                best = trial, length
+                if abs(derivative) <= -_WOLFE * first:
+                    break
+            if self.passes >= self.max_passes:
                 break
-        if objective.spent():
-            break
-        root = (
-            low + (length - low) * low_slope / (low_slope - trial_slope)
-            if trial_slope > low_slope
-            else math.inf
-        )
-        if trial_slope < 0:
-            low, low_slope = length, trial_slope
-        else:
-            high = length
-        margin = 0.02 * (high - low)
-        length = min(root, 20 * low) if high == math.inf else min(max(root, low + margin), high - margin)
-    return best
+            root = low + (length - low) * at_low / (at_low - derivative) if derivative > at_low else math.inf
+            if derivative < 0:
+                low, at_low = length, derivative
+            else:
+                high = length
+            margin = 0.02 * (high - low)
+            length = min(root, 20 * low) if high == math.inf else min(max(root, low + margin), high - margin)
+        return best
 
 
-solve = partial(converge, stage="conjugate gradient", method=partial(descent, kind=ConjugateGradient))
+solve = partial(
+    converge, stage="conjugate gradient", method=partial(batch_steps, solver_class=ConjugateGradient)
+)

@@ -1,8 +1,9 @@
-"""`--solver feature-shard`: each shard of the features predicts, and a master learns to combine them. Approximate.
+"""`--solver feature-shard`: each shard of the features predicts, and a master learns to combine the predictions.
 
-After Hsu, Karampatziakis, Langford and Smola, "Parallel Online Learning" (2011), with local updates. Shards are
-dealt to the workers, which so must all see every row. The master learns from predictions that the shards made before
-they saw the row. Both layers are linear, so they are saved as one linear model.
+After Hsu, Karampatziakis, Langford and Smola, "Parallel Online Learning" (2011), with local updates. It is
+approximate, and exists for comparison. Each shard is assigned to a worker, which receives that shard's features of
+every row. The master learns from predictions that the shards made before they saw the row. Both layers are linear,
+so they are saved as one linear model.
 """
 
 import math
@@ -11,125 +12,114 @@ from collections.abc import Iterator
 import numpy as np
 
 from terafit.learner.data.block import Rows
+from terafit.learner.dataset.exchange import shuffle
 from terafit.learner.dataset.sampling import uniform_draws
-from terafit.learner.dataset.union import SlotUnion
-from terafit.learner.models.linear.online import TABLES, OnlineLearner, OptimiserState
-from terafit.learner.models.linear.solvers.exchange import (
-    from_all_ranks,
-    row_range,
-    shared_batches,
-    with_features,
-)
-from terafit.learner.models.linear.solvers.fit import Fit
-from terafit.learner.models.linear.solvers.online import after_pass, passes_left
-from terafit.learner.runtime.arrays import Floats
+from terafit.learner.dataset.sparse import Csr, take_rows, with_matrix
+from terafit.learner.models.linear.online.learner import TABLES, OnlineLearner, OptimiserState
+from terafit.learner.models.linear.solvers.context import FitContext
+from terafit.learner.models.linear.solvers.online import passes_left, streaming_round
+from terafit.learner.runtime.arrays import Floats, Indices
 from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import LocalCommunicator
 from terafit.learner.task import Round, State
 
 _MASTER = "master", "master_sums", "master_units", "master_norms"
-"""Its `OptimiserState`, under names that do not mark tables of slots."""
-_LONGEST_DELAY = 256
-"""The shards predict up to this many rows before they learn from them."""
-_MASTERS_ROWS = 4096
+"""The state's keys for the master's `OptimiserState`. Its fields' own names would mark them as tables of slots."""
+_MAX_DELAY = 256
+"""The shards predict up to this many rows before they learn from them. More saves calls, and delays learning."""
+_MASTER_ONLY_ROWS = 4096
+"""The shards' last errors add up, so they skip the last rows of a pass, from which the master alone then learns."""
 
 
-def solve(fit: Fit, state: State | None) -> Iterator[Round]:
-    union, communicator = fit.examples.union, fit.communicator
-    count = len(state["master"]) - 1 if state else fit.settings.shards or max(communicator.size, 2)
-    shard_of = np.append(
-        0, (uniform_draws(union.slots.astype(np.int64), fit.settings.seed) * count).astype(np.int64)
-    )
-    constant = float(fit.null_model()[0, 0])
+def solve(fit: FitContext, state: State | None) -> Iterator[Round]:
+    dataset, ranks = fit.dataset, fit.communicator.size
+    count = len(state["master"]) - 1 if state else fit.settings.shards or max(ranks, 2)
+    draws = uniform_draws(dataset.union.slots.astype(np.int64), fit.settings.seed)
+    shard_of = np.append(0, (draws * count).astype(np.int64))
+    constant, rank_of = float(fit.null_model()[0, 0]), shard_of % ranks
+
+    def split_by_rank(rows: Rows) -> list[Rows]:
+        rows = rows._replace(offsets=rows.offsets + constant)
+        if ranks == 1:
+            return [rows]
+        owners = rank_of.take(rows.slots)
+        return [with_matrix(rows, Csr.of(rows).filter_entries(owners == rank)) for rank in range(ranks)]
+
     for _ in passes_left(fit, state):
         layers = _Layers(fit, shard_of, count, state)
-        for _, rows in from_all_ranks(communicator, shared_batches(fit.examples)):
-            layers.learn(rows._replace(offsets=rows.offsets + constant))
-        arrays, loss = layers.arrays()
-        weights = arrays["shard_weights"] * arrays["master"][shard_of + 1]
-        weights[0] = (
-            constant
-            + arrays["master"][0]
-            + math.fsum(arrays["master"][1:, 0] * arrays["shard_intercepts"][:, 0])
-        )
-        yield (done := after_pass(fit, state, loss, arrays | {"weights": weights}))
+        for _, batch in shuffle(fit.communicator, map(split_by_rank, dataset.shared_batches())):
+            layers.learn(Rows._make(batch))
+        arrays, loss = layers.gather_state()
+        master = arrays["master"]
+        weights = arrays["shard_weights"] * master[shard_of + 1]
+        weights[0] = constant + master[0] + math.fsum(master[1:, 0] * arrays["shard_intercepts"][:, 0])
+        yield (done := streaming_round(fit, state, loss, arrays | {"weights": weights}))
         state = done.state
 
 
 class _Layers:
-    """This rank's shards, and the master. All predict the distance from the constant model."""
+    """The learners of this rank's shards, and the master's. All predict the difference from the constant model."""
 
-    def __init__(self, fit: Fit, shard_of: np.ndarray, count: int, state: State | None) -> None:
-        self._fit, self._count, self._seen = fit, count, _LONGEST_DELAY**2 if state else 0
-        targets, communicator = fit.examples.targets, fit.communicator
-        self._shard_of = shard_of
-        # The shards all err the same way after the same rows. They sit out the last, so that the master can adjust.
-        [rows] = allreduce_scalars(communicator, sum(chunk.rows for chunk in fit.examples.chunks))
-        self._left = rows - min(rows // 8, _MASTERS_ROWS)
-        # Each shard numbers its own slots, so that a rank holds the optimiser's state for those alone.
-        self._members = {
-            k: np.flatnonzero(shard_of[1:] == k) + 1
-            for k in range(communicator.rank, count, communicator.size)
-        }
-        self._numbers = np.zeros(len(shard_of), np.uint32)
-        self._shards = {k: OnlineLearner(targets, intercept=fit.intercept) for k in self._members}
-        self._master = OnlineLearner(targets, intercept=fit.intercept)
-        for k, members in self._members.items():
-            self._numbers[members] = np.arange(1, len(members) + 1)
-            memory = OptimiserState.starting_at(np.zeros((len(members) + 1, 1)))
+    def __init__(self, fit: FitContext, shard_of: Indices, count: int, state: State | None) -> None:
+        self._communicator, self._shard_of, self._count = fit.communicator, shard_of, count
+        [rows] = allreduce_scalars(fit.communicator, fit.dataset.local_rows)
+        self._seen, self._left = _MAX_DELAY**2 if state else 0, rows - min(rows // 8, _MASTER_ONLY_ROWS)
+        local_shards = range(fit.communicator.rank, count, fit.communicator.size)
+        # Each shard indexes its own slots, so that a rank holds the optimiser's state for those alone.
+        self._slots = {k: np.flatnonzero(shard_of[1:] == k) + 1 for k in local_shards}
+        self._index_in_shard = np.zeros(len(shard_of), np.uint32)
+        self._shards = {k: OnlineLearner(fit.dataset.targets, intercept=fit.intercept) for k in local_shards}
+        self._master = OnlineLearner(fit.dataset.targets, intercept=fit.intercept)
+        for k, slots in self._slots.items():
+            self._index_in_shard[slots] = np.arange(1, len(slots) + 1)
+            start = OptimiserState.starting_at(np.zeros((len(slots) + 1, 1)))
             if state:
-                own = zip(TABLES, state["shard_intercepts"][k], strict=True)
-                tables = (np.insert(state[f"shard_{name}"][members], 0, first, axis=0) for name, first in own)
-                memory = OptimiserState._make([*tables, state["shard_norms"][k : k + 1]])
-            self._shards[k].recall(memory)
+                firsts = zip(TABLES, state["shard_intercepts"][k], strict=True)
+                tables = (
+                    np.insert(state[f"shard_{name}"][slots], 0, first, axis=0) for name, first in firsts
+                )
+                start = OptimiserState._make([*tables, state["shard_norms"][k : k + 1]])
+            self._shards[k].recall(start)
         mean = OptimiserState.starting_at(np.append(0.0, np.full(count, 1 / count))[:, None])
         self._master.recall(OptimiserState._make(state[name] for name in _MASTER) if state else mean)
 
     def learn(self, rows: Rows) -> None:
-        first, communicator = 0, self._fit.communicator
-        predictions = np.zeros((len(rows.labels), self._count))
-        owners = self._shard_of.take(rows.slots)
-        parts = {k: with_features(rows, owners == k) for k in self._shards}
-        parts = {k: part._replace(slots=self._numbers.take(part.slots)) for k, part in parts.items()}
+        """Learns from a batch, of which every rank has the same rows but only its own shards' features."""
+        first, predictions = 0, np.zeros((len(rows.labels), self._count))
+        matrix = Csr(rows.starts, self._index_in_shard.take(rows.slots), rows.values)
+        shards = self._shard_of.take(rows.slots)
+        parts = {k: with_matrix(rows, matrix.filter_entries(shards == k)) for k in self._shards}
         while first < len(rows.labels):
-            last = min(first + min(self._seen // 64 + 1, _LONGEST_DELAY), len(rows.labels))
+            last = min(first + min(self._seen // 64 + 1, _MAX_DELAY), len(rows.labels))
             for k, shard in self._shards.items():
-                few, size = row_range(parts[k], first, last), len(self._members[k]) + 1
+                few, size = take_rows(parts[k], slice(first, last)), len(self._slots[k]) + 1
                 predictions[first:last, k] = shard.scores(few, size)
                 if self._left > 0:
                     shard.learn(few, size)
             first, self._seen, self._left = last, self._seen + last - first, self._left - (last - first)
-        communicator.allreduce(predictions)
-        if communicator.rank == 0:
-            self._master.learn(_as_features(rows, predictions), self._count + 1)
+        self._communicator.allreduce(predictions)
+        if self._communicator.rank == 0:
+            self._master.learn(with_matrix(rows, _as_features(predictions)), self._count + 1)
 
-    def arrays(self) -> tuple[State, float]:
-        """The state of both layers, and the master's progressive loss."""
-        communicator, alone = self._fit.communicator, SlotUnion(LocalCommunicator(), np.empty(0, np.uint32))
-        whole = OptimiserState.starting_at(np.zeros((len(self._shard_of), 1)))._replace(
-            norms=np.zeros((self._count, 2))
-        )
-        intercepts = np.zeros((self._count, len(TABLES)))
-        for k, members in self._members.items():
-            own = self._shards[k].average(alone, len(members) + 1)
+    def gather_state(self) -> tuple[State, float]:
+        """Returns the state of both layers, collected from all ranks, and the master's progressive loss."""
+        communicator, intercepts = self._communicator, np.zeros((self._count, len(TABLES)))
+        whole = OptimiserState.starting_at(np.zeros((len(self._shard_of), 1)))._asdict()
+        whole["norms"] = np.zeros((self._count, 2))
+        for k, slots in self._slots.items():
+            local = self._shards[k].state(len(slots) + 1)._asdict()
             for name in TABLES:
-                getattr(whole, name)[members] = getattr(own, name)[1:]
-            whole.norms[k], intercepts[k] = own.norms[0], [getattr(own, name)[0, 0] for name in TABLES]
-        arrays = {f"shard_{name}": communicator.allreduce(array) for name, array in whole._asdict().items()}
-        arrays["shard_intercepts"] = communicator.allreduce(intercepts)
-        master = self._master.average(alone, self._count + 1)
-        arrays |= {
-            name: communicator.broadcast(getattr(master, field))
-            for name, field in zip(_MASTER, OptimiserState._fields, strict=True)
-        }
+                whole[name][slots] = local[name][1:]
+            whole["norms"][k], intercepts[k] = local["norms"][0], [local[name][0, 0] for name in TABLES]
+        whole["intercepts"] = intercepts
+        arrays = {f"shard_{name}": communicator.allreduce(array) for name, array in whole.items()}
+        for name, array in zip(_MASTER, self._master.state(self._count + 1), strict=True):
+            arrays[name] = communicator.broadcast(np.asarray(array))
         loss, weight = communicator.broadcast(np.array([self._master.loss, self._master.weight])).tolist()
         return arrays, loss / weight if weight else math.nan
 
 
-def _as_features(rows: Rows, predictions: Floats) -> Rows:
-    count, shards = predictions.shape
-    slots, values = np.tile(np.arange(1, shards + 1, dtype=np.uint32), count), predictions.reshape(-1)
-    return with_features(
-        rows._replace(starts=np.arange(count + 1) * shards, slots=slots, values=values),
-        np.abs(values) > 1e-30,
-    )
+def _as_features(predictions: Floats) -> Csr:
+    """Returns predictions of shape (rows, shards) as sparse rows, in which shard k has the slot k + 1."""
+    rows, shards = predictions.shape
+    slots, values = np.tile(np.arange(1, shards + 1, dtype=np.uint32), rows), predictions.reshape(-1)
+    return Csr(np.arange(rows + 1) * shards, slots, values).filter_entries(np.abs(values) > 1e-30)

@@ -1,7 +1,7 @@
-"""`--solver lbfgs`: the hybrid without its online pass."""
+"""`--solver lbfgs`: preconditioned L-BFGS from the constant model."""
 
 from functools import partial
 
-from terafit.learner.models.linear.solvers.exact import converge, descent
+from terafit.learner.models.linear.solvers.convergence import batch_steps, converge
 
-solve = partial(converge, stage="L-BFGS", method=descent)
+solve = partial(converge, stage="L-BFGS", method=batch_steps)

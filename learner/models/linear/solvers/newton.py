@@ -6,120 +6,121 @@ preconditioner's norm, so the scale of a column does not matter.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from terafit.learner.dataset.store import Chunk
-from terafit.learner.losses import differentiate
-from terafit.learner.models.linear.batch import BatchSolver, Penalised
-from terafit.learner.models.linear.lbfgs import VALUE_NOISE, Point
-from terafit.learner.models.linear.preconditioner import Preconditioner
-from terafit.learner.models.linear.products import scatter, scores_of
-from terafit.learner.models.linear.solvers.exact import converge, descent
-from terafit.learner.models.linear.vectors import combination, dot
+from terafit.learner.losses.kernels import differentiate
+from terafit.learner.models.linear.batch.lbfgs import VALUE_NOISE, Point, Progress
+from terafit.learner.models.linear.batch.objective import CentredObjective
+from terafit.learner.models.linear.batch.preconditioner import Preconditioner
+from terafit.learner.models.linear.batch.solver import BatchSolver
+from terafit.learner.models.linear.products import scatter, score_rows
+from terafit.learner.models.linear.solvers.convergence import batch_steps, converge
+from terafit.learner.models.linear.vectors import dot, linear_combination
 from terafit.learner.runtime.arrays import Floats
 
-_RESIDUAL = 0.1
-"""The Newton system is solved to this share of the gradient's length."""
-_MOST_PRODUCTS = 100
+_CG_TOLERANCE, _MAX_CG_STEPS = 0.1, 100
+"""The Newton system is solved to this share of the gradient's norm. Less gives fewer steps, each of more passes."""
+
+_Product = Callable[[Floats], Floats]
 
 
 class TrustRegionNewton(BatchSolver):
+    """The batch solver with trust-region Newton steps in place of L-BFGS."""
+
     _radius = math.inf
 
     def _minimise(
-        self, objective: Penalised, point: Point, preconditioner: Preconditioner
-    ) -> Iterator[tuple[Point, float, float]]:
+        self, objective: CentredObjective, point: Point, preconditioner: Preconditioner
+    ) -> Progress:
         while True:
-            square = preconditioner.squared_length(point.gradient, None)
-            yield point, square / 2, preconditioner.hidden_decrease(point.gradient)
-            product = partial(objective.hessian_product, self._hessian())
-            while not objective.spent():
-                step, length, promised = _step(
-                    point.gradient, product, preconditioner, self._radius, objective
-                )
-                if not promised > VALUE_NOISE * abs(point.value):
+            square = preconditioner.squared_norm(point.gradient)
+            yield point, square / 2, preconditioner.unmodelled_decrease(point.gradient)
+            product = partial(objective.hessian_product, self._hessian_product())
+            while self.passes < self.max_passes:
+                step, length, predicted = self._steihaug(point.gradient, product, preconditioner)
+                if not predicted > VALUE_NOISE * abs(point.value):
                     self._radius = math.inf
                     return
-                trial = objective(combination((1.0, point.x), (1.0, step)))
-                kept = (point.value - trial.value) / promised
-                if kept > 0.75:
+                trial = objective(linear_combination((1.0, point.x), (1.0, step)))
+                ratio = (point.value - trial.value) / predicted
+                if ratio > 0.75:
                     self._radius = max(self._radius, 4 * length)
-                elif not kept > 0.25:
-                    self._radius = length * (0.5 if kept > 0 else 0.25 if kept > -100 else 0.02)
-                if kept > 1e-4:
+                elif not ratio > 0.25:
+                    self._radius = length * (0.5 if ratio > 0 else 0.25 if ratio > -100 else 0.02)
+                if ratio > 1e-4:
                     point = trial
                     break
 
-    def _hessian(self) -> Callable[[Floats], Floats]:
-        """Of the loss, here. With one score a row, its curvatures are kept as row state by the first product."""
-        examples, shard, known = self._examples, self._examples.shard, set[Chunk]()
-        weights = examples.union.to_local(self.weights)
+    def _hessian_product(self) -> _Product:
+        """Returns a function that multiplies by the loss's exact Hessian at the current weights, in one pass.
+
+        With one score a row, its first call caches each row's Hessian as row state.
+        """
+        dataset, store, loss, cached = self._dataset, self._dataset.shard.store, self._loss, set[Chunk]()
+        weights = dataset.union.to_local(self.weights)
 
         def add(direction: Floats, chunk: Chunk, table: Floats) -> None:
-            curvatures = shard.store.state(chunk)
-            for rows, place in examples.batches(chunk):
-                moves = scores_of(rows._replace(offsets=np.zeros(len(rows.labels))), direction)
-                if weights.shape[1] > 1:
-                    chances = examples.targets.probabilities(scores_of(rows, weights))
-                    moves = chances * (moves - (chances * moves).sum(axis=1, keepdims=True))
+            hessians = store.state(chunk)
+            for rows, span in dataset.batches(chunk):
+                moves = score_rows(rows._replace(offsets=np.zeros(len(rows.labels))), direction)
+                if loss.multiclass:
+                    p = loss.probabilities(score_rows(rows, weights))
+                    moves = p * (moves - (p * moves).sum(axis=1, keepdims=True))
                 else:
-                    if chunk not in known:
-                        counted, scores = np.sign(rows.weights), scores_of(rows, weights)
-                        curvatures[place] = differentiate(
-                            self._loss, rows.labels, counted, scores
-                        ).curvatures[:, 0]
-                    moves *= curvatures[place, None]
+                    if chunk not in cached:
+                        found = differentiate(
+                            loss, rows.labels, np.sign(rows.weights), score_rows(rows, weights)
+                        )
+                        hessians[span] = found.hessians[:, 0]
+                    moves *= hessians[span, None]
                 scatter(rows, moves * rows.weights[:, None], table)
-            if weights.shape[1] == 1 and chunk not in known:
-                shard.store.set_state(chunk, curvatures)
-                known.add(chunk)
+            if not loss.multiclass and chunk not in cached:
+                store.set_state(chunk, hessians)
+                cached.add(chunk)
 
         def product(direction: Floats) -> Floats:
             self.passes += 1
-            [table] = examples.sum_over_rows(
-                [weights.shape], partial(add, examples.union.to_local(direction))
-            )
-            return examples.union.allreduce(table)
+            [table] = dataset.accumulate([weights.shape], partial(add, dataset.union.to_local(direction)))
+            return dataset.union.allreduce(table)
 
         return product
 
-
-def _step(
-    gradient: Floats,
-    product: Callable[[Floats], Floats],
-    preconditioner: Preconditioner,
-    radius: float,
-    objective: Penalised,
-) -> tuple[Floats, float, float]:
-    """Steihaug's method. Returns a step, its length, and the decrease that the quadratic model promises for it."""
-    step, residual = np.zeros_like(gradient), -gradient
-    direction = residual.copy()
-    preconditioner.apply(direction, None)
-    first = square = dot(residual, direction)
-    step_square, overlap, direction_square, promised = 0.0, 0.0, square, 0.0
-    for _ in range(_MOST_PRODUCTS if square > 0 else 0):
-        curved = product(direction)
-        bend = dot(direction, curved)
-        to_edge = (
-            math.sqrt(overlap * overlap + direction_square * (radius * radius - step_square)) - overlap
-        ) / direction_square
-        share = min(square / bend if bend > 0 else 1.0, to_edge)
-        combination((1.0, step), (share, direction), out=step)
-        promised += share * (square - share * bend / 2)
-        step_square += share * (2 * overlap + share * direction_square)
-        scaled = combination((1.0, residual), (-share, curved), out=residual).copy()
-        preconditioner.apply(scaled, None)
-        initial_model, square = square, dot(residual, scaled)
-        if share == to_edge or not (bend > 0 and square > _RESIDUAL**2 * first) or objective.spent():
-            break
-        kept = square / initial_model
-        direction = combination((1.0, scaled), (kept, direction), out=scaled)
-        overlap = kept * (overlap + share * direction_square)
-        direction_square = square + kept * kept * direction_square
-    return step, math.sqrt(step_square), promised
+    def _steihaug(
+        self, gradient: Floats, product: _Product, preconditioner: Preconditioner
+    ) -> tuple[Floats, float, float]:
+        """Returns a step within the trust region, its norm, and the decrease that the quadratic model predicts."""
+        step, residual, radius = np.zeros_like(gradient), -gradient, self._radius
+        direction = residual.copy()
+        preconditioner.apply(direction)
+        first = square = dot(residual, direction)
+        ss, sd, dd, predicted = (
+            0.0,
+            0.0,
+            square,
+            0.0,
+        )  # Preconditioned products of the step and the direction.
+        for _ in range(_MAX_CG_STEPS if square > 0 else 0):
+            hd = product(direction)
+            dhd = dot(direction, hd)
+            to_boundary = (math.sqrt(sd * sd + dd * (radius * radius - ss)) - sd) / dd
+            alpha = min(square / dhd if dhd > 0 else 1.0, to_boundary)
+            linear_combination((1.0, step), (alpha, direction), out=step)
+            predicted += alpha * (square - alpha * dhd / 2)
+            ss += alpha * (2 * sd + alpha * dd)
+            scaled = linear_combination((1.0, residual), (-alpha, hd), out=residual).copy()
+            preconditioner.apply(scaled)
+            last_square, square = square, dot(residual, scaled)
+            unsolved = dhd > 0 and square > _CG_TOLERANCE**2 * first
+            if alpha == to_boundary or not unsolved or self.passes >= self.max_passes:
+                break
+            beta = square / last_square
+            direction = linear_combination((1.0, scaled), (beta, direction), out=scaled)
+            sd, dd = beta * (sd + alpha * dd), square + beta * beta * dd
+        return step, math.sqrt(ss), predicted
 
 
-solve = partial(converge, stage="Newton", method=partial(descent, kind=TrustRegionNewton))
+solve = partial(converge, stage="Newton", method=partial(batch_steps, solver_class=TrustRegionNewton))

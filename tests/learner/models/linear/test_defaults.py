@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import terafit
 from terafit.learner.errors import DataError
-from terafit.learner.models.linear.batch import Iterate
-from terafit.learner.models.linear.solvers import cg, exact
+from terafit.learner.models.linear.batch.solver import Iterate
+from terafit.learner.models.linear.solvers import cg, convergence
 from tests.learner.models.linear.ranks import linear_fit
 from tests.running import predict, train, write_lines
 
@@ -77,14 +77,14 @@ def test_one_online_pass_learns_no_part_of_a_date_that_the_model_leaves_out():
 @pytest.mark.parametrize("passes", [2, None])
 def test_a_solver_whose_objective_rose_has_not_converged(monkeypatch, passes):
     def faulty(fit, start):
-        *_, (best, _) = exact.descent(fit, start)
+        *_, (best, _) = convergence.batch_steps(fit, start)
         yield best._replace(gap=1.0), 1
         yield Iterate(3 * best.weights, 2 * best.objective, 0.0), 2
 
     random = np.random.default_rng(0)
     columns, labels = random.normal(size=(100, 3)), random.integers(2, size=100)
     optimum = terafit.train(columns, labels, l2=1).summary["objective"]
-    monkeypatch.setattr(cg, "solve", lambda fit, state: exact.converge(fit, state, "faulty", faulty))
+    monkeypatch.setattr(cg, "solve", lambda fit, state: convergence.converge(fit, state, "faulty", faulty))
     if passes:
         with pytest.warns(terafit.ConvergenceWarning):
             assert not terafit.train(columns, labels, l2=1, solver="cg", passes=passes).summary["converged"]

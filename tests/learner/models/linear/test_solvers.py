@@ -10,6 +10,7 @@ from sklearn.datasets import load_svmlight_file
 from terafit.commands.planning import plan_training
 from terafit.jobs import driver
 from terafit.learner.errors import OptionError
+from terafit.learner.losses.registry import LOSSES, get_loss
 from terafit.learner.models.linear.catalogue import SOLVERS
 from terafit.learner.models.linear.solvers import cocoa
 from terafit.learner.models.model_file import load_model
@@ -20,7 +21,7 @@ from tests.learner.models.linear.test_optimum import objective, problem
 from tests.running import coefficients, terafit, write_lines, write_matrix
 
 EXACT = "cg", "newton", "cocoa", "cocoa-primal", "admm"
-PAIRS = [(solver, loss) for solver in EXACT for loss in SOLVERS[solver].losses]
+PAIRS = [(solver, loss) for solver in EXACT for loss in LOSSES if SOLVERS[solver].fits(get_loss(loss))]
 L1_PAIRS = [
     (solver, loss) for solver, loss in PAIRS if SOLVERS[solver].l1 and loss in ("squared", "logistic")
 ]

@@ -1,0 +1,1 @@
+"""The rows that a linear model is fitted to: their folds, column statistics and scaling."""

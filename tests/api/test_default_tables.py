@@ -156,9 +156,9 @@ def test_a_cell_that_is_first_empty_in_use_is_the_training_mean(rng):
 
 
 def test_a_mostly_empty_table_stays_sparse(rng):
-    values, slopes = 2000 + rng.normal(size=(6000, 40)), rng.normal(size=40)
+    values, coefficients = 2000 + rng.normal(size=(6000, 40)), rng.normal(size=40)
     frame = pd.DataFrame(values).add_prefix("x").mask(rng.random(values.shape) < 0.9)
-    y = (frame - 2000).fillna(0) @ slopes
+    y = (frame - 2000).fillna(0) @ coefficients
     model = terafit.train(frame, y, loss="squared")
     assert rmse(model.predict(frame), y) < 0.02
     rows = encode(pa.RecordBatch.from_pandas(frame), Features(impute=True, missing_indicators=True)).rows
@@ -248,8 +248,8 @@ def test_a_trend_is_flat_outside_the_training_dates(rng):
 @pytest.mark.parametrize("form", ["%y%m%d%H", "%d/%m/%Y %H:%M", "%b %d, %Y %I %p", "%s"])
 def test_dates_in_a_format(tmp_path, rng, form):
     at = moments(rng, 800, 2000).dt.floor("h")
-    spelt = at.astype("M8[s]").astype(int) if form == "%s" else at.dt.strftime(form)
-    path = saved(pd.DataFrame({"at": spelt, "label": 1}), tmp_path / "t.csv")
+    written = at.astype("M8[s]").astype(int) if form == "%s" else at.dt.strftime(form)
+    path = saved(pd.DataFrame({"at": written, "label": 1}), tmp_path / "t.csv")
     iso = saved(pd.DataFrame({"at": at, "label": 1}), tmp_path / "iso.csv")
     assert read(path, date=f"at={form}").rows == read(iso).rows
     assert encode(pa.RecordBatch.from_pandas(pd.read_csv(path)), date={"at": form}).rows == read(iso).rows
@@ -381,13 +381,13 @@ def test_a_late_point_in_a_semicolon_file_is_refused(tmp_path):
     ],
 )
 def test_classes_come_back_as_written(tmp_path, model, names, options):
-    rows = [f"k{place},{name}" for place, name in enumerate(names)] * 30
-    path, place = write_lines(tmp_path / "t.csv", ["x,label", *rows]), tmp_path / "model"
-    said = command("train", path, "-o", place, "--model", model, *options).stderr
-    assert ("differ only in letter case stay apart: A, a" in said) == ("A" in names)
-    Commands().predict(place, path, tmp_path / "p.csv")
+    rows = [f"k{index},{name}" for index, name in enumerate(names)] * 30
+    path, model_path = write_lines(tmp_path / "t.csv", ["x,label", *rows]), tmp_path / "model"
+    stderr = command("train", path, "-o", model_path, "--model", model, *options).stderr
+    assert ("differ only in letter case stay apart: A, a" in stderr) == ("A" in names)
+    Commands().predict(model_path, path, tmp_path / "p.csv")
     assert pd.read_csv(tmp_path / "p.csv", dtype=str).prediction.tolist() == names * 30
-    loaded = terafit.load_model(place)
+    loaded = terafit.load_model(model_path)
     assert list(map(str, loaded.predict(path)[:3])) == names
     assert loaded.evaluate(path)["accuracy"] == 1
 

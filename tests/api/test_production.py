@@ -19,10 +19,12 @@ def test_the_pipeline(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("BUCKET", s3.name)
     done = run_page(ROOT / "docs/production.md", tmp_path)
     assert done.returncode == 0, done.stderr[-4000:]
-    trained, judged = (json.loads((tmp_path / f"{step}.json").read_text()) for step in ("train", "evaluate"))
+    trained, evaluated = (
+        json.loads((tmp_path / f"{step}.json").read_text()) for step in ("train", "evaluate")
+    )
     assert trained["converged"] and 4000 < trained["rows"] < 6500
-    assert judged["rows"] == len(np.loadtxt(tmp_path / "predictions.txt")) == 8000
-    assert len(judged["gates"]) == 4 and judged["log_loss"] < judged["baseline_log_loss"]
+    assert evaluated["rows"] == len(np.loadtxt(tmp_path / "predictions.txt")) == 8000
+    assert len(evaluated["gates"]) == 4 and evaluated["log_loss"] < evaluated["baseline_log_loss"]
     assert s3.get("serving/model.vw") == (tmp_path / "model.vw").read_bytes()
 
 
@@ -37,9 +39,9 @@ def fit(data, tmp_path):
 
     def fit(lines, **options):
         train(write_lines(tmp_path / "rows.tsv", lines), tmp_path, **CRITEO, **options)
-        figures = evaluate(tmp_path, data / "criteo.test.tsv.gz")
-        print(f"{len(lines)} rows, {options}: {figures['mean_prediction']:.2f}, {figures['log_loss']:.3f}")
-        return figures["mean_prediction"], figures["log_loss"]
+        metrics = evaluate(tmp_path, data / "criteo.test.tsv.gz")
+        print(f"{len(lines)} rows, {options}: {metrics['mean_prediction']:.2f}, {metrics['log_loss']:.3f}")
+        return metrics["mean_prediction"], metrics["log_loss"]
 
     return fit
 

@@ -49,14 +49,14 @@ def test_the_rules_predict_what_the_model_does():
     table = houses(1500)
     model = terafit.train(table, model="tree", depth=5, **AIMS["number"] | {"drop": "sold,grade,town"})
     code = "\n ".join(["def rules(area, age, garden, roof):", *model.describe()["rules"]])
-    for spelt, meant in [
+    for written, replacement in [
         (r"(\S+) \(weight.*", r"return \1"),
         (r"(\w+) <= (\S+) or is empty", r"\1 is None or \1<=\2"),
         (r"(\w+) <= ", r"\1 is not None and \1 <= "),
         (r"is empty", "is None"),
         (r"in \((.*)\)", r"in '\1'.split(', ')"),
     ]:
-        code = re.sub(spelt, meant, code)
+        code = re.sub(written, replacement, code)
     exec(code, scope := {})
     by_rules = [scope["rules"](**row) for row in table.select(["area", "age", "garden", "roof"]).to_pylist()]
     assert by_rules == pytest.approx(model.predict(table), rel=1e-6)

@@ -18,7 +18,8 @@ from terafit.learner.data.expansion import expand_block
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.encoder import Encoder
-from terafit.learner.models.model_file import FORMAT_VERSION, load_model
+from terafit.learner.models.archive import FORMAT_VERSION
+from terafit.learner.models.model_file import load_model
 from tests.conftest import ROOT
 from tests.learner import plain_scorer
 from tests.learner.made_up_rows import TABLE_ROLES, write_rows

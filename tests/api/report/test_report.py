@@ -53,7 +53,7 @@ def page_of(data, folder, **options):
     return Page((folder / "report.html").read_text("utf-8"))
 
 
-def material(data, folder, **options):
+def report_facts(data, folder, **options):
     return Commands().train(data, folder / "model", report=RETURNED, **options).summary["report"]
 
 
@@ -61,11 +61,11 @@ def test_the_curves_are_those_of_the_validation_rows(tmp_path, rows):
     matrix, labels = rows[0], (rows[1] > 0) * 1
     data = write_matrix(tmp_path / "train.vw", matrix[:1000], labels[:1000])
     test = write_matrix(tmp_path / "test.vw", matrix[1000:], labels[1000:])
-    facts = material(data, tmp_path, validation=test, workers=2, l2=1, class_weight={1: 3})
-    curves, guesses, labels = facts["curves"], predict(tmp_path, test), labels[1000:]
-    assert metrics.auc(*curves["roc"]) == pytest.approx(metrics.roc_auc_score(labels, guesses), abs=1e-3)
-    order = np.argsort(guesses)
-    expected = [side[order].reshape(20, -1).mean(axis=1) for side in (guesses, labels)]
+    facts = report_facts(data, tmp_path, validation=test, workers=2, l2=1, class_weight={1: 3})
+    curves, predictions, labels = facts["curves"], predict(tmp_path, test), labels[1000:]
+    assert metrics.auc(*curves["roc"]) == pytest.approx(metrics.roc_auc_score(labels, predictions), abs=1e-3)
+    order = np.argsort(predictions)
+    expected = [side[order].reshape(20, -1).mean(axis=1) for side in (predictions, labels)]
     np.testing.assert_allclose(curves["calibration"], expected, atol=0.011)
     assert [feature["names"] for feature in facts["top"]] == [["1"], ["0"], ["2"]]
     assert len(facts["workers"]) == 2
@@ -74,11 +74,11 @@ def test_the_curves_are_those_of_the_validation_rows(tmp_path, rows):
 def test_residuals_and_confusion_are_of_the_saved_model(tmp_path, rows):
     matrix, scores = rows
     data = write_matrix(tmp_path / "numbers.vw", matrix, scores)
-    points = material(data, tmp_path, loss="squared", solver="online")["curves"]["points"]
+    points = report_facts(data, tmp_path, loss="squared", solver="online")["curves"]["points"]
     np.testing.assert_allclose(points, sorted(zip(predict(tmp_path, data), scores, strict=True)), atol=1e-5)
     classes = np.digitize(scores, [-1, 2])
     data = write_matrix(tmp_path / "classes.vw", matrix, classes)
-    confusion = material(data, tmp_path, loss="multinomial", l2=1)["curves"]["confusion"]
+    confusion = report_facts(data, tmp_path, loss="multinomial", l2=1)["curves"]["confusion"]
     assert confusion == metrics.confusion_matrix(classes, predict(tmp_path, data)).tolist()
 
 

@@ -1,5 +1,6 @@
 """Runs terafit's commands and the real Vowpal Wabbit, in this process and in the current folder."""
 
+import gzip
 import shlex
 import sys
 from pathlib import Path
@@ -17,11 +18,11 @@ def run(command):
     terafit.main(shlex.split(command), standalone_mode=False)
 
 
-def ours(arguments):
+def terafit_vw(arguments):
     run(f"vw {arguments}")
 
 
-def theirs(arguments):
+def real_vw(arguments):
     vowpalwabbit.Workspace(arg_list=[*shlex.split(arguments), "--quiet"]).finish()
 
 
@@ -37,7 +38,7 @@ def predictions(name="p"):
 
 
 def predicted(program, arguments):
-    program(f"{arguments} -p p --quiet" if program is ours else f"{arguments} -p p")
+    program(f"{arguments} -p p --quiet" if program is terafit_vw else f"{arguments} -p p")
     return predictions()
 
 
@@ -46,7 +47,32 @@ def weights(name):
     return {int(line.split(":")[-2]): float(line.split(":")[-1]) for line in lines}
 
 
-def made_rows(count=400, classes=2, seed=0):
+def write_documents(name, count, labels=(-1, 1), seed=0):
+    """Writes gzipped rows like RCV1's: about 80 tf-idf values of unit length, with words drawn by Zipf's law."""
+    random = np.random.default_rng(seed)
+    effects, lines = random.normal(size=40_000), []
+    for _ in range(count):
+        words = np.unique((40_000 ** random.random(random.integers(20, 200))).astype(int))
+        values = random.uniform(1, 3, len(words)) * np.log(2 + words)
+        values /= np.linalg.norm(values)
+        label = labels[int(values @ effects[words] + random.normal(0, 0.3) > 0)]
+        lines.append(f"{label} |f " + " ".join(f"{w}:{v:.7e}" for w, v in zip(words, values, strict=True)))
+    Path(name).write_bytes(gzip.compress("\n".join([*lines, ""]).encode(), 1))
+
+
+def write_returns(name, count=1000):
+    """Writes gzipped rows for regression, with a tag, a category and 14 numbers on two scales."""
+    random = np.random.default_rng(0)
+    effects, lines = random.normal(0, 0.05, 14), []
+    for row in range(count):
+        values, ticker = np.append(random.normal(0, 0.05, 7), random.random(7)), random.integers(300)
+        numbers = " ".join(f"x{index}:{value:g}" for index, value in enumerate(values))
+        label = 0.5 + values @ effects + random.normal(0, 0.03)
+        lines.append(f"{label:g} 1 t{ticker}/{row}|T t{ticker} |f {numbers}")
+    Path(name).write_bytes(gzip.compress("\n".join([*lines, ""]).encode(), 1))
+
+
+def generate_rows(count=400, classes=2, seed=0):
     """Namespaces of words and of numbers, with importances, tags and a few unlabelled rows."""
     random = np.random.default_rng(seed)
     effects, lines = random.normal(size=(30, classes)), []

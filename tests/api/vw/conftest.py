@@ -1,6 +1,6 @@
 import pytest
 
-from tests.api.vw.both import made_rows, write
+from tests.api.vw.both import generate_rows, write
 
 
 @pytest.fixture(autouse=True)
@@ -8,5 +8,5 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in "TERAFIT_SECRET", "TERAFIT_SECRET_FILE":
         monkeypatch.delenv(name, raising=False)
-    write("two.vw", made_rows())
-    write("three.vw", made_rows(classes=3))
+    write("two.vw", generate_rows())
+    write("three.vw", generate_rows(classes=3))

@@ -9,33 +9,46 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.api.vw.both import ours, predicted, predictions, theirs, weights, write
+from tests.api.vw.both import (
+    predicted,
+    predictions,
+    real_vw,
+    terafit_vw,
+    weights,
+    write,
+    write_documents,
+    write_returns,
+)
 
 LOG = "--loss_function logistic"
 
 
 def assert_alike(arguments, tolerance=1e-3):
-    assert_allclose(predicted(ours, arguments), predicted(theirs, arguments), atol=tolerance, rtol=0)
+    assert_allclose(predicted(terafit_vw, arguments), predicted(real_vw, arguments), atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize(
-    ("name", "flags"),
+    "flags",
     [
-        *(("rcv1-small.train", flags) for flags in ("", LOG, f"{LOG} --ftrl --ftrl_alpha 0.5 --l1 0.1")),
-        *(
-            ("rcv1-small.train", flags)
-            for flags in ("--loss_function hinge", f"{LOG} --sgd", "-b 8 --l2 1e-4")
-        ),
-        *(("rcv1-small.test", flags) for flags in ("", f"{LOG} --l1 1e-5 --link logistic")),
-        *(
-            ("vw-0001", flags)
-            for flags in ("", "--ngram 3 --skips 1", "-l 20 --initial_t 128000 --power_t 1")
-        ),
-        *(("vw-0002", flags) for flags in ("", "-q Tf -q ff", "--loss_function quantile", "--invariant")),
+        *("", LOG, f"{LOG} --ftrl --ftrl_alpha 0.5 --l1 0.1", f"{LOG} --l1 1e-5 --link logistic"),
+        *("--loss_function hinge", f"{LOG} --sgd", "-b 8 --l2 1e-4"),
     ],
 )
-def test_one_pass_on_public_files(data, name, flags):
-    assert_alike(f"-d {data}/{name}.vw.gz {flags}")
+def test_one_pass_on_documents(flags):
+    write_documents("rows.vw.gz", 1000)
+    assert_alike(f"-d rows.vw.gz {flags}")
+
+
+@pytest.mark.parametrize("flags", ["", "--ngram 3 --skips 1", "-l 20 --initial_t 128000 --power_t 1"])
+def test_one_pass_on_documents_with_labels_0_and_1(flags):
+    write_documents("rows.vw.gz", 200, labels=(0, 1))
+    assert_alike(f"-d rows.vw.gz {flags}")
+
+
+@pytest.mark.parametrize("flags", ["", "-q Tf -q ff", "--loss_function quantile", "--invariant"])
+def test_one_pass_of_regression(flags):
+    write_returns("rows.vw.gz")
+    assert_alike(f"-d rows.vw.gz {flags}")
 
 
 @pytest.mark.parametrize(
@@ -93,7 +106,7 @@ def test_layouts(flags):
         program(f"{flags} -p p -r r")
         return [re.sub(r"-?\d\.\d+(e-\d+)?", "X", Path(name).read_text()).splitlines()[:60] for name in "pr"]
 
-    assert layouts(ours) == layouts(theirs)
+    assert layouts(terafit_vw) == layouts(real_vw)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +124,7 @@ def test_average_loss(flags, capsys):
     real = subprocess.run(
         [sys.executable, "-m", "vowpalwabbit", *flags.split()], capture_output=True, text=True
     )
-    ours(flags)
+    terafit_vw(flags)
     mine, wanted = (
         {name + held: float(loss) for name, loss, held in re.findall(r"(average.* loss) = (\S+)( h)?", text)}
         for text in (capsys.readouterr().err, real.stderr)
@@ -121,9 +134,9 @@ def test_average_loss(flags, capsys):
 
 def test_cached_passes_give_the_model_of_reread_ones():
     flags = "-d two.vw --passes 3 --holdout_off -q ui --predict_only_model --readable_model"
-    ours(f"{flags} cached")
-    ours(f"{flags} reread -p p")
-    theirs(f"{flags} real -c")
+    terafit_vw(f"{flags} cached")
+    terafit_vw(f"{flags} reread -p p")
+    real_vw(f"{flags} real -c")
     assert weights("cached") == pytest.approx(weights("reread"), abs=1e-5)
     assert weights("cached") == pytest.approx(weights("real"), abs=1e-4)
 
@@ -140,10 +153,10 @@ def test_cached_passes_give_the_model_of_reread_ones():
 )
 def test_the_models_of_vw_predict_alike_here(flags, saving):
     data = flags.split()[1]
-    theirs(f"{flags} -f real")
-    theirs(f"{flags} {saving}")
+    real_vw(f"{flags} -f real")
+    real_vw(f"{flags} {saving}")
     assert_allclose(
-        predicted(ours, f"-d {data} -t -i m"), predicted(theirs, f"-d {data} -t -i real"), atol=2e-5
+        predicted(terafit_vw, f"-d {data} -t -i m"), predicted(real_vw, f"-d {data} -t -i real"), atol=2e-5
     )
 
 
@@ -152,11 +165,11 @@ def test_learning_goes_on_from_any_saved_model(flags):
     lines = Path("two.vw").read_text().splitlines(keepends=True)
     Path("first.vw").write_text("".join(lines[:200]))
     Path("second.vw").write_text("".join(lines[200:]))
-    unbroken = predicted(theirs, f"-d two.vw {flags}")[200:]
-    ours(f"-d first.vw {flags} -f own --readable_model own.txt")
-    theirs(f"-d first.vw {flags} -f real --readable_model real.txt")
+    unbroken = predicted(real_vw, f"-d two.vw {flags}")[200:]
+    terafit_vw(f"-d first.vw {flags} -f own --readable_model own.txt")
+    real_vw(f"-d first.vw {flags} -f real --readable_model real.txt")
     for model in "own", "own.txt", "real", "real.txt":
-        assert_allclose(predicted(ours, f"-d second.vw -i {model}"), unbroken, atol=1e-3, err_msg=model)
+        assert_allclose(predicted(terafit_vw, f"-d second.vw -i {model}"), unbroken, atol=1e-3, err_msg=model)
 
 
 @pytest.mark.parametrize("flags", ["-d two.vw -q ui --ngram i2", "-d three.vw --oaa 3"])
@@ -166,7 +179,7 @@ def test_names_of_weights(flags):
         lines = Path("names").read_text().split("\n:0\n")[1].splitlines()
         return {name: float(weight) for name, weight in (line.rsplit(":", 1) for line in lines)}
 
-    assert named(ours) == pytest.approx(named(theirs), abs=1e-4)
+    assert named(terafit_vw) == pytest.approx(named(real_vw), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -181,13 +194,13 @@ def test_names_of_weights(flags):
 )
 def test_bfgs_reaches_the_optimum_of_vws_objective(flags):
     flags += " --bfgs --l2 3 --passes 200 -c -k --holdout_off --predict_only_model --termination 1e-9"
-    ours(f"{flags} --readable_model own")
-    theirs(f"{flags} --readable_model real")
+    terafit_vw(f"{flags} --readable_model own")
+    real_vw(f"{flags} --readable_model real")
     assert weights("own") == pytest.approx(weights("real"), abs=3e-3)
 
 
 def test_raw_scores_are_not_clipped():
-    ours("-d two.vw --min_prediction 0 --max_prediction 0.1 -p p -r r")
+    terafit_vw("-d two.vw --min_prediction 0 --max_prediction 0.1 -p p -r r")
     assert np.ptp(predictions("r")) > 1
     assert_allclose(predictions("p"), predictions("r").clip(0, 0.1), atol=1e-6)
 
@@ -196,7 +209,7 @@ def test_raw_scores_are_not_clipped():
 def test_classes_that_count_from_zero_are_written_so(layout):
     write("zero.vw", "0 | a\n1 | b\n2 | c\n" * 4)
     classes = []
-    for program in ours, theirs:
+    for program in terafit_vw, real_vw:
         program(f"-d zero.vw --oaa 3 --loss_function logistic {layout} -p p")
         lines = Path("p").read_text().splitlines()[3:]
         classes.append([[word.partition(":")[0] for word in line.split()] for line in lines])

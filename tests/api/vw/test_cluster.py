@@ -11,7 +11,7 @@ import pytest
 from terafit.allreduce import Coordinator
 from terafit.learner.errors import ClusterError, DataError, OptionError
 from terafit.vw.cluster import secret_for
-from tests.api.vw.both import TERAFIT, ours, theirs, weights, write
+from tests.api.vw.both import TERAFIT, real_vw, terafit_vw, weights, write
 
 SECRET = "the secret of these tests"
 
@@ -30,10 +30,12 @@ def cluster(monkeypatch):
                 f"--span_server 127.0.0.1 --span_server_port {coordinator.address[1]} --unique_id 1 --quiet"
             )
             commands = [
-                f"{node}.vw {own} --readable_model w{node} {shared} --total {total or len(flags)} --node {node}"
-                for node, own in enumerate(flags)
+                f"{node}.vw {expected} --readable_model w{node} {shared} --total {total or len(flags)} --node {node}"
+                for node, expected in enumerate(flags)
             ]
-            return [future.exception() for future in [pool.submit(ours, command) for command in commands]]
+            return [
+                future.exception() for future in [pool.submit(terafit_vw, command) for command in commands]
+            ]
 
         yield start
 
@@ -48,7 +50,7 @@ def test_weights_are_averaged_by_their_squared_gradients(cluster):
     assert cluster(*["--predict_only_model"] * 2) == [None] * 2
     sums = {}
     for node in range(2):
-        theirs(f"-d {node}.vw --readable_model alone")
+        real_vw(f"-d {node}.vw --readable_model alone")
         for line in Path("alone").read_text().split("l2_state 1\n")[1].splitlines():
             index, weight, squares, _ = map(float, line.replace(":", " ").split())
             sums[int(index)] = sums.get(int(index), 0) + np.array([weight * squares, squares])
@@ -58,7 +60,7 @@ def test_weights_are_averaged_by_their_squared_gradients(cluster):
 def test_bfgs_does_not_depend_on_the_sharding(cluster):
     flags = "--loss_function logistic --bfgs --l2 1 --passes 100"
     assert cluster(flags, flags, flags) == [None] * 3
-    ours(f"'[01].vw' {flags} --readable_model alone")
+    terafit_vw(f"'[01].vw' {flags} --readable_model alone")
     assert weights("w2") == pytest.approx(weights("alone"), abs=1e-3)
 
 
@@ -87,7 +89,7 @@ def test_the_coordinator_is_reached_before_the_data_is_read():
     with socket.socket() as unused, pytest.raises(ClusterError, match="cannot reach the coordinator"):
         unused.bind(("127.0.0.1", 0))
         where = f"--span_server 127.0.0.1 --span_server_port {unused.getsockname()[1]} --span_timeout 0.3"
-        ours(f"missing.vw {where} --total 2 --node 0 --unique_id 1")
+        terafit_vw(f"missing.vw {where} --total 2 --node 0 --unique_id 1")
 
 
 def test_only_loopback_does_without_a_secret(monkeypatch):

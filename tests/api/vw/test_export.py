@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from terafit.clicks import click_table
 from terafit.learner.errors import OptionError
-from tests.api.vw.both import ours, predicted, predictions, run, theirs, write
+from tests.api.vw.both import predicted, predictions, real_vw, run, terafit_vw, write, write_documents
+from tests.running import write_matrix
 
 
 @pytest.fixture
@@ -21,10 +23,10 @@ def served(capsys):
             capsys.readouterr()
             run(f"features {data} --vw --like model")
             write(data := "lines.vw", capsys.readouterr().out)
-        theirs(f"-d {data} -t -i model.vw -p p {serving}")
+        real_vw(f"-d {data} -t -i model.vw -p p {serving}")
         real = predictions().reshape(len(predictions()), -1)
-        own = [line.split()[: real.shape[1]] for line in Path("own").read_text().splitlines()]
-        return np.array(own, float), real
+        expected = [line.split()[: real.shape[1]] for line in Path("own").read_text().splitlines()]
+        return np.array(expected, float), real
 
     return serve
 
@@ -54,14 +56,25 @@ def test_vw_text(served, training):
     assert_allclose(*served("two.vw", training), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["rcv1-small.train.vw.gz", "a9a.test.libsvm.gz"])
-def test_public_files(served, data, name):
-    assert_allclose(*served(data / name, ""), atol=1e-5, rtol=0)
+def test_documents(served):
+    write_documents("rows.vw.gz", 1000)
+    assert_allclose(*served("rows.vw.gz", ""), atol=1e-5, rtol=0)
 
 
-def test_a_public_table(served, data):
+def test_libsvm_with_binary_features(served):
+    random = np.random.default_rng(0)
+    matrix = random.random((5000, 123)) < 0.11
+    labels = np.where(matrix @ random.normal(size=123) + random.logistic(size=5000) > 0, 1, -1)
+    assert_allclose(*served(write_matrix(Path("rows.libsvm"), matrix * 1, labels), ""), atol=1e-5, rtol=0)
+
+
+def test_a_click_log_with_empty_cells(served):
+    random = np.random.default_rng(0)
+    table = click_table(5000, random).to_pandas().astype(str)
+    table.iloc[:, 1:] = table.iloc[:, 1:].mask(random.random((5000, 39)) < 0.15, "")
+    table.to_csv("clicks.tsv", sep="\t", header=False, index=False)
     training = "--no-header --label 1 --bucket 2-14 --categorical 15-40"
-    assert_allclose(*served(data / "criteo.test.tsv.gz", training), atol=1e-5, rtol=0)
+    assert_allclose(*served("clicks.tsv", training), atol=1e-5, rtol=0)
 
 
 def test_libsvm_with_interactions(served):
@@ -81,34 +94,34 @@ def test_tables(served, training):
 
 
 def test_multiclass_scores(served):
-    own, real = served("three.vw", "--loss multinomial -b 16 -q ui", kind="--scores", serving="--scores")
-    assert_allclose(own, real, atol=1e-5, rtol=0)
+    expected, real = served("three.vw", "--loss multinomial -b 16 -q ui", kind="--scores", serving="--scores")
+    assert_allclose(expected, real, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(("data", "loss"), [("three.vw", "multinomial"), ("two.vw", "hinge")])
-def test_classes(served, data, loss):
-    assert_allclose(*served(data, f"--loss {loss} -b 18"))
+@pytest.mark.parametrize(("name", "loss"), [("three.vw", "multinomial"), ("two.vw", "hinge")])
+def test_classes(served, name, loss):
+    assert_allclose(*served(name, f"--loss {loss} -b 18"))
 
 
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_predictions_are_not_clipped(served, loss):
     write("rows.vw", "1 | x:1\n2 | x:2\n3 | x:3\n" * 50 + "| x:6\n")
-    own, real = served("rows.vw", f"--loss {loss}")
+    expected, real = served("rows.vw", f"--loss {loss}")
     assert real[-1] > 5
-    assert_allclose(own, real, atol=1e-5, rtol=0)
+    assert_allclose(expected, real, atol=1e-5, rtol=0)
 
 
 def test_a_model_of_terafit_vw_keeps_its_link_and_range():
-    ours("-d two.vw -q ui -b 6 --link glf1 -f model")
+    terafit_vw("-d two.vw -q ui -b 6 --link glf1 -f model")
     run("export model -o model.vw --to vw")
-    real = predicted(theirs, "-d two.vw -t -i model.vw")
-    assert_allclose(predicted(ours, "-d two.vw -t -i model"), real, atol=1e-5)
+    real = predicted(real_vw, "-d two.vw -t -i model.vw")
+    assert_allclose(predicted(terafit_vw, "-d two.vw -t -i model"), real, atol=1e-5)
 
 
 def test_a_readable_export_comes_back(served):
-    own, _ = served("two.vw", "-q item,user")
+    expected, _ = served("two.vw", "-q item,user")
     run("export model -o model.txt --to vw-readable")
-    assert_allclose(predicted(ours, "-d two.vw -t -i model.txt"), own[:, 0], atol=1e-5)
+    assert_allclose(predicted(terafit_vw, "-d two.vw -t -i model.txt"), expected[:, 0], atol=1e-5)
 
 
 def test_a_feature_in_the_intercepts_slot(served, capsys):
@@ -116,9 +129,9 @@ def test_a_feature_in_the_intercepts_slot(served, capsys):
     with pytest.raises(OptionError, match="where VW keeps the intercept"):
         served("rows.vw", "")
     assert not Path("model.vw").exists()
-    own, _ = served("rows.vw", "", kind="--scores", serving="-r raw", exporting="--without-intercept")
+    expected, _ = served("rows.vw", "", kind="--scores", serving="-r raw", exporting="--without-intercept")
     intercept = float(capsys.readouterr().err.split("the intercept: ")[1].split()[0])
-    assert_allclose(predictions("raw") + intercept, own[:, 0], atol=1e-5)
+    assert_allclose(predictions("raw") + intercept, expected[:, 0], atol=1e-5)
 
 
 def test_columns_far_from_zero_are_refused(served):
@@ -126,8 +139,8 @@ def test_columns_far_from_zero_are_refused(served):
     for exporting in "", "--check rows.vw":
         with pytest.raises(OptionError, match="32-bit floats"):
             served("rows.vw", "", exporting=exporting)
-    own, real = served("rows.vw", "", exporting="--tolerance 10")
-    assert np.abs(own - real).max() > 1e-3
+    expected, real = served("rows.vw", "", exporting="--tolerance 10")
+    assert np.abs(expected - real).max() > 1e-3
 
 
 def test_a_check_finds_columns_that_cancel_each_other(served):
@@ -139,16 +152,16 @@ def test_a_check_finds_columns_that_cancel_each_other(served):
 
 
 @pytest.mark.parametrize(
-    ("data", "training", "remedy"),
+    ("name", "training", "remedy"),
     [
         ("shop.csv", "--text note,url --ngram 2", r"rename columns.*\(url, user\)"),
         ("two.vw", "--ignore user,", "train with first letters"),
     ],
 )
-def test_feature_options_that_vw_lacks(served, data, training, remedy):
+def test_feature_options_that_vw_lacks(served, name, training, remedy):
     write_table()
     with pytest.raises(OptionError, match=remedy):
-        served(data, training)
+        served(name, training)
 
 
 @pytest.mark.parametrize(

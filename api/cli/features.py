@@ -42,21 +42,16 @@ def features(data: tuple[str, ...], oaa: int | None, as_vw: bool, like: str | No
     with progress_display() as listener:
         model = load_model(like) if like else None
         # VW's labels are numbers, however they are padded.
-        wanted = replace(
-            model.source.features if model else Features(exact_labels=not as_vw), **options.features()
-        )
+        defaults = model.source.features if model else Features(exact_labels=not as_vw)
+        wanted = replace(defaults, **options.features())
         rows = Input.find(data, options, listener.note, wanted, model.source if model else None)
         if as_vw:
             from terafit.vw.lines import vw_lines
 
             lines = (line for split in rows.splits(1) for line in vw_lines(rows.source, split, model))
         else:
-            stride = 1 << ((oaa or 1) - 1).bit_length()
-            lines = (
-                line
-                for block in rows.blocks(tags=True)
-                for line in _lines(block, rows.source.features, stride)
-            )
+            stride, blocks = 1 << ((oaa or 1) - 1).bit_length(), rows.blocks(tags=True)
+            lines = (line for block in blocks for line in _lines(block, rows.source.features, stride))
         printed = False
         for line in lines:
             print(line)

@@ -8,13 +8,13 @@ from terafit.cli.display import show_table
 from terafit.cli.options.common import feature_flags, file_flags, repeated, rows_flags, single
 from terafit.cli.options.decorators import GroupedCommand, group, together
 from terafit.cli.options.model import family_flag, model_flags
-from terafit.cli.options.runner import resumable_runner_flags
+from terafit.cli.options.runner import resume_flag, runner_flags
 from terafit.cli.options.table import table_flags
 from terafit.cli.running import run_fit
 from terafit.learner.models.registry import FAMILIES, families_of
 from terafit.learner.tuning.search import METRICS, PARALLEL, STRATEGIES
 
-_input_and_runner_flags = together(rows_flags, table_flags(), feature_flags, resumable_runner_flags)
+_input_and_runner_flags = together(rows_flags, table_flags(), feature_flags, runner_flags, resume_flag)
 
 
 @click.command(cls=GroupedCommand)
@@ -84,7 +84,8 @@ def tune(data: tuple[str, ...], output: str, **options: Any) -> None:
 @rows_flags
 @table_flags("A column of known classes, which is used only to evaluate the clusters on held-out rows.")
 @feature_flags
-@resumable_runner_flags
+@runner_flags
+@resume_flag
 def cluster(data: tuple[str, ...], output: str, method: str | None, **options: Any) -> None:
     """Group the rows of DATA into -k clusters. Labels are not needed, and are never a feature."""
     run_fit("train", data, output, model=method or families_of("cluster")[0].name, **options)
@@ -100,7 +101,8 @@ def cluster(data: tuple[str, ...], output: str, method: str | None, **options: A
     repeated("--ignore", metavar="AB...", help="Leave the words of these namespaces out."),
     repeated("--keep", metavar="AB...", help="Use only the words of these namespaces."),
 )
-@resumable_runner_flags
+@runner_flags
+@resume_flag
 def topics(data: tuple[str, ...], output: str, **options: Any) -> None:
     """Find the topics of the documents in DATA, which holds text or word counts."""
     from terafit.families.description import Preview, description_of
@@ -110,6 +112,4 @@ def topics(data: tuple[str, ...], output: str, **options: Any) -> None:
     run_fit("train", data, output, model=families_of("topics")[0].name, **options)
     if not options["as_json"] and is_local(absolute(output)):  # A cluster's HDFS may be out of reach.
         model = load_model(output)
-        if glance := getattr(description_of(model), "glance", None):  # Until the family's hook lands.
-            return show_table(glance(output))
         show_table(cast(Preview, description_of(model)).preview(model))

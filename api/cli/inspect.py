@@ -21,14 +21,12 @@ _TOP = 10
 @click.command()
 @click.argument("path", metavar="MODEL")
 @click.argument("more_data", nargs=-1, metavar="")  # A shell expands `--names day*.vw` to several words.
-@common.repeated(
-    "--names", metavar="DATA", help="Find feature names in these rows. Numeric columns need none."
-)
+@common.repeated("--names", metavar="DATA", help="Find the names of hashed features in these rows.")
 @common.single("--top", "N", f"List this many features. Default: {_TOP}, or all with -o.", click.IntRange(0))
 @click.option("-o", "--output", metavar="FILE", help="Write the features to a .csv, .tsv or .parquet table.")
 @common.overwrite_flag
 @common.format_flag
-@table_flags("The column of labels.", roles=False)
+@table_flags(roles=False)
 @common.json_flag
 def inspect(path: str, top: int | None, output: str | None, as_json: bool, **reading: Any) -> None:
     """Show how a model was fitted, and what it learnt: its weights, importances, centres or topics."""
@@ -74,5 +72,6 @@ def _write_table(model: "Model", data: Any, top: int | None, output: str, readin
             table = table.drop_columns("slot")
         write(table)
     unnamed = f", {count:,} of them without a name" if (count := table["name"].null_count) else ""
-    rows = getattr(description, "TABLE_ROWS", "weights")  # Until the families' hooks land.
+    old = {"kernel-svm": "support vectors", "kmeans": "features of the centres", "linear": "weights"}  # Until
+    rows = getattr(description, "TABLE_ROWS", old.get(model.FAMILY, "importances"))  # Until the hooks land.
     click.echo(f"wrote {table.num_rows:,} {rows} to {printable(output)}{unnamed}", err=True)

@@ -13,10 +13,8 @@ from terafit.cli.options.table import table_flags
 from terafit.cli.running import describe_run, run_command
 from terafit.outputs.text import printable
 
-_table_flags = table_flags("The column of labels.", roles=False)
-_scoring_flags = together(
-    common.selection_flag, common.format_flag, _table_flags, runner_flags, common.config_flag
-)
+_input_flags = together(common.selection_flag, common.format_flag, table_flags(roles=False))
+_scoring_flags = together(_input_flags, runner_flags, common.config_flag)
 
 
 def _kind_flag(kind: str, help: str) -> Decorator:
@@ -33,15 +31,9 @@ def _kind_flag(kind: str, help: str) -> Decorator:
     help="Write plain lines to this file, or a table if its name ends in .csv, .tsv or .parquet. "
     "On a cluster, it is a folder of part files. Default: standard output.",
 )
-@_kind_flag(
-    "probabilities", "Print the class, then each class's probability. Not for clusters or hinge losses."
-)
-@_kind_flag(
-    "scores", "Print the raw scores. For clusters they are the cluster and distance, for topics the shares."
-)
-@common.single(
-    "--interval", "LEVEL", "Add a confidence interval, such as 0.9, for a model of --bootstrap.", float
-)
+@_kind_flag("probabilities", "Print the class, then each class's probability, if the loss gives them.")
+@_kind_flag("scores", "Print raw scores: for clusters the cluster and its distance, for topics the shares.")
+@common.single("--interval", "LEVEL", "Add an interval at a level such as 0.9. It needs --bootstrap.", float)
 @common.overwrite_flag
 @_scoring_flags
 def predict(model: str, data: tuple[str, ...], output: str | None, **options: Any) -> None:
@@ -60,9 +52,7 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **options: An
 @click.command(cls=GroupedCommand)
 @click.argument("model")
 @common.data_argument
-@common.single(
-    "--negative-rate", "R", "Correct for DATA having kept only this share of its negatives.", float
-)
+@common.single("--negative-rate", "R", "DATA has kept only this share of its negatives.", float)
 @common.repeated(
     "--require",
     metavar="RULE",

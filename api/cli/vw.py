@@ -12,6 +12,7 @@ from terafit.outputs.text import printable
 
 _ABOVE_0 = click.FloatRange(0, min_open=True)
 _FROM_0 = click.FloatRange(0)
+_TOLERANCE = click.FloatRange(1e-12, 1, max_open=True)
 _FROM_1 = click.IntRange(1)
 _OPEN_UNIT = click.FloatRange(0, 1, min_open=True, max_open=True)
 _LOSSES = click.Choice(["squared", "logistic", "hinge", "quantile", "poisson"])
@@ -58,9 +59,7 @@ def _ignored(*names: str, is_flag: bool = True) -> Decorator:
 @_number("--min_prediction", "Clip predictions from below. Default: the smallest label so far.", float)
 @_number("--max_prediction", "Clip predictions from above. Default: the largest label so far.", float)
 @common.feature_flags
-@_number(
-    "--learning_rate", "The step size. Default: 0.5, or 10 unless adaptive and normalized.", _ABOVE_0, "-l"
-)
+@_number("--learning_rate", "The rate. Default: 10, or 0.5 if adaptive and normalized.", _ABOVE_0, "-l")
 @_number("--power_t", "The power of time by which the rate decays. Default: 0.5.", click.FloatRange(0, 1))
 @_number("--initial_t", "The time at which the decay starts. Default: 0.")
 @_number("--decay_learning_rate", "Multiply the rate by this after each pass.", _ABOVE_0)
@@ -74,9 +73,7 @@ def _ignored(*names: str, is_flag: bool = True) -> Decorator:
 @_number("--l1", "The L1 penalty: for each row online, and for all rows together with --bfgs or --ftrl.")
 @_number("--l2", "The L2 penalty, which is applied as --l1 is.")
 @switch("--bfgs", help="Solve to the optimum with L-BFGS.")
-@_number(
-    "--termination", "The tolerance of --bfgs. Default: 0.0001.", click.FloatRange(1e-12, 1, max_open=True)
-)
+@_number("--termination", "The tolerance of --bfgs. Default: 0.0001.", _TOLERANCE)
 @switch("--no_bias_regularization", help="With --bfgs, leave the constant unpenalised.")
 @_number("--passes", "The number of passes over the data. Default: 1.", _FROM_1)
 @switch("--holdout_off", help="Learn from every row, even with several passes.")

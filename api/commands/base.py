@@ -4,6 +4,7 @@ import os
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from terafit.commands.inputs import StrPath, StrPaths, path_list
@@ -11,6 +12,7 @@ from terafit.commands.planning import Job, plan_training, plan_tuning
 from terafit.jobs.listener import Listener, Quiet, Result
 from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.storage import absolute
+from terafit.learner.task import Json
 from terafit.outputs.guard import check_fit_outputs
 
 
@@ -53,14 +55,12 @@ class Commands:
         submitted = self._submit("predict", options, model=model, data=data, output=output)
         return submitted or predict(model, data, output, options, self.listener.note, self._run)
 
-    def _submit(self, command: str, options: dict[str, Any], **paths: Any) -> Result | None:
+    def _submit(self, command: str, options: Json, **paths: Any) -> Result | None:
         """Hands the whole command to a cluster if the runner works that way, and otherwise returns None."""
         submit = find_runner(options.get("runner")).submit
         return pkgutil.resolve_name(submit)(command, paths, options, self.listener) if submit else None
 
-    def _fit(
-        self, plan: Callable[..., Job], data: StrPaths, output: StrPath, options: dict[str, Any]
-    ) -> Result:
+    def _fit(self, plan: Callable[..., Job], data: StrPaths, output: StrPath, options: Json) -> Result:
         job, model_uri = plan(data, output, options, self.listener.note), absolute(os.fspath(output))
         if not options.get("report"):
             return self._run(job, model_uri)
@@ -68,10 +68,8 @@ class Commands:
 
         job.spec.settings["report"], recorder = True, RoundRecorder(self.listener)
         result = replace(self, listener=recorder)._run(job, model_uri)
-        report = os.fspath(options["report"])
-        return write_report(
-            report, result, lambda: job_facts(job, model_uri, result, recorder), recorder.note
-        )
+        facts = partial(job_facts, job, model_uri, result, recorder)
+        return write_report(os.fspath(options["report"]), result, facts, recorder.note)
 
     def _run(self, job: Job, output: str | None = None) -> Result:
         where = job.where

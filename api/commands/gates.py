@@ -25,9 +25,7 @@ Metrics = dict[str, Any]
 
 @dataclass(frozen=True)
 class Rule:
-    """A condition such as `metric >= number` or `metric >= number * other`. A `*` in the first name matches
-    any text.
-    """
+    """A condition, `metric >= number` or `metric >= number * other`. A `*` in `metric` matches any text."""
 
     text: str
     metric: str

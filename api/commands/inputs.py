@@ -23,7 +23,6 @@ from terafit.learner.data.tables.columns import has_string_labels, require_label
 from terafit.learner.data.text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.settings import Settings
-from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.runtime import compiled
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class Input:
 
     def with_labels(self, settings: Settings, note: Note, *, training: bool = False) -> "Input":
         """Returns the input set up to read labels, if a model with these settings needs them."""
-        if not (settings.NEEDS_LABELS or isinstance(settings, SupervisedSettings)):  # Until the hook lands.
+        if not settings.NEEDS_LABELS:
             return self
         if "columns" in self.source.layout:
             require_label(self.source.layout, self.name)
@@ -125,13 +124,9 @@ class Input:
 
     def require_known_features(self, trained: Source, known: Slots) -> None:
         """Refuses rows in another format that share no features with a model: all would get one prediction."""
-        formats = self.source.format, trained.format
-        kinds = {name if name in ("vw", "libsvm") else "table" for name in formats}
-        block = (
-            self.first_block()
-            if len(kinds) > 1 and len(known) and not trained.features.ignore_linear
-            else None
-        )
+        kinds = {one.format if one.format in ("vw", "libsvm") else "table" for one in (self.source, trained)}
+        comparable = len(kinds) > 1 and len(known) and not trained.features.ignore_linear
+        block = self.first_block() if comparable else None
         if block and len(block.rows.slots) and np.isin(block.rows.slots, known).mean() < _MIN_KNOWN_SHARE:
             raise DataError(
                 f"{self.name} is in {self.source.format} format, and has none of the model's features, "

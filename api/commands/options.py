@@ -59,9 +59,8 @@ class Options:
 
     def peek_syntax(self) -> dict[str, Any]:
         """Returns the options that describe the files' syntax without removing them. A second input shares them."""
-        return {
-            name: self._left[name] for name in ("format", "no_header", *_SYNTAX_OPTIONS) if name in self._left
-        }
+        names = "format", "no_header", *_SYNTAX_OPTIONS
+        return {name: self._left[name] for name in names if name in self._left}
 
     def table(self) -> dict[str, Any]:
         """Returns the options that say how a table is read."""
@@ -71,12 +70,10 @@ class Options:
 
     def features(self) -> dict[str, Any]:
         """Returns the fields of `Features` that the user set, with `-q` and `--cubic` among the interactions."""
-        given = self.take_all(
-            each.name for each in fields(Features) if each.name not in ("columns", *FAMILY_FIELDS)
-        )
+        given = {}
         for field in fields(Features):
-            if field.default == () and field.name in given:
-                given[field.name] = _strings(given[field.name])
+            if field.name not in ("columns", *FAMILY_FIELDS) and (value := self.take(field.name)) is not None:
+                given[field.name] = _strings(value) if field.default == () else value
         for name, order in _INTERACTION_ORDERS.items():
             for term in _strings(self.take(name, ())):
                 if len(members(term)) != order:

@@ -60,11 +60,9 @@ def plan_tuning(data: StrPaths, output: StrPath, given: dict[str, Any], note: No
 def _plan_fit(data: StrPaths, given: dict[str, Any], note: Note) -> tuple[Job, TrainingSpec[Any]]:
     options = Options(given)
     where = options.where()
-    remote = where.runner_spec.is_remote
-    spec, train, held_out, sample = build_training_spec(
-        data, options, note, distributed=remote or where.workers > 1
-    )
-    if sample and remote:
+    distributed = where.workers > 1 or where.runner_spec.is_remote
+    spec, train, held_out, sample = build_training_spec(data, options, note, distributed=distributed)
+    if sample and where.runner_spec.is_remote:
         memory = trainer_class(spec.family).min_memory(spec, _expected_slots(train, sample))
         where = replace(where, task_bytes=memory)
     splits = train.splits(where.workers)

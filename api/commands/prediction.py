@@ -35,9 +35,8 @@ def predict(
     options, data = Options(given), path_list(data)
     kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
     is_folder = find_runner(given.get("runner")).is_remote
-    check_outputs(
-        [_destination(output, form, path, is_folder)], [path, data], overwrite=given.get("overwrite")
-    )
+    destination = _destination(output, form, path, is_folder)
+    check_outputs([destination], [path, data], overwrite=given.get("overwrite"))
     task, level = "terafit.learner.inference.prediction:PredictionTask", options.take("interval")
     job, model, rows = plan_scoring(task, path, data, options, note, kind=kind, form=form, interval=level)
     model = model if level is None else model.with_interval(level)

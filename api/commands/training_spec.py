@@ -45,11 +45,8 @@ def build_training_spec(
         features = replace(initial.source.features, **given)
     else:
         features = replace(settings.features(Features(**given), given), exact_labels=settings.exact_labels)
-        if isinstance(settings, SupervisedSettings):  # Until the family's hook lands.
-            features = replace(features, exact_labels=settings.classifies)
     trained = without_date_ranges(initial.source) if initial else None
-    documents = settings.READS_DOCUMENTS or family == "lda"  # Until the family's hook lands.
-    train = Input.find(data, options, note, features, trained, only_named=documents)
+    train = Input.find(data, options, note, features, trained, only_named=settings.READS_DOCUMENTS)
     train = train.with_labels(settings, note, training=True)
     if initial:
         train = _with_features_of(initial, train, start_flag)
@@ -79,18 +76,16 @@ def build_training_spec(
     spec = trainer_class(family).prepare(spec, sample, given, initial, note)
     if sample and held_out:
         held_out.require_known_features(train.source, sample.rows.slots)
-    if sample and not documents:
+    if sample and not settings.READS_DOCUMENTS:
         spec = replace(spec, origin=spec.origin | _value_samples(train, sample, spec.source))
     return spec, train, held_out, sample
 
 
-def _with_features_of(initial: Model, train: Input, start_flag: str) -> Input:
+def _with_features_of(initial: Model, train: Input, flag: str) -> Input:
     """Returns the input with the initial model's feature options, which the user may repeat but not change."""
     features = initial.source.features
     if exportable(train.source.features) != features and train.source.features != features:
-        raise OptionError(
-            f"{start_flag} brings its own feature options, and those given differ: leave them out"
-        )
+        raise OptionError(f"{flag} brings its own feature options, and those given differ: leave them out")
     train = replace(train, source=replace(train.source, features=features))
     train.require_known_features(initial.source, initial.slots)
     return train
@@ -116,11 +111,10 @@ def _mind_tau(settings: SupervisedSettings, family: str, note: Note) -> None:
 
 def _require_disjoint(train: Input, held_out: Input) -> None:
     """Refuses conditions that are sure to hold out rows which are also trained on."""
-    unfiltered = {
-        file.uri for file in train.files if not train.selection or train.selection.takes_whole(file)
-    }
+    selection = train.selection
+    unfiltered = {file.uri for file in train.files if not selection or selection.takes_whole(file)}
     shared = [file.uri for file in held_out.files if file.size and file.uri in unfiltered]
-    if train.in_memory and train.in_memory is held_out.in_memory and not train.selection:
+    if train.in_memory and train.in_memory is held_out.in_memory and not selection:
         shared = [train.name]
     if shared:
         raise OptionError(

@@ -9,7 +9,6 @@ from terafit.commands.search_space import largest_defaults, parse_values, valid_
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import Budget, Range, Settings, Space, flag, kinds_of, whole
 from terafit.learner.models.spec import TrainingSpec
-from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.task import Json, TaskSpec
 from terafit.learner.tuning.brackets import bracket_sizes, rungs
 from terafit.learner.tuning.search import METRICS, MOST_TRIALS, PARALLEL, ROWS, STRATEGIES, Search
@@ -52,9 +51,7 @@ class TuningRequest:
                     fixed[setting.name] = values[0]
         if not (given.get("validation") or given.get("validation_where")):
             if fixed.get("holdout") == 0:
-                raise OptionError(
-                    "trials are judged on held-out rows: give --validation, or --holdout above 0"
-                )
+                raise OptionError("trials need held-out rows: give --validation, or --holdout above 0")
             fixed["holdout"] = fixed.get("holdout") or _DEFAULT_HOLDOUT
         plain = {name: value for name, value in given.items() if name not in _SEARCH_OPTIONS} | fixed
         fixed, inherits = Options(fixed).take_all(fixed), bool(given.get("init") or given.get("prior"))
@@ -68,9 +65,8 @@ class TuningRequest:
         """Returns the search's task, given the spec of the plain fit with `options`."""
         search = self._search(spec.settings, input_bytes)
         note(_announcement(search))
-        shared = {
-            name: value for name, value in spec.origin["options"].items() if name in spec.settings.UNTUNABLE
-        }
+        options, untunable = spec.origin["options"], spec.settings.UNTUNABLE
+        shared = {name: value for name, value in options.items() if name in untunable}
         origin = spec.origin | {"options": recorded_options(self.given) | shared}
         settings = asdict(replace(spec, many_fits=True, origin=origin)) | {"search": search.to_json()}
         return TaskSpec("terafit.learner.tuning.task:TuningTask", settings)
@@ -81,7 +77,7 @@ class TuningRequest:
             raise OptionError("--refit is for --holdout: the rows of --validation are never learnt from")
         budget, factor = self._budget(settings, fixed), options.get("factor", 3)
         space = self.space or _default_space(settings, fixed | {budget.setting})
-        strategy, trials = self._strategy_and_trials(grid(space, settings), budget, factor)
+        strategy, trials = self._strategy(grid(space, settings), budget, factor)
         midpoint = {} if self.space else values_at(space, [0.5] * len(space), settings)
         along_paths = strategy == "random" and replace(settings, **midpoint).path_position() is not None
         may_skip = len(space) == 1 and input_bytes > _WORTH_SKIPPING and "trials" not in options
@@ -102,10 +98,8 @@ class TuningRequest:
             input_bytes=input_bytes,
         )
 
-    def _strategy_and_trials(
-        self, points: list[Point] | None, budget: Budget, factor: int
-    ) -> tuple[str, int]:
-        """Chooses Hyperband by default, except for small grids and for convergent fits, which warm-start well."""
+    def _strategy(self, points: list[Point] | None, budget: Budget, factor: int) -> tuple[str, int]:
+        """Returns the strategy and its number of trials. Small grids and fits that warm-start well need no halving."""
         options, count = self.search_options, len(points) if points else MOST_TRIALS
         converges = budget.is_limit and budget.setting != ROWS.setting
         halving = options.keys() & {"budget", "factor"} or not (converges or count <= _MAX_FULL_GRID)
@@ -171,11 +165,8 @@ def _default_space(settings: Settings, fixed: set[str]) -> Space:
 
 
 def _check_metric(name: str, settings: Settings) -> str:
-    allowed = ["loss", settings.ranking_metric(), *settings.other_ranking_metrics()]
-    if isinstance(settings, SupervisedSettings):  # Until the family's hook lands.
-        allowed += ["auc"] * settings.binary + ["accuracy" if settings.classifies else "rmse"]
-    if name not in allowed:
-        raise OptionError(f"--metric {name} cannot judge a model of this kind, or of this loss")
+    if name not in ("loss", settings.ranking_metric(), *settings.other_ranking_metrics()):
+        raise OptionError(f"--metric {name} cannot rank a model of this kind, or of this loss")
     return name
 
 

@@ -10,7 +10,6 @@ from terafit.learner.data.features import FAMILY_FIELDS
 from terafit.learner.inference.drift import SAMPLES
 from terafit.learner.models.model import Model
 from terafit.learner.models.registry import FAMILIES
-from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.task import Json
 
 _NAMES_PER_LINE = 8
@@ -65,12 +64,9 @@ def description_of(model: Model) -> Description:
 def record(model: Model, **family_facts: Any) -> Json:
     """Returns the facts about how a model was fitted, which every `describe` starts from."""
     settings, source = model.settings, model.source
-    targets = model.target_facts()
-    if isinstance(settings, SupervisedSettings) and not targets:  # Until the family's hook lands.
-        targets = {"loss": settings.loss, "classes": model.classes and list(model.classes.names)}
     return {
         "model": model.FAMILY,
-        **targets,
+        **model.target_facts(),
         **model.summary,
         **family_facts,
         **{key: value for key, value in model.origin.items() if key != SAMPLES},
@@ -83,8 +79,6 @@ def hidden_settings(model: Model, shows_hashing: bool) -> set[str]:
     settings = model.settings
     hidden = {*FAMILY_FIELDS, *settings.unused_settings()}
     hidden.update(getattr(settings, "without_effect", list)())  # Until the family's hook lands.
-    if isinstance(settings, SupervisedSettings) and settings.loss != "quantile":  # Until the hook lands.
-        hidden.add("tau")
     if not shows_hashing and model.FAMILY != "linear":  # Until the family's hook lands.
         hidden |= {"bits", "hash"} - model.origin.get("options", {}).keys()
     return hidden

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from terafit.learner.losses.base import Loss
 from terafit.learner.losses.registry import get_loss
 from terafit.learner.task import Json
 from terafit.report.content import Card, Content, card, metric_tiles
@@ -39,9 +40,7 @@ def _cards(facts: Json, evaluated_on: str) -> Iterator[Card]:
     if curves.get("roc"):
         yield card("ROC", f"On {evaluated_on}.", roc, facts)
     if curves.get("calibration"):
-        title = (
-            "Calibration" if get_loss(facts["settings"]["loss"]).gives_probabilities else "Positives by score"
-        )
+        title = "Calibration" if _loss(facts).gives_probabilities else "Positives by score"
         yield card(title, f"On {evaluated_on}, in groups of equal weight.", calibration, facts)
     if points := curves.get("points"):
         caption = f"On {evaluated_on}"
@@ -54,6 +53,10 @@ def _cards(facts: Json, evaluated_on: str) -> Iterator[Card]:
         yield card("Confusion matrix", caption, confusion, facts, card_size(facts))
 
 
+def _loss(facts: Json) -> Loss:
+    return get_loss(facts["settings"]["loss"])
+
+
 def roc(axes: Axes, facts: Json) -> None:
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     axes.fill_between(*facts["curves"]["roc"], color=BLUE, alpha=0.08, linewidth=0)
@@ -64,7 +67,7 @@ def roc(axes: Axes, facts: Json) -> None:
 def calibration(axes: Axes, facts: Json) -> None:
     """Plots the share of positives against the mean prediction, in groups of equal weight."""
     predicted, observed = facts["curves"]["calibration"]
-    if probabilities := get_loss(facts["settings"]["loss"]).gives_probabilities:
+    if probabilities := _loss(facts).gives_probabilities:
         ends = [0, max(*predicted, *observed)]
         axes.plot(ends, ends, "--", color=GREY, linewidth=1)
     axes.plot(predicted, observed, "o-", color=BLUE)
@@ -85,15 +88,13 @@ def labels_by_prediction(axes: Axes, facts: Json) -> None:
 
 
 def residuals(axes: Axes, facts: Json) -> None:
-    """Plots the residuals, and a line through their mean or quantile in up to 15 groups, which a good fit
-    keeps near 0.
-    """
+    """Plots the residuals, and a line through their local mean or quantile, which a good fit keeps near 0."""
     predictions, labels = np.array(facts["curves"]["points"]).T
-    errors, settings = labels - predictions, facts["settings"]
+    errors = labels - predictions
     _scatter(axes, predictions, errors)
     axes.axhline(0, color=INK, linestyle="--", linewidth=1)
     groups = np.array_split(np.arange(len(errors)), min(max(len(errors) // 50, 1), 15))
-    tau = settings["tau"] if get_loss(settings["loss"]).predicts_quantile else None
+    tau = facts["settings"]["tau"] if _loss(facts).predicts_quantile else None
     centres = [np.quantile(errors[group], tau) if tau else errors[group].mean() for group in groups]
     label = f"{tau:g} quantile" if tau else "mean"
     axes.plot([predictions[group].mean() for group in groups], centres, color=ORANGE, label=label)

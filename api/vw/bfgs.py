@@ -8,7 +8,6 @@ import numpy as np
 
 from terafit.commands.inputs import Note
 from terafit.learner.data.block import Block, Slots
-from terafit.learner.data.source import Source
 from terafit.learner.data.vocabulary import relocated
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online import OptimiserState
@@ -36,10 +35,9 @@ def fit_bfgs(
         trainer = _make_trainer(args, examples.name, context, output)
         trainer.load_blocks(communicator.rank, partial(_blocks, args, examples, output))
         for done in trainer.rounds(communicator, None):
-            passes, objective, gap = map(done.progress.__getitem__, ("passes", "objective", "gap"))
-            say(
-                f"pass {passes}: objective {objective * _loss_ratio(args):.8g}, within {gap:.1e} of the optimum"
-            )
+            passes, gap = done.progress["passes"], done.progress["gap"]
+            objective = done.progress["objective"] * _loss_ratio(args)
+            say(f"pass {passes}: objective {objective:.8g}, within {gap:.1e} of the optimum")
             if args.files.save_per_pass and args.outputs == 1:
                 yield _merge_fits(args, [(done.state["slots"], done.state["weights"])], {})
         assert trainer.model
@@ -84,16 +82,12 @@ def _make_trainer(args: CommandLine, name: str, context: Context, output: int) -
         weights[0] *= not features.noconstant
     # An initial model brings the classes with it, so the data need not have both.
     initial = make_model(features, targets, slots, OptimiserState.starting_at(weights), {}, {})
-    spec = TrainingSpec(
-        LinearModel.FAMILY, Source("vw", features), targets.settings, {}, name, targets.classes
-    )
+    spec = TrainingSpec(initial.FAMILY, initial.source, targets.settings, {}, name, targets.classes)
     return LinearTrainer(spec, context, initial)
 
 
 def _blocks(args: CommandLine, examples: Examples, output: int) -> BlockParsers:
-    """Yields the blocks for one output's fit, with its labels and, if the intercept is penalised, a
-    constant feature.
-    """
+    """Yields the blocks for one output's fit, with a constant feature added if the intercept is penalised."""
 
     def prepare(parse: Callable[[], Block]) -> Block:
         block = parse()

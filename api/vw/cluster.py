@@ -2,7 +2,7 @@
 
 import ipaddress
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +20,7 @@ _NO_SECRET = "known to all on this machine"
 
 
 def secret_for(host: str) -> str:
-    """Returns the secret that authenticates the nodes, from the environment. Only a loopback host may go
-    without one.
-    """
+    """Returns the nodes' shared secret from the environment. Only a loopback host may go without one."""
     secret = os.environ.get(SECRET_VARIABLE)
     if not secret and (file := os.environ.get(SECRET_FILE_VARIABLE)):
         with explained("read", file):
@@ -68,18 +66,17 @@ class Cluster:
             raise OptionError(f"--node counts from 0, so it must be below --total {self.total}")
 
     @contextmanager
-    def connect(self, shared: Json) -> Iterator[Communicator]:
+    def connect(self, shared: Callable[[], Json]) -> Iterator[Communicator]:
         """Waits for all nodes and yields their communicator. Raises if they differ in any of the `shared` settings."""
         if not (self.span_server and self.total):
             yield LocalCommunicator()
             return
         address, secret = (self.span_server, self.span_server_port), secret_for(self.span_server)
-        waits: Json = {"timeout": self.span_timeout, "patience": self.span_patience}
+        options: Json = {"group": str(self.unique_id), "timeout": self.span_timeout}
+        options["patience"] = self.span_patience
         try:
-            with join(
-                address, secret, self.total, self.node, group=str(self.unique_id), **waits
-            ) as communicator:
-                first, *others = allgather_json(communicator, shared)
+            with join(address, secret, self.total, self.node, **options) as communicator:
+                first, *others = allgather_json(communicator, shared())
                 for node, other in enumerate(others, 1):
                     for name in (name for name in first if other.get(name) != first[name]):
                         flag = name.replace("bits", "bit_precision")

@@ -118,9 +118,7 @@ class CommandLine:
 
     @property
     def initial_bounds_and_time(self) -> tuple[float, float, float]:
-        """The lower and upper bounds to which predictions are clipped at first, and the learning rate's
-        starting time.
-        """
+        """The bounds to which the first predictions are clipped, and the learning rate's starting time."""
         bound = _MAX_SCORE if self.loss_name in ("logistic", "poisson") else float(self.outputs > 1)
         metadata: Json = {"lowest": -bound, "highest": bound, "time": 0}
         if self.initial_model:

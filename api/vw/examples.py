@@ -102,9 +102,7 @@ class Examples:
 
 
 def _is_cache(uri: str, head: bytes) -> bool:
-    """Returns whether a file looks like a cache. That is a plain copy of VW text, so only its name sets it apart from
-    data.
-    """
+    """Returns whether a file looks like a cache, which is plain VW text and so differs from data only by name."""
     name = PurePosixPath(uri)
     named_as_cache = "cache" in name.name.lower() or not name.suffix
     return named_as_cache and (head.startswith(_GZIP) or b"|" in head)

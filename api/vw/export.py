@@ -64,9 +64,7 @@ def export(
 
 
 def _expected_error(model: LinearModel) -> float:
-    """Estimates the error without data. Terms that are large in every row show in the intercept, which must cancel
-    them.
-    """
+    """Estimates the error without data, from the intercept, which must cancel terms that are always large."""
     summary, loss = model.summary, model.targets.loss
     error = _ROUNDING * float(np.abs(model.weights[0]).max())
     if loss.residual:

@@ -1,6 +1,4 @@
-"""Translates feature options into VW's flags. VW knows a namespace by its first byte, while terafit also
-knows names.
-"""
+"""Translates feature options into the flags of VW, which knows a namespace only by its first byte."""
 
 from dataclasses import replace
 
@@ -64,9 +62,7 @@ def _by_first_bytes(features: Features) -> Features:
 
 
 def _same_features(features: Features, plain: Features) -> bool:
-    """Returns whether two sets of options give the same features. For a table, one row with every column
-    decides that.
-    """
+    """Returns whether two sets of options give the same features. For a table, one full row decides that."""
     if not features.columns:
         return not features.named
     try:

@@ -50,9 +50,8 @@ def _headers(block: Block, model: Model | None) -> Iterator[str]:
         labels = model.targets.encode(block.rows).labels + (not model.settings.binary)
     else:
         labels = np.where(np.isin(labels, list(block.label_names)), np.nan, labels)
-    for label, weight, tag in zip(
-        labels.tolist(), block.rows.weights.tolist(), block_tags(block), strict=True
-    ):
+    weights = block.rows.weights.tolist()
+    for label, weight, tag in zip(labels.tolist(), weights, block_tags(block), strict=True):
         numbers = [] if math.isnan(label) else [label] if weight == 1 else [label, weight]
         tag = re.sub(r"[\x00-\x20%|]", lambda match: f"%{ord(match[0]):02X}", tag)
         yield "".join(f"{word} " for word in [*map(number_text, numbers), *[f"'{tag}"] * bool(tag)])

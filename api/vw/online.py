@@ -57,9 +57,7 @@ class Online:
         self._learner.accumulators = args.initial_bounds_and_time
         vocabulary, collides = self._shard.vocabulary, initial_model and collides_with_constant(initial_model)
         self._shares_constant = not (args.features.noconstant or frozen) and not collides
-        """Whether a feature in the constant's slot shares the intercept's weight, as in VW. That slot has
-        the index 1.
-        """
+        """Whether a feature in the constant's slot, whose index is 1, shares the intercept as in VW."""
         vocabulary.extend(np.array([constant_slot(args.features)], np.uint32))
         if initial_model:
             vocabulary.extend(initial_model.slots)
@@ -74,9 +72,8 @@ class Online:
         self._rows_in_pass, self._held_out = 0, np.zeros(2)
         if self._chunks is None:
             keep = self._args.schedule.passes > 1 and not self._predictions
-            split = self._shard.load(
-                0, blocks, IngestHooks(self._label_stats, self._begin_block, self._learn, keep)
-            )
+            hooks = IngestHooks(self._label_stats, self._begin_block, self._learn, keep)
+            split = self._shard.load(0, blocks, hooks)
             self._chunks = split.chunks if keep else None
         else:
             parallel_ordered(self._chunks, min(self._context.threads, 2), self._replay)

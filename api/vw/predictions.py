@@ -55,9 +55,7 @@ class Predictions:
         saves = files.final_regressor or files.readable_model or files.invert_hash
         targets = {STANDARD_STREAMS.get(uri, uri) for uri, _ in wanted if uri}
         self._only_printed = targets == {"stdout"} and not saves
-        self._outputs = [
-            (uri, stack.enter_context(open_output(uri)), format_rows) for uri, format_rows in wanted if uri
-        ]
+        self._outputs = [(uri, stack.enter_context(open_output(uri)), lines) for uri, lines in wanted if uri]
 
     def __bool__(self) -> bool:
         return bool(self._outputs)
@@ -67,10 +65,7 @@ class Predictions:
         for uri, stream, format_rows in self._outputs:
             texts = format_rows(scores)
             if tags and len(tags.text):
-                text, starts = (
-                    tags.text.tobytes(),
-                    tags.starts[first_row : first_row + len(texts) + 1].tolist(),
-                )
+                text, starts = tags.text.tobytes(), tags.starts[first_row:][: len(texts) + 1].tolist()
                 spans = zip(texts, pairwise(starts), strict=True)
                 texts = [row + b" " + text[begin:end] if end > begin else row for row, (begin, end) in spans]
             with explained("write", uri):

@@ -37,9 +37,8 @@ class Progress:
         labels = labelled * np.where(known, rows.labels, 0) * (self._args.outputs == 1)
         if self._args.prediction_kind == "probabilities":
             classes = (rows.labels[known] - self._args.first_class).astype(int)
-            self._log_loss -= float(
-                (labelled[known] * np.log(class_probabilities(scores)[known, classes])).sum()
-            )
+            likelihoods = class_probabilities(scores)[known, classes]
+            self._log_loss -= float((labelled[known] * np.log(likelihoods)).sum())
         parts = counted, np.where(known, labelled, counted), labelled, losses, labels, features * counted
         before, self._sums = self._sums, self._sums + [part.sum() for part in parts]
         if self._sums[1] < self._next_weight:

@@ -34,9 +34,7 @@ def run(given: dict[str, Any], say: Note, warn: Note) -> None:
     check_files(args)
     with ExitStack() as stack:
         scratch = stack.enter_context(run_folder())
-        communicator = stack.enter_context(
-            cluster.connect(args.cluster_settings() if cluster.span_server else {})
-        )
+        communicator = stack.enter_context(cluster.connect(args.cluster_settings))
         examples = Examples.open(args, scratch, warn)
         size = sum(split.size for split in examples.splits)
         # A second thread would be waiting for more of a stream when the first has an error to report.

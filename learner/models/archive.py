@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import mmh3
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 FORMAT_VERSION = 2
@@ -31,9 +32,7 @@ class Contents:
             archive.writestr(zipfile.ZipInfo(HEADER_FILE), json.dumps(header, indent=1))
             for name, array in self.arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.lib.format.write_array_header_1_0(
-                        file, np.lib.format.header_data_from_array_1_0(array)
-                    )
+                    npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
                     file.write(array.reshape(-1).view(np.uint8).data)
 
     def checksum(self) -> str:
@@ -49,6 +48,6 @@ def read_arrays(archive: zipfile.ZipFile) -> dict[str, NDArray[Any]]:
     arrays = {}
     for name in archive.namelist():
         if name.endswith(".npy"):
-            array = np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+            array = npy.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
             arrays[name.removesuffix(".npy")] = np.asarray(array, order="C")
     return arrays

@@ -100,9 +100,7 @@ class Model(ABC):
 
     @abstractmethod
     def predictions(self, scores: Floats) -> NDArray[Any]:
-        """Returns one number for each row. A classifier that has no single probability to give returns the class's
-        index.
-        """
+        """Returns one number for each row. A classifier without one probability to give returns the class index."""
 
     @abstractmethod
     def columns(self, scores: Floats, kind: str) -> Columns:
@@ -124,17 +122,13 @@ class Model(ABC):
         raise OptionError(f"a {self.FAMILY} model gives no probabilities")
 
     def lazy_blocks(self, rows: "Split | InMemory", source: Source, *, tags: bool = False) -> LazyBlocks:
-        """Returns the blocks of the rows, with the slots that `scores` expects. Most models take the reader's slots as
-        they are.
-        """
+        """Returns the rows' blocks with the slots that `scores` expects, which for most models are the reader's."""
         if isinstance(rows, Split):
             return source.reader(tags=tags).lazy_blocks(rows)
         return rows.lazy_blocks(source)
 
     def one_row(self, given: Any, hashed: Rows) -> Rows:
-        """Returns a single row with the slots that `scores` expects. `given` is the user's value, and `hashed` its
-        hashed form.
-        """
+        """Returns one row with the slots that `scores` expects, from the user's value and its hashed form."""
         return hashed
 
     def with_interval(self, level: float) -> "Model":

@@ -40,9 +40,7 @@ Space = Mapping[str, Range | list[Any]]
 
 
 class Budget(NamedTuple):
-    """The resource of successive halving: the setting that gives a trial more work, and its smallest and
-    largest value.
-    """
+    """The resource of successive halving: a setting that gives a trial more work, and its range."""
 
     setting: str
     least: int

@@ -52,9 +52,7 @@ class FitResult(NamedTuple):
     """What `Trainer.fit` returns."""
 
     model: Model
-    """The fitted model. If rows were held out, its summary has their metrics under "validation", with its loss among
-    them.
-    """
+    """The fitted model. If rows were held out, its summary has their loss and metrics under "validation"."""
     curves: Callable[[], Json] = dict
     """Computes the curves that the report plots. All ranks must call it together."""
 
@@ -116,9 +114,7 @@ class Trainer(ABC, Generic[SettingsT]):
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: SettingsT, state: State | None
     ) -> Generator[Round, None, FitResult]:
-        """Fits a model, yielding rounds as `Task.rounds` does. A search calls it many times, with different
-        settings.
-        """
+        """Fits a model, yielding rounds as `Task.rounds` does. A search calls it once for each trial."""
 
     def search_space(self, communicator: Communicator, stats: DatasetStats, settings: SettingsT) -> Space:
         """Returns the settings' search space with its ranges adapted to these rows. It must keep the same names."""
@@ -194,9 +190,7 @@ class Trainer(ABC, Generic[SettingsT]):
         return DatasetStats(label_stats, held_out, bad_rows, origin, self._fit_source(communicator))
 
     def _fit_source(self, communicator: Communicator) -> Source:
-        """Fits a table's means and date ranges, updates the cached rows to match, and returns the source that holds
-        them.
-        """
+        """Returns the source with a table's means and date ranges, and updates the cached rows to match."""
         before, features = self.spec.source.unfiltered(), self.spec.source.features
         if not (features.columns and (features.impute or features.calendar)):
             return before

@@ -118,7 +118,7 @@ def test_a_crowded_table_is_pointed_out(tmp_path, clicks):
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_a_bad_line_far_down_names_its_place_and_the_old_model_survives(tmp_path, clicks, workers):
+def test_a_bad_line_far_down_names_its_line_and_the_old_model_survives(tmp_path, clicks, workers):
     lines = (clicks / "train.vw").read_text().splitlines()
     lines[17_000] = "1 |i 1:3,5 \x1b[2J"
     rows, model, scratch = (

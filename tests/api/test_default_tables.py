@@ -174,7 +174,7 @@ def test_one_empty_date_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["linear", "tree"])
-def test_categories_are_the_same_as_r_and_pandas_spell_them(tmp_path, model):
+def test_categories_are_the_same_as_r_and_pandas_write_them(tmp_path, model):
     train = write_lines(tmp_path / "t.csv", ["shop,y", *["100000,1", "200001,2", "300000,3", "NA,9"] * 60])
     fitted = terafit.train(train, label="y", loss="squared", categorical="shop", model=model)
     for cells in ["100000.0", "200001.0", "300000.0", ""], ["1e+05", "200001", "3e+05", "NA"]:
@@ -223,7 +223,7 @@ def test_dates_give_hour_weekday_and_month(rng, model):
 @pytest.mark.parametrize(
     "options", [{}, {"solver": "online"}, {"model": "boosting"}, {"model": "kernel-svm"}]
 )
-def test_parts_that_the_training_dates_cannot_tell_are_left_out(rng, options):
+def test_parts_that_the_training_dates_do_not_cover_are_left_out(rng, options):
     frame = pd.DataFrame({"at": moments(rng, 100, 2000).dt.normalize().sort_values()})
     y = (frame["at"].dt.month == 2) ^ (rng.random(2000) < 0.2)
     model = terafit.train(frame, y, validation=frame.assign(label=y), **options)

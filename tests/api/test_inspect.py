@@ -45,7 +45,7 @@ def test_exports_hold_every_weight_and_no_formula(tmp_path):
     assert "\\x1b[31m" in shown and "\x1b" not in shown
 
 
-def test_the_top_is_by_size_and_bad_rows_are_told(tmp_path):
+def test_the_top_is_by_size_and_bad_rows_are_reported(tmp_path):
     data = write_lines(tmp_path / "rows.vw", ["1 | small", "-9 | large", "4 | middling"])
     model, notes = train(data, tmp_path, loss="squared", noconstant=True, l2=1), []
     other = write_lines(tmp_path / "other.vw", ["| large", "1 | x:", "| small"])

@@ -277,6 +277,6 @@ def test_a_clusters_folder_of_predictions(s3):
     assert predict_into("out", overwrite=True) == predict_into("out") == written
 
 
-def test_spellings_of_one_place_on_hdfs():
+def test_spellings_of_one_path_on_hdfs():
     assert canonical("hdfs://namenode:8020/d//x/../a.csv") == canonical("hdfs:///d/a.csv")
     assert canonical("s3://one/a.csv") != canonical("s3://two/a.csv")

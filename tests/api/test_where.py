@@ -79,13 +79,13 @@ def test_a_table_in_memory(tmp_path):
         model.predict(rows, where="site = c")
 
 
-def test_a_late_match_still_tells_the_classes(tmp_path):
+def test_a_late_match_still_gives_the_classes(tmp_path):
     lines = ["label,day", *["0,1"] * 400_000, *["0,2", "1,2"] * 50]
     model = train(write_lines(tmp_path / "rows.csv", lines), tmp_path, where="day = 2", sample_negatives=0.5)
     assert 60 < model.summary["rows"] < 90
 
 
-def test_early_matches_foretell_no_lack_of_disk(tmp_path, monkeypatch):
+def test_early_matches_do_not_inflate_the_disk_estimate(tmp_path, monkeypatch):
     needs = []
     monkeypatch.setattr("terafit.learner.dataset.shard._PROJECT_AFTER", 1)
     monkeypatch.setattr("terafit.learner.dataset.shard.MOST_BYTES_IN_MEMORY", 0)

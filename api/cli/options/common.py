@@ -37,16 +37,11 @@ config_flag = click.option(
     callback=_load_config,
     help="Take options from this TOML file. Those on the command line win.",
 )
-overwrite_flag = switch(
-    "--overwrite",
-    help="Let an output replace any file. By default it replaces only an earlier output of its kind.",
-)
+overwrite_flag = switch("--overwrite", help="Let an output replace any file, not just an earlier output.")
 data_argument = click.argument("data", nargs=-1, required=True)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 format_flag = single(
-    "--format",
-    "NAME",
-    "The input's format: vw, libsvm, csv, tsv, jsonl or parquet. Default: from its extension.",
+    "--format", "NAME", "Read vw, libsvm, csv, tsv, jsonl or parquet. Default: by extension."
 )
 selection_flag = repeated(
     "--where",
@@ -73,12 +68,8 @@ feature_flags = group(
     repeated("--ignore_linear", metavar="AB...", help="Use these namespaces only in interactions."),
     switch("--noconstant", help="Fit no intercept."),
     switch("--permutations", help="Cross a namespace with itself in every order."),
-    switch(
-        "--leave_duplicate_interactions", help="Keep interactions that differ only in order, as ab and ba."
-    ),
-    single(
-        "--hash", None, "With all, names that are integers are hashed too.", click.Choice(["strings", "all"])
-    ),
+    switch("--leave_duplicate_interactions", help="Keep both ab and ba, which differ only in order."),
+    single("--hash", None, "With all, integer names are hashed too.", click.Choice(["strings", "all"])),
     single("--hash_seed", None, "The seed of the hash function. Default: 0.", int),
 )
 file_flags = together(

@@ -13,9 +13,7 @@ _MAX_BYTES = 1 << 20
 
 
 def read_defaults(context: click.Context, uri: str) -> dict[str, Any]:
-    """Returns click's default map, from the file's top-level keys and then the table that is named after
-    the command.
-    """
+    """Returns click's default map, from the file's top-level keys and then from the command's own table."""
     document, command = _read(uri), context.command
     root = context.find_root().command
     commands = root.commands if isinstance(root, click.Group) else {command.name or "": command}

@@ -34,6 +34,4 @@ runner_flags = together(
     ),
     *(group(f"With --runner {name}", *map(_declared_flag, spec.options)) for name, spec in RUNNERS.items()),
 )
-resumable_runner_flags = together(
-    runner_flags, group("Running", switch("--resume", help="Continue from an interrupted run's checkpoint."))
-)
+resume_flag = group("Running", switch("--resume", help="Continue from an interrupted run's checkpoint."))

@@ -16,9 +16,7 @@ _ROLES = {
 }
 
 
-def table_flags(
-    label: str = "The column to predict, by name or number from 1.", *, roles: bool = True
-) -> Decorator:
+def table_flags(label: str = "The label column, by name or number from 1.", roles: bool = True) -> Decorator:
     """Returns the flags, with `label` as the help of `--label`. Without `roles`, the model supplies them."""
     default = "the one called label" if roles else "the model's"
     return group(

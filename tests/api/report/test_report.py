@@ -128,7 +128,7 @@ def tiny(tmp_path):
         ("model", OptionError),
     ],
 )
-def test_a_place_that_will_not_do_is_refused_before_training(tmp_path, tiny, report, error):
+def test_an_unusable_path_is_refused_before_training(tmp_path, tiny, report, error):
     with pytest.raises(error):
         Commands().train(tiny, tmp_path / "model", report=tmp_path / report)
     assert [path.name for path in tmp_path.iterdir()] == ["rows.vw"]

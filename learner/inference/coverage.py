@@ -1,4 +1,4 @@
-"""How much of some rows a model knows: the features that it has no weight for, and a table's empty cells."""
+"""The coverage of some rows by a model: the fraction of features that it has not seen, and of cells that are empty."""
 
 from typing import Any
 
@@ -16,14 +16,14 @@ from terafit.learner.task import Json
 
 
 class Coverage(Accumulator):
-    """Sums rows, features and unseen features; then by column, empty cells, features and unseen features."""
+    """Sums the rows, features and unseen features, and then each column's empty cells, features and unseen features."""
 
     def __init__(self, model: Model, source: Source) -> None:
         self._model, self._features = model, source.features
         self._columns = source.features.columns if len(source.features.columns) <= MOST_NAMED_GROUPS else ()
         self._groups = np.array([source.features.group_of(name) for name in self._columns], np.int64)
         self.features = source.features.with_groups() if self._columns else source.features
-        """What blocks must be read with, so that each feature's column is known."""
+        """The feature options to read blocks with, so that each feature's column is known."""
         super().__init__(3 + 3 * len(self._columns))
 
     def measure(self, block: Block) -> PartialSums:
@@ -34,11 +34,9 @@ class Coverage(Accumulator):
         sums: list[NDArray[Any]] = [np.array([len(block.rows.labels), features, unseen], np.float64)]
         if self._columns:
             groups, size = block.rows.groups, self._groups.max() + 1
-            novel = groups[self._model.lacks(block.rows.slots)] if unseen else groups[:0]
-            sums += [
-                block.empty_cells,
-                *(np.bincount(g, minlength=size)[self._groups] for g in (groups, novel)),
-            ]
+            unknown = groups[self._model.lacks(block.rows.slots)] if unseen else groups[:0]
+            counts = (np.bincount(each, minlength=size)[self._groups] for each in (groups, unknown))
+            sums += [block.empty_cells, *counts]
         return PartialSums(np.concatenate(sums))
 
     def metrics(self) -> Json:
@@ -49,18 +47,18 @@ class Coverage(Accumulator):
         if not self._columns:
             return metrics
         trained = self._model.origin.get("empty_shares", {})
-        columns = zip(self._columns, self._weighed_alone(), *self.sums[3:].reshape(3, -1), strict=True)
+        columns = zip(self._columns, self._have_own_weights(), *self.sums[3:].reshape(3, -1), strict=True)
         metrics["columns"] = {
             name: {
                 "empty": ratio(empty, rows),
                 "training_empty": trained.get(name),
-                "unseen": ratio(novel, count or 1) if alone else None,
+                "unseen": ratio(unknown, count or 1) if alone else None,
             }
-            for name, alone, empty, count, novel in columns
+            for name, alone, empty, count, unknown in columns
         }
         return metrics
 
-    def _weighed_alone(self) -> list[bool]:
-        """Whether each column has weights of its own, and is not ignored or only crossed."""
+    def _have_own_weights(self) -> list[bool]:
+        """Returns whether each column has weights of its own, as opposed to being ignored or only in interactions."""
         plan = recipe(self._features, tuple(sorted(self._groups.tolist())))
         return [number >= 0 and bool(plan.linear[number]) for number in plan.number_of[self._groups].tolist()]

@@ -1,7 +1,8 @@
-"""Measuring a model on some rows, as a worker's task."""
+"""The task of `evaluate`: measuring a saved model on labelled rows."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from terafit.learner.data.bad_rows import SkippedRows, merge_skipped
 from terafit.learner.data.block import Block, LazyBlocks
@@ -20,7 +21,9 @@ from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 from terafit.learner.task import Context, Json, Outcome, Round, State
 
 
-class _Gauges:
+class _Accumulators:
+    """The accumulators of an evaluation: the model's own, and those of coverage and drift."""
+
     def __init__(self, model: Model, source: Source, negative_rate: float) -> None:
         self.evaluator, self._coverage = model.evaluator(negative_rate), Coverage(model, source)
         self._drift = Drift(model, source)
@@ -29,57 +32,56 @@ class _Gauges:
     def measure(self, block: Block) -> list[PartialSums]:
         return [*self.evaluator.measure(block), self._coverage.measure(block), self._drift.measure(block)]
 
-    def add(self, addends: list[PartialSums]) -> None:
-        for gauge, addend in zip(self.all, addends, strict=True):
-            gauge.add(*addend)
+    def add(self, sums: list[PartialSums]) -> None:
+        for each, part in zip(self.all, sums, strict=True):
+            each.add(*part)
 
-    def figures(self) -> Json:
-        return {name: figure for gauge in self.all for name, figure in gauge.metrics().items()}
+    def metrics(self) -> Json:
+        return {name: value for each in self.all for name, value in each.metrics().items()}
 
 
 def empty_metrics(model: Model, source: Source, negative_rate: float) -> Json:
-    """The summary of no rows, which shows what figures an evaluation will have."""
-    return _Gauges(model, source, negative_rate).figures()
+    """Returns the metrics of no rows, which show what keys an evaluation will have."""
+    return _Accumulators(model, source, negative_rate).metrics()
 
 
-@dataclass(frozen=True)
-class _Measured:
+class _SplitSums(NamedTuple):
+    """What one split adds to the evaluation. It is kept apart, since the split may move to another worker."""
+
     rows: int
     skipped: SkippedRows
-    addends: list[PartialSums]
+    sums: list[PartialSums]
 
 
 class EvaluationTask:
-    """Settings: `model`, `source`, `name` (of the input), `max_bad_rows` and `negative_rate`."""
+    """Evaluates a model. Its settings are `model`, `source`, the input's `name`, `max_bad_rows` and `negative_rate`."""
 
     def __init__(self, settings: Json, context: Context, model: Model | None = None) -> None:
         compiled.on_compile = context.on_note
-        self._settings, self._context = settings, context
+        self._settings, self._context, self._max_bad_rows = settings, context, settings["max_bad_rows"]
         self._model = model or load_model(settings["model"])
         self._given = Source.from_json(settings["source"])
         self.source = replace(self._given, features=Coverage(self._model, self._given).features)
-        """What the pieces of `load_blocks` must be read with."""
-        self._parts: dict[int, _Measured] = {}
+        """The source that the blocks for `load_blocks` must be read with."""
+        self._parts: dict[int, _SplitSums] = {}
 
     def load(self, split: Split) -> int:
         return self.load_blocks(split.index, self._model.lazy_blocks(split, self.source))
 
-    def load_blocks(self, index: int, pieces: LazyBlocks) -> int:
-        accumulators, counts = self._gauges(), []
-        skipped = SkippedRows(
-            self._settings["max_bad_rows"], sum(part.skipped.count for part in self._parts.values())
-        )
+    def load_blocks(self, index: int, blocks: LazyBlocks) -> int:
+        accumulators, counts = self._accumulators(), []
+        skipped = SkippedRows(self._max_bad_rows, sum(part.skipped.count for part in self._parts.values()))
 
         def measure(block: Block, ordered: OrderedSection) -> None:
-            addends = accumulators.measure(block)
+            sums = accumulators.measure(block)
             ordered.begin()
             self._context.on_read(block.input_bytes)
             skipped.take(block)
-            accumulators.add(addends)
+            accumulators.add(sums)
             counts.append(len(block.rows.labels))
 
-        parallel_ordered(pieces, self._context.threads, lambda parse, ordered: measure(parse(), ordered))
-        self._parts[index] = _Measured(sum(counts), skipped, [gauge.packed() for gauge in accumulators.all])
+        parallel_ordered(blocks, self._context.threads, lambda parse, ordered: measure(parse(), ordered))
+        self._parts[index] = _SplitSums(sum(counts), skipped, [each.packed() for each in accumulators.all])
         return sum(counts)
 
     def drop(self, split: Split) -> None:
@@ -87,26 +89,23 @@ class EvaluationTask:
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
         parts, note = self._parts.values(), self._context.on_note
-        skipped = merge_skipped(
-            communicator, [part.skipped for part in parts], self._settings["max_bad_rows"], note
-        )
+        skipped = merge_skipped(communicator, [part.skipped for part in parts], self._max_bad_rows, note)
         rows = int(allreduce_scalars(communicator, sum(part.rows for part in parts))[0])
-        accumulators = self._gauges()
+        accumulators = self._accumulators()
         for part in parts:
-            accumulators.add(part.addends)
-        for gauge in accumulators.all:
-            gauge.allreduce(communicator)
+            accumulators.add(part.sums)
+        for each in accumulators.all:
+            each.allreduce(communicator)
         if not accumulators.evaluator.weight:
-            raise DataError(
-                f"{self._settings['name']}: {'no row has a label and a weight above 0' if rows else 'no rows'}"
-            )
-        figures = accumulators.figures()
-        if (unlabelled := rows - figures["rows"]) > skipped:
+            cause = "no row has a label and a weight above 0" if rows else "no rows"
+            raise DataError(f"{self._settings['name']}: {cause}")
+        metrics = accumulators.metrics()
+        if (unlabelled := rows - metrics["rows"]) > skipped:
             note(f"passed over {unlabelled:,} rows without a usable label")
         if self._model.has_zeroed_features:
             note("the model does not list the features that training gave weight 0, so these count as unseen")
         yield from ()
-        return Outcome(rows, figures)
+        return Outcome(rows, metrics)
 
-    def _gauges(self) -> _Gauges:
-        return _Gauges(self._model, self._given, self._settings["negative_rate"])
+    def _accumulators(self) -> _Accumulators:
+        return _Accumulators(self._model, self._given, self._settings["negative_rate"])

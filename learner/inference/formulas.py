@@ -1,4 +1,4 @@
-"""Keeps users' text from running as a formula when a spreadsheet opens a CSV or TSV file that we wrote."""
+"""Escaping users' text, so that a spreadsheet does not run it as a formula when it opens our CSV or TSV files."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ _FORMULA = r"^\s*[-+=@]"
 _HARMLESS = r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]+|@\w+"
 """Numbers, bare signs and handles such as @name compute nothing."""
 _HARMLESS_CLASS = rf"{_HARMLESS}|[-+]\pL+|\+/-"
-"""Nor do classes such as +ve, which must come back as they were written."""
+"""Class names such as +ve compute nothing either, and must come back as they were written."""
 
 
 def escape_formulas(texts: Any, *, classes: bool = False) -> Any:
-    """An Arrow array of text, with an apostrophe before each cell that a spreadsheet would evaluate."""
+    """Returns an Arrow array of text with an apostrophe before each cell that a spreadsheet would evaluate."""
     suspect = pc.match_substring_regex(texts, _FORMULA)
     if not pc.any(suspect).as_py():
         return texts

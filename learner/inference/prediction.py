@@ -1,4 +1,4 @@
-"""Applying a model, as a worker's task: predictions into a part file for each split."""
+"""The task of `predict`: writing a saved model's predictions to one part file for each split."""
 
 from collections.abc import Generator
 
@@ -24,7 +24,10 @@ def part_name(folder: str, index: int) -> str:
 
 
 class PredictionTask:
-    """Settings: `model`, `source`, `folder`, `kind` (see `Model.columns`), `form` (see `form_of`), `interval`."""
+    """Writes predictions. Its settings are `model`, `source`, `folder`, `kind`, `form` and `interval`.
+
+    `Model.columns` lists the kinds, and `form_of` the file formats.
+    """
 
     def __init__(self, settings: Json, context: Context) -> None:
         compiled.on_compile = context.on_note
@@ -40,11 +43,7 @@ class PredictionTask:
     def load(self, split: Split) -> int:
         uri, counts = part_name(self._settings["folder"], split.index), []
         drift = Drift(self._model, self._source)
-        with (
-            explained("write", uri),
-            storage_of(uri).create(uri) as stream,
-            self._writer.part(stream) as write,
-        ):
+        with explained("write", uri), storage_of(uri).create(uri) as file, self._writer.part(file) as write:
 
             def predict(block: Block, ordered: OrderedSection) -> None:
                 SkippedRows(allowed=0).take(block)  # Skipping would put later predictions on the wrong lines.
@@ -56,8 +55,8 @@ class PredictionTask:
                 write(rendered)
                 counts.append(len(block.rows.labels))
 
-            pieces = self._model.lazy_blocks(split, drift.source, tags=True)
-            parallel_ordered(pieces, self._context.threads, lambda parse, ordered: predict(parse(), ordered))
+            blocks = self._model.lazy_blocks(split, drift.source, tags=True)
+            parallel_ordered(blocks, self._context.threads, lambda parse, ordered: predict(parse(), ordered))
         self._rows[split.index], self._drifts[split.index] = sum(counts), drift.packed()
         return sum(counts)
 

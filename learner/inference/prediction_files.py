@@ -1,4 +1,4 @@
-"""Prediction files: plain lines, CSV, TSV or Parquet. Each split's part is a whole file; parts join in order."""
+"""Prediction files: plain lines, CSV, TSV or Parquet. Each split's part is a whole file, and parts join in order."""
 
 import importlib
 import shutil
@@ -14,12 +14,11 @@ import pyarrow.compute as pc
 from terafit.learner.data.block import Tags
 from terafit.learner.data.compression import SUFFIXES
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.arrays import Array, RecordBatch, from_strings, from_tags
+from terafit.learner.data.tables.arrays import Array, RecordBatch, from_numpy, from_strings, from_tags
 from terafit.learner.data.tables.columns import Role, columns_of
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.inference.formulas import escape_formulas
-from terafit.learner.inference.prediction_lines import joined_lines, prediction_columns, prediction_lines
-from terafit.learner.models.model import Model
+from terafit.learner.models.model import CategoricalColumn, Model
 from terafit.learner.runtime.arrays import Floats
 
 LINES = "lines"
@@ -28,6 +27,7 @@ _ROW_GROUP_BYTES = 1 << 24
 
 
 def form_of(output: str | None) -> str:
+    """Returns the file format that an output's name asks for: "csv", "tsv", "parquet" or `LINES`."""
     suffix = PurePosixPath(output or "").suffix.lower()
     if suffix in SUFFIXES:
         raise OptionError(f"-o {output}: predictions are not compressed: leave {suffix} out, or use .parquet")
@@ -35,7 +35,7 @@ def form_of(output: str | None) -> str:
 
 
 class PredictionWriter:
-    """Tables have a header, the prediction first, and last the id column or VW's tags, as text."""
+    """Writes predictions in one format. A table has a header, the prediction first, and any id or VW tag last."""
 
     def __init__(self, model: Model, source: Source, kind: str, form: str) -> None:
         self._model, self._kind, self._form = model, kind, form
@@ -45,15 +45,15 @@ class PredictionWriter:
         self._no_rows = self._batch(np.empty((0, model.outputs)), None)
 
     def _batch(self, scores: Floats, tags: Tags | None) -> RecordBatch:
-        columns = prediction_columns(self._model, scores, self._kind)
+        columns = _arrow_columns(self._model, scores, self._kind)
         if self._id:
             columns["id" if self._id in columns else self._id] = from_tags(tags) if tags else from_strings([])
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def render(self, scores: Floats, tags: Tags | None) -> Any:
-        """What `part` writes. It may run on many threads."""
+        """Returns rows in the form that `part` writes. It may run on many threads."""
         if self._form == LINES:
-            return prediction_lines(self._model, scores, tags, self._kind)
+            return _plain_lines(self._model, scores, tags, self._kind)
         batch = self._batch(scores, tags)
         try:
             batch.validate(full=True)
@@ -63,10 +63,13 @@ class PredictionWriter:
 
     def _delimited(self, columns: list[Array]) -> bytes:
         delimiter = from_strings([_DELIMITERS[self._form]])[0]
-        cells = [self._cells(column, classes=not place) for place, column in enumerate(columns)]
-        return joined_lines([part for column in cells for part in (delimiter, column)][1:])
+        cells = [self._cells(column, classes=not index) for index, column in enumerate(columns)]
+        return _join_lines([part for column in cells for part in (delimiter, column)][1:])
 
     def _cells(self, column: Array, *, classes: bool) -> Array:
+        """Returns a column as text that is safe in this format's cells. `classes` says that it holds names
+        of classes.
+        """
         if not pa.types.is_large_string(column.type):
             return column.cast(pa.large_string())
         column = escape_formulas(column, classes=classes)
@@ -85,7 +88,7 @@ class PredictionWriter:
 
     @contextmanager
     def part(self, stream: BinaryIO) -> Iterator[Callable[[Any], object]]:
-        """Gives the function that writes rendered rows."""
+        """Opens one part, and yields the function that writes rendered rows to it."""
         if self._form != "parquet":
             stream.write(self._header())
             yield stream.write
@@ -108,6 +111,7 @@ class PredictionWriter:
             write(None)
 
     def join(self, parts: Iterable[Path], stream: BinaryIO) -> None:
+        """Writes the parts to the stream as one file with one header."""
         if len(parts := list(parts)) == 1:
             with parts[0].open("rb") as part:
                 shutil.copyfileobj(part, stream, 1 << 20)
@@ -115,10 +119,10 @@ class PredictionWriter:
         with self.part(stream) as write:
             for path in parts:
                 with path.open("rb") as part:
-                    for rendered in self._rendered(part):
+                    for rendered in self._read_rendered(part):
                         write(rendered)
 
-    def _rendered(self, part: BinaryIO) -> Iterable[Any]:
+    def _read_rendered(self, part: BinaryIO) -> Iterable[Any]:
         if self._form == "parquet":
             yield from _parquet().ParquetFile(part).iter_batches()
         else:
@@ -131,5 +135,33 @@ def _quoted(cells: Array, pattern: str) -> Array:
 
 
 def _parquet() -> Any:
-    """Loaded only for this form: it slows start-up."""
+    """Imports Parquet support only when it is used, because it slows start-up."""
     return importlib.import_module("pyarrow.parquet")
+
+
+def _arrow_columns(model: Model, scores: Floats, kind: str) -> dict[str, Array]:
+    return {
+        name: from_strings(column.names).take(from_numpy(column.places.astype(np.int64)))
+        if isinstance(column, CategoricalColumn)
+        else from_numpy(column)
+        for name, column in model.columns(scores, kind).items()
+    }
+
+
+def _plain_lines(model: Model, scores: Floats, tags: Tags | None, kind: str) -> bytes:
+    """Returns a line for each row, with its predictions and any tag separated by spaces."""
+    nothing, space = from_strings(["", " "])
+    cells = [column.cast(pa.large_string()) for column in _arrow_columns(model, scores, kind).values()]
+    parts = [part for cell in cells for part in (space, cell)][1:]
+    if tags and len(tags.text):
+        tagged = from_numpy((np.diff(tags.starts) > 0).astype(np.int8))
+        text = np.where((tags.text == ord("\n")) | (tags.text == ord("\r")), np.uint8(ord(" ")), tags.text)
+        parts += [pc.choose(tagged, nothing, space), from_tags(Tags(text, tags.starts))]
+    return _join_lines(parts)
+
+
+def _join_lines(parts: list[Array]) -> bytes:
+    """Concatenates Arrow arrays and scalars of text into one line for each row."""
+    nothing, newline = from_strings(["", "\n"])
+    lines = pc.binary_join_element_wise(*parts, newline, nothing)
+    return bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]) if len(lines) else b""

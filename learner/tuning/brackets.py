@@ -1,4 +1,4 @@
-"""How a search shares its work out. Light to import.
+"""How a search divides its budget among trials. The driver imports this module, so it imports nothing heavy.
 
 Successive halving (Jamieson and Talwalkar 2016) gives many trials a small budget, and the best third of them three
 times as much, rung by rung. Hyperband (Li et al. 2018) runs several such brackets, each from a higher rung than
@@ -13,17 +13,19 @@ from terafit.learner.models.settings import Budget
 
 
 class Bracket(NamedTuple):
+    """One run of successive halving: the numbers of its trials, and where they start."""
+
     trials: range
     lowest: int
-    """The rung at which they start."""
+    """The rung at which the trials start."""
 
-    def places(self, rung: int, factor: int) -> int:
-        """How many of its trials reach that rung."""
+    def survivors(self, rung: int, factor: int) -> int:
+        """Returns how many of the bracket's trials reach this rung."""
         return max(int(len(self.trials) // factor ** (rung - self.lowest)), 1)
 
 
 def rungs(budget: Budget, factor: int) -> list[int]:
-    """The budget at each."""
+    """Returns the budget of each rung, from the lowest."""
     found = [budget.most]
     while (lower := round(budget.most / factor ** len(found))) >= budget.least and lower < found[-1]:
         found.append(lower)
@@ -31,14 +33,14 @@ def rungs(budget: Budget, factor: int) -> list[int]:
 
 
 def bracket_sizes(strategy: str, top: int, factor: int) -> list[int]:
-    """Of one whole turn of the strategy. Hyperband's brackets each cost about the same."""
+    """Returns the number of trials in each bracket of one full cycle. Hyperband's brackets each cost about the same."""
     if strategy == "hyperband":
         return [math.ceil((top + 1) / (cuts + 1) * factor**cuts) for cuts in range(top, -1, -1)]
     return [factor**top]
 
 
-def brackets(strategy: str, trials: int, top: int, factor: int) -> list[Bracket]:
-    """One with too few trials for its cuts starts higher."""
+def make_brackets(strategy: str, trials: int, top: int, factor: int) -> list[Bracket]:
+    """Divides the trials among brackets. A bracket with too few trials for all its halvings starts at a higher rung."""
     sizes = bracket_sizes(strategy, top, factor) if strategy == "hyperband" else [trials]
     found, first = [], 0
     for lowest, size in cycle(enumerate(sizes)):

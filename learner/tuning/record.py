@@ -1,4 +1,4 @@
-"""What a search leaves in the model's summary."""
+"""The account of a search that is saved in the model's summary."""
 
 import shlex
 
@@ -9,11 +9,12 @@ from terafit.learner.tuning.schedule import Result, Schedule
 from terafit.learner.tuning.search import space_to_json
 from terafit.learner.tuning.space import Values
 
-_ENOUGH_TO_TELL = 10
-"""Of fewer values, the best is often the highest or lowest by chance."""
+_MIN_VALUES_FOR_EDGE = 10
+"""Among fewer values than this, the best is often the highest or the lowest by chance, which is not worth a note."""
 
 
-def winner(schedule: Schedule) -> Result:
+def best_result(schedule: Schedule) -> Result:
+    """Returns the best trial's result, or raises the first trial's error if all have failed."""
     if ranking := schedule.ranking():
         return ranking[0]
     first = min(result for result in schedule.results.values() if result.error)
@@ -23,19 +24,17 @@ def winner(schedule: Schedule) -> Result:
     )
 
 
-def pinned(schedule: Schedule, best: Result) -> Values:
-    """The options with which a plain fit repeats the trial, also without rows to stop early by."""
+def best_options(schedule: Schedule, best: Result) -> Values:
+    """Returns the options with which a plain fit reproduces the trial, even without held-out rows to stop early by."""
     options, budget = schedule.values[best.trial], schedule.search.budget
     options = options | dict(schedule.settings(best.step).pinned())
-    return options | (
-        {budget.setting: max(best.kept, 1)}
-        if budget and not budget.is_limit and best.kept is not None
-        else {}
-    )
+    if budget and not budget.is_limit and best.kept is not None:
+        options[budget.setting] = max(best.kept, 1)
+    return options
 
 
 def pins(options: Values) -> str:
-    """As they are typed."""
+    """Returns the options as flags to type on the command line."""
     words = []
     for name, value in options.items():
         if isinstance(value, dict):
@@ -46,16 +45,15 @@ def pins(options: Values) -> str:
 
 
 def edge_notes(schedule: Schedule, best: Result) -> list[str]:
-    """Of log ranges only, since the ends of others are often those of the setting itself."""
+    """Returns a note for each best value at an end of its logarithmic range. A linear range often spans all valid
+    values.
+    """
     notes = []
     for name, value in schedule.values[best.trial].items():
         span, tried = schedule.space[name], [each[name] for each in schedule.values.values() if name in each]
-        if (
-            isinstance(span, Range)
-            and span.log
-            and len(tried) >= _ENOUGH_TO_TELL
-            and value in (min(tried), max(tried))
-        ):
+        if not (isinstance(span, Range) and span.log) or len(tried) < _MIN_VALUES_FOR_EDGE:
+            continue
+        if value in (min(tried), max(tried)):
             notes.append(
                 f"the best {flag(name)}, {value:g}, is near an end of its range, "
                 f"{span.low:g}:{span.high:g}: a better one may lie beyond"
@@ -63,14 +61,13 @@ def edge_notes(schedule: Schedule, best: Result) -> list[str]:
     return notes
 
 
-def record(schedule: Schedule, best: Result, *, refitted: bool) -> Json:
-    """It has no timings, so that a search that is repeated saves the same file."""
+def summarise(schedule: Schedule, best: Result, *, refitted: bool) -> Json:
+    """Returns the summary's entry "tuning". It has no timings, so that a repeated search saves the same file."""
     search, steps = schedule.search, _steps_by_trial(schedule)
     failed = [results[-1] for results in steps.values() if results[-1].error]
     skipped = [Result(trial, 0, 0.0) for trial in sorted(schedule.values.keys() - steps.keys())]
-    trials = [
-        _trial(schedule, each, steps.get(each.trial, [])) for each in schedule.ranking() + skipped + failed
-    ]
+    ordered = schedule.ranking() + skipped + failed
+    trials = [_trial(schedule, each, steps.get(each.trial, [])) for each in ordered]
     trials[0]["status"] = "best"
     return {
         "strategy": search.strategy,
@@ -79,15 +76,15 @@ def record(schedule: Schedule, best: Result, *, refitted: bool) -> Json:
         "budget": search.budget and search.budget.setting,
         "work": search.budget
         and sum(max((each.spent or 0) - each.inherited, 0) for each in schedule.results.values()),
-        "best": pinned(schedule, best),
+        "best": best_options(schedule, best),
         "validation": best.validation,
         "refitted": refitted,
         "trials": trials,
     }
 
 
-def seconds(schedule: Schedule) -> list[float]:
-    """Of each trial, in the order of their numbers."""
+def trial_seconds(schedule: Schedule) -> list[float]:
+    """Returns the time that each trial took, in the order of their numbers."""
     steps = _steps_by_trial(schedule)
     return [sum(result.seconds for result in steps.get(trial, ())) for trial in sorted(schedule.values)]
 

@@ -1,4 +1,4 @@
-"""What the driver asks the workers to search. Light to import."""
+"""The description of a search, which the driver sends to the workers. It imports nothing heavy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,31 +11,34 @@ METRICS = ("loss", "auc", "accuracy", "rmse", "silhouette")
 HIGHER_IS_BETTER = ("auc", "accuracy", "silhouette")
 PARALLEL = ("auto", "trials", "rows")
 MOST_TRIALS = 2000
-_SHORTEST_PATH = 5
+_MIN_PATH_LENGTH = 5
+"""Each regularisation path begins with a cold start, so paths are kept at least this many trials long."""
 ROWS = Budget("rows", 3, 100, is_limit=True)
-"""The budget where a family has none of its own: the percentage of the rows that a trial learns from."""
+"""The budget for a family that has none of its own: the percentage of the rows that a trial is trained on."""
 STAGE = "tuning"
-"""Of the rounds that belong to trials, and not to the model that is saved."""
+"""The stage in the progress of rounds that belong to trials, and not to the model that is saved."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
+    """What to search, by which strategy, and how to rank the trials."""
+
     strategy: str
     trials: int
     space: Space
     default_space: bool = False
-    """Whether the ranges are the family's, which it may move to suit the rows."""
+    """Whether the ranges are the family's defaults, which it may adapt to the rows."""
     budget: Budget | None = None
     factor: int = 3
     metric: str = "loss"
     refit: bool = False
     parallel: str = "auto"
     trial_settings: Mapping[str, Any] = field(default_factory=dict)
-    """What trials have, and the saved model has not."""
+    """Settings that trials use and the saved model does not."""
     along_paths: bool = False
-    """Whether trials can start from each other."""
+    """Whether trials lie on regularisation paths, where each is warm-started from the one before."""
     gives_up: bool = False
-    """Whether the rest of a path that only gets worse is skipped."""
+    """Whether the rest of a path is skipped once its loss keeps getting worse."""
     input_bytes: int = 0
 
     @property
@@ -44,8 +47,10 @@ class Search:
 
     @property
     def most_at_once(self) -> int:
-        """With more trials side by side, workers would idle, or too few trials would start from another."""
-        return max(self.trials // _SHORTEST_PATH, 1) if self.along_paths else self.trials
+        """The most trials worth running in parallel. With more, workers would idle or too few trials would
+        start warm.
+        """
+        return max(self.trials // _MIN_PATH_LENGTH, 1) if self.along_paths else self.trials
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"space": space_to_json(self.space)}

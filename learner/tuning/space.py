@@ -1,8 +1,8 @@
-"""Drawing trials' settings from ranges and lists. Light to import."""
+"""Drawing trials' settings from a search space. The driver imports this module, so it imports nothing heavy."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from itertools import product
 from random import Random
@@ -12,91 +12,91 @@ from terafit.learner.models.settings import Range, Settings, Space, option_of
 
 Values = dict[str, Any]
 Point = list[float]
-"""A place in the space: for each setting, a share of the way through its range or list."""
+"""A point in the unit cube. Each coordinate is the fraction of the way through one setting's range or list."""
 
-_MOST_LISTED = 20_000
-_MOST_LOG_LISTED = 50
-"""A list is drawn from evenly, which would not do for a longer log range."""
+_MAX_GRID = 20_000
+_MAX_LOG_GRID = 50
+"""A grid is sampled uniformly, which would distort a logarithmic range with more integers than this."""
 _DIGITS = 3
 
 
-def _is_whole(span: Range) -> bool:
+def _is_integer(span: Range) -> bool:
     return isinstance(span.low, int) and isinstance(span.high, int)
 
 
 def value_at(span: Range | list[Any], share: float) -> Any:
-    """Numbers are rounded, so that they are short to pin and alike on every processor."""
+    """Returns the value at this fraction of a range or list. Floats are rounded, to be short and alike on any
+    processor.
+    """
     if not isinstance(span, Range):
         return span[min(int(share * len(span)), len(span) - 1)]
-    low, high = span.low, span.high + _is_whole(span)
+    low, high = span.low, span.high + _is_integer(span)
     value = low * (high / low) ** share if span.log else low + share * (high - low)
-    if _is_whole(span):
+    if _is_integer(span):
         return min(int(value + 1e-9), span.high)
     narrowness = math.log10(max(abs(low), abs(high)) / (high - low)) if high > low else 0
     return float(min(max(float(f"{value:.{_DIGITS + max(int(narrowness), 0)}g}"), low), high))
 
 
 def values_at(space: Space, point: Point, settings: Settings) -> Values:
+    """Returns the settings' values at a point, without those that have no effect there."""
     values = {name: value_at(span, share) for (name, span), share in zip(space.items(), point, strict=True)}
     return with_effect(values, settings)
 
 
 def with_effect(values: Values, settings: Settings) -> Values:
-    """Leaves out those that the others make pointless, as an RBF kernel does a degree."""
+    """Returns the values without those that the others make inactive, as an RBF kernel does `degree`."""
     conditions = {setting.name: option_of(setting).only for setting in fields(settings)}
-    return {
-        name: value
-        for name, value in values.items()
-        if all(
-            values.get(other, getattr(settings, other)) in some for other, some in conditions[name].items()
-        )
-    }
-
-
-def identity(values: Mapping[str, Any]) -> str:
-    return json.dumps(values, sort_keys=True)
+    current = vars(settings) | values
+    active = (
+        name for name in values if all(current[other] in some for other, some in conditions[name].items())
+    )
+    return {name: values[name] for name in active}
 
 
 def grid(space: Space, settings: Settings) -> list[Point] | None:
-    """Every distinct trial, where the space has few enough to list."""
-    sizes = [
-        len(span) if isinstance(span, list) else int(span.high - span.low + 1) for span in space.values()
-    ]
+    """Returns a point for each distinct trial, or None if the space is continuous or too large to list."""
+    sizes = [len(s) if isinstance(s, list) else int(s.high - s.low + 1) for s in space.values()]
     for span, size in zip(space.values(), sizes, strict=True):
-        if isinstance(span, Range) and (not _is_whole(span) or (span.log and size > _MOST_LOG_LISTED)):
+        if isinstance(span, Range) and (not _is_integer(span) or (span.log and size > _MAX_LOG_GRID)):
             return None
-    if math.prod(sizes) > _MOST_LISTED:
+    if math.prod(sizes) > _MAX_GRID:
         return None
     points = map(list, product(*map(_middles, space.values(), sizes)))
-    return list({identity(values_at(space, point, settings)): point for point in points}.values())
+    distinct = {json.dumps(values_at(space, point, settings), sort_keys=True): point for point in points}
+    return list(distinct.values())
 
 
 def _middles(span: Range | list[Any], size: int) -> list[float]:
+    """Returns the fraction that lies in the middle of each value's interval."""
     if isinstance(span, Range) and span.log:
         return [math.log(1 + (i + 0.5) / span.low, (span.high + 1) / span.low) for i in range(size)]
     return [(i + 0.5) / size for i in range(size)]
 
 
-def spread(dimensions: int, count: int, random: Random) -> list[Point]:
-    """A Latin hypercube: each point is uniform, and each setting's values cover its range evenly."""
+def latin_hypercube(dimensions: int, count: int, random: Random) -> list[Point]:
+    """Returns points that are each uniform, and whose values of each setting cover its range evenly."""
     columns = [
-        shuffled([(i + random.random()) / count for i in range(count)], random) for _ in range(dimensions)
+        shuffle([(i + random.random()) / count for i in range(count)], random) for _ in range(dimensions)
     ]
     return [list(point) for point in zip(*columns, strict=True)]
 
 
-def shuffled(items: Sequence[Any], random: Random) -> list[Any]:
-    """Of `Random`'s methods, only `random` is promised to give the same in every version of Python."""
+def shuffle(items: Sequence[Any], random: Random) -> list[Any]:
+    """Returns a shuffled copy. Of `Random`'s methods, only `random` is promised to be the same in every Python."""
     return sorted(items, key=lambda _: random.random())
 
 
-def near(space: Space, leaders: Sequence[Point], reach: float, random: Random) -> Point:
-    """A point near the line from a good trial through the best, often beyond it. Choices come from either."""
+def draw_near(space: Space, leaders: Sequence[Point], radius: float, random: Random) -> Point:
+    """Returns a point near the line from a good trial through the best one, often beyond the best.
+
+    A value from a list is that of the best trial, that of the good one, or a random one.
+    """
     other, onward = leaders[int(random.random() * len(leaders))], 1.5 * random.random() - 0.5
     point = []
     for span, best, second in zip(space.values(), leaders[0], other, strict=True):
         if isinstance(span, Range):
-            share = best + onward * (best - second) + reach * (random.random() - random.random())
+            share = best + onward * (best - second) + radius * (random.random() - random.random())
             point.append(abs(1 - abs(1 - abs(share))))  # Mirrored at the ends.
         else:
             point.append((best, best, second, random.random())[int(4 * random.random())])

@@ -11,7 +11,7 @@ from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.training import LinearTrainer
 from terafit.learner.models.model_file import load_model
-from terafit.learner.tuning import lanes
+from terafit.learner.tuning import pool
 from tests.jobs.faulty import faulty
 from tests.jobs.toy import Recorder
 from tests.running import write_lines
@@ -19,9 +19,9 @@ from tests.running import write_lines
 SEARCH = {"l2": "0.3,1,3,10,30,100", "tol": 1e-7, "threads": 1}
 
 
-def tune(data, folder, *faults, listener=None, **options):
+def tune(path, folder, *faults, listener=None, **options):
     listener = listener or Recorder()
-    job = plan_tuning(data, folder / "model", options, listener.note)
+    job = plan_tuning(path, folder / "model", options, listener.note)
     spec = faulty(job.spec, folder / "marks", *faults) if faults else job.spec
     return driver.run(spec, job.splits, job.where, output=str(folder / "model"), listener=listener)
 
@@ -70,14 +70,14 @@ def test_a_search_outlives_its_first_worker(clicks, clean, tmp_path, parallel, a
     assert result.recoveries == 1 and result.summary["trials_at_once"] == at_once
 
 
-def test_workers_side_by_side_make_the_trials_of_one(clicks, tmp_path):
+def test_parallel_workers_make_the_trials_of_one(clicks, tmp_path):
     options = {"solver": "online", "passes": 9, "trials": 14, "threads": 1}
     one, two = (tune(clicks / "test.vw", tmp_path, workers=workers, **options) for workers in (1, 2))
     assert losses(two) == pytest.approx(losses(one), rel=1e-9) and two.summary["trials_at_once"] == 2
     assert sum(worker.input_bytes for worker in two.reports) == (clicks / "test.vw").stat().st_size
 
 
-def test_workers_side_by_side_agree_on_the_words(tmp_path):
+def test_parallel_workers_agree_on_the_words(tmp_path):
     random = np.random.default_rng(0)
     lines = [f"| {' '.join(f'w{row // 500}x{n}' for n in random.integers(0, 30, 12))}" for row in range(2000)]
     data, options = write_lines(tmp_path / "words.vw", lines), {"model": "lda", "k": "1,6", "passes": 10}
@@ -90,8 +90,8 @@ def test_workers_side_by_side_agree_on_the_words(tmp_path):
 def break_one_trial(task):
     fit = LinearTrainer.fit
 
-    def broken(self, communicator, stock, settings, state):
-        for done in (rounds := Returning(fit(self, communicator, stock, settings, state))):
+    def broken(self, communicator, stats, settings, state):
+        for done in (rounds := Returning(fit(self, communicator, stats, settings, state))):
             if settings.l2 == 100:
                 raise MemoryError
             yield done
@@ -118,11 +118,11 @@ def test_a_trial_that_fails_on_one_worker_is_given_up_by_all(clicks, clean, tmp_
 
 def hang_in_trials(task):
     fit = LinearTrainer.fit
-    LinearTrainer.fit = lambda self, *rest: threading.Event().wait() if self.on_trial else fit(self, *rest)
+    LinearTrainer.fit = lambda self, *rest: threading.Event().wait() if self.is_trial else fit(self, *rest)
 
 
 def be_impatient(task):
-    lanes.OVERDUE_SECONDS = 0
+    pool.OVERDUE_SECONDS = 0
 
 
 def test_a_trial_that_hangs_on_one_worker_is_made_by_another(clicks, clean, tmp_path):

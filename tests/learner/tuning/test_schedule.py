@@ -21,7 +21,7 @@ def schedule_of(strategy, trials, space=SPACE, seed=0):
     return Schedule(search, space, LinearSettings(solver="online", seed=seed), 1, 1000)
 
 
-def played(schedule, loss, choose=lambda ready: ready[0]):
+def run_to_end(schedule, loss, choose=lambda ready: ready[0]):
     while ready := schedule.ready():
         step = choose(ready)
         assert schedule.origin(step) in (None, *schedule.needed())
@@ -43,17 +43,17 @@ def test_hyperband_has_the_brackets_of_its_paper():
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.sampled_from(["halving", "hyperband"]), st.integers(1, 70), st.integers(0, 99))
 def test_any_order_of_results_promotes_what_waiting_for_each_rung_would(strategy, trials, seed):
-    schedule = played(schedule_of(strategy, trials, seed=seed), rugged, Random(seed).choice)
+    schedule = run_to_end(schedule_of(strategy, trials, seed=seed), rugged, Random(seed).choice)
     expected = set()
     for bracket in schedule.brackets:
-        alive, places = list(bracket.trials), len(bracket.trials)
+        alive, quota = list(bracket.trials), len(bracket.trials)
         for rung in range(bracket.lowest, 4):
             expected |= {(trial, rung) for trial in alive}
             losses = {trial: rugged(schedule.values[trial], Step(trial, rung)) for trial in alive}
-            places //= 3
-            alive = sorted((trial for trial in alive if losses[trial]), key=losses.get)[: max(places, 1)]
+            quota //= 3
+            alive = sorted((trial for trial in alive if losses[trial]), key=losses.get)[: max(quota, 1)]
     assert schedule.results.keys() == expected
-    assert schedule.values == played(schedule_of(strategy, trials, seed=seed), rugged).values
+    assert schedule.values == run_to_end(schedule_of(strategy, trials, seed=seed), rugged).values
     assert len(schedule.values) == trials
 
 
@@ -69,7 +69,7 @@ def test_later_brackets_gather_round_the_optimum():
     def distance(values, _=None):
         return abs(values["l1"] - 0.8)
 
-    values = played(schedule_of("hyperband", 49), distance).values
+    values = run_to_end(schedule_of("hyperband", 49), distance).values
     assert max(distance(values[trial]) for trial in range(45, 49)) < 0.2
     assert max(distance(values[trial]) for trial in range(27)) > 0.7
 

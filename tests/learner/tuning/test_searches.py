@@ -62,9 +62,9 @@ def test_without_a_refit_the_saved_model_is_the_best_trials():
         )
 
 
-def test_lanes_change_nothing_but_the_time():
-    alone, lanes = (terafit.tune(X, Y, solver="online", threads=threads) for threads in (1, 3))
-    assert alone.summary == lanes.summary
+def test_parallel_trials_change_nothing_but_the_time():
+    alone, parallel = (terafit.tune(X, Y, solver="online", threads=threads) for threads in (1, 3))
+    assert alone.summary == parallel.summary
     assert {trial["status"] for trial in trials_of(alone)} == {"best", "finished", "dropped"}
 
 
@@ -78,12 +78,12 @@ def test_another_metric_can_rank_the_trials():
 def test_trials_that_diverge_or_cannot_run_do_not_end_the_search(threads, monkeypatch):
     fit = LinearTrainer.fit
 
-    def faulty(self, communicator, stock, settings, state):
+    def faulty(self, communicator, stats, settings, state):
         if settings.learning_rate == 0.2:
             raise MemoryError
         if settings.learning_rate == 0.3:
             raise ConvergenceError("the weights overflowed")
-        fitted = yield from fit(self, communicator, stock, settings, state)
+        fitted = yield from fit(self, communicator, stats, settings, state)
         if settings.learning_rate == 0.4:
             fitted.model.summary["validation"]["log_loss"] = np.nan
         return fitted
@@ -104,7 +104,7 @@ def test_values_that_do_not_go_together_fail_alone():
     assert "cannot take --l1" in failed[0]["error"] and len(trials_of(model)) == 6
 
 
-def test_a_budget_of_rows_judges_every_rung_by_the_same_rows_and_keeps_rare_classes():
+def test_a_budget_of_rows_evaluates_every_rung_by_the_same_rows_and_keeps_rare_classes():
     rows, labels = make_blobs(3000, 4, centers=[[0] * 4, [3] * 4], random_state=0)
     labels[:12] = 2
     model = terafit.tune(
@@ -134,7 +134,7 @@ MOONS = make_moons(700, noise=0.25, random_state=0)
         ("boosting", {"bins": [2, 64], "trees": 30}),
     ],
 )
-def test_each_classifier_is_tuned_and_its_pinned_options_repeat_the_model(family, options):
+def test_each_classifier_is_tuned_and_its_best_options_repeat_the_model(family, options):
     model = terafit.tune(*MOONS, model=family, threads=2, **options)
     trials = trials_of(model)
     assert not any(trial["error"] for trial in trials)
@@ -154,9 +154,9 @@ def test_a_clustering_finds_the_number_of_blobs(family):
     assert model.summary["tuning"]["best"]["k"] == model.summary["k"] == 4
     if family == "kmeans":
         held = rows[uniform_draws(np.arange(400), 0) >= 0.8]
-        own, other = np.sort(np.linalg.norm(held[:, None] - 10 * np.eye(4), axis=2))[:, :2].T
+        nearest, second = np.sort(np.linalg.norm(held[:, None] - 10 * np.eye(4), axis=2))[:, :2].T
         assert trials_of(model)[0]["validation"]["silhouette"] == pytest.approx(
-            1 - np.mean(own / other), 0.01
+            1 - np.mean(nearest / second), 0.01
         )
 
 

@@ -140,6 +140,10 @@ class Loss(_Parameters):
         """Returns each class's probability, shape (rows, classes), if the loss `gives_probabilities`."""
         raise NotImplementedError
 
+    def hessian_product(self, scores: Floats, moves: Floats) -> Floats:
+        """Multiplies each row's full Hessian by its moves, shape (rows, classes), if the loss is `multiclass`."""
+        raise NotImplementedError
+
     def constant_scores(self, labels: Floats, weights: Floats) -> Floats:
         """Returns the best scores of a model without features, shape (outputs,).
 

@@ -1,4 +1,4 @@
-"""The value, gradients and Hessians of any loss over a batch of rows."""
+"""The kernels that serve every loss: its value, gradients and Hessians over a batch of rows, and the softmax."""
 
 import math
 from typing import NamedTuple
@@ -55,6 +55,40 @@ def softmax(scores: Floats, probabilities: Floats) -> float:
     for c in range(len(scores)):
         probabilities[c] /= total
     return top + math.log(total)
+
+
+@inline
+def softmax_dual_step(stiffness: float, targets: Floats, logs: Floats, probabilities: Floats) -> float:
+    """Takes one row's dual step for multinomial loss, and returns the entropy of the new dual.
+
+    Newton's method moves the distribution p and its `logs` until log p + stiffness·p = targets - a constant.
+    """
+    for _ in range(50):
+        excess, derivative = -1.0, 0.0
+        for c in range(len(logs)):
+            p = probabilities[c]
+            share = p / (1 + stiffness * p)
+            excess += p + share * (targets[c] - logs[c] - stiffness * p)
+            derivative += share
+        constant, largest = excess / derivative, 0.0
+        for c in range(len(logs)):
+            quadratic = stiffness * probabilities[c]
+            residual = targets[c] - logs[c] - quadratic - constant
+            step = residual / (1 + quadratic)
+            if step > 0.5:  # The exponential would overshoot, and this is another bound on the step.
+                step = min(step, math.log1p(residual / (quadratic + 1e-300)))
+            logs[c] += step
+            probabilities[c] = math.exp(logs[c])
+            largest = max(largest, abs(step))
+        if largest < 0.05:
+            break
+    total = entropy = 0.0
+    for c in range(len(logs)):
+        total += probabilities[c]
+    for c in range(len(logs)):
+        probabilities[c] /= total
+        entropy -= probabilities[c] * logs[c]
+    return entropy + math.log(total)
 
 
 @inline

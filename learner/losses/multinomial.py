@@ -25,6 +25,10 @@ class Multinomial(Logistic):
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         return np.array(odds / odds.sum(axis=1, keepdims=True))
 
+    def hessian_product(self, scores: Floats, moves: Floats) -> Floats:
+        p = self.probabilities(scores)
+        return np.asarray(p * (moves - (p * moves).sum(axis=1, keepdims=True)))
+
     def constant_scores(self, labels: Floats, weights: Floats) -> Floats:
         logarithms = log_shares(weights)
         return np.array(logarithms - logarithms.mean())

@@ -1,6 +1,7 @@
 """The losses by name. This module imports neither numpy nor numba, because the command line's help reads it."""
 
 import pkgutil
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ LOSSES = {
 }
 
 
+@cache
 def get_loss(name: str, tau: float = 0.5) -> "Loss":
     """Returns the loss that `--loss` calls `name`. Its module is imported on first use."""
     loss: Loss = pkgutil.resolve_name(LOSSES[name])(float(tau))

@@ -45,9 +45,7 @@ def pins(options: Values) -> str:
 
 
 def edge_notes(schedule: Schedule, best: Result) -> list[str]:
-    """Returns a note for each best value at an end of its logarithmic range. A linear range often spans all valid
-    values.
-    """
+    """Returns a note for each best value at an end of a log range. Linear ranges often span all valid values."""
     notes = []
     for name, value in schedule.values[best.trial].items():
         span, tried = schedule.space[name], [each[name] for each in schedule.values.values() if name in each]

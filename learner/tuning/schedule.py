@@ -157,9 +157,7 @@ class Schedule:
         return found.step if found and found.score is not None else None
 
     def ranking(self) -> list[Result]:
-        """Returns the best result of each trial that did not fail, best first. Fits that a limit cut short
-        come later.
-        """
+        """Returns each successful trial's best result, best first. Fits that a limit cut short come later."""
         failed = {result.trial for result in self.results.values() if result.score is None}
         limited = bool(self.search.budget and self.search.budget.is_limit)
         best: dict[int, Result] = {}
@@ -193,9 +191,7 @@ class Schedule:
                 self._guided[index] = trials[drawn:]
 
     def _draw_guided(self) -> None:
-        """Draws a bracket's guided trials once all earlier brackets are done, except the top rung of the
-        last of them.
-        """
+        """Draws a bracket's guided trials once the earlier brackets are done, except the last one's top rung."""
         for index, trials in list(self._guided.items()):
             steps = [
                 step

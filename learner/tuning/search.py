@@ -47,9 +47,7 @@ class Search:
 
     @property
     def most_at_once(self) -> int:
-        """The most trials worth running in parallel. With more, workers would idle or too few trials would
-        start warm.
-        """
+        """The most trials worth running in parallel. With more, workers would idle or too few would start warm."""
         return max(self.trials // _MIN_PATH_LENGTH, 1) if self.along_paths else self.trials
 
     def to_json(self) -> dict[str, Any]:

@@ -25,9 +25,7 @@ def _is_integer(span: Range) -> bool:
 
 
 def value_at(span: Range | list[Any], share: float) -> Any:
-    """Returns the value at this fraction of a range or list. Floats are rounded, to be short and alike on any
-    processor.
-    """
+    """Returns the value at this fraction of a range or list, rounded to be short and alike on any processor."""
     if not isinstance(span, Range):
         return span[min(int(share * len(span)), len(span) - 1)]
     low, high = span.low, span.high + _is_integer(span)

@@ -69,9 +69,10 @@ class TrainerCache:
         key = repr((ingest, share))
         if key not in self._copies and len(self._copies) == _MAX_COPIES:
             del self._copies[next(iter(self._copies))]
-        self._copies[key] = self._copies.pop(key, ()) or self._copy(communicator, settings, share)
+        copy = self._copies.pop(key) if key in self._copies else self._copy(communicator, settings, share)
+        self._copies[key] = copy
         thread_count.set(self._context.threads)
-        return *self._copies[key], settings
+        return *copy, settings
 
     def clear(self) -> None:
         self._copies.clear()

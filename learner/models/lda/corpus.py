@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from terafit.learner.data.tables.columns import has_text
 from terafit.learner.dataset.holdout import holdout_folds
 from terafit.learner.dataset.shard import Shard
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.lda.reading import is_index
 from terafit.learner.models.lda.settings import LdaSettings
+from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.models.text.document_set import DocumentSet, WordCounts
 from terafit.learner.models.text.pruning import KeptWords, no_words_message, prune_words
 from terafit.learner.runtime.collectives import allgather_json, allreduce_scalars
@@ -34,15 +36,10 @@ class Corpus:
 
     @classmethod
     def gather(
-        cls,
-        communicator: Communicator,
-        shard: Shard,
-        keys: list[str],
-        settings: LdaSettings,
-        name: str,
-        text: bool,
+        cls, communicator: Communicator, shard: Shard, keys: list[str], spec: TrainingSpec[LdaSettings]
     ) -> "Corpus":
         """Prunes the words, of which `keys` has one for each slot of the shard. All ranks must call it together."""
+        settings, name, text = spec.settings, spec.name, has_text(spec.source)
         training_fold, held_out_fold = holdout_folds(settings.holdout, settings.seed)
         word_of = np.arange(-1, len(keys), dtype=np.int32)
         unpruned = DocumentSet(shard, shard.chunks(False), word_of, len(keys), training_fold)

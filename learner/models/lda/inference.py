@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from terafit.learner.dataset.sparse import Csr
+from terafit.learner.models.text.documents import Documents
 from terafit.learner.runtime.arrays import Float32s, Floats
 from terafit.learner.runtime.compiled import inline, kernel, vectorised
 from terafit.learner.runtime.intrinsics import I64, U64, count_ones
@@ -12,12 +13,27 @@ from terafit.learner.runtime.intrinsics import I64, U64, count_ones
 F32: Any = np.float32
 
 
-class StoppingRule(NamedTuple):
-    """When the iteration on one document's topic proportions ends."""
+class Method(NamedTuple):
+    """How a document's topic proportions are inferred: by variational Bayes or by EM, and for how long."""
 
-    rounds: int
+    variational: bool
+    max_rounds: int
     tolerance: float
     """A document is done once a round moves less than this share of its words to other topics."""
+
+
+class Posterior(NamedTuple):
+    """What `infer` finds. An entry's count is split over the topics as its ratio times weights times phi."""
+
+    gamma: Float32s
+    """Alpha plus the expected count of each topic, shape (documents, topics)."""
+    weights: Float32s
+    ratios: Float32s
+
+    @classmethod
+    def allocate(cls, bags: Csr, k: int) -> "Posterior":
+        gamma, weights = np.empty((2, bags.n_rows, k), np.float32)
+        return cls(gamma, weights, np.empty_like(bags.values))
 
 
 @vectorised
@@ -53,9 +69,7 @@ def _add_scaled(total: Float32s, factor: Any, row: Float32s) -> None:
 def _add_four_words(
     bags: Csr, at: int, phi: Float32s, weights: Float32s, ratios: Float32s, totals: Float32s
 ) -> None:
-    """Adds four words' ratios times phi to `totals`. Taking four at once keeps their sums from waiting for
-    one another.
-    """
+    """Adds four words' ratios times phi to `totals`. The four sums need not wait for one another."""
     words, counts = bags.indices[at:], bags.values[at:]
     a, b, c, d = phi[words[0]], phi[words[1]], phi[words[2]], phi[words[3]]
     p = q = r = s = F32(1e-35)
@@ -90,37 +104,30 @@ def _update(gamma: Float32s, alpha: Float32s, weights: Float32s, totals: Float32
 @kernel
 def infer(
     bags: Csr,
-    first: int,
-    last: int,
+    rows: tuple[int, int],
     phi: Float32s,
     alpha: Float32s,
-    variational: bool,
-    stopping: StoppingRule,
+    method: Method,
+    out: Posterior,
     totals: Float32s,
-    gamma: Float32s,
-    weights: Float32s,
-    ratios: Float32s,
 ) -> None:
-    """Computes gamma for the documents in [first, last): alpha plus the expected count of each topic.
-
-    It uses variational Bayes if `variational`, and otherwise EM. An entry's count is split over the topics as its
-    ratio times its document's `weights` times its word's phi. `totals` is scratch, and must be 0.
-    """
-    for document in range(first, last):
+    """Computes the posterior of a range of documents. `totals` is scratch for each topic, and must be 0."""
+    gamma, weights, ratios = out
+    for document in range(rows[0], rows[1]):
         begin, end = bags.starts[document], bags.starts[document + 1]
         length, theta = np.float32(0), weights[document]
         for count in bags.values[begin:end]:  # An array's `sum` would have numba import scipy.linalg.
             length += count
         for k in range(len(alpha)):
             gamma[document, k] = alpha[k] + length / len(alpha)
-        for _ in range(stopping.rounds):
-            _topic_weights(gamma[document], variational, theta)
+        for _ in range(method.max_rounds):
+            _topic_weights(gamma[document], method.variational, theta)
             for i in range(begin, end - 3, 4):
                 _add_four_words(bags, i, phi, theta, ratios, totals)
             for i in range(end - (end - begin) % 4, end):
                 ratios[i] = bags.values[i] / _dot(phi[bags.indices[i]], theta)
                 _add_scaled(totals, ratios[i], phi[bags.indices[i]])
-            if _update(gamma[document], alpha, theta, totals) <= 2 * stopping.tolerance * length:
+            if _update(gamma[document], alpha, theta, totals) <= 2 * method.tolerance * length:
                 break
 
 
@@ -132,17 +139,16 @@ def _add_product(total: Float32s, factor: Any, a: Float32s, b: Float32s) -> None
 
 @kernel
 def add_counts(
-    bags: Csr,
-    row_weights: Floats,
-    phi: Float32s,
-    weights: Float32s,
-    ratios: Float32s,
-    low: int,
-    high: int,
-    counts: Float32s,
+    documents: Documents, posterior: Posterior, phi: Float32s, low: int, high: int, counts: Float32s
 ) -> None:
     """Adds to `counts` the weighted topic counts that `infer` found for the words in [low, high)."""
-    for document in range(len(bags.starts) - 1):
+    bags, row_weights, weights, ratios = (
+        documents.bags,
+        documents.weights,
+        posterior.weights,
+        posterior.ratios,
+    )
+    for document in range(len(row_weights)):
         for i in range(bags.starts[document], bags.starts[document + 1]):
             word = bags.indices[i]
             if low <= word < high:
@@ -181,9 +187,7 @@ def _mix(bits: Any) -> Any:
 
 @kernel
 def split_counts(bags: Csr, halves: Float32s) -> None:
-    """Writes a random half of each count to `halves`. The draws depend on a document's words, but not on
-    their order.
-    """
+    """Writes a random half of each count to `halves`. The draws depend on a document's words, not their order."""
     for document in range(len(bags.starts) - 1):
         begin, end = bags.starts[document], bags.starts[document + 1]
         seed = U64(0)

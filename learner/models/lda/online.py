@@ -13,24 +13,21 @@ import numpy as np
 from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.models.lda.corpus import Corpus
 from terafit.learner.models.lda.estimate import Estimate
-from terafit.learner.models.lda.inference import StoppingRule, add_counts, expected_phi, infer
+from terafit.learner.models.lda.inference import Method, Posterior, add_counts, expected_phi, infer
 from terafit.learner.models.lda.settings import LdaSettings
 from terafit.learner.models.text.documents import Documents, balanced_ranges, even_ranges, regroup
 from terafit.learner.runtime.arrays import Float32s
 from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.thread_pool import ThreadPool
-from terafit.learner.task import Context
 
 _ALPHA_SUM = 3.0
 """The default alpha is this over the number of topics."""
 _TILT = 0.2
-"""The weight of the seed document in a topic's initial counts. It is less with few topics, where two seeds on one
-subject would cost too much.
-"""
+"""The seed document's weight in a new topic. It is cut for few topics, where two seeds on one subject cost more."""
 _MIN_ETA = 0.3
 """The E-step's floor on eta. exp(digamma) all but erases smaller counts, so a word would stay in its first topic."""
-_STOPPING = StoppingRule(20, 0.005)
+_METHOD = Method(variational=True, max_rounds=20, tolerance=0.005)
 _MAX_BATCH = 4096
 _SHUFFLED_ENTRIES = 1 << 22
 """The size of the window within which documents are shuffled, which bounds the memory."""
@@ -69,18 +66,13 @@ class _EStep:
         return found
 
     def _add(self, documents: Documents, found: Float32s) -> None:
-        phi, alpha, pool, (bags, row_weights, _) = self._phi, self._alpha, self._pool, documents
-        gamma, weights = np.empty((2, documents.size, len(alpha)), np.float32)
-        ratios = np.empty_like(bags.values)
-
-        def infer_range(rows: tuple[int, int], _: int) -> None:
-            infer(bags, *rows, phi, alpha, True, _STOPPING, np.zeros_like(alpha), gamma, weights, ratios)
-
-        pool.map(infer_range, balanced_ranges(bags.starts, 4 * pool.size))
-        pool.map(lambda at, _: add_counts(bags, row_weights, phi, weights, ratios, *at, found), self._ranges)
+        phi, alpha, pool, bags = self._phi, self._alpha, self._pool, documents.bags
+        out, ranges = Posterior.allocate(bags, len(alpha)), balanced_ranges(bags.starts, 4 * pool.size)
+        pool.map(lambda rows, _: infer(bags, rows, phi, alpha, _METHOD, out, np.zeros_like(alpha)), ranges)
+        pool.map(lambda words, _: add_counts(documents, out, phi, *words, found), self._ranges)
         sizes = np.diff(bags.starts)
-        amounts = bags.values * np.repeat(row_weights, sizes)
-        probabilities = bags.values / ratios / np.repeat(weights.sum(axis=1), sizes)
+        amounts = bags.values * np.repeat(documents.weights, sizes)
+        probabilities = bags.values / out.ratios / np.repeat(out.weights.sum(axis=1), sizes)
         self.log_likelihood += float((amounts * np.log(probabilities.clip(1e-35))).sum())
         self.words += float(amounts.sum())
 
@@ -101,24 +93,19 @@ def _first_estimate(communicator: Communicator, corpus: Corpus, settings: LdaSet
 
 
 def fit_online(
-    communicator: Communicator,
-    corpus: Corpus,
-    settings: LdaSettings,
-    context: Context,
-    pool: ThreadPool,
-    start: Estimate | None,
+    communicator: Communicator, corpus: Corpus, settings: LdaSettings, pool: ThreadPool, last: Estimate | None
 ) -> Iterator[tuple[Estimate, float]]:
-    """Yields, after each pass, the estimate and the perplexity of each batch before its update."""
+    """Yields each pass's estimate, and its batches' perplexity before their updates. It resumes from any `last`."""
     batch_size = settings.batch_size or min(corpus.n_documents // 10 + 1, _MAX_BATCH)
     updates = math.ceil(corpus.n_documents / batch_size)
     passes = settings.passes or min(max(200 // updates, 2), 20)
     # The prior is a count, so the weights' unit must not matter.
     mean_weight = corpus.weight / corpus.n_documents
-    estimate = start or _first_estimate(communicator, corpus, settings)
+    estimate = last or _first_estimate(communicator, corpus, settings)
     for done in range(estimate.passes, passes):
         e_step, counts = _EStep(estimate, pool), estimate.counts.copy()
         for update, documents in enumerate(_batches(corpus, updates, settings.seed + (done + 1 << 32))):
-            context.on_read(0)
+            corpus.training.shard.context.on_read(0)  # It raises if the run has been cancelled.
             found = communicator.allreduce(e_step.counts(documents, counts))
             (size,) = allreduce_scalars(communicator, documents.size if documents else 0)
             rate = 1 / math.sqrt(done * updates + update + 2)

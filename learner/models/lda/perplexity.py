@@ -12,12 +12,12 @@ import numpy as np
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.metrics.accumulator import Accumulator
 from terafit.learner.models.lda.estimate import Estimate
-from terafit.learner.models.lda.inference import StoppingRule, infer, predict_words, split_counts
+from terafit.learner.models.lda.inference import Method, Posterior, infer, predict_words, split_counts
 from terafit.learner.models.text.documents import Documents, even_ranges
 from terafit.learner.runtime.arrays import Float32s, Floats
 from terafit.learner.task import Json
 
-_STOPPING = StoppingRule(20, 0.001)
+_METHOD = Method(variational=False, max_rounds=20, tolerance=0.001)
 """More rounds of EM would fit a document's observed words better, and predict its other words worse."""
 _MAX_CELLS = 1 << 20
 """At most this many values of documents by topics are held at once."""
@@ -41,9 +41,8 @@ class FixedTopics(NamedTuple):
 
     def proportions(self, bags: Csr) -> Float32s:
         """Returns each document's topic proportions, shape (documents, topics)."""
-        gamma, weights = np.empty((2, bags.n_rows, len(self.alpha)), np.float32)
-        totals, ratios = np.zeros_like(self.alpha), np.empty_like(bags.values)
-        infer(bags, 0, bags.n_rows, self.phi, self.alpha, False, _STOPPING, totals, gamma, weights, ratios)
+        gamma, _, _ = posterior = Posterior.allocate(bags, len(self.alpha))
+        infer(bags, (0, bags.n_rows), self.phi, self.alpha, _METHOD, posterior, np.zeros_like(self.alpha))
         gamma /= gamma.sum(axis=1, keepdims=True)
         return gamma
 

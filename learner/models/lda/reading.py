@@ -4,7 +4,7 @@ Each format's own reader finds the rows, their faults and their counts. Only its
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from terafit.learner.data.block import Block, LazyBlocks, Slots
-from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 
@@ -49,38 +48,27 @@ def numbering_of(known: Mapping[str, int], unknown: int) -> "Numbering":
     return lambda words: np.array([known.get(word, unknown) for word in words], np.uint32)
 
 
-def read_word_counts(
-    rows: Split | InMemory, source: Source, number: "Numbering | None", tags: bool
-) -> LazyBlocks:
-    """Returns blocks whose slots come from `number`. Without it the format must be LIBSVM, whose indices are kept."""
-    return (partial(_parse_and_check, parse) for parse in _word_blocks(rows, source, number, tags))
-
-
-def _word_blocks(
-    rows: Any, source: Source, number: "Numbering | None", tags: bool
-) -> Iterator[Callable[[], Block]]:
+def read_word_counts(rows: Any, source: Source, number: "Numbering | None", tags: bool) -> LazyBlocks:
+    """Yields the blocks of a `Split` or of rows in memory. Without `number`, LIBSVM's indices stay as they are."""
     if number and source.format != "libsvm":
         from terafit.learner.data.names.words import worded_pieces
 
-        yield from worded_pieces(rows, source, number, tags)
-        return
-    blocks = (
-        source.reader(tags=tags).lazy_blocks(rows) if isinstance(rows, Split) else rows.lazy_blocks(source)
-    )
+        blocks: Any = worded_pieces(rows, source, number, tags)
+        number = None
+    elif isinstance(rows, Split):
+        blocks = source.reader(tags=tags).lazy_blocks(rows)
+    else:
+        blocks = rows.lazy_blocks(source)
     with closing(blocks):
-        yield from (partial(_indices_as_words, parse, number) if number else parse for parse in blocks)
+        yield from (partial(_parse_counts, parse, number) for parse in blocks)
 
 
-def _indices_as_words(parse: Callable[[], Block], number: "Numbering") -> Block:
+def _parse_counts(parse: Callable[[], Block], number: "Numbering | None") -> Block:
+    """Parses a block, and looks LIBSVM's indices up as words. Rows with invalid counts are bad, and get weight 0."""
     block = parse()
-    indices, inverse = np.unique(block.rows.slots, return_inverse=True)
-    block.rows = block.rows._replace(slots=number(list(map(str, indices.tolist())))[inverse])
-    return block
-
-
-def _parse_and_check(parse: Callable[[], Block]) -> Block:
-    """Parses a block, and marks as bad the rows whose values cannot be counts. They stay in it with weight 0."""
-    block = parse()
+    if number:
+        indices, inverse = np.unique(block.rows.slots, return_inverse=True)
+        block.rows = block.rows._replace(slots=number(list(map(str, indices.tolist())))[inverse])
     rows = block.rows
     for row, fault in invalid_counts(rows.starts, rows.values).items():
         block.bad_rows.append((int(block.positions[row]), fault))

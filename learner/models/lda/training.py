@@ -12,7 +12,6 @@ from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables.columns import has_text
 from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.errors import DataError, OptionError, ResourceError
@@ -106,15 +105,15 @@ class LdaTrainer(Trainer[LdaSettings]):
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: LdaSettings, state: State | None
     ) -> Generator[Round, None, FitResult]:
-        text = has_text(self.spec.source)
-        corpus = Corpus.gather(communicator, self.shard, self._local_words(), settings, self.spec.name, text)
+        spec = replace(self.spec, settings=settings)
+        corpus = Corpus.gather(communicator, self.shard, self._local_words(), spec)
         solver = self._solver(corpus, settings)
         corpus.words.report(settings, self.context.on_note)
         estimate = Estimate.from_state(state) if state else None
         solve = fit_gibbs if solver == "gibbs" else fit_online
         validated = bool(settings.holdout or stats.held_out.rows)
         with ThreadPool(self.context.threads) as pool:
-            for latest, perplexity in solve(communicator, corpus, settings, self.context, pool, estimate):
+            for latest, perplexity in solve(communicator, corpus, settings, pool, estimate):
                 estimate, progress = (
                     latest,
                     {"stage": solver, "passes": latest.passes, "perplexity": perplexity},

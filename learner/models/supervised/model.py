@@ -9,6 +9,7 @@ from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.labels import Classes, number_text
 from terafit.learner.errors import OptionError
+from terafit.learner.losses.base import predict_classes
 from terafit.learner.metrics.accumulator import Evaluator, PartialSums
 from terafit.learner.metrics.baselines import baseline_accumulator
 from terafit.learner.models.model import CategoricalColumn, Columns, Model
@@ -51,12 +52,12 @@ class SupervisedModel(Model, Generic[SupervisedT]):
         return {"loss": self.settings.loss, "classes": self.classes and list(self.classes.names)}
 
     def predictions(self, scores: Floats) -> Floats:
-        return self.targets.predictions(scores)
+        return self.targets.loss.predict(scores)
 
     def probabilities(self, scores: Floats) -> Floats:
         if not self.settings.gives_probabilities:
             raise OptionError(f"{self.settings.loss} loss gives no probabilities")
-        return self.targets.probabilities(scores)
+        return self.targets.loss.probabilities(scores)
 
     def columns(self, scores: Floats, kind: str) -> Columns:
         classes, loss = self.classes, self.targets.loss
@@ -67,7 +68,7 @@ class SupervisedModel(Model, Generic[SupervisedT]):
         probabilities = self.probabilities(scores).T if kind == "probabilities" else ()
         if not classes or (kind == "prediction" and loss.binary and loss.gives_probabilities):
             return {"prediction": self.predictions(scores)}
-        columns: Columns = {"prediction": CategoricalColumn(names, self.targets.likeliest(scores))}
+        columns: Columns = {"prediction": CategoricalColumn(names, predict_classes(scores))}
         return columns | {f"probability_{name}": p for name, p in zip(names, probabilities, strict=False)}
 
     def evaluator(self, negative_rate: float = 1.0) -> Evaluator:

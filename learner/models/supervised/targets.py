@@ -29,9 +29,7 @@ class Targets(Generic[SupervisedT]):
     classes: Classes | None
     class_weights: tuple[float, ...] = ()
     offset: float = 0.0
-    """It is added to scores in training. After negative downsampling, the rows' odds are the true odds over
-    the rate.
-    """
+    """It is added to training scores, since negative downsampling multiplies the rows' odds by 1 / rate."""
     negative_rate: float = 1.0
     """In evaluation, each negative row stands for 1 / `negative_rate` rows."""
     bounds: tuple[float, float] | None = None
@@ -46,22 +44,15 @@ class Targets(Generic[SupervisedT]):
 
     @classmethod
     def settle(
-        cls,
-        settings: SupervisedT,
-        label_stats: LabelStats,
-        where: str,
-        initial_model: "Targets[Any] | None" = None,
+        cls, settings: SupervisedT, label_stats: LabelStats, where: str, initial: "Targets[Any] | None" = None
     ) -> Self:
-        """Infers the classes and their weights from all rows' label statistics. An initial model keeps its classes.
-
-        `where` names the input in error messages.
-        """
+        """Infers the class weights and, unless an initial model has them, the classes. `where` names the input."""
         _require_labels(label_stats, where)
         if not settings.classifies:
             return cls(settings, None)
-        if initial_model and initial_model.classes:
-            initial_model.require_fit(label_stats, where)
-            classes = initial_model.classes
+        if initial and initial.classes:
+            initial.require_fit(label_stats, where)
+            classes = initial.classes
         else:
             try:
                 _require_few_classes(settings, label_stats, list(label_stats.classes))
@@ -99,9 +90,7 @@ class Targets(Generic[SupervisedT]):
         return len(self.classes.labels) if self.classes and not self.settings.binary else 1
 
     def encode(self, rows: Rows) -> Rows:
-        """Returns the rows with class weights applied, and labels of ±1 or class indices. An unknown class
-        becomes NaN.
-        """
+        """Returns the rows with class weights applied, and labels of ±1 or class indices (NaN for no class)."""
         if not self.classes:
             return rows._replace(labels=rows.labels.clip(*self.bounds)) if self.bounds else rows
         indices = self.classes.indices(rows.labels)
@@ -177,9 +166,7 @@ def _class_weights(
 
 
 def as_multiclass(settings: SupervisedT) -> SupervisedT:
-    """Returns the settings with multinomial loss, unless they name a loss other than the default or a
-    positive class.
-    """
+    """Returns the settings with multinomial loss, unless they choose another loss or a positive class."""
     unchosen = settings.loss == "logistic" and settings.positive is None
     return replace(settings, loss="multinomial") if unchosen else settings
 
@@ -215,9 +202,7 @@ def infer_loss(
 
 
 def count_labels(settings: SupervisedSettings, block: Block) -> LabelStats:
-    """Returns a training block's label statistics. Rows with invalid labels are bad, and unlabelled ones
-    get weight 0.
-    """
+    """Returns a block's label statistics. It marks invalid labels as bad, and gives unlabelled rows weight 0."""
     loss, labels, names = settings.loss_function, block.rows.labels, block.label_names
     if not loss.classifies:
         if names:

@@ -6,6 +6,8 @@ import numpy as np
 
 from terafit.learner.runtime.arrays import Indices, Mask
 
+CountPairs = Callable[[Indices], Indices]
+
 _ENGLISH = """
 about above across after again against all almost along already also although always am among an and another any
 anyone anything are aren around as at be became because become been before being below between both but by can cannot
@@ -32,15 +34,11 @@ _MIN_LIFT, _MIN_ASSOCIATION = 1.25, 0.4
 
 
 def find_stop_words(
-    words: list[str],
-    occurrences: Indices,
-    common: Mask,
-    n_documents: float,
-    cooccurrences: Callable[[Indices], Indices],
+    words: list[str], occurrences: Indices, common: Mask, n_documents: float, count_pairs: CountPairs
 ) -> Mask:
     """Marks the stop words: English ones by a list, and others as frequent, short words that go with any other word.
 
-    `common` marks the words that are in most documents. `cooccurrences` counts pairs among the words at some indices.
+    `common` marks the words that are in most documents. `count_pairs` counts some words' co-occurrences.
     """
 
     def are_many(found: Mask) -> bool:
@@ -53,7 +51,7 @@ def find_stop_words(
         found[ranking[:_TOP_WORDS]] = [len(words[i]) <= _MAX_LETTERS for i in ranking[:_TOP_WORDS]]
         if are_many(found):
             context = ranking[(~common & (occurrences >= _MIN_OCCURRENCES))[ranking]][:_CONTEXT_WORDS]
-            found[context] &= ~_are_topical(cooccurrences(context), occurrences[context], n_documents)
+            found[context] &= ~_are_topical(count_pairs(context), occurrences[context], n_documents)
     if not are_many(found):
         return np.zeros(len(words), bool)
     return np.array(found | [word.isdigit() or (len(word) == 1 and word.isascii()) for word in words], bool)

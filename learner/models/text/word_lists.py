@@ -1,6 +1,4 @@
-"""Reading the word lists that options name. The driver reads them, since a cluster's workers may not reach
-the files.
-"""
+"""Reading the word lists that options name. The driver does it, since workers may not reach the files."""
 
 import io
 from dataclasses import replace

@@ -19,14 +19,13 @@ from terafit.learner.dataset.store import Chunk, RowStore
 from terafit.learner.models.lda.corpus import Corpus
 from terafit.learner.models.lda.estimate import Estimate
 from terafit.learner.models.lda.gibbs import dense_sampler, sparse_sampler, tables
-from terafit.learner.models.lda.gibbs.tables import DRAW_UNIT, Scratch, Tokens, Topics, TopicTables
+from terafit.learner.models.lda.gibbs.tables import DRAW_UNIT, Scratch, Tokens, TopicTables
 from terafit.learner.models.lda.reading import MAX_DOCUMENT_LENGTH
 from terafit.learner.models.lda.settings import DEFAULT_SWEEPS, MAX_PRIOR, MIN_PRIOR, LdaSettings
 from terafit.learner.models.text.documents import Documents, balanced_ranges, even_ranges, regroup
 from terafit.learner.runtime.arrays import Floats, Indices, Int32s, UInt32s
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.thread_pool import ThreadPool
-from terafit.learner.task import Context
 
 MAX_DENSE_TOPICS = 256
 """The dense sampler is used up to here, where the two samplers were equally fast on news articles."""
@@ -48,23 +47,21 @@ _HOT, _COOL = 0.25, 0.06
 class _Chain:
     """This worker's state of the Markov chain: its tokens' topics, and the agreed counts plus its later changes."""
 
-    def __init__(self, corpus: Corpus, settings: LdaSettings, context: Context, pool: ThreadPool) -> None:
-        n_words, k = len(corpus.words.keys), settings.k
-        self._pool, self._seed, self._context = pool, settings.seed, context
+    def __init__(self, corpus: Corpus, settings: LdaSettings, pool: ThreadPool) -> None:
+        n_words, k, shard = len(corpus.words.keys), settings.k, corpus.training.shard
+        self._pool, self._seed, self._context = pool, settings.seed, shard.context
         self._scratch = [Scratch.allocate(k) for _ in range(pool.size)]
         self._word_ranges = even_ranges(n_words, pool.size)
         self.counts, self._topic_sizes = np.zeros((n_words, k), np.int32), np.zeros(k, np.int64)
         self.alpha, self.eta = np.ones(k), float(settings.eta)
-        vectors = (np.empty(size, np.float32) for size in (n_words, k, k))
-        self._tables = TopicTables(tables.aligned_zeros(n_words, k), *vectors)
+        prior_mass, alpha, unit = (np.empty(size, np.float32) for size in (n_words, k, k))
+        self._tables = TopicTables(tables.aligned_zeros(n_words, k), prior_mass, alpha, unit)
         self._resample = (dense_sampler if k <= MAX_DENSE_TOPICS else sparse_sampler).resample
         self._log_mass = 0.0
         self._length_counts: list[tuple[Indices, Indices]] = []
 
-        limit = max(context.memory // 4, context.row_memory)
-        self._store = RowStore[tuple[Indices, UInt32s, Indices]](
-            context, corpus.training.shard.budget, limit=limit
-        )
+        limit = max(shard.context.memory // 4, shard.context.row_memory)
+        self._store = RowStore[tuple[Indices, UInt32s, Indices]](shard.context, shard.budget, limit=limit)
         self._store.spill.require_room(corpus.local_tokens * _BYTES_PER_TOKEN - limit)
         max_tokens = max(
             _MAX_BATCH_TOKENS, self.counts.size // 8
@@ -77,18 +74,14 @@ class _Chain:
         """Stores a token for each occurrence of a word. The chunk's state is their topics, at first random."""
         lengths, bags = documents.lengths().astype(np.int64), documents.bags
         starts, words = starts_of(lengths), np.repeat(bags.indices, bags.values.astype(np.intp))
-        token_ids = np.repeat(documents.row_ids * MAX_DOCUMENT_LENGTH - starts[:-1], lengths) + np.arange(
-            len(words)
-        )
+        first_ids = documents.row_ids * MAX_DOCUMENT_LENGTH - starts[:-1]
+        token_ids = np.repeat(first_ids, lengths) + np.arange(len(words))
         topics = (uniform_draws(token_ids, self._seed + 1) * len(self.alpha)).astype(np.uint16)
         self._length_counts.append(np.unique(lengths[lengths > 0], return_counts=True))
         self._store.reserve(batch := Chunk(documents.size), len(words) * _BYTES_PER_TOKEN)
         self._store.write(batch, (starts, words, documents.row_ids))
         self._store.set_state(batch, topics)
         return batch
-
-    def _tokens(self, batch: Chunk) -> Tokens:
-        return Tokens(*self._store.read(batch), self._store.state(batch))
 
     def burn_in(self, start: Estimate) -> None:
         """Draws the tokens' topics anew, while the topics themselves stay as estimated."""
@@ -103,8 +96,8 @@ class _Chain:
     def local_counts(self) -> Int32s:
         """Counts this worker's tokens, shape (words, topics)."""
         counts = np.zeros_like(self.counts)
-        for tokens in map(self._tokens, self.batches):
-            cells = tokens.words.astype(np.intp) * len(self.alpha) + tokens.topics
+        for batch in self.batches:
+            cells = self._store.read(batch)[1].astype(np.intp) * len(self.alpha) + self._store.state(batch)
             np.add.at(counts.reshape(-1), cells, np.int32(1))
         return counts
 
@@ -114,29 +107,29 @@ class _Chain:
 
     def sample(self, batches: list[Chunk], sweep: int) -> None:
         for batch in batches:
-            self._move_counts(*self._draw(batch, sweep, counted=1.0))
+            self._move_counts(self._draw(batch, sweep, counted=1.0))
 
-    def _draw(self, batch: Chunk, sweep: int, counted: float) -> tuple[Tokens, Topics]:
-        """Draws and stores new topics for a batch. Returns its tokens as they were, and the new topics."""
+    def _draw(self, batch: Chunk, sweep: int, counted: float) -> Tokens:
+        """Draws and stores new topics for a batch, and returns its tokens with both the old and the new ones."""
         self._context.on_read(0)  # It raises if the run has been cancelled.
-        table, tokens, pool = self._tables, self._tokens(batch), self._pool
+        table, pool = self._tables._replace(counted=counted), self._pool
         table.alpha[:], table.unit[:] = self.alpha, 1 / (self._topic_sizes + len(self.counts) * self.eta)
         pool.map(lambda words, _: tables.update_phi(self.counts, self.eta, *words, table), self._word_ranges)
-        seeds = uniform_draws(tokens.row_ids, self._seed + (sweep << 32)).view(np.uint64)
-        drawn, log_masses = np.empty_like(tokens.topics), np.zeros(pool.size)
+        (starts, words, row_ids), topics = self._store.read(batch), self._store.state(batch)
+        seeds = uniform_draws(row_ids, self._seed + (sweep << 32)).view(np.uint64)
+        tokens, log_masses = Tokens(starts, words, seeds, topics, np.empty_like(topics)), np.zeros(pool.size)
 
         def draw(documents: tuple[int, int], thread: int) -> None:
-            scratch = self._scratch[thread]
-            log_masses[thread] += self._resample(tokens, *documents, seeds, table, counted, scratch, drawn)
+            log_masses[thread] += self._resample(tokens, *documents, table, self._scratch[thread])
 
-        pool.map(draw, balanced_ranges(tokens.starts, 4 * pool.size))
+        pool.map(draw, balanced_ranges(starts, 4 * pool.size))
         self._log_mass += log_masses.sum()
-        self._store.set_state(batch, drawn)
-        return tokens, drawn
+        self._store.set_state(batch, tokens.drawn)
+        return tokens
 
-    def _move_counts(self, tokens: Tokens, drawn: Topics) -> None:
+    def _move_counts(self, tokens: Tokens) -> None:
         def move(words: tuple[int, int], thread: int) -> None:
-            tables.move_counts(tokens, drawn, *words, self._scratch[thread], self.counts)
+            tables.move_counts(tokens, *words, self._scratch[thread], self.counts)
 
         self._pool.map(move, self._word_ranges)
         for scratch in self._scratch:
@@ -171,25 +164,20 @@ def _averaging_rate(sweep: int) -> float:
 
 
 def fit_gibbs(
-    communicator: Communicator,
-    corpus: Corpus,
-    settings: LdaSettings,
-    context: Context,
-    pool: ThreadPool,
-    start: Estimate | None,
+    communicator: Communicator, corpus: Corpus, settings: LdaSettings, pool: ThreadPool, last: Estimate | None
 ) -> Iterator[tuple[Estimate, float]]:
-    """Yields, after each sweep, the estimate and the perplexity of each token given all the others."""
-    sweeps, done = settings.passes or DEFAULT_SWEEPS, start.passes if start else 0
+    """Yields each sweep's estimate, and the perplexity of each token given all others. It resumes from any `last`."""
+    sweeps, done = settings.passes or DEFAULT_SWEEPS, last.passes if last else 0
     if done >= sweeps:
         return
-    chain, annealing = _Chain(corpus, settings, context, pool), sweeps // 2 + 1
+    chain, annealing = _Chain(corpus, settings, pool), sweeps // 2 + 1
     priors = communicator.broadcast(_annealed_priors(corpus, settings, annealing)).tolist()
-    if start:
-        chain.burn_in(start)
+    if last:
+        chain.burn_in(last)
     chain.add(communicator.allreduce(chain.local_counts()))
     single_rank, half = communicator.size == 1, len(chain.batches) // 2
     agreed = chain.counts if single_rank else chain.counts.copy()
-    mean, mean_alpha = start.counts if start else agreed.astype(np.float32), chain.alpha
+    mean, mean_alpha = last.counts if last else agreed.astype(np.float32), chain.alpha
     with ThreadPoolExecutor(1, "exchange") as background:
         for sweep in range(done + 1, sweeps + 1):
             if sweep <= annealing:

@@ -19,7 +19,6 @@ from terafit.learner.models.lda.gibbs.tables import (
     LINE,
     Scratch,
     Tokens,
-    Topics,
     TopicTables,
     aligned_zeros,
     leave_one_out,
@@ -47,41 +46,24 @@ class _Cursors(NamedTuple):
     """The factor of phi in each topic's mass: n_dk + alpha_k."""
 
 
-def resample(
-    tokens: Tokens,
-    first: int,
-    last: int,
-    seeds: UInt64s,
-    tables: TopicTables,
-    counted: float,
-    scratch: Scratch,
-    drawn: Topics,
-) -> float:
+def resample(tokens: Tokens, first: int, last: int, tables: TopicTables, scratch: Scratch) -> float:
     """Draws new topics for the documents in [first, last). It has the contract of `sparse_sampler.resample`."""
     at, end, state = np.zeros((3, LINE), np.int64)
     sums, n_dk, weights = (aligned_zeros(rows, len(tables.alpha)) for rows in (1, _CURSORS, _CURSORS))
     cursors = _Cursors(at, end, state.view(np.uint64), sums[0], n_dk, weights)
-    return _resample(tokens, first, last, seeds, tables, counted, scratch, drawn, cursors)
+    return _resample(tokens, first, last, tables, scratch, cursors)
 
 
 @kernel
 def _resample(
-    tokens: Tokens,
-    first: int,
-    last: int,
-    seeds: UInt64s,
-    tables: TopicTables,
-    counted: float,
-    scratch: Scratch,
-    drawn: Topics,
-    cursors: _Cursors,
+    tokens: Tokens, first: int, last: int, tables: TopicTables, scratch: Scratch, cursors: _Cursors
 ) -> float:
-    alpha, logs, product = tables.alpha, 0.0, 1.0
+    alpha, drawn, logs, product = tables.alpha, tokens.drawn, 0.0, 1.0
     left = tokens.starts[last] - tokens.starts[first]
     while left:
         for c in range(_CURSORS):
             if cursors.at[c] == cursors.end[c] and first < last:
-                _open_document(tokens, first, seeds[first], alpha, cursors, c)
+                _open_document(tokens, first, alpha, cursors, c)
                 first += 1
             i = U64(cursors.at[c])
             if I64(i) < cursors.end[c]:
@@ -89,15 +71,14 @@ def _resample(
                 prefetch_row(tables.phi, tokens.words[U64(min(I64(i) + 1, len(tokens.words) - 1))])
                 phi = tables.phi[word, old]
                 cursors.n_dk[c, old] -= F32(1)
-                discount = leave_one_out(tables, phi, old, counted)
+                discount = leave_one_out(tables, phi, old)
                 cursors.weights[c, old] = (cursors.n_dk[c, old] + alpha[old]) * discount
         for c in range(_CURSORS):
             i = U64(cursors.at[c])
             if I64(i) < cursors.end[c]:
                 cursors.state[c], uniform = next_uniform(cursors.state[c])
-                drawn[i], mass = _draw_topic(
-                    tables.phi[tokens.words[i]], cursors.weights[c], cursors.sums, uniform
-                )
+                row = tables.phi[tokens.words[i]]
+                drawn[i], mass = _draw_topic(row, cursors.weights[c], cursors.sums, uniform)
                 product *= mass
         for c in range(_CURSORS):
             i = U64(cursors.at[c])
@@ -124,12 +105,10 @@ def _move(old: Any, new: Any, alpha: Float32s, n_dk: Float32s, weights: Float32s
 
 
 @inline
-def _open_document(
-    tokens: Tokens, document: int, seed: Any, alpha: Float32s, cursors: _Cursors, c: int
-) -> None:
+def _open_document(tokens: Tokens, document: int, alpha: Float32s, cursors: _Cursors, c: int) -> None:
     """Points the cursor `c` at a document's first token, and counts the document's topics."""
     begin, end, n_dk = tokens.starts[document], tokens.starts[document + 1], cursors.n_dk[c]
-    cursors.at[c], cursors.end[c], cursors.state[c] = begin, end, seed
+    cursors.at[c], cursors.end[c], cursors.state[c] = begin, end, tokens.seeds[document]
     for k in range(len(alpha)):
         n_dk[k] = 0
     for topic in tokens.topics[begin:end]:

@@ -13,13 +13,12 @@ from terafit.learner.models.lda.gibbs.tables import (
     LINE,
     Scratch,
     Tokens,
-    Topics,
     TopicTables,
     leave_one_out,
     next_uniform,
     prefetch_row,
 )
-from terafit.learner.runtime.arrays import Float32s, UInt64s
+from terafit.learner.runtime.arrays import Float32s
 from terafit.learner.runtime.compiled import inline, kernel, vectorised
 from terafit.learner.runtime.intrinsics import I64, U64
 
@@ -28,25 +27,13 @@ _AHEAD = 3
 
 
 @kernel
-def resample(
-    tokens: Tokens,
-    first: int,
-    last: int,
-    seeds: UInt64s,
-    tables: TopicTables,
-    counted: float,
-    scratch: Scratch,
-    drawn: Topics,
-) -> float:
-    """Writes new topics for the tokens of the documents in [first, last) to `drawn`.
-
-    `counted` is 1 if phi includes these tokens, and otherwise 0. Returns the sum of the logarithms of each draw's mass.
-    """
+def resample(tokens: Tokens, first: int, last: int, tables: TopicTables, scratch: Scratch) -> float:
+    """Draws new topics for the documents in [first, last), and returns the sum of the log of each draw's mass."""
     present, n_dk, position = scratch.present, scratch.n_dk, scratch.position
     logs, product = 0.0, 1.0
     for document in range(first, last):
         begin, end = U64(tokens.starts[document]), U64(tokens.starts[document + 1])
-        size, state = 0, seeds[document]
+        size, state = 0, tokens.seeds[document]
         for i in range(begin, end):
             size = _add_topic(scratch, tokens.topics[i], size)
             n_dk[U64(position[tokens.topics[i]])] += F32(1)
@@ -54,7 +41,7 @@ def resample(
             prefetch_row(tables.phi, tokens.words[U64(min(I64(i) + _AHEAD, len(tokens.words) - 1))])
             word, old = tokens.words[i], tokens.topics[i]
             phi, at = tables.phi[word], U64(position[old])
-            discount = leave_one_out(tables, phi[old], old, counted)
+            discount = leave_one_out(tables, phi[old], old)
             excess, left = tables.alpha[old] * phi[old] * (F32(1) - discount), n_dk[at] - F32(1)
             n_dk[at] = left * discount
             sparse_mass = _accumulate(scratch, phi, size)
@@ -75,7 +62,7 @@ def resample(
                 size -= 1
                 present[at], n_dk[at] = present[U64(size)], n_dk[U64(size)]
                 position[present[at]], position[old], n_dk[U64(size)] = at, -1, 0
-            drawn[i] = new
+            tokens.drawn[i] = new
             scratch.size_changes[old] -= 1
             scratch.size_changes[U64(new)] += 1
             product *= mass
@@ -134,9 +121,7 @@ def _line_mass(alpha: Float32s, phi: Float32s, first: int) -> Any:
 
 @inline
 def _draw_from_prior(alpha: Float32s, phi: Float32s, target: Any, old: int, excess: Any) -> int:
-    """Returns the topic where the running sum of alpha_k phi_wk passes `target`. The `old` topic counts
-    `excess` less.
-    """
+    """Returns the topic where the sum of alpha_k phi_wk, less `excess` at topic `old`, passes `target`."""
     first = 0
     while first + LINE < len(alpha):
         mass = _line_mass(alpha, phi, first) - (excess if first <= old < first + LINE else F32(0))

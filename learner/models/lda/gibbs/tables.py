@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.runtime.arrays import Float32s, Int32s, Int64s, UInt32s
+from terafit.learner.runtime.arrays import Float32s, Int32s, Int64s, UInt32s, UInt64s
 from terafit.learner.runtime.compiled import inline, kernel, vectorised
 from terafit.learner.runtime.intrinsics import I64, U64, prefetch
 
@@ -42,6 +42,8 @@ class TopicTables(NamedTuple):
     alpha: Float32s
     unit: Float32s
     """What one token adds to its topic's phi: 1 / (n_k + V eta)."""
+    counted: float = 1.0
+    """It is 1 if phi includes the tokens that are being sampled, and otherwise 0."""
 
 
 class Tokens(NamedTuple):
@@ -49,8 +51,11 @@ class Tokens(NamedTuple):
 
     starts: Int64s
     words: UInt32s
-    row_ids: Int64s
+    seeds: UInt64s
+    """The seed of each document's random numbers in this sweep."""
     topics: Topics
+    drawn: Topics
+    """The sampler writes each token's new topic here."""
 
 
 class Scratch(NamedTuple):
@@ -79,9 +84,9 @@ class Scratch(NamedTuple):
 
 
 @inline
-def leave_one_out(tables: TopicTables, phi: Any, topic: Any, counted: float) -> Any:
+def leave_one_out(tables: TopicTables, phi: Any, topic: Any) -> Any:
     """Returns the factor that removes a token's own count from phi of its word and current topic."""
-    unit = tables.unit[topic] * F32(counted)
+    unit = tables.unit[topic] * F32(tables.counted)
     return max(phi - unit, phi * F32(1e-7)) / (phi * max(F32(1) - unit, F32(1e-7)))
 
 
@@ -99,9 +104,9 @@ def prefetch_row(phi: Float32s, word: Any) -> None:
 
 
 @kernel
-def move_counts(tokens: Tokens, drawn: Topics, low: int, high: int, scratch: Scratch, counts: Int32s) -> None:
+def move_counts(tokens: Tokens, low: int, high: int, scratch: Scratch, counts: Int32s) -> None:
     """Moves the counts of the words in [low, high) to their drawn topics. It buffers the moves in order to prefetch."""
-    words, old, moved = tokens.words, tokens.topics, scratch.moved
+    words, old, drawn, moved = tokens.words, tokens.topics, tokens.drawn, scratch.moved
     for first in range(0, len(words), _BUFFER):
         size = 0
         for i in range(U64(first), U64(min(first + _BUFFER, len(words)))):
@@ -133,9 +138,7 @@ def update_phi(counts: Int32s, eta: float, low: int, high: int, tables: TopicTab
 
 @kernel
 def moving_average(mean: Float32s, counts: Int32s, rate: float, out: Float32s) -> None:
-    """Writes mean + rate·(counts - mean) to `out`. Tiny means become 0 before they decay into slow,
-    subnormal floats.
-    """
+    """Writes mean + rate·(counts - mean) to `out`. Tiny means become 0, since subnormal floats are slow."""
     for i in range(len(mean)):
         value = mean[i] + F32(rate) * (F32(counts[i]) - mean[i])
         out[i] = value if value > F32(1e-6) else F32(0)

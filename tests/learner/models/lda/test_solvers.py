@@ -18,7 +18,7 @@ from terafit.learner.models.lda.gibbs.tables import (
     aligned_zeros,
     update_phi,
 )
-from terafit.learner.models.lda.inference import StoppingRule, expected_phi, infer
+from terafit.learner.models.lda.inference import Method, Posterior, expected_phi, infer
 from tests.learner.models.lda.planted import ALPHA, EVERY_WORD, TOPICS, K, documents, matched
 
 
@@ -35,13 +35,9 @@ def test_draws_follow_the_conditional_distribution(sampler, k):
     )
     update_phi(counts, eta, 0, 6, tables)
     repeated = np.tile(words, copies).astype(np.uint32), np.tile(old, copies).astype(np.uint16)
-    tokens = Tokens(np.arange(copies + 1) * length, repeated[0], np.arange(copies), repeated[1])
-    seeds, drawn, scratch = (
-        random.integers(0, 2**64, copies, np.uint64),
-        tokens.topics.copy(),
-        Scratch.allocate(k),
-    )
-    logs = sampler.resample(tokens, 0, copies, seeds, tables, 1.0, scratch, drawn)
+    seeds, drawn = random.integers(0, 2**64, copies, np.uint64), repeated[1].copy()
+    tokens = Tokens(np.arange(copies + 1) * length, repeated[0], seeds, repeated[1], drawn)
+    logs = sampler.resample(tokens, 0, copies, tables, scratch := Scratch.allocate(k))
 
     one, true_logs, prior_draws = np.eye(k), 0.0, 0.0
     n_dk = np.tile(one[old].sum(axis=0), (copies, 1))
@@ -72,21 +68,9 @@ def test_variational_shares_are_those_of_scikit_learn():
     expected_phi(weights, 0.0, scale, 0, len(phi), phi)
     assert_allclose(phi, reference.exp_dirichlet_component_.T, rtol=2e-4)
     arrays = counts.indptr.astype(np.int64), counts.indices.astype(np.uint32), counts.data.astype(np.float32)
-    bags, (gamma, scratch) = Csr(*arrays), np.empty((2, 50, K), np.float32)
+    gamma, _, _ = posterior = Posterior.allocate(bags := Csr(*arrays), K)
     alpha, totals = np.full(K, 1 / K, np.float32), np.zeros(K, np.float32)
-    infer(
-        bags,
-        0,
-        50,
-        phi,
-        alpha,
-        True,
-        StoppingRule(300, 0.0),
-        totals,
-        gamma,
-        scratch,
-        np.empty_like(bags.values),
-    )
+    infer(bags, (0, 50), phi, alpha, Method(True, 300, 0.0), posterior, totals)
     assert_allclose(gamma / gamma.sum(axis=1, keepdims=True), expected, atol=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""A kernel SVM's support vectors, and the columns that its kernel sees most of."""
+"""The `Description` of a kernel SVM: its support vectors, and the columns that count most in its kernel."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from terafit.learner.errors import OptionError
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.runtime.arrays import Indices
 
+TABLE_ROWS = "support vectors"
+
 
 def headline(model: KernelModel) -> str:
     settings = model.settings
@@ -19,12 +21,13 @@ def headline(model: KernelModel) -> str:
 def describe(
     model: KernelModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
 ) -> dict[str, Any]:
-    widest = widest_columns(model, top)
-    names = find_names(model, model.slots[widest], data, note, reading)
+    indices = top_columns(model, top)
+    names = find_names(model, model.slots[indices], data, note, reading)
     facts = record(model)
-    for name in model.settings.without_effect():
+    for name in model.settings.unused_settings():
         del facts["settings"][name]
-    return facts | {"support_by_class": support_by_class(model), "top_columns": columns(model, widest, names)}
+    columns = column_facts(model, indices, names)
+    return facts | {"support_by_class": support_by_class(model), "top_columns": columns}
 
 
 def shown(facts: dict[str, Any]) -> Shown:
@@ -36,7 +39,7 @@ def shown(facts: dict[str, Any]) -> Shown:
 def table(
     model: KernelModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
 ) -> Any:
-    """An Arrow table of the support vectors, largest coefficient first. Rows count from 1, over all the input."""
+    """Returns the support vectors, largest coefficient first. Their row numbers count from 1, over all the input."""
     import pyarrow as pa
 
     if data is not None:
@@ -53,9 +56,8 @@ def table(
         weights = {f"against_{name}": against[order, index] for index, name in enumerate(names)}
     rows = model.rows[order] + 1
     titles = pa.array([f"row {row}" for row in rows], pa.large_string())
-    return pa.table(
-        {"name": titles, "row": rows, "class": [names[index] for index in classes[order]], **weights}
-    )
+    labels = [names[index] for index in classes[order]]
+    return pa.table({"name": titles, "row": rows, "class": labels, **weights})
 
 
 def support_by_class(model: KernelModel) -> list[dict[str, Any]]:
@@ -64,19 +66,20 @@ def support_by_class(model: KernelModel) -> list[dict[str, Any]]:
     return [{"class": name, "support_vectors": count} for name, count in pairs]
 
 
-def widest_columns(model: KernelModel, top: int) -> Indices:
+def top_columns(model: KernelModel, top: int) -> Indices:
+    """Returns the indices of the columns with the largest variance after scaling."""
     return np.argsort(-model.variances, kind="stable")[:top]
 
 
-def columns(model: KernelModel, places: Indices, names: dict[int, list[str]]) -> list[dict[str, Any]]:
-    """A column's share of the variance is its share of the squared distance between two rows."""
+def column_facts(model: KernelModel, indices: Indices, names: dict[int, list[str]]) -> list[dict[str, Any]]:
+    """Describes these columns. A column's share of the variance is its share of the squared distance between rows."""
     return [
         {
             "slot": int(model.slots[column]),
             "share_of_distance": float(model.variances[column] / (model.variances.sum() or 1)),
             "shift": float(model.space.shift[column]),
             "scale": float(model.space.scale[column]),
-            "names": names.get(place, []),
+            "names": names.get(index, []),
         }
-        for place, column in enumerate(places)
+        for index, column in enumerate(indices)
     ]

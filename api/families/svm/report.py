@@ -1,11 +1,11 @@
-"""A kernel SVM's part of the page."""
+"""The `Report` of a kernel SVM: the growth of its support vectors, and the columns that count most in its kernel."""
 
 from functools import partial
 
 from matplotlib.axes import Axes
 
 from terafit.families.supervised import card_size, supervised
-from terafit.families.svm.description import columns, support_by_class, widest_columns
+from terafit.families.svm.description import column_facts, support_by_class, top_columns
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card
@@ -15,11 +15,9 @@ _TOP = 15
 
 
 def gather(model: KernelModel, find_names: FindNames) -> Json:
-    widest = widest_columns(model, _TOP)
-    return {
-        "top": columns(model, widest, find_names(model.slots[widest])),
-        "support": support_by_class(model),
-    }
+    indices = top_columns(model, _TOP)
+    top = column_facts(model, indices, find_names(model.slots[indices]))
+    return {"top": top, "support": support_by_class(model)}
 
 
 def content(facts: Json) -> Content:
@@ -31,7 +29,7 @@ def content(facts: Json) -> Content:
         "passes" + ", converged" * bool(summary["converged"]): summary["passes"],
     }
     many = len(facts["classes"]) > 2
-    caption = "Of each pair of classes that ended a round." if many else "After each round."
+    caption = "Their number " + ("for each pair of classes that ended a round." if many else "by round.")
     rounds = [done for done in facts["rounds"] if "support_vectors" in done]
     growth = partial(card, "Support vectors", caption, support_by_round)
     cards = [growth(facts | {"rounds": rounds}, card_size(facts))] if rounds else []
@@ -40,6 +38,7 @@ def content(facts: Json) -> Content:
 
 
 def support_by_round(axes: Axes, facts: Json) -> None:
+    """Plots the number of support vectors by pass or, with more than two classes, by pair."""
     many = len(facts["classes"]) > 2
     counts = {done["pair" if many else "passes"]: done["support_vectors"] for done in facts["rounds"]}
     if many:

@@ -1,171 +1,117 @@
-"""Blocks of inner products and squared distances, in float32."""
-
-import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from os import environ
-from typing import Any
+"""Inner products and squared Euclidean distances between two sets of points, in float32."""
 
 import numpy as np
 
-from terafit.learner.data.block import Slots
-from terafit.learner.dataset.points.points import Dense, Points, Sparse
-from terafit.learner.runtime.arrays import Float32s, Floats, Indices
+from terafit.learner.dataset.points.blas import serial_blas as serial_blas
+from terafit.learner.dataset.points.matrix import Dense, Points, Sparse
+from terafit.learner.dataset.sparse import Csr
+from terafit.learner.runtime.arrays import Float32s, Floats
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
 from terafit.learner.runtime.parallel import parallel_for
 
 _TILE = 1 << 20
-"""Products that one thread makes at a time."""
-_TABLE_SPARSITY = 16
-"""Sparse anchors that fill less than one cell in this many are indexed by column, not laid out as a table."""
+"""The distances that one thread computes at a time."""
+_MAX_SPARSITY = 16
+"""Sparse references that fill less than one cell in this many get an inverted index, not a dense transpose."""
 
 
-class Anchors:
-    """Points that many others are compared with, prepared once. Any thread may use them.
+class ReferencePoints:
+    """Points that many queries are compared with, transposed once. Any thread may use them.
 
-    The others must be of the same space, or sparse against dense anchors. Results have a row for each of them.
+    Queries are of the same kind, or sparse against dense references. Results have shape (queries, references).
     """
 
-    def __init__(self, points: Points, *, for_sparse: bool = False) -> None:
+    def __init__(self, points: Points, *, sparse_queries: bool = False) -> None:
         self.norms = points.norms
-        self._index: tuple[Indices, Slots, Float32s] | None = None
+        self._inverted: Csr | None = None
         if isinstance(points, Dense):
-            self._table = np.ascontiguousarray(points.values.T) if for_sparse else points.values.T
-        elif len(points.values) * _TABLE_SPARSITY >= len(points) * points.width:
-            self._table = np.zeros((points.width, len(points)), np.float32)
-            self._table[points.columns, points.owners()] = points.values
+            self._transposed = np.ascontiguousarray(points.values.T) if sparse_queries else points.values.T
+        elif len(points.values) * _MAX_SPARSITY >= len(points) * points.width:
+            self._transposed = np.zeros((points.width, len(points)), np.float32)
+            self._transposed[points.csr.indices, points.csr.entry_rows()] = points.values
         else:
-            self._index = _by_column(points)
+            self._inverted = _inverted_index(points)
 
     def __len__(self) -> int:
         return len(self.norms)
 
-    def products(self, points: Points, threads: int = 1, out: Float32s | None = None) -> Float32s:
-        return self._tiled(self._multiply, points, threads, out)
-
-    def distances(self, points: Points, threads: int = 1, out: Float32s | None = None) -> Float32s:
-        """Squared, and never negative. Their error is about 1e-6 of the two norms."""
-        return self._tiled(self._measure, points, threads, out)
-
-    def _tiled(
-        self, fill: Callable[[Points, Float32s], None], points: Points, threads: int, out: Float32s | None
-    ) -> Float32s:
-        result = np.empty((len(points), len(self)), np.float32) if out is None else out
-        if threads == 1:
-            fill(points, result)
-            return result
-        tiles = threads * -(-result.size // (threads * _TILE))
-        step = max(-(-len(points) // max(tiles, 1)), 1)
-        parallel_for(
-            [slice(first, first + step) for first in range(0, len(points), step)],
-            threads,
-            lambda rows, _: fill(points[rows], result[rows]),
-        )
-        return result
-
-    def _multiply(self, points: Points, out: Float32s) -> None:
-        if isinstance(points, Dense):
-            np.matmul(points.values, self._table, out=out)
-        elif self._index:
-            _times_index(points.starts, points.columns, points.values, *self._index, out)
+    def products(self, queries: Points, out: Float32s | None = None) -> Float32s:
+        out = np.empty((len(queries), len(self)), np.float32) if out is None else out
+        if isinstance(queries, Dense):
+            np.matmul(queries.values, self._transposed, out=out)
+        elif self._inverted:
+            _times_sparse(queries.csr, self._inverted, out)
         else:
-            _times_table(points.starts, points.columns, points.values, self._table, out)
+            _times_dense(queries.csr, self._transposed, out)
+        return out
 
-    def _measure(self, points: Points, out: Float32s) -> None:
-        self._multiply(points, out)
-        _to_distances(out, points.norms, self.norms)
+    def distances(self, queries: Points, threads: int = 1) -> Float32s:
+        """Returns the squared distances, never negative. Their error is about 1e-6 of the two squared norms."""
+        out = np.empty((len(queries), len(self)), np.float32)
 
+        def fill(points: Points, part: Float32s) -> None:
+            _to_distances(self.products(points, part), points.norms, self.norms)
 
-class _BlasLimit:
-    """The limit is the whole process's, so the first thread to enter sets it and the last to leave lifts it."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
-                # Until a `with` block ends, threadpoolctl lets no other thread change a limit that this one set.
-                with _thread_pools().limit():
-                    pass
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                with self._limit:  # Its end restores the earlier limit.
-                    pass
+        if threads == 1:
+            fill(queries, out)
+        else:
+            tiles = equal_slices(len(queries), threads * -(-out.size // (threads * _TILE)))
+            parallel_for(tiles, threads, lambda rows, _: fill(queries[rows], out[rows]))
+        return out
 
 
-_BLAS_LIMIT = _BlasLimit()
+def slices(length: int, step: int) -> list[slice]:
+    """Returns consecutive slices of `step` items, or of one if that is 0, that cover `length` items."""
+    step = max(step, 1)
+    return [slice(first, first + step) for first in range(0, length, step)]
 
 
-def serial_blas() -> AbstractContextManager[Any]:
-    """While our own threads call BLAS, it must start none of its own. The command line sees to that already."""
-    return nullcontext() if environ.get("OPENBLAS_NUM_THREADS") == "1" else _BLAS_LIMIT
+def equal_slices(length: int, count: int) -> list[slice]:
+    """Returns at most `count` consecutive slices of nearly equal size that cover `length` items."""
+    return slices(length, -(-length // max(count, 1)))
 
 
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _by_column(points: Sparse) -> tuple[Indices, Slots, Float32s]:
+def _inverted_index(points: Sparse) -> Csr:
     starts = np.zeros(points.width + 2, np.int64)
-    np.cumsum(np.bincount(points.columns, minlength=points.width), out=starts[2:])
-    owners, values = np.empty_like(points.columns), np.empty_like(points.values)
-    _transpose(points.starts, points.columns, points.values, starts[1:], owners, values)
-    return starts[:-1], owners, values
+    np.cumsum(np.bincount(points.csr.indices, minlength=points.width), out=starts[2:])
+    out = Csr(starts[1:], np.empty_like(points.csr.indices), np.empty_like(points.values))
+    _transpose(points.csr, out)
+    return out._replace(starts=starts[:-1])
 
 
 @kernel
-def _transpose(
-    starts: Indices, columns: Slots, values: Float32s, ends: Indices, owners: Slots, moved: Float32s
-) -> None:
-    for row in range(len(starts) - 1):
-        for i in range(U64(starts[row]), U64(starts[row + 1])):
-            at = U64(ends[columns[i]])
-            owners[at], moved[at] = row, values[i]
-            ends[columns[i]] += 1
+def _transpose(rows: Csr, out: Csr) -> None:
+    """Each of `out.starts` advances from its column's start to its end."""
+    for row in range(len(rows.starts) - 1):
+        for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
+            at = U64(out.starts[rows.indices[i]])
+            out.indices[at], out.values[at] = row, rows.values[i]
+            out.starts[rows.indices[i]] += 1
 
 
 @kernel
-def _times_table(starts: Indices, columns: Slots, values: Float32s, table: Float32s, out: Float32s) -> None:
+def _times_dense(left: Csr, right: Float32s, out: Float32s) -> None:
     for row in range(len(out)):
         sums = out[row]
         for j in range(len(sums)):
             sums[j] = 0
-        for i in range(U64(starts[row]), U64(starts[row + 1])):
-            line, value = table[columns[i]], values[i]
+        for i in range(U64(left.starts[row]), U64(left.starts[row + 1])):
+            line, value = right[left.indices[i]], left.values[i]
             for j in range(len(sums)):
                 sums[j] += value * line[j]
 
 
 @kernel
-def _times_index(
-    starts: Indices,
-    columns: Slots,
-    values: Float32s,
-    column_starts: Indices,
-    owners: Slots,
-    owned: Float32s,
-    out: Float32s,
-) -> None:
+def _times_sparse(left: Csr, right: Csr, out: Float32s) -> None:
     for row in range(len(out)):
         sums = out[row]
         for j in range(len(sums)):
             sums[j] = 0
-        for i in range(U64(starts[row]), U64(starts[row + 1])):
-            column, value = U64(columns[i]), values[i]
-            for j in range(U64(column_starts[column]), U64(column_starts[column + U64(1)])):
-                sums[owners[j]] += value * owned[j]
+        for i in range(U64(left.starts[row]), U64(left.starts[row + 1])):
+            column, value = U64(left.indices[i]), left.values[i]
+            for j in range(U64(right.starts[column]), U64(right.starts[column + U64(1)])):
+                sums[right.indices[j]] += value * right.values[j]
 
 
 @kernel

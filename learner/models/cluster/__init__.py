@@ -1,1 +1,1 @@
-"""Clustering: k-means, and spectral clustering, which ends in it."""
+"""Clustering: k-means, and spectral clustering, which runs k-means on an embedding."""

@@ -1,52 +1,55 @@
 """Fitted clusterings. A row's two scores are its cluster, and its distance from that cluster's centre."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block, Rows, Slots
 from terafit.learner.data.source import Source
-from terafit.learner.dataset.points.points import Arrays, Points
-from terafit.learner.dataset.points.products import serial_blas
-from terafit.learner.dataset.points.space import Space
+from terafit.learner.dataset.points.blas import serial_blas
+from terafit.learner.dataset.points.feature_space import FeatureSpace, require_array
+from terafit.learner.dataset.points.matrix import Arrays, Points
+from terafit.learner.dataset.points.products import slices
+from terafit.learner.dataset.sparse import Csr
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.metrics.accumulator import Evaluator
-from terafit.learner.models.cluster.centres import Centres
-from terafit.learner.models.cluster.judge import ClusterJudge
-from terafit.learner.models.cluster.nearest import Labels
+from terafit.learner.models.archive import Contents
+from terafit.learner.models.cluster.kmeans.centres import Centres
+from terafit.learner.models.cluster.metrics import ClusterEvaluator
 from terafit.learner.models.cluster.settings import ClusterSettings, KMeansSettings, SpectralSettings
 from terafit.learner.models.model import Columns, Model
-from terafit.learner.models.model_file import Contents
-from terafit.learner.runtime.arrays import Floats, Indices, Mask
+from terafit.learner.runtime.arrays import Floats, Indices, Int32s, Mask
 from terafit.learner.runtime.parallel import parallel_for
 
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
-    from terafit.learner.models.cluster.embedding import Embedding
+    from terafit.learner.models.cluster.spectral.embedding import Embedding
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterModel(Model):
-    chosen: ClusterSettings
-    space: Space
+    """The centres of a clustering, with the feature space in which they lie."""
+
+    fit_settings: ClusterSettings
+    space: FeatureSpace
     centres: Floats
-    """Shape (k, columns), in the space. Of spectral clusters, their means."""
+    """Shape (k, columns), in the feature space. For spectral clusters, these are their means."""
     deviation: Floats
-    """Of each column, in the space."""
+    """Each column's standard deviation, in the feature space."""
     sizes: Floats
     """Shape (k, 2): each cluster's training rows, and their weight."""
     names: dict[str, list[str]] = field(default_factory=dict)
-    """Of the leading features that are hashed, by slot."""
-    assigned: Labels | None = None
-    """The cluster of each training row, where those lay in memory. It is not saved."""
+    """The names of the leading features that are hashed, by slot."""
+    assigned: Int32s | None = None
+    """The cluster of each training row, if those were in memory. It is not saved."""
 
     @property
     def settings(self) -> ClusterSettings:
-        return self.chosen
+        return self.fit_settings
 
     @property
     def outputs(self) -> int:
@@ -58,46 +61,37 @@ class ClusterModel(Model):
 
     @property
     def aim(self) -> str:
-        return f"as {self.FAMILY} with {self.chosen.distance} distance and --scale {self.chosen.scale}"
+        return f"as {self.FAMILY} with {self.fit_settings.distance} distance and --scale {self.fit_settings.scale}"
 
     def scores(self, rows: Rows) -> Floats:
-        return self._scores_of(self.space.points(rows))
+        return self._scores_of(self.space.transform(Csr.of(rows)))
 
     def score_memory(
         self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block, int], None]
     ) -> Floats:
-        """A dense matrix with just the model's columns is read where it lies."""
+        """Reads a dense matrix in place, if it has exactly the model's columns."""
         matrix, space = rows.dense_matrix(), self.space
         with serial_blas():
-            if (
-                matrix is not None
-                and space.dense
-                and matrix.shape[1] == space.width == space.slots[-1] + 1
-                and not source.features.needs_groups
-            ):
-                found, step = np.empty((len(matrix), self.outputs)), max((1 << 20) // space.width, 1)
+            if matrix is not None and space.matches(matrix) and not source.features.needs_groups:
+                scores = np.empty((len(matrix), self.outputs))
 
-                def score(first: int, _: int) -> None:
-                    found[first : first + step] = self._scores_of(
-                        space.of_matrix(matrix[first : first + step])
-                    )
+                def score(part: slice, _: int) -> None:
+                    scores[part] = self._scores_of(space.transform_matrix(matrix[part]))
 
-                try:
-                    parallel_for(list(range(0, len(matrix), step)), threads, score)
-                except DataError:
-                    return super().score_memory(rows, source, threads, visit)  # It names the faulty row.
-                return found
+                with suppress(DataError):  # The usual way then names the faulty row.
+                    parallel_for(slices(len(matrix), (1 << 20) // space.width), threads, score)
+                    return scores
             return super().score_memory(rows, source, threads, visit)
 
     def lacks(self, slots: Slots) -> Mask:
-        return np.asarray(self.space.vocabulary.look_up(slots)[0] == 0)
+        return self.space.lacks(slots)
 
     def predictions(self, scores: Floats) -> Indices:
         return scores[:, 0].astype(np.int64)
 
     def columns(self, scores: Floats, kind: str) -> Columns:
         if kind == "probabilities":
-            self.probabilities(scores)
+            self.probabilities(scores)  # This raises the error.
         if kind == "scores":
             return {"cluster": self.predictions(scores), "distance": scores[:, 1]}
         return {"prediction": self.predictions(scores)}
@@ -105,24 +99,25 @@ class ClusterModel(Model):
     def evaluator(self, negative_rate: float = 1.0) -> Evaluator:
         if negative_rate != 1:
             raise OptionError("--negative-rate does not apply to clusters")
-        return ClusterJudge(self)
+        return ClusterEvaluator(self)
 
-    def leading(self, top: int) -> list[Indices]:
-        """The columns that set each cluster apart the most.
+    def leading_columns(self, top: int) -> list[Indices]:
+        """Returns, for each cluster, the `top` columns that most set it apart.
 
-        Those of sparse rows or of text count by how far the cluster's mean exceeds the mean of all; others by
-        their difference from it either way, as the distance sees it.
+        For sparse rows or text, that is by how far the cluster's mean exceeds the overall mean. For other rows, it is
+        by their absolute difference.
         """
         space, found = self.space, []
-        by_excess = space.unit or not space.dense
+        by_excess = space.unit_norm or not space.dense
         for centre in self.centres:
-            merits = centre - self.mean if by_excess else np.abs(centre - self.mean) * (self.deviation > 0)
-            best = np.argpartition(-merits, top)[:top] if top < len(merits) else np.arange(len(merits))
-            found.append(best[np.lexsort((best, -merits[best]))][: np.count_nonzero(merits[best] > 0)])
+            scores = centre - self.mean if by_excess else np.abs(centre - self.mean) * (self.deviation > 0)
+            best = np.argpartition(-scores, top)[:top] if top < len(scores) else np.arange(len(scores))
+            found.append(best[np.lexsort((best, -scores[best]))][: np.count_nonzero(scores[best] > 0)])
         return found
 
     @cached_property
     def mean(self) -> Floats:
+        """The weighted mean of all training rows, in the feature space."""
         mean: Floats = self.sizes[:, 1] @ self.centres / self.sizes[:, 1].sum()
         return mean
 
@@ -130,30 +125,32 @@ class ClusterModel(Model):
         return self._contents(self._arrays(), names=self.names)
 
     def _arrays(self) -> Arrays:
-        return self.space.arrays() | {
-            "centres": self.centres,
-            "deviation": self.deviation,
-            "sizes": self.sizes,
-        }
+        arrays = {"centres": self.centres, "deviation": self.deviation, "sizes": self.sizes}
+        return self.space.arrays() | arrays
 
     @classmethod
     def _fields(cls, contents: Contents, settings: ClusterSettings) -> dict[str, Any]:
-        shared, space, k = cls._shared_fields(contents), Space.from_arrays(contents.arrays), settings.k
-        shapes = {"centres": (k, space.width), "deviation": (space.width,), "sizes": (k, 2)}
-        arrays = {name: _checked(contents.arrays[name], shape) for name, shape in shapes.items()}
-        return shared | arrays | {"chosen": settings, "space": space, "names": dict(contents.header["names"])}
+        """Returns the constructor arguments that both methods share, as read from a model file."""
+        shared, space = cls._shared_fields(contents), FeatureSpace.from_arrays(contents.arrays)
+        if not (settings.k and space.width):
+            raise ValueError("it has no centres")
+        shapes = {"centres": (settings.k, space.width), "deviation": (space.width,), "sizes": (settings.k, 2)}
+        shared |= {name: require_array(contents.arrays[name], shape) for name, shape in shapes.items()}
+        return shared | {"fit_settings": settings, "space": space, "names": dict(contents.header["names"])}
 
     def _scores_of(self, points: Points) -> Floats:
-        labels = self._prepared.nearest(points)
-        return np.column_stack([labels, np.sqrt(self._prepared.distances(points, labels))])
+        labels = self._centres.nearest(points)[0]
+        return np.column_stack([labels, np.sqrt(self._centres.distances(points, labels))])
 
     @cached_property
-    def _prepared(self) -> Centres:
-        return Centres.of(self.centres, dense=self.space.dense, unit=self.space.unit)
+    def _centres(self) -> Centres:
+        return Centres.of(self.centres, dense=self.space.dense, unit_norm=self.space.unit_norm)
 
 
 @dataclass(frozen=True, kw_only=True)
 class KMeansModel(ClusterModel):
+    """A k-means model, which gives a row the nearest centre."""
+
     FAMILY = "kmeans"
 
     @classmethod
@@ -163,18 +160,20 @@ class KMeansModel(ClusterModel):
 
 @dataclass(frozen=True, kw_only=True)
 class CentreDistances(KMeansModel):
-    """The same model, whose scores are the distances from all centres."""
+    """A k-means model whose scores are the distances from all centres, for `KMeans.transform`."""
 
     @property
     def outputs(self) -> int:
         return len(self.centres)
 
     def _scores_of(self, points: Points) -> Floats:
-        return np.sqrt(self._prepared.all_distances(points))
+        return np.sqrt(self._centres.all_distances(points))
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpectralModel(ClusterModel):
+    """A spectral clustering, which embeds a row and gives it the nearest centre in the embedding."""
+
     FAMILY = "spectral"
 
     embedding: "Embedding"
@@ -183,31 +182,22 @@ class SpectralModel(ClusterModel):
 
     @classmethod
     def from_contents(cls, contents: Contents) -> Self:
-        from terafit.learner.models.cluster.embedding import Embedding
+        from terafit.learner.models.cluster.spectral.embedding import Embedding
 
         arrays, settings = contents.arrays, SpectralSettings(**contents.header["settings"])
         fields = cls._fields(contents, settings)
         embedding = Embedding.from_arrays(arrays, fields["space"])
-        return cls(
-            **fields,
-            embedding=embedding,
-            embedded_centres=_checked(arrays["embedded_centres"], (settings.k, embedding.vectors.shape[1])),
-            eigenvalues=_checked(arrays["eigenvalues"], (settings.k,)),
-        )
+        centres = require_array(arrays["embedded_centres"], (settings.clusters, embedding.vectors.shape[1]))
+        eigenvalues = require_array(arrays["eigenvalues"], (settings.clusters,))
+        return cls(**fields, embedding=embedding, embedded_centres=centres, eigenvalues=eigenvalues)
 
     def _arrays(self) -> Arrays:
-        own = {"embedded_centres": self.embedded_centres, "eigenvalues": self.eigenvalues}
-        return super()._arrays() | self.embedding.arrays() | own
+        spectral = {"embedded_centres": self.embedded_centres, "eigenvalues": self.eigenvalues}
+        return super()._arrays() | self.embedding.arrays() | spectral
 
     def _scores_of(self, points: Points) -> Floats:
-        return super()._scores_of(self.embedding.of(points))
+        return super()._scores_of(self.embedding.transform(points))
 
     @cached_property
-    def _prepared(self) -> Centres:
+    def _centres(self) -> Centres:
         return Centres.of(self.embedded_centres, dense=True)
-
-
-def _checked(array: NDArray[Any], shape: tuple[int | None, ...]) -> Floats:
-    if array.shape != shape or array.dtype != np.float64 or not array.size or not np.isfinite(array).all():
-        raise ValueError("its arrays do not fit each other")
-    return array

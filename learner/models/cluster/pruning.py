@@ -1,30 +1,28 @@
-"""Leaving stop words and rare or common words out of clustered text, by the rules of topic models."""
+"""Leaving stop words, rare words and common words out of clustered text."""
 
 import threading
-from collections.abc import Callable
 
 import mmh3
 import numpy as np
 
 from terafit.learner.data.block import Slots
 from terafit.learner.data.features import Features
-from terafit.learner.data.tables.columns import Column
+from terafit.learner.data.schema.columns import Column
 from terafit.learner.dataset.shard import Shard
-from terafit.learner.dataset.store import Chunk
 from terafit.learner.dataset.union import SlotUnion
 from terafit.learner.errors import DataError
-from terafit.learner.models.lda.pruning import choose_words, nothing_left
-from terafit.learner.models.lda.selection import Selection, WordCounts
-from terafit.learner.models.lda.settings import PRUNING_OPTIONS, PruningSettings
+from terafit.learner.models.text.document_set import DocumentSet, WordCounts
+from terafit.learner.models.text.pruning import no_words_message, prune_words
+from terafit.learner.models.text.settings import PRUNING_OPTIONS, PruningSettings
 from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 
-_MOST_EMPTIED = 0.2
-"""Of the documents that have words. Beyond this share, the default pruning would cost more than it gains."""
+_MAX_EMPTIED_SHARE = 0.2
+"""The default pruning is skipped if it would empty more than this share of the documents that have words."""
 
 
-class Spellings:
-    """The word of each slot of text, recorded from any thread as rows are parsed."""
+class WordRecorder:
+    """Records the word of each slot of text, from any thread, as rows are parsed."""
 
     def __init__(self, features: Features) -> None:
         self.words: dict[int, str] = {}
@@ -38,37 +36,29 @@ class Spellings:
             for new in set(words) - seen:
                 seen.add(new)
                 slot, word = mmh3.hash(new, seed, False) & mask, new.decode()
-                self.words[slot] = min(
-                    word, self.words.get(slot, word)
-                )  # Timing must not decide a shared slot.
+                # Where words collide, timing must not decide which is kept.
+                self.words[slot] = min(word, self.words.get(slot, word))
 
 
-def kept_slots(
-    communicator: Communicator,
-    shard: Shard,
-    chunks: list[Chunk],
-    spellings: Spellings,
-    settings: PruningSettings,
-    name: str,
-    note: Callable[[str], None],
+def prune_slots(
+    communicator: Communicator, shard: Shard, recorder: WordRecorder, settings: PruningSettings, name: str
 ) -> Slots | None:
-    """A collective. The ascending slots of the words that are kept and of all other features; None for all slots."""
-    slots, numbers = shard.vocabulary.slots, dict[str, int]()
-    spelt = map(spellings.words.get, slots.tolist())
-    word_of = np.array(
-        [-1, *(numbers.setdefault(word, len(numbers)) if word else -1 for word in spelt)], np.int32
-    )
-    every = Selection(shard, chunks, word_of, len(numbers), settings.seed, (0, 1))
-    counts = WordCounts(every)
-    words, kept = choose_words(communicator, every, list(numbers), counts, settings, text=True)
-    documents, before, after = allreduce_scalars(
-        communicator, counts.sums[0], counts.with_words, WordCounts(kept).with_words
-    )
+    """A collective that returns the ascending slots of the kept words and of all other features, or None to
+    keep all.
+    """
+    slots, indices, note = shard.vocabulary.slots, dict[str, int](), shard.context.on_note
+    recorded = [None, *map(recorder.words.get, slots.tolist())]
+    word_of = np.array([indices.setdefault(w, len(indices)) if w else -1 for w in recorded], np.int32)
+    all_words = DocumentSet(shard, shard.chunks(held_out=False), word_of, len(indices))
+    counts = WordCounts(all_words)
+    words, kept = prune_words(communicator, all_words, list(indices), counts, settings, text=True)
+    local = counts.n_documents, counts.n_nonempty, WordCounts(kept).n_nonempty
+    documents, before, after = allreduce_scalars(communicator, *local)
     if all(getattr(settings, option) == getattr(PruningSettings, option) for option in PRUNING_OPTIONS):
-        if after < (1 - _MOST_EMPTIED) * before:
+        if after < (1 - _MAX_EMPTIED_SHARE) * before:
             note(f"keeping every word, since pruning would leave {int(before - after):,} documents with none")
             return None
     elif before and not after:
-        raise DataError(f"{name}: {nothing_left(settings, int(documents))}")
+        raise DataError(f"{name}: {no_words_message(settings, int(documents))}")
     words.report(settings, note)
     return np.sort(SlotUnion(communicator, slots[(word_of[1:] < 0) | (kept.word_of[1:] >= 0)]).slots)

@@ -1,32 +1,30 @@
-"""The scale of the columns, which decides how much each counts in a distance."""
+"""Clustering's `--scale`, which decides how much each column counts in a distance."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from terafit.learner.dataset.points.scales import idf, standard_scale
-from terafit.learner.dataset.points.space import Columns, Deviations
+from terafit.learner.dataset.points.column_stats import ColumnStats
+from terafit.learner.dataset.points.scaling import LazyDeviations, idf, standard_scale
 from terafit.learner.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)
-class ClusterScaling:
-    wanted: str
-    """`--scale`."""
-    numbers: tuple[int, ...]
-    """The slots of a table's numbers that stand beside text. Unscaled, one price would outweigh all the words."""
+class ClusterScaler:
+    """The `Scaler` for a value of `--scale`."""
+
+    method: str
+    numeric_slots: tuple[int, ...] = ()
+    """A table's numbers that stand beside text. idf standardises them, or a price would outweigh all the words."""
 
     def __call__(
-        self, columns: Columns, shift: Floats, deviations: Callable[[], Deviations]
+        self, stats: ColumnStats, shift: Floats, deviations: LazyDeviations
     ) -> tuple[Floats, Floats]:
-        scale, standardised = np.ones(len(shift)), np.full(len(shift), self.wanted == "standard")
-        if self.wanted == "idf":
-            scale = idf(columns)
-            standardised = np.isin(columns.slots, self.numbers)
-            shift = np.where(standardised, columns.mean, shift)
+        scale, standardised = np.ones(len(shift)), np.full(len(shift), self.method == "standard")
+        if self.method == "idf":
+            scale, standardised = idf(stats), np.isin(stats.slots, self.numeric_slots)
+            shift = np.where(standardised, stats.mean, shift)
         if standardised.any():
-            scale = np.where(
-                standardised, standard_scale(columns, deviations(), np.sqrt(columns.variance)), scale
-            )
+            standard = standard_scale(stats, deviations(), np.sqrt(stats.variance))
+            scale = np.where(standardised, standard, scale)
         return shift, scale

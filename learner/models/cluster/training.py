@@ -1,103 +1,109 @@
-"""Clustering as a worker's task: rows become points, and k-means runs on those or on their embedding."""
+"""The trainers of clusterings: rows become points, and k-means runs on those or on their spectral embedding."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from terafit.learner.data.block import Block, LazyBlocks
+from terafit.learner.data.block import Block
 from terafit.learner.data.features import MOST_BITS
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables.columns import has_text, number_slots
-from terafit.learner.dataset.points.gathering import Gathering
-from terafit.learner.dataset.points.products import serial_blas
-from terafit.learner.dataset.points.space import Geometry
+from terafit.learner.dataset.points.blas import serial_blas
+from terafit.learner.dataset.points.builder import PointSetBuilder
+from terafit.learner.dataset.points.rounds import Rounds
+from terafit.learner.dataset.points.scaling import SpaceSpec
 from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError, ResourceError
-from terafit.learner.models.cluster.assignment import Sums
-from terafit.learner.models.cluster.centres import Centres
-from terafit.learner.models.cluster.doubts import dominant_column, too_few_distinct
-from terafit.learner.models.cluster.field import Field
-from terafit.learner.models.cluster.judge import Agreement, Tightness, sound_weights
-from terafit.learner.models.cluster.lloyd import Clustering, k_means
+from terafit.learner.models.cluster.dataset import WeightedPoints
+from terafit.learner.models.cluster.diagnostics import dominant_column_warning, duplicate_rows_warning
+from terafit.learner.models.cluster.kmeans.assignment import ClusterSums
+from terafit.learner.models.cluster.kmeans.lloyd import Clustering, k_means
+from terafit.learner.models.cluster.metrics import valid_weights
 from terafit.learner.models.cluster.model import ClusterModel, KMeansModel, SpectralModel
-from terafit.learner.models.cluster.pruning import Spellings, kept_slots
-from terafit.learner.models.cluster.scaling import ClusterScaling
+from terafit.learner.models.cluster.projection import project_sample
+from terafit.learner.models.cluster.pruning import WordRecorder, prune_slots
+from terafit.learner.models.cluster.scaling import ClusterScaler
 from terafit.learner.models.cluster.settings import ClusterSettings, KMeansSettings, SpectralSettings
-from terafit.learner.models.cluster.silhouette import held_out_silhouette
+from terafit.learner.models.cluster.validation import held_out_metrics, held_out_silhouette
 from terafit.learner.models.cluster.words import has_words, leading_names
-from terafit.learner.models.lda.settings import PRUNING_OPTIONS
-from terafit.learner.models.lda.word_lists import with_word_lists
 from terafit.learner.models.model import Model
 from terafit.learner.models.settings import flag
 from terafit.learner.models.spec import TrainingSpec
-from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, Trainer
-from terafit.learner.runtime.collectives import allgather_json, allreduce_scalars
+from terafit.learner.models.text.settings import PRUNING_OPTIONS
+from terafit.learner.models.text.word_lists import load_word_lists
+from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, ReadBlocks, Trainer
+from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.task import Context, Json, State
 
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
-Note = Callable[[str], None]
-SomeSettings = TypeVar("SomeSettings", bound=ClusterSettings)
+ClusterT = TypeVar("ClusterT", bound=ClusterSettings)
 
-_COPIES_OF_CENTRES = 5
+_CENTRE_COPIES = 5
 """In float64, beside one for each thread: the sums, the old and new centres, the best restart's, and float32's."""
 
 
-class ClusterTrainer(Trainer[SomeSettings]):
+class ClusterTrainer(Trainer[ClusterT]):
+    """What both methods share: loading rows, pruning words, building the points, and completing the model."""
+
     def __init__(
-        self, spec: TrainingSpec[SomeSettings] | Json, context: Context, initial_model: Model | None = None
+        self, spec: TrainingSpec[ClusterT] | Json, context: Context, initial_model: Model | None = None
     ) -> None:
         super().__init__(spec, context, initial_model)
-        self._gathering = Gathering(self)
+        self._builder = PointSetBuilder(self.shard)
         self._inputs: dict[int, Split | InMemory] = {}
-        self._spellings = Spellings(self.spec.source.features) if has_text(self.spec.source) else None
+        self._recorder = WordRecorder(self.spec.source.features) if self.spec.source.schema.has_text else None
         self._kept_slots: bytes | None = None
 
     @classmethod
     def prepare(
         cls,
-        spec: TrainingSpec[SomeSettings],
+        spec: TrainingSpec[ClusterT],
         sample: Block | None,
         given: Mapping[str, Any],
         initial_model: Model | None,
-        note: Note,
-    ) -> TrainingSpec[SomeSettings]:
-        spec = with_word_lists(spec)
-        settings, text = spec.settings, has_text(spec.source)
+        note: Callable[[str], None],
+    ) -> TrainingSpec[ClusterT]:
+        """Reads any initial centres, and resolves `--distance auto` and `--scale auto`."""
+        spec = spec if initial_model or given.get("bits") else _with_all_bits(spec)
+        spec = load_word_lists(replace(spec, settings=cls._with_initial_centres(spec, initial_model)))
+        settings, text = spec.settings, spec.source.schema.has_text
         for name in () if text else (name for name in PRUNING_OPTIONS if given.get(name) is not None):
             raise OptionError(f"{flag(name)} applies only to the words of --text columns")
-        distance, usual = settings.distance.replace("auto", "cosine" if text else "euclidean"), "none"
+        distance, default_scale = settings.distance.replace("auto", "cosine" if text else "euclidean"), "none"
         if text and distance == "cosine":
-            usual = "idf"
-        elif not text and distance == "euclidean" and number_slots(spec.source):
-            usual = "standard"
-        scale = settings.scale.replace("auto", usual)
+            default_scale = "idf"
+        elif not text and distance == "euclidean" and spec.source.number_slots():
+            default_scale = "standard"
+        scale = settings.scale.replace("auto", default_scale)
         if text and (distance, scale) != (settings.distance, settings.scale):
             note(f"using --distance {distance} --scale {scale}, for the text")
         elif scale != settings.scale and scale == "standard":
             note(
                 "using --scale standard, so that no column's unit matters; --scale none leaves them as they are"
             )
-        spec = replace(spec, settings=replace(settings, k=settings.clusters, distance=distance, scale=scale))
-        return spec if initial_model or given.get("bits") else _without_collisions(spec)
+        return replace(spec, settings=replace(settings, k=settings.clusters, distance=distance, scale=scale))
 
     @classmethod
-    def min_memory(cls, spec: TrainingSpec[SomeSettings], slots: float) -> int:
-        return 4 * BASE_BYTES + int(2 * 8 * (_COPIES_OF_CENTRES + 1) * spec.settings.clusters * slots)
+    def _with_initial_centres(cls, spec: TrainingSpec[ClusterT], initial_model: Model | None) -> ClusterT:
+        return spec.settings
+
+    @classmethod
+    def min_memory(cls, spec: TrainingSpec[ClusterT], slots: float) -> int:
+        return 4 * BASE_BYTES + int(2 * 8 * (_CENTRE_COPIES + 1) * spec.settings.clusters * slots)
 
     @property
     def exact(self) -> bool:
         return True
 
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
-        return IngestHooks(_tally)
+        return IngestHooks(_count_rows)
 
     def load(self, split: Split) -> int:
         self._inputs[split.index] = split
@@ -105,66 +111,62 @@ class ClusterTrainer(Trainer[SomeSettings]):
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
         self._inputs[index] = rows
-        return self._gathering.load_memory(self, index, rows, source, held_out=held_out)
+        blocks = self._builder.use_in_place(index, rows, source) or self.memory_blocks(rows, source, held_out)
+        return self.load_blocks(index, blocks, held_out=held_out)
 
-    def split_blocks(self, split: Split) -> Callable[[], LazyBlocks]:
-        return self._spelling(split, self.spec.source, split.held_out) or super().split_blocks(split)
+    def split_blocks(self, split: Split) -> ReadBlocks:
+        return self._recording_blocks(split, self.spec.source, split.held_out) or super().split_blocks(split)
 
-    def memory_blocks(self, rows: "InMemory", source: Source, held_out: bool) -> Callable[[], LazyBlocks]:
-        return self._spelling(rows, source, held_out) or super().memory_blocks(rows, source, held_out)
+    def memory_blocks(self, rows: "InMemory", source: Source, held_out: bool) -> ReadBlocks:
+        return self._recording_blocks(rows, source, held_out) or super().memory_blocks(rows, source, held_out)
 
-    def _spelling(self, rows: Any, source: Source, held_out: bool) -> Callable[[], LazyBlocks] | None:
-        if held_out or not self._spellings:
+    def _recording_blocks(self, rows: Any, source: Source, held_out: bool) -> ReadBlocks | None:
+        """Returns blocks that record their words for pruning, if these are training rows with text."""
+        if held_out or not self._recorder:
             return None
         from terafit.learner.data.names.words import spelling_pieces
 
-        return partial(spelling_pieces, rows, source, self._spellings)
+        return partial(spelling_pieces, rows, source, self._recorder)
 
-    def sibling(self, spec: TrainingSpec[SomeSettings], context: Context) -> Self:
-        """It gets blocks without their spellings, and so keeps the words that this training chose."""
+    def sibling(self, spec: TrainingSpec[ClusterT], context: Context) -> Self:
+        """The copy gets parsed blocks without their words, and so keeps the slots that this trainer chose."""
         other = super().sibling(spec, context)
-        other._spellings, other._kept_slots = None, self._kept_slots
+        other._recorder, other._kept_slots = None, self._kept_slots
         return other
 
     def gather_stats(self, communicator: Communicator) -> DatasetStats:
-        stats, spec = super().gather_stats(communicator), self.spec
-        if self._spellings:
-            records, note = self.shard.chunks(False), self.context.on_note
-            kept = kept_slots(
-                communicator, self.shard, records, self._spellings, spec.settings, spec.name, note
-            )
+        stats = super().gather_stats(communicator)
+        if self._recorder:
+            kept = prune_slots(communicator, self.shard, self._recorder, self.spec.settings, self.spec.name)
             self._kept_slots = None if kept is None else kept.tobytes()
         return stats
 
-    def _field(self, communicator: Communicator, settings: SomeSettings) -> tuple[Field, int]:
-        """And how many rows of all ranks are learnt from."""
-        context, name, k = self.context, self.spec.name, settings.clusters
-        source = self.spec.source
-        scaling = ClusterScaling(
-            settings.scale, tuple(number_slots(source).values()) if has_text(source) else ()
-        )
-        geometry = Geometry(scaling, unit=settings.distance == "cosine", only=self._kept_slots)
-        cloud = self._gathering.cloud(communicator, geometry)
-        field = Field(cloud, communicator, context.memory // 6, settings.holdout, settings.seed)
-        rows = field.count()
-        if not rows and not settings.holdout and allreduce_scalars(communicator, field.rows)[0]:
+    def _points(self, communicator: Communicator, settings: ClusterT) -> tuple[WeightedPoints, int]:
+        """Returns the points and the count of all ranks' training rows, or raises if k centres cannot be fitted."""
+        memory, name, source, k = self.context.memory, self.spec.name, self.spec.source, settings.clusters
+        beside_text = tuple(source.number_slots().values()) if source.schema.has_text else ()
+        scaler = ClusterScaler(settings.scale, beside_text)
+        wanted = SpaceSpec(scaler, unit_norm=settings.distance == "cosine", kept_slots=self._kept_slots)
+        points = self._builder.build(communicator, wanted)
+        data = WeightedPoints.of(points, communicator, memory // 6, settings.holdout, settings.seed)
+        rows = data.count()
+        if not rows and not settings.holdout and allreduce_scalars(communicator, data.local_rows)[0]:
             raise DataError(f"{name}: every row has weight 0")
         if rows < k:
             raise DataError(f"{name}: -k {k:,} asks for more clusters than there are rows (n_samples={rows})")
-        if (
-            needed := 8 * (_COPIES_OF_CENTRES + cloud.threads) * k * cloud.space.width
-        ) > context.memory * 0.6:
+        needed = 8 * (_CENTRE_COPIES + data.threads) * k * data.space.width
+        if needed > memory * 0.6:
             raise ResourceError(
-                f"{k:,} centres over {cloud.space.width:,} features need {needed / 1e9:.1f} GB, and a worker has "
-                f"{context.memory * 0.6 / 1e9:.1f} GB for them: lower -k, -b or --threads"
+                f"{k:,} centres over {data.space.width:,} features need {needed / 1e9:.1f} GB, and a worker has "
+                f"{memory * 0.6 / 1e9:.1f} GB for them: lower -k, -b or --threads"
             )
-        return field, rows
+        return data, rows
 
-    def _fields(
-        self, stats: DatasetStats, field: Field, settings: SomeSettings, sums: Sums, figures: Json
+    def _model_fields(
+        self, stats: DatasetStats, data: WeightedPoints, settings: ClusterT, sums: ClusterSums
     ) -> Json:
-        """What both kinds of model have, but for the centres."""
-        space, sizes = field.cloud.space, sums.rows
+        """Returns the constructor arguments that both kinds of model share, other than the centres."""
+        space, sizes = data.space, sums.rows
         if empty := np.count_nonzero(sizes == 0):
             self.context.on_note(
                 f"{empty:,} of the {len(sizes):,} clusters are empty: too few rows are distinct"
@@ -177,152 +179,121 @@ class ClusterTrainer(Trainer[SomeSettings]):
             "smallest_cluster": int(sizes.min()),
             "largest_cluster": int(sizes.max()),
         }
-        if warning := dominant_column(field.cloud, self.spec.source, settings):
+        if warning := dominant_column_warning(data, self.spec.source, settings):
             summary["warning"] = warning
         return {
             "source": stats.source,
             "slots": space.slots,
-            "summary": summary | figures,
+            "summary": summary,
             "origin": stats.origin,
-            "chosen": replace(settings, stop_words=None),
+            "fit_settings": replace(settings, stop_words=None),
             "space": space,
-            "deviation": np.sqrt(field.cloud.variance),
+            "deviation": np.sqrt(data.variance),
             "sizes": np.column_stack([sizes, sums.weights]),
         }
 
-    def _fitted(self, model: ClusterModel, field: Field, clustered: Field, found: Clustering) -> FitResult:
-        """`clustered` is what k-means ran on; its patches match those of `field`."""
-        source, labels_of = self.spec.source, found.assignment.labels
-        pairs = list(zip(field.cloud.patches, clustered.cloud.patches, strict=True))
-        summary = model.summary | found.figures()
-        if self.spec.validation or field.holdout:
-            summary["validation"] = _validation(clustered, found)
+    def _finish(
+        self, model: ClusterModel, data: WeightedPoints, fitted: WeightedPoints, found: Clustering
+    ) -> FitResult:
+        """Adds metrics, feature names and labels to the model. `fitted` has the points that k-means ran on."""
+        source, summary = self.spec.source, model.summary
+        summary |= found.summary()
+        if self.spec.validation or data.holdout:
+            summary["validation"] = held_out_metrics(fitted, found)
             if self.spec.many_fits:
-                summary["validation"]["silhouette"] = held_out_silhouette(clustered, found.centres)
-        model = replace(model, summary=summary)
+                summary["validation"]["silhouette"] = held_out_silhouette(fitted, found.centres)
         if self.is_trial:
             return FitResult(model)
         if has_words(source):
-            inputs = [
-                self._inputs[index]
-                for index in sorted(i for i, split in self.shard.splits.items() if not split.held_out)
-            ]
-            model = replace(
-                model, names=leading_names(field.communicator, model, source, inputs, field.cloud.threads)
-            )
+            inputs = [self._inputs[i] for i, split in sorted(self.shard.splits.items()) if not split.held_out]
+            names = leading_names(data.communicator, model, source, inputs, data.threads)
+            model = replace(model, names=names)
         if self.context.row_memory:
-            model = replace(
-                model, assigned=np.concatenate([labels_of(own) for _, own in pairs if not own.held_out])
-            )
-
-        def curves() -> Json:
-            from terafit.learner.models.cluster.picture import picture
-
-            return picture(field, {patch: partial(labels_of, own) for patch, own in pairs})
-
-        return FitResult(model, curves)
+            labels = [found.assignment.labels(chunk) for chunk in data.chunks if not chunk.held_out]
+            model = replace(model, assigned=np.concatenate(labels))
+        return FitResult(model, partial(project_sample, data, found.assignment))
 
 
 class KMeansTrainer(ClusterTrainer[KMeansSettings]):
+    """Fits k-means, from its own seeding, from `--centres` or from the centres of `--init`."""
+
     @classmethod
-    def prepare(
-        cls,
-        spec: TrainingSpec[KMeansSettings],
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Note,
-    ) -> TrainingSpec[KMeansSettings]:
-        settings, count = (
-            spec.settings,
-            initial_model.settings.k if isinstance(initial_model, KMeansModel) else None,
-        )
+    def _with_initial_centres(
+        cls, spec: TrainingSpec[KMeansSettings], initial_model: Model | None
+    ) -> KMeansSettings:
+        settings = spec.settings
+        count = initial_model.settings.k if isinstance(initial_model, KMeansModel) else None
         if initial_model and settings.centres:
             raise OptionError("give --init or --centres, not both")
         if (initial_model or settings.centres) and settings.restarts > 1:
             raise OptionError("--restarts has no effect where the starting centres are given")
         if settings.centres:
-            from terafit.learner.models.cluster.starts import as_text, read_centres
+            from terafit.learner.models.cluster.kmeans.initial_centres import encode_centres, read_centres
 
-            spec = spec if given.get("bits") else _without_collisions(spec)
             centres = read_centres(settings.centres, spec.source)
-            settings, count = replace(settings, centres=as_text(centres)), len(centres.labels)
+            settings, count = replace(settings, centres=encode_centres(centres)), centres.n_rows
         if count and (settings.k or count) != count:
             raise OptionError(f"-k is {settings.k:,}, and {count:,} starting centres are given")
-        spec = replace(spec, settings=replace(settings, k=count or settings.k))
-        return super().prepare(spec, sample, given, initial_model, note)
+        return replace(settings, k=count or settings.k)
 
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: KMeansSettings, state: State | None
-    ) -> Generator[Round, None, FitResult]:
+    ) -> Rounds[FitResult]:
         with serial_blas():
-            field, start = self._field(communicator, settings)[0], None
-            if settings.centres or self.initial_model:
-                from terafit.learner.models.cluster.starts import centres_of, from_text
+            data, init, earlier = self._points(communicator, settings)[0], None, self.initial_model
+            if settings.centres or earlier:
+                from terafit.learner.models.cluster.kmeans.initial_centres import centres_of, decode_centres
 
-                given = (
-                    centres_of(self.initial_model) if isinstance(self.initial_model, KMeansModel) else None
-                )
-                start = field.cloud.space.points(given or from_text(str(settings.centres)))
-            found = yield from k_means(field, settings, start, state)
-            fields = self._fields(stats, field, replace(settings, centres=None), found.sums, {})
-            return self._fitted(KMeansModel(**fields, centres=found.centres), field, field, found)
+                inherited = centres_of(earlier) if isinstance(earlier, KMeansModel) else None
+                init = data.space.transform(inherited or decode_centres(str(settings.centres)))
+            found = yield from k_means(data, settings, init, state or {})
+            fields = self._model_fields(stats, data, replace(settings, centres=None), found.sums)
+            return self._finish(KMeansModel(**fields, centres=found.centres), data, data, found)
 
 
 class SpectralTrainer(ClusterTrainer[SpectralSettings]):
+    """Fits a spectral clustering. Only this method loads scipy."""
+
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: SpectralSettings, state: State | None
-    ) -> Generator[Round, None, FitResult]:
-        from terafit.learner.models.cluster.graph import neighbour_count
-        from terafit.learner.models.cluster.spectral import spectral_clusters
+    ) -> Rounds[FitResult]:
+        from terafit.learner.models.cluster.spectral.fit import fit_spectral
+        from terafit.learner.models.cluster.spectral.graph import neighbour_count
 
         with serial_blas():
-            field, rows = self._field(communicator, settings)
-            done = yield from spectral_clusters(field, rows, settings, state or {}, self.context)
-            embedding, sums = done.embedding, done.sums
-            figures: Json = (
-                {"affinity": "graph", "neighbours": neighbour_count(settings, rows)}
-                if embedding.neighbours
-                else {"affinity": "nystrom", "landmarks": len(embedding.anchors), "gamma": embedding.gamma}
-            )
-            if warning := too_few_distinct(field, settings.clusters):
-                figures["warning"] = warning
+            data, rows = self._points(communicator, settings)
+            result = yield from fit_spectral(data, rows, settings, state or {}, self.context)
+            embedding, sums = result.embedding, result.sums
             model = SpectralModel(
-                **self._fields(stats, field, settings, sums, figures),
+                **self._model_fields(stats, data, settings, sums),
                 centres=sums.vectors / np.where(sums.weights > 0, sums.weights, np.inf)[:, None],
                 embedding=embedding,
-                embedded_centres=done.found.centres,
-                eigenvalues=done.eigenvalues,
+                embedded_centres=result.clustering.centres,
+                eigenvalues=result.eigenvalues,
             )
-            return self._fitted(model, field, done.embedded, done.found)
+            if embedding.neighbours:
+                model.summary.update(affinity="graph", neighbours=neighbour_count(settings, rows))
+            else:
+                landmarks = len(embedding.anchors)
+                model.summary.update(affinity="nystrom", landmarks=landmarks, gamma=embedding.gamma)
+            if warning := duplicate_rows_warning(data, settings.clusters):
+                model.summary["warning"] = warning
+            return self._finish(model, data, result.embedded, result.clustering)
 
 
-def _tally(block: Block) -> LabelStats:
-    """Labels are no feature, and any will do."""
+def _count_rows(block: Block) -> LabelStats:
+    """Counts a block's rows, and takes the weight from its bad ones. Any label is accepted."""
     if block.bad_rows:
-        block.rows.weights[:] = sound_weights(block)
+        block.rows.weights[:] = valid_weights(block)
     return LabelStats(rows=len(block.rows.labels), features=len(block.rows.slots))
 
 
-def _without_collisions(spec: TrainingSpec[SomeSettings]) -> TrainingSpec[SomeSettings]:
-    """Text gets all the bits, since a word that shared a slot with a stop word would be pruned with it."""
-    if not has_text(spec.source):
+def _with_all_bits(spec: TrainingSpec[ClusterT]) -> TrainingSpec[ClusterT]:
+    """Gives text the widest hash, since a word that shared a slot with a stop word would be pruned with it."""
+    if not spec.source.schema.has_text:
         return spec
 
-    def widened(source: Source) -> Source:
+    def widen(source: Source) -> Source:
         return replace(source, features=replace(source.features, bits=MOST_BITS))
 
-    return replace(spec, source=widened(spec.source), validation=spec.validation and widened(spec.validation))
-
-
-def _validation(field: Field, found: Clustering) -> Json:
-    centres = Centres.of(found.centres, dense=field.cloud.space.dense, unit=field.cloud.space.unit)
-    tightness, agreement = Tightness(), Agreement()
-    for patch, batch in field.cloud:
-        weights, labels = batch.weights - field.weights(patch, batch), found.assignment.labels(patch)
-        if weights.any():
-            tightness.add(*Tightness.measure(weights, centres.distances(batch.points, labels)))
-            agreement.add(*Agreement.measure(weights, batch.labels, labels.astype(np.int64)))
-    figures = tightness.allreduce(field.communicator).metrics()
-    metrics = agreement.allreduce(field.communicator).metrics()
-    return figures | dict(allgather_json(field.communicator, metrics)[0])  # Logarithms differ by processor.
+    return replace(spec, source=widen(spec.source), validation=spec.validation and widen(spec.validation))

@@ -1,59 +1,61 @@
-"""The kernel matrix of all ranks' rows, of which only small pieces are ever computed."""
+"""The Gram (kernel) matrix of all ranks' rows, of which only small blocks are ever computed."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from terafit.learner.dataset.points.kernels import Expansion, Kernel, kernel_square
-from terafit.learner.dataset.points.points import Points, gathered
-from terafit.learner.models.svm.examples import Examples
+from terafit.learner.dataset.points.kernel_functions import Kernel, KernelExpansion, kernel_matrix
+from terafit.learner.dataset.points.matrix import Points, gather_points
+from terafit.learner.dataset.points.products import slices
+from terafit.learner.models.svm.dataset import TrainingSet
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
 from terafit.learner.runtime.communicator import Communicator
 
-_SHARED_AT_ONCE = 4096
+_MAX_GATHERED_ROWS = 4096
+"""The most points of all ranks that `global_sums` holds at a time."""
 
 
 @dataclass(frozen=True)
 class KernelGram:
+    """The exact matrix, with the methods of the decomposition solver's `Gram`."""
+
     communicator: Communicator
     kernel: Kernel
     points: Points
     threads: int
-    reach: float
-    """Coefficients beyond this need float64."""
-    doubles: bool
+    float32_limit: float
+    """Coefficients beyond this need kernel values in float64."""
+    float64: bool
 
     @classmethod
-    def of(cls, examples: Examples, kernel: Kernel, cost: float, threads: int) -> Self:
-        communicator, points = examples.communicator, examples.table.points
+    def of(cls, data: TrainingSet, kernel: Kernel, cost: float, threads: int) -> Self:
+        """A collective, which chooses float64 if this C would let a coefficient pass the limit."""
+        points = data.local.points
         with np.errstate(over="ignore"):
-            own = [
-                -kernel.reach(points) if len(points) else -np.inf,
-                cost * examples.row_weights.max(initial=0),
-            ]
-        reach, largest = (communicator.allreduce(np.array(own), "max") * [-1, 1]).tolist()
-        return cls(communicator, kernel, points, threads, reach, max(largest, 1) > reach)
+            limit = kernel.float32_limit(points) if len(points) else np.inf
+            local = np.array([-limit, cost * data.weights.max(initial=0)])
+        limit, largest = (data.communicator.allreduce(local, "max") * [-1, 1]).tolist()
+        return cls(data.communicator, kernel, points, threads, limit, max(largest, 1) > limit)
 
-    def pooled(self, rows: Indices) -> Points:
-        return gathered(self.communicator, self.points[rows])
+    def gather(self, rows: Indices) -> Points:
+        return gather_points(self.communicator, self.points[rows])[0]
 
-    def square(self, pool: Points) -> Float32s:
-        square = kernel_square(self.kernel, pool, self.threads, doubles=self.doubles)
-        if self.doubles:
-            square -= square.mean()  # No step changes the coefficients' sum, so this only saves digits.
-        return square.astype(np.float32, copy=False)
+    def submatrix(self, gathered: Points) -> Float32s:
+        matrix = kernel_matrix(self.kernel, gathered, self.threads, float64=self.float64)
+        if self.float64:
+            matrix -= matrix.mean()  # No step changes the coefficients' sum, so this only saves digits.
+        return matrix.astype(np.float32, copy=False)
 
-    def sums(self, rows: Indices, pool: Points, coefficients: Floats) -> Floats:
+    def sums(self, rows: Indices, gathered: Points, coefficients: Floats) -> Floats:
         used = np.flatnonzero(coefficients)
-        expansion = Expansion(self.kernel, pool[used], coefficients[used], doubles=self.doubles)
+        expansion = KernelExpansion(self.kernel, gathered[used], coefficients[used], self.float64)
         return expansion.at(self.points, self.threads, rows)
 
-    def sums_over_ranks(self, rows: Indices, others: Indices, coefficients: Floats) -> Floats:
+    def global_sums(self, rows: Indices, others: Indices, coefficients: Floats) -> Floats:
         communicator, sums = self.communicator, np.zeros(len(rows))
-        step = -(-_SHARED_AT_ONCE // communicator.size)
-        for first in range(0, communicator.allreduce(np.array([len(others)]), "max")[0], step):
-            pool = self.pooled(others[first : first + step])
-            shared = np.concatenate(communicator.allgather(coefficients[first : first + step]))
-            sums += self.sums(rows, pool, shared)
+        longest = int(communicator.allreduce(np.array([len(others)]), "max")[0])
+        for part in slices(longest, -(-_MAX_GATHERED_ROWS // communicator.size)):
+            gathered, (shared,) = gather_points(communicator, self.points[others[part]], coefficients[part])
+            sums += self.sums(rows, gathered, shared)
         return sums

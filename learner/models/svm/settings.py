@@ -1,4 +1,4 @@
-"""What the user may ask of a kernel SVM."""
+"""The settings of a kernel SVM."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
@@ -9,34 +9,39 @@ from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import Budget, Range, Space, option, option_of, whole, within
 from terafit.learner.models.supervised.settings import SupervisedSettings
 
-MOST_CLASSES = 256
-"""Each pair of them is a fit of its own."""
-_HIGHEST_DEGREE = 15
-_MOST_PASSES = 1000
-_HIGHEST_C, _RANGE_OF_C = 1e12, "from 1e-12 to below 1e12"
+MAX_SVM_CLASSES = 256
+"""Each pair of classes is a fit of its own, so the work grows as the square of their number."""
+_MAX_DEGREE = 15
+"""The compiled polynomial kernel reads four bits of the degree."""
+_MAX_PASSES = 1000
+_MAX_C, _RANGE_OF_C = 1e12, "from 1e-12 to below 1e12"
+SOLVERS = {"exact": "decomposition", "icf": "icf", "packed-sgd": "packed_sgd"}
+"""Each solver's module in `solvers/`, which has a function `solve`."""
 _POLY = {"kernel": ("poly",)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSettings(SupervisedSettings):
+    """The kernel, C, the scaling of the columns, and the solver."""
+
     FLAGS_FOR_NUMBERS: ClassVar[str] = "--model boosting --loss squared"
+    CONVERGENCE_REMEDY = "Raise --passes or --tol, or lower -C"
+    JSON_ONLY = ("gap",)
+    INGEST_SETTINGS = ("scale",)
 
     loss: str = option("hinge", "", choices=("hinge",))
-    tau: float = option(0.5, "The quantile that quantile loss predicts.", only={"loss": ("quantile",)})
     C: float = option(
-        0.0,
-        "What a unit of hinge loss costs, as in LIBSVM. More fits more closely. "
-        "Default: 1 / the mean row weight.",
+        0.0, "The cost of hinge loss, as in LIBSVM. More fits more closely. Default: 1 / the mean row weight."
     )
-    """0 until `settled`."""
+    """It is 0 until `with_defaults`."""
     gamma: float | None = option(
         None, "More makes the kernel narrower. Default: 1 / the columns' total variance."
     )
     kernel: str = option(
         "rbf", "exp(-gamma |x-z|^2), or (gamma x.z + coef0)^degree.", choices=("rbf", "poly")
     )
-    degree: int = option(3, "Of the polynomial kernel.", only=_POLY)
-    coef0: float = option(1.0, "Of the polynomial kernel.", only=_POLY)
+    degree: int = option(3, "The degree of the polynomial kernel.", only=_POLY)
+    coef0: float = option(1.0, "The constant term of the polynomial kernel.", only=_POLY)
     scale: str = option(
         "auto",
         "Whether to standardise the columns. auto: a table's, and others whose spreads differ. With --gamma, "
@@ -45,24 +50,25 @@ class KernelSettings(SupervisedSettings):
     )
     solver: str = option(
         "exact",
-        "LIBSVM's optimum; a low-rank kernel by incomplete Cholesky; or packed kernel SGD.",
-        choices=("exact", "icf", "packed-sgd"),
+        "exact: LIBSVM's optimum. icf: a low-rank kernel by incomplete Cholesky, for a model of bounded size. "
+        "packed-sgd: P-packSVM, which exists for comparison.",
+        choices=tuple(SOLVERS),
     )
     rank: int = option(
         1500, "The most support vectors that icf gives two classes.", only={"solver": ("icf",)}
     )
-    passes: int | None = option(None, "Of packed-sgd (default: 20 to 200); for the others, a limit.")
+    passes: int | None = option(
+        None, "The passes of packed-sgd (default: 20 to 200), or a limit on those of the other solvers."
+    )
     tol: float = option(
         1e-3, "How far a row may violate the optimum, as LIBSVM's -e.", only={"solver": ("exact", "icf")}
     )
 
-    INGEST_SETTINGS: ClassVar[tuple[str, ...]] = ("scale",)
-
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("C", self.C == 0 or within(self.C, 1e-12, _HIGHEST_C), _RANGE_OF_C)
+        self._require("C", self.C == 0 or within(self.C, 1e-12, _MAX_C), _RANGE_OF_C)
         self._require("gamma", self.gamma is None or within(self.gamma, 1e-30, 1e30), "a number above 0")
-        self._require("degree", whole(self.degree, 1, _HIGHEST_DEGREE), f"from 1 to {_HIGHEST_DEGREE}")
+        self._require("degree", whole(self.degree, 1, _MAX_DEGREE), f"from 1 to {_MAX_DEGREE}")
         self._require("coef0", within(self.coef0, 0), "0 or more")
         self._require("rank", whole(self.rank, 1), "1 or more")
         self._require("passes", self.passes is None or whole(self.passes, 1), "1 or more")
@@ -75,31 +81,29 @@ class KernelSettings(SupervisedSettings):
         return settings
 
     @property
-    def most_passes(self) -> int:
-        return self.passes or _MOST_PASSES
+    def max_passes(self) -> int:
+        return self.passes or _MAX_PASSES
 
-    def settled(self, cost: float, gamma: float, rows: int) -> Self:
-        """With the defaults that depend on the data. SGD needs a number of steps, however few the rows."""
+    def with_defaults(self, cost: float, gamma: float, rows: int) -> Self:
+        """Fills in the defaults that depend on the data. SGD needs a certain number of steps, however few the rows."""
         passes = min(max(300_000 // rows, 20), 200) if self.solver == "packed-sgd" else None
-        return replace(
-            self,
-            C=self.C or min(max(cost, 1e-12), _HIGHEST_C / 2),
-            gamma=self.gamma or gamma,
-            passes=self.passes or passes,
-        )
+        cost = self.C or min(max(cost, 1e-12), _MAX_C / 2)
+        return replace(self, C=cost, gamma=self.gamma or gamma, passes=self.passes or passes)
 
     def for_classes(self, count: int) -> "KernelSettings":
-        """With `positive`, any number of labels make two classes."""
-        many = count > 2 and self.positive is None
-        return (_ManyClasses if many else KernelSettings)(**asdict(self))
+        """Returns the settings for this many distinct labels. With `positive`, any number of them make two classes."""
+        multiclass = count > 2 and self.positive is None
+        return (_MulticlassSettings if multiclass else KernelSettings)(**asdict(self))
 
-    def without_effect(self) -> list[str]:
-        """The settings of other kernels and solvers."""
+    def unused_settings(self) -> list[str]:
+        """Returns the settings that belong to other losses, kernels and solvers."""
         return [
             setting.name
             for setting in fields(self)
             if any(getattr(self, other) not in values for other, values in option_of(setting).only.items())
         ]
+
+    without_effect = unused_settings
 
     def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         if wanted.noconstant:
@@ -113,18 +117,16 @@ class KernelSettings(SupervisedSettings):
         return {"icf": Budget("rank", 55, 1500), "packed-sgd": Budget("passes", 1, 27)}.get(self.solver)
 
     def thinned(self, share: float) -> Mapping[str, Any]:
-        """The best penalty a row, 1 / (C n), falls as about the root of n."""
+        """Scales C, since the best penalty for each row, 1 / (C n), falls as about the square root of n."""
         return {"C": min(self.C / share**0.5, 1e11)}
 
     def search_space(self) -> Space:
         return {"C": Range(0.1, 300.0, log=True), "gamma": Range(0.03, 30.0, log=True)}
 
 
-class _ManyClasses(KernelSettings):
+class _MulticlassSettings(KernelSettings):
+    """The settings of a model with a score for each class, although hinge loss itself is binary."""
+
     @property
     def binary(self) -> bool:
         return False
-
-    @property
-    def classifies(self) -> bool:
-        return True

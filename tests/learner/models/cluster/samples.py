@@ -14,12 +14,12 @@ TOPICS = [
 
 
 def blobs(rows, width, spread=4.0):
-    """They overlap, so that k-means takes many passes. float32 holds the values."""
+    """Returns blobs that overlap, so that k-means takes many passes. Their values are exact in float32."""
     matrix = make_blobs(rows, width, centers=9, cluster_std=spread * width**0.25, random_state=0)[0]
     return matrix.astype(np.float32).astype(np.float64)
 
 
-def scattered(rows, width):
+def sparse_rows(rows, width):
     return sparse.random_array((rows, width), density=0.03, rng=0, format="csr", dtype=np.float32).astype(
         float
     )

@@ -13,13 +13,13 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 import terafit
 from terafit.learner.data.hashing import hash_name
-from tests.learner.models.cluster.samples import blobs, scattered
+from tests.learner.models.cluster.samples import blobs, sparse_rows
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
     ("make", "width", "k"),
-    [(blobs, 2, 7), (blobs, 5, 40), (blobs, 20, 20), (blobs, 40, 5), (blobs, 83, 70), (scattered, 600, 70)],
+    [(blobs, 2, 7), (blobs, 5, 40), (blobs, 20, 20), (blobs, 40, 5), (blobs, 83, 70), (sparse_rows, 600, 70)],
 )
 def test_the_same_start_gives_scikit_learns_result(make, width, k, weighted):
     rows = make(1500, width)
@@ -99,7 +99,7 @@ def test_standardising_a_table_is_scikit_learns():
 
 
 def test_cosine_distance_is_spherical_k_means():
-    rows = scattered(600, 300)
+    rows = sparse_rows(600, 300)
     unit = normalize(rows).toarray()
     centres = unit[:5]
     for _ in range(100):

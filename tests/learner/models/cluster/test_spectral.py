@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from sklearn.neighbors import kneighbors_graph
 
 import terafit
-from tests.learner.models.cluster.samples import blobs, scattered
+from tests.learner.models.cluster.samples import blobs, sparse_rows
 
 SHAPES = {
     "moons": lambda rows, seed: make_moons(rows, noise=0.06, random_state=seed),
@@ -28,7 +28,7 @@ def test_rings_and_moons_come_apart_and_new_rows_join_them(shape, affinity):
     assert adjusted_rand_score(truth, terafit.KMeans(2).fit_predict(rows)) < 0.5
 
 
-@pytest.mark.parametrize(("make", "width"), [(blobs, 3), (blobs, 30), (scattered, 400)])
+@pytest.mark.parametrize(("make", "width"), [(blobs, 3), (blobs, 30), (sparse_rows, 400)])
 def test_the_graph_has_the_spectrum_of_scikit_learns(make, width):
     rows = make(1100, width)
     listed = kneighbors_graph(rows, 8, include_self=True)

@@ -14,7 +14,7 @@ from tests.running import write_lines
 STYLES = ["he his him was had", "she her were has been"]
 
 
-def styled(count):
+def texts_in_two_styles(count):
     """Function words, a number and a unique word join each text. The function words split the rows another way."""
     bodies, topics = texts(count)
     return [f"{body} {STYLES[i % 2] * (i % 10 < 9)} {i % 7} only{i}" for i, body in enumerate(bodies)], topics
@@ -22,7 +22,7 @@ def styled(count):
 
 @pytest.mark.parametrize("options", [{}, {"min_df": 8}, {"max_df": 1}, {"stop_words": ["Bread"]}], ids=str)
 def test_the_words_are_those_of_topics_and_no_other_counts(options):
-    table = {"body": styled(300)[0]}
+    table = {"body": texts_in_two_styles(300)[0]}
     kept = terafit.topics(table, text="body", k=2, passes=1, **options).fitted.words
     model = terafit.cluster(table, text="body", k=3, **options)
     centres = model.weights(table).to_pydict()
@@ -35,7 +35,7 @@ def test_the_words_are_those_of_topics_and_no_other_counts(options):
 
 
 def test_function_words_and_large_numbers_do_not_decide_the_clusters(tmp_path):
-    bodies, topics = styled(300)
+    bodies, topics = texts_in_two_styles(300)
     table = {"body": bodies, "price": np.random.default_rng(0).normal(1e4, 1e3, 300)}
     terafit.cluster(table, text="body", k=3).save(tmp_path / "model")
     model = terafit.load_model(tmp_path / "model")
@@ -44,7 +44,7 @@ def test_function_words_and_large_numbers_do_not_decide_the_clusters(tmp_path):
 
 
 def test_any_ranks_and_a_search_keep_the_same_words(tmp_path):
-    path = write_lines(tmp_path / "a.csv", ["body", *styled(600)[0]])
+    path = write_lines(tmp_path / "a.csv", ["body", *texts_in_two_styles(600)[0]])
     one, many = (fit_on_ranks(path, ranks, model="kmeans", k=3, text="body")[0] for ranks in (1, 3))
     assert_array_equal(one.slots, many.slots)
     assert_allclose(one.centres, many.centres, atol=1e-9)

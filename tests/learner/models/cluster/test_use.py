@@ -63,21 +63,21 @@ def test_every_format_without_labels(tmp_path, form):
     model = train(path, tmp_path, model="kmeans", k=3, scale="none")
     assert adjusted_rand_score(truth, predict(tmp_path, path)) == 1
     inertia = sum(rows[truth == blob].var(axis=0).sum() * 30 for blob in range(3))
-    figures = evaluate(tmp_path, path)
-    assert figures["inertia"] == pytest.approx(inertia, 1e-5) == model.summary["inertia"]
-    assert (figures["rows"], figures["nmi"]) == (90, None)
+    metrics = evaluate(tmp_path, path)
+    assert metrics["inertia"] == pytest.approx(inertia, 1e-5) == model.summary["inertia"]
+    assert (metrics["rows"], metrics["nmi"]) == (90, None)
 
 
 def test_labels_are_no_feature_and_evaluate_compares_with_them(tmp_path):
     rows, truth = make_blobs(400, 2, centers=4, cluster_std=3, random_state=0)
     data = write_csv(tmp_path / "a.csv", rows, kind=np.array(["ash", "elm", "oak", "yew"])[truth].tolist())
     model = train(data, tmp_path, model="kmeans", k=3, label="kind", validation=data)
-    clusters, figures = predict(tmp_path, data), evaluate(tmp_path, data, workers=2)
+    clusters, metrics = predict(tmp_path, data), evaluate(tmp_path, data, workers=2)
     assert len(model.slots) == 2
-    assert figures["nmi"] == pytest.approx(normalized_mutual_info_score(truth, clusters))
-    assert figures["purity"] == pytest.approx(contingency_matrix(truth, clusters).max(axis=0).sum() / 400)
+    assert metrics["nmi"] == pytest.approx(normalized_mutual_info_score(truth, clusters))
+    assert metrics["purity"] == pytest.approx(contingency_matrix(truth, clusters).max(axis=0).sum() / 400)
     assert model.summary["validation"] == pytest.approx(
-        {name: figures[name] for name in model.summary["validation"]}
+        {name: metrics[name] for name in model.summary["validation"]}
     )
     assert_array_equal(library.load_model(tmp_path / "model").predict(rows), clusters)
 

@@ -13,16 +13,16 @@ from terafit.commands.base import Commands
 from terafit.commands.planning import plan_training
 from terafit.jobs import driver, output
 from terafit.learner.errors import ResourceError
-from terafit.learner.models.cluster import neighbours
+from terafit.learner.models.cluster.spectral import neighbours
 from terafit.learner.models.model_file import load_model
 from tests.jobs.faulty import faulty
 from tests.jobs.toy import Recorder
-from tests.learner.models.cluster.samples import blobs, scattered
+from tests.learner.models.cluster.samples import blobs, sparse_rows
 from tests.learner.models.trees.samples import fit_on_ranks
 from tests.running import write_matrix
 
 
-def written(folder, rows, name="rows.libsvm"):
+def write_rows(folder, rows, name="rows.libsvm"):
     return write_matrix(folder / name, rows, np.zeros(rows.shape[0]))
 
 
@@ -31,9 +31,9 @@ def assert_same_clusters(one, other):
     assert_allclose(one.centres, other.centres, atol=1e-9)
 
 
-@pytest.mark.parametrize("rows", [blobs(2000, 40), scattered(2000, 500)], ids=["dense", "sparse"])
+@pytest.mark.parametrize("rows", [blobs(2000, 40), sparse_rows(2000, 500)], ids=["dense", "sparse"])
 def test_any_ranks_and_any_memory_give_scikit_learns_result(tmp_path, rows):
-    path, start = written(tmp_path, rows), written(tmp_path, rows[:8], "start.libsvm")
+    path, start = write_rows(tmp_path, rows), write_rows(tmp_path, rows[:8], "start.libsvm")
     theirs = KMeans(8, init=rows[:8] if isinstance(rows, np.ndarray) else rows[:8].toarray(), n_init=1).fit(
         rows
     )
@@ -56,8 +56,8 @@ def test_any_ranks_and_any_memory_give_scikit_learns_result(tmp_path, rows):
     ],
 )
 def test_seeded_runs_agree_and_go_on_from_any_round(tmp_path, monkeypatch, width, options):
-    monkeypatch.setattr(neighbours, "_TILES_A_ROUND", 2)
-    path = written(tmp_path, blobs(4000, width))
+    monkeypatch.setattr(neighbours, "_TILES_PER_ROUND", 2)
+    path = write_rows(tmp_path, blobs(4000, width))
     alone, states = fit_on_ranks(path, 1, k=3, **options)
     states = [state for state in states if state]
     for ranks, state in (3, None), (2, states[0]), (2, states[len(states) // 2]), (1, states[-1]):
@@ -68,13 +68,13 @@ def test_seeded_runs_agree_and_go_on_from_any_round(tmp_path, monkeypatch, width
 
 @pytest.mark.parametrize("family", ["kmeans", "spectral"])
 def test_a_rank_may_have_no_rows(tmp_path, family):
-    path = written(tmp_path, blobs(60, 12), "rows.libsvm")
+    path = write_rows(tmp_path, blobs(60, 12), "rows.libsvm")
     (whole := tmp_path / "whole.libsvm.gz").write_bytes(gzip.compress(path.read_bytes()))
     assert_same_clusters(*(fit_on_ranks(whole, ranks, model=family, k=3)[0] for ranks in (1, 2)))
 
 
 def test_nystrom_takes_over_from_a_graph_that_does_not_fit(tmp_path):
-    path, options = written(tmp_path, blobs(1500, 12)), {"model": "spectral", "k": 3, "restarts": 1}
+    path, options = write_rows(tmp_path, blobs(1500, 12)), {"model": "spectral", "k": 3, "restarts": 1}
     tight = fit_on_ranks(path, 1, memory=150_000, **options)[0]
     assert_same_clusters(tight, fit_on_ranks(path, 1, affinity="nystrom", **options)[0])
     with pytest.raises(ResourceError, match="use --affinity nystrom"):
@@ -84,7 +84,7 @@ def test_nystrom_takes_over_from_a_graph_that_does_not_fit(tmp_path):
 @pytest.mark.parametrize(("family", "lost_at"), [("kmeans", 7), ("spectral", 1)])
 def test_a_lost_worker_changes_nothing(tmp_path, family, lost_at):
     path, model, options = (
-        written(tmp_path, blobs(2000, 12)),
+        write_rows(tmp_path, blobs(2000, 12)),
         str(tmp_path / "model"),
         {"model": family, "k": 12},
     )
@@ -97,7 +97,7 @@ def test_a_lost_worker_changes_nothing(tmp_path, family, lost_at):
 def test_an_interrupted_run_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(output, "CHECKPOINT_SECONDS", 0)
     path, model, options = (
-        written(tmp_path, blobs(2000, 4)),
+        write_rows(tmp_path, blobs(2000, 4)),
         tmp_path / "model",
         {"model": "kmeans", "k": 9, "restarts": 40},
     )

@@ -1,11 +1,11 @@
-"""Made-up rows that no line separates, and a judge that shares no code with the solvers."""
+"""Made-up rows that no line separates, and an objective that shares no code with the solvers."""
 
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
 
 def rings(rows=900, classes=2, seed=0):
-    """Classes by distance from the origin, with some overlap."""
+    """Returns rows whose classes go by distance from the origin, with some overlap."""
     random = np.random.default_rng(seed)
     X = random.normal(size=(rows, 4)).round(3)
     radius = np.linalg.norm(X[:, :3], axis=1) + random.normal(0, 0.15, rows)
@@ -13,7 +13,7 @@ def rings(rows=900, classes=2, seed=0):
 
 
 def objective(model, X, y):
-    """Of a two-class RBF model whose columns are as given."""
+    """Returns the primal objective of a two-class RBF model whose columns are as given."""
     settings, coefficients = model.settings, model.coefficients[:, 0]
     scores = rbf_kernel(X, X[model.rows], gamma=settings.gamma) @ coefficients
     margins = (2 * y - 1) * (scores + model.intercepts[0])
@@ -21,7 +21,7 @@ def objective(model, X, y):
 
 
 def optimum(svc, X, y):
-    """By strong duality."""
+    """Returns the optimal primal objective, from the dual one of an SVC."""
     coefficients = svc.dual_coef_[0]
     return (
         np.abs(coefficients).sum()

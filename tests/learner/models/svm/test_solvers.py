@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.svm import SVC
 
 import terafit
-from terafit.learner.models.svm import small_pairs
+from terafit.learner.models.svm.solvers import small_pairs
 from tests.learner.models.svm.shapes import objective, optimum, rings
 from tests.running import evaluate, train
 
@@ -61,13 +61,13 @@ def test_weights_and_sparse_rows():
     assert_allclose(ours.decision_function(rows), theirs.decision_function(rows), atol=1e-2)
 
 
-@pytest.mark.parametrize("most_values", [0, 1 << 24], ids=["pair by pair", "pairs side by side"])
-def test_many_classes_vote_as_in_libsvm(monkeypatch, most_values):
-    monkeypatch.setattr(small_pairs, "_MOST_VALUES", most_values)
+@pytest.mark.parametrize("max_values", [0, 1 << 24], ids=["pair by pair", "pairs side by side"])
+def test_many_classes_vote_as_in_libsvm(monkeypatch, max_values):
+    monkeypatch.setattr(small_pairs, "_MAX_VALUES", max_values)
     rows, labels = rings(900, classes=9)
     options = {"C": 5, "gamma": 0.4, "tol": 1e-5, "class_weight": {2: 2.5}}
     ours, theirs = fit(rows, labels, **options), SVC(break_ties=True, **options).fit(rows, labels)
-    assert bool(ours.history) == (not most_values) and ours.summary["gap"] < 1e-4
+    assert bool(ours.history) == (not max_values) and ours.summary["gap"] < 1e-4
     assert np.isclose(ours.decision_function(NEW), theirs.decision_function(NEW), atol=1e-3).mean() > 0.998
     assert_allclose(ours.fitted.counts, theirs.n_support_, atol=1)
 

@@ -115,7 +115,7 @@ def test_too_little_memory_is_refused(monkeypatch, memory, options):
         fit(**options)
 
 
-def test_stopping_short_is_told():
+def test_stopping_short_gives_a_warning():
     with pytest.warns(terafit.ConvergenceWarning, match="lower -C"):
         assert not fit(C=1e4, passes=1).summary["converged"]
 

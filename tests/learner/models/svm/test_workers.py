@@ -22,8 +22,8 @@ OPTIONS = {"model": "kernel-svm", "C": 3, "gamma": 0.5}
 SOLVERS = [{"tol": 1e-5}, {"solver": "icf", "rank": 100}, {"solver": "packed-sgd", "passes": 4}]
 
 
-def written(folder, rows, labels):
-    """Sorted by class, so that a worker may have only one."""
+def write_rows(folder, rows, labels):
+    """Writes three files sorted by class, so that a worker may have only one."""
     order = np.argsort(labels, kind="stable")
     for index, part in enumerate(np.array_split(order, 3)):
         write_matrix(folder / f"{index}.libsvm", rows[part], labels[part])
@@ -31,7 +31,7 @@ def written(folder, rows, labels):
 
 
 def fit_on_ranks(job, size, scratch, state=None):
-    """The model and the rounds' states. Of four ranks, one has no rows."""
+    """Returns the model and the states of its rounds. With four ranks, one has no rows."""
 
     def work(communicator):
         task = job.spec.build(Context(scratch, 1, 1 << 30, lambda _: None, lambda _: None))
@@ -48,7 +48,7 @@ def fit_on_ranks(job, size, scratch, state=None):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("solver", SOLVERS, ids=lambda options: options.get("solver", "exact"))
 def test_any_ranks_reach_the_same_model_from_the_start_or_from_a_round(tmp_path, solver, classes):
-    data = written(tmp_path, *rings(3300 if classes == 3 and "tol" in solver else 600, classes))[0]
+    data = write_rows(tmp_path, *rings(3300 if classes == 3 and "tol" in solver else 600, classes))[0]
     job = plan_training(data, tmp_path / "model", OPTIONS | solver, print)
     alone, states = fit_on_ranks(job, 1, tmp_path)
     for size, state in (4, None), (2, states[(len(states) - 1) // 2]):
@@ -57,21 +57,21 @@ def test_any_ranks_reach_the_same_model_from_the_start_or_from_a_round(tmp_path,
         assert model.summary["objective"] == pytest.approx(
             alone.summary["objective"], 0.03 if "rank" in solver else 1e-4
         )
-        same = model.predictions(model.scores_at(alone.support)) == alone.predictions(
-            alone.scores_at(alone.support)
+        same = model.predictions(model.score_points(alone.support)) == alone.predictions(
+            alone.score_points(alone.support)
         )
         assert same.mean() > 0.95
 
 
-def test_small_pairs_are_dealt_to_the_ranks(tmp_path):
-    job = plan_training(written(tmp_path, *rings(300, 3))[0], tmp_path / "model", OPTIONS, print)
+def test_small_pairs_are_divided_among_the_ranks(tmp_path):
+    job = plan_training(write_rows(tmp_path, *rings(300, 3))[0], tmp_path / "model", OPTIONS, print)
     alone, shared = (fit_on_ranks(job, size, tmp_path)[0] for size in (1, 4))
-    assert_allclose(shared.scores_at(alone.support), alone.scores_at(alone.support), atol=1e-2)
+    assert_allclose(shared.score_points(alone.support), alone.score_points(alone.support), atol=1e-2)
 
 
 @pytest.mark.parametrize(("solver", "budget"), [("packed-sgd", "passes"), ("icf", "rank")])
 def test_a_larger_budget_goes_on_from_the_last_round(tmp_path, solver, budget):
-    data = written(tmp_path, *rings(300, 3))[0]
+    data = write_rows(tmp_path, *rings(300, 3))[0]
     small, large = (
         plan_training(data, tmp_path / "model", OPTIONS | {"solver": solver, budget: amount}, print)
         for amount in (5, 15)
@@ -83,7 +83,7 @@ def test_a_larger_budget_goes_on_from_the_last_round(tmp_path, solver, budget):
 
 
 def test_a_lost_worker_and_a_stopped_driver_cost_only_time(tmp_path, monkeypatch):
-    data, rows, labels = written(tmp_path, *rings(2500))
+    data, rows, labels = write_rows(tmp_path, *rings(2500))
     options, path = OPTIONS | {"C": 1000, "tol": 1e-5}, tmp_path / "model"
     best = objective(train(data, tmp_path, **options), rows, labels)
 

@@ -1,0 +1,1 @@
+"""Spectral clustering, by a graph of nearest neighbours or by Nyström's approximation."""

@@ -63,6 +63,7 @@ class LabelStats:
         return total
 
     def add(self, other: "LabelStats") -> None:
+        """Merges another's rows into these. The moments combine by the parallel formula of Chan, Golub and LeVeque."""
         self.rows += other.rows
         self.labelled += other.labelled
         self.features += other.features

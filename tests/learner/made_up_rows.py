@@ -43,7 +43,7 @@ TABLE_ROLES = {"bucket": "views", "text": "title", "categorical": "city"}
 
 
 def write_rows(path, labels=(0, 1), count=60, seed=0):
-    """In the format that the path's suffix names."""
+    """Writes random rows in the format that the path's suffix names, and returns the path."""
     rng = random.Random(seed)
     drawn = rng.choices(labels, k=count)
     if path.suffix == ".parquet":

@@ -1,4 +1,4 @@
-"""A scorer that follows docs/model-file.md, and shares no code with terafit."""
+"""An independent scorer of linear models, which follows the manual's model-file format and imports no terafit."""
 
 import json
 import math
@@ -72,7 +72,7 @@ def numbers_in(npy, code):
     ]
 
 
-def hashed(text, seed, options):
+def hash_name(text, seed, options):
     if options["hash"] == "strings":
         text = text.strip(BLANKS)
         if re.fullmatch("[0-9]*", text):
@@ -82,7 +82,7 @@ def hashed(text, seed, options):
 
 def namespace_hash(namespace, options):
     seed = options["hash_seed"]
-    return hashed(namespace, seed, options) if namespace else mmh3.hash("", seed, signed=False)
+    return hash_name(namespace, seed, options) if namespace else mmh3.hash("", seed, signed=False)
 
 
 def is_number(text):
@@ -102,10 +102,10 @@ def vw_row(line, options):
         for token in filter(None, tokens):
             name, _, rest = token.partition(":")
             if rest and not is_number(rest):
-                code, value = hashed(rest, hashed(name, seed, options), options), 1
+                code, value = hash_name(rest, hash_name(name, seed, options), options), 1
             else:
                 code, value = (
-                    hashed(name, seed, options) if name else seed + nameless,
+                    hash_name(name, seed, options) if name else seed + nameless,
                     float(rest or 1) * scale,
                 )
                 nameless += not name
@@ -149,8 +149,8 @@ def table_features(row, layout, options):
                 if zone := column.get("zone"):
                     zone = datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
                     moment = moment.replace(tzinfo=UTC).astimezone(zone)
-                spelt = {"hour": str(moment.hour), "weekday": f"{moment:%a}", "month": f"{moment:%b}"}
-                parts.append(({"name": f"{name}.{part}"}, spelt[part], 1))
+                names = {"hour": str(moment.hour), "weekday": f"{moment:%a}", "month": f"{moment:%b}"}
+                parts.append(({"name": f"{name}.{part}"}, names[part], 1))
         elif means := column.get("means"):
             items = list_items([None] * len(means) if cell is None else cell)
             found = {
@@ -164,18 +164,18 @@ def table_features(row, layout, options):
             if not (nulls and column["role"] == "category" and str(cell).strip() in NULLS):
                 terms = cell_features(cell, column["role"], column["shape"], layout, options)
                 if column["role"] == "text" and options.get("term_weights"):
-                    terms = weighted([word for word, _ in terms], bool(options["ngram"]))
+                    terms = weigh_terms([word for word, _ in terms], bool(options["ngram"]))
                 named += [(column, name, value) for name, value in terms if name]
     features = []
     for column, name, value in named + parts:
         seed, name = namespace_hash(column["name"], options), column.get("renamed", {}).get(name, name)
         if not math.isnan(value):
-            code = hashed(name, seed, options) if name else seed
+            code = hash_name(name, seed, options) if name else seed
             features.append((column["name"], code % 2 ** options["bits"], value))
     return features
 
 
-def weighted(found, shared):
+def weigh_terms(found, shared):
     counts = Counter(found)
     sizes = {word: 1 + math.log(count) for word, count in counts.items()}
     factor = 10 / (math.hypot(*sizes.values()) or 1)
@@ -240,20 +240,21 @@ def class_of(c):
 
 
 def words(text, version):
+    """Tokenises one cell. A class is a letter: l for spaced scripts, and h, g, k and t for those without spaces."""
     if version == 1:
         text = unicodedata.normalize("NFKD", text)
         return "".join(
             c.lower() if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text
         ).split()
     text = re.sub(FORMS, lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
-    runs, pieces, before, joiner = [], 0, ".", ""  # A run is its class and its letters.
+    runs, segments, before, joiner = [], 0, ".", ""  # A run is its class and its letters.
     for c in unicodedata.normalize("NFC", text).replace("\u0130", "i").lower():
         kind, current = class_of(c), runs[-1][0] if runs else "."
         if kind in ("", "j"):
             joiner = c if kind and current == "l" else joiner
             continue
         if kind not in ("m", current):
-            pieces += kind in "hgkt" and (before == "_" or not pieces)
+            segments += kind in "hgkt" and (before == "_" or not segments)
             runs.append((kind, [c]))
         elif runs and (kind == "m" or re.match(LEADING, runs[-1][1][-1][-1])):
             runs[-1][1][-1] += joiner + c
@@ -271,7 +272,7 @@ def words(text, version):
             pairs += ["".join(letters[:first]), *map("".join, pairwise(letters[first - 1 :]))]
         last = kind
     length = sum(len(letters) * (1 + (kind == "h")) for kind, letters in runs if kind in "hgkt")
-    if length <= 2 or (pieces > 1 and length <= 8 * pieces):
+    if length <= 2 or (segments > 1 and length <= 8 * segments):
         return whole
     return whole + pairs * (len(pairs) > 1) if length <= 8 and len(whole) == 1 else pairs
 
@@ -310,8 +311,8 @@ def category(cell, version):
     return "".join(f"%{ord(c):02X}" if c in BLANKS + "%:|" else c for c in text)
 
 
-def members(text):
-    """Each as a first byte and a name, which is empty for a byte. Groups are written alike."""
+def parse_refs(text):
+    """Parses an option's namespaces as (first byte, name) pairs, with an empty name for a bare byte."""
     if "," in text:
         names = filter(None, map(str.strip, text.split(",")))
         return [WILDCARD if name == ":" else (name.encode()[0], name) for name in names]
@@ -321,23 +322,21 @@ def members(text):
     ]
 
 
-def covers(some_members, group):
-    return group in some_members or (group[0], "") in some_members
+def covers(refs, group):
+    return group in refs or (group[0], "") in refs
 
 
 def gram_option(text):
     front, count = re.fullmatch(r"(.*,|\\x..|\D?)(\d+)", text).groups()
-    return members(front), int(count)
+    return parse_refs(front), int(count)
 
 
 def expanded(features, options):
-    """From (namespace, slot, value) to the row's (slot, value) pairs."""
+    """Applies n-grams and interactions to (namespace, slot, value) triples, and returns (slot, value) pairs."""
     size = 2 ** options["bits"]
     lists = "ignore", "keep", "ignore_linear", "interactions"
-    given = {key: [member for text in options[key] for member in members(text)] for key in lists}
-    given["grams"] = [
-        member for text in options["ngram"] + options["skips"] for member in gram_option(text)[0]
-    ]
+    given = {key: [ref for text in options[key] for ref in parse_refs(text)] for key in lists}
+    given["grams"] = [ref for text in options["ngram"] + options["skips"] for ref in gram_option(text)[0]]
     named = {*options["columns"], *(name for some in given.values() for _, name in some)}
     groups = {}
     for namespace, slot, value in features:
@@ -345,16 +344,16 @@ def expanded(features, options):
         wanted = not covers(given["ignore"], group) and (not options["keep"] or covers(given["keep"], group))
         if wanted and abs(value) >= 1e-37:
             groups.setdefault(group, []).append((slot, value))
-    for group, own in groups.items():
-        own += [(code % size, 1) for code in grams([slot for slot, _ in own], group, options)]
+    for group, pairs in groups.items():
+        pairs += [(code % size, 1) for code in grams([slot for slot, _ in pairs], group, options)]
     found = [
-        pair for group, own in groups.items() if not covers(given["ignore_linear"], group) for pair in own
+        pair for group, pairs in groups.items() if not covers(given["ignore_linear"], group) for pair in pairs
     ]
     for term in terms(sorted(groups), options):
-        for places in product(*(range(len(groups[group])) for group in term)):
-            chosen = list(zip(term, places, strict=True))
+        for indices in product(*(range(len(groups[group])) for group in term)):
+            chosen = list(zip(term, indices, strict=True))
             if options["permutations"] or not any(a == b and j < i for (a, i), (b, j) in pairwise(chosen)):
-                slots, values = zip(*(groups[group][place] for group, place in chosen), strict=True)
+                slots, values = zip(*(groups[group][index] for group, index in chosen), strict=True)
                 code = 0
                 for slot in slots[:-1]:
                     code = (code ^ slot) * 16777619 % 2**32
@@ -386,13 +385,13 @@ def terms(groups, options):
                 kept.append(tuple(sorted(term)) if len(set(term)) < len(term) else term)
         return kept
 
-    def choices(member):
-        return [WILDCARD] if member == WILDCARD else [group for group in groups if covers([member], group)]
+    def choices(ref):
+        return [WILDCARD] if ref == WILDCARD else [group for group in groups if covers([ref], group)]
 
     fillers = [group for group in groups if group[1] or 0x20 <= group[0] <= 0x7E]
     filled = []
     for term in tidy(
-        term for text in options["interactions"] for term in product(*map(choices, members(text)))
+        term for text in options["interactions"] for term in product(*map(choices, parse_refs(text)))
     ):
         count = term.count(WILDCARD)
         in_order = combinations_with_replacement(fillers[:: -1 if count >= 3 else 1], count)

@@ -214,6 +214,7 @@ class _TableRows(RowEncoder):
         return any("." in column.name for column in self._inputs)
 
     def _cell_terms(self, column: Column, cell: Any) -> Iterable[tuple[str, float]]:
+        """Returns the names and values of one cell's features, and refuses a cell that does not suit its column."""
         cell = _plain(cell)
         try:
             if column.shape == Shape.MAP and isinstance(cell, dict):

@@ -10,7 +10,7 @@ Gram = tuple[int, ...]
 """The indices in the input row of one feature, or of the words of an n-gram."""
 
 
-class Layout:
+class ExpansionOrder:
     """The order in which `expand` emits the features of a row that has these groups."""
 
     def __init__(self, plan: ExpansionPlan, groups: list[int]) -> None:

@@ -11,14 +11,14 @@ from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Slots
 from terafit.learner.data.expansion import expand, expand_block
 from terafit.learner.data.features import MOST_BITS, Features
-from terafit.learner.data.names.places import Gram, Layout
+from terafit.learner.data.names.places import ExpansionOrder, Gram
 from terafit.learner.data.names.spelling import LazyNamedBlocks, Spelt, Word
 from terafit.learner.data.terms import recipe
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.runtime.arrays import Indices
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 
-_NO_PRINT = -1
+_UNNAMED = -1
 
 
 class NameSearch:
@@ -34,14 +34,14 @@ class NameSearch:
         self.skipped = SkippedRows(allowed=1 << 62)
         self.bytes_read = 0
         self._features, self._wanted = features, Vocabulary(slots)
-        self._first_prints = np.full(len(slots) + 1, _NO_PRINT)
+        self._first = np.full(len(slots) + 1, _UNNAMED)
         """The fingerprint of each slot's first name. Few slots have a second, so this filters out most features."""
-        self._later_prints: set[int] = set()
-        self._layout = lru_cache(256)(self._make_layout)
+        self._later: set[int] = set()
+        self._order = lru_cache(256)(self._make_order)
 
     @property
     def all_named(self) -> bool:
-        return len(self.names) - len(self._later_prints) == len(self._first_prints) - 1
+        return len(self.names) - len(self._later) == len(self._first) - 1
 
     def read(
         self, blocks: LazyNamedBlocks, threads: int = 1, wanted: Callable[[], bool] = lambda: True
@@ -55,8 +55,8 @@ class NameSearch:
             ordered.begin()
             self.skipped.take(named.block)
             self.bytes_read += named.block.input_bytes
-            for rows, indices, ids, prints in chain(ready, batches):
-                new = self._record_new(ids, prints)
+            for rows, indices, ids, fingerprints in chain(ready, batches):
+                new = self._record_new(ids, fingerprints)
                 self.names += self._build_names(named, rows[new], indices[new]) if len(new) else []
                 self.owners += (ids[new] - 1).tolist()
 
@@ -64,29 +64,31 @@ class NameSearch:
 
     def _candidates(self, named: Spelt) -> Iterator[tuple[Indices, Indices, Slots, Slots]]:
         """Yields the row, index in the row, slot id and fingerprint of each feature that may have a new name."""
-        wide = replace(self._features, bits=MOST_BITS)
-        printed, done = expand(named.block.rows._replace(slots=named.prints), wide), 0
-        for batch, twin in zip(expand_block(named.block, self._features), printed, strict=True):
+        # Expanding the fingerprints as if they were slots gives one to each n-gram and interaction too.
+        rehash = named.block.rows._replace(slots=named.fingerprints)
+        rehashes, done = expand(rehash, replace(self._features, bits=MOST_BITS)), 0
+        for batch, rehash in zip(expand_block(named.block, self._features), rehashes, strict=True):
             ids = self._wanted.look_up(batch.slots)[0]
             at = np.flatnonzero(ids)
-            at = at[self._first_prints[ids[at]] != twin.slots[at]]
-            at = at[np.sort(np.unique(_keys(ids[at], twin.slots[at]), return_index=True)[1])]
+            at = at[self._first[ids[at]] != rehash.slots[at]]
+            at = at[np.sort(np.unique(_keys(ids[at], rehash.slots[at]), return_index=True)[1])]
             rows = np.searchsorted(batch.starts, at, side="right") - 1
-            yield done + rows, at - batch.starts[rows], ids[at], twin.slots[at]
+            yield done + rows, at - batch.starts[rows], ids[at], rehash.slots[at]
             done += len(batch.labels)
 
-    def _record_new(self, ids: Slots, prints: Slots) -> Indices:
+    def _record_new(self, ids: Slots, fingerprints: Slots) -> Indices:
         """Returns the indices of the (slot id, fingerprint) pairs that are new, and records them as known."""
-        unnamed = self._first_prints[ids] == _NO_PRINT
-        self._first_prints[ids[unnamed]] = prints[unnamed]
-        first = self._first_prints[ids] == prints
+        unnamed = self._first[ids] == _UNNAMED
+        self._first[ids[unnamed]] = fingerprints[unnamed]
+        first = self._first[ids] == fingerprints
         new, later = unnamed & first, np.flatnonzero(~first)
-        keys = _keys(ids[later], prints[later]).tolist()
-        new[later] = [key not in self._later_prints for key in keys]
-        self._later_prints.update(keys)
+        keys = _keys(ids[later], fingerprints[later]).tolist()
+        new[later] = [key not in self._later for key in keys]
+        self._later.update(keys)
         return np.flatnonzero(new)
 
     def _build_names(self, named: Spelt, rows: Indices, indices: Indices) -> list[str]:
+        """Returns the names of features, each given by its row and its index in the expanded row."""
         read = named.block.rows
         starts = read.starts[rows]
         if not self._features.needs_groups:
@@ -94,19 +96,19 @@ class NameSearch:
         features: list[list[Gram]] = []
         ends = read.starts[rows + 1]
         for start, end, index in zip(starts.tolist(), ends.tolist(), indices.tolist(), strict=True):
-            factors = self._layout(read.groups[start:end].tobytes()).factors(index)
+            factors = self._order(read.groups[start:end].tobytes()).factors(index)
             features.append([tuple(start + feature for feature in gram) for gram in factors])
         needed = sorted({feature for factors in features for gram in factors for feature in gram})
         words = dict(zip(needed, named.names_of(np.array(needed)), strict=True))
         return ["*".join(_gram_name([words[feature] for feature in gram]) for gram in f) for f in features]
 
-    def _make_layout(self, packed_groups: bytes) -> Layout:
+    def _make_order(self, packed_groups: bytes) -> ExpansionOrder:
         groups = np.frombuffer(packed_groups, np.uint16).tolist()
-        return Layout(recipe(self._features, tuple(sorted(set(groups)))), groups)
+        return ExpansionOrder(recipe(self._features, tuple(sorted(set(groups)))), groups)
 
 
-def _keys(ids: Slots, prints: Slots) -> Indices:
-    return ids.astype(np.int64) << 32 | prints
+def _keys(ids: Slots, fingerprints: Slots) -> Indices:
+    return ids.astype(np.int64) << 32 | fingerprints
 
 
 def _gram_name(words: list[Word]) -> str:

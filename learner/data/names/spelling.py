@@ -39,7 +39,7 @@ class Spelt:
     """A block, with the means to name any of its features."""
 
     block: Block
-    prints: Slots
+    fingerprints: Slots
     """A second, independent hash of each feature, which distinguishes the names that collide in a slot."""
     names_of: Callable[[Indices], list[Word]]
     """Returns the names of the features at these indices. It is slow, so it is called for few."""
@@ -65,7 +65,8 @@ def spelt_pieces(source: Source, split: Split) -> Iterator[Callable[[], Spelt]]:
         slots = block.rows.slots
         if isinstance(reader, LibsvmReader):
             return Spelt(block, _scramble(slots), lambda at: [("", str(i)) for i in slots[at].tolist()])
-        return Spelt(block, fingerprinter.parse(lines, locate).rows.slots, partial(_vw_words, lines, block))
+        fingerprints = fingerprinter.parse(lines, locate).rows.slots
+        return Spelt(block, fingerprints, partial(_vw_words, lines, block))
 
     with closing(read_lines(split)) as buffers:
         yield from (partial(read, lines) for lines in buffers)
@@ -112,13 +113,14 @@ class TableSpeller:
 
     def read(self, parse: Callable[[], Table]) -> Spelt:
         table = parse()
-        printed = self._fingerprinter.encode(table)
-        return Spelt(self._encoder.encode(table), printed.rows.slots, partial(self._words, table, printed))
+        block, rehash = self._encoder.encode(table), self._fingerprinter.encode(table)
+        return Spelt(block, rehash.rows.slots, partial(self._words, table, rehash))
 
-    def _words(self, table: Table, printed: Block, indices: Indices) -> list[Word]:
-        rows = np.searchsorted(printed.rows.starts, indices, side="right") - 1
-        rows = np.searchsorted(table.positions, printed.positions[rows])
-        groups, columns = printed.rows.groups[indices], table.columns()
+    def _words(self, table: Table, rehash: Block, indices: Indices) -> list[Word]:
+        """Returns the names of the features at these indices. `rehash` is the block whose slots are fingerprints."""
+        rows = np.searchsorted(rehash.rows.starts, indices, side="right") - 1
+        rows = np.searchsorted(table.positions, rehash.positions[rows])
+        groups, columns = rehash.rows.groups[indices], table.columns()
         names: dict[int, dict[int, str]] = defaultdict(dict)
         for group in np.unique(groups).tolist():
             column = self._columns[self._names[group]]
@@ -128,7 +130,7 @@ class TableSpeller:
                     names[group][column.hash_of(name or "", self._fingerprint_options)] = unquote(name or "")
         return [
             (self._names[group], names[group].get(hashed, "\N{REPLACEMENT CHARACTER}"))  # It was not UTF-8.
-            for group, hashed in zip(groups.tolist(), printed.rows.slots[indices].tolist(), strict=True)
+            for group, hashed in zip(groups.tolist(), rehash.rows.slots[indices].tolist(), strict=True)
         ]
 
 
@@ -141,7 +143,7 @@ def spelt_numbers(source: Source) -> Spelt:
         elif column.means and features.missing_indicators:
             named.append((column, column.indicator))
         named += [(column, name) for name in PARTS.get(column.part, ())]
-    slots, prints = (
+    slots, fingerprints = (
         np.array([column.hash_of(name, hashing) & hashing.mask for column, name in named], np.uint32)
         for hashing in (features, _fingerprint_options(features))
     )
@@ -150,4 +152,4 @@ def spelt_numbers(source: Source) -> Spelt:
     rows = Rows(*header, np.array([0, len(named)]), slots, np.ones(len(named)), groups)
     block = Block(rows, 0, np.zeros(1, np.int64), lambda _: "the columns of numbers")
     words = [(column.name, name) for column, name in named]
-    return Spelt(block, prints, lambda indices: [words[index] for index in indices.tolist()])
+    return Spelt(block, fingerprints, lambda indices: [words[index] for index in indices.tolist()])

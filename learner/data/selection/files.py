@@ -80,9 +80,11 @@ class Selection:
 
     def _require_readable_keys(self, file: FileInfo) -> None:
         keys = partition_keys(file.uri)
-        for part in self._predicate.comparisons() if file.size and not self.takes_whole(file) else ():
-            if part.name in keys and part.of_text(keys[part.name]) == MAYBE:
-                raise DataError(f"{file.uri}: in {self._flag}, {part.type_error(keys[part.name])}")
+        for comparison in self._predicate.comparisons() if file.size and not self.takes_whole(file) else ():
+            if comparison.name in keys and comparison.of_text(keys[comparison.name]) == MAYBE:
+                raise DataError(
+                    f"{file.uri}: in {self._flag}, {comparison.type_error(keys[comparison.name])}"
+                )
 
     def _span(self, name: str) -> str:
         found = sorted(self._seen[name], key=lambda text: (len(text) * text.isdigit(), text))

@@ -69,12 +69,12 @@ class _Parser:
         return predicate
 
     def _comparison(self, name: str) -> Predicate:
-        if sign := self._accept(*ORDERINGS, *_EQUALITIES):
-            return self._make_comparison(name, _EQUALITIES.get(sign, sign), [self._operand("a value")])
+        if op := self._accept(*ORDERINGS, *_EQUALITIES):
+            return self._make_comparison(name, _EQUALITIES.get(op, op), [self._operand("a value")])
         if self._accept("is"):
-            sign = "is not null" if self._accept("not") else "is null"
+            op = "is not null" if self._accept("not") else "is null"
             self._require("null")
-            return Comparison(name, sign)
+            return Comparison(name, op)
         negate = self._accept("not")
         if self._accept("between"):
             lowest = self._make_comparison(name, ">=", [self._operand("a value")])
@@ -95,11 +95,11 @@ class _Parser:
         self._require(_BRACKETS[opening])
         return items
 
-    def _make_comparison(self, name: str, sign: str, tokens: list[str]) -> Comparison:
-        kinds = {self._kind(token, ordered=sign in ORDERINGS) for token in tokens}
+    def _make_comparison(self, name: str, op: str, tokens: list[str]) -> Comparison:
+        kinds = {self._kind(token, ordered=op in ORDERINGS) for token in tokens}
         kind = Kind.TEXT if len(kinds) > 1 else kinds.pop()
         read = _READERS.get(kind, values.days)
-        return Comparison(name, sign, kind, tuple(read(_unquote(token)) for token in tokens))
+        return Comparison(name, op, kind, tuple(read(_unquote(token)) for token in tokens))
 
     def _kind(self, token: str, *, ordered: bool) -> Kind:
         """Infers a literal's type. `ordered` means that the operator is one of <, <=, > and >=."""

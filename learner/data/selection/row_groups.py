@@ -18,14 +18,15 @@ def may_match(predicate: Predicate, keys: dict[str, str], group: Any) -> bool:
     """Returns False if the row group's statistics and the partition keys show that no row can match."""
     chunks = {namespace(chunk.path_in_schema): chunk for chunk in map(group.column, range(group.num_columns))}
 
-    def evaluator(part: Comparison) -> int:
-        statistics = chunks[part.name].statistics if part.name in chunks else None
-        if statistics is None or part.sign == "is null":
+    def evaluator(comparison: Comparison) -> int:
+        statistics = chunks[comparison.name].statistics if comparison.name in chunks else None
+        if statistics is None or comparison.op == "is null":
             return MAYBE
         if statistics.has_null_count and statistics.null_count == group.num_rows:
             return NO
-        bounds = _bounds(statistics, part.kind) if statistics.has_min_max and part.wanted else None
-        return MAYBE if bounds is None else part.of_range(bounds)
+        usable = statistics.has_min_max and comparison.literals
+        bounds = _bounds(statistics, comparison.kind) if usable else None
+        return MAYBE if bounds is None else comparison.of_range(bounds)
 
     return bool(evaluate(predicate, keys, evaluator) != NO)
 

@@ -11,7 +11,7 @@ from pyarrow import types
 from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.schema.names import partition_keys
 from terafit.learner.data.selection import conditions, row_groups
-from terafit.learner.data.selection.conditions import MAYBE, NO, YES, Comparison, Kind, Truths
+from terafit.learner.data.selection.conditions import MAYBE, NO, YES, Comparison, Kind, TruthValues
 from terafit.learner.data.selection.language import parse
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.tables import arrays, values
@@ -41,7 +41,7 @@ class RowFilter:
         keys, column = partition_keys(table.origin), cache(partial(self._column, table))
 
         @cache
-        def evaluator(part: Comparison) -> Truths:
+        def evaluator(part: Comparison) -> TruthValues:
             try:
                 return self._compare(part, column(part.name))
             except arrays.ARROW_ERRORS as error:
@@ -70,7 +70,7 @@ class RowFilter:
             return pa.nulls(len(table))
         raise DataError(f"{table.origin} has no column or partition key {name}, which --where needs")
 
-    def _compare(self, part: Comparison, array: Array) -> Truths:
+    def _compare(self, part: Comparison, array: Array) -> TruthValues:
         if part.kind == Kind.TEXT:
             return _compare_texts(part, array)
         if types.is_decimal(array.type):  # Arrow's own cast may miss the nearest float.
@@ -80,14 +80,14 @@ class RowFilter:
         return part.of_numbers(numbers.astype(np.float32) if types.is_float32(array.type) else numbers)
 
 
-def _compare_texts(part: Comparison, array: Array) -> Truths:
+def _compare_texts(part: Comparison, array: Array) -> TruthValues:
     texts = pc.ascii_trim(arrays.as_text(array), values.BLANKS)
     filled = arrays.integers(pc.binary_length(texts)) > 0
-    if not part.wanted:
-        return (filled == (part.sign == "is not null")) * np.int8(YES)
-    wanted = arrays.from_strings(part.wanted)
-    if part.sign in _TEXT_ORDERINGS:
-        holds = pc.call_function(_TEXT_ORDERINGS[part.sign], [texts, wanted[0]])
+    if not part.literals:
+        return (filled == (part.op == "is not null")) * np.int8(YES)
+    literals = arrays.from_strings(part.literals)
+    if part.op in _TEXT_ORDERINGS:
+        holds = pc.call_function(_TEXT_ORDERINGS[part.op], [texts, literals[0]])
     else:
-        holds = pc.is_in(texts, wanted) if part.sign == "in" else pc.invert(pc.is_in(texts, wanted))
+        holds = pc.is_in(texts, literals) if part.op == "in" else pc.invert(pc.is_in(texts, literals))
     return (filled & (arrays.integers(holds.cast(pa.int8())) > 0)) * np.int8(YES)

@@ -168,6 +168,7 @@ def _short_number(word: Any, size: Any, decimal: Any) -> Any:
 
 @inline
 def _number(text: Bytes, begin: int, end: int, decimal: int, scratch: Bytes) -> float:
+    """Parses a trimmed cell of any length, with either decimal mark. It returns NaN if the cell is no number."""
     if text[U64(begin + 1)] | LOWER_CASE == 0x78 and end - begin > 1:  # 0x1F is a number in VW text only.
         return math.nan
     after = text[U64(end)]

@@ -42,6 +42,7 @@ class CsvReader(TableReader):
     def _infer_syntax(
         cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
+        """Detects the dialect and the header. A model's dialect is reused if the file still appears to have it."""
         heads = ((file, read_head(file)) for file in files if file.size)
         file, head = next((found for found in heads if found[1].strip()), (files[0], b""))
         inherited = trained.layout if trained else {}
@@ -81,6 +82,7 @@ class CsvReader(TableReader):
         return Sample(file.uri, typed=False, semicolons=self._layout["syntax"][0] == ord(";"))
 
     def _header(self, file: FileInfo, dialect: Dialect) -> _Header | None:
+        """Finds this file's header. It returns None for a file without rows."""
         head = read_head(file)
         if names := self._layout.get("names"):
             return _Header(names, tuple(names), dialects.first_row_at(head))
@@ -112,6 +114,7 @@ class CsvReader(TableReader):
         return self._tags and bool(self._used) and all(column.role in FEATURES for column in self._used)
 
     def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
+        """Tokenises whole rows. Repeated headers are dropped, and rows of the wrong width become bad rows."""
         width = len(header.names)
         unwanted = dict.fromkeys(lines_not_utf8(lines), NOT_UTF8) | _totals_row(file, lines, dialect)
         cells, begins, widths = tokenise(lines.text, lines.size, dialect, width, self._keeps_empty_rows)

@@ -46,7 +46,7 @@ class _Plan:
     texts: list[tuple[list[int], tuple[str, ...]]]
     numbers: list[int]
     number_targets: Indices
-    singly: list[tuple[int, str]]
+    separate: list[tuple[int, str]]
     nested: bool
 
 
@@ -71,6 +71,7 @@ class Encoder:
         categories = self._scalars(Role.CATEGORY)
         scalars = numbers + buckets + categories
         self._targets = {name: target for target, name in enumerate(scalars, _FIRST_FEATURE)}
+        """The row of the matrix that each scalar column is parsed into."""
         self._targets |= dict.fromkeys(self._scalars(*LABELS), _LABEL)
         self._targets |= dict.fromkeys(self._scalars(Role.WEIGHT), _WEIGHT)
         self._column_at = {target: self._columns[name] for name, target in self._targets.items()}
@@ -82,14 +83,14 @@ class Encoder:
 
         self._numbers = NumberEncoder([self._columns[name] for name in numbers], features)
         self._moved = {name: _moved_positions(self._columns[name], features) for name in self._ragged}
-        self._filled = {c.name: VectorImputer(c, features) for c in self._inputs if c.means}
+        self._imputers = {c.name: VectorImputer(c, features) for c in self._inputs if c.means}
         self._categories = CategoryEncoder([self._columns[name] for name in categories], features)
         self._validator = CellValidator(source)
         hashes = [[hash_name(b.encode(), self._seeds[name], True) for b in _BUCKETS] for name in buckets]
         self._bucket_hashes = np.array(hashes, np.float64)
         grouped = scalars + self._ragged if features.needs_groups else []
         self._groups = np.array([features.group_of(name) for name in grouped], np.uint16)
-        order = {name: target for target, name in enumerate(scalars + self._ragged)}
+        order = {name: index for index, name in enumerate(scalars + self._ragged)}
         self._column_order = np.array([order[name] for name in features.columns], np.int64)
         self._jobs = lru_cache(64)(self._list_jobs)
         self._plan: _Plan | None = None
@@ -141,8 +142,8 @@ class Encoder:
         kept = np.flatnonzero(wanted)
         bad_rows = sorted(table.bad_rows + [(int(table.positions[row]), errors[row]) for row in errors])
         lengths = [np.diff(features.starts[0]) for features in ragged.values()]
-        for name, fill in self._filled.items():
-            ragged[name] = fill(ragged[name], arrays.nulls(others[name]))
+        for name, impute in self._imputers.items():
+            ragged[name] = impute(ragged[name], arrays.nulls(others[name]))
         lists = Ragged.concatenate(list(ragged.values()))
         cells = matrix if len(kept) == len(table) else matrix.take(kept, axis=1)
         statistics = self._numbers.summarise(cells[_FIRST_FEATURE : self._first_bucket])
@@ -209,7 +210,7 @@ class Encoder:
             numbers = batch.select(plan.numbers).to_tensor(null_to_nan=True, row_major=False)
             matrix[plan.number_targets] = np.asarray(numbers).T
         others = {}
-        for index, name in plan.singly:
+        for index, name in plan.separate:
             column, array = self._columns[name], batch.column(index)
             if name not in self._targets:
                 others[name] = array
@@ -224,7 +225,7 @@ class Encoder:
         kinds = {name: array.type for name, (_, array) in table.batch_columns().items()}
         require(self._inputs, [*table.cell_names, *kinds], table.origin)
         texts: dict[DataType, dict[int, str]] = defaultdict(dict)
-        numbers, singly = {}, []
+        numbers, separate = {}, []
         for index, (name, kind) in enumerate(kinds.items()):
             if name not in self._columns:
                 continue
@@ -233,11 +234,11 @@ class Encoder:
             elif name in self._targets and self._fits_tensor(kind, self._columns[name].role):
                 numbers[index] = self._targets[name]
             else:
-                singly.append((index, name))
+                separate.append((index, name))
         text_groups = [(list(named), tuple(named.values())) for named in texts.values()]
         targets = np.array(list(numbers.values()), np.int64)
         nested = list(kinds.values()) != batch.schema.types
-        return _Plan(batch.schema, text_groups, list(numbers), targets, singly, nested)
+        return _Plan(batch.schema, text_groups, list(numbers), targets, separate, nested)
 
     def _fits_tensor(self, kind: DataType, role: Role) -> bool:
         may_be_code = role in LABELS and self._features.exact_labels and kind in (pa.int64(), pa.uint64())
@@ -267,6 +268,7 @@ class Encoder:
             yield from self._validator.in_lists(table, self._columns[name], features)
 
     def _assemble(self, matrix: Floats, ragged: Ragged, kept: Indices) -> Rows:
+        """Returns the sparse form of the `kept` rows. It overwrites the matrix's numbers and buckets."""
         labels, weights = matrix[_LABEL][kept], matrix[_WEIGHT][kept]
         weights[np.isnan(weights)] = 1
         if self._features.dense and not self._features.needs_groups:

@@ -59,6 +59,7 @@ class JsonReader(TableReader):
             yield partial(self._table, split.file, lines)
 
     def _table(self, file: FileInfo, lines: Lines) -> Table:
+        """Parses the lines in one call. Only if that fails are they checked one by one, to find the bad rows."""
         locate, maps, bad_rows = partial(locate_line, file), self._layout["maps"], []
         try:
             batch, begins = _parse(lines, maps)
@@ -73,8 +74,8 @@ class JsonReader(TableReader):
     def _complete(self, table: Table, keys: dict[str, str]) -> Table:
         """Adds null columns for absent keys. In training it refuses a key without a role, which would be lost."""
         present = super()._complete(table, keys).columns()
-        settled = {column.name for column in self._schema.columns}
-        for name in sorted(present.keys() - settled) if self._layout["training"] else ():
+        known = {column.name for column in self._schema.columns}
+        for name in sorted(present.keys() - known) if self._layout["training"] else ():
             rows = np.flatnonzero(~arrays.nulls(present[name]))
             if len(rows):
                 raise DataError(
@@ -95,6 +96,7 @@ def _are_maps(objects: list[dict[str, Any]]) -> bool:
 
 
 def _parse(lines: Lines, maps: list[str]) -> tuple[RecordBatch, Indices]:
+    """Returns the lines as an Arrow batch of strings, and the offset of each row. A bad line raises `ArrowInvalid`."""
     text, begins, valid, keys = rewrite(lines.text, lines.size, maps)
     if not valid or lines_not_utf8(lines):
         raise pa.ArrowInvalid("a line is not one object")
@@ -146,6 +148,7 @@ def _parses(line: bytes, maps: list[str]) -> bool:
 
 
 def _line_error(line: bytes, maps: list[str]) -> str | None:
+    """Returns what is wrong with one line according to Python's parser, or None."""
     try:
         row = json.loads(line.decode("utf-8-sig"), object_pairs_hook=_unique_keys, parse_int=str)
         json.dumps(row, ensure_ascii=False).encode()  # Fails on an escaped lone surrogate.

@@ -50,6 +50,7 @@ def rewrite(text: Bytes, size: int, maps: list[str]) -> Rewritten:
 def _rewrite(
     text: Bytes, size: int, maps: Indices, out: Bytes, begins: Indices, seen: Bytes
 ) -> tuple[int, int, bool]:
+    """Returns the bytes written, the row count and whether all lines are valid. `seen` marks the keys' hashes."""
     at = used = rows = 0
     valid = True
     while at < size:

@@ -152,6 +152,8 @@ def _decoding(uri: str) -> Iterator[None]:
 
 
 class _Seekable(ExplainedFile):
+    """An `ExplainedFile` with the random access that Parquet needs."""
+
     def __init__(self, raw: Any, uri: str) -> None:
         super().__init__(raw, uri)
         self.seek, self.tell = raw.seek, raw.tell

@@ -109,13 +109,13 @@ class TableReader(ABC):
 
     def spelt_pieces(self, split: Split) -> Iterator[tuple[Block, list[list[Feature]]]]:
         """Yields each block with the named features of each of its rows, for writing VW text. It is slow."""
-        speller = RowEncoder(self._source)
+        row_encoder = RowEncoder(self._source)
         for table in (parse() for parse in self.whole_tables(split)):
             block, columns = self._encoder.encode(table), table.columns()
             cells = {column.name: arrays.python_values(columns[column.name]) for column in self._used}
             kept = np.searchsorted(table.positions, block.positions).tolist()
             rows = ({name: cells[name][row] for name in cells} for row in kept)
-            yield block, [list(map(speller.as_hashed, speller.features(row))) for row in rows]
+            yield block, [list(map(row_encoder.as_hashed, row_encoder.features(row))) for row in rows]
 
     def _complete(self, table: Table, keys: dict[str, str]) -> Table:
         """Adds a constant column for each partition key in use."""

@@ -81,6 +81,7 @@ def _lower(text: str) -> str:
 
 @cache
 def _characters() -> _Characters:
+    """Builds the table of character properties from `unicodedata`, on first use."""
     codes = np.arange(0x20000, dtype="<u4")
     codes[0xD800:0xE000] = 0
     every = codes.tobytes().decode("utf-32-le")

@@ -136,6 +136,7 @@ def _column_rule(column: Column) -> tuple[float, float, float]:
 def _transform(
     indices: Slots, rules: Floats, clip: bool, starts: Indices, slots: Slots, values: Floats, groups: Groups
 ) -> int:
+    """Applies each feature's rule in place, removes the features that become 0, and returns how many are left."""
     used = begin = 0
     for row in range(1, len(starts)):
         for at in range(begin, starts[row]):

@@ -125,6 +125,7 @@ def _items(column: Column, cell: Any) -> list[tuple[Any, Any]]:
 
 
 def _text(cell: Any) -> str:
+    """Formats one Python value as `arrays.as_text` formats a column."""
     if cell is None or cell != cell:
         return ""
     if isinstance(cell, bytes):

@@ -166,6 +166,7 @@ class LibsvmReader(_TextReader):
         return self._block(lines, locate, partial(self._fill, weighted=True))
 
     def _has_weights(self, lines: Lines, file: FileInfo | None) -> bool | None:
+        """Returns whether the file has `label:weight`, from its first lines or, if they do not show it, from these."""
         expected = (lambda keys: True) if file and self._expects_weights else None
         if file and file not in self._weighted:
             self._weighted[file] = has_label_weights(first_lines(file), expected)

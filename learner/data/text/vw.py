@@ -99,6 +99,7 @@ def _header(
 def _header_fields(
     text: Bytes, begin: int, end: int, fields_before_tag: int, out: Parsed, row: int
 ) -> tuple[Status, int]:
+    """Parses the label, importance, initial score and tag into `out`. Returns the status and any error's offset."""
     out.labels[row], out.weights[row], out.offsets[row] = math.nan, 1.0, 0.0
     out.tag_spans[row, 0] = out.tag_spans[row, 1] = 0
     fields = 0

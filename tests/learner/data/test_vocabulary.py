@@ -5,7 +5,7 @@ from terafit.learner.data.vocabulary import Vocabulary
 
 
 @pytest.mark.parametrize("bits", [4, 13, 17, 32])
-def test_numbers_go_out_in_order_of_first_sight(bits):
+def test_ids_are_assigned_in_order_of_first_occurrence(bits):
     """Between them, these sizes use each kind of table, and change from one to the other."""
     random, vocabulary, expected = np.random.default_rng(bits), Vocabulary(hash_bits=bits), {}
     for _ in range(20):

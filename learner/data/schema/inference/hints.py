@@ -59,7 +59,7 @@ def describe(columns: list[Column], sample: Sample, note: Note) -> None:
 
 
 def hints(sample: Sample, inferred: list[Column], decimal: str, *, hashed: bool) -> Iterator[str]:
-    """Yields one line of advice for each kind of doubtful role among the inferred columns."""
+    """Yields a line of advice for each way in which an inferred role may be wrong."""
     found = defaultdict(list)
     for column in inferred:
         sampled = sample.columns[column.name]

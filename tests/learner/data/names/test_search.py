@@ -24,7 +24,7 @@ BITS = 8
 
 
 def search(path, form="vw", slots=range(1 << BITS), **features):
-    """Each name's slot."""
+    """Returns the slot of each name that the search finds."""
     source, slots = Source(form, Features(**{"bits": BITS} | features)), np.array(slots, np.uint32)
     found = NameSearch(source.features, slots)
     for split in cut(find_files([str(path)]), 1, bool):

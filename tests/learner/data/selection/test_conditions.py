@@ -1,4 +1,4 @@
-"""Conditions against SQLite's answers, on partition keys and on the rows of each kind of table."""
+"""Checks `--where` against SQLite, on partition keys and on the rows of each table format."""
 
 import csv
 import json
@@ -131,7 +131,7 @@ def test_each_type_compares_and_rules_out_row_groups(
     decoder = parquet_reader._RowGroup
     monkeypatch.setattr(parquet_reader, "_RowGroup", lambda *given: decoded.append(given) or decoder(*given))
     assert ids(path, "the_cell" + " " * (where[0] != ".") + where, drop="the_cell") == wanted
-    assert len(decoded) - len(cells) == groups_read  # Settling the columns' roles reads each one.
+    assert len(decoded) - len(cells) == groups_read  # Schema inference reads each one too.
 
 
 def test_only_cells_that_matter_can_be_bad(tmp_path):

@@ -1,4 +1,4 @@
-"""The kernels against the slow definitions, and those against Python's own parsers."""
+"""Checks the cell kernels against the definitions in `values.py`, and against Python's own parsers."""
 
 import math
 

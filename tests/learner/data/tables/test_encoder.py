@@ -1,4 +1,4 @@
-"""Arrow's types, and each row's line of VW text."""
+"""Checks the features that each Arrow type gives, and that VW reads the same ones from a row's text."""
 
 import subprocess
 import sys

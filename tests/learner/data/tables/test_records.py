@@ -1,4 +1,4 @@
-"""Cutting text into rows and cells, against Python's and Arrow's CSV readers, wherever splits fall."""
+"""Checks the CSV tokeniser against Python's and Arrow's, wherever the splits fall."""
 
 import csv
 import gzip

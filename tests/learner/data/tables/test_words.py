@@ -1,4 +1,4 @@
-"""What a word is, in every script and under both versions of a layout."""
+"""Checks the tokeniser in every script, and under both versions of the schema."""
 
 import unicodedata
 

@@ -1,4 +1,4 @@
-"""The inputs of the clustering benchmarks, in the forms that the tools read, and the measures of a clustering."""
+"""The inputs of the clustering benchmarks, in the formats that the tools read, and the metrics of a clustering."""
 
 import gzip
 from dataclasses import dataclass
@@ -34,14 +34,14 @@ class Sample:
     name: str
     scale: float
     folder: Path
-    most_rows: int = 70_000
+    max_rows: int = 70_000
 
     @cached_property
     def labelled(self) -> tuple[Any, np.ndarray | None]:
         from sklearn.datasets import make_moons
         from sklearn.feature_extraction.text import TfidfTransformer
 
-        count = max(round(self.scale * self.most_rows), 600)
+        count = max(round(self.scale * self.max_rows), 600)
         if self.name == "Fashion-MNIST":
             rows, labels = fashion_mnist()
             return rows[:count], labels[:count]
@@ -62,8 +62,8 @@ class Sample:
         return isinstance(self.rows, np.ndarray)
 
     def file(self, suffix: str) -> Path:
-        """`npy` or `npz`, `csv` or `libsvm`. No label is written, but for the 0 that LIBSVM's readers need."""
-        path = self.folder / f"cluster-{self.name}-{self.most_rows}.{suffix}"
+        """Returns the rows as an `npy`, `npz`, `csv` or `libsvm` file. Only LIBSVM has a label, which is always 0."""
+        path = self.folder / f"cluster-{self.name}-{self.max_rows}.{suffix}"
         if not path.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             with (partial := path.with_suffix(".partial")).open("wb") as stream:
@@ -72,7 +72,7 @@ class Sample:
         return path
 
     def start(self, k: int) -> Path:
-        """Rows drawn at random, as starting centres."""
+        """Returns a file of k random rows, to be used as initial centres."""
         chosen = self.rows[np.random.default_rng(0).choice(self.rows.shape[0], k, replace=False)]
         np.save(
             path := self.folder / f"cluster-{self.name}-{k}.npy", chosen if self.dense else chosen.toarray()
@@ -80,7 +80,7 @@ class Sample:
         return path
 
     def inertia(self, centres: np.ndarray) -> float:
-        """For each row."""
+        """Returns the mean squared distance from a row to its nearest centre."""
         from sklearn.metrics import pairwise_distances_argmin_min
 
         distances = pairwise_distances_argmin_min(self.rows, centres.astype(np.float32))[1]

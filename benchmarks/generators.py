@@ -1,4 +1,4 @@
-"""Heavy-tailed rows with planted labels, as VW text. Every seed draws from the same planted model."""
+"""Generates VW text with heavy-tailed features. The labels come from the same planted model for every seed."""
 
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -21,7 +21,7 @@ def words(prefix: str, values: np.ndarray | pa.Array, suffix: str = "") -> pa.Ar
 
 
 def write_tokens(stream: BinaryIO, dictionary: pa.Array, codes: np.ndarray) -> None:
-    """Arrow keeps strings end to end, so one `take` spells all the lines."""
+    """Writes the given tokens in order. Arrow stores strings end to end, so one `take` builds all the lines."""
     text = dictionary.take(codes)
     stream.write(text.buffers()[2][: np.frombuffer(text.buffers()[1], np.int32)[len(text)]])
 
@@ -29,24 +29,24 @@ def write_tokens(stream: BinaryIO, dictionary: pa.Array, codes: np.ndarray) -> N
 def write_pairs(
     stream: BinaryIO, labels: np.ndarray, rows: sparse.csr_array, names: pa.Array, bar: str = " |f"
 ) -> None:
-    """Lines of `name:value`: VW text, or LIBSVM without the bar."""
+    """Writes lines of `name:value` pairs: VW text, or LIBSVM if `bar` is empty."""
     heads, values = pc.dictionary_encode(pa.array(labels)), pc.dictionary_encode(pa.array(rows.data))
     parts = [names, words(":", values.dictionary), words("", heads.dictionary, bar), pa.array(["\n"])]
     first_value, first_head, line_end, _ = np.cumsum([len(part) for part in parts]).tolist()
     pairs = np.column_stack([rows.indices, values.indices.to_numpy() + first_value]).ravel()
     edges = np.column_stack([heads.indices.to_numpy() + first_head, np.full(len(labels), line_end)])
-    places = 2 * np.column_stack([rows.indptr[:-1], rows.indptr[1:]])
-    write_tokens(stream, pa.concat_arrays(parts), np.insert(pairs, places.ravel(), edges.ravel()))
+    positions = 2 * np.column_stack([rows.indptr[:-1], rows.indptr[1:]])
+    write_tokens(stream, pa.concat_arrays(parts), np.insert(pairs, positions.ravel(), edges.ravel()))
 
 
 def _ranks(random: np.random.Generator, shape: int | tuple[int, ...], limit: int | np.ndarray) -> np.ndarray:
-    """Zipf's law, from 0 to below the limit."""
+    """Draws integers from 0 to below the limit, by Zipf's law."""
     ranks = np.exp(random.random(shape, np.float32) * np.log(limit + 1, dtype=np.float32)).astype(np.int32)
     return np.minimum(ranks, limit) - 1
 
 
 def _labels(random: np.random.Generator, scores: np.ndarray) -> np.ndarray:
-    """±1 from one column of scores, and 1 to k from k."""
+    """Draws labels: ±1 from one column of scores, or 1 to k from k columns."""
     if scores.shape[1] == 1:
         return np.where(scores[:, 0] > random.logistic(size=len(scores)), 1, -1)
     return np.argmax(scores + random.gumbel(size=scores.shape), axis=1) + 1
@@ -55,7 +55,7 @@ def _labels(random: np.random.Generator, scores: np.ndarray) -> np.ndarray:
 def documents(
     stream: BinaryIO, rows: int, seed: int, *, vocabulary: int, draws: int, classes: int = 1, stem: str = ""
 ) -> None:
-    """Bags of words of uneven length, as tf-idf values of unit norm. Words are numbers after the stem."""
+    """Writes bags of words of uneven length, as tf-idf values of unit norm. A word is the stem and a number."""
     random, planted = np.random.default_rng(seed), np.random.default_rng(1000)
     weights = planted.normal(0, 3, (vocabulary, classes)).astype(np.float32)
     names = words(f" {stem}", np.arange(1, vocabulary + 1))
@@ -73,7 +73,7 @@ def documents(
 
 
 def dense(stream: BinaryIO, rows: int, seed: int, *, columns: int) -> None:
-    """Correlated columns with Student's tails, on scales from 0.1 to 10."""
+    """Writes correlated columns with Student's t tails, on scales from 0.1 to 10."""
     random, planted = np.random.default_rng(seed), np.random.default_rng(1000)
     mixing, scales = planted.normal(0, 0.3, (10, columns)), np.geomspace(0.1, 10, columns)
     weights, names = planted.normal(0, 0.1, (columns, 1)), words(" ", np.arange(1, columns + 1))
@@ -85,7 +85,7 @@ def dense(stream: BinaryIO, rows: int, seed: int, *, columns: int) -> None:
 
 
 def crossed(stream: BinaryIO, rows: int, seed: int) -> None:
-    """Namespaces u, i and c of ten categories each. Labels depend on single ones and on pairs."""
+    """Writes the namespaces u, i and c, of ten categories each. The labels depend on single categories and on pairs."""
     random, planted = np.random.default_rng(seed), np.random.default_rng(1000)
     sizes = np.tile(np.geomspace(4, 100_000, 10).astype(np.int32), 3)
     firsts, total = np.cumsum(sizes) - sizes, int(sizes.sum())

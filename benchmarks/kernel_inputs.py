@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.workloads import REAL_DATA
 
 Halves = list[tuple[Any, np.ndarray]]
-"""Rows and labels: to train on, and to test on."""
+"""Two pairs of rows and labels: the training set and the test set."""
 
 
 class Problem(NamedTuple):
@@ -22,11 +22,11 @@ class Problem(NamedTuple):
     real: bool = True
 
 
-def _published(name: str, most: int | None = None) -> Halves:
+def _published(name: str, limit: int | None = None) -> Halves:
     from sklearn.datasets import load_svmlight_files
 
     found = load_svmlight_files([REAL_DATA / f"{name}.{part}.libsvm.gz" for part in ("train", "test")])
-    return [(found[at][:most], found[at + 1][:most]) for at in (0, 2)]
+    return [(found[at][:limit], found[at + 1][:limit]) for at in (0, 2)]
 
 
 def _by_fifths(rows: Any, labels: np.ndarray) -> Halves:
@@ -35,7 +35,7 @@ def _by_fifths(rows: Any, labels: np.ndarray) -> Halves:
 
 
 def _covtype() -> Halves:
-    """Its columns come scaled to [0, 1]."""
+    """Returns the covtype sample with its columns scaled to [0, 1]."""
     table = np.loadtxt(REAL_DATA / "covtype-sample.csv.gz", delimiter=",", skiprows=1)
     return _by_fifths(table[:, :-1], np.where(table[:, -1] == 2, 1, -1))
 
@@ -65,7 +65,7 @@ PROBLEMS = {
 
 
 def files(name: str, folder: Path, scale: float) -> tuple[Path, Path]:
-    """The rows to train and to test on."""
+    """Returns the paths of the training file and the test file, and writes them if they are missing."""
     from scipy import sparse
     from sklearn.datasets import dump_svmlight_file
 

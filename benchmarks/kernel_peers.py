@@ -24,7 +24,7 @@ def _load(path, columns=None):
 
 
 def _for_estimators(path, columns=None):
-    """`SVC` is faster on dense rows where they are full enough for BLAS to pay."""
+    """Makes the rows dense if they have enough non-zeros for `SVC` to be faster that way."""
     rows, labels = _load(path, columns)
     return rows.toarray() if rows.nnz > 0.15 * np.prod(rows.shape) else rows, labels
 
@@ -62,7 +62,7 @@ def predict(tool, model, data, predictions):
 
 
 def in_memory(tool, cost, gamma, data, test):
-    """A first fit on a few rows loads the code, as it is loaded in all but the first fit of a search."""
+    """Times `fit` alone. A first fit on a few rows loads the code, as in all but the first fit of a grid search."""
     (rows, labels), estimator = _for_estimators(data), _estimator(tool, cost, gamma)
     estimator.fit(rows[:200], labels[:200])
     print(f"{LOADED} at {time.time()}", flush=True)

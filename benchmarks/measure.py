@@ -1,4 +1,4 @@
-"""The wall time and peak memory of whole processes."""
+"""Measures the wall time and peak memory of whole processes."""
 
 import os
 import re
@@ -16,10 +16,12 @@ import psutil
 Command = Sequence[object]
 DEADLINE = 1800.0
 _NOT_CONVERGED = 4
-"""terafit's exit code when `--passes` stops it. The model is saved."""
+"""terafit's exit code when it reaches `--passes`. It still saves the model."""
 
 
 class Run(NamedTuple):
+    """One timed run. `peak` is in bytes, and `stopped` says that the tool was killed before it finished."""
+
     seconds: float
     peak: int
     log: str
@@ -36,7 +38,9 @@ def run(
     cap: float = DEADLINE,
     enough: Callable[[str], object] = lambda _: False,
 ) -> Run:
-    """Runs commands one after another. They are stopped at the cap, or once their output shows enough."""
+    """Runs commands one after another. They are stopped after `cap` seconds, or once `enough` is true of
+    their output.
+    """
     started, peak = time.perf_counter(), 0
     with log.open("wb") as stream:
         for step in steps:
@@ -57,16 +61,16 @@ def run(
 
 
 def _watch(process: psutil.Popen, deadline: float, enough: Callable[[], object]) -> tuple[bool, int]:
-    """Whether it ended by itself, and the largest sum of its family's high-water marks.
+    """Returns whether the process ended by itself, and the peak memory of it and its descendants, in bytes.
 
-    `ru_maxrss` would not do: it leaves out sibling workers, and starts from this process's own peak.
+    `ru_maxrss` is unsuitable, because it leaves out sibling workers and starts from this process's peak.
     """
     peak, ticks = 0, count()
     with os.fdopen(os.pidfd_open(process.pid)) as ending:
         while not select.select([ending], [], [], 0.02)[0]:
             if looking := next(ticks) % 25 == 0:
-                family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(map(_high_water_mark, family)))
+                processes = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(map(_high_water_mark, processes)))
             if looking and (time.perf_counter() > deadline or enough()):
                 return False, peak
     return True, peak
@@ -80,14 +84,14 @@ def _high_water_mark(process: psutil.Process) -> int:
 
 
 def _kill(process: psutil.Popen) -> None:
-    for member in [*process.children(recursive=True), process]:
+    for each in [*process.children(recursive=True), process]:
         with suppress(psutil.NoSuchProcess):
-            member.kill()
+            each.kill()
     process.wait()
 
 
 def read_through(*paths: Path) -> None:
-    """So that the first tool does not pay for the disk."""
+    """Reads files into the page cache, so that the first tool to run does not pay for the disk."""
     buffer = bytearray(1 << 22)
     for path in paths:
         with path.open("rb", buffering=0) as stream:

@@ -1,4 +1,4 @@
-"""How long a model takes to score one row: python benchmarks/one_row.py. The target is 100 µs."""
+"""Measures how long a model takes to score one row: `python -m benchmarks.one_row`. The target is 100 µs."""
 
 import statistics
 import tempfile
@@ -16,7 +16,7 @@ NUMBERS, CATEGORIES = 13, 26
 
 
 def click_rows(random):
-    """Shaped like the Criteo log: counts with gaps, and heavy-tailed categories."""
+    """Generates rows like those of the Criteo log: counts with missing values, and heavy-tailed categories."""
     counts, codes = random.geometric(0.1, (ROWS, NUMBERS)), random.zipf(1.3, (ROWS, CATEGORIES))
     return [
         {f"i{i}": count if count % 5 else None for i, count in enumerate(row_counts)}
@@ -39,7 +39,7 @@ def vw_line(spaces):
 
 
 def cases(folder):
-    """A name, a model and rows for it."""
+    """Yields the name, the model and the rows of each case."""
     random, quick = np.random.default_rng(0), {"solver": "online"}
     y, rows = random.integers(0, 2, ROWS), click_rows(random)
     yield "dict, 39 columns", terafit.train(rows, y, **quick), rows

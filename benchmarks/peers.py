@@ -92,7 +92,9 @@ def terafit_fit(solver, stop, l2, *paths):
 
 
 def _lasso(solver, stop, l1):
-    """With few columns, coordinate descent on the Gram matrix is far quicker. It needs dense rows."""
+    """Returns scikit-learn's lasso for the summed loss. Its Gram solver is much faster on few columns, but needs dense
+    rows.
+    """
     from sklearn.linear_model import Lasso
 
     class Summed(Lasso):
@@ -108,7 +110,7 @@ def lasso(solver, stop, l1, path):
 
 
 def lasso_fit(solver, stop, l1, *paths):
-    """In float32, its coordinate descent can stall short of the gap."""
+    """Times the lasso in float64, because in float32 its coordinate descent can stall before it reaches the gap."""
     return _timed_fit(_lasso(solver, stop, l1), *paths, dtype=np.float64)
 
 

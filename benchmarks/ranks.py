@@ -1,4 +1,4 @@
-"""One rank of the AllReduce row, under `mpirun`. Rank 0 prints each contender's times as JSON."""
+"""One rank of the AllReduce benchmark, under `mpirun`. Rank 0 prints the times of each method as JSON."""
 
 import json
 import os
@@ -18,29 +18,29 @@ def main(length: int, repeats: int) -> None:
     coordinator = Coordinator(secret) if world.rank == 0 else None
     with join(world.bcast(coordinator and coordinator.address), secret, world.size, world.rank) as tree:
         used = np.random.default_rng(0).choice(length, length // 10, replace=False).astype(np.uint32)
-        own = used[np.random.default_rng(world.rank + 1).random(len(used)) < 0.9]
-        union, table = SlotUnion(tree, own), np.zeros(length, np.float32)
-        table[own] = own % 7
-        compact, buffer = np.append(np.float32(0), table[own]), table.copy()
+        local = used[np.random.default_rng(world.rank + 1).random(len(used)) < 0.9]
+        union, table = SlotUnion(tree, local), np.zeros(length, np.float32)
+        table[local] = local % 7
+        compact, buffer = np.append(np.float32(0), table[local]), table.copy()
 
         def open_mpi() -> np.ndarray:
             world.Allreduce(MPI.IN_PLACE, buffer)
             return buffer
 
-        contenders = {
+        methods = {
             "Open MPI": open_mpi,
             "dense": lambda: tree.allreduce(buffer),
             "sparse": lambda: union.to_local(union.allreduce(compact)),
         }
-        times, sums = {name: [] for name in contenders}, {}
+        times, sums = {name: [] for name in methods}, {}
         for _ in range(repeats + 1):
-            for name, contender in contenders.items():
+            for name, method in methods.items():
                 buffer[:] = table
                 tree.barrier()  # It sleeps, where MPI's would spin and slow the other ranks.
                 started = time.perf_counter()
-                total = contender()
+                total = method()
                 times[name].append(tree.allreduce(np.array([time.perf_counter() - started]), "max")[0])
-                sums[name] = total[1:] if name == "sparse" else total[own]
+                sums[name] = total[1:] if name == "sparse" else total[local]
         if not all(np.array_equal(total, sums["Open MPI"]) for total in sums.values()):
             raise SystemExit("the sums differ")
     if coordinator:

@@ -1,6 +1,6 @@
-"""What reliability costs, on a generated click log. It needs a quiet machine.
+"""Measures the cost of fault tolerance on a generated click log: `python -m benchmarks.reliability`.
 
-python -m benchmarks.reliability
+It needs an idle machine.
 """
 
 import argparse
@@ -30,20 +30,20 @@ def seconds_to_train(data, *faults, listener=None, **options):
 
 
 def straggler(data, repeats):
-    """One online pass is nearly all reading, so it shows a slow reader at its worst."""
+    """Times one online pass with a slow reader. That pass is nearly all reading, so it is the worst case."""
     options = {"solver": "online", "workers": 2, "spares": 1, "runner": SPARE_LAST}
     slow = {"at": "read", "task": 0, "do": "dawdle", "with": 10, "times": None}
     pairs = [
         (seconds_to_train(data, **options), seconds_to_train(data, slow, **options)) for _ in range(repeats)
     ]
-    healthy, raced = map(median, zip(*pairs, strict=True))
+    healthy, slowed = map(median, zip(*pairs, strict=True))
     print(
-        f"a reader 10x slower, one spare: {raced:.1f} s against {healthy:.1f} s, {raced / healthy:.2f}x (at most 2.5x)"
+        f"a 10x slower reader, a spare: {slowed:.1f} s against {healthy:.1f} s, {slowed / healthy:.2f}x (at most 2.5x)"
     )
 
 
 def checkpoints(data, repeats, passes):
-    """The online solver has the largest state: three tables."""
+    """Times the online solver with and without checkpoints. It has the largest state: three tables."""
     usual, times = output.CHECKPOINT_SECONDS, {math.inf: [], output.CHECKPOINT_SECONDS: [], 0: []}
     for output.CHECKPOINT_SECONDS in [*times] * repeats:
         times[output.CHECKPOINT_SECONDS].append(
@@ -59,6 +59,8 @@ def checkpoints(data, repeats, passes):
 
 
 class Killer(Quiet):
+    """A listener that kills a worker at the first round, and records when the driver notices."""
+
     killed = noticed = None
 
     def round(self, progress):

@@ -1,62 +1,62 @@
-"""The results as a Markdown table and a chart."""
+"""Renders benchmark results as Markdown tables and charts."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.contest import Json
+from benchmarks.harness import Json
 
-_HEADS = "Work", "Beside", "Ours", "Theirs", "Ratio", "Target", "Peak MiB", "Quality", "Verdict"
-_MEASURES = {"gap": ".1e", "test_loss": ".4f", "loss": ".4f"}
-_UNSHOWN = {"objective"}
-
-
-def _is_peer(line: Json) -> bool:
-    return bool(line["other"]) and not line["other"]["name"].startswith("terafit")
+_HEADS = "Task", "Compared with", "terafit", "Other", "Ratio", "Peak MiB", "Quality"
+_METRIC_FORMATS = {"gap": ".1e", "test_loss": ".4f", "loss": ".4f"}
+_HIDDEN_METRICS = {"objective"}
 
 
-def _is_bound(line: Json) -> bool:
-    return bool(line["other"]) and line["other"]["stopped"]
+def _is_peer(result: Json) -> bool:
+    """Whether terafit is compared with another tool, and not with itself."""
+    return bool(result["other"]) and not result["other"]["name"].startswith("terafit")
 
 
-def _time(entry: Json) -> str:
-    seconds = entry["seconds"]
-    return "> " * entry["stopped"] + (f"{seconds * 1000:.3g} ms" if seconds < 0.5 else f"{seconds:.1f} s")
+def _is_lower_bound(result: Json) -> bool:
+    return bool(result["other"]) and result["other"]["stopped"]
 
 
-def _ratio(line: Json) -> str:
-    return "" if line["ratio"] is None else f"{'> ' * _is_bound(line)}{line['ratio']:.2f}x"
+def _time(side: Json) -> str:
+    seconds = side["seconds"]
+    return "> " * side["stopped"] + (f"{seconds * 1000:.3g} ms" if seconds < 0.5 else f"{seconds:.1f} s")
 
 
-def _verdict(line: Json) -> str:
-    if _is_peer(line) and line["ratio"] < 1 and not line["note"]:
-        return "**peer wins**"
-    if not line["met"]:
-        return "**not shown**" if _is_bound(line) else "**missed**"
-    return "met" if line["target"] else ""
+def _ratio(result: Json) -> str:
+    return "" if result["ratio"] is None else f"{'> ' * _is_lower_bound(result)}{result['ratio']:.2f}x"
 
 
-def _cells(line: Json) -> list[str]:
-    other = line["other"]
-    entries = [line["ours"], *([other] if other else [])]
+def _verdict(result: Json) -> str:
+    if _is_peer(result) and result["ratio"] < 1 and not result["note"]:
+        return "peer wins"
+    if not result["met"]:
+        return "not shown" if _is_lower_bound(result) else "missed"
+    return "met" if result["target"] else ""
 
-    def figures(measure: str) -> Iterable[str]:
-        values = (entry["quality"].get(measure) for entry in entries)
-        return ("-" if value is None else format(value, _MEASURES.get(measure, ".5g")) for value in values)
 
-    shown = sorted(line["ours"]["quality"].keys() - _UNSHOWN)
+def _cells(result: Json) -> list[str]:
+    other = result["other"]
+    sides = [result["ours"], *([other] if other else [])]
+
+    def describe(metric: str) -> str:
+        values = (side["quality"].get(metric) for side in sides)
+        texts = (
+            "-" if value is None else format(value, _METRIC_FORMATS.get(metric, ".5g")) for value in values
+        )
+        return f"{metric.replace('_', ' ')} {' / '.join(texts)}"
+
+    metrics = sorted(result["ours"]["quality"].keys() - _HIDDEN_METRICS)
     return [
-        line["work"],
+        result["work"],
         other["name"] + (f" ({other['setting']})" if other["setting"] else "") if other else "",
-        _time(line["ours"]),
+        _time(result["ours"]),
         _time(other) if other else "",
-        _ratio(line),
-        line["target"],
-        " / ".join(
-            f"{'> ' * entry['stopped']}{entry['peak'] / 2**20:,.0f}" for entry in entries if entry["peak"]
-        ),
-        "; ".join(f"{measure.replace('_', ' ')} {' / '.join(figures(measure))}" for measure in shown),
-        "; ".join(filter(None, [_verdict(line), line["note"]])),
+        _ratio(result),
+        " / ".join(f"{'> ' * side['stopped']}{side['peak'] / 2**20:,.0f}" for side in sides if side["peak"]),
+        "; ".join(filter(None, [*map(describe, metrics), result["note"]])),
     ]
 
 
@@ -65,26 +65,30 @@ def markdown(heads: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in [heads, ["---"] * len(heads), *rows])
 
 
-def table(lines: list[Json]) -> str:
-    return markdown(_HEADS, map(_cells, lines))
+def table_with_targets(results: list[Json]) -> str:
+    """Returns the table for the terminal. Unlike the manual's, it says whether each target was met."""
+    rows = ([*_cells(result), result["target"], _verdict(result)] for result in results)
+    return markdown([*_HEADS, "Target", "Verdict"], rows)
 
 
-def chart(lines: list[Json], path: Path) -> None:
+def save_chart(results: list[Json], path: Path) -> None:
+    """Saves a bar for each comparison with another tool, on a log scale so that losses show as clearly as wins."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    lines = [line for line in lines if _is_peer(line) and line["least"]]
-    figure, places = Figure((8, 1 + 0.24 * len(lines)), layout="constrained"), range(len(lines))
+    results = list(filter(_is_peer, results))
+    figure, positions = Figure((9, 1 + 0.22 * len(results)), layout="constrained"), range(len(results))
     axes = figure.subplots()
-    colours = ["#3b7ea1" if line["met"] else "#d1814a" for line in lines]
-    axes.barh(places, [line["ratio"] for line in lines], color=colours)
-    for place, line in enumerate(lines):
-        axes.text(max(line["ratio"], line["least"]), place, f"  {_ratio(line)}", va="center", fontsize=8)
-    axes.plot([line["least"] for line in lines], places, "k|", markersize=12)
-    names = [f"{line['work'].replace('`', '')}: {line['other']['name']}" for line in lines]
-    axes.set_yticks(places, names, fontsize=8)
-    axes.set_xlabel("Times better. A tick marks the target; orange misses it.", fontsize=9)
-    axes.margins(0.15, 0.01)
+    bars = axes.barh(positions, [result["ratio"] - 1 for result in results], left=1, color="#3b7ea1")
+    axes.bar_label(bars, list(map(_ratio, results)), padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    names = [f"{result['work'].replace('`', '')}: {result['other']['name']}" for result in results]
+    axes.set_yticks(positions, names, fontsize=8)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_xlabel("The ratio in the table. Above 1, terafit is ahead.", fontsize=9)
+    axes.use_sticky_edges = False
+    axes.margins(0.18, 0.01)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "terafit"}):
@@ -92,12 +96,14 @@ def chart(lines: list[Json], path: Path) -> None:
 
 
 def fill(page: Path, name: str, text: str) -> None:
-    """Replaces what lies between the page's two marks of that name."""
+    """Replaces the text between the comments `<!-- name -->` and `<!-- end of name -->` of a page."""
     begin, end = f"<!-- {name} -->", f"<!-- end of {name} -->"
-    page.write_text(re.sub(f"(?s){begin}.*{end}", lambda _: f"{begin}\n{text}\n\n{end}", page.read_text()))
+    page.write_text(re.sub(f"(?s){begin}.*{end}", lambda _: f"{begin}\n\n{text}\n\n{end}", page.read_text()))
 
 
-def publish(lines: list[Json], page: Path) -> None:
-    picture = page.with_suffix(".svg")
-    chart(lines, picture)
-    fill(page, "results", f"![terafit's ratio to each peer]({picture.name})\n\n{table(lines)}")
+def publish(results: list[Json], page: Path) -> None:
+    """Writes the table into a page of the manual, and the chart beside it."""
+    chart = page.with_suffix(".svg")
+    save_chart(results, chart)
+    table = markdown(_HEADS, map(_cells, results))
+    fill(page, "results", f"{table}\n\n![A bar chart of the ratios in the table]({chart.name})")

@@ -1,4 +1,4 @@
-"""The one judge of every tool's model. It uses none of their arithmetic."""
+"""Evaluates the linear models of all tools with the same code, which is independent of those tools."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ Quality = dict[str, float]
 class Model(NamedTuple):
     slots: np.ndarray
     weights: np.ndarray
-    """A row for each slot. One column scores the label 1 against -1; k columns score the labels 1 to k."""
+    """The weights, shape (slots, outputs). One output scores the label 1 against -1, and k score the labels 1 to k."""
     intercept: np.ndarray
     one_against_all: bool = False
 
@@ -24,7 +24,7 @@ def quality(model: Model, workload: Workload, *, objective: bool) -> Quality:
     losses = _losses(model, workload.matrix("test"))
     found = {"test_loss": float(losses.mean())}
     if objective:
-        penalty = workload.recipe.l2 / 2 * np.square(model.weights, dtype=np.float64).sum()
+        penalty = workload.spec.l2 / 2 * np.square(model.weights, dtype=np.float64).sum()
         found["objective"] = float(_losses(model, workload.matrix()).sum() + penalty)
     return found
 
@@ -41,6 +41,6 @@ def _losses(model: Model, matrix: Matrix) -> np.ndarray:
 
 
 def prediction_loss(predictions: Path, labels: np.ndarray) -> float:
-    """The mean log loss of a file of probabilities."""
-    chances = csv.read_csv(predictions, csv.ReadOptions(column_names=["p"]))["p"].to_numpy()
-    return float(-np.log(np.where(labels > 0, chances, 1 - chances).clip(1e-6)).mean())
+    """Returns the mean log loss of a file of probabilities."""
+    probabilities = csv.read_csv(predictions, csv.ReadOptions(column_names=["p"]))["p"].to_numpy()
+    return float(-np.log(np.where(labels > 0, probabilities, 1 - probabilities).clip(1e-6)).mean())

@@ -1,4 +1,4 @@
-"""Hinge loss and lasso: their objectives, and the tools that minimise them."""
+"""The objectives of hinge loss and lasso, and the tools that minimise them."""
 
 import os
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.contest import Bench
+from benchmarks.harness import Harness
 from benchmarks.measure import Command
 from benchmarks.scoring import Model, Quality
 from benchmarks.tools import Liblinear, Terafit, Tool
@@ -20,22 +20,24 @@ _LOSSES = {
     "logistic": lambda labels, scores: np.logaddexp(0, -labels * scores),
 }
 _L1_SHARE = 0.01
-"""Of the least penalty at which every weight is 0."""
-_MOST_GRAM_COLUMNS = 2000
+"""The lasso's penalty, as a fraction of the smallest one that makes every weight 0."""
+_MAX_GRAM_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
 class Objective:
-    """Squared loss is a lasso on the labels ±1. The others have the workload's L2 penalty."""
+    """A loss and a penalty on a workload. Squared loss is a lasso on the labels ±1, and the others use the workload's
+    L2.
+    """
 
-    bench: Bench
+    harness: Harness
     workload: Workload
     loss: str
 
     @cached_property
     def options(self) -> dict[str, object]:
         if self.loss != "squared":
-            return {"loss": self.loss, "l1": 0, "l2": self.workload.recipe.l2}
+            return {"loss": self.loss, "l1": 0, "l2": self.workload.spec.l2}
         rows, labels, _ = self.workload.matrix()
         largest = np.abs((labels - labels.mean()).astype(np.float32) @ rows).max()
         return {"loss": self.loss, "l1": float(f"{_L1_SHARE * largest:.2g}"), "l2": 0}
@@ -52,11 +54,14 @@ class Objective:
         )
 
     def best(self) -> float:
-        key, settings = f"{self.workload.name}/best/{self.loss}/{self.workload.scale:g}", self.bench.settings
+        key, settings = (
+            f"{self.workload.name}/best/{self.loss}/{self.workload.scale:g}",
+            self.harness.settings,
+        )
         if key not in settings:
-            tool, options = Terafit(self.workload, self.bench.scratch), self.options | {"tol": 2e-5}
+            tool, options = Terafit(self.workload, self.harness.scratch), self.options | {"tol": 2e-5}
             Commands(apart=True).train(
-                self.workload.text(), os.fspath(tool.output), bits=self.workload.recipe.bits, **options
+                self.workload.text(), os.fspath(tool.output), bits=self.workload.spec.bits, **options
             )
             settings[key] = self.value(tool.model())
         return settings[key]
@@ -66,12 +71,12 @@ class Objective:
         return {"objective": value, "gap": value / self.best() - 1}
 
 
-class _Aimed(Tool):
+class _OtherObjectiveTool(Tool):
     stop_name, traced = "tolerance", False
 
     def __init__(self, objective: Objective) -> None:
-        super().__init__(objective.workload, objective.bench.scratch)
-        self.objective, self.aim = objective, objective.loss + " fit" * self.fit_only
+        super().__init__(objective.workload, objective.harness.scratch)
+        self.objective, self.objective_name = objective, objective.loss + " fit" * self.fit_only
         self.l2 = objective.options["l1"] or self.l2  # The one penalty that peers.py is given.
 
     def stop(self, level: int) -> float:
@@ -81,7 +86,9 @@ class _Aimed(Tool):
         return self.objective.quality(self.model(solver))
 
 
-class Default(_Aimed, Terafit):
+class Default(_OtherObjectiveTool, Terafit):
+    """terafit's command line with its default solver."""
+
     solvers = ("auto",)
 
     def steps(self, solver: str, level: int) -> list[Command]:
@@ -89,15 +96,15 @@ class Default(_Aimed, Terafit):
         return [self.train(*(word for name, value in options.items() for word in (f"--{name}", value)))]
 
 
-class DefaultFit(_Aimed):
+class DefaultFit(_OtherObjectiveTool):
     name, solvers, fit_only = Terafit.name, ("auto",), True
 
     def steps(self, solver: str, level: int) -> list[Command]:
         return self._library("terafit_lasso_fit", solver, level)
 
 
-class LiblinearSvm(_Aimed, Liblinear):
-    """It has only its dual method for this loss."""
+class LiblinearSvm(_OtherObjectiveTool, Liblinear):
+    """LIBLINEAR under hinge loss, for which it has only a dual solver."""
 
     solvers, stop = ("dual",), Liblinear.stop
     tightest = 12  # It gives up after 300 passes, so tighter ones change nothing.
@@ -107,12 +114,12 @@ class LiblinearSvm(_Aimed, Liblinear):
         return [["liblinear-train", "-q", *settings, *self.inputs(), self.output]]
 
 
-class Lasso(_Aimed):
+class Lasso(_OtherObjectiveTool):
     name = "scikit-learn"
 
     @property
     def solvers(self) -> tuple[str, ...]:
-        return *(["gram"] if len(self.workload.matrix().slots) <= _MOST_GRAM_COLUMNS else []), "sparse"
+        return *(["gram"] if len(self.workload.matrix().slots) <= _MAX_GRAM_COLUMNS else []), "sparse"
 
     def steps(self, solver: str, level: int) -> list[Command]:
         return self._library("lasso_fit" if self.fit_only else "lasso", solver, level)

@@ -29,7 +29,7 @@ with open(sys.argv[2], "wb") as file:
 
 
 def _seconds(command: list[object]) -> tuple[float, float]:
-    """Of CPU, and by the clock."""
+    """Runs a command, and returns its CPU time and its wall time."""
     before, began = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
     subprocess.run(list(map(str, command)), check=True, capture_output=True)
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, time.perf_counter() - began
@@ -43,12 +43,12 @@ def main(train: str, test: str) -> None:
             "scikit-learn": [sys.executable, "-c", _PEER, train, theirs],
         }
         runs = [[_seconds(command) for command in commands.values()] for _ in range(_REPEATS)]
-        judged = subprocess.check_output([*TERAFIT, "evaluate", ours, test, "--json"])
+        metrics = subprocess.check_output([*TERAFIT, "evaluate", ours, test, "--json"])
         rows = pd.read_csv(test, keep_default_na=False)
         peer = pickle.loads(theirs.read_bytes())
-    accuracies = json.loads(judged)["accuracy"], peer.score(rows.text, rows.label)
-    for name, accuracy, own in zip(commands, accuracies, zip(*runs, strict=True), strict=True):
-        cpu, clock = map(min, zip(*own, strict=True))
+    accuracies = json.loads(metrics)["accuracy"], peer.score(rows.text, rows.label)
+    for name, accuracy, local in zip(commands, accuracies, zip(*runs, strict=True), strict=True):
+        cpu, clock = map(min, zip(*local, strict=True))
         print(f"{name}: accuracy {accuracy:.2%}, {cpu:.2f} s of CPU, {clock:.2f} s by the clock")
 
 

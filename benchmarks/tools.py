@@ -1,4 +1,4 @@
-"""How each tool is run, and how its model is read."""
+"""The command lines that fit a linear model with each tool, and the readers of their model files."""
 
 import math
 import re
@@ -19,36 +19,37 @@ VW = [sys.executable, "-m", "vowpalwabbit"]
 
 
 class Tool:
-    """A tool on a workload. A level is a stopping setting: 0 is the loosest, and each next one is tighter."""
+    """A tool on a workload. Its stopping settings are numbered as levels: 0 is the loosest, and higher is tighter."""
 
     name: str
     solvers: tuple[str, ...]
-    """The likeliest first."""
+    """The solvers to try, starting with the one that is most likely to be fastest."""
     stop_name = "iterations"
     tightest = 40
-    """How many levels are worth trying."""
+    """The number of levels that are worth trying."""
     traced = False
     """Whether levels are passes whose objective the log shows, so that one long run finds the level."""
-    aim = ""
-    """Names an objective other than the workload's logistic one. Such a tool has its own `quality`."""
+    objective_name = ""
+    """The name of the objective, if it is not the workload's logistic loss. The tool must then implement `quality`."""
     fit_only = False
     """Whether the time is that of `fit` alone, which the log gives."""
 
     def __init__(self, workload: Workload, scratch: Path) -> None:
-        self.workload, self.scratch, self.l2 = workload, scratch, workload.recipe.l2
+        self.workload, self.scratch, self.l2 = workload, scratch, workload.spec.l2
         self.output = scratch / f"{type(self).__name__}.npy"
 
     def inputs(self) -> list[Path]:
         return self.workload.matrix_files() if self.fit_only else [self.workload.libsvm()]
 
     def stop(self, level: int) -> float:
+        """Returns the value of the tool's stopping option at a level."""
         return max(level + 1, math.ceil(1.2**level))
 
     def steps(self, solver: str, level: int) -> list[Command]:
         raise NotImplementedError
 
     def trace(self, log: str) -> list[tuple[int, float]]:
-        """Levels, with the objective that each should reach."""
+        """Returns pairs of a level and the objective that it should reach, from the log of a long run."""
         raise NotImplementedError
 
     def quality(self, solver: str) -> dict[str, float]:
@@ -78,7 +79,7 @@ class Terafit(Tool):
         return level + 1
 
     def train(self, *options: object, data: Path | None = None) -> Command:
-        loss = ["--loss", "multinomial"] if self.workload.recipe.classes > 2 else []
+        loss = ["--loss", "multinomial"] if self.workload.spec.classes > 2 else []
         data = data or self.workload.text()
         return [*TERAFIT, "train", data, "-o", self.output, *self.workload.flags, *loss, *options]
 
@@ -105,7 +106,7 @@ class Vw(Tool):
         return level + 2
 
     def online(self, *options: object, data: Path | None = None) -> Command:
-        classes = self.workload.recipe.classes
+        classes = self.workload.spec.classes
         oaa = ["--oaa", classes] if classes > 2 else []
         data = data or self.workload.text()
         return self._train("-d", data, "--quiet", *self.workload.flags, *oaa, *options)
@@ -125,12 +126,14 @@ class Vw(Tool):
         return self.hybrid("--passes", self.stop(level), "--termination", 0)
 
     def trace(self, log: str) -> list[tuple[int, float]]:
-        """VW saves the step that follows its last pass, so it may stop one pass early."""
+        """Reads the objectives of `--bfgs`. VW saves the step that follows its last pass, so it may stop a
+        pass early.
+        """
         rows, lines = len(self.workload.matrix().labels), re.findall(r"(?m)^ ?(\d+) (\d\.\d+) +\t", log)
         return [(max(int(number) - 3, 0), float(mean) * rows) for number, mean in lines]
 
     def model(self, solver: str = "") -> Model:
-        recipe, text = self.workload.recipe, self.scratch / "vw.txt"
+        spec, text = self.workload.spec, self.scratch / "vw.txt"
         show = (
             "--quiet",
             "-t",
@@ -147,11 +150,11 @@ class Vw(Tool):
         reading = csv.ReadOptions(column_names=["slot", "weight"], skip_rows=header)
         types = csv.ConvertOptions(column_types={"weight": "float32"})
         slots, weights = csv.read_csv(text, reading, csv.ParseOptions(delimiter=":"), types).columns
-        table = np.zeros(1 << recipe.bits, np.float32)
+        table = np.zeros(1 << spec.bits, np.float32)
         table[slots.to_numpy()] = weights.to_numpy()
-        if recipe.classes > 2:  # A feature's classes lie side by side, so the table holds fewer features.
-            stride = 1 << (recipe.classes - 1).bit_length()
-            table = table.reshape(-1, stride)[:, : recipe.classes]
+        if spec.classes > 2:  # A feature's classes lie side by side, so the table holds fewer features.
+            stride = 1 << (spec.classes - 1).bit_length()
+            table = table.reshape(-1, stride)[:, : spec.classes]
             used = np.union1d(*(self.workload.matrix(part).slots for part in ("train", "test")))
             return Model(used, table[used % len(table)], table[CONSTANT_HASH % len(table)], True)
         constant, used = CONSTANT_HASH % len(table), np.flatnonzero(table)
@@ -164,7 +167,7 @@ class Vw(Tool):
 
 
 class Liblinear(Tool):
-    """Its own program reads faster; the multi-core solver comes only as a Python library."""
+    """LIBLINEAR as a program, which reads files faster, or as the Python library that has the multi-core solver."""
 
     name, solvers = "LIBLINEAR", ("dual", "primal", "multi-core")
     stop_name = "tolerance"
@@ -191,7 +194,7 @@ class ScikitLearn(Tool):
 
     @property
     def solvers(self) -> tuple[str, ...]:
-        return "newton-cg", "sag", "lbfgs", *(["liblinear"] if self.workload.recipe.classes == 2 else [])
+        return "newton-cg", "sag", "lbfgs", *(["liblinear"] if self.workload.spec.classes == 2 else [])
 
     def steps(self, solver: str, level: int) -> list[Command]:
         return self._library("scikit_learn", solver, level)

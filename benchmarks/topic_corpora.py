@@ -1,4 +1,4 @@
-"""The documents of the topic benchmarks, and the one measure that judges every tool's topics."""
+"""The corpora of the topic benchmarks, and the perplexity by which every tool's topics are evaluated."""
 
 import tarfile
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ def _counted(documents: np.ndarray, words: np.ndarray, shape: tuple[int, int]) -
 
 
 def associated_press() -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Every fifth article is held out."""
+    """Returns the word counts of the AP corpus for training and testing. Every fifth article is a test document."""
     with tarfile.open(AP) as archive:
         lines = archive.extractfile("ap/ap.dat").read().decode().splitlines()
     entries = [(row, *pair.split(":")) for row, line in enumerate(lines) for pair in line.split()[1:]]
@@ -32,7 +32,7 @@ def associated_press() -> tuple[sparse.csr_array, sparse.csr_array]:
 
 
 def generated(count: int) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """From LDA itself, with 150 topics of unequal size that overlap in their Zipf-like words."""
+    """Samples documents from an LDA model of 150 overlapping topics, with unequal sizes and Zipf-like words."""
     random, planted, total = np.random.default_rng(0), 150, count + _TEST_DOCUMENTS
     zipf = 1 / (np.arange(_WORDS) + 20)
     topics = random.dirichlet(1500 * zipf / zipf.sum(), planted)
@@ -47,7 +47,7 @@ def generated(count: int) -> tuple[sparse.csr_array, sparse.csr_array]:
 
 @dataclass(frozen=True)
 class Corpus:
-    """Words that no training document has are removed, so that all tools have the same vocabulary."""
+    """A corpus without the words that no training document has, so that all tools have the same vocabulary."""
 
     name: str
     scale: float
@@ -64,7 +64,7 @@ class Corpus:
         return train[:, used], test[:, used]
 
     def file(self, suffix: str) -> Path:
-        """The training counts: `npz`, `ldac` or `vw`."""
+        """Returns the training counts as an `npz`, `ldac` or `vw` file."""
         path, train = self.folder / f"topics-{self.name}.{suffix}", self.matrices[0]
         if path.exists():
             return path

@@ -30,7 +30,7 @@ def _timed():
 
 
 def tomotopy(k, passes, path):
-    """It learns alpha."""
+    """Fits tomotopy's Gibbs sampler, which learns alpha."""
     import tomotopy
 
     model = tomotopy.LDAModel(k=k, alpha=0.1, eta=ETA, seed=1)

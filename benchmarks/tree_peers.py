@@ -35,7 +35,7 @@ def _frame(path):
 
 
 def _matrix(job, data, model, training):
-    """Single-precision rows with categories as codes, the labels, and whether each column is a category."""
+    """Returns float32 rows with categories as codes, the labels, and whether each column is a category."""
     import polars
 
     frame, label, saved = _frame(data), job["label"], Path(f"{model}.codes")
@@ -61,7 +61,7 @@ def _write(predictions, path):
 
 
 def _without_extras():
-    """Both boosters import these where they are installed, which takes a second."""
+    """Keeps the boosters from importing pandas and scikit-learn, which would take a second."""
     sys.modules.update(dict.fromkeys(["sklearn", "pandas", "matplotlib"]))
 
 
@@ -88,7 +88,7 @@ def lightgbm(job, data, model, output=None):
         "num_threads": CORES,
         "verbose": -1,
     }
-    categories = [place for place, is_coded in enumerate(coded) if is_coded]
+    categories = [index for index, is_coded in enumerate(coded) if is_coded]
     with _timed():
         booster = lightgbm.train(
             settings, lightgbm.Dataset(rows, labels, categorical_feature=categories), job["trees"]
@@ -159,8 +159,8 @@ def spark(job, data, model, output=None):
     if output:
         found = PipelineModel.load(f"{model}.spark").transform(frame)
         if classes:
-            chances = functions.vector_to_array("probability")
-            columns = [chances[place].alias(f"p{place}") for place in range(classes)]
+            probabilities = functions.vector_to_array("probability")
+            columns = [probabilities[index].alias(f"p{index}") for index in range(classes)]
         return found.select(columns if classes else ["prediction"]).write.mode("overwrite").parquet(output)
     coded = [name for name, kind in frame.dtypes if kind == "string" or name in job["codes"]]
     bins = max([255, *(frame.select(name).distinct().count() for name in job["codes"])])
@@ -190,7 +190,9 @@ def spark(job, data, model, output=None):
 
 
 def terafit(job, data, model, output=None):
-    """It is given the peers' matrix, unless they are told of categories, for which it needs a data frame."""
+    """Runs terafit's estimator on the peers' matrix, or on a data frame if the peers are told which columns are
+    categories.
+    """
     import terafit
 
     coded = job["codes"] if job["family"] == "boosting" else []
@@ -211,5 +213,5 @@ def terafit(job, data, model, output=None):
 
 
 if __name__ == "__main__":
-    tool, job, *places = sys.argv[1:]
-    globals()[tool](json.loads(job), *places)
+    tool, job, *paths = sys.argv[1:]
+    globals()[tool](json.loads(job), *paths)

@@ -1,4 +1,4 @@
-"""The inputs, each made when it is first asked for and then kept."""
+"""The inputs of the linear benchmarks. Each file is written on first use and then kept."""
 
 import gzip
 import os
@@ -27,10 +27,12 @@ ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("TERAFIT_TEST_FILES", ROOT.parent / "shared")) / "data"
 _PARTS = ("train", "test")
 _TABLE_BATCH = 100_000
-"""That of `write_clicks`, so that the tables hold the same rows as the text."""
+"""The batch size of `write_clicks`, so that the tables hold the same rows as the text."""
 
 
-class Recipe(NamedTuple):
+class DataSpec(NamedTuple):
+    """How to write a data set, its number of rows at scale 1, and the options with which it is fitted."""
+
     write: Callable[[BinaryIO, int, int], None]
     rows: int
     l2: float
@@ -39,28 +41,28 @@ class Recipe(NamedTuple):
     classes: int = 2
 
 
-def _real(name: str, form: str, positive: float = 1) -> Recipe:
+def _real(name: str, form: str, positive: float = 1) -> DataSpec:
     def write(stream: BinaryIO, rows: int, seed: int) -> None:
         with gzip.open(REAL_DATA / f"{name}.{_PARTS[seed]}.{form}.gz") as lines:
             for label, rest in (line.split(b" ", 1) for line in lines):
                 bar = b"" if form == "vw" else b"| "
                 stream.write(b"%d %s%s" % (1 if float(label) == positive else -1, bar, rest))
 
-    return Recipe(write, 0, 1, 18)
+    return DataSpec(write, 0, 1, 18)
 
 
 _documents = partial(partial, generators.documents)
 _LONG_STEM = "referrer=www.example.com/catalogue/department/item_"
 MAIN = {
-    "clicks": Recipe(write_clicks, 4_000_000, 10, 24),
-    "text": Recipe(_documents(vocabulary=47_236, draws=96), 2_400_000, 1, 18),
-    "cross": Recipe(generators.crossed, 1_000_000, 100, 22, ("ui", "uc", "ic")),
+    "clicks": DataSpec(write_clicks, 4_000_000, 10, 24),
+    "text": DataSpec(_documents(vocabulary=47_236, draws=96), 2_400_000, 1, 18),
+    "cross": DataSpec(generators.crossed, 1_000_000, 100, 22, ("ui", "uc", "ic")),
 }
 SHAPES = {
-    "dense": Recipe(partial(generators.dense, columns=200), 80_000, 1, 18),
-    "wide": Recipe(_documents(vocabulary=4_000_000, draws=2000), 8000, 1, 22),
-    "long-names": Recipe(_documents(vocabulary=500_000, draws=30, stem=_LONG_STEM), 110_000, 1, 22),
-    "20-classes": Recipe(_documents(vocabulary=47_236, draws=96, classes=20), 150_000, 1, 22, classes=20),
+    "dense": DataSpec(partial(generators.dense, columns=200), 80_000, 1, 18),
+    "wide": DataSpec(_documents(vocabulary=4_000_000, draws=2000), 8000, 1, 22),
+    "long-names": DataSpec(_documents(vocabulary=500_000, draws=30, stem=_LONG_STEM), 110_000, 1, 22),
+    "20-classes": DataSpec(_documents(vocabulary=47_236, draws=96, classes=20), 150_000, 1, 22, classes=20),
 }
 REAL = {
     "a9a": _real("a9a", "libsvm"),
@@ -72,7 +74,7 @@ RECIPES = MAIN | SHAPES | REAL
 
 
 class Matrix(NamedTuple):
-    """Hashed rows. Column j holds the j-th of the slots that they use."""
+    """Hashed rows and their labels. Column j holds the feature with the slot `slots[j]`."""
 
     rows: sparse.csr_array
     labels: np.ndarray
@@ -80,7 +82,7 @@ class Matrix(NamedTuple):
 
 
 def hashed_blocks(path: Path, features: Features) -> Iterator[tuple[sparse.csr_array, np.ndarray]]:
-    """Rows with a column for every slot, and their labels."""
+    """Yields blocks of rows, with a column for every slot of the hash table, and their labels."""
     found = Input.find(path, Options({}), lambda _: None, features)
     reader = found.source.reader()
     for parse in (parse for split in found.splits(1) for parse in reader.lazy_blocks(split)):
@@ -97,42 +99,44 @@ _ARRAYS = ("values", "columns", "starts", "labels", "slots")
 
 @dataclass(frozen=True)
 class Workload:
+    """A data set at some scale, in each of the formats that the tools read."""
+
     name: str
     scale: float
     folder: Path
 
     @property
-    def recipe(self) -> Recipe:
+    def spec(self) -> DataSpec:
         return RECIPES[self.name]
 
     @property
     def flags(self) -> list[str]:
-        """terafit and VW spell these alike."""
-        return ["-b", str(self.recipe.bits), *(word for pair in self.recipe.pairs for word in ("-q", pair))]
+        """The feature options, which are the same for terafit and VW."""
+        return ["-b", str(self.spec.bits), *(word for pair in self.spec.pairs for word in ("-q", pair))]
 
     def rows(self, part: str = "train") -> int:
-        return max(int(self.recipe.rows * self.scale / (1 if part == "train" else 10)), 1000)
+        return max(int(self.spec.rows * self.scale / (1 if part == "train" else 10)), 1000)
 
     def text(self, part: str = "train") -> Path:
         seed = _PARTS.index(part)
-        return self._made(f"{part}.vw", lambda stream: self.recipe.write(stream, self.rows(part), seed))
+        return self._cached_file(f"{part}.vw", lambda stream: self.spec.write(stream, self.rows(part), seed))
 
     def head(self, rows: int, times: int = 1) -> Path:
         def write(stream: BinaryIO) -> None:
             with self.text().open("rb") as lines:
                 stream.writelines([b"".join(islice(lines, rows))] * times)
 
-        return self._made(f"first-{rows}-x{times}.vw", write)
+        return self._cached_file(f"first-{rows}-x{times}.vw", write)
 
     def gzipped(self) -> Path:
         def write(stream: BinaryIO) -> None:
             with self.text().open("rb") as plain, igzip.open(stream, "wb") as packed:
                 shutil.copyfileobj(plain, packed, 1 << 22)
 
-        return self._made("train.vw.gz", write)
+        return self._cached_file("train.vw.gz", write)
 
     def table(self, form: str, part: str = "train") -> Path:
-        """Of clicks only: `parquet` or `csv`."""
+        """Returns the click log as a `parquet` or `csv` file."""
 
         def write_parquet(stream: BinaryIO) -> None:
             random, rows = np.random.default_rng(_PARTS.index(part)), self.rows(part)
@@ -145,10 +149,10 @@ class Workload:
             options = csv.WriteOptions(quoting_style="none")
             csv.write_csv(parquet.read_table(self.table("parquet", part)), stream, options)
 
-        return self._made(f"{part}.{form}", write_csv if form == "csv" else write_parquet)
+        return self._cached_file(f"{part}.{form}", write_csv if form == "csv" else write_parquet)
 
     def libsvm(self) -> Path:
-        """The same features, for peers that cannot hash or cross."""
+        """Returns the hashed features as a LIBSVM file, for peers that cannot hash or cross."""
 
         def write(stream: BinaryIO) -> None:
             rows, labels, slots = self.matrix()
@@ -156,13 +160,13 @@ class Workload:
             for batch in generators.batches(len(labels), rows.nnz / len(labels)):
                 generators.write_pairs(stream, labels[batch], rows[batch], names, bar="")
 
-        return self._made("train.libsvm", write)
+        return self._cached_file("train.libsvm", write)
 
     def matrix_files(self, part: str = "train") -> list[Path]:
         paths = [self.folder / self.name / f"{part}.{name}.npy" for name in _ARRAYS]
         if not paths[-1].exists():
             for path, array in zip(paths, self._hashed(part), strict=True):
-                self._made(path.name, partial(np.save, arr=array))
+                self._cached_file(path.name, partial(np.save, arr=array))
         return paths
 
     def matrix(self, part: str = "train") -> Matrix:
@@ -170,9 +174,9 @@ class Workload:
         return Matrix(sparse.csr_array(tuple(arrays), (len(labels), len(slots))), labels, slots)
 
     def _hashed(self, part: str) -> tuple[np.ndarray, ...]:
-        features = Features(bits=self.recipe.bits, interactions=self.recipe.pairs)
+        features = Features(bits=self.spec.bits, interactions=self.spec.pairs)
         blocks, labels = zip(*hashed_blocks(self.text(part), features), strict=True)
-        used = np.zeros(1 << self.recipe.bits, bool)
+        used = np.zeros(1 << self.spec.bits, bool)
         for block in blocks:
             used[block.indices] = True
         columns = np.cumsum(used, dtype=np.int32) - 1
@@ -181,7 +185,7 @@ class Workload:
         whole = sparse.vstack(blocks, format="csr")
         return whole.data, whole.indices, whole.indptr, np.concatenate(labels), np.flatnonzero(used)
 
-    def _made(self, name: str, write: Callable[[BinaryIO], object]) -> Path:
+    def _cached_file(self, name: str, write: Callable[[BinaryIO], object]) -> Path:
         path = self.folder / self.name / name
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

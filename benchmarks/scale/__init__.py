@@ -1,1 +1,1 @@
-"""The measurements behind docs/scale.md: `python -m benchmarks.scale --help`."""
+"""The measurements behind docs/benchmarks/scale.md: `python -m benchmarks.scale --help`."""

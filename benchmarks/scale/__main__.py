@@ -1,4 +1,4 @@
-"""Measures, and fills in docs/scale.md."""
+"""Measures, and fills in docs/benchmarks/scale.md."""
 
 import math
 from pathlib import Path
@@ -6,7 +6,7 @@ from statistics import median
 
 import click
 
-from benchmarks.contest import Json, Store
+from benchmarks.harness import Json, JsonFile
 from benchmarks.render import fill, markdown
 from benchmarks.scale import iterations, links, passes
 from benchmarks.workloads import ROOT, Workload
@@ -47,7 +47,7 @@ def _hadoop_table(found: list[Json]) -> str:
     return markdown(["Click rows", "A pass of terafit", "The gradient as a job", "Ratio"], [row])
 
 
-def _estimate(results: Store) -> str:
+def _estimate(results: JsonFile) -> str:
     first, later = (
         median(run["features"] / run[name] for run in results["rates"])
         for name in ("first_pass", "later_pass")
@@ -93,8 +93,8 @@ PARTS = {
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 def main(parts: tuple[str, ...]) -> None:
-    """Measure these parts, and fill in docs/scale.md from all that has been measured."""
-    results, page = Store(Path(__file__).with_name("results.json")), ROOT / "docs/scale.md"
+    """Measure these parts, and fill in docs/benchmarks/scale.md from all that has been measured."""
+    results, page = JsonFile(Path(__file__).with_name("results.json")), ROOT / "docs/benchmarks/scale.md"
     for part in parts:
         results[part] = list(PARTS[part]())
     for part, table in {"passes": _passes_table, "links": _links_table, "hadoop": _hadoop_table}.items():

@@ -1,4 +1,4 @@
-"""The time of one iteration: on this machine, on the test Hadoop, and there as a MapReduce job of its own."""
+"""Times one iteration on this machine, on the test Hadoop, and as a separate MapReduce job on that Hadoop."""
 
 import base64
 import io
@@ -14,7 +14,7 @@ from statistics import median
 import numpy as np
 from scipy import special
 
-from benchmarks.contest import Json
+from benchmarks.harness import Json
 from benchmarks.measure import ToolError
 from benchmarks.workloads import ROOT, Workload, hashed_blocks
 from terafit.commands.base import Commands
@@ -43,7 +43,7 @@ class _Clock(Quiet):
 
 def _timed_fit(workload: Workload, data: object, model: Path, **where: object) -> Json:
     clock = _Clock()
-    Commands(clock, apart=True).train(data, model, l2=workload.recipe.l2, **where)
+    Commands(clock, apart=True).train(data, model, l2=workload.spec.l2, **where)
     (online, _), (first, first_passes), *_, (last, passes) = clock.rounds
     return {
         "rows": workload.rows(),
@@ -96,8 +96,8 @@ def _gradient(data: Path, model: Path) -> np.ndarray:
     with np.load(model) as archive:
         intercept, weights[archive["slots"]] = archive["weights"][0], archive["weights"][1:, 0]
     for rows, labels in hashed_blocks(data, _FEATURES):
-        slopes = -labels * special.expit(-labels * (rows @ weights + intercept))
-        np.add.at(gradient, rows.indices, rows.data * np.repeat(slopes, np.diff(rows.indptr)))
+        gradients = -labels * special.expit(-labels * (rows @ weights + intercept))
+        np.add.at(gradient, rows.indices, rows.data * np.repeat(gradients, np.diff(rows.indptr)))
     return gradient
 
 

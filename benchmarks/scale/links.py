@@ -21,7 +21,7 @@ from terafit.allreduce import Coordinator, join
 
 RANKS = 8
 DELAYS = (0, 2, 10, 50)
-"""In milliseconds, each way, between two hosts. Half is added at each end, in whole numbers."""
+"""The one-way delays between two hosts, in milliseconds. Half is added at each end, in whole milliseconds."""
 SIZES = (8, 1 << 20)
 _REPEATS = 5
 _COORDINATOR = "10.0.0.1", 26543
@@ -82,7 +82,7 @@ def _rank(rank: int, secret: str) -> None:
     ):
 
         def seconds(size: int) -> float:
-            """Two calls in a row, so that the root's time includes a whole way down and up."""
+            """Times the second of two consecutive calls, so that the root's time includes the whole way down and up."""
             array = np.zeros(size // 8)
             tree.allreduce(array)
             started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Passes to the optimum, and traffic, as workers are added. Ranks are threads, joined by real sockets."""
+"""Measures the passes to the optimum and the traffic as workers are added. Ranks are threads with real sockets."""
 
 import secrets
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contest import Json
+from benchmarks.harness import Json
 from benchmarks.scoring import Model, quality
 from benchmarks.workloads import Workload
 from terafit.allreduce import Coordinator, join
@@ -34,7 +34,7 @@ def measure(workload: Workload) -> Iterator[Json]:
                 "solver": solver,
                 "rows": workload.rows(),
                 "slots": len(workload.matrix().slots),
-                "passes_to": [next((passes for passes, gap in gaps if gap <= most), None) for most in GAPS],
+                "passes_to": [next((passes for passes, gap in gaps if gap <= limit), None) for limit in GAPS],
                 "passes": gaps[-1][0],
                 "least_gap": min(gap for _, gap in gaps),
                 "bytes_sent": [steps[-1]["bytes_sent"] for steps in ranks],
@@ -44,8 +44,8 @@ def measure(workload: Workload) -> Iterator[Json]:
 
 
 def _fit(workload: Workload, solver: str, workers: int, goal: float) -> list[list[Json]]:
-    """Each rank's rounds, until the objective is at the goal or the solver ends."""
-    options = {"solver": solver, "l2": workload.recipe.l2, "tol": 1e-6, "workers": workers}
+    """Returns each rank's rounds, until the objective reaches `goal` or the solver ends."""
+    options = {"solver": solver, "l2": workload.spec.l2, "tol": 1e-6, "workers": workers}
     options |= {"passes": ONLINE_PASSES} if solver == "online" else {}
     job, secret = plan_training(workload.text(), "unused", options, print), secrets.token_hex()
     shares = balance(job.splits, workers)

@@ -1,4 +1,6 @@
-"""The rows of `terafit tune`: a path of penalties beside separate runs, and Hyperband beside random search."""
+"""Benchmark cases for `terafit tune`: a regularisation path against separate runs, and Hyperband against
+random search.
+"""
 
 import json
 import math
@@ -10,7 +12,7 @@ from statistics import fmean
 
 import numpy as np
 
-from benchmarks.contest import Bench, Entry, Json, Lines, line
+from benchmarks.harness import Comparisons, Harness, Json, Measurement, comparison
 from benchmarks.measure import Run, run
 from benchmarks.tools import TERAFIT
 from benchmarks.workloads import REAL, REAL_DATA
@@ -45,44 +47,46 @@ def _lacks_data() -> bool:
     return not REAL_DATA.is_dir()
 
 
-def penalties(bench: Bench, name: str) -> Lines:
-    """The separate runs are made once. They stop early where the held-out loss rises, and refit nothing."""
+def penalties(harness: Harness, name: str) -> Comparisons:
+    """Compares one search with separate runs. Those are made once, stop early if the held-out loss rises, and do not
+    refit.
+    """
     if name in REAL and _lacks_data():
         return
-    workload = bench.workload(name)
-    data = workload.head(int(_CLICK_ROWS * bench.scale)) if name == "clicks" else workload.text()
-    shared = data, "-o", bench.scratch / "model", *workload.flags, "--holdout", 0.2, "--json"
+    workload = harness.workload(name)
+    data = workload.head(int(_CLICK_ROWS * harness.scale)) if name == "clicks" else workload.text()
+    shared = data, "-o", harness.scratch / "model", *workload.flags, "--holdout", 0.2, "--json"
 
-    def judge(entry: Entry) -> dict[str, float]:
-        found = (each.get("tuning", each) for each in _summaries(entry.runs[0].log))
+    def evaluate(measurement: Measurement) -> dict[str, float]:
+        found = (each.get("tuning", each) for each in _summaries(measurement.runs[0].log))
         return {"held_out_loss": min(each["validation"]["log_loss"] for each in found)}
 
-    ours = Entry(
-        "terafit tune", [[*TERAFIT, "tune", *shared, "--l2", ",".join(PENALTIES)]], lambda: judge(ours)
+    ours = Measurement(
+        "terafit tune", [[*TERAFIT, "tune", *shared, "--l2", ",".join(PENALTIES)]], lambda: evaluate(ours)
     )
     separate = [[*TERAFIT, "train", *shared, "--l2", l2] for l2 in PENALTIES]
-    theirs = Entry("20 separate runs", separate, lambda: judge(theirs))
-    run(separate[:1], bench.scratch / "run.log")  # Or compiling would have all twenty made again.
-    bench.contest(ours)
-    bench.play(theirs)
+    theirs = Measurement("20 separate runs", separate, lambda: evaluate(theirs))
+    run(separate[:1], harness.scratch / "run.log")  # Or compiling would have all twenty made again.
+    harness.run_repeats(ours)
+    harness.run_once(theirs)
     as_good = ours.quality["held_out_loss"] <= _LOSS_MARGIN * theirs.quality["held_out_loss"]
-    yield line(f"20 values of `--l2`, {name}", ours, theirs, 5, holds=as_good)
+    yield comparison(f"20 values of `--l2`, {name}", ours, theirs, 5, quality_ok=as_good)
 
 
-def hyperband(bench: Bench, name: str) -> Lines:
-    """For each seed, random search gets the fewest trials that make three times Hyperband's work."""
+def hyperband(harness: Harness, name: str) -> Comparisons:
+    """Compares Hyperband with the shortest random search that does three times its work, for each seed."""
     if _lacks_data():
         return
     title, file, *options = SEARCHES[name]
 
     def search(seed: int, *more: object) -> Json:
-        command = "tune", REAL_DATA / str(file), "-o", bench.scratch / "model", "--no-refit", "--json"
-        done = run([[*TERAFIT, *command, *options, "--seed", seed, *more]], bench.scratch / "run.log")
+        command = "tune", REAL_DATA / str(file), "-o", harness.scratch / "model", "--no-refit", "--json"
+        done = run([[*TERAFIT, *command, *options, "--seed", seed, *more]], harness.scratch / "run.log")
         return _summaries(done.log)[0]
 
     search(0, "--search", "random", "--trials", 2)  # Compiling is no trial's time.
     ours, theirs, each_trial = [], [], 0.0
-    for seed in range(max(round(SEEDS * min(bench.scale, 1)), 1)):
+    for seed in range(max(round(SEEDS * min(harness.scale, 1)), 1)):
         quick = search(seed, "--search", "hyperband")
         tuning = quick["tuning"]
         ours.append((tuning["validation"][tuning["metric"]], tuning["work"], sum(quick["trial_seconds"])))
@@ -98,20 +102,22 @@ def hyperband(bench: Bench, name: str) -> Lines:
         print(f"  seed {seed}: {ours[-1]} beside {theirs[-1]}, {count} trials", file=sys.stderr, flush=True)
     hyper, random = _mean_of("Hyperband", ours), _mean_of("random search", theirs)
     wins = sum(a[0] <= b[0] for a, b in zip(ours, theirs, strict=True))
-    yield line(
+    yield comparison(
         f"Work to a held-out loss, {title}",
         hyper,
         random,
         3,
         target="a third of the work, loss no worse",
         ratio=random.quality["work"] / hyper.quality["work"],
-        holds=hyper.quality["held_out_loss"] <= random.quality["held_out_loss"],
+        quality_ok=hyper.quality["held_out_loss"] <= random.quality["held_out_loss"],
         note=f"no worse with {wins} of {len(ours)} seeds",
     )
 
 
 def _trials(summary: Json) -> list[tuple[float, float, float]]:
-    """The loss, work and seconds of each trial of a random search, as they were drawn. All rows count as 100."""
+    """Returns the loss, work and seconds of each trial of a random search, in order. A fit to all rows
+    counts as 100.
+    """
     trials = sorted(summary["tuning"]["trials"], key=lambda trial: trial["trial"])
     return [
         (loss, work or 100, seconds)
@@ -120,12 +126,12 @@ def _trials(summary: Json) -> list[tuple[float, float, float]]:
     ]
 
 
-def _mean_of(name: str, searches: list[tuple[float, float, float]]) -> Entry:
+def _mean_of(name: str, searches: list[tuple[float, float, float]]) -> Measurement:
     loss, work, seconds = map(fmean, zip(*searches, strict=True))
-    return Entry(name, runs=[Run(seconds, 0, "")], quality={"held_out_loss": loss, "work": work})
+    return Measurement(name, runs=[Run(seconds, 0, "")], quality={"held_out_loss": loss, "work": work})
 
 
-ROWS: dict[str, Callable[[Bench], Lines]] = {
+CASES: dict[str, Callable[[Harness], Comparisons]] = {
     **{f"tune-l2-{name}": partial(penalties, name=name) for name in ("a9a", "dense", "clicks")},
     **{f"tune-hyperband-{name}": partial(hyperband, name=name) for name in SEARCHES},
 }

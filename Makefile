@@ -8,14 +8,14 @@ INSTALLED := $(VENV)/installed-$(SOURCES)
 DEV_INSTALLED := $(VENV)/dev-installed
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/terafit demo
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -m "not hadoop" --numprocesses 2 --dist loadfile
 	$(BIN)/pytest -m hadoop
 
@@ -23,6 +23,10 @@ lint: $(DEV_INSTALLED) $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p terafit
+
+# The manual as a site, in build/site/. A broken link fails the build.
+docs: $(DEV_INSTALLED) $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -41,7 +45,7 @@ $(DEV_INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 hadoop-up hadoop-down hadoop-env:
 	@$(PYTHON) -m tests.hadoop_cluster $(@:hadoop-%=%)
 
-# The table of docs/performance.md, or with ARGS="--only ..." a part of it.
+# The tables of docs/benchmarks/, or with ARGS="--only ..." a part of them.
 .PHONY: bench
 bench: $(VENV)/bench-installed $(INSTALLED)
 	command -v liblinear-train >/dev/null && command -v svm-train >/dev/null && command -v mpirun >/dev/null || \

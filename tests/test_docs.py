@@ -1,5 +1,6 @@
-"""Runs the examples: each page's `python` and `sh` blocks, in order, in an empty folder.
+"""Tests of the manual: its examples run, its generated pages are current, and its site is self-contained.
 
+Each page's `python` and `sh` blocks run in order, in an empty folder.
 A page's Python blocks share their variables, and its shell blocks only their files. A block that cannot run
 here, such as a command for a cluster, is fenced as `console` or `text`.
 """
@@ -14,9 +15,10 @@ from pathlib import Path
 
 import pytest
 
+from docs import generate
 from tests.conftest import ROOT
 
-RUN_ELSEWHERE = {"docs/allreduce.md", "docs/production.md"}
+RUN_ELSEWHERE = {"docs/guides/allreduce.md", "docs/guides/production.md"}
 """Pages whose examples another test runs, by their path in the repository."""
 
 RUNNER = """
@@ -77,3 +79,49 @@ def test_a_broken_example_is_noticed(broken, tmp_path):
     assert (tmp_path / "made").exists()
     page.write_text(f"{sound}{broken}\n")
     assert run_page(page, tmp_path).returncode != 0
+
+
+def test_the_generated_reference_is_current():
+    for path, text in generate.reference_pages().items():
+        assert path.read_text() == text, f"{path.name} is stale: run python docs/generate.py"
+
+
+def test_a_numpydoc_docstring_becomes_markdown():
+    docstring = """Fits coef_ to <rows>.
+
+    Parameters
+    ----------
+    data : path or array
+        The rows, as
+        for `train`.
+    **options
+        More.
+
+    Examples
+    --------
+    >>> 2 * 3
+    6
+    """
+    assert list(generate.convert_docstring(docstring)) == [
+        "Fits coef_ to &lt;rows>.",
+        "**Parameters**",
+        "- `data` (path or array): The rows, as for `train`.\n- `**options`: More.",
+        "**Examples**",
+        "```pycon\n>>> 2 * 3\n6\n```",
+    ]
+
+
+def test_the_site_builds_strictly_and_loads_nothing_from_the_network(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    remote = re.compile(r"""(<link[^>]* href=|\bsrc=|url\(|@import )["']?(https?:)?//""")
+    files = [*tmp_path.rglob("*.html"), *tmp_path.rglob("*.css")]
+    assert files and not [file for file in files if remote.search(file.read_text())]
+    assert "<code>|price :19.99</code>" in (tmp_path / "formats/tables.html").read_text()
+
+
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md"])
+def test_links_from_outside_the_site_lead_to_a_file(page):
+    targets = re.findall(r"\]\(([^)#]+)", (ROOT / page).read_text())
+    assert targets and not [target for target in targets if not (ROOT / target).exists()]

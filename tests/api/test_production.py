@@ -1,4 +1,4 @@
-"""docs/production.md: its pipeline as shown, and its figures."""
+"""docs/guides/production.md: its pipeline as shown, and its figures."""
 
 import gzip
 import json
@@ -17,7 +17,7 @@ CRITEO = {"header": False, "label": 1, "bucket": "2-14"}
 
 def test_the_pipeline(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("BUCKET", s3.name)
-    done = run_page(ROOT / "docs/production.md", tmp_path)
+    done = run_page(ROOT / "docs/guides/production.md", tmp_path)
     assert done.returncode == 0, done.stderr[-4000:]
     trained, evaluated = (
         json.loads((tmp_path / f"{step}.json").read_text()) for step in ("train", "evaluate")

@@ -249,7 +249,7 @@ def test_the_documented_examples_run_in_a_folder_with_its_own_jobs_package(tmp_p
     for package in ("jobs", "allreduce"):
         (tmp_path / package).mkdir()
         (tmp_path / package / "__init__.py").write_text("raise ImportError('not ours')")
-    page = (ROOT / "docs" / "allreduce.md").read_text()
+    page = (ROOT / "docs" / "guides" / "allreduce.md").read_text()
     for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", page, re.S):
         (tmp_path / name).write_text(code)
     sessions = re.findall(r"```console\n(.*?)```", page, re.S)

@@ -1,4 +1,4 @@
-"""The model file as docs/model-file.md specifies it, and the models that earlier versions saved."""
+"""The model file as docs/formats/model-file.md specifies it, and the models that earlier versions saved."""
 
 import json
 import random
@@ -27,7 +27,9 @@ from tests.running import parse, predict, train
 from tests.test_layout import imported
 
 SAVED = Path(__file__).parent / "saved_models"
-EXAMPLES = json.loads(re.search("```json(.*?)```", (ROOT / "docs/model-file.md").read_text(), re.DOTALL)[1])
+EXAMPLES = json.loads(
+    re.search("```json(.*?)```", (ROOT / "docs/formats/model-file.md").read_text(), re.DOTALL)[1]
+)
 
 
 def as_header(options):

@@ -1,1 +1,1 @@
-"""Reaching a cluster: packing the environment, transient EMR clusters."""
+"""Gets terafit onto a cluster: archives of the environment for Hadoop, and transient clusters on EMR."""

@@ -1,10 +1,11 @@
-"""Packing what a Hadoop task needs to run, in archives that are named by their content and made once."""
+"""Packs what a Hadoop task needs into archives, which are named by their content and cached."""
 
+import atexit
 import compileall
 import contextlib
-import dataclasses
 import hashlib
 import io
+import itertools
 import py_compile
 import shutil
 import sys
@@ -13,6 +14,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -26,34 +28,34 @@ from terafit.learner.data.storage import explained
 from terafit.learner.data.storage.local import LocalStorage
 from terafit.learner.runtime.compiled import kernel_folder, kernel_folders
 
-KERNEL_BYTES = 32 << 20
-KEPT_SECONDS = 14 * 86_400
+MAX_KERNEL_BYTES = 32 << 20
+"""The limit on the compiled kernels that are shipped with each job. Nodes compile any that are left out."""
+MAX_AGE_SECONDS = 14 * 86_400
+"""How long an unused archive stays in the cache."""
 
 
 def with_environment(where: Where, note: Callable[[str], None]) -> Where:
-    """Adds the archives for the hadoop runner.
+    """Returns `where` with the archives for the hadoop runner.
 
-    terafit itself always travels, so that workers run the driver's very code. Python and the dependencies
-    do unless the user has named a Python on the nodes.
+    terafit itself is always shipped, so that workers run the driver's very code. Python and the dependencies
+    are shipped unless the user has named a Python on the nodes.
     """
-    folder = _archive_folder()
-    with explained("pack the environment in", str(folder)):
-        where = dataclasses.replace(where, code_archive=str(pack_code(folder)))
-        if python_on_nodes(where):
-            return where
-        return dataclasses.replace(where, python_archive=str(pack_python(folder, note)))
 
-
-def pack_python(folder: Path, note: Callable[[str], None]) -> Path:
-    def write(stream: BinaryIO) -> None:
+    def write_python(stream: BinaryIO) -> None:
         note("packing this Python for the cluster; later runs skip this")
         runtime.write(stream)
 
-    return _archive(folder, f"python-{runtime.fingerprint()[:16]}", write)
+    folder = _archive_folder()
+    with explained("pack the environment in", str(folder)):
+        where = replace(where, code_archive=str(_pack_code(folder)))
+        if python_on_nodes(where):
+            return where
+        archive = _archive(folder, f"python-{runtime.fingerprint()[:16]}", write_python)
+        return replace(where, python_archive=str(archive))
 
 
-def pack_code(folder: Path) -> Path:
-    """terafit, ready for PYTHONPATH, and in `kernels/` what this machine has compiled of it."""
+def _pack_code(folder: Path) -> Path:
+    """Returns an archive of terafit, ready for PYTHONPATH, with this machine's compiled kernels in `kernels/`."""
     _, wheel = build_wheel()
     kernels = _newest_kernels()
     key = hashlib.sha256(wheel + repr((sys.version_info[:2], sorted(k.name for k in kernels))).encode())
@@ -81,36 +83,28 @@ def _archive_folder() -> Path:
         tempfile.TemporaryFile(dir=folder).close()
         return folder
     # Service accounts often have no home to write in. This one is removed when the process ends.
-    _borrowed.append(tempfile.TemporaryDirectory(prefix="terafit-"))
-    return Path(_borrowed[-1].name)
-
-
-_borrowed: list[tempfile.TemporaryDirectory[str]] = []
+    atexit.register(shutil.rmtree, temporary := tempfile.mkdtemp(prefix="terafit-"), ignore_errors=True)
+    return Path(temporary)
 
 
 def _archive(folder: Path, name: str, write: Callable[[BinaryIO], None]) -> Path:
+    """Returns the cached archive of this name, which `write` fills if it is missing, and evicts old ones."""
     path = folder / f"{name}.tar.gz"
     if not path.exists():
-        with (
-            LocalStorage().create(str(path)) as file,
-            IGzipFile(fileobj=file, mode="wb") as stream,  # type: ignore[no-untyped-call]
-        ):
+        with LocalStorage().create(str(path)) as file, IGzipFile(fileobj=file, mode="wb") as stream:  # type: ignore[no-untyped-call]
             write(cast(BinaryIO, stream))
     path.touch()
     for other in folder.glob("*.tar.gz"):
         with contextlib.suppress(FileNotFoundError):
-            if other.stat().st_mtime < time.time() - KEPT_SECONDS:
+            if other.stat().st_mtime < time.time() - MAX_AGE_SECONDS:
                 other.unlink()
     return path
 
 
 def _newest_kernels() -> list[Path]:
-    """The folder also holds the kernels of earlier versions, which only their age tells apart."""
+    """Returns the newest kernels that fit the limit. Only their age tells them from those of earlier versions."""
     found = (path for folder in kernel_folders() for path in folder.glob("[!.]*"))
     kernels = [path for path in found if path.is_file() and not path.suffix]
-    chosen, size = [], 0
-    for kernel in sorted(kernels, key=lambda path: -path.stat().st_mtime):
-        size += kernel.stat().st_size
-        if size <= KERNEL_BYTES:
-            chosen.append(kernel)
-    return chosen
+    kernels.sort(key=lambda path: -path.stat().st_mtime)
+    totals = itertools.accumulate(kernel.stat().st_size for kernel in kernels)
+    return [kernel for kernel, total in zip(kernels, totals, strict=True) if total <= MAX_KERNEL_BYTES]

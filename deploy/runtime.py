@@ -1,7 +1,7 @@
-"""The running Python and terafit's dependencies, as files that work wherever they are unpacked.
+"""Packs the running Python and terafit's dependencies into an archive that works wherever it is unpacked.
 
-A virtual environment only links to its interpreter, which the nodes may lack. So the interpreter comes too,
-with the shared libraries that it and the packages need; the nodes supply only glibc.
+The interpreter and its shared libraries come too, so the nodes supply only glibc. No packing tool does that: venv-pack
+stores a link to the interpreter, conda-pack refuses a venv, and pex needs a Python on the nodes or downloads one.
 """
 
 import hashlib
@@ -43,14 +43,12 @@ _GLIBC = re.compile(r"(ld-linux.*|ld64|lib(c|m|mvec|dl|rt|util|pthread|resolv|an
 
 
 def dependencies() -> list[metadata.Distribution]:
-    """The installed distributions that terafit needs to run, and none of its extras."""
+    """Returns the installed distributions that terafit needs to run, without its extras."""
     found: dict[str, metadata.Distribution] = {}
-    seen = set()
-    waiting = [("terafit", "")]
-    while waiting:
+    seen: set[tuple[str, str]] = set()
+    waiting = {("terafit", "")}
+    while waiting := waiting - seen:
         name, extra = waiting.pop()
-        if (name, extra) in seen:
-            continue
         seen.add((name, extra))
         try:
             found[name] = metadata.distribution(name)
@@ -58,12 +56,12 @@ def dependencies() -> list[metadata.Distribution]:
             raise OptionError(f"cannot pack this Python: {name} is not installed; see --python") from None
         for needed in map(Requirement, found[name].requires or ()):
             if not needed.marker or needed.marker.evaluate({"extra": extra}):
-                waiting += [(canonicalize_name(needed.name), each) for each in ("", *needed.extras)]
+                waiting |= {(canonicalize_name(needed.name), each) for each in ("", *needed.extras)}
     return [found[name] for name in sorted(found) if name != "terafit"]
 
 
 def fingerprint() -> str:
-    """Changes with anything that `write` packs, but reads little: a RECORD holds a hash of each file."""
+    """Returns a hash of all that `write` packs. It reads little, since a RECORD file holds a hash of each file."""
     digest = hashlib.sha256(Path(__file__).read_bytes())
     digest.update(f"{sys.version} {platform.machine()} {platform.libc_ver()}".encode())
     for distribution in dependencies():
@@ -98,7 +96,7 @@ def write(stream: BinaryIO) -> None:
 
 
 def for_any_user(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """Files of a read-only or private install must still be readable, and removable, on the nodes."""
+    """Resets the owner and mode, so that the nodes can read and remove files of a private or read-only install."""
     member.mode = 0o755 if member.mode & 0o100 else 0o644
     member.uid = member.gid = 0
     member.uname = member.gname = ""
@@ -106,12 +104,13 @@ def for_any_user(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def _is_recorded(distribution: metadata.Distribution) -> bool:
-    """Editable installs and those of some Linux distributions do not list their files."""
+    """Returns whether RECORD lists the files, which it does not in editable installs and some Linux distributions."""
     editable = re.search(r'"editable":\s*true', distribution.read_text("direct_url.json") or "")
     return bool(distribution.read_text("RECORD")) and not editable
 
 
 def _distribution_files(distribution: metadata.Distribution) -> Iterator[tuple[str, Path]]:
+    """Yields the name in the archive and the path of each file of the distribution."""
     if _is_recorded(distribution):
         tops = {file.parts[0] for file in distribution.files or ()} - {"..", "__pycache__"}
         roots = [Path(str(distribution.locate_file(top))) for top in tops]
@@ -134,7 +133,7 @@ def _below(path: Path, name: str) -> Iterator[tuple[str, Path]]:
 
 
 def _shared_libraries(files: dict[str, Path]) -> Iterator[tuple[str, Path]]:
-    """What the loader finds for these files elsewhere, such as libpython, or all of Arrow under conda."""
+    """Yields the libraries that these files load from elsewhere, such as libpython, or all of Arrow under conda."""
     binaries = [path for name, path in files.items() if name == "bin/python" or name.endswith(".so")]
     packed = {path.resolve() for path in files.values()}
     listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, timeout=600).stdout

@@ -1,1 +1,1 @@
-"""One run: the driver, the mrjob job and its runners, the worker, dealing splits, checkpoints."""
+"""Distributed execution of one task: the driver with its scheduler, the workers, and the runners that start them."""

@@ -1,4 +1,4 @@
-"""The checkpoint file: an `.npz` of the replicated state, with a description of its run."""
+"""The replicated state of a round: its checkpoint file, an `.npz` that also describes the run, and its broadcast."""
 
 import errno
 import hashlib
@@ -11,19 +11,20 @@ import numpy as np
 
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError, OptionError
+from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Json, State, TaskSpec
 
 VERSION = 1
 _ABOUT, _STATE = "about", "state/"
-_FREE_SETTING = "report"
-"""It decides what is told of a run, and has no bearing on its state."""
+_IGNORED_SETTING = "report"
+"""The one setting that may change on resuming, since it has no bearing on the state."""
 
 
 def describe_run(spec: TaskSpec, splits: Sequence[Split]) -> Json:
-    """What must be the same on resuming. The cut into splits need not be."""
+    """Returns what must be the same on resuming: the task, its settings and the files, though not their splits."""
     files = sorted({(split.file.uri, split.file.size, split.file.version) for split in splits})
     data = hashlib.sha256(json.dumps(files).encode()).hexdigest()
-    settings = {name: value for name, value in spec.settings.items() if name != _FREE_SETTING}
+    settings = {name: value for name, value in spec.settings.items() if name != _IGNORED_SETTING}
     run: Json = json.loads(json.dumps({"task": spec.factory, "settings": settings, "data": data}))
     return run
 
@@ -36,7 +37,7 @@ def write(file: IO[bytes], run: Json, number: int, state: State) -> None:
 
 
 @contextmanager
-def _opened(file: IO[bytes], uri: str) -> Iterator[tuple[Json, Any]]:
+def _open(file: IO[bytes], uri: str) -> Iterator[tuple[Json, Any]]:
     try:
         with np.lib.npyio.NpzFile(file) as archive:
             about = json.loads(archive[_ABOUT].tobytes())
@@ -46,27 +47,35 @@ def _opened(file: IO[bytes], uri: str) -> Iterator[tuple[Json, Any]]:
     except Exception as error:  # A damaged archive raises errors of many classes.
         if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno != errno.EINVAL):
             raise
-        raise DataError(
-            f"{uri} is damaged, or is no checkpoint of this version of terafit: run without --resume"
-        ) from error
+        problem = "is damaged, or is no checkpoint of this version of terafit"
+        raise DataError(f"{uri} {problem}: run without --resume") from error
 
 
 def read(file: IO[bytes], uri: str) -> tuple[int, State]:
-    """The round's number and its state."""
-    with _opened(file, uri) as (about, archive):
+    """Returns the round's number and its state."""
+    with _open(file, uri) as (about, archive):
         return about["round"], {name: archive[_STATE + name] for name in about["arrays"]}
 
 
+def broadcast(communicator: Communicator, number: int, state: State) -> tuple[int, State]:
+    """Returns rank 0's round number and state on every rank."""
+    is_root = communicator.rank == 0
+    layout = [number, [(name, array.dtype.str, array.shape) for name, array in state.items()]]
+    header = np.frombuffer(json.dumps(layout).encode() if is_root else b"", np.uint8)
+    number, arrays = json.loads(communicator.allgather(header)[0].tobytes())
+    if not is_root:
+        state = {name: np.empty(shape, dtype) for name, dtype, shape in arrays}
+    return number, {name: communicator.broadcast(np.asarray(each, order="C")) for name, each in state.items()}
+
+
 def require_same_run(file: IO[bytes], uri: str, run: Json) -> int:
-    """The number of the checkpoint's round."""
-    with _opened(file, uri) as (about, _):
+    """Returns the number of the checkpoint's round, or raises an error that names how its run differs from this one."""
+    with _open(file, uri) as (about, _):
         changes = list(_differences("", about["settings"], run["settings"]))
         changes += [f"the {part} changed" for part in ("task", "data") if about[part] != run[part]]
         number: int = about["round"]
-    if changes:
-        raise OptionError(
-            f"cannot resume from {uri}: {'; '.join(changes[:5])}. To start afresh, omit --resume"
-        )
+    if listed := "; ".join(changes[:5]):
+        raise OptionError(f"cannot resume from {uri}: {listed}. To start afresh, omit --resume")
     return number
 
 

@@ -1,6 +1,7 @@
-"""The driver's `run`, in a process of its own, for callers whose process is not ours to change.
+"""Runs the driver in a child process, which leaves the caller's signal handlers and environment as they are.
 
-The two talk in JSON lines over a socket pair. When the caller's end closes, for any reason, the run ends.
+The two exchange JSON lines over a socket pair, and the run ends when the caller's end closes for any reason.
+`multiprocessing` would not do, since it imports the user's script again in the child.
 """
 
 import json
@@ -14,7 +15,9 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from terafit.jobs import failures
@@ -25,48 +28,47 @@ from terafit.jobs.where import Where
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage.temporary import sweep
 from terafit.learner.errors import ClusterError
-from terafit.learner.task import Json, TaskSpec
+from terafit.learner.task import TaskSpec
 
-PARTING_SECONDS = 120
-"""Enough to kill a YARN application."""
+SHUTDOWN_SECONDS = 120
+"""How long the child gets to clean up, which is enough to kill a YARN application."""
 
 
 def run(
     spec: TaskSpec, splits: Sequence[Split], where: Where, *, output: str | None = None, listener: Listener
 ) -> Result:
-    """As `terafit.jobs.driver.run`."""
-    request = json.dumps([asdict(spec), [asdict(split) for split in splits], asdict(where), output])
+    """Does what `terafit.jobs.driver.run` does, in a child process."""
+    request = asdict(spec), [asdict(split) for split in splits], asdict(where), output
     kills_before = oom_kills()
-    ours, theirs = socket.socketpair()
-    with theirs:
+    parent_end, child_end = socket.socketpair()
+    with child_end:
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            [sys.executable, "-P", "-m", __name__, str(child_end.fileno())],
             stdin=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[child_end.fileno()],
             env=os.environ | python_environment(),
             start_new_session=True,  # Ctrl-C is the caller's to handle.
         )
     try:
-        with ours:
-            result = _converse(ours, request, listener)
+        with parent_end:
+            result = _exchange(parent_end, request, listener)
     finally:
         try:
-            child.wait(PARTING_SECONDS)
+            child.wait(SHUTDOWN_SECONDS)
         except subprocess.TimeoutExpired:
             os.killpg(child.pid, signal.SIGKILL)
             child.wait()
     if result:
         return result
     sweep(Path(tempfile.gettempdir()))
-    raise failures.oom_error("the run", child.returncode, kills_before) or ClusterError(
-        f"the run's process is gone: {failures.describe_exit(child.returncode)}"
-    )
+    died = ClusterError(f"the run's process is gone: {failures.describe_exit(child.returncode)}")
+    raise failures.oom_error("the run", child.returncode, kills_before) or died
 
 
-def _converse(connection: socket.socket, request: str, listener: Listener) -> Result | None:
+def _exchange(connection: socket.socket, request: tuple[Any, ...], listener: Listener) -> Result | None:
+    """Sends the request and passes the child's progress to the listener. Returns None if the child dies."""
     connection.settimeout(None)
-    with suppress(ConnectionError):
-        connection.sendall(f"{request}\n".encode())
+    _send(connection, *request)
     with connection.makefile("rb") as replies:
         while True:
             try:
@@ -85,22 +87,9 @@ def _converse(connection: socket.socket, request: str, listener: Listener) -> Re
                     getattr(listener, method)(*arguments)
 
 
-class _Relay:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-
-    def send(self, *message: Any) -> None:
-        with suppress(ConnectionError):  # `_end_with_caller` sees to that.
-            self._connection.sendall(json.dumps(message).encode() + b"\n")
-
-    def reading(self, done_bytes: int, total_bytes: int) -> None:
-        self.send("reading", done_bytes, total_bytes)
-
-    def round(self, progress: Json) -> None:
-        self.send("round", progress)
-
-    def note(self, text: str) -> None:
-        self.send("note", text)
+def _send(connection: socket.socket, *message: Any) -> None:
+    with suppress(ConnectionError):  # The next read notices that the other process is gone.
+        connection.sendall(json.dumps(message).encode() + b"\n")
 
 
 def _end_with_caller(connection: socket.socket) -> None:
@@ -115,7 +104,9 @@ def _serve(connection: socket.socket) -> None:
     connection.set_inheritable(False)
     connection.settimeout(None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    relay = _Relay(connection)
+    # The child's listener sends each call on to the caller's.
+    send = partial(_send, connection)
+    relay = SimpleNamespace(**{name: partial(send, name) for name in ("reading", "round", "note")})
     try:
         spec, splits, where, output = json.loads(connection.makefile("rb").readline())
         threading.Thread(target=_end_with_caller, args=(connection,), daemon=True).start()
@@ -125,10 +116,10 @@ def _serve(connection: socket.socket) -> None:
     except SystemExit as ending:
         os._exit(ending.code if isinstance(ending.code, int) else 1)
     except Exception as error:
-        reply = "error", failures.pack(failures.explain(error, "the driver", Path(tempfile.gettempdir())))
+        reply = "error", failures.pack(failures.diagnose(error, "the driver", Path(tempfile.gettempdir())))
     with suppress(OSError, AttributeError):
         sys.stdout.flush()
-    relay.send(*reply)
+    send(*reply)
     os._exit(0)  # An abandoned inline task may still be in a kernel.
 
 

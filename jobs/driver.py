@@ -1,4 +1,4 @@
-"""One run of a task, from its splits to its published model, under any runner."""
+"""The driver, which runs a task under any runner, from its splits to its published model."""
 
 import json
 import pkgutil
@@ -10,12 +10,12 @@ from terafit.allreduce.coordinator import allow_many_connections
 from terafit.allreduce.handshake import Gate
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
-from terafit.jobs.runners.base import Launch, Runner
+from terafit.jobs.protocol import JobToken
+from terafit.jobs.runners.base import Runner
 from terafit.jobs.signals import ending_on_signals
 from terafit.jobs.startup import import_mrjob
 from terafit.jobs.supervisor import Supervisor
 from terafit.jobs.task_files import pack_task
-from terafit.jobs.ticket import Ticket
 from terafit.jobs.where import Where
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import explained, require_writable
@@ -23,15 +23,13 @@ from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import ClusterError, OptionError
 from terafit.learner.task import Json, TaskSpec
 
-__all__ = ["Result", "run"]
-
 
 def run(
     spec: TaskSpec, splits: Sequence[Split], where: Where, *, output: str | None = None, listener: Listener
 ) -> Result:
-    """Runs the task over the splits, and publishes its model at `output`.
+    """Runs the task over the splits, and publishes its model, if it makes one, at the path or URI `output`.
 
-    Ctrl-C raises `KeyboardInterrupt`, and SIGTERM `SystemExit`, once all but the checkpoint is cleared away.
+    Ctrl-C raises `KeyboardInterrupt`, and SIGTERM `SystemExit`, after removing all but the checkpoint.
     """
     task = pack_task(spec)
     destination = None if output is None else Output(output, spec, splits)
@@ -43,10 +41,11 @@ def run(
             listener.note(destination.resume())
     elif where.resume:
         raise OptionError("--resume needs an output: the checkpoint lies beside it")
-    runner = _runner(where)
+    runner = _create_runner(where)
     try:
         with ending_on_signals():
-            result = _supervise(task, splits, runner, destination, listener)
+            environment = _s3_environment(task, splits) if runner.is_remote else {}
+            result = _supervise(Supervisor(task, splits, runner, destination, listener), runner, environment)
     except BaseException:
         if destination and destination.has_checkpoint:
             listener.note(f"the checkpoint {destination.checkpoint_uri} is kept: --resume goes on from it")
@@ -56,57 +55,48 @@ def run(
     return result
 
 
-def _runner(where: Where) -> Runner:
-    spec = where.runner_spec
-    if spec.factory is None:
-        raise OptionError(
-            f"this cannot run with --runner {spec.name}: start it on the cluster with --runner hadoop"
-        )
+def _create_runner(where: Where) -> Runner:
+    name, factory = where.runner_spec.name, where.runner_spec.factory
+    if factory is None:
+        raise OptionError(f"this cannot use --runner {name}: start it on the cluster with --runner hadoop")
     import_mrjob()
     try:
-        kind = pkgutil.resolve_name(spec.factory)
+        runner_class: type[Runner] = pkgutil.resolve_name(factory)
     except (ImportError, AttributeError, ValueError) as error:
-        raise OptionError(f"cannot import the runner {spec.name}: {error}") from error
-    runner: Runner = kind(where)
-    return runner
+        raise OptionError(f"cannot import the runner {name}: {error}") from error
+    return runner_class(where)
 
 
-def _supervise(
-    task: Json, splits: Sequence[Split], runner: Runner, output: Output | None, listener: Listener
-) -> Result:
+def _supervise(supervisor: Supervisor, runner: Runner, environment: dict[str, str]) -> Result:
     allow_many_connections()
-    supervisor = Supervisor(task, splits, runner, output, listener)
-    secret = secrets.token_hex(32)
-    environment = _storage_environment(task, splits) if runner.is_remote else {}
-    result = None
-    with run_folder() as folder, ExitStack() as ending:
+    secret, result = secrets.token_hex(32), None
+    with run_folder() as folder, ExitStack() as cleanup:
         try:
-            gate = Gate((runner.host, 0), secret, supervisor.admit)
+            server = Gate((runner.host, 0), secret, supervisor.accept)
         except OSError as error:
             raise ClusterError(f"cannot listen for workers on {runner.host}: {error}") from error
-        ending.callback(supervisor.hang_up)
-        ending.callback(lambda: _stop(runner, supervisor, succeeded=result is not None))
-        ending.callback(gate.close)
+        cleanup.callback(supervisor.close)
+        cleanup.callback(lambda: _stop(runner, supervisor, succeeded=result is not None))
+        cleanup.callback(server.close)
         with explained("write", str(folder)):
-            Ticket(*gate.address, secret, runner.where.timeout, environment).write(folder / "ticket.json")
-        runner.start(Launch(folder, folder / "ticket.json", supervisor))
+            JobToken(*server.address, secret, runner.where.timeout, environment).write(folder / "token.json")
+        runner.start(folder / "token.json", supervisor)
         result = supervisor.run()
     return result
 
 
 def _stop(runner: Runner, supervisor: Supervisor, *, succeeded: bool) -> None:
-    """A cluster's failed job is killed first: with its tasks gone quietly, it might be recorded as a success."""
-    if succeeded or not runner.is_remote:
-        supervisor.dismiss()
+    """Ends the job. A failed one on a cluster is killed first, or its workers' clean exits would count as success."""
+    with ExitStack() as afterwards:
+        if succeeded or not runner.is_remote:
+            supervisor.stop_workers()
+        else:
+            afterwards.callback(supervisor.stop_workers)
         runner.stop(succeeded)
-        return
-    try:
-        runner.stop(succeeded)
-    finally:
-        supervisor.dismiss()
 
 
-def _storage_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:
+def _s3_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:
+    """Returns the variables that remote workers need to reach S3, if the job uses it."""
     if not any(split.file.uri.startswith("s3://") for split in splits) and '"s3://' not in json.dumps(task):
         return {}
     from terafit.learner.data.storage.aws import worker_environment

@@ -1,72 +1,62 @@
-"""Telling which worker to do without, when all of them still answer the driver."""
+"""Detects workers that still send heartbeats but harm the job: those with faulty links, and stragglers."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from statistics import median_low
 from typing import Generic
 
-from terafit.jobs.scheduler import SLOWDOWN, R
+from terafit.jobs.scheduler import STRAGGLER_FACTOR, W
 
-ROUNDS_TO_JUDGE = 3
+MIN_SLOW_ROUNDS = 3
+"""The consecutive slow rounds that make a straggler. Fewer would react sooner, but also to a short pause."""
 
 
-class BrokenLinks(Generic[R]):
-    """Either end of a link may be at fault, so both take a strike. The guilty one goes on collecting them."""
+class LinkFailureDetector(Generic[W]):
+    """Counts each failed link against both of its ends, since only the faulty worker goes on failing."""
 
     def __init__(self) -> None:
-        self._strikes: Counter[R] = Counter()
-        self._convicted: set[tuple[int, frozenset[str]]] = set()
+        self._failures: Counter[W] = Counter()
+        self._excluded: set[tuple[int, frozenset[str]]] = set()
 
-    def culprit(self, *ends: R) -> R | None:
-        """Notes a broken link. One break is forgiven; after that, the end with more strikes must go."""
-        self._strikes.update(ends)
-        worst = max(ends, key=self._strikes.__getitem__)
-        if self._strikes[worst] < 2:
+    def record(self, *ends: W) -> W | None:
+        """Records a failed link, and returns the end with more failures once it has two."""
+        self._failures.update(ends)
+        worst = max(ends, key=self._failures.__getitem__)
+        if self._failures[worst] < 2:
             return None
-        self._convicted.add((worst.task, worst.hosts))
+        self._excluded.add((worst.task, worst.hosts))
         return worst
 
-    def has_convicted(self, newcomer: R) -> bool:
-        """Whether it is the retry of a culprit on the same host, which would fail in the same way."""
-        return (newcomer.task, newcomer.hosts) in self._convicted
+    def is_excluded(self, worker: W) -> bool:
+        """Returns whether this is a faulty worker's retry on the same host, which would fail in the same way."""
+        return (worker.task, worker.hosts) in self._excluded
 
-    def forgive(self) -> None:
-        self._strikes.clear()
-
-
-@dataclass
-class _Streak:
-    rounds: int = 0
-    seconds_lost: float = 0.0
+    def reset_counts(self) -> None:
+        self._failures.clear()
 
 
-@dataclass
-class SlowRounds(Generic[R]):
-    """Finds the rank that holds up round after round of one tree."""
+class StragglerDetector(Generic[W]):
+    """Finds the ranks of one tree that compute much longer than the median rank, round after round."""
 
-    ranks: int
-    _busy: defaultdict[int, dict[R, float]] = field(default_factory=lambda: defaultdict(dict))
-    _streaks: dict[R, _Streak] = field(default_factory=dict)
+    def __init__(self, ranks: int) -> None:
+        self._ranks = ranks
+        self._seconds: defaultdict[int, dict[W, float]] = defaultdict(dict)
+        self._streaks: dict[W, tuple[int, float]] = {}
+        """For each slow rank, its count of consecutive slow rounds and the seconds that they have cost."""
 
-    def record(self, number: int, reader: R, seconds: float) -> list[tuple[R, float]]:
-        """Notes how long a rank computed. Returns those that stay slow, with the seconds each has cost."""
-        self._busy[number][reader] = seconds
-        if len(self._busy[number]) < self.ranks:
+    def record(self, round_number: int, worker: W, seconds: float) -> list[tuple[W, float]]:
+        """Records how long a rank computed. Returns the stragglers, with the seconds that each has cost."""
+        self._seconds[round_number][worker] = seconds
+        if len(self._seconds[round_number]) < self._ranks:
             return []
-        busy = {reader: seconds for reader, seconds in self._busy.pop(number).items() if reader.held_bytes}
+        busy = {rank: spent for rank, spent in self._seconds.pop(round_number).items() if rank.input_bytes}
         if len(busy) < 2:
             return []
-        usual_seconds = median_low(busy.values())
-        usual_bytes = median_low(reader.held_bytes for reader in busy)
-        streaks = {}
-        for reader, seconds in busy.items():
-            expected = usual_seconds * max(1, reader.held_bytes / usual_bytes)
-            if seconds > SLOWDOWN * expected:
-                before = self._streaks.get(reader, _Streak())
-                streaks[reader] = _Streak(before.rounds + 1, before.seconds_lost + seconds - expected)
-        self._streaks = streaks
-        return [
-            (reader, streak.seconds_lost)
-            for reader, streak in streaks.items()
-            if streak.rounds >= ROUNDS_TO_JUDGE
-        ]
+        median_seconds = median_low(busy.values())
+        median_bytes = median_low(rank.input_bytes for rank in busy)
+        previous, self._streaks = self._streaks, {}
+        for rank, spent in busy.items():
+            expected = median_seconds * max(1, rank.input_bytes / median_bytes)
+            if spent > STRAGGLER_FACTOR * expected:
+                rounds, lost = previous.get(rank, (0, 0.0))
+                self._streaks[rank] = rounds + 1, lost + spent - expected
+        return [(rank, lost) for rank, (rounds, lost) in self._streaks.items() if rounds >= MIN_SLOW_ROUNDS]

@@ -1,4 +1,4 @@
-"""Errors that cross from one process to another, with their class and message."""
+"""Turns failures into errors for the user, and carries them between processes with their class and message."""
 
 import errno
 import pkgutil
@@ -16,21 +16,20 @@ MEMORY_REMEDY = (
     "or give each worker more memory (on one machine, fewer --workers and more --threads)"
 )
 DISK_REMEDY = "Free some space, point TMPDIR at a larger disk, or spread the data over more machines"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class TaskError(TerafitError):
-    """A task raised something unforeseen. The message holds its traceback."""
+    """An unexpected exception in a task. The message holds its traceback."""
 
 
-def explain(error: BaseException, worker: str, scratch: Path) -> TerafitError:
-    """The error as the user should see it."""
+def diagnose(error: BaseException, worker: str, scratch: Path) -> TerafitError:
+    """Returns the error to show to the user, with a remedy if `worker` ran out of memory or disk space."""
     # A cache is written while its input is open, so its failure may have been put down to the input.
     cause = error.__cause__ if isinstance(error, StorageError) and "cannot read" in str(error) else error
-    if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
-        return ResourceError(
-            f"{worker} has no room for its cache in {scratch}: {cause.strerror}. {DISK_REMEDY}"
-        )
+    if isinstance(cause, OSError) and cause.errno in _DISK_FULL:
+        problem = f"{worker} has no room for its cache in {scratch}: {cause.strerror}"
+        return ResourceError(f"{problem}. {DISK_REMEDY}")
     if isinstance(cause, MemoryError) or (isinstance(cause, OSError) and cause.errno == errno.ENOMEM):
         detail = f" ({cause})" if str(cause) else ""
         return ResourceError(f"{worker} ran out of memory{detail}. {MEMORY_REMEDY}")
@@ -45,7 +44,7 @@ def pack(error: TerafitError) -> Message:
 
 
 def unpack(packed: Message) -> TerafitError:
-    """An error of the same class, or of the nearest one that can be imported here."""
+    """Returns an error of the class that was packed, or of its nearest base class that can be imported here."""
     for name in packed["classes"]:
         with suppress(ImportError, AttributeError, ValueError):
             if issubclass(kind := pkgutil.resolve_name(name), TerafitError):
@@ -61,7 +60,7 @@ def describe_exit(status: int) -> str:
 
 
 def oom_error(process: str, status: int, kills_before: int) -> ResourceError | None:
-    """The error to raise if the kernel killed a child of ours for its memory."""
+    """Returns the error to raise if the kernel's OOM killer ended a child process with this status."""
     if status == -signal.SIGKILL and oom_kills() > kills_before:
         return ResourceError(f"the system killed {process} for using too much memory. {MEMORY_REMEDY}")
     return None

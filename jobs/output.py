@@ -1,4 +1,4 @@
-"""The driver's hold on the model's place, and on the checkpoint beside it."""
+"""A job's output: the model file, and the checkpoint beside it."""
 
 import socket
 import time
@@ -6,39 +6,42 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from terafit.jobs import checkpoint
-from terafit.jobs.transfer import receive_file, send_file
+from terafit.jobs.protocol import receive_file, send_file
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import absolute, explained, is_same_file, storage_of
 from terafit.learner.errors import OptionError, StorageError
 from terafit.learner.task import TaskSpec
 
 CHECKPOINT_SECONDS = 10.0
-"""The shortest time between checkpoints, and before the first."""
-CHECKPOINT_SHARE = 0.04
-"""The largest share of the time during which one is being written."""
+"""The shortest time between checkpoints and before the first, so that short runs write none."""
+MAX_CHECKPOINT_SHARE = 0.04
+"""The largest share of the run's time during which a checkpoint is being written."""
 _ASSUMED_BYTES_PER_SECOND = 100e6
+"""The speed from which the first checkpoint's cost is estimated. Later ones go by the measured time."""
 
 
 class Output:
+    """Reads and writes the model and the checkpoint for the driver, and decides when a checkpoint is due."""
+
     def __init__(self, uri: str, spec: TaskSpec, splits: Sequence[Split]) -> None:
         self.uri = absolute(uri)
         self.checkpoint_uri = f"{self.uri}.terafit-checkpoint"
         self.run = checkpoint.describe_run(spec, splits)
         self.has_checkpoint = False
-        """Whether one of this run is there, be it new or resumed."""
+        """Whether a checkpoint of this run exists, be it new or resumed."""
         self._storage = storage_of(self.uri)
         self._last_checkpoint = time.monotonic()
         self._checkpoint_cost: float | None = None
 
     def require_no_input(self, splits: Sequence[Split]) -> None:
-        """For users' own tasks. terafit's commands have made a fuller check by now."""
+        """Refuses to replace an input. This guards users' own tasks; terafit's commands make a fuller check first."""
         with explained("write", self.uri):
             existing = self._storage.stat(self.uri)
             if existing and any(is_same_file(split.file, existing) for split in splits):
                 raise OptionError(f"{self.uri} is one of the inputs: give the output another name")
 
     def resume(self) -> str:
-        """Adopts the checkpoint, if there is one, and says so."""
+        """Adopts the checkpoint if there is one, and returns a note for the user."""
         with explained("read", self.checkpoint_uri):
             if not self._storage.stat(self.checkpoint_uri):
                 return f"there is no checkpoint at {self.checkpoint_uri}: starting from the beginning"
@@ -49,28 +52,26 @@ class Output:
 
     def checkpoint_is_due(self, state_bytes: int) -> bool:
         cost = self._checkpoint_cost or state_bytes / _ASSUMED_BYTES_PER_SECOND
-        return time.monotonic() - self._last_checkpoint >= max(CHECKPOINT_SECONDS, cost / CHECKPOINT_SHARE)
+        elapsed = time.monotonic() - self._last_checkpoint
+        return elapsed >= max(CHECKPOINT_SECONDS, cost / MAX_CHECKPOINT_SHARE)
 
-    def checkpoint_tried(self, since: float) -> None:
+    def record_checkpoint_attempt(self, started: float) -> None:
         self._last_checkpoint = time.monotonic()
-        self._checkpoint_cost = self._last_checkpoint - since
+        self._checkpoint_cost = self._last_checkpoint - started
 
     def receive_checkpoint(self, connection: socket.socket) -> None:
-        self._receive(connection, self.checkpoint_uri)
+        self.receive(connection, self.checkpoint_uri)
         self.has_checkpoint = True
 
     def send_checkpoint(self, connection: socket.socket) -> None:
         with explained("read", self.checkpoint_uri), self._storage.open(self.checkpoint_uri) as file:
             send_file(file, connection)
 
-    def receive_model(self, connection: socket.socket) -> None:
-        self._receive(connection, self.uri)
-
     def remove_checkpoint(self) -> None:
         with suppress(StorageError), explained("remove", self.checkpoint_uri):  # The model is safe already.
             if self._storage.stat(self.checkpoint_uri):
                 self._storage.remove(self.checkpoint_uri)
 
-    def _receive(self, connection: socket.socket, uri: str) -> None:
+    def receive(self, connection: socket.socket, uri: str) -> None:
         with explained("write", uri), self._storage.create(uri) as file:
             receive_file(connection, file)

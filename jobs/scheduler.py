@@ -1,4 +1,4 @@
-"""Who reads which split. No sockets and no clock here: the supervisor brings the events and the time."""
+"""Assigns splits to workers, with data locality and speculative execution. It has no sockets and no clock."""
 
 import heapq
 from collections import OrderedDict, defaultdict, deque
@@ -9,63 +9,68 @@ from typing import Generic, TypeVar
 
 from terafit.learner.data.splits import Split
 
-SLOWDOWN = 3
-"""How many times slower than the typical worker one must be to count as slow."""
+STRAGGLER_FACTOR = 3
+"""A straggler is this many times slower than the median. Less would react sooner, but reread more in vain."""
 
 
 @dataclass(eq=False)
-class Reading:
+class SplitAttempt:
+    """One worker's attempt at reading one split."""
+
     split: Split
-    since: float
+    started: float
     done_bytes: int = 0
-    beaten_at: float | None = None
-    """When another worker finished this split first."""
+    superseded_at: float | None = None
+    """When another attempt at this split finished first."""
 
     @property
-    def beaten(self) -> bool:
-        return self.beaten_at is not None
+    def is_superseded(self) -> bool:
+        return self.superseded_at is not None
 
 
 @dataclass(eq=False)
-class Reader:
+class WorkerState:
+    """What the scheduler knows of a worker."""
+
     task: int
     hosts: frozenset[str]
-    """As `host_key` spells them."""
-    held: dict[Split, int] = field(default_factory=dict)
-    """The splits that it owns, and their rows."""
-    held_bytes: int = 0
-    reading: Reading | None = None
-    seated: bool = False
+    """Its host's names, as `host_key` returns them."""
+    splits: dict[Split, int] = field(default_factory=dict)
+    """The splits that it owns, with their row counts."""
+    input_bytes: int = 0
+    reading: SplitAttempt | None = None
+    active: bool = False
     """Whether it shares the work. If not, it is a spare."""
-    benched: bool = False
-    """It proved slow, and gets more work only if nobody else is left."""
+    excluded: bool = False
+    """Whether it proved slow or faulty, and so gets work only if no other worker is left."""
     lifetime_bytes: int = 0
     lifetime_seconds: float = 0.0
 
     @property
     def load(self) -> int:
-        return self.held_bytes + (self.reading.split.size if self.reading else 0)
+        return self.input_bytes + (self.reading.split.size if self.reading else 0)
 
     def rate(self, now: float) -> float:
+        """Returns the bytes per second at which it has read so far."""
         done, seconds = self.lifetime_bytes, self.lifetime_seconds
         if self.reading:
-            done, seconds = done + self.reading.done_bytes, seconds + now - self.reading.since
+            done, seconds = done + self.reading.done_bytes, seconds + now - self.reading.started
         return done / max(seconds, 1e-6)
 
-    def is_near(self, split: Split) -> bool:
+    def is_local(self, split: Split) -> bool:
         return any(host_key(host) in self.hosts for host in split.hosts)
 
 
-R = TypeVar("R", bound=Reader)
+W = TypeVar("W", bound=WorkerState)
 
 
 def host_key(host: str) -> str:
-    """HDFS and a node's own system may disagree on whether its name includes the domain."""
+    """Returns an IP address as it is, and a name without its domain, which HDFS and the node may disagree on."""
     return host if host[:1].isdigit() else host.lower().partition(".")[0]
 
 
 def balance(splits: Iterable[Split], workers: int) -> list[list[Split]]:
-    """Shares of about equal bytes, each in input order: the largest split goes to the lightest share."""
+    """Returns each worker's splits in input order, having given each, largest first, to the least loaded worker."""
     shares: list[list[Split]] = [[] for _ in range(workers)]
     loads = [(0, task) for task in range(workers)]
     for split in sorted(splits, key=lambda split: -split.size):
@@ -75,185 +80,179 @@ def balance(splits: Iterable[Split], workers: int) -> list[list[Split]]:
     return [sorted(share, key=lambda split: split.index) for share in shares]
 
 
-class Dealer(Generic[R]):
-    """Gives every split exactly one owner: the first to finish it.
+class Scheduler(Generic[W]):
+    """Gives every split exactly one owner: the first worker to finish reading it.
 
-    With `lag` None the deal is fixed in advance and nobody is raced, so that it repeats. Otherwise it goes
-    split by split, and a worker that is slow and `lag` seconds behind is raced.
+    If `speculation_delay` is None, the assignment is fixed in advance, so that a run repeats. Otherwise workers take
+    one split at a time, and a straggler that is so many seconds behind gets a speculative attempt beside its own.
     """
 
-    def __init__(self, splits: Sequence[Split], workers: int, lag: float | None) -> None:
-        self.readers: list[R] = []
+    def __init__(self, splits: Sequence[Split], workers: int, speculation_delay: float | None) -> None:
+        self.workers: list[W] = []
         self.total_bytes = sum(split.size for split in splits)
         self.unowned = len(splits)
-        self._workers = workers
-        self._lag = lag
-        self._takers: set[R] = set()
-        self._pool: OrderedDict[Split, None] = OrderedDict()
-        self._pool_by_host: defaultdict[str, deque[Split]] = defaultdict(deque)
+        self._requested_workers, self._speculation_delay = workers, speculation_delay
+        self._eligible: set[W] = set()
+        self._pending: OrderedDict[Split, None] = OrderedDict()
+        self._pending_by_host: defaultdict[str, deque[Split]] = defaultdict(deque)
         self._reserved: dict[int, deque[Split]] = {}
-        if lag is None:
+        if speculation_delay is None:
             self._reserved = dict(enumerate(map(deque, balance(splits, workers))))
         else:
-            self._put_back(splits)
+            self._enqueue(splits)
 
     @property
     def done_bytes(self) -> int:
         furthest: dict[int, int] = {}
-        for reading in self._readings():
-            index = reading.split.index
-            furthest[index] = max(furthest.get(index, 0), min(reading.done_bytes, reading.split.size))
-        return sum(reader.held_bytes for reader in self.readers) + sum(furthest.values())
+        for attempt in self._live_attempts():
+            index = attempt.split.index
+            furthest[index] = max(furthest.get(index, 0), min(attempt.done_bytes, attempt.split.size))
+        return sum(worker.input_bytes for worker in self.workers) + sum(furthest.values())
 
-    def add(self, reader: R) -> None:
-        self.readers.append(reader)
+    def remove(self, worker: W) -> None:
+        self.workers.remove(worker)
+        self.abort(worker)
+        self.exclude(worker)
 
-    def remove(self, reader: R) -> None:
-        self.readers.remove(reader)
-        self.give_up(reader)
-        self.bench(reader)
-
-    def bench(self, reader: R) -> list[Split]:
-        """Takes away all that the reader has, and returns what it must drop."""
-        splits = list(reader.held)
-        reader.held, reader.held_bytes = {}, 0
-        reader.seated, reader.benched = False, True
+    def exclude(self, worker: W) -> list[Split]:
+        """Puts all the worker's splits back in the queue, and returns those that it must drop."""
+        splits = list(worker.splits)
+        worker.splits, worker.input_bytes, worker.active, worker.excluded = {}, 0, False, True
         self.unowned += len(splits)
-        self._put_back([*splits, *self._reserved.pop(reader.task, [])])
+        self._enqueue([*splits, *self._reserved.pop(worker.task, [])])
         return splits
 
-    def give_up(self, reader: R) -> None:
-        """The reader did not finish its split."""
-        reading, reader.reading = reader.reading, None
-        if reading and not reading.beaten and all(other.split != reading.split for other in self._readings()):
-            if reader.task in self._reserved:
-                self._reserved[reader.task].appendleft(reading.split)
+    def abort(self, worker: W) -> None:
+        """Ends the worker's attempt, and queues its split again unless another attempt covers it."""
+        attempt, worker.reading = worker.reading, None
+        others = (other.split for other in self._live_attempts())
+        if attempt and not attempt.is_superseded and attempt.split not in others:
+            if worker.task in self._reserved:
+                self._reserved[worker.task].appendleft(attempt.split)
             else:
-                self._put_back([reading.split])
+                self._enqueue([attempt.split])
 
-    def finish(self, reader: R, rows: int, now: float) -> list[R]:
-        """The reader has loaded its split. Returns those who lost the race for it, and must drop it."""
-        reading, reader.reading = reader.reading, None
-        if reading is None or reading.beaten:
+    def commit(self, worker: W, rows: int, now: float) -> list[W]:
+        """Makes the worker the owner of the split that it has read. Returns those whose attempts this supersedes."""
+        attempt, worker.reading = worker.reading, None
+        if attempt is None or attempt.is_superseded:
             return []
-        reader.held[reading.split] = rows
-        reader.held_bytes += reading.split.size
-        reader.lifetime_bytes += reading.split.size
-        reader.lifetime_seconds += now - reading.since
-        reader.seated = True
+        worker.splits[attempt.split] = rows
+        worker.input_bytes += attempt.split.size
+        worker.lifetime_bytes += attempt.split.size
+        worker.lifetime_seconds += now - attempt.started
+        worker.active = True
         self.unowned -= 1
-        losers = []
-        for other in self.readers:
+        superseded = []
+        for other in self.workers:
             if (
-                other.reading
-                and other.reading.split.index == reading.split.index
-                and not other.reading.beaten
+                (rival := other.reading)
+                and rival.split.index == attempt.split.index
+                and not rival.is_superseded
             ):
-                other.reading.beaten_at = now
-                other.benched |= other.reading.since < reading.since
-                losers.append(other)
-        return losers
+                rival.superseded_at = now
+                other.excluded |= rival.started < attempt.started
+                superseded.append(other)
+        return superseded
 
-    def deal(self, now: float, awaited: int) -> list[tuple[R, Split]]:
-        """New work for idle readers. A share is kept for each of the `awaited` workers yet to come."""
+    def assign(self, now: float, awaited: int) -> list[tuple[W, Split]]:
+        """Returns new attempts for idle workers. A share is kept for each of the `awaited` workers yet to register."""
         if not awaited:
-            for task in self._reserved.keys() - {reader.task for reader in self.readers}:
-                self._put_back(self._reserved.pop(task))
-        slow = self._slow_readers(now)
-        takers = self._seat(slow)
-        share = self.total_bytes / max(len(takers) + awaited, 1)
-        lightest = None if awaited else min(takers, key=lambda reader: reader.load, default=None)
-        races = self._worth_racing(slow, now)
-        dealt = []
-        for reader in [
-            *takers,
-            *(reader for reader in self.readers if not (reader.seated or reader.benched)),
-        ]:
-            if reader.reading:
+            for task in self._reserved.keys() - {worker.task for worker in self.workers}:
+                self._enqueue(self._reserved.pop(task))
+        stragglers = self._stragglers(now)
+        eligible = self._activate(stragglers)
+        share = self.total_bytes / max(len(eligible) + awaited, 1)
+        least_loaded = None if awaited else min(eligible, key=lambda worker: worker.load, default=None)
+        speculative = self._speculative_splits(stragglers, now)
+        assigned = []
+        for worker in eligible + [spare for spare in self.workers if not (spare.active or spare.excluded)]:
+            if worker.reading:
                 continue
-            split = None if reader.held else next(races, None)  # A spare's first job is to relieve the slow.
-            if reader.seated and not split:
-                split = self._next(reader, share, reader is lightest)
-            if split := split or next(races, None):
-                reader.reading = Reading(split, now)
-                dealt.append((reader, split))
-        return dealt
+            split = None if worker.splits else next(speculative, None)  # A spare first relieves a straggler.
+            if worker.active and not split:
+                split = self._dequeue(worker, share, worker is least_loaded)
+            if split := split or next(speculative, None):
+                worker.reading = SplitAttempt(split, now)
+                assigned.append((worker, split))
+        return assigned
 
-    def members(self) -> list[R]:
-        """Those who make up the tree: all owners, then others with a seat until there are enough."""
-        owners = [reader for reader in self.readers if reader.held]
-        others = [reader for reader in self.readers if not reader.held and reader in self._takers]
-        return owners + others[: max(self._workers - len(owners), 0)]
+    def tree_members(self) -> list[W]:
+        """Returns the workers that form the tree: all owners of splits, then active ones until there are enough."""
+        owners = [worker for worker in self.workers if worker.splits]
+        others = [worker for worker in self.workers if not worker.splits and worker in self._eligible]
+        return owners + others[: max(self._requested_workers - len(owners), 0)]
 
-    def typical_rate(self, now: float) -> float:
-        return median_high([rate for reader in self.readers if (rate := reader.rate(now))] or [0.0])
+    def median_rate(self, now: float) -> float:
+        return median_high([rate for worker in self.workers if (rate := worker.rate(now))] or [0.0])
 
-    def _readings(self) -> Iterator[Reading]:
-        return (reader.reading for reader in self.readers if reader.reading and not reader.reading.beaten)
+    def _live_attempts(self) -> Iterator[SplitAttempt]:
+        return (each.reading for each in self.workers if each.reading and not each.reading.is_superseded)
 
-    def _put_back(self, splits: Iterable[Split]) -> None:
-        def order(split: Split) -> tuple[int, int]:
-            return (-split.size if self._workers > 1 else 0, split.index)
+    def _enqueue(self, splits: Iterable[Split]) -> None:
+        """Queues splits by falling size, which evens out the load; or for a single worker, in input order."""
 
-        if splits := sorted(splits, key=order):
-            self._pool = OrderedDict.fromkeys(heapq.merge(self._pool, splits, key=order))
-        for split in splits if self._workers > 1 else []:
+        def priority(split: Split) -> tuple[int, int]:
+            return (-split.size if self._requested_workers > 1 else 0, split.index)
+
+        if splits := sorted(splits, key=priority):
+            self._pending = OrderedDict.fromkeys(heapq.merge(self._pending, splits, key=priority))
+        for split in splits if self._requested_workers > 1 else []:
             for host in split.hosts:
-                self._pool_by_host[host_key(host)].append(split)
+                self._pending_by_host[host_key(host)].append(split)
 
-    def _seat(self, slow: list[R]) -> list[R]:
-        """Fills empty seats with spares, and returns the readers that take new splits."""
-        fit = [reader for reader in self.readers if not reader.benched and reader not in slow]
-        takers = [reader for reader in fit if reader.seated]
-        takers += [reader for reader in fit if not reader.seated][: max(self._workers - len(takers), 0)]
-        takers = takers or self.readers[:]
-        for reader in takers:
-            reader.seated = True
-        self._takers = set(takers)
-        return takers
+    def _activate(self, stragglers: list[W]) -> list[W]:
+        """Activates spares until there are enough healthy workers, and returns those that may take new splits."""
+        healthy = [worker for worker in self.workers if not worker.excluded and worker not in stragglers]
+        eligible = [worker for worker in healthy if worker.active]
+        missing = max(self._requested_workers - len(eligible), 0)
+        eligible = eligible + [worker for worker in healthy if not worker.active][:missing] or self.workers[:]
+        for worker in eligible:
+            worker.active = True
+        self._eligible = set(eligible)
+        return eligible
 
-    def _next(self, reader: R, share: float, lightest: bool) -> Split | None:
-        if reserved := self._reserved.get(reader.task):
+    def _dequeue(self, worker: W, share: float, is_least_loaded: bool) -> Split | None:
+        """Returns the worker's next split, a local one if possible, unless most of it would exceed its share."""
+        if reserved := self._reserved.get(worker.task):
             return reserved.popleft()
-        if not self._pool:
+        if not self._pending:
             return None
-        split = self._nearby(reader) or next(iter(self._pool))
-        if reader.held_bytes and not lightest and reader.held_bytes + split.size / 2 > share:
+        split = self._local_split(worker) or next(iter(self._pending))
+        if worker.input_bytes and not is_least_loaded and worker.input_bytes + split.size / 2 > share:
             return None
-        del self._pool[split]
+        del self._pending[split]
         return split
 
-    def _nearby(self, reader: R) -> Split | None:
-        for host in reader.hosts:
-            nearby = self._pool_by_host[host]
-            while nearby and nearby[0] not in self._pool:
-                nearby.popleft()
-            if nearby:
-                return nearby[0]
+    def _local_split(self, worker: W) -> Split | None:
+        for host in worker.hosts:
+            local = self._pending_by_host[host]
+            while local and local[0] not in self._pending:
+                local.popleft()
+            if local:
+                return local[0]
         return None
 
-    def _slow_readers(self, now: float) -> list[R]:
-        if self._lag is None or not (rate := self.typical_rate(now)):
+    def _stragglers(self, now: float) -> list[W]:
+        if self._speculation_delay is None or not (rate := self.median_rate(now)):
             return []
-        slow = []
-        for reader in self.readers:
-            if reading := reader.reading:
-                # Progress is reported in steps, so the first is taken on trust.
-                credited = max(reading.done_bytes, reading.split.size / (4 if reading.done_bytes else 2))
-                if now - reading.since > self._lag + SLOWDOWN * credited / rate:
-                    slow.append(reader)
-        return slow
+        stragglers = []
+        for worker in self.workers:
+            if attempt := worker.reading:
+                # Progress is reported in steps, so an attempt is credited with some before it reports any.
+                credited = max(attempt.done_bytes, attempt.split.size / (4 if attempt.done_bytes else 2))
+                if now - attempt.started > self._speculation_delay + STRAGGLER_FACTOR * credited / rate:
+                    stragglers.append(worker)
+        return stragglers
 
-    def _worth_racing(self, slow: list[R], now: float) -> Iterator[Split]:
-        """The splits that a typical worker would finish sooner from the start, and that nobody fit reads."""
-        for reader in slow:
-            reading = reader.reading
-            if reading is None or reading.beaten:
+    def _speculative_splits(self, stragglers: list[W], now: float) -> Iterator[Split]:
+        """Yields the splits that only stragglers read, and that a median worker would finish sooner from the start."""
+        for worker in stragglers:
+            if not (attempt := worker.reading) or attempt.is_superseded:
                 continue
-            rivals = [
-                other for other in self.readers if other.reading and other.reading.split == reading.split
-            ]
-            size, done = reading.split.size, max(reading.done_bytes, 1)
-            remaining = (now - reading.since) * max(size - done, size / 10) / done
-            if all(rival in slow for rival in rivals) and remaining > size / self.typical_rate(now):
-                yield reading.split
+            readers = [each for each in self.workers if each.reading and each.reading.split == attempt.split]
+            size, done = attempt.split.size, max(attempt.done_bytes, 1)
+            # A tenth always counts as left, so that a worker which hangs at the very end is relieved too.
+            seconds_left = (now - attempt.started) * max(size - done, size / 10) / done
+            if all(each in stragglers for each in readers) and seconds_left > size / self.median_rate(now):
+                yield attempt.split

@@ -1,4 +1,4 @@
-"""Ending cleanly on SIGTERM and SIGHUP. Imports nothing heavy."""
+"""Cleans up on SIGTERM and SIGHUP. This module is quick to import."""
 
 import signal
 import threading

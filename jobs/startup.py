@@ -1,4 +1,4 @@
-"""Starting our own processes, and quickly."""
+"""What terafit's own processes need in order to start quickly and to import the same code."""
 
 import importlib
 import os
@@ -8,7 +8,11 @@ from pathlib import Path
 
 
 def import_mrjob() -> None:
-    """mrjob imports distutils, and setuptools then substitutes all of itself: 0.1 s a process."""
+    """Imports mrjob without setuptools' replacement for distutils, which would cost each process 0.1 s.
+
+    setuptools reads its own switch, SETUPTOOLS_USE_DISTUTILS, only as Python starts, so its import hook is taken out
+    here.
+    """
     if "mrjob.job" in sys.modules:
         return
     substitution = None if "distutils" in sys.modules else sys.modules.get("_distutils_hack")
@@ -26,5 +30,5 @@ def import_mrjob() -> None:
 
 
 def python_environment() -> dict[str, str]:
-    """The variables under which `python -P`, in any folder, imports what this process would."""
+    """Returns the variables under which `python -P`, in any folder, imports what this process would."""
     return {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}

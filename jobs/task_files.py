@@ -1,4 +1,4 @@
-"""A task may be named as `path/to/file.py:Name`. The file then travels to the workers with the settings."""
+"""Ships a task to the workers. For one that is named as `path/to/file.py:Name`, the file's source travels too."""
 
 import importlib.util
 import pkgutil
@@ -12,23 +12,23 @@ _MODULE = "terafit_task"
 
 
 def pack_task(spec: TaskSpec) -> Json:
-    place = spec.factory.rpartition(":")[0]
+    module = spec.factory.rpartition(":")[0]
     packed = {"factory": spec.factory, "settings": spec.settings}
-    if place == "__main__":
+    if module == "__main__":
         raise OptionError(f"workers cannot import {spec.factory}: name the task as path/to/file.py:Name")
-    if place.endswith(".py"):
+    if module.endswith(".py"):
         try:
-            packed["source"] = Path(place).read_text("utf-8")
+            packed["source"] = Path(module).read_text("utf-8")
         except (OSError, ValueError) as error:
-            raise OptionError(f"cannot read the task's file {place}: {error}") from error
+            raise OptionError(f"cannot read the task's file {module}: {error}") from error
     return packed
 
 
 def build_task(packed: Json, context: Context) -> Task:
     factory = packed["factory"]
     if "source" in packed:
-        place, _, name = factory.rpartition(":")
-        _import_source(packed["source"], context.scratch / "task" / Path(place).name)
+        file, _, name = factory.rpartition(":")
+        _import_source(packed["source"], context.scratch / "task" / Path(file).name)
         factory = f"{_MODULE}:{name}"
     try:
         pkgutil.resolve_name(factory)

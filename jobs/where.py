@@ -34,16 +34,8 @@ class Where:
         The seconds after which the whole run fails.
     timeout : float, default 60
         The seconds of silence after which a worker, a link or the driver counts as lost.
-    queue : str, optional
-        On Hadoop, the YARN queue.
-    memory : int, optional
-        On Hadoop, the megabytes of each container. By default, enough for `task_bytes`.
-    jobconf : sequence of str
-        On Hadoop, settings for the job, each as `name=value`.
-    python : str, optional
-        On Hadoop, a Python that the nodes have, with terafit's dependencies.
-    driver_host : str, optional
-        On Hadoop, the address at which the nodes reach this machine.
+    queue, memory, jobconf, python, driver_host : optional
+        As the hadoop runner's flags of these names. `memory` is in megabytes, and `jobconf` a list of `name=value`.
     task_bytes : int, default 0
         The memory that the task expects to need on each worker.
     code_archive, python_archive : str, optional
@@ -85,9 +77,8 @@ class Where:
         if not 1 <= self.timeout <= 86_400:
             raise OptionError(f"--timeout is a number of seconds from 1 to 86,400, not {self.timeout}")
         if (runner := self.runner_spec).in_process and self.tasks > 1:
-            raise OptionError(
-                f"the {runner.name} runner has one worker and no spares: use --runner local, or --threads"
-            )
+            remedy = "use --runner local, or --threads"
+            raise OptionError(f"the {runner.name} runner has one worker and no spares: {remedy}")
         if not runner.submit:  # A submitted command's options are checked with the runner that executes it.
             self._refuse_options_of_other_runners()
         if self.memory is not None and (not isinstance(self.memory, int) or self.memory < 1):

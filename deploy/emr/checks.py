@@ -1,28 +1,23 @@
-"""What can be found wrong before a cluster is started, and so before anything is billed."""
+"""Checks that are made before a cluster is started, and so before anything is billed."""
 
 import difflib
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from terafit.deploy.emr.cluster import LIVE_STATES, Cluster, asking, listed
+from terafit.deploy.emr.cluster import LIVE_STATES, Cluster, asking, list_all
 from terafit.deploy.emr.options import EmrOptions, require_python
 from terafit.deploy.emr.request import POLICY_TAG
-from terafit.learner.data.storage import aws, find_files
+from terafit.learner.data.storage import aws
 from terafit.learner.errors import ClusterError, OptionError
 
 
 def check_reachable(uris: Iterable[str], options: EmrOptions) -> None:
-    """A new cluster's HDFS starts empty and dies with it."""
+    """Refuses files that the cluster cannot reach. A new cluster's HDFS starts empty and ends with it."""
     schemes = ("s3://", "hdfs://") if options.cluster_id else ("s3://",)
     for uri in uris:
         if not uri.startswith(schemes):
             raise OptionError(f"{uri}: with --runner emr, every file must be on {' or '.join(schemes)}")
-
-
-def region_of(options: EmrOptions) -> str:
-    with asking("reach EMR"):
-        return str(aws.client("emr", options.region).meta.region_name)
 
 
 def check_running_cluster(cluster_id: str, region: str | None) -> None:
@@ -34,7 +29,7 @@ def check_running_cluster(cluster_id: str, region: str | None) -> None:
 
 
 def check_new_cluster(options: EmrOptions) -> int:
-    """Returns the number of cores on each node."""
+    """Checks the release, roles, subnet and instance type, and returns the number of cores on each node."""
     with asking("check the cluster's options"):
         for check in (_check_release, _check_roles, _check_subnet):
             # What the user has no right to look at is left to EMR, which also refuses before it bills.
@@ -43,19 +38,15 @@ def check_new_cluster(options: EmrOptions) -> int:
         return _cores(options)
 
 
-def check_wheelhouse(options: EmrOptions) -> None:
-    if options.wheelhouse and not any(file.uri.endswith(".whl") for file in find_files([options.wheelhouse])):
-        raise OptionError(f"--wheelhouse {options.wheelhouse} holds no wheels")
-
-
 def _check_release(options: EmrOptions) -> None:
     emr = aws.client("emr", options.region)
-    _require_among("--release", options.release, listed(emr.list_release_labels, "ReleaseLabels"), emr)
+    _require_among("--release", options.release, list_all(emr.list_release_labels, "ReleaseLabels"), emr)
 
 
 def _cores(options: EmrOptions) -> int:
     emr = aws.client("emr", options.region)
-    types = listed(emr.list_supported_instance_types, "SupportedInstanceTypes", ReleaseLabel=options.release)
+    release = options.release
+    types = list_all(emr.list_supported_instance_types, "SupportedInstanceTypes", ReleaseLabel=release)
     cores = {entry["Type"]: int(entry["VCPU"]) for entry in types}
     _require_among("--instance-type", options.instance_type, list(cores), emr)
     return cores[options.instance_type]
@@ -74,8 +65,7 @@ def _check_roles(options: EmrOptions) -> None:
         ("--instance-profile", options.instance_profile, iam.get_instance_profile, "InstanceProfileName"),
     ):
         try:
-            # An ARN ends in the name.
-            find(**{field: value.rpartition("/")[2]})
+            find(**{field: value.rpartition("/")[2]})  # An ARN ends in the name.
         except iam.exceptions.NoSuchEntityException:
             raise OptionError(f"{flag} {value}: IAM has none of that name; docs/emr.md makes one") from None
 
@@ -89,6 +79,5 @@ def _check_subnet(options: EmrOptions) -> None:
         raise OptionError(f"--subnet {options.subnet}: this account has no such subnet in the region")
     tagged = {"Key": POLICY_TAG, "Value": "true"} in subnets[0].get("Tags", ())
     if options.service_role == EmrOptions.service_role and not tagged:
-        raise OptionError(
-            f"--subnet {options.subnet}: {options.service_role} needs it tagged {POLICY_TAG}=true"
-        )
+        tag = f"{POLICY_TAG}=true"
+        raise OptionError(f"--subnet {options.subnet}: {options.service_role} needs it tagged {tag}")

@@ -1,4 +1,4 @@
-"""What EMR and the run folder say about a cluster and its steps."""
+"""The state, logs and failure causes of a cluster and its steps, as EMR and the run folder report them."""
 
 import gzip
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from terafit.deploy.emr.folder import BOOTSTRAP_FAILURE, OUTPUT, RunFolder
-from terafit.deploy.emr.request import FOLDER_PROPERTY, OWN_TAG
+from terafit.deploy.emr.request import FOLDER_PROPERTY, TERAFIT_TAG
 from terafit.learner.data.storage import aws
 from terafit.learner.errors import ClusterError
 
@@ -19,6 +19,7 @@ _CAUSE_LINES = 20
 
 @contextmanager
 def asking(action: str) -> Iterator[None]:
+    """Raises an AWS failure in the block as a `ClusterError` that says "cannot `action`", with the cause."""
     try:
         with aws.as_os_errors():
             yield
@@ -26,15 +27,17 @@ def asking(action: str) -> Iterator[None]:
         raise ClusterError(f"cannot {action}: {error.strerror or error}") from error
 
 
-def listed(operation: Callable[..., Any], key: str, **arguments: Any) -> list[Any]:
-    """Every page of an EMR listing. botocore has no paginator for some."""
+def list_all(operation: Callable[..., Any], key: str, **arguments: Any) -> list[Any]:
+    """Returns the items under `key` on every page of an EMR listing. botocore has no paginator for some."""
     page = operation(**arguments)
-    onward = {name: page[name] for name in ("Marker", "NextToken") if page.get(name)}
-    return [*page.get(key, ()), *(listed(operation, key, **arguments | onward) if onward else ())]
+    next_page = {name: page[name] for name in ("Marker", "NextToken") if page.get(name)}
+    return [*page.get(key, ()), *(list_all(operation, key, **arguments | next_page) if next_page else ())]
 
 
 @dataclass(frozen=True)
 class Step:
+    """A step that terafit submitted."""
+
     id: str
     status: dict[str, Any]
     folder: RunFolder
@@ -46,7 +49,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Cluster:
-    """A cluster as it was when described."""
+    """A cluster as it was when it was described. `fields` is EMR's answer."""
 
     id: str
     region: str | None
@@ -54,9 +57,8 @@ class Cluster:
 
     @classmethod
     def describe(cls, cluster_id: str, region: str | None) -> "Cluster":
-        return cls(
-            cluster_id, region, aws.client("emr", region).describe_cluster(ClusterId=cluster_id)["Cluster"]
-        )
+        answer = aws.client("emr", region).describe_cluster(ClusterId=cluster_id)
+        return cls(cluster_id, region, answer["Cluster"])
 
     @property
     def state(self) -> str:
@@ -64,13 +66,13 @@ class Cluster:
 
     @property
     def is_ours(self) -> bool:
-        return any(tag["Key"] == OWN_TAG for tag in self.fields.get("Tags", ()))
+        return any(tag["Key"] == TERAFIT_TAG for tag in self.fields.get("Tags", ()))
 
     def steps(self) -> list[Step]:
-        """Those that terafit submitted, newest first."""
+        """Returns the steps that terafit submitted, newest first."""
         return [
             Step(step["Id"], step["Status"], RunFolder(folder))
-            for step in listed(aws.client("emr", self.region).list_steps, "Steps", ClusterId=self.id)
+            for step in list_all(aws.client("emr", self.region).list_steps, "Steps", ClusterId=self.id)
             if (folder := step["Config"].get("Properties", {}).get(FOLDER_PROPERTY))
         ]
 
@@ -78,7 +80,7 @@ class Cluster:
         return step.state in _ENDED_STEP_STATES or self.state not in LIVE_STATES
 
     def cause(self, step: Step) -> str:
-        """Why a step ended without a result."""
+        """Returns why a step ended without a result, with the last lines of its log."""
         details = step.status.get("FailureDetails", {})
         reasons = [_reason(step.status), details.get("Reason"), details.get("Message")]
         if self.state not in LIVE_STATES:
@@ -90,7 +92,7 @@ class Cluster:
         return f"the step is {step.state} and cluster {self.id} is {self.state}: {stated}{last_lines}"
 
     def log(self, step: Step) -> str:
-        """The run's own output, or if it never got that far, what EMR has kept."""
+        """Returns the run's own output, or if it never got that far, the logs that EMR has kept."""
         content = step.folder.read(OUTPUT) or step.folder.read(BOOTSTRAP_FAILURE) or self._emr_log(step)
         return content.decode(errors="replace")
 
@@ -114,8 +116,8 @@ class Cluster:
 
 
 def live_clusters(region: str | None) -> list[Cluster]:
-    """Those that terafit started and that are still billed."""
-    found = listed(aws.client("emr", region).list_clusters, "Clusters", ClusterStates=LIVE_STATES)
+    """Returns the clusters that terafit started and that are still billed."""
+    found = list_all(aws.client("emr", region).list_clusters, "Clusters", ClusterStates=LIVE_STATES)
     clusters = (Cluster.describe(cluster["Id"], region) for cluster in found)
     return [cluster for cluster in clusters if cluster.is_ours]
 

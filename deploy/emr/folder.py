@@ -1,12 +1,12 @@
-"""A run's folder in S3: all that the submitter and the cluster say to each other."""
+"""A run's folder in S3, through which the submitter and the cluster exchange everything."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from terafit.jobs.failures import pack, unpack
 from terafit.learner.data.storage import aws, explained, storage_of
-from terafit.learner.errors import TerafitError
+from terafit.learner.errors import ClusterError, TerafitError
 
 CALL = "call.json"
 OUTPUT = "output.log"
@@ -16,23 +16,26 @@ BOOTSTRAP_FAILURE = "bootstrap-failure.log"
 
 @dataclass(frozen=True)
 class Call:
-    """What the step runs. The arguments and what the function returns must survive JSON."""
+    """The function, as `module:name`, that the step calls. Its arguments and what it returns must survive JSON."""
 
     function: str
-    """As `module:name`."""
     arguments: list[Any]
     options: dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Result:
+class StepResult:
+    """What the call returned, or the error that it raised, as `failures.pack` gives it."""
+
     value: Any = None
     error: dict[str, Any] | None = None
-    """Its classes and its text."""
 
     @classmethod
-    def of(cls, error: TerafitError) -> "Result":
-        return cls(error=pack(error))
+    def failed(cls, cause: TerafitError | str) -> "StepResult":
+        return cls(error=pack(ClusterError(cause) if isinstance(cause, str) else cause))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
 
     def unwrap(self) -> Any:
         if self.error:
@@ -42,6 +45,8 @@ class Result:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A folder in S3. `folder / name` is the URI of a file in it."""
+
     uri: str
 
     def __truediv__(self, name: str) -> str:
@@ -52,7 +57,7 @@ class RunFolder:
             stream.write(content)
 
     def read(self, name: str) -> bytes:
-        """Empty until it is written. One request fetches it, since the step may replace it at any time."""
+        """Returns the file, empty before it is written. It takes one request, since the step may replace the file."""
         bucket, _, key = (self / name).removeprefix("s3://").partition("/")
         try:
             with aws.as_os_errors():
@@ -60,6 +65,6 @@ class RunFolder:
         except FileNotFoundError:
             return b""
 
-    def result(self) -> Result | None:
+    def result(self) -> StepResult | None:
         content = self.read(RESULT)
-        return Result(**json.loads(content)) if content else None
+        return StepResult(**json.loads(content)) if content else None

@@ -1,4 +1,4 @@
-"""The requests that start a run: RunJobFlow for a new cluster, AddJobFlowSteps for a running one."""
+"""Builds the request that starts a run: RunJobFlow for a new cluster, or AddJobFlowSteps for a running one."""
 
 import hashlib
 import math
@@ -11,23 +11,23 @@ from terafit.deploy.emr.folder import BOOTSTRAP_FAILURE, RunFolder
 from terafit.deploy.emr.options import EmrOptions
 from terafit.deploy.emr.wheel import build_wheel, pins
 
-OWN_TAG = "terafit"
+TERAFIT_TAG = "terafit"
 POLICY_TAG = "for-use-with-amazon-emr-managed-policies"
-"""Without it, the v2 service role may not touch the cluster's instances."""
+"""The tag without which the v2 service role may not touch the cluster's instances."""
 FOLDER_PROPERTY = "terafit.folder"
 SETUP_MINUTES = 30
-"""How much longer than the run a node may live: time to install Hadoop and to report."""
+"""How much longer than the run a node may live, which is the time to install Hadoop and to report."""
 IDLE_SECONDS = 1800
 SCRIPT = "bootstrap.sh"
 
-# Parsed rows take about the room of their text, which compressed input holds several times over.
+# Parsed rows take about the space of their text, which compressed input holds several times over.
 _CACHE_PER_INPUT_BYTE = 5
-_SMALLEST_VOLUME, _LARGEST_VOLUME = 64, 16384
+_MIN_VOLUME, _MAX_VOLUME = 64, 16384
 
 
 @dataclass(frozen=True)
 class Installer:
-    """The files that put terafit on a node."""
+    """The wheel and the pinned versions with which bootstrap.sh installs terafit on a node."""
 
     wheel_name: str
     wheel: bytes
@@ -35,7 +35,7 @@ class Installer:
 
     @classmethod
     def of_this_install(cls, options: EmrOptions) -> "Installer":
-        """A wheelhouse settles the versions by itself."""
+        """Returns the installer of the running terafit. It pins nothing if a wheelhouse decides the versions."""
         return cls(*build_wheel(), [] if options.wheelhouse else pins())
 
     def stage(self, folder: RunFolder) -> None:
@@ -43,7 +43,7 @@ class Installer:
         folder.write(self.wheel_name, self.wheel)
 
     def prefix(self, options: EmrOptions) -> str:
-        """On a shared cluster each version has its own folder, so that no run replaces another's code."""
+        """Returns the install folder. A shared cluster has one for each version, so that runs cannot clash."""
         version = hashlib.sha256(self.wheel + repr(self.pins).encode()).hexdigest()[:12]
         return f"{options.install_dir}/{version}" if options.cluster_id else options.install_dir
 
@@ -51,6 +51,7 @@ class Installer:
         return f"{self.prefix(options)}/venv/bin/python"
 
     def arguments(self, folder: RunFolder, options: EmrOptions) -> list[str]:
+        """Returns the arguments of bootstrap.sh."""
         return [
             folder / self.wheel_name,
             *("--prefix", self.prefix(options)),
@@ -76,7 +77,7 @@ def build_request(
         step = _step(name, folder, ["bash", "-c", f"{script}; exec {shlex.join(run)}"], "CONTINUE")
         return {"JobFlowId": options.cluster_id, "Steps": [step]}
     install += ["--shutdown-after", str(math.ceil(options.deadline / 60) + SETUP_MINUTES)]
-    tags = {**options.tags, OWN_TAG: "transient", POLICY_TAG: "true"}
+    tags = {**options.tags, TERAFIT_TAG: "transient", POLICY_TAG: "true"}
     return {
         "Name": name,
         "ReleaseLabel": options.release,
@@ -124,11 +125,11 @@ def _instance_groups(options: EmrOptions, input_bytes: int) -> list[dict[str, An
         }
 
     cache = math.ceil(input_bytes * _CACHE_PER_INPUT_BYTE / options.instance_count / 2**30)
-    size = options.volume_size or min(_SMALLEST_VOLUME + cache, _LARGEST_VOLUME)
+    size = options.volume_size or min(_MIN_VOLUME + cache, _MAX_VOLUME)
     # A core node holds HDFS, where the job's files are, so spot nodes are task nodes.
     spot = options.instance_count - 1 if options.spot else 0
     return [
-        group("MASTER", "ON_DEMAND", 1, _SMALLEST_VOLUME),
+        group("MASTER", "ON_DEMAND", 1, _MIN_VOLUME),
         group("CORE", "ON_DEMAND", options.instance_count - spot, size),
         *([group("TASK", "SPOT", spot, size)] if spot else []),
     ]

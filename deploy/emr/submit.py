@@ -1,4 +1,4 @@
-"""Submitting a call to EMR, and following it to its end."""
+"""Submits a call to EMR, and follows it to its end."""
 
 import json
 import math
@@ -10,18 +10,18 @@ from typing import Any
 
 from terafit.deploy.emr import checks
 from terafit.deploy.emr.cluster import Cluster, asking
-from terafit.deploy.emr.folder import CALL, OUTPUT, Call, Result, RunFolder
+from terafit.deploy.emr.folder import CALL, OUTPUT, Call, RunFolder, StepResult
 from terafit.deploy.emr.options import EmrOptions
 from terafit.deploy.emr.request import SETUP_MINUTES, Installer, build_request
 from terafit.learner.data.storage import aws, find_files
 from terafit.learner.errors import ClusterError, OptionError
 
-LONGEST_POLL_SECONDS = 15
-"""EMR throttles an account that asks often."""
-SETTLE_SECONDS = 90
+MAX_POLL_SECONDS = 15
+"""The longest time between polls, which slow down as a run goes on because EMR throttles frequent requests."""
+STEP_END_SECONDS = 90
 """How long EMR gets, once the result is in, to notice that the step has ended."""
 
-Say = Callable[[str], None]
+Note = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,19 @@ def prepare(
     options: EmrOptions,
     input_bytes: int | None = None,
 ) -> Submission:
-    """`data` is what the workers read; `files` is all else that is read or written, the output first.
+    """Checks a run and builds its request.
 
-    `input_bytes` sizes the disks. By default it is all of `data`.
+    `data` is what the workers read, and `files` all else that is read or written, the output first. `input_bytes` sizes
+    the disks, and is by default the size of `data`.
     """
     checks.check_reachable([*data, *files], options)
     folder = _new_folder(files, options)
     if input_bytes is None:
         input_bytes = sum(file.size for file in find_files(uri for uri in data if uri.startswith("s3://")))
-    checks.check_wheelhouse(options)
-    options = replace(options, region=checks.region_of(options))
+    if options.wheelhouse and not any(file.uri.endswith(".whl") for file in find_files([options.wheelhouse])):
+        raise OptionError(f"--wheelhouse {options.wheelhouse} holds no wheels")
+    with asking("reach EMR"):
+        options = replace(options, region=aws.client("emr", options.region).meta.region_name)
     installer = Installer.of_this_install(options)
     defaults: dict[str, Any] = {}
     if options.cluster_id:
@@ -77,27 +80,28 @@ def _new_folder(files: Sequence[str], options: EmrOptions) -> RunFolder:
     return RunFolder(f"{staging.rstrip('/')}/{started}-{secrets.token_hex(3)}")
 
 
-def run(submission: Submission, say: Say) -> Any:
-    """Returns what the call returned on the cluster, or raises its error."""
+def run(submission: Submission, note: Note) -> Any:
+    """Starts the run, and returns what the call returned on the cluster or raises its error."""
     options = submission.options
     submission.installer.stage(submission.folder)
     submission.folder.write(CALL, json.dumps(asdict(submission.call)).encode())
-    follower = _Follower(_start(submission, say), submission.folder, options, say)
+    monitor = _Monitor(_start(submission, note), submission.folder, options, note)
     try:
-        say(f"the run is on cluster {follower.cluster_id}, and its files are in {submission.folder.uri}")
-        result = follower.wait()
-    except KeyboardInterrupt:
-        follower.end()
+        note(f"the run is on cluster {monitor.cluster_id}, and its files are in {submission.folder.uri}")
+        result = monitor.wait()
+    except KeyboardInterrupt:  # After any other error the run goes on, and the message says so.
+        monitor.end()
         raise
-    follower.end()
+    monitor.end()
     return result.unwrap()
 
 
-def _start(submission: Submission, say: Say) -> str:
+def _start(submission: Submission, note: Note) -> str:
+    """Sends the request, and returns the cluster's id."""
     options = submission.options
     # These requests carry no token against repeats: a retry after a lost answer would start a second run.
     emr = aws.client("emr", options.region, attempts=1)
-    doubt = "the run may have started all the same: look at `terafit emr status` before trying again"
+    warning = "the run may have started all the same: look at `terafit emr status` before trying again"
     with asking("start the run"):
         try:
             with aws.as_os_errors():
@@ -106,26 +110,25 @@ def _start(submission: Submission, say: Say) -> str:
                 emr.add_job_flow_steps(**submission.request)
                 return options.cluster_id
         except BlockingIOError as error:
-            raise OSError(f"{error.strerror}; {doubt}") from error
+            raise OSError(f"{error.strerror}; {warning}") from error
         except KeyboardInterrupt:
-            say(doubt)
+            note(warning)
             raise
 
 
-class _Follower:
-    def __init__(self, cluster_id: str, folder: RunFolder, options: EmrOptions, say: Say) -> None:
-        self.cluster_id = cluster_id
-        self._folder = folder
-        self._options = options
-        self._say = say
+class _Monitor:
+    """Polls a run's cluster and folder, and shows the user its state and output."""
+
+    def __init__(self, cluster_id: str, folder: RunFolder, options: EmrOptions, note: Note) -> None:
+        self.cluster_id, self._folder, self._options, self._note = cluster_id, folder, options, note
         self._status_command = f"terafit emr status {cluster_id} --region {options.region}"
         self._started = time.monotonic()
-        self._last_news = ""
+        self._last_status = ""
         self._bytes_shown = 0
         self._result_time: float | None = None
 
-    def wait(self) -> Result:
-        """Outlasts a lost connection, since the run goes on without this machine."""
+    def wait(self) -> StepResult:
+        """Returns the run's result. It outlasts a lost connection, since the run goes on without this machine."""
         # A node's own clock starts only when it is up, and getting the instances can take as long again.
         limit = self._options.deadline + 2 * SETUP_MINUTES * 60
         while True:
@@ -135,18 +138,15 @@ class _Follower:
                     if result := self._poll():
                         return result
             except BlockingIOError as error:
-                self._tell(f"still trying to reach AWS: {error.strerror}")
+                self._note_change(f"still trying to reach AWS: {error.strerror}")
             except OSError as error:
-                raise ClusterError(
-                    f"cannot follow the run: {error.strerror}. It goes on: see `{self._status_command}`"
-                ) from error
+                advice = f"It goes on: see `{self._status_command}`"
+                raise ClusterError(f"cannot follow the run: {error.strerror}. {advice}") from error
             if elapsed > limit:
-                return Result.of(
-                    ClusterError(f"the run has no result {elapsed / 3600:.1f} hours after its start")
-                )
-            time.sleep(min(0.5 + elapsed / 20, LONGEST_POLL_SECONDS))
+                return StepResult.failed(f"the run has no result {elapsed / 3600:.1f} hours after its start")
+            time.sleep(min(0.5 + elapsed / 20, MAX_POLL_SECONDS))
 
-    def _poll(self) -> Result | None:
+    def _poll(self) -> StepResult | None:
         # The states are read first: a step that had ended by then has written all that it ever will.
         cluster = Cluster.describe(self.cluster_id, self._options.region)
         step = next((step for step in cluster.steps() if step.folder == self._folder), None)
@@ -154,13 +154,13 @@ class _Follower:
             return None
         result = self._folder.result()
         self._show_output(to_the_end=bool(result))
-        self._tell(f"the cluster is {cluster.state} and the step is {step.state}")
+        self._note_change(f"the cluster is {cluster.state} and the step is {step.state}")
         if cluster.has_ended(step):
             # The cluster is described again, since its own end may be what ended the step.
-            return result or Result.of(ClusterError(Cluster.describe(cluster.id, cluster.region).cause(step)))
+            return result or StepResult.failed(Cluster.describe(cluster.id, cluster.region).cause(step))
         if result:
             self._result_time = self._result_time or time.monotonic()
-            if time.monotonic() - self._result_time > SETTLE_SECONDS:
+            if time.monotonic() - self._result_time > STEP_END_SECONDS:
                 return result
         return None
 
@@ -169,25 +169,25 @@ class _Follower:
         whole_lines = new if to_the_end else new[: new.rfind(b"\n") + 1]
         self._bytes_shown += len(whole_lines)
         for line in whole_lines.decode(errors="replace").splitlines():
-            self._say(line)
+            self._note(line)
 
-    def _tell(self, news: str) -> None:
-        if news != self._last_news:
-            self._say(news)
-        self._last_news = news
+    def _note_change(self, status: str) -> None:
+        if status != self._last_status:
+            self._note(status)
+        self._last_status = status
 
     def end(self) -> None:
-        """Ends a cluster that the run started; on anyone else's, only the run's own step."""
+        """Terminates a cluster that the run started. On any other cluster it cancels only the run's own step."""
         try:
             with asking("end the run"):
                 cluster = Cluster.describe(self.cluster_id, self._options.region)
                 if not self._options.cluster_id:
                     cluster.terminate()
-                    self._say(f"cluster {self.cluster_id} is shutting down")
+                    self._note(f"cluster {self.cluster_id} is shutting down")
                     return
                 for step in cluster.steps():
                     if step.folder == self._folder and not cluster.has_ended(step):
                         cluster.cancel(step)
-                        self._say(f"step {step.id} is being cancelled; the cluster stays up")
+                        self._note(f"step {step.id} is being cancelled; the cluster stays up")
         except ClusterError as error:
-            self._say(f"{error}. It ends by itself at its deadline: see `{self._status_command}`")
+            self._note(f"{error}. It ends by itself at its deadline: see `{self._status_command}`")

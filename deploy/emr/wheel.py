@@ -1,4 +1,4 @@
-"""A wheel of the terafit that is running, however it was installed. It needs no source tree or build tool."""
+"""Builds a wheel of the running terafit, however it was installed. Build tools would need a source tree."""
 
 import base64
 import hashlib
@@ -18,7 +18,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: terafit\nRoot-Is-Purelib: true\nTag: py
 
 
 def build_wheel() -> tuple[str, bytes]:
-    """Its file name and content. The same code always gives the same bytes."""
+    """Returns the wheel's file name and content. The same code always gives the same bytes."""
     distribution = metadata.distribution("terafit")
     stem = f"terafit-{distribution.version}"
     about = {
@@ -38,6 +38,7 @@ def build_wheel() -> tuple[str, bytes]:
 
 
 def zip_wheel(files: Mapping[str, bytes], record: str) -> bytes:
+    """Returns a wheel of these files, with their list under the name `record`."""
     lines = []
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as wheel:
@@ -50,9 +51,9 @@ def zip_wheel(files: Mapping[str, bytes], record: str) -> bytes:
 
 
 def pins() -> list[str]:
-    """The versions of terafit's dependencies here, so that a new release cannot change tomorrow's run.
+    """Returns the installed versions of terafit's dependencies, so that a new release cannot change tomorrow's run.
 
-    Left out are those that the nodes could not get: private builds, and versions too new for their Python.
+    It leaves out those that the nodes could not get: private builds, and versions too new for their Python.
     """
     found = []
     for requirement in map(Requirement, metadata.requires("terafit") or ()):

@@ -1,7 +1,6 @@
-"""What the driver needs of a runner. A runner starts and ends tasks; all else goes over their sockets."""
+"""The contract between the driver and a runner. A runner starts and stops tasks; all else goes over their sockets."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -9,61 +8,55 @@ from terafit.jobs.where import Where
 
 
 class Events(Protocol):
-    """What a runner may tell the driver, from any thread."""
+    """What a runner may report to the driver, from any thread."""
 
     def note(self, text: str) -> None:
-        """Something that the user should read."""
+        """Shows a message to the user."""
 
-    def task_gave_up(self, task: int, cause: str) -> None:
-        """This task is dead and will not be retried. Telling it is optional: it saves a wait."""
+    def task_failed(self, task: int, cause: str) -> None:
+        """Reports that a task has used up its attempts. This is optional, and saves waiting for the task."""
 
     def job_ended(self, cause: str) -> None:
-        """No more tasks will start. If no worker is left either, the run fails with this cause."""
+        """Reports that no more tasks will start. If no worker is left either, the run fails with this cause."""
 
     def fail(self, error: BaseException) -> None:
-        """Ends the run at once with this error, such as a container killed for its memory."""
-
-
-@dataclass(frozen=True)
-class Launch:
-    folder: Path
-    """Private to the user, and removed after the run."""
-    ticket: Path
-    """The job's `--ticket`. It holds the secret: only the user and the tasks may be able to read a copy."""
-    events: Events
+        """Ends the run at once with this error, as when a container is killed for its memory."""
 
 
 class Runner(ABC):
-    """Runs `terafit.jobs.job.WorkerJob` with `where.tasks` map tasks, whose inputs are their numbers from 0.
+    """Runs `terafit.jobs.job.WorkerJob` with `where.tasks` map tasks, each of whose input is its index.
 
-    The constructor checks what it can and sets the attributes below, but starts nothing.
+    The constructor checks the options and sets the attributes below, but starts nothing.
     """
 
     host = "127.0.0.1"
     """The address of this machine that tasks can reach. The driver listens on it alone."""
     threads: int | None = None
     memory: int | None = None
-    """The cores and bytes of each worker. By default, all that it finds."""
-    grace = 10.0
-    """For how many seconds after the last arrival or loss a share of the work is kept for missing workers."""
-    patience = 600.0
-    """For how many seconds the run may be without any worker."""
+    """The cores and bytes of each worker. With None, a worker uses all that it finds."""
+    registration_wait = 10.0
+    """For how many seconds after a worker registers or is lost a share of the splits is kept for missing ones."""
+    start_timeout = 600.0
+    """For how many seconds the job may be without any worker."""
 
     def __init__(self, where: Where) -> None:
-        self.where = where
-        self.is_remote = where.runner_spec.is_remote
+        self.where, self.is_remote = where, where.runner_spec.is_remote
 
     @abstractmethod
-    def start(self, launch: Launch) -> None:
-        """Submits the job and returns without waiting for it."""
+    def start(self, token_file: Path, events: Events) -> None:
+        """Submits the job with this `--token`, and returns without waiting for it.
 
-    def grace_for(self, arrived: int) -> float:
-        """The grace while this many workers are there. Longer, if more are known to be on their way."""
-        return self.grace
+        Only the user and the tasks may be able to read a copy of the file. Its folder is private and is removed
+        after the run, so other temporary files can go there.
+        """
 
-    def discard(self, attempt: str) -> None:  # noqa: B027
-        """Ends the lost task with this `mapreduce_task_attempt_id`. Must not block."""
+    def registration_wait_with(self, registered: int) -> float:
+        """Returns `registration_wait`, or longer if more than the `registered` workers are known to be starting."""
+        return self.registration_wait
+
+    def kill_attempt(self, attempt_id: str) -> None:  # noqa: B027
+        """Kills the lost task attempt with this `mapreduce_task_attempt_id`, without blocking."""
 
     @abstractmethod
     def stop(self, succeeded: bool) -> None:
-        """Leaves no task or file. Called once, even if `start` raised."""
+        """Ends all tasks and removes the job's files. It is called once, even if `start` raised."""

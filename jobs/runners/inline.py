@@ -1,19 +1,20 @@
-"""One task, in a thread of the driver's process. The main thread stays free to hear Ctrl-C."""
+"""The inline runner."""
 
 from terafit.jobs.job import WorkerJob
 from terafit.jobs.runners.simulated import MapTask, SimulatedRunner
 
-PARTING_SECONDS = 1.0
-"""A thread cannot be killed. One that is in a long kernel is left to notice the end by itself."""
+SHUTDOWN_SECONDS = 1.0
+"""How long a failed run waits for its worker. A thread cannot be killed, so one in a long kernel is left behind."""
 
 
 class InlineRunner(SimulatedRunner):
-    def run_task(self, task: MapTask) -> None:
-        job = WorkerJob(task.arguments)
-        job.sandbox(task.stdin, task.stdout, task.stderr).execute()
+    """Runs one worker in a thread of the driver's process, which leaves the main thread free to handle Ctrl-C."""
 
-    def discard(self, attempt: str) -> None:
-        self.launch.events.job_ended("")
+    def run_task(self, task: MapTask) -> None:
+        WorkerJob(task.arguments).sandbox(task.stdin, task.stdout, task.stderr).execute()
+
+    def kill_attempt(self, attempt_id: str) -> None:
+        self.events.job_ended("")
 
     def stop(self, succeeded: bool) -> None:
-        self.wait(self.where.timeout if succeeded else PARTING_SECONDS)
+        self.wait(self.where.timeout if succeeded else SHUTDOWN_SECONDS)

@@ -1,4 +1,4 @@
-"""A process for each task, all started together, and started again if they die."""
+"""The local runner."""
 
 import os
 import shutil
@@ -14,15 +14,17 @@ from terafit.jobs.startup import python_environment
 from terafit.jobs.where import Where
 from terafit.learner.errors import ClusterError
 
-ATTEMPTS = 4
+MAX_ATTEMPTS = 4
 _THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class LocalRunner(SimulatedRunner):
+    """Runs each worker in a process on this machine, and starts it again if it dies, as Hadoop does."""
+
     def __init__(self, where: Where) -> None:
         super().__init__(where)
-        self._starting_seconds = self.grace + where.tasks
-        self.patience = (ATTEMPTS + 1) * self._starting_seconds
+        self._starting_seconds = self.registration_wait + where.tasks
+        self.start_timeout = (MAX_ATTEMPTS + 1) * self._starting_seconds
         self._lock = threading.Lock()
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._stopped = False
@@ -32,19 +34,19 @@ class LocalRunner(SimulatedRunner):
 
     def run_task(self, task: MapTask) -> None:
         cause = ""
-        for retry in range(ATTEMPTS):
+        for retry in range(MAX_ATTEMPTS):
             kills_before = oom_kills()
-            status = self._attempt(task, f"attempt_{task.number}_{retry}")
+            status = self._run_attempt(task, f"attempt_{task.task_index}_{retry}")
             if status == 0 or self._stopped:
                 return
-            if error := failures.oom_error(f"worker {task.number}", status, kills_before):
+            if error := failures.oom_error(f"worker {task.task_index}", status, kills_before):
                 raise error
-            cause = failures.describe_exit(status) + _last_words(Path(task.stderr.name))
-        self.launch.events.task_gave_up(task.number, cause)
+            cause = failures.describe_exit(status) + _last_error(Path(task.stderr.name))
+        self.events.task_failed(task.task_index, cause)
 
-    def discard(self, attempt: str) -> None:
+    def kill_attempt(self, attempt_id: str) -> None:
         with self._lock:
-            if process := self._processes.get(attempt):
+            if process := self._processes.get(attempt_id):
                 process.kill()
 
     def stop(self, succeeded: bool) -> None:
@@ -54,13 +56,14 @@ class LocalRunner(SimulatedRunner):
                 process.kill()
         self.wait(self.where.timeout)
 
-    def _attempt(self, task: MapTask, attempt: str) -> int:
-        scratch = self.launch.folder / attempt
+    def _run_attempt(self, task: MapTask, attempt_id: str) -> int:
+        """Runs one attempt at the task, and returns its exit status."""
+        scratch = self.folder / attempt_id
         environment = {
             **dict.fromkeys(_THREAD_POOLS, str(self.where.threads or self.threads)),
             **task.environment,
             **python_environment(),
-            "mapreduce_task_attempt_id": attempt,
+            "mapreduce_task_attempt_id": attempt_id,
         }
         os.lseek(task.stdin.fileno(), 0, os.SEEK_SET)
         with self._lock:
@@ -68,7 +71,7 @@ class LocalRunner(SimulatedRunner):
                 return 0
             try:
                 scratch.mkdir()
-                process = self._processes[attempt] = subprocess.Popen(
+                process = self._processes[attempt_id] = subprocess.Popen(
                     [*self.command(task), f"--scratch={scratch}"],
                     stdin=task.stdin,
                     stdout=task.stdout,
@@ -77,24 +80,23 @@ class LocalRunner(SimulatedRunner):
                     env=environment,
                 )
             except OSError as error:
-                raise ClusterError(f"cannot start worker {task.number}: {error}") from error
-        watch = threading.Timer(self._starting_seconds, _kill_unless_started, [process, scratch])
-        watch.daemon = True
-        watch.start()
+                raise ClusterError(f"cannot start worker {task.task_index}: {error}") from error
+        timer = threading.Timer(self._starting_seconds, _kill_unless_started, [process, scratch])
+        timer.daemon = True
+        timer.start()
         status = process.wait()
-        watch.cancel()
-        shutil.rmtree(scratch, ignore_errors=True)  # Its successor needs the room.
+        timer.cancel()
+        shutil.rmtree(scratch, ignore_errors=True)  # The next attempt needs the disk space.
         return status
 
 
 def _kill_unless_started(process: subprocess.Popen[bytes], scratch: Path) -> None:
-    """The driver cannot notice a task that freezes before connecting. One that has connected has made a folder."""
+    """Kills a task that froze before it connected, which the driver cannot notice. One that connected made a folder."""
     if not any(scratch.glob("*")):
         process.kill()
 
 
-def _last_words(log: Path) -> str:
-    lines = [
-        line for line in log.read_text(errors="replace").splitlines() if not line.startswith("reporter:")
-    ]
+def _last_error(log: Path) -> str:
+    lines = log.read_text(errors="replace").splitlines()
+    lines = [line for line in lines if not line.startswith("reporter:")]
     return f", after writing: {lines[-1]:.500}" if lines else ""

@@ -1,4 +1,4 @@
-"""Cutting the input into the pieces that workers are dealt."""
+"""Cuts the input files into splits, the units of work that the scheduler assigns to workers."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +11,10 @@ from terafit.learner.data.storage import FileInfo, explained, storage_of
 from terafit.learner.errors import DataError
 
 SPLITS_PER_WORKER = 4
-"""Enough to even out the load, and to spread a lost worker's share over several others."""
-SMALLEST_SPLIT = 1 << 16
-LARGEST_SPLIT = 1 << 28
+"""There are enough splits to even out the load, and to spread a lost worker's share over several others."""
+MIN_SPLIT_BYTES = 1 << 16
+MAX_SPLIT_BYTES = 1 << 28
+"""The limits on a split's size: small ones cost more scheduling, and large ones more rereading after a failure."""
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,14 @@ class Split:
     """The rows of a file that start within a range of its bytes."""
 
     index: int
-    """The place in input order."""
+    """Its position in input order."""
     file: FileInfo
     start: int
     end: int
     hosts: tuple[str, ...] = ()
-    """Where these bytes are on local disk."""
+    """The hosts that have these bytes on a local disk."""
     held_out: bool = False
-    """Whether the rows are to judge a fit by, and not to learn from."""
+    """Whether the rows are for evaluating a fit, and not for training."""
 
     @property
     def size(self) -> int:
@@ -36,12 +37,12 @@ class Split:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Split":
-        """The inverse of `dataclasses.asdict`."""
+        """Returns the split that `dataclasses.asdict` turned into these fields."""
         return cls(**{**fields, "file": FileInfo(**fields["file"]), "hosts": tuple(fields["hosts"])})
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """The whole file, which must still be as the driver saw it when the block ends."""
+        """Opens the whole file, and on leaving raises `DataError` if it has changed since the driver listed it."""
         uri = self.file.uri
         with explained("read", uri):
             try:
@@ -59,9 +60,12 @@ class Split:
 
 
 def cut(files: Sequence[FileInfo], workers: int, splittable: Callable[[FileInfo], bool]) -> list[Split]:
-    """Splits that cover every byte once, and never cross an HDFS block's edge."""
+    """Returns splits that cover every byte once, sized for so many workers.
+
+    A file stays whole unless `splittable(file)` is true. One that is cut is also cut at the edges of its HDFS blocks.
+    """
     share = sum(file.size for file in files) // (workers * SPLITS_PER_WORKER)
-    target = LARGEST_SPLIT if workers == 1 else min(max(share, SMALLEST_SPLIT), LARGEST_SPLIT)
+    target = MAX_SPLIT_BYTES if workers == 1 else min(max(share, MIN_SPLIT_BYTES), MAX_SPLIT_BYTES)
     splits: list[Split] = []
     for file in files:
         if not file.size:

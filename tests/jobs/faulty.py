@@ -31,7 +31,7 @@ class Faulty:
         self.context = context
         attempt = os.environ.get("mapreduce_task_attempt_id", "attempt_0_0")  # noqa: SIM112
         task, retry = map(int, attempt.split("_")[-2:])
-        self.place = {"task": task, "retry": retry}
+        self.identity = {"task": task, "retry": retry}
         self.last_cue = None
         self.reach("build")
         self.inner = TaskSpec(settings["factory"], settings["settings"]).build(
@@ -52,7 +52,7 @@ class Faulty:
         self.inner.drop(split)
 
     def rounds(self, communicator, state):
-        self.place["rank"] = communicator.rank
+        self.identity["rank"] = communicator.rank
         self.reach("start" if state is None else "resume")
         rounds, number = self.inner.rounds(communicator, state), 0
         while True:
@@ -74,7 +74,7 @@ class Faulty:
         return replace(outcome, write=outcome.write and write)
 
     def reach(self, phase, **details):
-        here = {"at": phase, **self.place, **details}
+        here = {"at": phase, **self.identity, **details}
         for index, fault in enumerate(self.settings["faults"]):
             cues = fault.keys() - {"do", "times", "with"}
             if all(here.get(cue) == fault[cue] for cue in cues) and self.claim(index, fault.get("times", 1)):

@@ -43,16 +43,16 @@ class OnHosts(Distant):
     def __init__(self, where):
         super().__init__(where)
         self.threads = 1
-        self.grace = 60  # All hosts are to be in the first tree, however slowly they start.
-        self.all_came = False
+        self.registration_wait = 60  # All hosts are to be in the first tree, however slowly they start.
+        self.all_registered = False
 
-    def grace_for(self, arrived):
-        self.all_came |= arrived >= self.where.workers - 1
-        return 3 if self.all_came else self.grace
+    def registration_wait_with(self, registered):
+        self.all_registered |= registered >= self.where.workers - 1
+        return 3 if self.all_registered else self.registration_wait
 
     def command(self, task):
-        name = f"NM_HOST={address(task.number)}"
-        return [*self.entrances[task.number], "env", name, *super().command(task)]
+        name = f"NM_HOST={address(task.task_index)}"
+        return [*self.entrances[task.task_index], "env", name, *super().command(task)]
 
 
 @contextmanager

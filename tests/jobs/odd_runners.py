@@ -12,17 +12,17 @@ class Distant(LocalRunner):
     def __init__(self, where):
         super().__init__(where)
         self.is_remote = True
-        self.grace = 2
+        self.registration_wait = 2
 
-    def discard(self, attempt):
+    def kill_attempt(self, attempt):
         pass
 
 
 class Cramped(Distant):
-    """There is room for two tasks."""
+    """The cluster has containers for only two tasks."""
 
     def run_task(self, task):
-        if task.number < 2:
+        if task.task_index < 2:
             super().run_task(task)
 
 
@@ -30,6 +30,6 @@ class SpareLast(LocalRunner):
     """The tasks with the highest numbers are sure to be the spares."""
 
     def run_task(self, task):
-        if task.number >= self.where.workers:
-            wait_until(lambda: len(list(self.launch.folder.glob("attempt_*/*"))) >= self.where.workers)
+        if task.task_index >= self.where.workers:
+            wait_until(lambda: len(list(self.folder.glob("attempt_*/*"))) >= self.where.workers)
         super().run_task(task)

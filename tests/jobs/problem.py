@@ -1,4 +1,4 @@
-"""A logistic regression for the real learner, and a judge of the saved model that shares no code with it."""
+"""A logistic regression for the real learner, and a check of the saved model that shares no code with it."""
 
 from pathlib import Path
 

@@ -152,7 +152,7 @@ def test_checkpoints_are_spaced_by_what_they_cost(monkeypatch):
         if destination.checkpoint_is_due(1000):
             starts.append(clock[0])
             clock[0] += 7
-            destination.checkpoint_tried(starts[-1])
+            destination.record_checkpoint_attempt(starts[-1])
     assert starts[0] == 10
     assert 0.03 < 7 * len(starts) / 3600 < 0.05
 

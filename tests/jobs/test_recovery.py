@@ -1,4 +1,4 @@
-"""Workers that die, freeze, dawdle or come back."""
+"""Workers that die, freeze, straggle or come back."""
 
 import os
 import signal
@@ -51,7 +51,7 @@ def test_a_frozen_worker_is_given_up_after_the_timeout(numbers, model, phase):
 
 
 def test_survivors_keep_their_caches_and_go_on_from_the_last_round(numbers, monkeypatch):
-    monkeypatch.setattr(local, "ATTEMPTS", 1)
+    monkeypatch.setattr(local, "MAX_ATTEMPTS", 1)
     count_loads = {"at": "load", "do": "sleep", "with": 0, "times": 99}
     result = numbers.run({"at": "round", "rank": 0, "round": 4, "do": "kill"}, count_loads, workers=4)
     numbers.check(result)
@@ -61,7 +61,7 @@ def test_survivors_keep_their_caches_and_go_on_from_the_last_round(numbers, monk
 
 
 def test_a_spare_takes_over_the_whole_share(numbers, monkeypatch):
-    monkeypatch.setattr(local, "ATTEMPTS", 1)
+    monkeypatch.setattr(local, "MAX_ATTEMPTS", 1)
     result = numbers.run(
         {"at": "round", "rank": 0, "round": 2, "do": "kill"},
         workers=2,
@@ -104,7 +104,7 @@ def test_workers_that_cannot_start_are_quoted(numbers, monkeypatch):
 def test_a_worker_that_freezes_before_reaching_the_driver_is_retried(numbers, monkeypatch):
     commands = iter([["sh", "-c", "kill -STOP $$"]])
     true_command = LocalRunner.command
-    monkeypatch.setattr(LocalRunner, "grace", 3)
+    monkeypatch.setattr(LocalRunner, "registration_wait", 3)
     monkeypatch.setattr(LocalRunner, "command", lambda *both: next(commands, true_command(*both)))
     numbers.check(numbers.run(runner="local", timeout=3))
 
@@ -157,7 +157,7 @@ def test_a_worker_that_wakes_after_being_replaced_changes_nothing(numbers, model
 
 
 @pytest.mark.parametrize("seconds", [2, 3600], ids=["slow", "stuck"])
-def test_a_slow_reader_is_raced(numbers, seconds):
+def test_a_straggling_reader_is_beaten_by_a_speculative_attempt(numbers, seconds):
     slow = {"at": "read", "task": 0, "do": "sleep", "with": seconds, "times": None}
     result = numbers.run(slow, workers=2, runner=SPARE_LAST, spares=1)
     numbers.check(result)
@@ -189,14 +189,14 @@ def test_a_rank_with_more_work_by_design_is_kept(numbers):
     assert result.recoveries == 0
 
 
-def test_a_cluster_with_too_little_room_runs_on_those_that_came(numbers):
+def test_a_cluster_with_too_few_containers_runs_on_those_that_registered(numbers):
     result = numbers.run(workers=50, runner=CRAMPED)
     numbers.check(result)
     assert f"running on {result.workers} of the 50 workers asked for" in numbers.heard.notes
 
 
 def test_a_cluster_that_grants_nothing_is_given_up(numbers, monkeypatch):
-    monkeypatch.setattr(Distant, "start", lambda self, launch: setattr(self, "patience", 0.3))
+    monkeypatch.setattr(Distant, "start", lambda self, *_: setattr(self, "start_timeout", 0.3))
     with pytest.raises(ClusterError, match=r"no worker reached the driver in 0\.3 s"):
         numbers.run(workers=2, runner=DISTANT)
 

@@ -39,9 +39,9 @@ def test_strangers_at_every_port_cannot_stop_a_tree_from_forming_again(numbers, 
     addresses = []
 
     def besiege():
-        ticket = json.loads(next(scratch.glob("*/ticket.json")).read_text())
+        token = json.loads(next(scratch.glob("*/token.json")).read_text())
         addresses.extend(
-            [(ticket["host"], ticket["port"]), *listening_addresses(workers := processes_under(scratch))]
+            [(token["host"], token["port"]), *listening_addresses(workers := processes_under(scratch))]
         )
         assert [host for host, _ in addresses] == ["127.0.0.1"] * 4
         for address in addresses:
@@ -63,7 +63,7 @@ def test_the_secret_is_only_in_private_files(numbers, scratch):
     def search():
         (folder,) = scratch.iterdir()
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-        secret = json.loads((folder / "ticket.json").read_text())["secret"].encode()
+        secret = json.loads((folder / "token.json").read_text())["secret"].encode()
         workers = processes_under(scratch)
         assert len(workers) == 2
         for worker in workers:
@@ -71,7 +71,7 @@ def test_the_secret_is_only_in_private_files(numbers, scratch):
                 secret not in Path(f"/proc/{worker}/{part}").read_bytes() for part in ("cmdline", "environ")
             )
         holders.extend(path for path in folder.rglob("*") if path.is_file() and secret in path.read_bytes())
-        assert {(path.name, path.stat().st_mode & 0o077) for path in holders} == {("ticket.json", 0)}
+        assert {(path.name, path.stat().st_mode & 0o077) for path in holders} == {("token.json", 0)}
 
     numbers.run(workers=2, settings={"round_seconds": 0.2}, listener=on_first_round(search))
     assert holders

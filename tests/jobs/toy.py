@@ -52,8 +52,8 @@ class Mean:
         first = int(state["round"])
         for number in range(first + 1, self.settings.get("rounds", 5) + 1):
             time.sleep(self.seconds("round"))
-            slope = communicator.allreduce(len(numbers) * state["guess"] - numbers.sum())
-            state = {"guess": state["guess"] - slope / max(rows, 1) / 2, "round": np.array(number)}
+            gradient = communicator.allreduce(len(numbers) * state["guess"] - numbers.sum())
+            state = {"guess": state["guess"] - gradient / max(rows, 1) / 2, "round": np.array(number)}
             yield Round({"round": number}, state, self.settings.get("even", True))
         model = state["guess"].tobytes()
         summary = {

@@ -1,6 +1,5 @@
-"""The `hadoop jar` command of a run. mrjob builds it, so that `mrjob.conf` counts."""
+"""Builds the `hadoop jar` command of a run. mrjob does so, which makes the user's `mrjob.conf` count."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from mrjob.parse import is_uri
 
 _CODE_FOLDER = "terafit-code"  # task.sh looks for it
 _PYTHON_FOLDER = "terafit-python"
+_QUEUE_SETTING = "mapreduce.job.queuename"
 _TASK_SCRIPT = Path(__file__).with_name("task.sh")
 
 _DEFAULT_JOBCONF = {
@@ -38,19 +38,17 @@ _REQUIRED_JOBCONF = {
     "mapreduce.framework.name": "yarn",
     "mapreduce.input.lineinputformat.linespermap": "1",
     "mapreduce.job.ubertask.enable": "false",
-    # The driver races slow workers, and judges whether the run has succeeded.
+    # The driver does its own speculative execution, and decides whether the run has succeeded.
     "mapreduce.map.speculative": "false",
     "mapreduce.map.failures.maxpercent": "100",
-    # These two keep the ticket private. YARN's public cache takes only files that all can read.
+    # These two keep the token private. YARN's public cache takes only files that all can read.
     "fs.permissions.umask-mode": "077",
     "mapreduce.job.sharedcache.mode": "disabled",
 }
 
-logging.getLogger("mrjob").addHandler(logging.NullHandler())
-
 
 class _Mrjob(HadoopJobRunner):  # type: ignore[misc]
-    """Stops short of running anything: mrjob would fork a terminal, and never kill the job.
+    """mrjob's Hadoop runner, stopped short of running anything: it would fork a terminal, and never kill the job.
 
     Local files go to Hadoop as they are, and it copies them to the job's private staging folder. mrjob
     would start a JVM for each, and leave them readable by all.
@@ -59,15 +57,11 @@ class _Mrjob(HadoopJobRunner):  # type: ignore[misc]
     @classmethod
     def _default_opts(cls) -> dict[str, Any]:
         launcher = hadoop_install.launcher()
-        return {
-            **super()._default_opts(),
-            "cmdenv": _DEFAULT_CMDENV,
-            "jobconf": _DEFAULT_JOBCONF,
-            "hadoop_bin": launcher and [launcher],
-        }
+        defaults = {"cmdenv": _DEFAULT_CMDENV, "jobconf": _DEFAULT_JOBCONF}
+        return {**super()._default_opts(), **defaults, "hadoop_bin": launcher and [launcher]}
 
     def get_hadoop_version(self) -> str:
-        """It only decides how settings are spelt, which is the same ever since YARN."""
+        """Skips asking Hadoop. The version only decides how settings are spelt, which is the same ever since YARN."""
         return "3.0.0"
 
     def _hadoop_dirs(self) -> Iterator[str]:
@@ -77,21 +71,14 @@ class _Mrjob(HadoopJobRunner):  # type: ignore[misc]
     def _dest_in_wd_mirror(self, path: str, name: str) -> str | None:
         return None if is_uri(path) else Path(path).absolute().as_uri()
 
-    def _upload_local_files(self) -> None:
-        pass
-
-    def _run_job_in_hadoop(self) -> None:
-        pass
+    def _upload_local_files(self) -> None: ...
+    def _run_job_in_hadoop(self) -> None: ...
 
 
 def mrjob_options(where: Where) -> dict[str, Any]:
-    """mrjob's options for this run: our defaults, then `mrjob.conf`, then the flags."""
+    """Returns mrjob's options for this run: our defaults, overridden by `mrjob.conf` and then by the flags."""
     flags = dict(setting.split("=", 1) for setting in where.jobconf)
-    named = {
-        "mapreduce.job.queuename": where.queue,
-        MEMORY_SETTING: where.memory,
-        CORES_SETTING: where.threads,
-    }
+    named = {_QUEUE_SETTING: where.queue, MEMORY_SETTING: where.memory, CORES_SETTING: where.threads}
     flags.update((name, str(value)) for name, value in named.items() if value)
     try:
         options: dict[str, Any] = _Mrjob(jobconf=flags)._opts
@@ -101,23 +88,28 @@ def mrjob_options(where: Where) -> dict[str, Any]:
 
 
 def python_on_nodes(where: Where) -> list[str] | None:
-    """The Python that the user has named, if any."""
+    """Returns the command of the Python that the user has named, if any."""
     options = mrjob_options(where)
     return [where.python] if where.python else options["task_python_bin"] or options["python_bin"]
 
 
 def streaming_command(
-    where: Where, jobconf: dict[str, str], ticket: Path, python_archive: str | None, tasks: str, output: str
+    where: Where,
+    jobconf: dict[str, str],
+    token: Path,
+    python_archive: str | None,
+    tasks: str,
+    output: str,
 ) -> list[str]:
-    """`tasks` names a file on HDFS with a line for each task. Temporary files go beside the ticket."""
+    """Returns the command. `tasks` is a file on HDFS with a line for each task, and `output` a new folder there."""
     python = [f"{_PYTHON_FOLDER}/python"] if python_archive else python_on_nodes(where) or ["python3"]
     archives = {_CODE_FOLDER: where.code_archive, _PYTHON_FOLDER: python_archive}
-    job = WorkerJob(["--runner=hadoop", "--ticket", str(ticket), "--output-dir", output, tasks])
+    job = WorkerJob(["--runner=hadoop", "--token", str(token), "--output-dir", output, tasks])
     overrides = {
         "bootstrap_mrjob": False,
         "check_input_paths": False,
         "jobconf": {**jobconf, **_REQUIRED_JOBCONF},
-        "local_tmp_dir": str(ticket.parent),
+        "local_tmp_dir": str(token.parent),
         "python_bin": python,
         "task_python_bin": ["sh", _TASK_SCRIPT.name, *python],
         "upload_archives": [f"{path}#{name}" for name, path in archives.items() if path],
@@ -129,8 +121,6 @@ def streaming_command(
     except (OSError, ValueError) as error:
         raise OptionError(f"cannot use mrjob.conf: {error}") from error
     if not runner.get_hadoop_streaming_jar():
-        raise ClusterError(
-            "Hadoop's streaming jar is not to be found: set hadoop_streaming_jar in mrjob.conf"
-        )
+        raise ClusterError("cannot find Hadoop's streaming jar: set hadoop_streaming_jar in mrjob.conf")
     command: list[str] = runner._args_for_step(0)
     return command

@@ -1,4 +1,4 @@
-"""The ResourceManager's REST interface: quicker than Hadoop's client, but closed on some clusters."""
+"""Calls the ResourceManager's REST API, which is quicker than Hadoop's client but closed on some clusters."""
 
 import contextlib
 from collections.abc import Mapping
@@ -13,10 +13,10 @@ _PREFIX = "yarn.resourcemanager"
 
 
 def resource_manager_urls(settings: Mapping[str, str]) -> list[str]:
+    """Returns the web address of each ResourceManager; there are several under high availability."""
     secure = settings.get("yarn.http.policy") == "HTTPS_ONLY"
-    scheme, key, port = (
-        ("https", "webapp.https.address", 8090) if secure else ("http", "webapp.address", 8088)
-    )
+    scheme, port = ("https", 8090) if secure else ("http", 8088)
+    key = "webapp.https.address" if secure else "webapp.address"
     names = settings.get(f"{_PREFIX}.ha.rm-ids", "").replace(",", " ").split()
     urls = []
     for suffix in [f".{name}" for name in names] or [""]:
@@ -28,18 +28,18 @@ def resource_manager_urls(settings: Mapping[str, str]) -> list[str]:
 
 
 def application_status(settings: Mapping[str, str], application: str) -> dict[str, Any]:
-    """Empty if no ResourceManager tells."""
-    status: dict[str, Any] = _ask(settings, "GET", application).get("app", {})
+    """Returns YARN's report on the application, which is empty if no ResourceManager answers."""
+    status: dict[str, Any] = _request(settings, "GET", application).get("app", {})
     return status
 
 
 def request_kill(settings: Mapping[str, str], application: str) -> bool:
-    """Whether the ResourceManager has agreed to it."""
-    return "state" in _ask(settings, "PUT", f"{application}/state", json={"state": "KILLED"})
+    """Asks for the application to be killed, and returns whether a ResourceManager agreed."""
+    return "state" in _request(settings, "PUT", f"{application}/state", json={"state": "KILLED"})
 
 
-def _ask(settings: Mapping[str, str], method: str, resource: str, **request: Any) -> dict[str, Any]:
-    """A standby redirects, which is left to the active one's own turn."""
+def _request(settings: Mapping[str, str], method: str, resource: str, **request: Any) -> dict[str, Any]:
+    """Tries each ResourceManager in turn. A standby's redirect is not followed, since the active one is tried too."""
     for url in resource_manager_urls(settings):
         address = f"{url}/ws/v1/cluster/apps/{resource}?user.name={quote(hadoop_install.user())}"
         with contextlib.suppress(urllib3.exceptions.HTTPError, ValueError):

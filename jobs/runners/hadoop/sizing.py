@@ -1,4 +1,4 @@
-"""How large a container a worker needs, so that YARN's memory checks leave it alone."""
+"""Sizes a worker's container so that it passes YARN's checks of physical and virtual memory."""
 
 import math
 import sys
@@ -12,11 +12,12 @@ MEMORY_SETTING = "mapreduce.map.memory.mb"
 CORES_SETTING = "mapreduce.map.cpu.vcores"
 
 _JVM_MB = 256
-_LEAST_WORKER_MB = 320
+"""The memory of one JVM that is started with `SMALL_JVM`: the streaming task's own, or that of libhdfs."""
+_MIN_WORKER_MB = 320
 _RESERVED_MB = 750
-"""The address space that each JVM, and Python's libraries, take without using it."""
+"""The address space that each JVM, and Python's libraries, reserve without using it."""
 _HEADROOM = 1.5
-"""A task's own estimate comes from a sample, and is the least that it can work in."""
+"""The factor on a task's own estimate, which comes from a sample and is the minimum that it can work in."""
 
 
 class Container(NamedTuple):
@@ -26,27 +27,27 @@ class Container(NamedTuple):
 
 
 def size_container(task_bytes: int, jobconf: Mapping[str, str], settings: Mapping[str, str]) -> Container:
-    """The size in the job's own settings stands. The site's default does not: it was not chosen for this."""
+    """Returns the container. A size in the job's `jobconf` is kept, but the site's default is not."""
     jvms = 2 if libhdfs.find_library() else 1  # The nodes are taken to have the Hadoop that this machine has.
-    worker = max(_HEADROOM * task_bytes / 2**20, _LEAST_WORKER_MB)
+    worker = max(_HEADROOM * task_bytes / 2**20, _MIN_WORKER_MB)
     wanted = jvms * _JVM_MB + worker
     if settings.get("yarn.nodemanager.vmem-check-enabled", "true").lower() == "true":
         ratio = _positive(settings, "yarn.nodemanager.vmem-pmem-ratio", 2.1)
         wanted = max(wanted, ((jvms + 1) * _RESERVED_MB + worker) / ratio)
-    # YARN rounds up in any case, and the worker may as well know.
+    # YARN rounds up in any case, so the worker may as well use it all.
     step = _positive(settings, "yarn.scheduler.minimum-allocation-mb", 1024)
     largest = int(_positive(settings, "yarn.scheduler.maximum-allocation-mb", sys.maxsize))
     megabytes = int(_positive(jobconf, MEMORY_SETTING, min(math.ceil(wanted / step) * step, largest)))
     if megabytes > largest:
         raise OptionError(f"--memory is {megabytes} MB, but this cluster's limit is {largest} MB")
-    if megabytes < (least := jvms * _JVM_MB + _LEAST_WORKER_MB):
-        raise OptionError(f"a container of {megabytes} MB is too small: --memory must be {least} or more")
+    if megabytes < (minimum := jvms * _JVM_MB + _MIN_WORKER_MB):
+        raise OptionError(f"a container of {megabytes} MB is too small: --memory must be {minimum} or more")
     cores = math.ceil(_positive(settings, CORES_SETTING, 1))
     return Container(megabytes, (megabytes - jvms * _JVM_MB) << 20, cores)
 
 
 def _positive(settings: Mapping[str, str], name: str, default: float) -> float:
-    """Hadoop writes 0 or -1 for a setting that is left open."""
+    """Returns the setting as a number, or the default where it is missing, 0 or -1, which in Hadoop mean unset."""
     try:
         value = float(settings.get(name, default))
     except ValueError:

@@ -27,7 +27,7 @@ read -r status <status
 if [ "$status" -eq 0 ] || [ "$status" -eq 137 ] || [ "$status" -eq 143 ] || grep -q '^reporter:' messages; then
     exit "$status"
 fi
-# One that could not start, or found no driver, is not. Its last words become the task's output,
+# One that could not start, or found no driver, is not. Its last error lines become the task's output,
 # where the driver finds them without access to the container's logs.
 echo "a task on ${NM_HOST:-a node} ended with status $status before it joined the run:"
 grep -v '^ ' messages | tail -n 2

@@ -1,4 +1,4 @@
-"""Files by URI: local paths, `hdfs://` and `s3://`."""
+"""Finds, reads and writes files by URI: local paths, `hdfs://` and `s3://`."""
 
 import glob
 import os
@@ -12,21 +12,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from terafit.learner.data.storage.base import FileInfo, Storage
+from terafit.learner.data.storage.base import FileInfo as FileInfo
+from terafit.learner.data.storage.base import Storage as Storage
 from terafit.learner.errors import DataError, OptionError, StorageError
-
-__all__ = [
-    "FileInfo",
-    "Storage",
-    "absolute",
-    "canonical",
-    "explained",
-    "find_files",
-    "is_local",
-    "is_same_file",
-    "require_writable",
-    "storage_of",
-]
 
 _STORAGES = {"": "local:LocalStorage", "hdfs": "hdfs:HdfsStorage", "s3": "s3:S3Storage"}
 
@@ -43,6 +31,7 @@ def _connect(scheme: str) -> Storage:
 
 
 def storage_of(uri: str) -> Storage:
+    """Returns the file system that holds this path or URI."""
     if _scheme(uri) not in _STORAGES:
         raise OptionError(f"{uri}: give a local path, or a URI that starts with hdfs:// or s3://")
     return _connect(_scheme(uri))
@@ -53,16 +42,13 @@ def is_local(uri: str) -> bool:
 
 
 def absolute(uri: str) -> str:
-    """The same place, named so that a process in another folder finds it."""
+    """Returns the path or URI in a form that also works in a process with another working folder."""
     uri = uri.removeprefix("file://")
     return str(Path(uri).expanduser().absolute()) if is_local(uri) else uri.rstrip("/")
 
 
 def canonical(uri: str) -> str:
-    """One name for all spellings of an absolute place, for comparing them.
-
-    It leaves out the host of HDFS, since a cluster goes by several.
-    """
+    """Returns one name for all spellings of an absolute URI. HDFS's host is left out, since a cluster has several."""
     if is_local(uri):
         return os.path.realpath(uri)
     scheme, _, path = uri.partition("://")
@@ -80,36 +66,36 @@ def is_same_file(first: FileInfo, second: FileInfo) -> bool:
 
 @contextmanager
 def explained(action: str, uri: str) -> Iterator[None]:
-    """Turns a storage's failure into an error that says what was being done."""
+    """Raises an `OSError` in the block as a `StorageError` that says "cannot `action` `uri`", with the cause."""
     try:
         yield
     except OSError as error:
         raise StorageError(f"cannot {action} {uri}: {error.strerror or error}") from error
 
 
-class _OnlyTesting(Exception):
-    pass
+class _Discard(Exception):
+    """Leaves a `create` block without keeping the file."""
 
 
 def require_writable(uri: str) -> None:
-    """Refuses an absolute place where no file could be written. Any file that is there stays as it is."""
+    """Refuses an absolute URI at which no file could be written. Any file that is there stays as it is."""
     storage, local = storage_of(uri), is_local(uri)
     with explained("write", uri):
         if not storage.stat(uri) and (Path(uri).is_dir() if local else any(storage.walk(uri))):
             raise OptionError(f"{uri} is a folder: give the name of a file")
         probe = f"{uri.rpartition('/')[0]}/.terafit-{secrets.token_hex(6)}"
-        with suppress(_OnlyTesting), storage.create(probe) as file:
+        with suppress(_Discard), storage.create(probe) as file:
             file.write(b"?")
-            if local:  # A disk has answered by now, and is spared the sync. A server answers on closing.
+            if local:  # A disk has answered by now, so leaving early spares it the sync. A server answers on closing.
                 file.flush()
-                raise _OnlyTesting
+                raise _Discard
         storage.remove(probe)
 
 
 def find_files(patterns: Iterable[str], enter: Callable[[str], bool] = bool) -> list[FileInfo]:
-    """The files that each file name, folder or glob stands for, in the order given and then by name.
+    """Returns the files that each file name, folder or glob stands for, in the order given and then by name.
 
-    Subfolders that `enter` refuses need not be listed.
+    `patterns` are local paths or URIs. Subfolders whose URI `enter` refuses need not be listed.
     """
     found: dict[str, FileInfo] = {}
     for pattern in patterns:
@@ -140,7 +126,10 @@ def _matches(pattern: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
 
 
 def _selects(pattern: list[str], names: list[str], partly: bool = False) -> bool:
-    """Whether a path, or a folder above it, matches. As in Hadoop, `_SUCCESS` and hidden files do not."""
+    """Returns whether a path, or a folder above it, matches. As in Hadoop, `_SUCCESS` and hidden files do not.
+
+    With `partly`, it returns whether anything below the path could match.
+    """
     if not names:
         return partly or all(part == "**" for part in pattern)
     hidden = names[0].startswith(".") or (names[0].startswith("_") and "=" not in names[0])

@@ -1,4 +1,4 @@
-"""Clients for AWS services: where they connect, how long they persist and how their failures read."""
+"""boto3 clients with terafit's timeouts and retries, and the translation of their errors."""
 
 import errno
 import os
@@ -14,10 +14,10 @@ from botocore.config import Config
 
 from terafit.learner.errors import TerafitError
 
-ATTEMPTS = 6
-"""With botocore's back-off these span about 15 s. AWS_MAX_ATTEMPTS overrides the number."""
+MAX_ATTEMPTS = 6
+"""The attempts at each request, which span about 15 s of botocore's back-off. AWS_MAX_ATTEMPTS overrides it."""
 CONNECT_SECONDS = 10
-SILENCE_SECONDS = 30
+READ_SECONDS = 30
 
 _ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
 _DENIALS = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
@@ -31,19 +31,16 @@ _SHARED_VARIABLES = (
 
 @cache
 def client(service: str, region: str | None = None, attempts: int | None = None) -> Any:
-    """Credentials, region and endpoint come from the environment and ~/.aws, as for the AWS CLI."""
+    """Returns a client that finds its credentials, region and endpoint as the AWS CLI does."""
+    attempts = attempts or int(os.environ.get("AWS_MAX_ATTEMPTS", MAX_ATTEMPTS))
     config = Config(
-        retries={
-            "mode": "standard",
-            "total_max_attempts": attempts or int(os.environ.get("AWS_MAX_ATTEMPTS", ATTEMPTS)),
-        },
+        retries={"mode": "standard", "total_max_attempts": attempts},
         connect_timeout=CONNECT_SECONDS,
-        read_timeout=SILENCE_SECONDS,
+        read_timeout=READ_SECONDS,
         max_pool_connections=128,
     )
     # The AWS CLI reads AWS_REGION, but boto3 only AWS_DEFAULT_REGION.
-    session = boto3.Session(region_name=region or os.environ.get("AWS_REGION"))
-    return session.client(service, config=config)
+    return boto3.Session(region_name=region or os.environ.get("AWS_REGION")).client(service, config=config)
 
 
 # A forked child must not talk over its parent's connections.
@@ -52,17 +49,17 @@ os.register_at_fork(after_in_child=client.cache_clear)
 
 @contextmanager
 def as_os_errors() -> Iterator[None]:
-    """Raises AWS failures as the built-in kinds: `FileNotFoundError`, `PermissionError` and so on."""
+    """Raises AWS failures as `FileNotFoundError`, `PermissionError` and so on; transient ones as `BlockingIOError`."""
     try:
         yield
     except exceptions.ClientError as error:
         code, message = (error.response.get("Error", {}).get(field) for field in ("Code", "Message"))
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        number = _ERRNO_OF_STATUS.get(403 if code in _DENIALS else status, errno.EIO)
+        kind = _ERRNO_OF_STATUS.get(403 if code in _DENIALS else status, errno.EIO)
         if status >= 500 or code == "ThrottlingException":
-            number = errno.EAGAIN
-        advice = "; check the AWS credentials and their rights" if number == errno.EACCES else ""
-        raise OSError(number, f"{message} ({code} from {error.operation_name}){advice}") from error
+            kind = errno.EAGAIN
+        advice = "; check the AWS credentials and their rights" if kind == errno.EACCES else ""
+        raise OSError(kind, f"{message} ({code} from {error.operation_name}){advice}") from error
     except exceptions.NoCredentialsError as error:
         advice = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use an instance role"
         raise OSError(errno.EIO, f"no AWS credentials were found: {advice}") from error
@@ -77,7 +74,7 @@ def as_os_errors() -> Iterator[None]:
 
 
 def worker_environment() -> dict[str, str]:
-    """Variables with which another machine reaches S3 as this one does. They may hold secret keys.
+    """Returns the variables with which another machine reaches S3 as this one does. They may hold secret keys.
 
     A machine's own role is not passed on: its keys expire within hours, and each node renews its own.
     """

@@ -1,42 +1,76 @@
-"""What terafit needs of a place that holds files."""
+"""The contract of a file system, and the seekable stream that the remote ones share."""
 
+import errno
+import io
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 
 @dataclass(frozen=True)
 class FileInfo:
+    """A file as it was when it was listed."""
+
     uri: str
     size: int
     version: str
-    """Changes when the content does: a modification time or an ETag."""
+    """A modification time or an ETag, which changes when the content does."""
 
 
 class Storage(Protocol):
-    """Methods take whole URIs. They retry what may pass, within a deadline, and then raise `OSError`."""
+    """A file system whose methods take whole URIs. They retry transient failures for a while, then raise `OSError`."""
 
     def stat(self, uri: str) -> FileInfo | None:
-        """None where there is a folder or nothing."""
+        """Returns the file, or None where there is a folder or nothing."""
 
     def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
-        """Every file below the folder, in any order; none if it is absent.
-
-        A subfolder whose URI `enter` refuses is not wanted, and need not be listed.
-        """
+        """Yields any files below the folder, in any order. Subfolders that `enter` refuses may be skipped."""
 
     def open(self, uri: str) -> BinaryIO:
-        """A seekable stream with `readinto`. Text is read forwards from one seek, a megabyte at a time."""
+        """Returns a seekable stream with `readinto`. Text is read forwards from one seek, a megabyte at a time."""
 
     def create(self, uri: str) -> AbstractContextManager[BinaryIO]:
-        """A new file, and any folders above it. It takes the name only if the block ends without error."""
+        """Writes a new file, and any folders above it. It takes the name only if the block ends without an error."""
 
     def rename(self, source: str, target: str) -> None:
-        """Replaces the target file at one stroke."""
+        """Moves a file, and replaces the target atomically."""
 
     def remove(self, uri: str) -> None:
         """Deletes a file or a whole folder, if there is one."""
 
     def block_hosts(self, file: FileInfo) -> list[tuple[int, tuple[str, ...]]]:
-        """Each block's first byte and the hosts that hold it; empty where data has no home."""
+        """Returns each HDFS block's first byte and the hosts that hold it. Other file systems have no blocks."""
+        return []
+
+
+class RemoteReader(io.RawIOBase):
+    """A seekable stream over a remote file of `size` bytes. `readall` asks for `bulk_bytes` at a time."""
+
+    def __init__(self, size: int, bulk_bytes: int) -> None:
+        self._size, self._bulk_bytes, self._position = size, bulk_bytes, 0
+
+    def _read_some(self, limit: int) -> bytes | memoryview:
+        """Returns from 1 to `limit` bytes that start at the current position, which is within the file."""
+        raise NotImplementedError
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "a position before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._read_some(len(view)) if view and self._position < self._size else b""
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(self._bulk_bytes), b""))

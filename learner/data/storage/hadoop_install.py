@@ -1,4 +1,4 @@
-"""Finding this machine's Hadoop, and reading its configuration as Hadoop's own client would."""
+"""Finds this machine's Hadoop, and reads its configuration as Hadoop's own client would."""
 
 import getpass
 import os
@@ -7,21 +7,23 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementInclude, ElementTree
 
+Settings = dict[str, str]
+
 _HOME_VARIABLES = ("HADOOP_HOME", "HADOOP_PREFIX", "HADOOP_COMMON_HOME")
 _SITE_FILES = ("core-site.xml", "hdfs-site.xml", "yarn-site.xml", "mapred-site.xml")
-_MAX_SUBSTITUTIONS = 20  # Hadoop's own limit
+_MAX_SUBSTITUTIONS = 20  # This is Hadoop's own limit.
 
 
 def homes() -> list[Path]:
-    """The folders in which Hadoop may be installed, the likeliest first."""
+    """Returns the folders in which Hadoop may be installed, the likeliest first."""
     found = [Path(os.environ[name]) for name in _HOME_VARIABLES if os.environ.get(name)]
     if on_path := shutil.which("hadoop"):
         found.append(Path(on_path).resolve().parent.parent)
-    return [*found, Path("/usr/lib/hadoop")]  # EMR's and Bigtop's place
+    return [*found, Path("/usr/lib/hadoop")]  # EMR and Bigtop install it there.
 
 
 def launcher() -> str | None:
-    """The `hadoop` command."""
+    """Returns the path of the `hadoop` command, if there is one."""
     return next(filter(None, (shutil.which(f"{home}/bin/hadoop") for home in homes())), None)
 
 
@@ -30,7 +32,7 @@ def user() -> str:
 
 
 def settings() -> dict[str, str]:
-    """The site's settings, without Hadoop's built-in defaults. Empty where there is no Hadoop."""
+    """Returns the site's settings, without Hadoop's built-in defaults. They are empty where there is no Hadoop."""
     raw: dict[str, str] = {}
     for path in _configuration_files():
         try:

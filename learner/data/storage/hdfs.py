@@ -1,4 +1,4 @@
-"""Files on HDFS: `hdfs:///path` on the configured cluster, or with a host or name service."""
+"""HDFS, as `hdfs:///path` on the configured cluster, or with a host or a name service."""
 
 import contextlib
 import posixpath
@@ -9,14 +9,14 @@ from functools import cached_property
 from typing import BinaryIO
 
 from terafit.learner.data.storage import hadoop_install
-from terafit.learner.data.storage.base import FileInfo
+from terafit.learner.data.storage.base import FileInfo, Storage
 from terafit.learner.data.storage.libhdfs import LibHdfs
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.storage.webhdfs import Entry, WebHdfs, namenode_urls
 
 
 class _Cluster:
-    """The two ways into one HDFS. Each stands in for the other where that one is not to be had."""
+    """The two clients of one HDFS. Each stands in for the other where that one is unavailable."""
 
     def __init__(self, authority: str) -> None:
         settings = hadoop_install.settings()
@@ -25,15 +25,15 @@ class _Cluster:
 
     @cached_property
     def content(self) -> LibHdfs | WebHdfs:
-        """libhdfs reads a local block straight from the disk."""
+        """The client for file content, by preference libhdfs, which reads a local block straight from the disk."""
         try:
             return LibHdfs(self._authority)
         except OSError:
             return self._web
 
     @cached_property
-    def names(self) -> LibHdfs | WebHdfs:
-        """WebHDFS answers without starting a JVM, and only it can replace a file at one stroke."""
+    def metadata(self) -> LibHdfs | WebHdfs:
+        """The client for metadata, by preference WebHDFS, which starts no JVM and can replace a file atomically."""
         try:
             self._web.status("/")
         except OSError:
@@ -44,30 +44,32 @@ class _Cluster:
 
 
 def default_authority(settings: dict[str, str]) -> str:
+    """Returns the `host:port` or name service of Hadoop's default file system."""
     default = settings.get("fs.defaultFS") or settings.get("fs.default.name")
     if not default:
-        raise OSError(
-            "no Hadoop configuration names the cluster: put `hadoop` on the PATH, or write hdfs://HOST/path"
-        )
+        remedy = "put `hadoop` on the PATH, or write hdfs://HOST/path"
+        raise OSError(f"no Hadoop configuration names the cluster: {remedy}")
     if not default.startswith("hdfs://"):
         raise OSError(f"Hadoop's default file system is {default}, not HDFS: write hdfs://HOST/path")
     return default.split("/")[2]
 
 
-class HdfsStorage:
+class HdfsStorage(Storage):
+    """Files on any number of HDFS clusters. A new file is uploaded under a hidden name and then renamed."""
+
     def __init__(self) -> None:
         self._clusters: dict[str, _Cluster] = {}
         self._lock = threading.Lock()
 
     def stat(self, uri: str) -> FileInfo | None:
         cluster, path = self._locate(uri)
-        entry = cluster.names.entry(path)
+        entry = cluster.metadata.entry(path)
         return _file(uri, entry) if entry and entry.is_file else None
 
     def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
         cluster, path = self._locate(folder)
         parent = folder if folder == "hdfs://" else folder.removesuffix("/")
-        for entry in cluster.names.children(path):
+        for entry in cluster.metadata.children(path):
             uri = f"{parent}/{posixpath.basename(entry.path)}"
             if entry.is_file:
                 yield _file(uri, entry)
@@ -82,30 +84,30 @@ class HdfsStorage:
     def create(self, uri: str) -> Iterator[BinaryIO]:
         cluster, path = self._locate(uri)
         partial = posixpath.join(posixpath.dirname(path), f".terafit-{secrets.token_hex(6)}")
-        # Spooled to local disk, so that a failed upload can be repeated.
+        # The file is spooled to local disk, so that a failed upload can be repeated.
         with run_folder() as folder:
             spool = folder / "upload"
             with spool.open("wb") as stream:
                 yield stream
             try:
                 cluster.content.upload(spool, partial)
-                cluster.names.replace(partial, path)
+                cluster.metadata.replace(partial, path)
             except BaseException:
                 with contextlib.suppress(OSError):
-                    cluster.names.remove(partial)
+                    cluster.metadata.remove(partial)
                 raise
 
     def rename(self, source: str, target: str) -> None:
         cluster, path = self._locate(source)
-        cluster.names.replace(path, self._locate(target)[1])
+        cluster.metadata.replace(path, self._locate(target)[1])
 
     def remove(self, uri: str) -> None:
         cluster, path = self._locate(uri)
-        cluster.names.remove(path)
+        cluster.metadata.remove(path)
 
     def block_hosts(self, file: FileInfo) -> list[tuple[int, tuple[str, ...]]]:
         cluster, path = self._locate(file.uri)
-        return cluster.names.block_hosts(path)
+        return cluster.metadata.block_hosts(path)
 
     def _locate(self, uri: str) -> tuple[_Cluster, str]:
         authority, _, path = uri.removeprefix("hdfs://").partition("/")
@@ -116,5 +118,5 @@ class HdfsStorage:
 
 
 def _file(uri: str, entry: Entry) -> FileInfo:
-    # In whole seconds, which is all that libhdfs tells: two hosts must see the same version.
+    # libhdfs reports only whole seconds, and hosts with either client must see the same version.
     return FileInfo(uri, entry.size, str(entry.modified // 1000))

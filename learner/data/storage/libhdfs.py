@@ -1,4 +1,4 @@
-"""One HDFS through Hadoop's own client, in a JVM inside this process. It has the methods of `WebHdfs`."""
+"""An HDFS client on pyarrow.fs and libhdfs, which run Hadoop's Java client in a JVM inside this process."""
 
 import ctypes
 import itertools
@@ -14,7 +14,7 @@ from terafit.learner.data.storage import hadoop_install
 from terafit.learner.data.storage.webhdfs import Entry
 
 SMALL_JVM = "-Xmx128m -XX:+UseSerialGC -XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=32m"
-"""YARN may limit address space as well as memory, and a JVM reserves gigabytes by default."""
+"""Options for a small JVM. YARN may limit address space as well as memory, and a JVM reserves gigabytes by default."""
 
 
 class _PathInfo(ctypes.Structure):
@@ -62,7 +62,7 @@ def _load() -> ctypes.CDLL:
 
 
 class LibHdfs:
-    """Raises `OSError` where libhdfs does not load. Retries and failover are the Java client's."""
+    """A client with the methods of `WebHdfs`. Creating one raises `OSError` where libhdfs does not load."""
 
     def __init__(self, authority: str) -> None:
         self._library = _load()
@@ -91,7 +91,7 @@ class LibHdfs:
             shutil.copyfileobj(content, stream, 1 << 20)
 
     def replace(self, source: str, target: str) -> None:
-        """libhdfs cannot rename onto a file, so the old one steps aside, and returns if that fails."""
+        """Renames over the target in two steps, as libhdfs must. If the second fails, the old file is put back."""
         old = self.entry(target)
         if old is None:
             self._hdfs.move(source, target)
@@ -112,7 +112,7 @@ class LibHdfs:
             (self._hdfs.delete_file if entry.is_file else self._hdfs.delete_dir)(path)
 
     def block_hosts(self, path: str) -> list[tuple[int, tuple[str, ...]]]:
-        """pyarrow does not offer this, so it is asked of libhdfs directly."""
+        """Calls libhdfs directly, since pyarrow does not offer block locations."""
         library, name = self._library, path.encode()
         hdfs = ctypes.c_void_p(library.hdfsConnect(self._address.encode(), 0))
         if not hdfs or not (info := library.hdfsGetPathInfo(hdfs, name)):

@@ -1,4 +1,4 @@
-"""Files on this machine, named by plain paths."""
+"""The local file system, whose files are named by plain paths."""
 
 import os
 import secrets
@@ -9,26 +9,28 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from terafit.learner.data.storage.base import FileInfo
+from terafit.learner.data.storage.base import FileInfo, Storage
 
 _DESCRIPTORS = "/proc/self/fd"
 
 
 def is_stream(path: str) -> bool:
-    """A pipe, a device or an open file of this process: written to as it is, and never replaced."""
+    """Returns whether the path is a pipe, a device or an open descriptor, which is written to and never replaced."""
     descriptor = path in ("/dev/stdout", "/dev/stderr") or path.startswith(("/dev/fd/", "/proc/self/fd/"))
     return descriptor or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir())
 
 
-def _nameless_file(folder: Path) -> BinaryIO | None:
-    """A new file that vanishes if the process is killed, where the system and the folder's disk have such."""
+def _anonymous_file(folder: Path) -> BinaryIO | None:
+    """Returns a new file that vanishes if the process is killed, or None where the file system has no `O_TMPFILE`."""
     if hasattr(os, "O_TMPFILE") and Path(_DESCRIPTORS).is_dir():
         with suppress(OSError):
             return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
     return None
 
 
-class LocalStorage:
+class LocalStorage(Storage):
+    """Local files. A new file is synced to disk and then renamed into place."""
+
     def stat(self, uri: str) -> FileInfo | None:
         try:
             status = Path(uri).stat()
@@ -61,15 +63,15 @@ class LocalStorage:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".terafit-{secrets.token_hex(6)}")
-        nameless = _nameless_file(target.parent)
+        anonymous = _anonymous_file(target.parent)
         try:
-            with nameless or partial.open("xb") as stream:
+            with anonymous or partial.open("xb") as stream:
                 with suppress(FileNotFoundError):  # A private file stays private.
                     os.fchmod(stream.fileno(), stat.S_IMODE(target.stat().st_mode))
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-                if nameless:  # Any `src_dir_fd` makes Python call linkat, which follows the link in /proc.
+                if anonymous:  # Any `src_dir_fd` makes Python call linkat, which follows the link in /proc.
                     os.link(f"{_DESCRIPTORS}/{stream.fileno()}", partial, src_dir_fd=stream.fileno())
             partial.replace(target)
         finally:
@@ -83,6 +85,3 @@ class LocalStorage:
             shutil.rmtree(uri)
         else:
             Path(uri).unlink(missing_ok=True)
-
-    def block_hosts(self, file: FileInfo) -> list[tuple[int, tuple[str, ...]]]:
-        return []

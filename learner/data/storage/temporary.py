@@ -16,6 +16,7 @@ _LOCK = "in-use"
 
 @contextmanager
 def run_folder() -> Iterator[Path]:
+    """Yields a private temporary folder, which is locked while it is in use and removed afterwards."""
     with explained("write", "a temporary folder"):
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     try:

@@ -1,9 +1,12 @@
-"""One HDFS through its REST interface, which needs no Java. Paths are absolute, without scheme or host."""
+"""An HDFS client on the WebHDFS REST API, which needs no Java. Paths are absolute, without scheme or host.
+
+Neither fsspec's WebHDFS nor the `hdfs` package can rename over a file, report block locations, wait out a NameNode
+failover or avoid a dead DataNode, and pyarrow.fs has no WebHDFS.
+"""
 
 import contextlib
 import errno
 import io
-import itertools
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,34 +16,36 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import urllib3
 
+from terafit.learner.data.storage.base import RemoteReader
 from terafit.learner.data.storage.hadoop_install import user
 
 T = TypeVar("T")
 
 RETRY_SECONDS = 90.0
-"""Outlasts a failover between NameNodes."""
+"""How long a failing request is retried, which outlasts a failover between NameNodes."""
 FIRST_CONTACT_SECONDS = 3.0
-"""An address that has never answered is more likely wrong than restarting."""
+"""How long an address is retried that has never answered, and so is more likely wrong than restarting."""
 
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 _FIRST_WINDOW = 1 << 20
-_PASSING = {"StandbyException", "RetriableException", "SafeModeException", "ObserverRetryOnActiveException"}
+_TRANSIENT = {"StandbyException", "RetriableException", "SafeModeException", "ObserverRetryOnActiveException"}
 
 
 class Entry(NamedTuple):
+    """A file or folder, with its size in bytes and its modification time in milliseconds."""
+
     path: str
     is_file: bool
     size: int
     modified: int
-    """In milliseconds."""
 
 
-class _PassingError(OSError):
-    """A refusal that may not be repeated."""
+class _TransientError(OSError):
+    """A failure that is worth a retry."""
 
 
 def namenode_urls(authority: str, settings: Mapping[str, str]) -> list[str]:
-    """The web address of each NameNode behind `host:port` or a name service."""
+    """Returns the web address of each NameNode behind `host:port` or a name service."""
     scheme, port = ("https", 9871) if settings.get("dfs.http.policy") == "HTTPS_ONLY" else ("http", 9870)
     rpc = "dfs.namenode.rpc-address"
     if namenodes := settings.get(f"dfs.ha.namenodes.{authority}"):
@@ -48,8 +53,8 @@ def namenode_urls(authority: str, settings: Mapping[str, str]) -> list[str]:
     elif f"{rpc}.{authority}" in settings:
         suffixes = [f".{authority}"]
     else:
-        own = (name for name, value in settings.items() if name.startswith(rpc) and value == authority)
-        suffixes = [next(own, rpc).removeprefix(rpc)]
+        matching = (name for name, value in settings.items() if name.startswith(rpc) and value == authority)
+        suffixes = [next(matching, rpc).removeprefix(rpc)]
     urls = []
     for suffix in suffixes:
         # The web address often says only 0.0.0.0, so the host is that of the RPC address.
@@ -62,6 +67,8 @@ def namenode_urls(authority: str, settings: Mapping[str, str]) -> list[str]:
 
 
 class WebHdfs:
+    """A client that retries transient failures, and fails over between these NameNodes."""
+
     def __init__(self, namenodes: list[str]) -> None:
         self._namenodes = namenodes
         self._has_answered = False
@@ -91,7 +98,7 @@ class WebHdfs:
                 headers = {"Content-Length": str(source.stat().st_size)}
                 self.at_datanode("PUT", path, "CREATE", {"overwrite": "true"}, body=body, headers=headers)
 
-        self.retrying(attempt)
+        self.retry(attempt)
 
     def replace(self, source: str, target: str) -> None:
         moved = self.status(source)
@@ -110,41 +117,40 @@ class WebHdfs:
         blocks = self._json("GET", path, "GET_BLOCK_LOCATIONS")["LocatedBlocks"]["locatedBlocks"]
         return [(b["startOffset"], tuple(node["hostName"] for node in b["locations"])) for b in blocks]
 
-    def retrying(self, attempt: Callable[[], T]) -> T:
-        started = time.monotonic()
-        for tries in itertools.count(1):
-            namenode = self._namenodes[0]
+    def retry(self, attempt: Callable[[], T]) -> T:
+        """Calls `attempt` with each NameNode first in turn, and backs off whenever all have failed."""
+        started, tries = time.monotonic(), 0
+        while True:
+            namenode, tries = self._namenodes[0], tries + 1
             try:
                 return attempt()
-            except (_PassingError, urllib3.exceptions.HTTPError) as error:
+            except (_TransientError, urllib3.exceptions.HTTPError) as error:
                 self._namenodes = sorted(self._namenodes, key=lambda other: other == namenode)
                 if tries % len(self._namenodes):
                     continue
                 waited = time.monotonic() - started
                 if waited > (RETRY_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS):
-                    where = " or ".join(self._namenodes)
-                    cause = error.__cause__ or error
+                    where, cause = " or ".join(self._namenodes), error.__cause__ or error
                     raise OSError(f"WebHDFS at {where} kept failing for {waited:.0f} s: {cause}") from error
                 time.sleep(min(0.1 + waited / 2, 5))
-        raise AssertionError
 
     def at_datanode(
         self, method: str, path: str, operation: str, query: dict[str, Any], **request: Any
     ) -> urllib3.BaseHTTPResponse:
-        """One try at an operation that the NameNode hands on to a DataNode."""
+        """Makes one attempt at an operation that the NameNode redirects to a DataNode."""
         location = self._at_namenode(method, path, operation, query).headers["Location"]
         try:
-            return _checked(self._http.request(method, location, **request))
+            return _check(self._http.request(method, location, **request))
         except urllib3.exceptions.HTTPError:
             # The NameNode goes on offering a dead DataNode for half a minute or more.
-            spared = {**query, "excludedatanodes": socket.gethostbyname(urlsplit(location).hostname or "")}
+            excluding = {**query, "excludedatanodes": socket.gethostbyname(urlsplit(location).hostname or "")}
             if "body" in request:
                 request["body"].seek(0)
             try:
-                location = self._at_namenode(method, path, operation, spared).headers["Location"]
+                location = self._at_namenode(method, path, operation, excluding).headers["Location"]
             except OSError as error:
-                raise _PassingError(f"the DataNode {urlsplit(location).netloc} does not answer") from error
-            return _checked(self._http.request(method, location, **request))
+                raise _TransientError(f"the DataNode {urlsplit(location).netloc} does not answer") from error
+            return _check(self._http.request(method, location, **request))
 
     def _at_namenode(
         self, method: str, path: str, operation: str, query: dict[str, Any]
@@ -152,10 +158,10 @@ class WebHdfs:
         parameters = urlencode({"op": operation, "user.name": user(), **query}, quote_via=quote)
         response = self._http.request(method, f"{self._namenodes[0]}/webhdfs/v1{quote(path)}?{parameters}")
         self._has_answered = True
-        return _checked(response)
+        return _check(response)
 
     def _call(self, method: str, path: str, operation: str, **query: Any) -> urllib3.BaseHTTPResponse:
-        return self.retrying(lambda: self._at_namenode(method, path, operation, query))
+        return self.retry(lambda: self._at_namenode(method, path, operation, query))
 
     def _json(self, method: str, path: str, operation: str) -> Any:
         try:
@@ -168,7 +174,8 @@ def _entry(path: str, status: Mapping[str, Any]) -> Entry:
     return Entry(path, status["type"] == "FILE", status["length"], status["modificationTime"])
 
 
-def _checked(response: urllib3.BaseHTTPResponse) -> urllib3.BaseHTTPResponse:
+def _check(response: urllib3.BaseHTTPResponse) -> urllib3.BaseHTTPResponse:
+    """Returns a successful response, and raises the error that any other describes."""
     if response.status < 400:
         return response
     if response.status == 401:
@@ -181,12 +188,12 @@ def _checked(response: urllib3.BaseHTTPResponse) -> urllib3.BaseHTTPResponse:
     if kind == "FileNotFoundException":
         raise FileNotFoundError(errno.ENOENT, message)
     # A standby that cannot check the caller reports so inside a SecurityException.
-    if response.status >= 500 or kind in _PASSING or "StandbyException" in message:
-        raise _PassingError(message)
+    if response.status >= 500 or kind in _TRANSIENT or "StandbyException" in message:
+        raise _TransientError(message)
     raise OSError(message)
 
 
-class _Reader(io.RawIOBase):
+class _Reader(RemoteReader):
     """Reads in requests that double in length while the reading is sequential, and end with their block.
 
     So a seek wastes little, and each block is asked of a DataNode that holds it.
@@ -195,41 +202,24 @@ class _Reader(io.RawIOBase):
     def __init__(self, hdfs: WebHdfs, path: str) -> None:
         self._hdfs, self._path = hdfs, path
         self._response: urllib3.BaseHTTPResponse | None = None
-        self._position = self._window_end = 0
-        self._window = _FIRST_WINDOW
         self._status = hdfs.status(path)
+        super().__init__(self._status["length"], _FIRST_WINDOW)
+        self._response_position, self._window_end, self._window = 0, 0, _FIRST_WINDOW
         if self._status["type"] != "FILE":
             raise IsADirectoryError(errno.EISDIR, "it is a folder")
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position: int = offset + (0, self._position, self._status["length"])[whence]
-        if position != self._position:
-            self._hang_up()
-            self._position, self._window = position, _FIRST_WINDOW
-        return position
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self.read(_FIRST_WINDOW), b""))
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        if self._position >= self._status["length"] or not view:
-            return 0
-        data = self._hdfs.retrying(lambda: self._read(len(view)))
-        view[: len(data)] = data
-        self._position += len(data)
-        if self._position == self._window_end:
-            self._hang_up()
-        return len(data)
+    def _read_some(self, limit: int) -> bytes:
+        if self._position != self._response_position:  # There was a seek.
+            self._close_response()
+            self._response_position, self._window = self._position, _FIRST_WINDOW
+        data = self._hdfs.retry(lambda: self._read(limit))
+        self._response_position += len(data)
+        if self._response_position == self._window_end:
+            self._close_response()
+        return data
 
     def close(self) -> None:
-        self._hang_up()
+        self._close_response()
         super().close()
 
     def _read(self, size: int) -> bytes:
@@ -237,14 +227,14 @@ class _Reader(io.RawIOBase):
             self._response = self._response or self._request(size)
             if data := self._response.read(min(size, self._window_end - self._position)):
                 return data
-            raise _PassingError("a DataNode sent less than was asked for")
+            raise _TransientError("a DataNode sent less than was asked for")
         except BaseException:
-            self._hang_up()
+            self._close_response()
             raise
 
     def _request(self, size: int) -> urllib3.BaseHTTPResponse:
         block = self._status["blockSize"]
-        block_end = min((self._position // block + 1) * block, self._status["length"])
+        block_end = min((self._position // block + 1) * block, self._size)
         self._window_end = min(self._position + max(size, self._window), block_end)
         self._window = min(2 * self._window, block)
         query = {"offset": self._position, "length": self._window_end - self._position}
@@ -256,7 +246,7 @@ class _Reader(io.RawIOBase):
             if any(now.get(key) != self._status.get(key) for key in ("fileId", "modificationTime")):
                 raise OSError("it changed while it was being read")
 
-    def _hang_up(self) -> None:
+    def _close_response(self) -> None:
         if self._response:
             self._response.close()
             self._response.release_conn()

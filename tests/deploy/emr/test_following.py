@@ -35,7 +35,7 @@ def said():
 
 @pytest.fixture
 def prepare(account, node, monkeypatch):
-    monkeypatch.setattr(submit, "LONGEST_POLL_SECONDS", 0.1)
+    monkeypatch.setattr(submit, "MAX_POLL_SECONDS", 0.1)
 
     def prepare(name, *arguments, **options):
         call = Call(f"tests.deploy.emr.calls:{name}", list(arguments), {"bits": 18})
@@ -89,10 +89,10 @@ def test_a_failure_comes_back_with_its_kind_and_cause(start, node, name, kind, m
     assert cluster.state == "TERMINATED"
 
 
-def test_the_result_outranks_the_verdict_of_emr_which_fails_a_step_for_any_failed_job(
+def test_the_result_outranks_the_step_state_of_emr_which_fails_a_step_for_any_failed_job(
     start, node, monkeypatch
 ):
-    monkeypatch.setattr(submit, "SETTLE_SECONDS", 60)
+    monkeypatch.setattr(submit, "STEP_END_SECONDS", 60)
     run, cluster = start("echo")
     node.run(*cluster.steps[0].args)
     cluster.steps[0].state = "FAILED"

@@ -83,14 +83,14 @@ def test_a_killed_container_is_made_up_for_and_the_secret_stays_private(hadoop, 
     def look_and_kill(application):
         worker = workers_of(hadoop, application)[0]
         folder = Path(f"/proc/{worker}/cwd").resolve()
-        ticket = (folder / "ticket.json").resolve()
-        seen["secret"] = json.loads(ticket.read_text())["secret"]
-        assert not others_can_read(ticket, hadoop.home / "data")
+        token = (folder / "token.json").resolve()
+        seen["secret"] = json.loads(token.read_text())["secret"]
+        assert not others_can_read(token, hadoop.home / "data")
         for pid, words in hadoop.processes(application).items():
             assert seen["secret"] not in " ".join(words) + Path(f"/proc/{pid}/environ").read_text()
         assert seen["secret"] not in (folder / "job.xml").read_text()
         staged = f"/tmp/hadoop-yarn/staging/*/.staging/{application.replace('application', 'job')}"
-        assert hadoop.hadoop("fs", "-stat", "%a", staged, f"{staged}/files/ticket.json").split() == [
+        assert hadoop.hadoop("fs", "-stat", "%a", staged, f"{staged}/files/token.json").split() == [
             "700",
             "600",
         ]
@@ -117,8 +117,10 @@ def test_a_deadline_kills_the_application(hadoop, numbers):
     assert not hdfs_leftovers(application)
 
 
-@pytest.mark.parametrize(("blow", "verdict"), [(signal.SIGINT, "KILLED"), (signal.SIGKILL, "SUCCEEDED")])
-def test_nothing_runs_on_without_the_driver(hadoop, tmp_path, blow, verdict):
+@pytest.mark.parametrize(
+    ("number", "final_status"), [(signal.SIGINT, "KILLED"), (signal.SIGKILL, "SUCCEEDED")]
+)
+def test_nothing_runs_on_without_the_driver(hadoop, tmp_path, number, final_status):
     script = f"""
 from tests.jobs.runners.test_hadoop import *
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -130,11 +132,11 @@ on_yarn(toy.Numbers({str(tmp_path / "numbers")!r}), listener=watcher, settings=E
         name = next((line.strip() for line in driver.stdout if line.startswith("application_")), None)
         assert name, driver.stderr.read()
         running = workers_of(hadoop, name)
-        os.killpg(driver.pid, blow)
+        os.killpg(driver.pid, number)
     assert len(running) == 1
-    assert driver.returncode == -blow
+    assert driver.returncode == -number
     # With nobody left to kill it, the application ends because its tasks do.
-    assert hadoop.application(name)["finalStatus"] == verdict
+    assert hadoop.application(name)["finalStatus"] == final_status
 
 
 def test_a_container_that_outgrows_its_memory_ends_the_run(hadoop, numbers, tmp_path):
@@ -176,7 +178,7 @@ def test_flags_override_mrjob_conf_which_overrides_defaults(hadoop, tmp_path, mo
     monkeypatch.setenv("MRJOB_CONF", str(tmp_path / "mrjob.conf"))
     where = with_environment(Where(runner="hadoop", queue="b"), pytest.fail)
     jobconf = HadoopRunner(where)._jobconf
-    command = streaming_command(where, jobconf, tmp_path / "ticket", None, "hdfs:///in", "hdfs:///out")
+    command = streaming_command(where, jobconf, tmp_path / "token", None, "hdfs:///in", "hdfs:///out")
     wanted = {
         "mapreduce.job.name=ours",
         "mapreduce.job.queuename=b",

@@ -98,7 +98,7 @@ def test_a_glance_fetches_little_and_a_scan_reads_ahead_and_each_byte_once(s3, r
     with storage.open(uri) as stream:
         stream.seek(1000)
         stream.readline()
-    assert relay.requests == [("HEAD", None), ("GET", f"bytes=1000-{999 + module.SMALLEST_RANGE}")]
+    assert relay.requests == [("HEAD", None), ("GET", f"bytes=1000-{999 + module.MIN_RANGE}")]
 
     relay.requests.clear()
     ahead = threading.Event()
@@ -127,11 +127,11 @@ def test_parquet_reads_through_the_stream(s3):
 def test_a_read_resumes_where_each_connection_broke(s3, relay):
     relay.fault = lambda request: "break"
     assert read(s3.put("f", CONTENT)) == CONTENT
-    assert len(relay.requests) > aws.ATTEMPTS + 1
+    assert len(relay.requests) > aws.MAX_ATTEMPTS + 1
 
 
 def test_a_read_outlasts_throttling_errors_and_silence(s3, relay, monkeypatch):
-    monkeypatch.setattr(aws, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(aws, "READ_SECONDS", 1)
     relay.fault = first("GET", (503, "SlowDown"), (500, "InternalError"), "stall", "empty")
     assert read(s3.put("f", CONTENT)) == CONTENT
 
@@ -147,7 +147,7 @@ def test_a_read_outlasts_throttling_errors_and_silence(s3, relay, monkeypatch):
 )
 def test_a_lasting_fault_is_a_clear_error(s3, relay, monkeypatch, fault, message):
     monkeypatch.setattr(module, "RANGE_SECONDS", 2 if fault == "stall" else 60)
-    monkeypatch.setattr(aws, "ATTEMPTS", 3)
+    monkeypatch.setattr(aws, "MAX_ATTEMPTS", 3)
     relay.fault = lambda request: fault if request.command == "GET" else None
     with pytest.raises(StorageError, match=f"cannot read {s3.uri('f')}: .*{message}"):
         read(s3.put("f", CONTENT))

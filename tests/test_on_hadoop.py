@@ -1,4 +1,4 @@
-"""The command line on the real test cluster, judged against the same commands run locally."""
+"""The command line on the real test cluster, compared with the same commands run locally."""
 
 import contextlib
 import gzip
@@ -14,6 +14,7 @@ import pytest
 
 from terafit.learner.data.storage import find_files, storage_of
 from tests.hadoop_cluster.configuration import free_addresses
+from tests.jobs.survey import ROWS, survey_lines
 
 TERAFIT = Path(sys.executable).with_name("terafit")
 
@@ -40,20 +41,18 @@ def get(uri):
 
 
 @pytest.fixture(scope="module")
-def a9a(hadoop, data, tmp_path_factory):
-    """a9a on HDFS in three shapes, and a local run's model and summary."""
-    local = tmp_path_factory.mktemp("a9a")
-    packed = data / "a9a.train.libsvm.gz"
-    text = gzip.decompress(packed.read_bytes())
+def survey(hadoop, tmp_path_factory):
+    """Returns an HDFS folder with the same rows in three layouts and a local run's model, and that run's summary."""
+    local, lines = tmp_path_factory.mktemp("survey"), survey_lines()
     (local / "data" / "small").mkdir(parents=True)
-    (local / "data" / "large.libsvm").write_bytes(text)
-    (local / "data" / "large.libsvm.gz").write_bytes(packed.read_bytes())
-    lines = text.splitlines(keepends=True)
+    (local / "data" / "large.libsvm").write_bytes(b"".join(lines))
+    packed = local / "data" / "large.libsvm.gz"
+    packed.write_bytes(gzip.compress(b"".join(lines)))
     for number in range(500):
         (local / "data" / "small" / f"{number:03}.libsvm").write_bytes(b"".join(lines[number::500]))
     for skipped in ("_SUCCESS", ".hidden.libsvm"):
         (local / "data" / "small" / skipped).write_text("not a row\n")
-    folder = f"hdfs:///tmp/a9a-{np.random.default_rng().integers(1 << 40)}"
+    folder = f"hdfs:///tmp/survey-{np.random.default_rng().integers(1 << 40)}"
     hadoop.hadoop("fs", "-Ddfs.blocksize=131072", "-put", "-d", local / "data", folder)
     put(f"{folder}/model", b"an older model")
     summary = json.loads(terafit("train", packed, "-o", local / "model", "--l2", 1, "--json").stdout)
@@ -63,13 +62,13 @@ def a9a(hadoop, data, tmp_path_factory):
 
 def same_fit(done, expected):
     summary = json.loads(done.stdout)
-    assert summary["rows"] == expected["rows"] == 32_561
+    assert summary["rows"] == expected["rows"] == ROWS
     assert summary["objective"] == pytest.approx(expected["objective"], rel=1e-4)
     return summary["run"]
 
 
-def test_three_workers_train_on_500_files_to_the_local_objective(hadoop, a9a, tmp_path, monkeypatch):
-    folder, expected = a9a
+def test_three_workers_train_on_500_files_to_the_local_objective(hadoop, survey, tmp_path, monkeypatch):
+    folder, expected = survey
     conf = {"runners": {"hadoop": {"jobconf": {"mapreduce.job.name": "nightly"}, "setup": ["true"]}}}
     (tmp_path / "mrjob.conf").write_text(json.dumps(conf))
     monkeypatch.setenv("MRJOB_CONF", str(tmp_path / "mrjob.conf"))
@@ -91,19 +90,19 @@ def test_three_workers_train_on_500_files_to_the_local_objective(hadoop, a9a, tm
     assert b"rows read" in get(history.uri)
 
 
-def test_fifty_workers_are_asked_for_and_those_that_fit_train(hadoop, a9a):
-    folder, expected = a9a
+def test_fifty_workers_are_asked_for_and_those_that_fit_train(hadoop, survey):
+    folder, expected = survey
     flags = ["--l2", 1, "--workers", 50, "--memory", "1.25g", "--json"]
     done = on_yarn("train", f"{folder}/large.libsvm", "-o", f"{folder}/model", *flags)
     run = same_fit(done, expected)
     assert "running on 4 of the 50 workers asked for" in done.stderr
-    # Two on each node. Blocks dealt blindly would be local half the time.
+    # Two on each node. Blocks assigned blindly would be local half the time.
     assert run["read_locally"] > 0.6
     hadoop.application(done.stderr)
 
 
-def test_predictions_are_part_files_in_input_order(a9a):
-    folder, _ = a9a
+def test_predictions_are_part_files_in_input_order(survey):
+    folder, _ = survey
     inputs = [f"{folder}/local-model", f"{folder}/large.libsvm", f"{folder}/small/00*"]
     expected = terafit("predict", *inputs).stdout
     on_yarn("predict", *inputs, "-o", f"{folder}/predictions", "--workers", 2)
@@ -113,8 +112,10 @@ def test_predictions_are_part_files_in_input_order(a9a):
     assert storage_of(folder).stat(f"{folder}/predictions/_SUCCESS")
 
 
-def test_metrics_are_merged_on_the_nodes_own_python_and_through_libhdfs(a9a, libhdfs, tmp_path, monkeypatch):
-    folder, _ = a9a
+def test_metrics_are_merged_on_the_nodes_own_python_and_through_libhdfs(
+    survey, libhdfs, tmp_path, monkeypatch
+):
+    folder, _ = survey
     inputs = [f"{folder}/local-model", f"{folder}/large.libsvm.gz", f"{folder}/large.libsvm", "--json"]
     expected = json.loads(terafit("evaluate", *inputs).stdout)
     home = Path(shutil.which("hadoop")).parent.parent
@@ -176,7 +177,7 @@ def test_one_large_gzip_file_whose_cache_is_three_times_the_container(hadoop, hd
 
 
 @pytest.mark.parametrize(
-    ("command", "figure", "within"),
+    ("command", "metric", "within"),
     [
         ("train --model boosting --trees 10", "log_loss", 1e-9),
         ("train --model kernel-svm", "hinge_loss", 1e-2),
@@ -186,14 +187,14 @@ def test_one_large_gzip_file_whose_cache_is_three_times_the_container(hadoop, hd
     ],
     ids=["boosting", "kernel-svm", "kmeans", "lda", "tune"],
 )
-def test_every_family_fits_as_it_does_locally(a9a, hdfs_folder, tmp_path, command, figure, within):
-    rows = f"{a9a[0]}/small/0[0-4]*"
+def test_every_family_fits_as_it_does_locally(survey, hdfs_folder, tmp_path, command, metric, within):
+    rows = f"{survey[0]}/small/0[0-4]*"
     terafit(*command.split(), rows, "-o", tmp_path / "model")
     flags = ["--workers", 2, "--memory", "1.25g", "--json"]  # Of the trees' default size, only one would fit.
     done = on_yarn(*command.split(), rows, "-o", f"{hdfs_folder}/model", *flags)
     assert json.loads(done.stdout)["run"]["workers"] == 2
     local, remote = (
-        json.loads(terafit("evaluate", f"{folder}/model", rows, "--json").stdout)[figure]
+        json.loads(terafit("evaluate", f"{folder}/model", rows, "--json").stdout)[metric]
         for folder in (tmp_path, hdfs_folder)
     )
     assert remote == pytest.approx(local, rel=within)

@@ -1,5 +1,6 @@
 """`--runner emr` as a user types it. What moto records is run here, against the real test Hadoop."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from terafit.deploy.emr.wheel import zip_wheel
 from terafit.deploy.runtime import dependencies
 from tests.deploy.emr.account import TOOLS, recorded_clusters, someone_elses_cluster, wait_for
+from tests.jobs.survey import ROWS, survey_lines
 
 
 def start(*arguments):
@@ -55,15 +57,15 @@ def primary_node(node, hadoop):
 
 
 @pytest.fixture
-def a9a(account, data):
-    return account.put("a9a.libsvm.gz", (data / "a9a.train.libsvm.gz").read_bytes())
+def survey(account):
+    return account.put("survey.libsvm.gz", gzip.compress(b"".join(survey_lines())))
 
 
-def test_a_transient_cluster_trains_the_model_of_a_local_run(account, primary_node, a9a, tmp_path):
-    node, model = primary_node, account.uri("models/a9a")
+def test_a_transient_cluster_trains_the_model_of_a_local_run(account, primary_node, survey, tmp_path):
+    node, model = primary_node, account.uri("models/survey")
     emr = ["--runner", "emr", "--instance-type", "m6g.xlarge", "--install-dir", node.prefix]
-    submitter = start("train", a9a, "-o", model, "--l2", 1, "--json", *emr)
-    local = start("train", a9a, "-o", tmp_path / "local", "--l2", 1, "--json")
+    submitter = start("train", survey, "-o", model, "--l2", 1, "--json", *emr)
+    local = start("train", survey, "-o", tmp_path / "local", "--l2", 1, "--json")
     fill_index(node.index)
     cluster = cluster_of(submitter)
     for done in (node.bootstrap(cluster), node.step(cluster)):
@@ -74,7 +76,7 @@ def test_a_transient_cluster_trains_the_model_of_a_local_run(account, primary_no
     saved = json.loads(finish(start("inspect", model, "--json"))[0])
     for summary in (json.loads(output), saved):
         assert summary["objective"] == pytest.approx(expected["objective"], rel=1e-4)
-        assert summary["rows"] == 32_561
+        assert summary["rows"] == ROWS
     assert cluster.state == "TERMINATED"
     assert node.sudo_calls()[0].startswith("shutdown -h +390 ")
     log = finish(start("emr", "logs", cluster.id))[0]
@@ -83,19 +85,19 @@ def test_a_transient_cluster_trains_the_model_of_a_local_run(account, primary_no
     assert "packing" not in log
 
 
-def test_a_running_cluster_predicts_and_stays_up(account, primary_node, a9a, tmp_path):
+def test_a_running_cluster_predicts_and_stays_up(account, primary_node, survey, tmp_path):
     node, model, cluster = primary_node, account.uri("model"), someone_elses_cluster()
-    finish(start("train", a9a, "-o", model, "--l2", 1))
+    finish(start("train", survey, "-o", model, "--l2", 1))
     folder = account.uri("it's $(here)/predictions")
     emr = ["--runner", "emr", "--cluster-id", cluster.id, "--install-dir", node.prefix]
     # Packing a Python for the other nodes is slow, and the hadoop runner's tests cover it.
-    submitter = start("predict", model, a9a, "-o", folder, "--python", sys.executable, *emr)
+    submitter = start("predict", model, survey, "-o", folder, "--python", sys.executable, *emr)
     fill_index(node.index)
     done = node.step(cluster_of(submitter))
     assert done.returncode == 0, done.stdout
-    assert "wrote 32,561 predictions" in finish(submitter)[1]
+    assert f"wrote {ROWS:,} predictions" in finish(submitter)[1]
     parts = [account.get(key) for key in account.keys("it's $(here)/predictions/part-")]
-    expected = finish(start("predict", model, a9a))[0]
+    expected = finish(start("predict", model, survey))[0]
     np.testing.assert_allclose(
         np.loadtxt(b"".join(parts).splitlines()), np.loadtxt(expected.splitlines()), atol=1e-6
     )

@@ -24,9 +24,9 @@ def test_a_cluster_searches_and_the_table_and_report_come_home(account, clicks, 
         return json.loads(json.dumps(value))
 
     monkeypatch.setattr(submit, "run", run)
-    data, penalties = account.put("rows.vw", (clicks / "test.vw").read_bytes()), [1, 10, 100, 1000]
+    source, penalties = account.put("rows.vw", (clicks / "test.vw").read_bytes()), [1, 10, 100, 1000]
     files = {"table": tmp_path / "trials.csv", "report": tmp_path / "page.html"}
-    Commands().tune(data, account.uri("model"), l2=penalties, runner="emr", **files)
+    Commands().tune(source, account.uri("model"), l2=penalties, runner="emr", **files)
     local = Commands().tune(clicks / "test.vw", tmp_path / "model", l2=penalties).summary
     assert load_model(account.uri("model")).summary["tuning"] == local["tuning"]
     assert pd.read_csv(tmp_path / "trials.csv")["l2"][0] == local["l2"]
@@ -34,9 +34,9 @@ def test_a_cluster_searches_and_the_table_and_report_come_home(account, clicks, 
     assert recorded_clusters()[-1].name.startswith("terafit tune ")
 
 
-@pytest.mark.parametrize("data", ["s3", "hdfs:///rows"])
-def test_a_wrong_range_fails_before_anything_is_billed(account, data):
-    data = account.put("rows.vw", b"1 | a\n-1 | b\n" * 20) if data == "s3" else data
+@pytest.mark.parametrize("source", ["s3", "hdfs:///rows"])
+def test_a_wrong_range_fails_before_anything_is_billed(account, source):
+    source = account.put("rows.vw", b"1 | a\n-1 | b\n" * 20) if source == "s3" else source
     with pytest.raises(OptionError, match="--l2 must be"):
-        Commands().tune(data, account.uri("model"), l2="-1:1", runner="emr", cluster_id="j-1")
+        Commands().tune(source, account.uri("model"), l2="-1:1", runner="emr", cluster_id="j-1")
     assert not recorded_clusters()

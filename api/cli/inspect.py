@@ -72,6 +72,5 @@ def _write_table(model: "Model", data: Any, top: int | None, output: str, readin
             table = table.drop_columns("slot")
         write(table)
     unnamed = f", {count:,} of them without a name" if (count := table["name"].null_count) else ""
-    old = {"kernel-svm": "support vectors", "kmeans": "features of the centres", "linear": "weights"}  # Until
-    rows = getattr(description, "TABLE_ROWS", old.get(model.FAMILY, "importances"))  # Until the hooks land.
+    rows = getattr(description, "TABLE_ROWS", "importances")  # Until the family's hook lands.
     click.echo(f"wrote {table.num_rows:,} {rows} to {printable(output)}{unnamed}", err=True)

@@ -15,8 +15,7 @@ from terafit.learner.models.registry import family_named
 from terafit.outputs.progress import progress_display
 from terafit.outputs.text import printable
 
-_JSON_ONLY: tuple[str, ...] = ("run", "report_error", "tuning", "trial_seconds", "trials_at_once")
-_JSON_ONLY += ("gap", "table_full")  # Until the families' hooks land.
+_JSON_ONLY = ("run", "report_error", "tuning", "trial_seconds", "trials_at_once")
 
 
 def run_command(name: str, *arguments: Any, **options: Any) -> dict[str, Any]:

@@ -10,8 +10,6 @@ def convergence_warning(family: str | None, summary: dict[str, Any]) -> str | No
     if summary.get("converged") is not False or summary.get("stopped_early"):
         return None
     settings = family_named(family).settings
-    if settings.CONVERGENCE_REMEDY == "Raise --passes or --tol":  # Until the families' hooks land.
-        return shortfall(summary)
     return f"did not converge: {settings.explain_nonconvergence(summary)}. {settings.CONVERGENCE_REMEDY}"
 
 

@@ -19,7 +19,6 @@ from terafit.learner.inference import drift
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
 from terafit.learner.models.spec import TrainingSpec
-from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.models.training import trainer_class
 
 
@@ -38,8 +37,6 @@ def build_training_spec(
     if initial and family != initial.FAMILY:
         raise OptionError(f"{start_flag} names a {initial.FAMILY} model, which cannot start a {family} model")
     settings = options.settings(family, initial.settings if initial else None)
-    if isinstance(settings, SupervisedSettings) and options.given.get("tau") is not None:  # Until the hook.
-        _mind_tau(settings, family, note)
     syntax, given = options.peek_syntax(), options.features()
     if initial:
         features = replace(initial.source.features, **given)
@@ -98,15 +95,6 @@ def _value_samples(train: Input, first: Block, source: Source) -> dict[str, Any]
         return {}
     block = first if sampler.source is train.source else replace(train, source=sampler.source).first_block()
     return {drift.SAMPLES: sampler.training_sample(block or first)}
-
-
-def _mind_tau(settings: SupervisedSettings, family: str, note: Note) -> None:
-    if settings.loss == "quantile":
-        return
-    if family != "linear":
-        raise OptionError("--tau applies only with --loss quantile")
-    if settings.tau != SupervisedSettings.tau:
-        note(f"--tau has no effect, since the loss is {settings.loss}: it is for --loss quantile")
 
 
 def _require_disjoint(train: Input, held_out: Input) -> None:

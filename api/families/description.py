@@ -76,10 +76,8 @@ def record(model: Model, **family_facts: Any) -> Json:
 
 def hidden_settings(model: Model, shows_hashing: bool) -> set[str]:
     """Returns the settings that `inspect` leaves out, because they had no effect or users cannot set them."""
-    settings = model.settings
-    hidden = {*FAMILY_FIELDS, *settings.unused_settings()}
-    hidden.update(getattr(settings, "without_effect", list)())  # Until the family's hook lands.
-    if not shows_hashing and model.FAMILY != "linear":  # Until the family's hook lands.
+    hidden = {*FAMILY_FIELDS, *model.settings.unused_settings()}
+    if not shows_hashing:
         hidden |= {"bits", "hash"} - model.origin.get("options", {}).keys()
     return hidden
 

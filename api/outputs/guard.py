@@ -97,7 +97,6 @@ def check_fit_outputs(data: Any, model: Any, options: dict[str, Any]) -> None:
 def setting_files(options: dict[str, Any]) -> list[Any]:
     """Returns the values of the model's settings that may name an input file, such as a list of stop words."""
     names = family_named(options.get("model") or None).settings.FILE_SETTINGS
-    names += ("vocabulary", "stop_words", "centres")  # Until the families' hooks land.
     return [options.get(name) for name in names]
 
 

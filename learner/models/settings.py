@@ -120,11 +120,6 @@ class Settings:
         settings = cls(**options)
         for setting in (setting for setting in fields(cls) if setting.name in options):
             for other, values in option_of(setting).only.items():
-                if (setting.name, cls.__name__) == (
-                    "tau",
-                    "LinearSettings",
-                ):  # Until the family's hook lands.
-                    continue
                 if getattr(settings, other) not in values:
                     allowed = " or ".join(map(str, values))
                     raise OptionError(f"{flag(setting.name)} applies only with {flag(other)} {allowed}")

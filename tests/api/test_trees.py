@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import terafit
 from terafit.commands.base import Commands
 from tests import running
-from tests.learner.models.trees.samples import AIMS, houses, write_houses
+from tests.learner.models.trees.samples import TASKS, houses, write_houses
 
 
 def test_a_forest_takes_many_classes_without_a_loss(tmp_path):
@@ -47,7 +47,7 @@ def test_inspect_prints_importances_and_rules(tmp_path):
 
 def test_the_rules_predict_what_the_model_does():
     table = houses(1500)
-    model = terafit.train(table, model="tree", depth=5, **AIMS["number"] | {"drop": "sold,grade,town"})
+    model = terafit.train(table, model="tree", depth=5, **TASKS["number"] | {"drop": "sold,grade,town"})
     code = "\n ".join(["def rules(area, age, garden, roof):", *model.describe()["rules"]])
     for written, replacement in [
         (r"(\S+) \(weight.*", r"return \1"),
@@ -62,9 +62,9 @@ def test_the_rules_predict_what_the_model_does():
     assert by_rules == pytest.approx(model.predict(table), rel=1e-6)
 
 
-@pytest.mark.parametrize(("family", "aim"), [("boosting", "two classes"), ("tree", "number")])
-def test_the_report(tmp_path, family, aim):
-    options = {"model": family, "report": tmp_path / "page.html"} | AIMS[aim]
+@pytest.mark.parametrize(("family", "task"), [("boosting", "two classes"), ("tree", "number")])
+def test_the_report(tmp_path, family, task):
+    options = {"model": family, "report": tmp_path / "page.html"} | TASKS[task]
     boosted = {"holdout": 0.3, "learning_rate": 0.5} if family == "boosting" else {}
     Commands().train(write_houses(tmp_path / "houses.csv", 800), tmp_path / "model", **options, **boosted)
     page = (tmp_path / "page.html").read_text()
@@ -77,14 +77,14 @@ def test_the_report(tmp_path, family, aim):
 
 
 def test_a_search_takes_many_classes_on_two_workers(tmp_path):
-    path, options = write_houses(tmp_path / "houses.csv"), {"model": "tree"} | AIMS["three classes"]
+    path, options = write_houses(tmp_path / "houses.csv"), {"model": "tree"} | TASKS["three classes"]
     Commands().tune(path, tmp_path / "model", trials=3, workers=2, **options)
     assert terafit.load_model(tmp_path / "model").evaluate(houses(1000, seed=1))["accuracy"] > 0.7
 
 
 @pytest.mark.parametrize("family", ["tree", "forest", "boosting"])
 def test_a_search_ends_with_a_model_that_names_its_categories(tmp_path, family):
-    path, options = write_houses(tmp_path / "houses.csv", 1500), {"model": family} | AIMS["number"]
+    path, options = write_houses(tmp_path / "houses.csv", 1500), {"model": family} | TASKS["number"]
     Commands().tune(path, tmp_path / "model", trials=4, threads=2, **options)
     model, test = terafit.load_model(tmp_path / "model"), houses(1000, seed=1)
     assert model.evaluate(test)["rmse"] < 0.6 * test["price"].to_numpy().std()
@@ -95,7 +95,7 @@ def test_a_search_ends_with_a_model_that_names_its_categories(tmp_path, family):
 @pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
 @pytest.mark.parametrize("family", ["Tree", "Forest", "Boosting"])
 def test_scikit_learns_checks_pass(family, kind):
-    """But for one that scikit-learn's own forests and boosters fail: a repeated row has random draws of its own."""
+    """Ensembles may fail weight equivalence, as scikit-learn's do: a repeated row has random draws of its own."""
     options = {"Tree": {}, "Forest": {"trees": 5}, "Boosting": {"trees": 8, "learning_rate": 0.5}}[family]
     results = check_estimator(
         getattr(terafit, family + kind)(threads=1, **options), on_fail=None, on_skip=None

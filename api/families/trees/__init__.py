@@ -1,1 +1,1 @@
-"""What `inspect` and the report show of this family."""
+"""What `inspect` and the report show of trees, forests and boosters."""

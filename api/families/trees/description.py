@@ -1,4 +1,4 @@
-"""Trees in plain terms: the columns' importances by name, and a single tree as rules."""
+"""What `inspect` shows of trees: the feature importances by name, and a single tree as if-else rules."""
 
 import sys
 from collections.abc import Iterator
@@ -11,18 +11,19 @@ from terafit.families.feature_names import Note, find_names, unheard
 from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.tables.columns import listed
-from terafit.learner.models.trees.category_sets import write_sides
-from terafit.learner.models.trees.layout import CHILD, COLUMN, TEST
+from terafit.learner.losses.base import predict_classes
+from terafit.learner.models.trees.ensemble.category_sets import write_sides
+from terafit.learner.models.trees.ensemble.nodes import CHILD, COLUMN, FIRST_LEAF, TEST
 from terafit.learner.models.trees.model import TreesModel, table_columns
-from terafit.learner.models.trees.walking import FIRST_LEAF
 
-_MOST_RULES = 1 << 12
-"""Leaves. A larger tree is no reading matter."""
-_MICROSECONDS_A_DAY = 86_400e6
+TABLE_ROWS = "importances"
+_MAX_RULE_LEAVES = 1 << 12
+"""The rules of a tree with more leaves are too long to read."""
+_MICROSECONDS_PER_DAY = 86_400e6
 
 
 def headline(model: TreesModel) -> str:
-    trees, leaves = model.ensemble.trees, len(model.ensemble.values)
+    trees, leaves = model.ensemble.n_trees, len(model.ensemble.values)
     size = f"{trees:,} tree{'s' * (trees > 1)}, {leaves:,} {'leaves' if leaves > 1 else 'leaf'}"
     return f"{model.FAMILY}, {model.settings.loss} loss, {size}"
 
@@ -30,20 +31,20 @@ def headline(model: TreesModel) -> str:
 def describe(
     model: TreesModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
 ) -> dict[str, Any]:
-    """`data` and `reading` are as for `table`."""
+    """Returns the top importances and a single tree's rules. `data` and `reading` are as for `table`."""
     names = column_names(model, lambda slots: find_names(model, slots, data, note, reading))
     shares = model.importances
     facts = record(model) | {
         "importances": [
-            {"name": names[column], "slot": _slot(model, column), "importance": float(shares[column])}
-            for column in most_important(model, top)
+            {"name": names[column], "slot": _sparse_slot(model, column), "importance": float(shares[column])}
+            for column in top_columns(model, top)
             if shares[column]
         ]
     }
-    if model.ensemble.trees == 1 and len(model.ensemble.values) <= _MOST_RULES:
-        facts["rules"] = list(_Rules(model, titles(model, names)).below(0, 0))
-    elif model.ensemble.trees == 1:
-        note(f"rules are shown for at most {_MOST_RULES:,} leaves: lower --depth")
+    if model.ensemble.n_trees == 1 and len(model.ensemble.values) <= _MAX_RULE_LEAVES:
+        facts["rules"] = list(_Rules(model, column_titles(model, names)).lines(0, 0))
+    elif model.ensemble.n_trees == 1:
+        note(f"rules are shown for at most {_MAX_RULE_LEAVES:,} leaves: lower --depth")
     return facts
 
 
@@ -58,7 +59,7 @@ def shown(facts: dict[str, Any]) -> Shown:
 def table(
     model: TreesModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
 ) -> Any:
-    """An Arrow table of the columns' importances, largest first.
+    """Returns an Arrow table of the feature importances, largest first.
 
     A table's columns have their names. Those of sparse features are looked for in `data`: files, with any
     `reading` options such as `format`, or an Arrow table.
@@ -66,65 +67,67 @@ def table(
     import pyarrow as pa
 
     names = column_names(model, lambda slots: find_names(model, slots, data, note, reading))
-    columns = most_important(model, top)
+    columns = top_columns(model, top)
     return pa.table(
         {
             "name": pa.array([names[column] for column in columns], pa.large_string()),
-            "slot": pa.array([_slot(model, column) for column in columns], pa.int64()),
+            "slot": pa.array([_sparse_slot(model, column) for column in columns], pa.int64()),
             "importance": model.importances[columns],
         }
     )
 
 
-def most_important(model: TreesModel, top: int | None) -> list[int]:
+def top_columns(model: TreesModel, top: int | None) -> list[int]:
     return np.argsort(-model.importances, kind="stable")[:top].tolist()  # type: ignore[no-any-return]
 
 
 def column_names(model: TreesModel, find: Any) -> list[str | None]:
-    """`find` gives the names of some slots, by their places."""
+    """Returns each column's name, or None if unknown. `find(slots)` gives sparse features' names by their index."""
     numbers, categories = ([c.title or c.name for c in side] for side in table_columns(model.source))
     slots = model.binning.columns.slots[len(numbers) :]
     if model.source.format == "libsvm":
         return [f"column {slot}" for slot in slots.tolist()]
     found = find(slots)
-    return [*numbers, *(", ".join(found.get(place, ())) or None for place in range(len(slots))), *categories]
+    return [*numbers, *(", ".join(found.get(index, ())) or None for index in range(len(slots))), *categories]
 
 
-def titles(model: TreesModel, names: list[str | None]) -> list[str]:
-    return [name or f"slot {_slot(model, column)}" for column, name in enumerate(names)]
+def column_titles(model: TreesModel, names: list[str | None]) -> list[str]:
+    """Returns the names, with a sparse feature's slot in place of an unknown one."""
+    return [name or f"slot {_sparse_slot(model, column)}" for column, name in enumerate(names)]
 
 
-def _slot(model: TreesModel, column: int) -> int | None:
+def _sparse_slot(model: TreesModel, column: int) -> int | None:
     columns = model.binning.columns
     return int(columns.slots[column]) if columns.named <= column < len(columns.slots) else None
 
 
 class _Rules:
-    """The first tree, as nested conditions."""
+    """Writes the model's first tree as nested if-else conditions."""
 
-    def __init__(self, model: TreesModel, titles: list[str]) -> None:
-        self._model, self._titles, self._nodes = model, titles, model.ensemble.nodes
+    def __init__(self, model: TreesModel, column_titles: list[str]) -> None:
+        self._model, self._column_titles, self._nodes = model, column_titles, model.ensemble.nodes
         numbers, _ = table_columns(model.source)
-        self._dates = {place for place, column in enumerate(numbers) if column.role == "date"}
+        self._dates = {index for index, column in enumerate(numbers) if column.role == "date"}
         empty = model.origin.get("empty_shares", {})
-        self._gaps = {place for place, column in enumerate(numbers) if empty.get(column.name)}
+        self._with_missing = {index for index, column in enumerate(numbers) if empty.get(column.name)}
 
-    def below(self, place: int, depth: int) -> Iterator[str]:
-        child, column, test = self._nodes[place, [CHILD, COLUMN, TEST]].tolist()
+    def lines(self, index: int, depth: int) -> Iterator[str]:
+        """Yields the lines of the subtree at a node."""
+        child, column, test = self._nodes[index, [CHILD, COLUMN, TEST]].tolist()
         indent = "  " * depth
-        if child == place:
-            yield indent + self._leaf(test // 2 - FIRST_LEAF)
+        if child == index:
+            yield indent + self._leaf_line(test // 2 - FIRST_LEAF)
             return
-        condition, side = (self._set if self._model.binning.categorical[column] else self._range)(
-            column, test
-        )
-        yield f"{indent}if {self._titles[column]} {condition}:"
-        yield from self.below(child + side, depth + 1)
+        categorical = self._model.binning.categorical[column]
+        condition_of = self._category_condition if categorical else self._threshold_condition
+        condition, side = condition_of(column, test)
+        yield f"{indent}if {self._column_titles[column]} {condition}:"
+        yield from self.lines(child + side, depth + 1)
         yield f"{indent}else:"
-        yield from self.below(child + 1 - side, depth + 1)
+        yield from self.lines(child + 1 - side, depth + 1)
 
-    def _range(self, column: int, test: int) -> tuple[str, int]:
-        """A condition, and the side on which it holds."""
+    def _threshold_condition(self, column: int, test: int) -> tuple[str, int]:
+        """Returns a numeric split's condition, and the child (0 for left) for which it holds."""
         binning = self._model.binning
         if test < 2:
             return "is empty", 0
@@ -132,17 +135,17 @@ class _Rules:
         if abs(edge) == sys.float_info.max or edge in (-LARGEST_VALUE, np.nextafter(LARGEST_VALUE, 0)):
             condition = "< inf" if edge > 0 else "is -inf"
         elif column in self._dates and abs(edge) < 1e6:
-            time = np.datetime64(round(edge * _MICROSECONDS_A_DAY), "us")
+            time = np.datetime64(round(edge * _MICROSECONDS_PER_DAY), "us")
             condition = "<= " + np.datetime_as_string(time, "auto").replace("T", " ")
         elif binning.single_precision:
             condition = f"<= {edge:.{7 if abs(edge) < 1e6 else 15}g}"
         else:
             condition = f"<= {number_text(edge)}"
-        may_be_empty = column in self._gaps or "matrix_columns" in self._model.summary
+        may_be_empty = column in self._with_missing or "matrix_columns" in self._model.summary
         return condition + " or is empty" * (may_be_empty and not test & 1), 0
 
-    def _set(self, column: int, test: int) -> tuple[str, int]:
-        """It names the side without bin 0, so that `else` has the empty cells and the unseen categories."""
+    def _category_condition(self, column: int, test: int) -> tuple[str, int]:
+        """Returns the condition of the child without bin 0, and that child, so `else` takes empty and unseen cells."""
         binning, sets = self._model.binning, self._model.ensemble.sets
         begin, end = binning.starts[column : column + 2] - len(binning.edges)
         right = np.arange(end - begin) > test // 2
@@ -152,13 +155,13 @@ class _Rules:
         names = [self._model.names[begin + bin_] for bin_ in np.flatnonzero(right != right[0])]
         return f"in ({listed(sorted(names) if test < 0 else names)})", 1 - int(right[0])
 
-    def _leaf(self, leaf: int) -> str:
+    def _leaf_line(self, leaf: int) -> str:
         model, classes = self._model, self._model.classes
-        scores = model.scores_of(model.ensemble.leaf_sums(leaf, model.sums_a_row)[None])
-        told = f"{model.predictions(scores)[0]:.7g}"
+        scores = model.scores_of(model.ensemble.leaf_output(leaf, model.sum_count)[None])
+        text = f"{model.predictions(scores)[0]:.7g}"
         if classes:
-            likeliest = int(model.targets.likeliest(scores)[0])
-            told = classes.names[likeliest]
+            likeliest = int(predict_classes(scores)[0])
+            text = classes.names[likeliest]
             if model.settings.gives_probabilities:
-                told += f", probability {model.probabilities(scores)[0, likeliest]:.3f}"
-        return f"{told} (weight {model.ensemble.weights[leaf]:,.7g})"
+                text += f", probability {model.probabilities(scores)[0, likeliest]:.3f}"
+        return f"{text} (weight {model.ensemble.weights[leaf]:,.7g})"

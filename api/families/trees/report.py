@@ -1,4 +1,4 @@
-"""The trees' part of the page."""
+"""The trees' part of the HTML report: the model's size, the loss by round and the feature importances."""
 
 import math
 
@@ -6,26 +6,28 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from terafit.families.supervised import card_size, supervised
-from terafit.families.trees.description import column_names, most_important, titles
-from terafit.learner.models.supervised.metrics import loss_name
+from terafit.families.trees.description import column_names, column_titles, top_columns
+from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.trees.model import TreesModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card
 from terafit.report.plots import BLUE, INK, ORANGE, series
 
-_TOP = 15
+_TOP_COLUMNS = 15
 _SUBJECTS = {"tree": "A decision tree", "forest": "A random forest", "boosting": "Boosted trees"}
 
 
 def gather(model: TreesModel, find_names: FindNames) -> Json:
-    names, shares = titles(model, column_names(model, find_names)), model.importances
+    names, shares = column_titles(model, column_names(model, find_names)), model.importances
     return {
-        "top": [[names[column], shares[column]] for column in most_important(model, _TOP) if shares[column]]
+        "top": [
+            [names[column], shares[column]] for column in top_columns(model, _TOP_COLUMNS) if shares[column]
+        ]
     }
 
 
 def content(facts: Json) -> Content:
-    summary, name = facts["summary"], loss_name(facts["settings"]["loss"])
+    summary, name = facts["summary"], get_loss(facts["settings"]["loss"]).metric
     tiles = {
         "trees" + ", stopped early" * summary.get("stopped_early", False): summary["trees"],
         "leaves": summary["leaves"],
@@ -34,15 +36,8 @@ def content(facts: Json) -> Content:
     curves = (series(facts, f"{rows}_{name}", over="trees")[0] for rows in ("training", "validation"))
     cards = []
     if max(map(len, curves)) > 1:
-        cards = [
-            card(
-                "Loss by round",
-                "The mean over the rows, as trees are added.",
-                losses,
-                facts,
-                card_size(facts),
-            )
-        ]
+        caption = "The mean over the rows, as trees are added."
+        cards = [card("Loss by round", caption, plot_losses, facts, card_size(facts))]
     importances = Listing(
         "Top features",
         "By their share of what all splits gained on the training rows.",
@@ -54,8 +49,9 @@ def content(facts: Json) -> Content:
     return supervised(facts, Content(_SUBJECTS[facts["family"]], tiles, cards, [importances]))
 
 
-def losses(axes: Axes, facts: Json) -> None:
-    name, summary = loss_name(facts["settings"]["loss"]), facts["summary"]
+def plot_losses(axes: Axes, facts: Json) -> None:
+    """Plots the training and held-out loss against the rounds, and marks the round that was saved."""
+    name, summary = get_loss(facts["settings"]["loss"]).metric, facts["summary"]
     for rows, label, colour in ("training", "training", BLUE), ("validation", "held out", ORANGE):
         x, y = series(facts, f"{rows}_{name}", over="trees")
         if len(x):

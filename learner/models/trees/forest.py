@@ -1,281 +1,260 @@
-"""Single trees and random forests (Breiman, 2001), whose leaves hold means or the shares of classes.
+"""Single trees and random forests (Breiman, 2001), whose leaves hold mean labels or class shares.
 
-A bootstrap sample takes each row a Poisson number of times, which needs no word between workers (Oza and
+A bootstrap sample takes each row a Poisson number of times, which needs no communication between workers (Oza and
 Russell, 2001).
 """
 
 import math
 from collections.abc import Generator
 from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.errors import OptionError, ResourceError
-from terafit.learner.models.trees.ensemble import Ensemble, Plantation
-from terafit.learner.models.trees.exchange import gathered
-from terafit.learner.models.trees.finishing import finished
-from terafit.learner.models.trees.ground import Ground, Tracker, figures, list_rows
-from terafit.learner.models.trees.growth import Grower
-from terafit.learner.models.trees.layout import (
+from terafit.learner.models.trees.binning.bundling import bundle_columns
+from terafit.learner.models.trees.binning.dataset import BinnedDataset, redistribute, row_bytes
+from terafit.learner.models.trees.context import GrownEnsemble, TrainingContext
+from terafit.learner.models.trees.draws import row_draw
+from terafit.learner.models.trees.ensemble.ensemble import Ensemble, EnsembleBuilder
+from terafit.learner.models.trees.evaluation import ScoreUpdater, progress_metrics
+from terafit.learner.models.trees.growing.gradient_pairs import (
     CLASSES,
     FLOATS,
     LABELS,
     MANTISSA,
+    encode_weight,
     float_bits,
-    row_draw,
-    weight_bits,
 )
-from terafit.learner.models.trees.model import Grown, averaged, sums_of_forest
-from terafit.learner.models.trees.scales import power_of_two
+from terafit.learner.models.trees.growing.parallel_learner import allgather_trees
+from terafit.learner.models.trees.growing.partial_tree import PartialTree
+from terafit.learner.models.trees.model import forest_scores, forest_sum_count
+from terafit.learner.models.trees.scales import encode_labels, next_power_of_two
 from terafit.learner.models.trees.settings import ForestSettings, TreeSettings
-from terafit.learner.models.trees.subtrees import Sapling
-from terafit.learner.models.trees.table import Table
-from terafit.learner.models.trees.tabulation import dealt, row_bytes
-from terafit.learner.runtime.arrays import Floats, Int64s, Mask, UInt32s
+from terafit.learner.runtime.arrays import Floats, Indices, Int64s, UInt32s
 from terafit.learner.runtime.compiled import inline, kernel
 from terafit.learner.runtime.intrinsics import I64, U64
 from terafit.learner.task import Json, Round, State
 
-_MOST_DRAWS = 8
-"""Of one row into one sample: more have a chance of one in a million."""
-_WEIGHT_BITS = 20
-_LABEL_BITS = 30
-_LEAST_WEIGHT_UNITS, _LEAST_SPREAD_UNITS = 2**10, 2**12
-"""Units that give a typical weight or distance between labels fewer steps are too coarse."""
-_NEGLIGIBLE = 1e-3
-"""As a share of the typical weight: no leaf has less."""
-_RARE = 10
-"""A node does not tell apart categories with the weight of fewer typical rows: it would fit noise."""
-_TREES_A_TURN = 5
-"""A thread's share of a round."""
+_MAX_DRAWS = 8
+"""The most copies of a row in a bootstrap sample. More would have a chance of one in a million."""
+_WEIGHT_BITS, _LABEL_BITS = 20, 30
+"""The finest precision of the largest weight and label: what the halves of a gradient pair can hold."""
+_MIN_WEIGHT_UNITS, _MIN_SPREAD_UNITS = 2**10, 2**12
+"""A typical weight, and the labels' spread, must be this many integer units. Otherwise rows keep their own digits."""
+_MIN_LEAF_SHARE = 1e-3
+"""No leaf has less than this share of a typical row's weight, so rows that hardly count get none of their own."""
+_MIN_CATEGORY_ROWS = 10
+"""A forest's node keeps together all categories with the weight of fewer typical rows, lest it fit noise."""
+_TREES_PER_THREAD = 5
+"""A thread's trees in one round. More would wait less for the slowest thread, but report progress more rarely."""
 
 
-class _Pairs:
-    """Labels and weights as integers, in units that keep every sum within 63 bits."""
+class _LabelEncoding:
+    """Turns labels and weights into gradient pairs, in integer units that keep every sum within 63 bits."""
 
-    def __init__(self, ground: Ground) -> None:
-        self._ground, targets, scales = ground, ground.targets, ground.scales
-        spare_bits = 62 - (2 * ground.label_stats.rows + 4 * _MOST_DRAWS).bit_length()
-        most_units = 2 ** min(_WEIGHT_BITS, spare_bits // 2)
-        counted = scales.heaviest < most_units * scales.count_weight
-        self.weight_unit = scales.count_weight if counted else scales.heaviest / most_units
-        most_weight = round(scales.heaviest / self.weight_unit)
-        label_bits = 0 if targets.classes else min(_LABEL_BITS, spare_bits - most_weight.bit_length())
-        self.unit = 1.0 if targets.classes else power_of_two(scales.reach) / 2**label_bits
-        self.kind, self.lanes = CLASSES if targets.outputs > 1 else LABELS, 1 + targets.outputs
-        largest = _MOST_DRAWS * most_weight, _MOST_DRAWS * most_weight << label_bits
-        self.largest = largest if self.kind == LABELS else None
-        if (not counted and scales.weight < _LEAST_WEIGHT_UNITS * self.weight_unit) or (
-            not targets.classes and scales.spread < _LEAST_SPREAD_UNITS * self.unit
-        ):
-            self.weight_unit, self.largest = _MOST_DRAWS * scales.total_weight / 2**62, None
+    def __init__(self, context: TrainingContext) -> None:
+        self._context, targets, scales = context, context.targets, context.scales
+        typical = scales.typical_weight
+        free_bits = 62 - (2 * context.label_stats.rows + 4 * _MAX_DRAWS).bit_length()
+        max_units = 2 ** min(_WEIGHT_BITS, free_bits // 2)
+        are_counts = scales.max_weight < max_units * scales.count_weight
+        self.weight_unit = scales.count_weight if are_counts else scales.max_weight / max_units
+        max_weight = round(scales.max_weight / self.weight_unit)
+        label_bits = 0 if targets.classes else min(_LABEL_BITS, free_bits - max_weight.bit_length())
+        self.label_unit = 1.0 if targets.classes else next_power_of_two(scales.max_deviation) / 2**label_bits
+        self.encoding, self.channels = CLASSES if targets.outputs > 1 else LABELS, 1 + targets.outputs
+        bounds = _MAX_DRAWS * max_weight, _MAX_DRAWS * max_weight << label_bits
+        self.bounds = bounds if self.encoding == LABELS else None
+        coarse_weights = not are_counts and typical < _MIN_WEIGHT_UNITS * self.weight_unit
+        if coarse_weights or (not targets.classes and scales.spread < _MIN_SPREAD_UNITS * self.label_unit):
+            self.weight_unit, self.bounds = _MAX_DRAWS * scales.total_weight / 2**62, None
             if not targets.classes:
-                self.kind, (self.lanes, most) = FLOATS, ground.float_lanes(_MOST_DRAWS * scales.influence)
-                moment = _MOST_DRAWS * scales.influence * scales.weight * scales.spread
-                self.unit = moment / self.weight_unit / most
+                influence = _MAX_DRAWS * scales.influence
+                self.encoding, (self.channels, largest) = FLOATS, context.float_channels(influence)
+                self.label_unit = influence * typical * scales.spread / self.weight_unit / largest
 
-    def of(self, table: Table) -> Int64s:
-        ground, pairs = self._ground, table.space.array(table.rows, np.int64)
+    def encode(self, dataset: BinnedDataset) -> Int64s:
+        """Returns each row's gradient pair. Numeric labels are centred on their median."""
+        context, pairs = self._context, dataset.arrays.empty(dataset.n_rows, np.int64)
 
-        def write(page: slice, thread: int) -> None:
-            labels, weights, *_ = ground.encoded(table, page)
-            amounts = labels.clip(0) if ground.targets.classes else labels - ground.scales.median
-            floats = self.kind == FLOATS
-            _write_pairs(
-                amounts if floats else amounts / self.unit, weights / self.weight_unit, floats, pairs[page]
-            )
-            table.space.release()
+        def write(page: slice) -> None:
+            labels, weights = encode_labels(context.targets, dataset, page)
+            labels = labels.clip(0) if context.targets.classes else labels - context.scales.median
+            labels = labels if self.encoding == FLOATS else labels / self.label_unit
+            _write_pairs(labels, weights / self.weight_unit, self.encoding == FLOATS, pairs[page])
 
-        ground.pool.map(write, table.pages)
+        dataset.map_pages(context.pool, write)
         return pairs
 
 
-class _Forester:
-    def __init__(self, ground: Ground, settings: TreeSettings, strategy: str, partitions: int) -> None:
-        self._ground, self._partitions, self._shared = ground, partitions, strategy == "distribute"
-        communicator, targets, binning = ground.communicator, ground.targets, ground.binning
-        self._limits, share = np.array([0] + [1 << 32] * (_MOST_DRAWS - 1)), 1.0
+class _ForestGrower:
+    """Grows a forest's trees: each on all ranks if the strategy is `distribute`, and otherwise on one thread."""
+
+    def __init__(self, context: TrainingContext, settings: TreeSettings, strategy: str, partitions: int):
+        self._context, self._partitions, self._distributed = context, partitions, strategy == "distribute"
+        communicator, targets, mapper = context.communicator, context.targets, context.mapper
+        scales, column_share, min_category_rows = context.scales, 1.0, 0
+        self._thresholds = np.array([0] + [1 << 32] * (_MAX_DRAWS - 1))  # A single tree takes each row once.
         if isinstance(settings, ForestSettings):
-            self._limits = communicator.broadcast(_poisson_limits(settings.row_share))
-            share = settings.column_share or (
-                round(math.sqrt(binning.width)) / binning.width if targets.classes else 1
-            )
-        self._units = units = _Pairs(ground)
-        scales, many = ground.scales, targets.outputs > 1
-        self._smoothing = settings.smoothing * (scales.count_weight or scales.weight)
-        self._priors = _priors(ground)
-        self.base = self._priors if many else np.array([scales.median])
-        self._gain_unit = units.weight_unit * (1 if many else 2 if targets.classes else units.unit**2 / 2)
-        self._rule = ground.rule(
-            *(units.kind, units.lanes, share, units.largest),
-            least_weight=max(settings.min_leaf or 0, scales.weight * _NEGLIGIBLE)
-            / units.weight_unit
-            * (1 - 1e-9),
-            scale=units.unit,
-            multiplier=1 / units.unit,
-            rare=_RARE
-            * scales.weight
-            / units.weight_unit
-            * (1 - 1e-9)
-            * isinstance(settings, ForestSettings),
-            least_gain=settings.min_gain / self._gain_unit,
+            self._thresholds = communicator.broadcast(_poisson_thresholds(settings.row_share))
+            default_share = round(math.sqrt(mapper.n_columns)) / mapper.n_columns if targets.classes else 1
+            column_share, min_category_rows = settings.column_share or default_share, _MIN_CATEGORY_ROWS
+        labels, multiclass = _LabelEncoding(context), targets.outputs > 1
+        self._smoothing = settings.smoothing * (scales.count_weight or scales.typical_weight)
+        self._priors, self._weight_unit = _class_priors(context), labels.weight_unit
+        self.base = self._priors if multiclass else np.array([scales.median])
+        loss_per_gain = 1 if multiclass else 2 if targets.classes else labels.label_unit**2 / 2
+        self._gain_unit = labels.weight_unit * loss_per_gain
+        min_leaf = max(settings.min_leaf or 0, scales.typical_weight * _MIN_LEAF_SHARE)
+        self._params = context.growth_params(
+            *(labels.encoding, labels.channels, column_share, labels.bounds),
+            min_child_weight=min_leaf / labels.weight_unit * (1 - 1e-9),
+            min_category_weight=min_category_rows * scales.typical_weight / labels.weight_unit * (1 - 1e-9),
+            min_gain=settings.min_gain / self._gain_unit,
+            leaf_scale=labels.label_unit,
+            float_scale=1 / labels.label_unit,
         )
-        self._salt, self._table = ground.key(0xFFFFFFFF), ground.table
-        if not self._shared and (communicator.size > 1 or not ground.table.space.resident):
-            self._table = dealt(communicator, ground.table, self._holds, binning, ground.pool)
-        self._pairs = units.of(self._table)
-        self._grower = Grower(communicator, ground.pool, self._table, self._rule, ground.memory // 4)
-        self.batch = 1 if self._shared else _TREES_A_TURN * self._grower.threads
+        self._partition_seed, train, matrix = context.seed(0xFFFFFFFF), context.train, context.matrix
+        if not self._distributed and (communicator.size > 1 or not train.arrays.resident):
+            rank_of = self._rank_of_rows if partitions > 1 else None
+            train = redistribute(communicator, train, mapper, context.pool.size, rank_of)
+            matrix = bundle_columns(train, mapper.starts, context.pool)
+        self._row_ids, self._pairs = train.row_ids, labels.encode(train)
+        self._learner = context.tree_learner(train, matrix, self._params)
+        self.trees_per_round = 1 if self._distributed else _TREES_PER_THREAD * self._learner.total_threads
 
     def grow(self, trees: range) -> list[Ensemble]:
-        """A collective."""
-        ground, grower, rule = self._ground, self._grower, self._rule
-        if self._shared:
-            return [
-                self._finished(grower.together(rule, ground.key(n), partial(self._sample, n))) for n in trees
-            ]
+        """Returns the trees with these indices. All ranks call it."""
+        context, learner, communicator = self._context, self._learner, self._context.communicator
 
-        def grow(tree: int, thread: int) -> list[NDArray[np.generic]]:
-            return list(
-                self._finished(grower.alone(rule, ground.key(tree), partial(self._sample, tree), thread))
-            )
+        def grow(tree: int, thread: int | None = None) -> Ensemble:
+            write = partial(self._write_sample, tree)
+            return self._finish(learner.grow(self._params, context.seed(tree), write, thread))
 
-        own = [tree for tree in trees if self._owner(tree) == ground.communicator.rank]
-        found = gathered(ground.communicator, dict(zip(own, ground.pool.map(grow, own), strict=True)))
-        kinds = Ensemble.empty(ground.binning.width)
-        return [
-            Ensemble._make(
-                flat.view(kind.dtype).reshape(-1, *kind.shape[1:])
-                for flat, kind in zip(found[tree], kinds.arrays, strict=True)
-            )
-            for tree in trees
-        ]
+        if self._distributed:
+            return [grow(tree) for tree in trees]
+        local = [tree for tree in trees if self._rank_of_tree(tree) == communicator.rank]
+        grown = dict(zip(local, context.pool.map(grow, local), strict=True))
+        return [tree for _, tree in sorted(allgather_trees(communicator, grown, Ensemble).items())]
 
-    def _owner(self, tree: int) -> int:
-        return (tree % self._partitions if self._partitions > 1 else tree) % self._ground.communicator.size
+    def _rank_of_tree(self, tree: int) -> int:
+        return (tree % self._partitions if self._partitions > 1 else tree) % self._context.communicator.size
 
-    def _holds(self, numbers: UInt32s) -> Mask:
-        communicator, parts = self._ground.communicator, np.empty(len(numbers), np.int64)
-        _find_parts(numbers, self._salt, self._partitions, parts)
-        return (parts % communicator.size == communicator.rank) | (self._partitions == 1)  # type: ignore[no-any-return]
+    def _rank_of_rows(self, row_ids: UInt32s) -> Indices:
+        partitions = np.empty(len(row_ids), np.int64)
+        _find_partitions(row_ids, self._partition_seed, self._partitions, partitions)
+        return partitions % self._context.communicator.size
 
-    def _sample(self, tree: int, page: slice, pairs: Int64s, order: UInt32s) -> int:
-        part = self._salt, self._partitions, tree % self._partitions
-        _draw(
-            self._pairs[page], self._table.numbers[page], self._ground.key(tree), self._limits, *part, pairs
-        )
-        return list_rows(pairs, page.start, order)
+    def _write_sample(self, tree: int, page: slice, pairs: Int64s) -> None:
+        partition = self._partition_seed, self._partitions, tree % self._partitions
+        seed = self._context.seed(tree)
+        _bootstrap(self._pairs[page], self._row_ids[page], seed, self._thresholds, partition, pairs)
 
-    def _finished(self, sapling: Sapling) -> Ensemble:
-        tree = finished(sapling, self._rule, self._units.weight_unit, self._gain_unit)
-        if self._ground.targets.classes:
+    def _finish(self, grown: PartialTree) -> Ensemble:
+        """Returns the finished tree, with each leaf's class shares smoothed towards the priors."""
+        tree, smoothing = grown.finish(self._params, self._weight_unit, self._gain_unit), self._smoothing
+        if self._context.targets.classes:
             weights = tree.weights.astype(np.float64)  # Of very few rows, a sample may take none.
-            pull = np.divide(
-                self._smoothing, weights + self._smoothing, np.ones(len(weights)), where=weights > 0
-            )
-            if self._rule.kind == CLASSES:
-                tree.values[:, 0] = pull
-                tree.shares[:] *= (1 - pull).repeat(np.diff(tree.share_ends, prepend=0))
+            prior_share = np.divide(smoothing, weights + smoothing, np.ones(len(weights)), where=weights > 0)
+            if self._params.encoding == CLASSES:
+                tree.values[:, 0] = prior_share
+                tree.shares[:] *= (1 - prior_share).repeat(np.diff(tree.share_ends, prepend=0))
             else:
-                tree.values[:, 0] += pull * (self._priors[1] - tree.values[:, 0])
+                tree.values[:, 0] += prior_share * (self._priors[1] - tree.values[:, 0])
         return tree
 
 
-def grow_forest(ground: Ground, settings: TreeSettings, state: State | None) -> Generator[Round, None, Grown]:
-    trees = settings.trees if isinstance(settings, ForestSettings) else 1
-    strategy, partitions = _strategy(ground, settings, state)
-    start = Ensemble.among(state) if state else Ensemble.empty(ground.binning.width)
-    plantation, forester = Plantation(start, ground.memory), _Forester(ground, settings, strategy, partitions)
-    evaluator = ground.held_out and Tracker(ground, ground.held_out, np.zeros(sums_of_forest(ground.targets)))
-    while (done := plantation.ensemble.trees) < trees:
-        for tree in forester.grow(range(done, min(done + forester.batch, trees))):
-            plantation.add(tree)
-        ensemble = plantation.ensemble
-        progress: Json = {"stage": "growing", "trees": ensemble.trees, "leaves": len(ensemble.values)}
-        if evaluator:
-            scores_of = partial(averaged, ground.targets, forester.base, ensemble.trees)
-            progress |= figures(evaluator.measure(ensemble, scores_of), "validation_")
+def grow_forest(
+    context: TrainingContext, settings: TreeSettings, state: State | None
+) -> Generator[Round, None, GrownEnsemble]:
+    """Grows a forest or a single tree, from any checkpoint."""
+    trees, strategy, partitions, summary = 1, "distribute", 1, {}
+    if isinstance(settings, ForestSettings):
+        trees, (strategy, partitions) = settings.trees, _choose_strategy(context, settings, state)
+        summary = {"strategy": strategy, **({"partitions": partitions} if strategy == "partition" else {})}
+    ensemble = Ensemble.from_arrays(state) if state else Ensemble.empty(context.mapper.n_columns)
+    builder = EnsembleBuilder(ensemble, context.memory)
+    grower = _ForestGrower(context, settings, strategy, partitions)
+    zeros = np.zeros(forest_sum_count(context.targets))
+    validation = context.held_out and ScoreUpdater(context, context.held_out, zeros)
+    while (done := ensemble.n_trees) < trees:
+        for tree in grower.grow(range(done, min(done + grower.trees_per_round, trees))):
+            builder.append(tree)
+        ensemble = builder.ensemble
+        progress: Json = {"stage": "growing", "trees": ensemble.n_trees, "leaves": len(ensemble.values)}
+        if validation:
+            scores_of = partial(forest_scores, context.targets, grower.base, ensemble.n_trees)
+            progress |= progress_metrics(validation.evaluate(ensemble, scores_of), "validation_")
         yield Round(progress, ensemble._asdict() | {"partitions": np.array(partitions)})
-    told: Json = {"strategy": strategy} if isinstance(settings, ForestSettings) else {}
-    if strategy == "partition":
-        told["partitions"] = partitions
-    return Grown(plantation.ensemble.first(trees), forester.base, told)
+    return GrownEnsemble(ensemble.truncate(trees), grower.base, summary)
 
 
-def _strategy(ground: Ground, settings: TreeSettings, state: State | None) -> tuple[str, int]:
-    """With the number of parts that the rows are cut into."""
-    if not isinstance(settings, ForestSettings):
-        return "distribute", 1
-    communicator, strategy, partitions = ground.communicator, settings.strategy, 1
+def _choose_strategy(
+    context: TrainingContext, settings: ForestSettings, state: State | None
+) -> tuple[str, int]:
+    """Returns `--strategy` with `auto` resolved, and the count of partitions of the rows. All ranks call it."""
+    communicator, strategy, partitions = context.communicator, settings.strategy, 1
     if strategy == "partition":
         partitions = int(state["partitions"]) if state else settings.partitions or communicator.size
         partitions = min(partitions, settings.trees)
-        if partitions > ground.label_stats.labelled:
-            raise OptionError(
-                f"--partitions {partitions} is more than the {ground.label_stats.labelled:,} rows"
-            )
-    threads = int(ground.highest([(ground.pool.size,)])[0])
+        if partitions > (rows := context.label_stats.labelled):
+            raise OptionError(f"--partitions {partitions} is more than the {rows:,} rows")
+    threads = int(communicator.allreduce(np.array([context.pool.size]), "max")[0])
     share = -(-partitions // communicator.size) / partitions
-    needed = ground.label_stats.rows * share * row_bytes(ground.binning, 1, threads)
-    fits = needed <= ground.memory / 2
+    needed = context.label_stats.rows * share * row_bytes(context.mapper, 1, threads)
+    fits = needed <= context.memory / 2
     if strategy == "auto":
         return "replicate" if fits and settings.trees >= communicator.size * threads else "distribute", 1
     if strategy != "distribute" and not fits:
         raise ResourceError(
             f"--strategy {strategy} needs about {2 * needed / 1e9:.2g} GB on each worker, and one has "
-            f"{ground.memory / 1e9:.2g} GB: leave the option out, and all workers will share each tree"
+            f"{context.memory / 1e9:.2g} GB: leave the option out, and all workers will share each tree"
         )
     return strategy, partitions
 
 
-def _priors(ground: Ground) -> Floats:
-    """Each class's share of the weight, to so few digits that the order of the rows' sum does not show."""
-    targets = ground.targets
+def _class_priors(context: TrainingContext) -> Floats:
+    """Returns each class's share of the weight, rounded to float32 so that the order of the sum does not show."""
+    targets = context.targets
     if not targets.classes:
         return np.empty(0)
-    totals = targets.classes.totals(ground.scales.label_stats) * (targets.class_weights or 1)
-    return ground.communicator.broadcast(np.array((totals / totals.sum()).astype(np.float32), np.float64))
+    totals = targets.classes.totals(context.scales.label_stats) * (targets.class_weights or 1)
+    return context.communicator.broadcast(np.array((totals / totals.sum()).astype(np.float32), np.float64))
 
 
-def _poisson_limits(mean: float) -> Int64s:
-    """A row is taken once for each of these that its 32 random bits reach."""
-    chances = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(_MOST_DRAWS)]
-    return np.array(np.cumsum(chances) * 2**32, np.int64)
+def _poisson_thresholds(mean: float) -> Int64s:
+    """Returns the Poisson distribution function times 2^32. A row is taken once for each that its draw reaches."""
+    probabilities = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(_MAX_DRAWS)]
+    return np.array(np.cumsum(probabilities) * 2**32, np.int64)
 
 
 @inline
-def _part_of(number: int, salt: int, partitions: int) -> int:
-    return I64(U64(row_draw(number, salt)) * U64(partitions) >> U64(32))  # type: ignore[no-any-return]
+def _partition_of(row_id: int, seed: int, partitions: int) -> Any:
+    return I64(U64(row_draw(row_id, seed)) * U64(partitions) >> U64(32))
 
 
 @kernel
-def _write_pairs(amounts: Floats, weights: Floats, floats: bool, pairs: Int64s) -> None:
+def _find_partitions(row_ids: UInt32s, seed: int, partitions: int, out: Int64s) -> None:
+    for row in range(len(row_ids)):
+        out[row] = _partition_of(row_ids[row], seed, partitions)
+
+
+@kernel
+def _write_pairs(labels: Floats, weights: Floats, floats: bool, pairs: Int64s) -> None:
     for row in range(len(pairs)):
-        upper = float_bits(amounts[row]) if floats else I64(np.rint(amounts[row]))
-        pairs[row] = upper << 32 | weight_bits(weights[row]) if weights[row] > 0 else 0
+        high = float_bits(labels[row]) if floats else I64(np.rint(labels[row]))
+        pairs[row] = high << 32 | encode_weight(weights[row]) if weights[row] > 0 else 0
 
 
 @kernel
-def _find_parts(numbers: UInt32s, salt: int, partitions: int, parts: Int64s) -> None:
-    for row in range(len(numbers)):
-        parts[row] = _part_of(numbers[row], salt, partitions)
-
-
-@kernel
-def _draw(
-    pairs: Int64s,
-    numbers: UInt32s,
-    key: int,
-    limits: Int64s,
-    salt: int,
-    partitions: int,
-    part: int,
-    drawn: Int64s,
+def _bootstrap(
+    pairs: Int64s, row_ids: UInt32s, seed: int, thresholds: Int64s, partition: tuple[int, ...], out: Int64s
 ) -> None:
+    """Multiplies each row's weight by a Poisson draw, or by 0 outside the partition: its seed, count and index."""
     for row in range(len(pairs)):
-        bits, count = I64(row_draw(numbers[row], key)), 0
-        for limit in range(_MOST_DRAWS):
-            count += bits >= limits[limit]
-        count *= _part_of(numbers[row], salt, partitions) == part
-        drawn[row] = pairs[row] + (pairs[row] & MANTISSA) * (count - 1)
+        bits, count = I64(row_draw(row_ids[row], seed)), 0
+        for i in range(_MAX_DRAWS):
+            count += bits >= thresholds[i]
+        count *= _partition_of(row_ids[row], partition[0], partition[1]) == partition[2]
+        out[row] = pairs[row] + (pairs[row] & MANTISSA) * (count - 1)

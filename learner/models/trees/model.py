@@ -1,8 +1,8 @@
-"""Fitted trees: the bins, the ensemble, and the record of how they were made."""
+"""Fitted trees, forests and boosters: a bin mapper and an ensemble, and how the leaves' sums become scores."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,117 +13,108 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.tables.columns import Column, dense_columns
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
-from terafit.learner.models.model_file import Contents
+from terafit.learner.models.archive import Contents
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.targets import Targets
-from terafit.learner.models.trees.binning import Binning, Cells, Columns
-from terafit.learner.models.trees.ensemble import Ensemble
-from terafit.learner.models.trees.layout import Bins
+from terafit.learner.models.trees.binning.bin_mapper import BinMapper
+from terafit.learner.models.trees.binning.bin_search import Bins
+from terafit.learner.models.trees.binning.cells import Cells, NumericColumns
+from terafit.learner.models.trees.ensemble.ensemble import Ensemble
 from terafit.learner.models.trees.settings import (
-    MOST_BINS,
-    MOST_CATEGORIES,
+    MAX_BINS,
+    MAX_CATEGORIES,
     BoostingSettings,
     ForestSettings,
     GrowthSettings,
     TreeSettings,
 )
 from terafit.learner.runtime.arrays import Floats, Mask
-from terafit.learner.task import Json
 
-_LEAST_CHANCE = 1e-9
-"""Of a class that no tree votes for: scores are logarithms."""
-_BINNING = {"columns": np.uint32, "starts": np.int64, "edges": np.float64, "hashes": np.uint32}
-
-
-class Grown(NamedTuple):
-    ensemble: Ensemble
-    base: Floats
-    summary: Json
+_MIN_PROBABILITY = 1e-9
+"""A class that no tree votes for gets this, because a forest's scores are logarithms."""
+_MAPPER_ARRAYS = {"columns": np.uint32, "starts": np.int64, "edges": np.float64, "hashes": np.uint32}
 
 
 def table_columns(source: Source) -> tuple[list[Column], list[Column]]:
-    """Of numbers, and of categories; none where the rows are not a table."""
+    """Returns a table's numeric columns and its categorical ones. Rows that are no table have neither."""
     return dense_columns(source.layout) if "columns" in source.layout else ([], [])
 
 
-def sums_of_forest(targets: Targets[Any]) -> int:
-    """How many sums a row has: of many classes, one for each after that of the leaves' values."""
+def forest_sum_count(targets: Targets[Any]) -> int:
+    """Returns how many sums a forest keeps for a row: that of the leaves' values, and any of class shares."""
     return targets.outputs + (targets.outputs > 1)
 
 
-def averaged(targets: Targets[Any], base: Floats, trees: int, sums: Floats) -> Floats:
-    """A forest's scores, from the sums of its leaves."""
+def forest_scores(targets: Targets[Any], base: Floats, trees: int, sums: Floats) -> Floats:
+    """Averages the sums of a forest's leaves into scores, shape (rows, outputs): means, logits or log-probabilities."""
     means = sums / trees
     means = means[:, 1:] + means[:, :1] * base if targets.outputs > 1 else means + base
     if not targets.classes:
         return means
-    logarithms = np.log(np.maximum(means, _LEAST_CHANCE))
-    return logarithms if targets.outputs > 1 else logarithms - np.log(np.maximum(1 - means, _LEAST_CHANCE))
+    logs = np.log(np.maximum(means, _MIN_PROBABILITY))
+    return logs if targets.outputs > 1 else logs - np.log(np.maximum(1 - means, _MIN_PROBABILITY))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TreesModel(SupervisedModel[GrowthSettings]):
+    """The base of the three tree models. It averages its trees, as a forest does."""
+
     SETTINGS: ClassVar[type[GrowthSettings]]
 
-    binning: Binning
+    binning: BinMapper
     names: list[str]
-    """Of the categories, beside `binning.hashes`."""
+    """The name of each category in `binning.hashes`."""
     ensemble: Ensemble
     base: Floats
+    """What the trees add to, shape (outputs,). A multiclass tree or forest has the class priors here."""
 
     def contents(self) -> Contents:
-        binning = self.binning
-        parts: tuple[Any, ...] = binning.columns.slots, binning.starts, binning.edges, binning.hashes
-        arrays = dict(zip(_BINNING, parts, strict=True)) | self.ensemble._asdict() | {"base": self.base}
-        return self._contents(arrays, categories=self.names, single_precision=binning.single_precision)
+        mapper = self.binning
+        parts: tuple[Any, ...] = mapper.columns.slots, mapper.starts, mapper.edges, mapper.hashes
+        arrays = dict(zip(_MAPPER_ARRAYS, parts, strict=True)) | self.ensemble._asdict() | {"base": self.base}
+        return self._contents(arrays, categories=self.names, single_precision=mapper.single_precision)
 
     @classmethod
     def from_contents(cls, contents: Contents) -> Self:
         header, arrays, shared = contents.header, contents.arrays, cls._shared_fields(contents)
         targets = Targets(cls.SETTINGS(**header["settings"]), Classes.from_json(header["classes"]))
-        numbers, categories = map(len, table_columns(shared["source"]))
-        slots, starts, edges, hashes = (arrays[name] for name in _BINNING)
+        named, categorical = map(len, table_columns(shared["source"]))
+        slots, starts, edges, hashes = (arrays[name] for name in _MAPPER_ARRAYS)
         base, names, widths = arrays["base"], header["categories"], np.diff(starts)
         if not (
-            all(arrays[name].dtype == dtype and arrays[name].ndim == 1 for name, dtype in _BINNING.items())
-            and (numbers <= len(slots) and len(widths) == len(slots) + categories)
+            all(arrays[key].dtype == kind and arrays[key].ndim == 1 for key, kind in _MAPPER_ARRAYS.items())
+            and (named <= len(slots) and len(widths) == len(slots) + categorical)
             and starts[[0, len(slots), -1]].tolist() == [0, len(edges), len(edges) + len(hashes)]
-            and (
-                widths.min() > 0
-                and widths[: len(slots)].min(initial=2) > 1
-                and widths.max() <= MOST_CATEGORIES + 1
-            )
-            and widths[: len(slots)].max(initial=0) <= MOST_BINS + 1
+            and 0 < widths.min() <= widths.max() <= MAX_CATEGORIES + 1
+            and all(1 < width <= MAX_BINS + 1 for width in widths[: len(slots)].tolist())
             and (base.shape == (targets.outputs,) and base.dtype == np.float64 and len(names) == len(hashes))
         ):
             raise ValueError("its arrays do not fit each other")
-        ensemble = Ensemble.among(arrays)
-        ensemble.check(
-            widths, 0 if cls.SETTINGS is BoostingSettings or targets.outputs == 1 else targets.outputs
-        )
-        binning = Binning(
-            Columns(slots, numbers), starts, edges, hashes, header.get("single_precision", True)
-        )
-        return cls(**shared, targets=targets, binning=binning, names=names, ensemble=ensemble, base=base)
+        ensemble, rounds = Ensemble.from_arrays(arrays), header.get("single_precision", True)
+        ensemble.validate(widths, 0 if cls.SETTINGS is BoostingSettings or len(base) == 1 else len(base))
+        mapper = BinMapper(NumericColumns(slots, named), starts, edges, hashes, single_precision=rounds)
+        return cls(**shared, targets=targets, binning=mapper, names=names, ensemble=ensemble, base=base)
 
     def scores(self, rows: Rows) -> Floats:
-        return self.score_bins(self.binning.bins(Cells.sparse(rows)))
+        return self.score_bins(self.binning.transform(Cells.from_rows(rows)))
 
     def score_block(self, block: Block) -> Floats:
         if "columns" in self.source.layout and not isinstance(block, DenseBlock):
             raise DataError("the model was trained on a table, and these rows are not one")
-        return self.score_bins(self.binning.bins(Cells.of(block)))
+        return self.score_bins(self.binning.transform(Cells.from_block(block)))
 
-    def score_bins(self, columns: Bins) -> Floats:
-        return self.scores_of(self.ensemble.sums(columns, self.sums_a_row))
+    def score_bins(self, bins: Bins) -> Floats:
+        """Returns the scores, shape (rows, outputs), of bins of shape (columns, rows)."""
+        return self.scores_of(self.ensemble.predict(bins, self.sum_count))
 
     @property
-    def sums_a_row(self) -> int:
-        return sums_of_forest(self.targets)
+    def sum_count(self) -> int:
+        """The count of sums that the leaves add to, for each row."""
+        return forest_sum_count(self.targets)
 
     def scores_of(self, sums: Floats) -> Floats:
-        """From the sums of the leaves."""
-        return averaged(self.targets, self.base, self.ensemble.trees, sums)
+        """Turns the sums of each row's leaves into scores, shape (rows, outputs)."""
+        return forest_scores(self.targets, self.base, self.ensemble.n_trees, sums)
 
     def lacks(self, slots: Slots) -> Mask:
         return np.asarray(self._vocabulary.look_up(slots)[0] == 0)
@@ -134,24 +125,30 @@ class TreesModel(SupervisedModel[GrowthSettings]):
 
     @property
     def importances(self) -> Floats:
-        """Each column's share of what all splits gained."""
+        """Each column's share of the total gain of all splits."""
         gains = self.ensemble.gains.sum(axis=0, dtype=np.float64)
         return gains / (gains.sum() or 1)  # type: ignore[no-any-return]
 
 
 class TreeModel(TreesModel):
+    """A single decision tree."""
+
     FAMILY, SETTINGS = "tree", TreeSettings
 
 
 class ForestModel(TreesModel):
+    """A random forest."""
+
     FAMILY, SETTINGS = "forest", ForestSettings
 
 
 class BoostingModel(TreesModel):
+    """Gradient-boosted trees, whose leaves add up to the scores."""
+
     FAMILY, SETTINGS = "boosting", BoostingSettings
 
     @property
-    def sums_a_row(self) -> int:
+    def sum_count(self) -> int:
         return self.outputs
 
     def scores_of(self, sums: Floats) -> Floats:

@@ -1,156 +1,138 @@
-"""The typical and the extreme sizes of the labels and the weights.
+"""Robust estimates of the size of the labels and the weights, beside their extremes.
 
 Defaults and fixed-point units follow the typical sizes, which no single row can move. They are the same on any
 number of workers, and they scale with the weights and with the label's unit.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.data.block import Block, Rows
+from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.models.supervised.targets import Targets
-from terafit.learner.models.trees.table import Table
-from terafit.learner.runtime.arrays import Floats, Mask
+from terafit.learner.models.trees.binning.dataset import BinnedDataset
+from terafit.learner.runtime.arrays import Array, Floats, Indices, Mask
 from terafit.learner.runtime.collectives import allgather_json, allgather_sorted, allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.thread_pool import ThreadPool
 
+_Targets = Targets[Any]
+
 _SAMPLE_ROWS = 1 << 14
-_MOST_COUNT = 1 << 20
-"""Of a typical row. Any weights are multiples of one that is tiny enough."""
+"""The rows that the quantiles come from. Every rank receives and sorts them all."""
+_MAX_COUNT = 1 << 20
+"""The most rows that a typical weight may stand for, since any weights are multiples of a tiny enough one."""
 _OUTLYING_WEIGHT, _CLIPPED_WEIGHT = 2.0**8, 2.0**4
-"""In typical weights. If any row is heavier than the first, the tally clips all weights to the second."""
+"""If a row has more typical weights than the first, the label statistics clip all weights to the second."""
 _OUTLYING_LABEL, _CLIPPED_LABEL = 2.0**14, 2.0**10
-"""Likewise for the distance of labels from their median, in spreads."""
+"""If a label is more spreads from the median than the first, the label statistics clip all labels to the second."""
 
 
 @dataclass(frozen=True)
 class Scales:
-    """Of the rows that have a weight. Weights include those of the classes."""
+    """The sizes of the labels and weights of those training rows that have a weight. Class weights are included."""
 
     rows: float
-    weight: float
-    """The typical weight: see `typical_weight`."""
+    typical_weight: float
     count_weight: float
-    """If all weights are whole multiples of the least, as counts of rows are, it is that; otherwise 0."""
-    heaviest: float
+    """The smallest weight if all others are whole multiples of it, as counts of rows are; otherwise 0."""
+    max_weight: float
     total_weight: float
-    """An upper bound."""
+    """An upper bound on the sum of the weights."""
     median: float
     spread: float
-    """The lower quartile of the labels' distances from their median, zeros aside; 1 for classes."""
-    reach: float
-    """The largest such distance, and at least the spread."""
+    """The lower quartile of the labels' non-zero distances from their median; 1 for two classes."""
+    max_deviation: float
+    """The largest distance of a label from the median."""
     small_label: float
     """The lowest decile of the labels above 0."""
     influence: float
-    """The largest product of a row's weight and distance, each in typical sizes and counted as at least 1."""
+    """The largest product of a row's weight and distance, each in typical sizes and the distance at least 1."""
     label_stats: LabelStats
-    """With outlying weights and labels clipped, so that they do not decide the constant that a fit starts from."""
+    """Outlying weights and labels are clipped in these, so that they do not decide a fit's initial score."""
 
-    @classmethod
-    def of(
-        cls,
-        communicator: Communicator,
-        pool: ThreadPool,
-        table: Table,
-        targets: Targets[Any],
-        label_stats: LabelStats,
-    ) -> "Scales":
-        """A collective."""
 
-        def over_pages(visit: Callable[[slice], Any]) -> list[Any]:
-            def work(page: slice, thread: int) -> Any:
-                found = visit(page)
-                table.space.release()
-                return found
+def measure_scales(
+    communicator: Communicator, pool: ThreadPool, train: BinnedDataset, targets: _Targets, stats: LabelStats
+) -> Scales:
+    """Returns the scales of all ranks' rows. All ranks call it."""
+    local_rows = sum(train.map_pages(pool, lambda page: int(np.count_nonzero(train.weights[page]))))
+    rows = allreduce_scalars(communicator, local_rows)[0]
 
-            return pool.map(work, table.pages)
+    def sample(page: slice) -> tuple[Floats, Floats]:
+        taken = page.start + np.flatnonzero(in_sample(train.row_ids[page], rows))
+        labels, weights = encode_labels(targets, train, taken)
+        return labels[weights > 0], weights[weights > 0]
 
-        rows = allreduce_scalars(
-            communicator, sum(over_pages(lambda page: np.count_nonzero(table.weights[page])))
-        )[0]
+    samples = zip(*train.map_pages(pool, sample), strict=True)
+    labels, weights = (allgather_sorted(communicator, parts) for parts in samples)
+    weight, min_weight = typical_weight(weights), _quantile(weights, 0, 1.0)
+    median = 0.0 if targets.classes else _quantile(labels, 0.5, 0.0)
 
-        def sample(page: slice) -> Rows:
-            taken = sampled(table.numbers[page], rows)
-            return encoded(targets, table.labels[page][taken], table.weights[page][taken])
+    def extremes(page: slice) -> tuple[float, ...]:
+        labels, weights = encode_labels(targets, train, page)
+        counts, distances = weights / min_weight, np.abs(labels - median) * (weights > 0)
+        fractional = (np.abs(counts - np.rint(counts)) > 1e-9 * counts).any()
+        moment = (weights * distances).max(initial=0)
+        return weights.max(initial=0), distances.max(initial=0), moment, float(fractional), weights.sum()
 
-        parts = over_pages(sample)
-        labels = allgather_sorted(communicator, (part.labels[part.weights > 0] for part in parts))
-        weights = allgather_sorted(communicator, (part.weights[part.weights > 0] for part in parts))
-        weight, lightest = typical_weight(weights), _quantile(weights, 0, 1.0)
-        median = 0.0 if targets.classes else _quantile(labels, 0.5, 0.0)
-        distances = np.sort(np.abs(labels[labels != median] - median))
+    by_page = np.array(train.map_pages(pool, extremes))
+    max_weight, deviation, moment, fractional, _ = communicator.allreduce(by_page.max(axis=0), "max").tolist()
+    max_weight, deviation = max_weight or 1.0, deviation or 1.0
+    spread = _quantile(np.sort(np.abs(labels[labels != median] - median)), 0.25, deviation)
+    total_weight = allreduce_scalars(communicator, by_page[:, -1].sum())[0]
+    weight_limit = _CLIPPED_WEIGHT * weight if max_weight > _OUTLYING_WEIGHT * weight else math.inf
+    label_limit = _CLIPPED_LABEL * spread if deviation > _OUTLYING_LABEL * spread else math.inf
 
-        def extremes(page: slice) -> tuple[float, ...]:
-            labels, weights, *_ = encoded(targets, table.labels[page], table.weights[page])
-            counts, distances = weights / lightest, np.abs(labels - median) * (weights > 0)
-            fractional = (np.abs(counts - np.rint(counts)) > 1e-9 * counts).any()
-            moment = (weights * distances).max(initial=0)
-            return weights.max(initial=0), distances.max(initial=0), moment, float(fractional), weights.sum()
+    def clipped_stats(page: slice) -> LabelStats:
+        labels = train.labels[page].clip(median - label_limit, median + label_limit)
+        clipped = featureless(labels, np.minimum(train.weights[page], weight_limit))
+        return LabelStats.of(Block(clipped, 0, np.empty(0, np.int64), str), classes=bool(targets.classes))
 
-        found = np.array(over_pages(extremes))
-        heaviest, reach, moment, fractional, _ = communicator.allreduce(found.max(axis=0), "max").tolist()
-        heaviest, reach = heaviest or 1.0, reach or 1.0
-        spread = _quantile(distances, 0.25, reach)
+    if min(weight_limit, label_limit) < math.inf:
+        local = LabelStats.merged(train.map_pages(pool, clipped_stats)).to_json()
+        stats = LabelStats.merged(map(LabelStats.from_json, allgather_json(communicator, local)))
+    return Scales(
+        rows=rows,
+        typical_weight=weight,
+        count_weight=0.0 if fractional or min_weight * _MAX_COUNT < weight else min_weight,
+        max_weight=max_weight,
         # A power of two hides the order of the sum. The factor keeps round totals away from its steps.
-        total_weight = heaviest * power_of_two(
-            1.4 * max(allreduce_scalars(communicator, found[:, -1].sum())[0] / heaviest, 1)
-        )
-        most_weight = _CLIPPED_WEIGHT * weight if heaviest > _OUTLYING_WEIGHT * weight else math.inf
-        most_distance = _CLIPPED_LABEL * spread if reach > _OUTLYING_LABEL * spread else math.inf
-
-        def clipped_tally(page: slice) -> LabelStats:
-            labels = table.labels[page].clip(median - most_distance, median + most_distance)
-            some = featureless(labels, np.minimum(table.weights[page], most_weight))
-            return LabelStats.of(Block(some, 0, np.empty(0, np.int64), str), classes=bool(targets.classes))
-
-        if min(most_weight, most_distance) < math.inf:
-            own = LabelStats.merged(over_pages(clipped_tally)).to_json()
-            label_stats = LabelStats.merged(map(LabelStats.from_json, allgather_json(communicator, own)))
-        return cls(
-            rows=rows,
-            weight=weight,
-            count_weight=0.0 if fractional or lightest * _MOST_COUNT < weight else lightest,
-            heaviest=heaviest,
-            total_weight=total_weight,
-            median=median,
-            spread=spread,
-            reach=reach,
-            small_label=_quantile(labels[labels > 0], 0.1, reach),
-            influence=max(heaviest, moment / spread) / weight,
-            label_stats=label_stats,
-        )
+        total_weight=max_weight * next_power_of_two(1.4 * max(total_weight / max_weight, 1)),
+        median=median,
+        spread=spread,
+        max_deviation=deviation,
+        small_label=_quantile(labels[labels > 0], 0.1, deviation),
+        influence=max(max_weight, moment / spread) / weight,
+        label_stats=stats,
+    )
 
 
-def encoded(targets: Targets[Any], labels: Floats, weights: Floats) -> Rows:
-    """Rows with the classes' weights. A row without a label has weight 0."""
-    rows = targets.encode(featureless(labels, weights))
-    return rows._replace(labels=np.where(rows.weights > 0, rows.labels, 0))
+def encode_labels(targets: _Targets, dataset: BinnedDataset, rows: slice | Indices) -> tuple[Floats, Floats]:
+    """Returns some rows' labels as the loss takes them, and their weights. A row without a label has 0 for both."""
+    labels, weights, *_ = targets.encode(dataset.label_rows(rows))
+    return np.where(weights > 0, labels, 0), weights
 
 
-def sampled(numbers: NDArray[Any], rows: float) -> Mask:
-    """Chooses some thousands of all the rows, by their places in the whole input."""
-    return numbers.astype(np.uint32) * np.uint32(0x9E3779B1) <= min(_SAMPLE_ROWS / max(rows, 1), 1) * 2**32
+def in_sample(row_ids: Array, total_rows: float) -> Mask:
+    """Marks about `_SAMPLE_ROWS` of all rows, spread evenly by Fibonacci hashing of their ids."""
+    share = min(_SAMPLE_ROWS / max(total_rows, 1), 1)
+    return row_ids.astype(np.uint32) * np.uint32(0x9E3779B1) <= share * 2**32
 
 
 def typical_weight(weights: Floats) -> float:
-    """The mean of some sorted weights, with the heaviest tenth clipped."""
+    """Returns the mean of some sorted weights, with the heaviest tenth clipped."""
     if not len(weights):
         return 1.0
     cap = _quantile(weights, 0.9, 1.0)
     return cap * (math.fsum(np.minimum(weights / cap, 1).tolist()) / len(weights))
 
 
-def power_of_two(size: float) -> float:
-    """The least that is above it."""
+def next_power_of_two(size: float) -> float:
     return math.ldexp(1, math.frexp(size)[1])
 
 

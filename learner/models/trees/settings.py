@@ -1,4 +1,4 @@
-"""What the user may ask of a tree, a forest and boosting."""
+"""The settings of a decision tree, a random forest and gradient boosting."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,37 +6,38 @@ from typing import Any, ClassVar
 
 from terafit.learner.data.features import MOST_BITS, Features
 from terafit.learner.errors import OptionError
+from terafit.learner.losses.registry import LOSSES
 from terafit.learner.models.settings import Budget, Range, Space, flag, option, whole, within
-from terafit.learner.models.supervised.settings import LOSSES, SupervisedSettings
+from terafit.learner.models.supervised.settings import SupervisedSettings
 
 STRATEGIES = ("auto", "replicate", "distribute", "partition")
-MOST_BINS = 4095
-MOST_CATEGORIES = 65535
-MOST_DEPTH = 64
-MOST_TREES = 1 << 20
+MAX_BINS, MAX_CATEGORIES = 4095, 65535
+"""A numeric column's edges must fit three levels of a 16-ary search tree, and any bin's index two bytes."""
+MOST_DEPTH, MAX_TREES = 64, 1 << 20
 
-_DEPTH = "The most splits from the root to a leaf."
-_BINS = "The most ranges that a column of numbers is cut into."
-_SMOOTHING = "Of classes: each leaf gains this many rows of all classes, so that none is ruled out."
-_BY_LABELS: Any = None
-"""As a depth: `default_depth` replaces it once the labels are known."""
-_MEAN_LOSSES = ("logistic", "multinomial", "squared")
+_DEPTH_HELP = "The most splits from the root to a leaf."
+_BINS_HELP = "The most bins that a numeric column is cut into."
+_SMOOTHING_HELP = "Each leaf gains this many rows, shared among all classes, so that no class is ruled out."
+_AUTO_DEPTH: Any = None
+"""This depth stands for `default_depth`, which needs the labels."""
+_FOREST_LOSSES = ("logistic", "multinomial", "squared")
+"""A tree or a forest minimises Gini impurity or squared error, and so fits these losses alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class GrowthSettings(SupervisedSettings):
-    """What all three have. Logistic loss turns multinomial where there are more than two classes."""
+    """The settings that all tree models share. Logistic loss turns multinomial for more than two classes."""
 
-    depth: int = option(8, _DEPTH)
-    bins: int = option(1023, _BINS)
+    depth: int = option(8, _DEPTH_HELP)
+    bins: int = option(1023, _BINS_HELP)
     min_leaf: float | None = option(None, "The least weight of the rows in a leaf. Default: next to none.")
     min_gain: float = option(0.0, "The least that a split must take off the summed loss. Default: 0.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        fits = self.depth is _BY_LABELS or whole(self.depth, 1, MOST_DEPTH)
-        self._require("depth", fits, f"a whole number from 1 to {MOST_DEPTH}")
-        self._require("bins", whole(self.bins, 2, MOST_BINS), f"a whole number from 2 to {MOST_BINS}")
+        valid = self.depth is _AUTO_DEPTH or whole(self.depth, 1, MOST_DEPTH)
+        self._require("depth", valid, f"a whole number from 1 to {MOST_DEPTH}")
+        self._require("bins", whole(self.bins, 2, MAX_BINS), f"a whole number from 2 to {MAX_BINS}")
         for name in "min_leaf", "min_gain":
             self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
 
@@ -56,16 +57,18 @@ class GrowthSettings(SupervisedSettings):
         self._require(name, share in (None, 1) or within(share, 1e-9, 1), "above 0 and at most 1")
 
     def _require_trees(self, trees: int) -> None:
-        self._require("trees", whole(trees, 1, MOST_TREES), f"a whole number from 1 to {MOST_TREES:,}")
+        self._require("trees", whole(trees, 1, MAX_TREES), f"a whole number from 1 to {MAX_TREES:,}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TreeSettings(GrowthSettings):
-    loss: str = option("logistic", "Logistic turns multinomial for many classes.", choices=_MEAN_LOSSES)
-    smoothing: float = option(1.0, _SMOOTHING)
+    """The settings of a single decision tree."""
+
+    loss: str = option("logistic", "Logistic turns multinomial for many classes.", choices=_FOREST_LOSSES)
+    smoothing: float = option(1.0, _SMOOTHING_HELP)
 
     def __post_init__(self) -> None:
-        if self.loss in LOSSES and self.loss not in _MEAN_LOSSES:
+        if self.loss in LOSSES and self.loss not in _FOREST_LOSSES:
             raise OptionError(
                 f"a tree or a forest predicts means, so {self.loss} loss needs --model boosting"
             )
@@ -73,11 +76,11 @@ class TreeSettings(GrowthSettings):
         self._require("smoothing", within(self.smoothing, 0), "0 or more")
 
     def thinned(self, share: float) -> Mapping[str, Any]:
-        """The best size of a leaf grows as about the root of the number of rows."""
+        """Scales `min_leaf` for a subsample, since the best leaf size grows as about the square root of the rows."""
         return {"min_leaf": self.min_leaf * share**0.5}
 
     def ranking_metric(self) -> str:
-        """One tree's log loss is decided by the few rows that a pure leaf gets wrong."""
+        """Ranks single trees by accuracy, since the few rows that a pure leaf gets wrong decide their log loss."""
         return "accuracy" if self.classifies and type(self) is TreeSettings else "loss"
 
     def search_space(self) -> Space:
@@ -86,12 +89,14 @@ class TreeSettings(GrowthSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ForestSettings(TreeSettings):
+    """The settings of a random forest."""
+
     trees: int = option(100, "How many trees to grow.")
-    depth: int = option(_BY_LABELS, f"{_DEPTH} Default: 20; for more than 20 classes, {MOST_DEPTH}.")
-    smoothing: float = option(0.001, _SMOOTHING)
+    depth: int = option(_AUTO_DEPTH, f"{_DEPTH_HELP} Default: 20; for more than 20 classes, {MOST_DEPTH}.")
+    smoothing: float = option(0.001, _SMOOTHING_HELP)
     row_share: float = option(1.0, "The size of each tree's bootstrap sample, as a share of the rows.")
     column_share: float | None = option(
-        None, "The share of the columns that a split chooses among. Default: all; for classes, their root."
+        None, "The share of columns that a split tries. Default: all, or their square root for classes."
     )
     strategy: str = option(
         "auto",
@@ -100,7 +105,7 @@ class ForestSettings(TreeSettings):
         choices=STRATEGIES,
     )
     partitions: int | None = option(
-        None, "How many such parts. Default: one for each worker.", only={"strategy": ("partition",)}
+        None, "How many random parts. Default: one for each worker.", only={"strategy": ("partition",)}
     )
 
     UNTUNABLE: ClassVar[tuple[str, ...]] = (*SupervisedSettings.UNTUNABLE, "strategy")
@@ -110,11 +115,11 @@ class ForestSettings(TreeSettings):
         self._require_trees(self.trees)
         self._require_share("row_share")
         self._require_share("column_share")
-        fits = self.partitions is None or whole(self.partitions, 1, self.trees)
-        self._require("partitions", fits, f"a whole number from 1 to that of the trees, {self.trees}")
+        valid = self.partitions is None or whole(self.partitions, 1, self.trees)
+        self._require("partitions", valid, f"a whole number from 1 to that of the trees, {self.trees}")
 
     def default_depth(self, classes: int) -> int:
-        """Among many classes, Gini impurity splits off a few at a time, so 20 levels would leave most mixed."""
+        """Lifts the limit for many classes: Gini impurity splits off few at a time, so 20 levels leave most mixed."""
         return MOST_DEPTH if classes > 20 and not self.binary else 20
 
     def budget(self) -> Budget | None:
@@ -130,15 +135,17 @@ class ForestSettings(TreeSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class BoostingSettings(GrowthSettings):
+    """The settings of gradient boosting."""
+
     trees: int = option(100, "How many rounds. Each grows a tree, or one for each of many classes.")
-    learning_rate: float = option(0.1, "Each tree's steps are multiplied by this.")
-    depth: int = option(_BY_LABELS, f"{_DEPTH} Default: 6 for classes, 7 for a number.")
-    bins: int = option(255, _BINS)
+    learning_rate: float = option(0.1, "Each tree's leaf values are multiplied by this.")
+    depth: int = option(_AUTO_DEPTH, f"{_DEPTH_HELP} Default: 6 for classes, 7 for a number.")
+    bins: int = option(255, _BINS_HELP)
     min_leaf: float | None = option(
-        None, "The least sum in a leaf of weight times curvature. Default: it follows the loss and the rows."
+        None, "The least sum of the Hessians in a leaf. Default: it follows the loss and the rows."
     )
-    l1: float = option(0.0, "The L1 penalty on a leaf's step. Default: 0.")
-    l2: float | None = option(None, "The L2 penalty on a leaf's step. Default: about a typical row's weight.")
+    l1: float = option(0.0, "The L1 penalty on a leaf's value. Default: 0.")
+    l2: float | None = option(None, "The L2 penalty on a leaf's value. Default: about one row's weight.")
     row_share: float = option(1.0, "The share of the rows that a round learns from.")
     column_share: float = option(1.0, "The share of the columns that a split chooses among.")
     early_stop: int = option(20, "Keep the best round once N in a row are no better; 0 never.", metavar="N")
@@ -159,9 +166,9 @@ class BoostingSettings(GrowthSettings):
         return Budget("trees", 15, 405)
 
     def shortened(self, share: float) -> Mapping[str, Any]:
-        """Few trees would favour whichever trial has the highest rate, which seldom wins in the end."""
-        haste = (3 * share) ** -0.5 if share < 0.25 else 1.0
-        return {"learning_rate": max(min(self.learning_rate * haste, 0.5), self.learning_rate)}
+        """Raises a short trial's learning rate. Few trees would favour the highest rate, which seldom wins at last."""
+        speedup = (3 * share) ** -0.5 if share < 0.25 else 1.0
+        return {"learning_rate": max(min(self.learning_rate * speedup, 0.5), self.learning_rate)}
 
     def search_space(self) -> Space:
         return {

@@ -1,57 +1,51 @@
-"""Training trees: rows are kept as they arrive, binned once all ranks have theirs, and then grown on."""
+"""The trainers of trees: rows are buffered as they arrive, binned once all ranks have theirs, and then fitted."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from terafit.learner.data.block import Block, LazyBlocks
+from terafit.learner.data.block import Block
 from terafit.learner.data.source import Source
-from terafit.learner.data.splits import Split
 from terafit.learner.data.tables.columns import Role, columns_of, number_slots
 from terafit.learner.data.tables.values import PARTS
-from terafit.learner.dataset.sampling import uniform_draws
+from terafit.learner.dataset.holdout import Fold, holdout_folds
+from terafit.learner.dataset.paged import PagedArrays
 from terafit.learner.dataset.shard import IngestHooks
-from terafit.learner.dataset.store import Chunk
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.model import Model
 from terafit.learner.models.settings import Range
 from terafit.learner.models.spec import TrainingSpec
-from terafit.learner.models.supervised.targets import (
-    Targets,
-    as_multiclass,
-    infer_loss,
-)
+from terafit.learner.models.supervised.targets import Targets, as_multiclass, infer_loss
 from terafit.learner.models.supervised.training import (
     SupervisedTrainer,
     assume_classes,
     label_hooks,
     label_summary,
 )
-from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult
-from terafit.learner.models.trees.baseline import curves, held_out_warning, shows_signal
-from terafit.learner.models.trees.binning import Binning, Columns
-from terafit.learner.models.trees.bundles import by_row
-from terafit.learner.models.trees.counting import count_values
-from terafit.learner.models.trees.ground import Ground, Tracker
+from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, ReadBlocks
+from terafit.learner.models.trees.binning.bin_boundaries import find_bins
+from terafit.learner.models.trees.binning.bin_mapper import BinMapper
+from terafit.learner.models.trees.binning.bundling import BinMatrix, bundle_columns
+from terafit.learner.models.trees.binning.dataset import BinnedDataset, bin_chunks, row_bytes
+from terafit.learner.models.trees.binning.ingest import IngestBuffer, require_few_columns
+from terafit.learner.models.trees.binning.value_counts import count_values
+from terafit.learner.models.trees.context import GrownEnsemble, TrainingContext
+from terafit.learner.models.trees.evaluation import ScoreUpdater, curves, held_out_warning
 from terafit.learner.models.trees.model import (
     BoostingModel,
     ForestModel,
-    Grown,
     TreeModel,
     TreesModel,
     table_columns,
 )
-from terafit.learner.models.trees.pieces import Load, Piece, Reception, require_few_columns
-from terafit.learner.models.trees.quantiles import choose_bins
-from terafit.learner.models.trees.scales import Scales, sampled, typical_weight
+from terafit.learner.models.trees.scales import in_sample, measure_scales, typical_weight
 from terafit.learner.models.trees.settings import BoostingSettings, GrowthSettings, TreeSettings
-from terafit.learner.models.trees.table import Space, Table
-from terafit.learner.models.trees.tabulation import row_bytes, tabulate
-from terafit.learner.runtime.collectives import allgather_json, allgather_sorted, allreduce_scalars
+from terafit.learner.models.trees.signal_test import shows_signal
+from terafit.learner.runtime.collectives import allgather_sorted, allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.thread_pool import ThreadPool
 from terafit.learner.task import Context, Json, Round, State
@@ -59,51 +53,54 @@ from terafit.learner.task import Context, Json, Round, State
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
-SomeGrowth = TypeVar("SomeGrowth", bound=GrowthSettings)
+GrowthT = TypeVar("GrowthT", bound=GrowthSettings)
+_Rounds = Generator[Round, None, GrownEnsemble]
 
 _NO_SPLIT = "no tree found a split, so the model is a constant: check the columns, --min-leaf and --min-gain"
 
 
-class _Binned(NamedTuple):
-    """What fits with the same `key` can share."""
+class _BinnedRows(NamedTuple):
+    """The result of binning, which a search's fits share for as long as their `key` is the same."""
 
     key: tuple[Any, ...]
-    binning: Binning
-    names: list[str]
-    table: Table
-    held_out: Table | None
+    mapper: BinMapper
+    category_names: list[str]
+    train: BinnedDataset
+    matrix: BinMatrix
+    held_out: BinnedDataset | None
 
 
-class _TreesTrainer(SupervisedTrainer[SomeGrowth]):
+class _TreesTrainer(SupervisedTrainer[GrowthT]):
+    """Does all of a fit but growing the trees."""
+
     MODEL: ClassVar[type[TreesModel]]
 
     def __init__(
-        self, spec: TrainingSpec[SomeGrowth] | Json, context: Context, initial_model: Model | None = None
+        self, spec: TrainingSpec[GrowthT] | Json, context: Context, initial_model: Model | None = None
     ) -> None:
         super().__init__(spec, context, initial_model)
-        self._categories = table_columns(self.spec.source)[1]
+        self._categorical = table_columns(self.spec.source)[1]
         self._memory = max(self.context.memory - BASE_BYTES, self.context.memory // 3)
-        room = max(self.context.row_memory, self._memory // 8)
-        self._reception = Reception(self.context.scratch, room, len(self._categories), self.spec.name)
-        self._loads: dict[int, Load] = {}
-        self._binned: _Binned | None = None
+        limit = max(self.context.row_memory, self._memory // 8)
+        self._buffer = IngestBuffer(self.shard, limit, len(self._categorical), self.spec.name)
+        self._binned: _BinnedRows | None = None
 
     @classmethod
     def prepare(
         cls,
-        spec: TrainingSpec[SomeGrowth],
+        spec: TrainingSpec[GrowthT],
         sample: Block | None,
         given: Mapping[str, Any],
         initial_model: Model | None,
         note: Callable[[str], None],
-    ) -> TrainingSpec[SomeGrowth]:
-        table = "columns" in spec.source.layout
-        for column in columns_of(spec.source.layout) if table else ():
+    ) -> TrainingSpec[GrowthT]:
+        is_table = "columns" in spec.source.layout
+        for column in columns_of(spec.source.layout) if is_table else ():
             if column.role == Role.TEXT:
                 raise OptionError(f"trees take no text: use --model linear, or --drop {column.name}")
             if column.role == Role.BUCKET:
                 raise OptionError(f"trees choose their own ranges of {column.name}: leave --bucket out")
-        if spec.validation and table != ("columns" in spec.validation.layout):
+        if spec.validation and is_table != ("columns" in spec.validation.layout):
             raise OptionError("--validation must be a table, as the training rows are")
         if sample:
             require_few_columns(len(set(sample.rows.slots.tolist())), spec.name)
@@ -111,230 +108,163 @@ class _TreesTrainer(SupervisedTrainer[SomeGrowth]):
         return spec
 
     @classmethod
-    def min_memory(cls, spec: TrainingSpec[SomeGrowth], slots: float) -> int:
+    def min_memory(cls, spec: TrainingSpec[GrowthT], slots: float) -> int:
         return 6 * BASE_BYTES
 
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
         return label_hooks(as_multiclass(self.spec.settings))
 
     def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
-        return self._load(index, rows.lazy_blocks(source), held_out, lasting=rows.dense_matrix() is not None)
+        blocks, borrow = rows.lazy_blocks(source), rows.dense_matrix() is not None
+        return self._buffer.load(index, blocks, self.ingest_hooks(held_out), held_out, borrow=borrow)
 
-    def load_blocks(self, index: int, pieces: Callable[[], LazyBlocks], *, held_out: bool = False) -> int:
-        return self._load(index, pieces(), held_out, lasting=False)
-
-    def drop(self, split: Split) -> None:
-        super().drop(split)
-        del self._loads[split.index]
+    def load_blocks(self, index: int, blocks: ReadBlocks, /, *, held_out: bool = False) -> int:
+        return self._buffer.load(index, blocks(), self.ingest_hooks(held_out), held_out, borrow=False)
 
     def fit(
-        self, communicator: Communicator, stats: DatasetStats, settings: SomeGrowth, state: State | None
+        self, communicator: Communicator, stats: DatasetStats, settings: GrowthT, state: State | None
     ) -> Generator[Round, None, FitResult]:
-        settings = infer_loss(stats.label_stats, settings, self.spec.name, self.context.on_note)
-        depth = settings.depth or settings.default_depth(len(stats.label_stats.classes))
-        settings = replace(settings, depth=depth)
+        label_stats = stats.label_stats
+        settings = infer_loss(label_stats, settings, self.spec.name, self.context.on_note)
+        settings = replace(settings, depth=settings.depth or settings.default_depth(len(label_stats.classes)))
         targets: Targets[Any] = self.infer_targets(stats, settings)
         memory = int(communicator.allreduce(np.array([self._memory]), "min")[0])
         with ThreadPool(self.context.threads) as pool:
-            _, binning, names, table, held_out = self._bin(communicator, pool, stats, targets)
-            tables = table.for_one_fit(), held_out and held_out.for_one_fit()
-            scales = Scales.of(communicator, pool, table, targets, stats.label_stats)
-            unordered = binning.categorical.copy()
-            unordered[binning.categorical] = [not spec for spec in _orders(stats.source)]
-            ground = Ground(
-                communicator, pool, binning, unordered, *tables, targets, stats.label_stats, scales, memory
-            )
-            ensemble, base, told = yield from self._grow(ground, settings, state)
-            summary = label_summary(targets, stats) | {
-                "columns": binning.width,
-                "trees": ensemble.trees,
-                "leaves": len(ensemble.values),
-                "deepest": int(ensemble.entries[:, -1].max()),
-            }
-            if not summary["deepest"]:
+            _, mapper, names, train, matrix, held_out = self._bin_rows(communicator, pool, stats, targets)
+            scales = measure_scales(communicator, pool, train, targets, label_stats)
+            categorical = mapper.categorical.copy()
+            categorical[mapper.categorical] = [not order for order in _category_orders(stats.source)]
+            rows = train.for_one_fit(), matrix, held_out and held_out.for_one_fit()
+            labels = targets, label_stats, scales
+            context = TrainingContext(communicator, pool, mapper, categorical, *rows, *labels, memory)
+            ensemble, base, details = yield from self._grow(context, settings, state)
+            depth = int(ensemble.entries[:, -1].max())
+            summary = label_summary(targets, stats) | {"columns": mapper.n_columns, "trees": ensemble.n_trees}
+            summary |= {"leaves": len(ensemble.values), "deepest": depth}
+            if not depth:
                 summary["warning"] = _NO_SPLIT
             model = self.MODEL(
                 source=stats.source,
                 targets=Targets(settings, targets.classes),
-                slots=np.concatenate([binning.columns.slots, binning.hashes[binning.hashes > 0]]),
-                summary=summary | told,
+                slots=np.concatenate([mapper.columns.slots, mapper.hashes[mapper.hashes > 0]]),
+                summary=summary | details,
                 origin=stats.origin,
-                binning=binning,
+                binning=mapper,
                 names=names,
                 ensemble=ensemble,
                 base=base,
             )
-            if ground.held_out:
-                evaluator = Tracker(ground, ground.held_out, np.zeros(model.sums_a_row))
-                metrics = model.summary["validation"] = evaluator.measure(
-                    ensemble, model.scores_of, final=True
-                ).metrics()
-                model.summary["rows"] -= metrics["rows"] if settings.holdout else 0
-        if summary["deepest"] and not self.is_trial:
+            if context.held_out:
+                scores = ScoreUpdater(context, context.held_out, np.zeros(model.sum_count))
+                model.summary["validation"] = scores.evaluate(ensemble, model.scores_of, final=True).metrics()
+                model.summary["rows"] -= model.summary["validation"]["rows"] if settings.holdout else 0
+        if depth and not self.is_trial:
             warning = None
-            if ground.held_out:
-                warning = held_out_warning(ground, model, ground.held_out)
-            elif not shows_signal(ground, model):
+            if context.held_out:
+                warning = held_out_warning(context, model, context.held_out)
+            elif not shows_signal(context, model.importances):
                 warning = yield from self.warning_from_holdout(communicator, stats, settings)
             if warning:
                 model.summary["warning"] = warning
-        return FitResult(model, partial(curves, ground, model))
+        return FitResult(model, partial(curves, context, model))
 
     def search_space(
-        self, communicator: Communicator, stats: DatasetStats, settings: SomeGrowth
+        self, communicator: Communicator, stats: DatasetStats, settings: GrowthT
     ) -> dict[str, Any]:
-        space, weight = dict(settings.search_space()), 1.0
-        if stats.label_stats.weight != stats.label_stats.labelled:
-            parts = (
-                piece.read()[1][sampled(np.arange(first, first + piece.rows), stats.label_stats.labelled)]
-                for first, piece in self._placed(False)
-            )
-            weight = typical_weight(
-                allgather_sorted(communicator, (weights[weights > 0] for weights in parts))
-            )
+        """Returns the settings' search space, with the ranges of weights multiplied by a typical row's."""
+        space, weight, rows = dict(settings.search_space()), 1.0, stats.label_stats.labelled
+        if stats.label_stats.weight != rows:
+            chunks = self.shard.chunks(False)
+            parts = (self._buffer.read(chunk).weights[in_sample(chunk.row_ids, rows)] for chunk in chunks)
+            weight = typical_weight(allgather_sorted(communicator, (part[part > 0] for part in parts)))
         for name in space.keys() & {"min_leaf", "l2"}:
             low, high, log = space[name]
             space[name] = Range(low * weight, high * weight, bool(log))
         return space
 
     @abstractmethod
-    def _grow(
-        self, ground: Ground, settings: SomeGrowth, state: State | None
-    ) -> Generator[Round, None, Grown]: ...
+    def _grow(self, context: TrainingContext, settings: GrowthT, state: State | None) -> _Rounds:
+        """Grows the trees. Each subclass imports its algorithm here, so that a run loads only one."""
 
-    def _load(self, index: int, pieces: LazyBlocks, held_out: bool, *, lasting: bool) -> int:
-        load = Load()
-        ingest_hooks = self._reception.ingest_hooks(
-            self.ingest_hooks(held_out), load, held_out=held_out, lasting=lasting
-        )
-        part = self.shard.load(index, pieces, ingest_hooks, held_out=held_out)
-        part.chunks.append(
-            Chunk(part.label_stats.rows, 0)
-        )  # It learns where its rows are in the whole input.
-        self._loads[index] = load
-        return part.label_stats.rows
-
-    def _placed(self, held_out: bool, kept: list[int] | None = None) -> Iterator[tuple[int, Piece]]:
-        for index, part in sorted(self.shard.splits.items()):
-            first = part.chunks[0].first_row
-            for piece in self._loads[index].pieces if part.held_out == held_out else ():
-                whole = kept is None or len(kept) == piece.dense[1]
-                yield first, piece if whole else replace(piece, kept=kept)
-                first += piece.rows
-
-    def _bin(
-        self, communicator: Communicator, pool: ThreadPool, stats: DatasetStats, targets: Targets[SomeGrowth]
-    ) -> _Binned:
-        """Bins depend on the rows alone, so after a lost worker they come out as before."""
-        settings, binned = targets.settings, self._binned
-        drawn = settings.holdout and (settings.holdout, settings.seed)
-        # Rows were read with every part of every date, and only all of them told which parts are of use.
+    def _bin_rows(
+        self, communicator: Communicator, pool: ThreadPool, stats: DatasetStats, targets: Targets[GrowthT]
+    ) -> _BinnedRows:
+        """Bins the rows, unless the last fit's bins serve. Bins depend on the rows alone, so recovery keeps them."""
+        settings, buffer, total_rows = targets.settings, self._buffer, stats.label_stats.rows
+        # Rows were read with every part of every date, since only all rows show which parts are of use.
         used = {column.name for column in table_columns(stats.source)[1]}
-        kept = [place for place, column in enumerate(self._categories) if column.name in used]
-        key = settings.bins, drawn, kept, stats.label_stats.rows, sorted(self.shard.splits)
-        if not allreduce_scalars(communicator, binned is None or binned.key != key)[0]:
-            assert binned
-            return binned
-        self._binned = binned = None
-        pieces, columns = list(self._placed(False, kept)), self._columns(communicator, len(kept))
-        values = count_values(
-            communicator, pool, pieces, columns, len(kept), stats.label_stats.rows, settings.bins
-        )
-        binning = choose_bins(pool, values, columns, _orders(stats.source), settings.bins)
-        del values
-        rows = sum(part.label_stats.rows for part in self.shard.splits.values())
-        held_rows = rows * settings.holdout + sum(part.label_stats.rows for part in self.shard.loaded(True))
-        scored = targets.outputs if isinstance(settings, BoostingSettings) else 1
-        needed = rows * row_bytes(binning, scored, pool.size) + 8 * held_rows * (targets.outputs - scored)
-        resident = needed <= self._memory // 2
-        tabulated = partial(
-            tabulate, binning=binning, pool=pool, space=Space(self.context.scratch, resident=resident)
-        )
-        held_out: Table | None
+        buffer.kept_categorical = [i for i, column in enumerate(self._categorical) if column.name in used]
+        holdout = settings.holdout and (settings.holdout, settings.seed)
+        key = settings.bins, holdout, buffer.kept_categorical, total_rows, sorted(self.shard.splits)
+        stale = allreduce_scalars(communicator, not self._binned or self._binned.key != key)[0]
+        if self._binned and not stale:
+            return self._binned
+        self._binned = None  # Its memory is freed before the new bins take theirs.
+        columns = buffer.numeric_columns(communicator, list(number_slots(self.spec.source).values()))
+        counts = count_values(communicator, pool, buffer, columns, total_rows, settings.bins)
+        mapper = find_bins(pool, counts, columns, _category_orders(stats.source), settings.bins)
+        del counts
+        arrays = PagedArrays(self.context.scratch, resident=self._fits_in_memory(mapper, targets, pool.size))
+        bin_fold, chunks = partial(bin_chunks, buffer, mapper, pool, arrays), self.shard.chunks(False)
+        held_out: BinnedDataset | None
         if settings.holdout:
-            table = tabulated(
-                pieces, lambda numbers: uniform_draws(numbers, settings.seed) < 1 - settings.holdout
-            )
-            held_out = tabulated(
-                pieces, lambda numbers: uniform_draws(numbers, settings.seed) >= 1 - settings.holdout
-            )
-            assert held_out
-            sides = (int(np.count_nonzero(side.weights)) for side in (table, held_out))
-            if not all(counts := allreduce_scalars(communicator, *sides)):
+            train_fold, held_out_fold = holdout_folds(settings.holdout, settings.seed)
+            train, held_out = bin_fold(chunks, train_fold), bin_fold(chunks, held_out_fold)
+            sizes = (int(np.count_nonzero(side.weights)) for side in (train, held_out))
+            if not all(totals := allreduce_scalars(communicator, *sizes)):
                 raise DataError(
-                    f"--holdout {settings.holdout:g} holds out {'none' if counts[0] else 'all'} "
+                    f"--holdout {settings.holdout:g} holds out {'none' if totals[0] else 'all'} "
                     f"of the {stats.label_stats.labelled:,} rows"
                 )
         else:
-            table = tabulated(pieces, None)
-            held_out = tabulated(list(self._placed(True, kept)), None) if self.spec.validation else None
-        table.binned = by_row(table, binning.starts, pool)
-        self._binned = binned = _Binned(
-            key, binning, self._names(communicator, binning, kept), table, held_out
-        )
-        return binned
+            train = bin_fold(chunks, Fold())
+            held_out = bin_fold(self.shard.chunks(True), Fold()) if self.spec.validation else None
+        names = buffer.category_names(communicator, mapper)
+        matrix = bundle_columns(train, mapper.starts, pool)
+        self._binned = _BinnedRows(key, mapper, names, train, matrix, held_out)
+        return self._binned
 
-    def _columns(self, communicator: Communicator, categories: int) -> Columns:
-        known, named = self.shard.vocabulary.slots, list(number_slots(self.spec.source).values())
-        own: set[int] = set()
-        for load in (
-            self._loads[index] for index in self.shard.splits if not self.shard.splits[index].held_out
-        ):
-            used = np.flatnonzero(load.used)
-            own.update(known[used - 1].tolist())
-            own.update(range(load.pieces[0].dense[0] if load.pieces and not named else 0))  # A matrix's.
-        sparse = set().union(*allgather_json(communicator, list(own))).difference(named)
-        if not (count := len(named) + len(sparse) + categories):
-            raise DataError(f"{self.spec.name}: no row has a feature")
-        require_few_columns(count, self.spec.name)
-        return Columns(np.array([*named, *sorted(sparse)], np.uint32), len(named))
-
-    def _names(self, communicator: Communicator, binning: Binning, kept: list[int]) -> list[str]:
-        """Each from the first rank that has met the category."""
-        widths = np.diff(binning.starts)[binning.categorical]
-        owners, hashes = np.array(kept, int).repeat(widths).tolist(), binning.hashes.tolist()
-        own = [
-            self._reception.names[owner].by_hash.get(hashed)
-            for owner, hashed in zip(owners, hashes, strict=True)
-        ]
-        return [
-            next(filter(None, names), f"#{hashed:08x}" if hashed else "")
-            for hashed, *names in zip(hashes, *allgather_json(communicator, own), strict=True)
-        ]
+    def _fits_in_memory(self, mapper: BinMapper, targets: Targets[GrowthT], threads: int) -> bool:
+        """Returns whether this rank's binned rows, with a fit's arrays for them, take at most half its memory."""
+        training, validation = (sum(c.rows for c in self.shard.chunks(held)) for held in (False, True))
+        rows, settings = training + validation, targets.settings
+        outputs = targets.outputs if isinstance(settings, BoostingSettings) else 1
+        held_out_sums = 8 * (rows * settings.holdout + validation) * (targets.outputs - outputs)
+        return rows * row_bytes(mapper, outputs, threads) + held_out_sums <= self._memory // 2
 
 
 class TreeTrainer(_TreesTrainer[TreeSettings]):
+    """Trains a single decision tree."""
+
     MODEL: ClassVar[type[TreesModel]] = TreeModel
 
-    def _grow(
-        self, ground: Ground, settings: TreeSettings, state: State | None
-    ) -> Generator[Round, None, Grown]:
+    def _grow(self, context: TrainingContext, settings: TreeSettings, state: State | None) -> _Rounds:
         from terafit.learner.models.trees.forest import grow_forest
 
-        return grow_forest(ground, settings, state)
+        return grow_forest(context, settings, state)
 
 
 class ForestTrainer(TreeTrainer):
+    """Trains a random forest."""
+
     MODEL = ForestModel
 
 
 class BoostingTrainer(_TreesTrainer[BoostingSettings]):
+    """Trains gradient-boosted trees."""
+
     MODEL = BoostingModel
 
-    def _grow(
-        self, ground: Ground, settings: BoostingSettings, state: State | None
-    ) -> Generator[Round, None, Grown]:
-        from terafit.learner.models.trees.boosting import boost
+    def _grow(self, context: TrainingContext, settings: BoostingSettings, state: State | None) -> _Rounds:
+        from terafit.learner.models.trees.boosting.booster import boost
 
-        return boost(ground, settings, state, report=self.spec.report)
+        return boost(context, settings, state, report=self.spec.report)
 
 
-def _orders(source: Source) -> list[list[int]]:
-    """For each column of categories, their hashes in calendar order if it is a part of a date.
+def _category_orders(source: Source) -> list[list[int]]:
+    """Returns for each categorical column its hashes in calendar order if it is a part of a date, and else nothing.
 
     Such columns are split at thresholds, since arbitrary sets of hours would fit noise.
     """
-    return [
-        [column.hash_of(name, source.features) for name in PARTS.get(column.part, ())]
-        for column in table_columns(source)[1]
-    ]
+    columns = table_columns(source)[1]
+    return [[c.hash_of(name, source.features) for name in PARTS.get(c.part, ())] for c in columns]

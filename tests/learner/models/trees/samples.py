@@ -1,4 +1,4 @@
-"""Made-up rows, and fits on ranks that are threads."""
+"""Generated rows, and fits on ranks that are threads of the test's process."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from terafit.commands.planning import plan_training
 from terafit.learner.task import Context
 from tests.allreduce.ranks import SECRET, start_ranks
 
-AIMS = {
+TASKS = {
     "number": {"label": "price", "loss": "squared", "drop": "sold,grade"},
     "two classes": {"label": "sold", "drop": "price,grade"},
     "three classes": {"label": "grade", "drop": "price,sold"},
@@ -17,7 +17,7 @@ AIMS = {
 
 
 def houses(rows=6000, seed=0):
-    """Sorted by a label, with gaps that mean something, a column of zeros and ones, and two of categories."""
+    """Returns a table sorted by price, with informative missing values, a binary column and two categorical ones."""
     random = np.random.default_rng(seed)
     area, age, garden = (
         random.lognormal(4, 0.5, rows).round(1),
@@ -45,7 +45,7 @@ def write_houses(path, rows=6000, seed=0):
 
 
 def fit_on_ranks(path, ranks, *, threads=1, memory=1 << 30, state=None, **options):
-    """The model that all ranks end with, and the states of its rounds."""
+    """Returns the model that all ranks end with, and the states of its rounds."""
     job = plan_training(path, path.with_name("unused"), options | {"workers": ranks}, lambda _: None)
 
     def work(communicator):
@@ -62,6 +62,6 @@ def fit_on_ranks(path, ranks, *, threads=1, memory=1 << 30, state=None, **option
 
 
 def assert_same_trees(one, other):
-    ours, theirs = one.contents().arrays, other.contents().arrays
-    assert [name for name in ours if not np.array_equal(ours[name], theirs[name])] == []
+    found, expected = one.contents().arrays, other.contents().arrays
+    assert [name for name in found if not np.array_equal(found[name], expected[name])] == []
     assert one.names == other.names

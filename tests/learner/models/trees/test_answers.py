@@ -6,15 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
-from pyarrow import csv
-from sklearn import ensemble, metrics, tree
+from sklearn import datasets, ensemble, metrics, tree
 
 import terafit
-from tests.learner.models.trees.samples import AIMS, houses
+from tests.learner.models.trees.samples import TASKS, houses
 
 
 def grid(rows, seed=0):
-    """Few enough values that each has a bin, with gaps in one column, and a noisy signal."""
+    """Returns features with few enough values that each has a bin, missing values in one column, and a noisy label."""
     random = np.random.default_rng(seed)
     x = random.integers(-40, 40, (rows, 6)) / 8
     x[:, 4:] = x[:, 4:] > 2
@@ -32,21 +31,21 @@ def test_a_tree_is_scikit_learns(classes, weighted):
     if classes:
         y = np.digitize(y, np.quantile(y, np.arange(1, classes) / classes))
         ours = terafit.TreeClassifier(depth=5, min_leaf=39.5, smoothing=0).fit(x, y, weights)
-        theirs = tree.DecisionTreeClassifier(**limits).fit(x, y, weights)
-        assert_allclose(ours.predict_proba(x), theirs.predict_proba(x), atol=1e-4)
+        reference = tree.DecisionTreeClassifier(**limits).fit(x, y, weights)
+        assert_allclose(ours.predict_proba(x), reference.predict_proba(x), atol=1e-4)
     else:
         ours = terafit.TreeRegressor(depth=5, min_leaf=39.5).fit(x, y, weights)
-        theirs = tree.DecisionTreeRegressor(**limits).fit(x, y, weights)
-        assert_allclose(ours.predict(x), theirs.predict(x), atol=1e-4)
-    assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-4)
+        reference = tree.DecisionTreeRegressor(**limits).fit(x, y, weights)
+        assert_allclose(ours.predict(x), reference.predict(x), atol=1e-4)
+    assert_allclose(ours.feature_importances_, reference.feature_importances_, atol=1e-4)
 
 
 def test_a_tree_on_wide_rows_of_mostly_zeros_is_scikit_learns():
     random = np.random.default_rng(0)
     x = random.integers(-60, 60, (3000, 60)) * (random.random((3000, 60)) < 0.2)
     y = x @ random.normal(size=60)
-    theirs = tree.DecisionTreeRegressor(max_depth=6, min_samples_leaf=20).fit(x, y).predict(x)
-    assert_allclose(terafit.TreeRegressor(depth=6, min_leaf=20).fit(x, y).predict(x), theirs, atol=1e-3)
+    reference = tree.DecisionTreeRegressor(max_depth=6, min_samples_leaf=20).fit(x, y).predict(x)
+    assert_allclose(terafit.TreeRegressor(depth=6, min_leaf=20).fit(x, y).predict(x), reference, atol=1e-3)
 
 
 def test_a_deep_tree_gives_back_its_labels():
@@ -69,21 +68,21 @@ def test_boosting_is_scikit_learns(loss):
     options = {"trees": 8, "depth": 3, "l2": 5, "learning_rate": 0.3, "min_leaf": 1e-3}
     if loss == "squared":
         ours = terafit.BoostingRegressor(**options).fit(x, y).predict(x)
-        theirs = ensemble.HistGradientBoostingRegressor(**settings).fit(x, y).predict(x)
+        reference = ensemble.HistGradientBoostingRegressor(**settings).fit(x, y).predict(x)
     else:
         ours = terafit.BoostingClassifier(**options).fit(x, y > 3).decision_function(x)
-        theirs = ensemble.HistGradientBoostingClassifier(**settings).fit(x, y > 3).decision_function(x)
-    assert_allclose(ours, theirs, atol=1e-3)
+        reference = ensemble.HistGradientBoostingClassifier(**settings).fit(x, y > 3).decision_function(x)
+    assert_allclose(ours, reference, atol=1e-3)
 
 
 def test_boosting_of_many_classes_is_scikit_learns_with_friedmans_factor():
     x, signal = grid(4000)
     y, factor = np.digitize(signal, [1, 3, 5]), 3 / 4
     ours = terafit.BoostingClassifier(trees=5, depth=2, l2=4, learning_rate=0.3, min_leaf=1e-3)
-    theirs = ensemble.HistGradientBoostingClassifier(
+    reference = ensemble.HistGradientBoostingClassifier(
         max_iter=5, max_depth=2, l2_regularization=4 * factor, learning_rate=0.3 * factor, min_samples_leaf=1
     )
-    assert_allclose(ours.fit(x, y).predict_proba(x), theirs.fit(x, y).predict_proba(x), atol=1e-3)
+    assert_allclose(ours.fit(x, y).predict_proba(x), reference.fit(x, y).predict_proba(x), atol=1e-3)
 
 
 @pytest.mark.parametrize(("loss", "tau"), [("poisson", 0.5), ("quantile", 0.5), ("quantile", 0.9)])
@@ -139,17 +138,17 @@ def test_row_and_column_shares_are_drawn_afresh():
 
 def test_early_stopping_keeps_the_best_round():
     train, test = houses(400), houses(400, seed=1)
-    options = {"model": "boosting", "trees": 300, "learning_rate": 0.5} | AIMS["two classes"]
+    options = {"model": "boosting", "trees": 300, "learning_rate": 0.5} | TASKS["two classes"]
     model = terafit.train(train, validation=test, early_stop=5, **options)
     losses = [done["validation_log_loss"] for done in model.history]
     assert (
         model.summary["stopped_early"] and model.summary["trees"] == np.argmin(losses) + 1 == len(losses) - 5
     )
     assert model.evaluate(test)["log_loss"] == pytest.approx(min(losses))
-    spent = terafit.train(
+    exhausted = terafit.train(
         train, validation=test, early_stop=5, **options | {"trees": len(losses) - 1}
     ).summary
-    assert not spent["stopped_early"] and spent["trees"] == spent["best_round"] == len(losses) - 5
+    assert not exhausted["stopped_early"] and exhausted["trees"] == exhausted["best_round"] == len(losses) - 5
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -158,10 +157,10 @@ def test_the_best_set_of_categories_is_found(seed):
     codes = random.integers(0, 7, 300)
     y = random.normal(size=7)[codes] + random.normal(size=300)
     sides = (np.isin(codes, chosen) for size in (1, 2, 3) for chosen in combinations(range(7), size))
-    least = min(y[side].var() * side.sum() + y[~side].var() * (~side).sum() for side in sides)
+    best = min(y[side].var() * side.sum() + y[~side].var() * (~side).sum() for side in sides)
     table = {"code": [f"c{code}" if code else None for code in codes]}
     assert ((terafit.TreeRegressor(depth=1).fit(table, y).predict(table) - y) ** 2).sum() == pytest.approx(
-        least
+        best
     )
 
 
@@ -181,8 +180,8 @@ def test_an_ensemble_does_not_learn_from_categories_that_name_their_rows(family)
 
 
 def test_empty_cells_zeros_and_unseen_categories_have_their_routes():
-    def routes(cells, labels, asked):
-        return terafit.TreeRegressor().fit({"x": cells}, labels).predict({"x": asked}).round(4).tolist()
+    def routes(cells, labels, queries):
+        return terafit.TreeRegressor().fit({"x": cells}, labels).predict({"x": queries}).round(4).tolist()
 
     assert routes([0.0, None, 1.0], [1, 2, 3], [0.0, None, 1.0]) == [1, 2, 3]
     assert routes([0.0, 1.0, 1.0], [1, 3, 3], [0.0, None]) == [1, 3]  # With the heavier side.
@@ -205,14 +204,19 @@ def test_a_common_value_does_not_use_up_the_bins():
     assert np.diff(edges[1:-1]) == pytest.approx(50, rel=0.1)
 
 
-def test_a_forest_does_as_well_as_scikit_learns_on_real_rows(data):
-    table = np.column_stack(csv.read_csv(data / "covtype-sample.csv.gz").columns)[::6]
-    tested = np.arange(len(table)) % 3 == 0
-    errors = []
-    for forest in (
-        terafit.ForestClassifier(trees=40),
-        ensemble.RandomForestClassifier(40, max_depth=20, random_state=0),
-    ):
-        chances = forest.fit(table[~tested, :-1], table[~tested, -1]).predict_proba(table[tested, :-1])
-        errors.append(metrics.brier_score_loss(table[tested, -1], chances, labels=forest.classes_))
+def test_a_forest_does_as_well_as_scikit_learns():
+    """The rows have 7 uneven classes, 10 numeric columns, and 44 indicators that one-hot encode two categories."""
+    shares = [0.36, 0.45, 0.07, 0.02, 0.03, 0.03]
+    x, y = datasets.make_classification(
+        12_000, 12, n_informative=9, n_classes=7, n_clusters_per_class=4, weights=shares, random_state=0
+    )
+    ranks = x[:, :2].argsort(axis=0).argsort(axis=0) / len(x)
+    indicators = (
+        np.eye(size)[(rank * size).astype(int)] for size, rank in zip((4, 40), ranks.T, strict=True)
+    )
+    x, tested, errors = np.column_stack([x[:, 2:], *indicators]), np.arange(len(x)) % 3 == 0, []
+    peer = ensemble.RandomForestClassifier(40, max_depth=20, random_state=0)
+    for forest in terafit.ForestClassifier(trees=40), peer:
+        probabilities = forest.fit(x[~tested], y[~tested]).predict_proba(x[tested])
+        errors.append(metrics.brier_score_loss(y[tested], probabilities, labels=forest.classes_))
     assert errors[0] < 1.03 * errors[1]

@@ -8,9 +8,9 @@ from pyarrow import csv
 from scipy import sparse
 
 import terafit
-from terafit.learner.models.trees import counting
-from terafit.learner.models.trees.searching import single_precision_edges
-from terafit.learner.models.trees.sketch import COLUMN, COUNT, RANK, VALUE, Plan, Sketch
+from terafit.learner.models.trees.binning import value_counts
+from terafit.learner.models.trees.binning.bin_mapper import single_precision_edges
+from terafit.learner.models.trees.binning.sketch import COLUMN, COUNT, HASH, VALUE, Sketch, SketchPlan
 from tests.learner.models.trees.samples import assert_same_trees, fit_on_ranks
 from tests.running import predict, train, write_lines
 
@@ -19,8 +19,8 @@ STEPS = np.arange(200)
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    """Makes some thousand rows a large input."""
-    monkeypatch.setattr(counting, "_SAMPLE_ROWS", 300)
+    """Shrinks the sample, so that some thousand rows take the path of a large input."""
+    monkeypatch.setattr(value_counts, "_SAMPLE_ROWS", 300)
 
 
 @pytest.mark.parametrize("family", ["tree", "forest", "boosting"])
@@ -42,7 +42,7 @@ def test_numbers_that_differ_past_single_precision_are_told_apart(cells, family,
     assert_array_equal(terafit.load_model(tmp_path / "model").predict(table) > 0.5, y)
 
 
-def test_rules_spell_the_digits_that_matter(tmp_path):
+def test_rules_show_the_digits_that_matter(tmp_path):
     lines = ["t,label", "2024-03-01 10:00:07,0", "2024-03-01 10:00:08,1"]
     model = terafit.Model(train(write_lines(tmp_path / "t.csv", lines), tmp_path, model="tree", smoothing=0))
     assert model.describe()["rules"][0] == "if t <= 2024-03-01 10:00:07.500:"
@@ -64,12 +64,12 @@ def test_the_edges_of_format_1_still_round_to_single_precision():
 
 def test_merged_sketches_have_the_exact_counts_of_one():
     cells = np.random.default_rng(0).zipf(1.2, (2, 40_000)).astype(float)
-    plan = Plan(np.array([300, 10**6]), np.zeros((2, 2)), np.array([[0, 1.0, 0, 0]]))
+    plan = SketchPlan(np.array([300, 10**6]), np.zeros((2, 2)), np.array([[0, 1.0, 0, 0]]))
     whole, merged, *parts = (Sketch(plan, range(2)) for _ in range(5))
-    whole.add_rows(cells, np.arange(2), np.ones(40_000))
+    whole.add_rows(cells, np.ones(40_000))
     for part, some in zip(parts, np.array_split(cells[:, ::-1], 3, axis=1), strict=True):
-        part.add_rows(some.copy(), np.arange(2), np.ones(some.shape[1]))
-        merged.add_counts(*part.entries().T[:RANK])
+        part.add_rows(some.copy(), np.ones(some.shape[1]))
+        merged.add_counts(*part.entries().T[:HASH])
     entries = whole.entries()
     assert sorted(entries.tolist()) == sorted(merged.entries().tolist())
     for column, size in (0, 301), (1, len(set(cells[1]))):
@@ -79,7 +79,7 @@ def test_merged_sketches_have_the_exact_counts_of_one():
 
 
 def rare_rows(rows=20_000):
-    """Twelve rows with a rare cell in each column, which adds 100 to the label."""
+    """Returns a table in which each column has a rare value in twelve rows, whose labels are 100 and not 0."""
     random = np.random.default_rng(0)
     table = {
         "flag": np.zeros(rows),
@@ -119,9 +119,9 @@ def test_rare_sparse_features_are_found_as_in_a_dense_matrix(small_sample):
     x = sparse.random_array((8000, 300), density=0.002, rng=0).toarray()
     x[:, -1] = np.arange(8000) >= 10  # Here zero is the rare value.
     y = (x[:, :5] > 0).any(axis=1) | (x[:, -1] == 0)
-    dense, thin = (terafit.TreeClassifier().fit(rows, y) for rows in (x, sparse.csr_array(x)))
-    assert_same_trees(dense.model_.fitted, thin.model_.fitted)
-    assert_array_equal(thin.predict(x), y)
+    dense, from_sparse = (terafit.TreeClassifier().fit(rows, y) for rows in (x, sparse.csr_array(x)))
+    assert_same_trees(dense.model_.fitted, from_sparse.model_.fitted)
+    assert_array_equal(from_sparse.predict(x), y)
 
 
 def test_ten_thousand_categories_each_have_a_bin(small_sample):
@@ -138,21 +138,21 @@ def test_infinities_and_nan_have_routes_of_their_own(family, tmp_path):
         [np.random.default_rng(0).normal(size=3000), np.repeat([np.inf, -np.inf, np.nan], 30)]
     )
     y = np.append(np.zeros(3000), np.repeat([1, 2, 3], 30))
-    asked = np.array([[1e300], [-1e300], [np.inf], [-np.inf], [np.nan]])
+    queries = np.array([[1e300], [-1e300], [np.inf], [-np.inf], [np.nan]])
     for form in np.asarray, sparse.csr_array:
         terafit.train(form(cells[:, None]), y, model=family, loss="squared").save(tmp_path / "model")
         model = terafit.load_model(tmp_path / "model")
-        assert_allclose(model.predict(form(asked)), [0, 0, 1, 2, 3], atol=0.1)
-        assert_array_equal([model.predict_one(row) for row in asked], model.predict(asked))
+        assert_allclose(model.predict(form(queries)), [0, 0, 1, 2, 3], atol=0.1)
+        assert_array_equal([model.predict_one(row) for row in queries], model.predict(queries))
 
 
 def test_a_table_may_hold_infinities(tmp_path):
     path = write_lines(tmp_path / "t.csv", ["ratio,label", "0.5,0", "9,0", "inf,5", "-inf,1", ",2"])
     model = terafit.Model(train(path, tmp_path, model="tree", loss="squared"))
     assert model.describe()["rules"][0] == "if ratio < inf or is empty:"
-    asked = [1e30, np.inf, -np.inf, None]
-    assert_allclose(model.predict({"ratio": asked}), [0, 5, 1, 2], atol=1e-6)
-    assert_allclose([model.predict_one({"ratio": cell}) for cell in asked], [0, 5, 1, 2], atol=1e-6)
+    queries = [1e30, np.inf, -np.inf, None]
+    assert_allclose(model.predict({"ratio": queries}), [0, 5, 1, 2], atol=1e-6)
+    assert_allclose([model.predict_one({"ratio": cell}) for cell in queries], [0, 5, 1, 2], atol=1e-6)
 
 
 def test_rules_name_infinities():

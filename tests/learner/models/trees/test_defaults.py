@@ -10,16 +10,16 @@ from scipy import sparse
 from sklearn import ensemble, metrics
 
 import terafit
-from terafit.learner.models.model_file import Contents
-from terafit.learner.models.trees import category_sets
-from tests.learner.models.trees.samples import AIMS, assert_same_trees, fit_on_ranks, houses
+from terafit.learner.models.archive import Contents
+from terafit.learner.models.trees.ensemble import category_sets
+from tests.learner.models.trees.samples import TASKS, assert_same_trees, fit_on_ranks, houses
 
 
 def test_boosting_finds_rare_features_that_decide_a_rare_class():
-    """Their rows' curvature is far below that of one row of a balanced class."""
+    """Their rows' Hessian is far below that of one row of a balanced class."""
     x = sparse.csr_array((np.ones(30), (np.arange(30), np.arange(30) // 10)), (20_000, 3))
-    chances = terafit.BoostingClassifier().fit(x, x.sum(axis=1) > 0).predict_proba(x)[:, 1]
-    assert chances[:30].min() > 0.9 and chances[30:].max() < 0.01
+    probabilities = terafit.BoostingClassifier().fit(x, x.sum(axis=1) > 0).predict_proba(x)[:, 1]
+    assert probabilities[:30].min() > 0.9 and probabilities[30:].max() < 0.01
 
 
 def test_boosting_finds_a_few_rows_that_stand_far_out():
@@ -39,14 +39,14 @@ def test_an_upper_quantile_of_a_small_table_is_as_good_as_scikit_learns():
     random = np.random.default_rng(0)
     x = random.normal(size=(12_000, 25))
     y = np.exp(x[:, :8].sum(axis=1) / 8 + random.normal(0, 0.15, len(x)))
-    ours, theirs = (
+    ours, reference = (
         metrics.mean_pinball_loss(y[2000:], model.fit(x[:2000], y[:2000]).predict(x[2000:]), alpha=0.9)
         for model in (
             terafit.BoostingRegressor(loss="quantile", tau=0.9),
             ensemble.HistGradientBoostingRegressor(loss="quantile", quantile=0.9),
         )
     )
-    assert ours < 1.02 * theirs
+    assert ours < 1.02 * reference
 
 
 def test_categories_are_divided_by_all_their_classes():
@@ -65,15 +65,15 @@ def test_a_leaf_holds_only_the_classes_that_it_has():
     ours = terafit.ForestClassifier(trees=10).fit(x[:4500], y[:4500])
     trees = ours.model_.fitted.ensemble
     assert sum(array.nbytes for array in trees) < 60 * len(trees.values)
-    chances = ours.predict_proba(x[4500:])
-    assert chances.min() > 0 and np.allclose(chances.sum(axis=1), 1)
-    theirs = ensemble.RandomForestClassifier(10, random_state=0).fit(x[:4500], y[:4500])
-    assert ours.score(x[4500:], y[4500:]) > theirs.score(x[4500:], y[4500:]) - 0.02
+    probabilities = ours.predict_proba(x[4500:])
+    assert probabilities.min() > 0 and np.allclose(probabilities.sum(axis=1), 1)
+    reference = ensemble.RandomForestClassifier(10, random_state=0).fit(x[:4500], y[:4500])
+    assert ours.score(x[4500:], y[4500:]) > reference.score(x[4500:], y[4500:]) - 0.02
 
 
 def test_leaves_of_format_1_with_a_value_for_each_class_predict_the_same():
     table = houses(500)
-    model = terafit.train(table, model="forest", trees=3, depth=5, smoothing=0, **AIMS["three classes"])
+    model = terafit.train(table, model="forest", trees=3, depth=5, smoothing=0, **TASKS["three classes"])
     contents, trees = model.fitted.contents(), model.fitted.ensemble
     firsts, sizes = trees.entries[:-1, 3], np.diff(trees.entries[:, 2])
     leaves = np.arange(len(trees.values)).repeat(np.diff(trees.share_ends + firsts.repeat(sizes), prepend=0))
@@ -98,7 +98,7 @@ def test_small_sets_of_many_categories_are_lists(tmp_path):
     model, tests = terafit.load_model(tmp_path / "model"), fitted.ensemble.nodes[:, 2]
     assert_allclose(model.predict(table), y, rtol=1e-5, atol=1e-4)
     assert model.describe()["rules"][0] == "if shop in (s5):"
-    assert (~tests >= category_sets.LISTED).sum() > 2000 and len(fitted.ensemble.sets) < 10 * 3000
+    assert (~tests >= category_sets.LIST_FLAG).sum() > 2000 and len(fitted.ensemble.sets) < 10 * 3000
 
 
 def test_weekdays_are_split_in_their_order():

@@ -13,8 +13,9 @@ from scipy import sparse
 
 import terafit
 from terafit import DataError, OptionError
-from terafit.learner.models.model_file import Contents, read_model
-from tests.learner.models.trees.samples import AIMS, assert_same_trees, houses, write_houses
+from terafit.learner.models.archive import Contents
+from terafit.learner.models.model_file import read_model
+from tests.learner.models.trees.samples import TASKS, assert_same_trees, houses, write_houses
 from tests.running import evaluate, predict, train, write_lines, write_matrix
 
 SAVED = Path(__file__).with_name("saved_models")
@@ -22,7 +23,7 @@ BOOSTING = {"model": "boosting", "trees": 10}
 
 
 def test_a_table_is_the_same_in_any_format_and_row_by_row(tmp_path):
-    table, options = houses(800), BOOSTING | AIMS["two classes"]
+    table, options = houses(800), BOOSTING | TASKS["two classes"]
     model = terafit.train(table, **options)
     expected, rows = model.predict(table), table.to_pylist()
     lines = (json.dumps({key: cell for key, cell in row.items() if cell is not None}) for row in rows)
@@ -117,7 +118,7 @@ def test_evaluation_counts_unseen_categories():
 )
 def test_options_that_cannot_be_served_are_refused(options, message):
     with pytest.raises((OptionError, DataError), match=message):
-        terafit.train(houses(50), model="forest", **AIMS["number"] | options)
+        terafit.train(houses(50), model="forest", **TASKS["number"] | options)
 
 
 def test_rows_that_cannot_be_served_are_refused(tmp_path):
@@ -133,7 +134,7 @@ def test_rows_that_cannot_be_served_are_refused(tmp_path):
 
 def test_a_changed_model_file_is_refused_or_safe_to_walk():
     table, random, refusals = houses(200), np.random.default_rng(0), 0
-    contents = terafit.train(table, **BOOSTING | AIMS["number"] | {"trees": 2, "depth": 3}).fitted.contents()
+    contents = terafit.train(table, **BOOSTING | TASKS["number"] | {"trees": 2, "depth": 3}).fitted.contents()
     for name in ["nodes", "entries", "starts"] * 40:
         changed = contents.arrays[name].copy()
         changed.flat[random.integers(changed.size)] += random.choice([-(1 << 30), -1, 1, 1 << 30])

@@ -24,7 +24,7 @@ def rows(loss, count=1500, seed=0):
 
 
 def fitted(family, loss, x, y, weights=None):
-    """The predictions for other rows, of classes as probabilities."""
+    """Fits a model and returns its predictions for other rows: probabilities, if the labels are classes."""
     options = {"tree": {"depth": 5}, "forest": {"trees": 10}, "boosting": {"trees": 40, "learning_rate": 0.2}}
     kind = "Classifier" if loss in ("logistic", "multinomial") else "Regressor"
     options = options[family] | ({"loss": loss} if loss in ("quantile", "poisson") else {})
@@ -74,9 +74,9 @@ def test_beside_one_heavy_row_a_tree_is_scikit_learns(weight):
     weights[0] = weight
     for loss in "logistic", "multinomial":
         x, y = rows(loss)
-        theirs = tree.DecisionTreeClassifier(max_depth=3).fit(x, y, weights).predict_proba(x)
+        reference = tree.DecisionTreeClassifier(max_depth=3).fit(x, y, weights).predict_proba(x)
         ours = terafit.TreeClassifier(depth=3, smoothing=0).fit(x, y, weights).predict_proba(x)
-        assert_allclose(ours, theirs, atol=1e-5)
+        assert_allclose(ours, reference, atol=1e-5)
 
 
 def test_boosting_fits_the_light_rows_beside_a_heavy_one():

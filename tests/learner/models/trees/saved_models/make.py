@@ -1,4 +1,4 @@
-"""How these files were made. They stand for what users have saved, so they are never made again."""
+"""This script made the files beside it. They stand for what users have saved, so they are never made again."""
 
 from pathlib import Path
 
@@ -6,13 +6,13 @@ import numpy as np
 from pyarrow import csv
 
 import terafit
-from tests.learner.models.trees.samples import AIMS, write_houses
+from tests.learner.models.trees.samples import TASKS, write_houses
 
 FOLDER = Path(__file__).parent
 MODELS = {
-    "tree": AIMS["number"],
-    "forest": AIMS["two classes"] | {"trees": 3},
-    "boosting": AIMS["three classes"] | {"trees": 2},
+    "tree": TASKS["number"],
+    "forest": TASKS["two classes"] | {"trees": 3},
+    "boosting": TASKS["three classes"] | {"trees": 2},
 }
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Gradient boosting: its rounds, quantised gradients, default regularisation and leaf renewal."""

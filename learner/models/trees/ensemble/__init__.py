@@ -1,0 +1,1 @@
+"""Finished trees: their arrays, as the model file holds them, and prediction."""

@@ -105,14 +105,16 @@ class Schedule:
         self.results.setdefault(result.step, result)
         self._draw_guided()
 
-    def _is_pruned(self, step: Step) -> bool:
-        """Returns whether the step's path has got worse twice running, and is now well short of its best."""
+    def _path_allows(self, step: Step) -> bool:
+        """Returns whether the step's predecessor is done, and its path has not got worse twice to well off its best."""
+        if (previous := self._previous.get(step)) not in self.results:
+            return previous is None
         scores = []
         while self.search.gives_up and (before := self.origin(step)):
             scores.append(self.results[step := before].score or 0.0)
         best = min(scores, default=0.0)
         worsening = len(scores) > 2 and scores[0] > scores[1] > scores[2]
-        return worsening and scores[0] > best + _PRUNING_MARGIN * abs(best)
+        return not (worsening and scores[0] > best + _PRUNING_MARGIN * abs(best))
 
     def options(self, step: Step) -> Values:
         """Returns the trial's values, and its budget setting at this rung."""
@@ -129,13 +131,15 @@ class Schedule:
         settings = replace(self.base, **{**self.search.trial_settings, **self.options(step)})
         if (share := self.share(step)) < 1:
             return replace(settings, **settings.thinned(share))
-        resource, budget, amount = settings.budget(), self.search.budget, self.budgets[step.rung]
-        if (
-            not (resource and budget and amount and resource.setting == budget.setting)
-            or step.rung == self.top
-        ):
-            return settings
-        return replace(settings, **settings.shortened(amount / budget.most))
+        budget, amount = self.search.budget, self.budgets[step.rung]
+        if budget and amount and step.rung < self.top and self.is_native_budget(settings):
+            return replace(settings, **settings.shortened(amount / budget.most))
+        return settings
+
+    def is_native_budget(self, settings: Settings) -> bool:
+        """Returns whether the search's budget is the setting by which a fit with these settings can continue."""
+        native, budget = settings.budget(), self.search.budget
+        return bool(native and budget and native.setting == budget.setting)
 
     def ready(self) -> list[Step]:
         """Returns the steps that can run now, the most urgent first. When there are none, the search is over."""
@@ -143,12 +147,7 @@ class Schedule:
             step
             for bracket in self.brackets
             for step in sorted(self._promoted_steps(bracket), key=lambda step: -step.rung)
-            if step not in self.results
-            and step.trial in self.values
-            and (
-                step not in self._previous
-                or (self._previous[step] in self.results and not self._is_pruned(step))
-            )
+            if step not in self.results and step.trial in self.values and self._path_allows(step)
         ]
 
     def origin(self, step: Step) -> Step | None:
@@ -184,9 +183,8 @@ class Schedule:
         listed = iter(shuffle(points, random)) if (points := grid(self.space, self.base)) else None
         for index, (trials, _) in enumerate(self.brackets):
             drawn = int(len(trials) * _RANDOM_SHARE) if index and self.top and not listed else len(trials)
-            self._add_trials(
-                trials, islice(listed, drawn) if listed else latin_hypercube(len(self.space), drawn, random)
-            )
+            draws = islice(listed, drawn) if listed else latin_hypercube(len(self.space), drawn, random)
+            self._add_trials(trials, draws)
             if trials[drawn:]:
                 self._guided[index] = trials[drawn:]
 
@@ -205,9 +203,8 @@ class Schedule:
             leaders = [self._points[trial] for trial in self._rank_trials(steps)[:_LEADERS]]
             random, radius = Random(self.base.seed + (index << 32)), _RADII[(index - 1) % len(_RADII)]
             guided = self._skip_repeats(draw_near(self.space, leaders, radius, random) for _ in count())
-            self._add_trials(
-                trials, guided if leaders else latin_hypercube(len(self.space), len(trials), random)
-            )
+            draws = guided if leaders else latin_hypercube(len(self.space), len(trials), random)
+            self._add_trials(trials, draws)
 
     def _rank_trials(self, steps: Iterable[Step]) -> list[int]:
         """Returns the trials of those steps that have succeeded, by their best score."""

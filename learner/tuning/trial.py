@@ -54,12 +54,9 @@ class _GuardedCommunicator:
 def _continued(schedule: Schedule, step: Step) -> Result | None:
     """Returns the result of the trial's previous step, if only the family's budget setting has grown since."""
     origin, budget, settings = schedule.origin(step), schedule.search.budget, schedule.settings(step)
-    resource = settings.budget()
-    if not (
-        origin and origin.trial == step.trial and resource and budget and resource.setting == budget.setting
-    ):
+    if not (origin and origin.trial == step.trial and budget and schedule.is_native_budget(settings)):
         return None
-    grown = replace(schedule.settings(origin), **{resource.setting: getattr(settings, resource.setting)})
+    grown = replace(schedule.settings(origin), **{budget.setting: getattr(settings, budget.setting)})
     return schedule.results[origin] if grown == settings else None
 
 

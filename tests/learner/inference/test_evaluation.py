@@ -1,4 +1,4 @@
-"""What `evaluate` adds to the metrics, against scikit-learn and counts by hand."""
+"""What `evaluate` adds to the metrics, against scikit-learn and direct counts."""
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,11 @@ def rows():
 
 
 @pytest.mark.parametrize("rate", [1, 0.25])
-def test_levels_of_probabilities(tmp_path, rows, rate):
+def test_baselines_of_probabilities(tmp_path, rows, rate):
     matrix, scores, weights = rows
     labels = (scores > 1).astype(int)
     train(data := write_matrix(tmp_path / "rows.vw", matrix, labels, weights), tmp_path, l2=1)
-    figures, weights = evaluate(tmp_path, data, negative_rate=rate), weights / np.where(labels, 1, rate)
+    found, weights = evaluate(tmp_path, data, negative_rate=rate), weights / np.where(labels, 1, rate)
     share, guesses = np.average(labels, weights=weights), predict(tmp_path, data)
     expected = {
         "mean_label": share,
@@ -30,7 +30,7 @@ def test_levels_of_probabilities(tmp_path, rows, rate):
         "log_loss": metrics.log_loss(labels, guesses, sample_weight=weights),
         "auc": metrics.roc_auc_score(labels, guesses, sample_weight=weights),
     }
-    assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -51,16 +51,14 @@ def test_the_constant_is_the_best_model_without_features(tmp_path, rows, loss, n
     )
     data = write_matrix(tmp_path / "rows.vw", matrix, labels, weights)
     train(data, tmp_path, loss=loss, tau=0.8, l2=1, passes=3)
-    figures = evaluate(tmp_path, data)
+    found = evaluate(tmp_path, data)
     train(data, tmp_path, loss=loss, tau=0.8, l2=1e12)
-    assert figures[f"constant_{name}"] == pytest.approx(evaluate(tmp_path, data)[name], rel=1e-3)
+    assert found[f"constant_{name}"] == pytest.approx(evaluate(tmp_path, data)[name], rel=1e-3)
     if loss == "multinomial":
-        assert figures["classes"]["2"]["mean_label"] == pytest.approx(
-            np.average(labels == 2, weights=weights)
-        )
-        assert sum(means["mean_prediction"] for means in figures["classes"].values()) == pytest.approx(1)
+        assert found["classes"]["2"]["mean_label"] == pytest.approx(np.average(labels == 2, weights=weights))
+        assert sum(means["mean_prediction"] for means in found["classes"].values()) == pytest.approx(1)
     else:
-        assert figures["mean_label"] == pytest.approx(np.average(labels, weights=weights))
+        assert found["mean_label"] == pytest.approx(np.average(labels, weights=weights))
 
 
 @pytest.mark.parametrize(("form", "workers"), [("csv", 2), ("parquet", 1)])
@@ -89,15 +87,15 @@ def test_empty_and_unseen_by_column(tmp_path, form, workers):
     }
 
 
-def test_unseen_counts_interactions_and_owns_up_to_zeros(tmp_path):
+def test_unseen_counts_interactions_and_says_when_zero_weights_count(tmp_path):
     data = write_lines(tmp_path / "train.vw", ["1 |u a |i x", "-1 |u b |i y"] * 20 + ["1 |u rare"])
     test = write_lines(tmp_path / "test.vw", ["1 |u a |i y", "1 |u rare"])
     train(data, tmp_path, q="ui", l2=1)
-    figures = evaluate(tmp_path, test)
-    assert figures["unseen"] == 1 / 4 and "unseen_includes_zeros" not in figures
+    found = evaluate(tmp_path, test)
+    assert found["unseen"] == 1 / 4 and "unseen_includes_zeros" not in found
     train(data, tmp_path, q="ui", l1=1, l2=1)
-    figures = evaluate(tmp_path, test)
-    assert figures["unseen"] == 2 / 4 and figures["unseen_includes_zeros"]
+    found = evaluate(tmp_path, test)
+    assert found["unseen"] == 2 / 4 and found["unseen_includes_zeros"]
 
 
 def test_a_holdout_is_only_on_request_is_not_periodic_and_measures_what_is_saved(tmp_path):

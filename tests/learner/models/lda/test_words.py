@@ -110,7 +110,7 @@ def test_text_is_split_as_tables_specify(texts):
         ["人工智能", "足球", "食べる"],
     ],
 )
-def test_words_are_shown_as_they_were_spelt(spellings):
+def test_words_are_shown_as_they_were_written(spellings):
     text = " ".join(spellings)
     model = terafit.topics(
         {"t": [text, unicodedata.normalize("NFD", text)]}, text="t", k=2, passes=1, **EVERY_WORD
@@ -164,7 +164,7 @@ def test_vw_words(tmp_path):
         assert_allclose(loaded.predict_proba_one(row), shares(tmp_path, path)[0], rtol=1e-5)
 
 
-def test_pruning_looks_at_the_learnt_rows_alone(tmp_path):
+def test_pruning_looks_at_the_training_rows_alone(tmp_path):
     path = write_lines(
         tmp_path / "a.vw", ["| the a b c rare:9", "| the a b c", "| the b d", "| the d", "| the", "| x"]
     )

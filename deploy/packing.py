@@ -34,7 +34,7 @@ MAX_AGE_SECONDS = 14 * 86_400
 """How long an unused archive stays in the cache."""
 
 
-def with_environment(where: Where, note: Callable[[str], None]) -> Where:
+def pack_environment(where: Where, note: Callable[[str], None]) -> Where:
     """Returns `where` with the archives for the hadoop runner.
 
     terafit itself is always shipped, so that workers run the driver's very code. Python and the dependencies

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from terafit.jobs.runners.registry import RUNNERS as RUNNERS
-from terafit.jobs.runners.registry import RunnerSpec, find_runner
+from terafit.jobs.runners.registry import RUNNERS, RunnerSpec, find_runner
 from terafit.learner.errors import OptionError
 
 MAX_WORKERS = 10_000
@@ -115,10 +114,6 @@ class Where:
     @property
     def runner_spec(self) -> RunnerSpec:
         return find_runner(self.runner, self.tasks)
-
-    @property
-    def runner_name(self) -> str:
-        return self.runner_spec.name
 
 
 def _require_count(name: str, count: int, minimum: int) -> None:

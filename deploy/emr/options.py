@@ -63,7 +63,7 @@ class EmrOptions:
         require_python(self.release)
         for name in ("staging", "log_uri", "wheelhouse"):
             if (uri := getattr(self, name)) is not None and not re.match("s3://[^/]", uri):
-                raise OptionError(f"{flag(name)} must be an s3:// folder")
+                raise OptionError(f"{_flag(name)} must be an s3:// folder")
         if len(self.tags) > 40:
             raise OptionError("a cluster takes at most 40 tags besides its own")
         for key, value in self.tags.items():
@@ -74,7 +74,7 @@ class EmrOptions:
             raise OptionError("--cluster-id is empty")
         for name, default in vars(EmrOptions()).items() if self.cluster_id else ():
             if name not in _FOR_ANY_CLUSTER and getattr(self, name) != default:
-                raise OptionError(f"{flag(name)} describes a new cluster, and does not go with --cluster-id")
+                raise OptionError(f"{_flag(name)} describes a new cluster, and does not go with --cluster-id")
 
 
 OPTIONS = (
@@ -83,7 +83,7 @@ OPTIONS = (
 )
 
 
-def flag(name: str) -> str:
+def _flag(name: str) -> str:
     return "--tag" if name == "tags" else "--" + name.replace("_", "-")
 
 

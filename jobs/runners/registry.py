@@ -64,7 +64,7 @@ RUNNERS = {
             "terafit.jobs.runners.hadoop.runner:HadoopRunner",
             is_remote=True,
             declared_options="terafit.jobs.runners.hadoop.options:OPTIONS",
-            pack="terafit.deploy.packing:with_environment",
+            pack="terafit.deploy.packing:pack_environment",
         ),
         RunnerSpec(
             "emr",

@@ -17,7 +17,7 @@ def kernels(tmp_path, monkeypatch):
 
 
 def test_the_packed_python_needs_nothing_of_this_one(tmp_path):
-    where = packing.with_environment(Where(runner="hadoop"), print)
+    where = packing.pack_environment(Where(runner="hadoop"), print)
     for name, archive in {"python": where.python_archive, "code": where.code_archive}.items():
         (tmp_path / name).mkdir()
         subprocess.run(["tar", "-xf", archive, "-C", tmp_path / name], check=True)
@@ -37,16 +37,16 @@ print(*(line.split()[-1] for line in open("/proc/self/maps") if ".so" in line), 
 
 def test_archives_are_made_once_and_again_when_their_content_changes(kernels):
     where = Where(runner="hadoop", python=sys.executable)
-    first = packing.with_environment(where, pytest.fail)
+    first = packing.pack_environment(where, pytest.fail)
     assert first.python_archive is None
     inode = Path(first.code_archive).stat().st_ino
-    assert packing.with_environment(where, pytest.fail) == first
+    assert packing.pack_environment(where, pytest.fail) == first
     assert Path(first.code_archive).stat().st_ino == inode
 
     (kernels / "parse-0123").write_bytes(b"machine code")
     (kernels / "parse-0123").chmod(0o400)
     (kernels / "parse-4567.lock").touch()
-    with tarfile.open(packing.with_environment(where, pytest.fail).code_archive) as archive:
+    with tarfile.open(packing.pack_environment(where, pytest.fail).code_archive) as archive:
         assert [name for name in archive.getnames() if name.startswith("kernels/")] == ["kernels/parse-0123"]
         assert archive.getmember("kernels/parse-0123").mode == 0o644
         assert "terafit/jobs/runners/hadoop/task.sh" in archive.getnames()
@@ -76,5 +76,5 @@ def test_an_editable_dependency_is_packed_from_its_source(tmp_path, monkeypatch)
 
 def test_packing_works_without_a_home_to_write_in(monkeypatch):
     monkeypatch.setenv("TERAFIT_KERNELS", "/dev/null/cache/kernels")
-    where = packing.with_environment(Where(runner="hadoop", python=sys.executable), pytest.fail)
+    where = packing.pack_environment(Where(runner="hadoop", python=sys.executable), pytest.fail)
     assert tarfile.is_tarfile(where.code_archive)

@@ -100,14 +100,14 @@ def find_files(patterns: Iterable[str], enter: Callable[[str], bool] = bool) -> 
     found: dict[str, FileInfo] = {}
     for pattern in patterns:
         with explained("read", pattern):
-            files = sorted(_matches(absolute(pattern), enter), key=lambda file: file.uri)
+            files = sorted(_expand(absolute(pattern), enter), key=lambda file: file.uri)
         if not files:
             raise DataError(f"{pattern}: no such file, and no folder or pattern with files in it")
         found.update((file.uri, file) for file in files)
     return list(found.values())
 
 
-def _matches(pattern: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
+def _expand(pattern: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
     storage = storage_of(pattern)
     if file := storage.stat(pattern):
         yield file
@@ -118,14 +118,14 @@ def _matches(pattern: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
     fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part) and not literal), len(parts))
 
     def may_match_below(folder: str) -> bool:
-        return _selects(parts[fixed:], folder.split("/")[fixed:], partly=True) and enter(folder)
+        return _path_matches(parts[fixed:], folder.split("/")[fixed:], partly=True) and enter(folder)
 
     for file in storage.walk("/".join(parts[:fixed]) or "/", may_match_below):
-        if _selects(parts[fixed:], file.uri.split("/")[fixed:]):
+        if _path_matches(parts[fixed:], file.uri.split("/")[fixed:]):
             yield file
 
 
-def _selects(pattern: list[str], names: list[str], partly: bool = False) -> bool:
+def _path_matches(pattern: list[str], names: list[str], partly: bool = False) -> bool:
     """Returns whether a path, or a folder above it, matches. As in Hadoop, `_SUCCESS` and hidden files do not.
 
     With `partly`, it returns whether anything below the path could match.
@@ -136,5 +136,7 @@ def _selects(pattern: list[str], names: list[str], partly: bool = False) -> bool
     if hidden and not (pattern and pattern[0][:1] == names[0][0]):
         return False
     if pattern[:1] == ["**"]:
-        return _selects(pattern[1:], names, partly) or _selects(pattern, names[1:], partly)
-    return (not pattern or fnmatchcase(names[0], pattern[0])) and _selects(pattern[1:], names[1:], partly)
+        return _path_matches(pattern[1:], names, partly) or _path_matches(pattern, names[1:], partly)
+    return (not pattern or fnmatchcase(names[0], pattern[0])) and _path_matches(
+        pattern[1:], names[1:], partly
+    )

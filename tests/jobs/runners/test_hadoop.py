@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from terafit.deploy.packing import with_environment
+from terafit.deploy.packing import pack_environment
 from terafit.jobs.driver import run
 from terafit.jobs.runners.hadoop.command import streaming_command
 from terafit.jobs.runners.hadoop.rest import resource_manager_urls
@@ -32,7 +32,7 @@ def Task(settings, context):
 
 
 def run_packed(spec, splits, where, **more):
-    return run(spec, splits, with_environment(where, print), **more)
+    return run(spec, splits, pack_environment(where, print), **more)
 
 
 def on_yarn(numbers, **more):
@@ -176,7 +176,7 @@ def test_flags_override_mrjob_conf_which_overrides_defaults(hadoop, tmp_path, mo
     options = {"jobconf": jobconf, "python_bin": "/opt/py", "cmdenv": {"TZ": "UTC"}, "setup": ["true"]}
     (tmp_path / "mrjob.conf").write_text(json.dumps({"runners": {"hadoop": options}}))
     monkeypatch.setenv("MRJOB_CONF", str(tmp_path / "mrjob.conf"))
-    where = with_environment(Where(runner="hadoop", queue="b"), pytest.fail)
+    where = pack_environment(Where(runner="hadoop", queue="b"), pytest.fail)
     jobconf = HadoopRunner(where)._jobconf
     command = streaming_command(where, jobconf, tmp_path / "token", None, "hdfs:///in", "hdfs:///out")
     wanted = {

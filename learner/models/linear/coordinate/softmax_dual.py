@@ -9,22 +9,21 @@ by the method of multipliers. Logistic loss is multinomial loss for two classes 
 weights are the difference of theirs.
 """
 
-import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from terafit.learner.data.block import Rows
 from terafit.learner.dataset.sparse import concatenate_rows
-from terafit.learner.losses.kernels import softmax
+from terafit.learner.losses.kernels import softmax, softmax_dual_step
 from terafit.learner.models.linear.batch.hessian import HessianApproximation
 from terafit.learner.models.linear.batch.objective import penalty
 from terafit.learner.models.linear.batch.solver import Iterate, PathLimits, Problem
 from terafit.learner.models.linear.data.dataset import Dataset
 from terafit.learner.models.linear.online.parameters import F32
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
-from terafit.learner.runtime.compiled import inline, kernel
+from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64, prefetch
 from terafit.learner.runtime.simd import LANES, load, multiply_add, padded, splat, store
 
@@ -182,7 +181,7 @@ def _sweep(
         for c in range(classes):
             logs[c] = scores[c] - normaliser
             targets[c] = logs[c] + quadratic * old[c]
-        duals.entropies[row] = _best_dual(quadratic, targets, logs, new)
+        duals.entropies[row] = softmax_dual_step(quadratic, targets, logs, new)
         for c in range(classes):
             change = weight * (old[c] - new[c])
             old[c], padded_row[c] = new[c], change * inverse_l2
@@ -194,34 +193,3 @@ def _sweep(
                 at = np.int64(rows.slots[U64(i)]) * width + block
                 store(table, at, multiply_add(steps, splat(F32(rows.values[U64(i)])), load(table, at)))
     return loss, gap
-
-
-@inline
-def _best_dual(quadratic: float, targets: Floats, logs: Floats, probabilities: Floats) -> Any:
-    """Newton's method for the distribution p with log p + stiffness·p = targets - a constant. Returns its entropy."""
-    for _ in range(50):
-        excess, slope = -1.0, 0.0
-        for c in range(len(logs)):
-            p = probabilities[c]
-            share = p / (1 + quadratic * p)
-            excess += p + share * (targets[c] - logs[c] - quadratic * p)
-            slope += share
-        constant, largest = excess / slope, 0.0
-        for c in range(len(logs)):
-            pull = quadratic * probabilities[c]
-            residual = targets[c] - logs[c] - pull - constant
-            step = residual / (1 + pull)
-            if step > 0.5:  # The exponential would overshoot, and this is another bound on the step.
-                step = min(step, math.log1p(residual / (pull + 1e-300)))
-            logs[c] += step
-            probabilities[c] = math.exp(logs[c])
-            largest = max(largest, abs(step))
-        if largest < 0.05:
-            break
-    total = entropy = 0.0
-    for c in range(len(logs)):
-        total += probabilities[c]
-    for c in range(len(logs)):
-        probabilities[c] /= total
-        entropy -= probabilities[c] * logs[c]
-    return entropy + math.log(total)

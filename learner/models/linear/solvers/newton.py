@@ -68,8 +68,7 @@ class TrustRegionNewton(BatchSolver):
             for rows, span in dataset.batches(chunk):
                 moves = score_rows(rows._replace(offsets=np.zeros(len(rows.labels))), direction)
                 if loss.multiclass:
-                    p = loss.probabilities(score_rows(rows, weights))
-                    moves = p * (moves - (p * moves).sum(axis=1, keepdims=True))
+                    moves = loss.hessian_product(score_rows(rows, weights), moves)
                 else:
                     if chunk not in cached:
                         found = differentiate(

@@ -6,7 +6,7 @@ from tests.allreduce.ranks import on_ranks
 
 
 def linear_fit(path, busy=1, *, idle=0, state=None, memory=1 << 30, threads=1, **options):
-    """The model that all ranks end with, and its rounds' states. Idle ranks get no rows."""
+    """Returns the model that all ranks end with, and its rounds' states. Idle ranks get no rows."""
     job = plan_training(path, path.with_name("unused"), options | {"workers": busy}, print)
 
     def work(communicator):

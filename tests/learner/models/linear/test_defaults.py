@@ -1,4 +1,4 @@
-"""What a linear fit settles by itself: the number of classes, empty numbers, and whether it has converged."""
+"""What a linear fit decides by itself: the number of classes, empty numbers, and whether it has converged."""
 
 import numpy as np
 import pandas as pd

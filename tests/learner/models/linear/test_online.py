@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.learner.models.linear.text import write_tf_idf
 from tests.running import evaluate, predict, train, write_lines, write_matrix
 
 
@@ -39,17 +40,9 @@ def test_one_pass_scores_as_vws_at_any_thread_count(tmp_path, clicks, loss, flag
     assert np.corrcoef(scores, wanted)[0, 1] > 0.9995
 
 
-def test_several_passes_on_real_text_match_vws(tmp_path, data):
-    training, test = data / "rcv1-small.train.vw.gz", data / "rcv1-small.test.vw.gz"
-    flags = [
-        "--loss_function",
-        "logistic",
-        "--passes",
-        "3",
-        "--holdout_off",
-        "--cache_file",
-        tmp_path / "cache",
-    ]
+def test_several_passes_on_text_match_vws(tmp_path):
+    training, test = write_tf_idf(tmp_path)
+    flags = ["--loss_function=logistic", "--passes=3", "--holdout_off", "--cache_file", tmp_path / "cache"]
     train(training, tmp_path, solver="online", passes=3)
     np.testing.assert_allclose(
         predict(tmp_path, test, kind="scores"), vw_predictions(tmp_path, training, test, *flags), atol=0.01
@@ -69,21 +62,19 @@ def test_averaging_weighs_workers_by_their_squared_gradients(tmp_path):
         write_lines(tmp_path / "a.vw", ["1 | 1 2:3", "-1 | 2"] * 20),
         write_lines(tmp_path / "b.vw", ["-1 | 2:2", "1 | 3"] * 3),
     ]
-    weights, votes = np.zeros((2, 2, 4))
+    weights, squares = np.zeros((2, 2, 4))
     for i, shard in enumerate(shards):
         model = train(shard, tmp_path, solver="online")
-        places, state = [0, *model.slots], model.online_state
-        weights[i, places], votes[i, places] = (
+        rows, state = [0, *model.slots], model.online_state
+        weights[i, rows], squares[i, rows] = (
             model.weights[:, 0],
             (state["squares"] * state["scales"] ** 2)[:, 0],
         )
     for average, wanted in (
-        ("weighted", np.average(weights, axis=0, weights=votes)),
+        ("weighted", np.average(weights, axis=0, weights=squares)),
         ("uniform", weights.mean(axis=0)),
     ):
-        model = train(
-            shards, tmp_path, solver="online", workers=3, average=average
-        )  # One worker has no rows.
+        model = train(shards, tmp_path, solver="online", workers=3, average=average)  # One has no rows.
         np.testing.assert_allclose(model.weights[:, 0], wanted, rtol=1e-5)
 
 
@@ -103,8 +94,8 @@ def test_it_goes_on_from_a_saved_model_as_if_it_had_never_stopped(tmp_path, clic
     np.testing.assert_allclose(predict(tmp_path, clicks / "train.vw"), unbroken, atol=1e-5)
 
 
-def test_with_a_penalty_it_heads_for_the_batch_optimum(tmp_path, data):
-    rows = data / "rcv1-small.train.vw.gz"
+def test_with_a_penalty_it_heads_for_the_batch_optimum(tmp_path):
+    rows, _ = write_tf_idf(tmp_path)
     best = train(rows, tmp_path, l2=2, l1=0.05).summary["objective"]
     weights = train(rows, tmp_path, l2=2, l1=0.05, solver="online", passes=300).weights[1:]
     reached = 1000 * evaluate(tmp_path, rows)["log_loss"] + (weights**2).sum() + 0.05 * abs(weights).sum()

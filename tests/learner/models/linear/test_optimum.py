@@ -177,8 +177,8 @@ def test_the_same_command_saves_the_same_bytes(tmp_path, clicks, workers):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
-def test_a_warm_start_saves_passes_and_changes_nothing_else(data, tmp_path):
-    rows = data / "mnist38.test.libsvm.gz"
+def test_a_warm_start_saves_passes_and_changes_nothing_else(clicks, tmp_path):
+    rows = clicks / "test.vw"
     cold = train(rows, tmp_path, l2=1, solver="lbfgs").summary
     for solver in "lbfgs", "hybrid":
         warm = train(rows, tmp_path, l2=1, solver=solver, init=tmp_path / "model").summary
@@ -187,10 +187,8 @@ def test_a_warm_start_saves_passes_and_changes_nothing_else(data, tmp_path):
         )
 
 
-def test_running_out_of_passes_is_said(data, tmp_path):
-    done = terafit(
-        "train", data / "mnist38.test.libsvm.gz", "-o", tmp_path / "m", "--l2", 1, "--passes", 4, code=4
-    )
+def test_running_out_of_passes_is_said(clicks, tmp_path):
+    done = terafit("train", clicks / "test.vw", "-o", tmp_path / "m", "--l2", 1, "--passes", 4, code=4)
     assert (
         "did not converge" in done.stderr
         and done.stdout.split()[-2:] == ["converged", "no"]

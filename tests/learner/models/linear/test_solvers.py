@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
+from sklearn.linear_model import LogisticRegression
 
 from terafit.commands.planning import plan_training
 from terafit.jobs import driver
@@ -17,14 +17,12 @@ from terafit.learner.models.model_file import load_model
 from tests.jobs.faulty import faulty
 from tests.jobs.toy import Recorder
 from tests.learner.models.linear.ranks import linear_fit
-from tests.learner.models.linear.test_optimum import objective, problem
+from tests.learner.models.linear.test_optimum import objective, peer, problem
 from tests.running import coefficients, terafit, write_lines, write_matrix
 
 EXACT = "cg", "newton", "cocoa", "cocoa-primal", "admm"
 PAIRS = [(solver, loss) for solver in EXACT for loss in LOSSES if SOLVERS[solver].fits(get_loss(loss))]
-L1_PAIRS = [
-    (solver, loss) for solver, loss in PAIRS if SOLVERS[solver].l1 and loss in ("squared", "logistic")
-]
+L1_SOLVERS = [solver for solver in ("lbfgs", *EXACT) if SOLVERS[solver].l1]
 
 
 def assert_optimal(model, wanted, *, unaided=True):
@@ -55,16 +53,28 @@ def test_every_loss_with_weights_and_offsets(tmp_path, solver, loss):
 
 
 @pytest.mark.parametrize("l2", [0, 1])
-@pytest.mark.parametrize(("solver", "loss"), L1_PAIRS)
-def test_l1_gives_the_same_zeros(tmp_path, solver, loss, l2):
+@pytest.mark.parametrize(("loss", "l1"), [("squared", 100), ("logistic", 1)])
+def test_l1_gives_exactly_scikit_learns_zeros(tmp_path, loss, l1, l2):
     matrix, labels, weights = problem(loss, 150, 1500, 0.02)
-    path = write_matrix(tmp_path / "rows.vw", matrix, labels, weights)
-    options = {"loss": loss, "l1": 100 if loss == "squared" else 1, "l2": l2}
-    wanted, found = (linear_fit(path, 2, solver=name, **options)[0] for name in ("lbfgs", solver))
-    assert_optimal(found, wanted.summary["objective"])
-    value = objective(loss, matrix, labels, weights, *coefficients(found, 1500), options["l1"], l2)
-    assert value == pytest.approx(found.summary["objective"], rel=1e-9)
-    assert len(set(wanted.slots) ^ set(found.slots)) < 0.2 * len(wanted.slots)
+    other = peer(loss, l1, l2, weights.sum()).fit(matrix.toarray(), labels, sample_weight=weights)
+    wanted = other.coef_.ravel()
+    best = objective(loss, matrix, labels, weights, wanted, other.intercept_, l1, l2)
+    # The peer's answer meets the optimality conditions strictly, so no other set of zeros is optimal.
+    scores = matrix @ wanted + other.intercept_
+    residuals = scores - labels if loss == "squared" else -labels / (1 + np.exp(labels * scores))
+    gradient = matrix.T @ (weights * residuals) + l2 * wanted
+    np.testing.assert_allclose(gradient[wanted != 0], -l1 * np.sign(wanted[wanted != 0]), rtol=1e-5)
+    assert np.abs(gradient[wanted == 0]).max() < 0.9999 * l1 and 20 < np.count_nonzero(wanted) < 500
+
+    path, options = write_matrix(tmp_path / "rows.vw", matrix, labels, weights), {"l1": l1, "l2": l2}
+    for solver in L1_SOLVERS:
+        assert_optimal(linear_fit(path, 2, solver=solver, loss=loss, **options)[0], best)
+        # Within the default tolerance of the optimum, a weight may still be on its way to zero or from it.
+        model = linear_fit(path, 2, solver=solver, loss=loss, tol=1e-8, **options)[0]
+        assert_optimal(model, best)
+        assert model.slots.tolist() == np.flatnonzero(wanted).tolist(), solver
+        value = objective(loss, matrix, labels, weights, *coefficients(model, 1500), l1, l2)
+        assert value == pytest.approx(model.summary["objective"], rel=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +129,7 @@ def test_running_out_of_passes_is_not_convergence(tmp_path, solver):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
-def test_cocoa_on_crossed_rows_that_it_cannot_pool(tmp_path, monkeypatch, loss):
+def test_cocoa_on_crossed_rows_without_an_active_set(tmp_path, monkeypatch, loss):
     monkeypatch.setattr(cocoa, "_FEW_FEATURES", 0)
     path = write_matrix(tmp_path / "rows.vw", *problem(loss, 5000, 60, 0.1))
     options = {"loss": loss, "l2": 30, "quadratic": "::"}
@@ -137,18 +147,25 @@ def test_columns_that_outgrow_the_memory_are_left_to_lbfgs(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("solver", EXACT)
-def test_the_references_on_one_worker_and_on_five_of_which_one_is_lost(data, tmp_path, solver):
+def test_public_sets_reach_their_references(data, tmp_path, solver):
     for name, reference in ("ijcnn1", 9389.241), ("a9a", 10528.572):
         path = tmp_path / f"{name}.libsvm"
         path.write_bytes(gzip.decompress((data / f"{name}.train.libsvm.gz").read_bytes()))
         assert_optimal(linear_fit(path, solver=solver, l2=1)[0], reference)
+
+
+@pytest.mark.parametrize("solver", EXACT)
+def test_five_workers_of_which_one_is_lost_reach_scikit_learns_optimum(tmp_path, solver):
+    matrix, labels, _ = problem("logistic", 20_000, 120, 0.1)
+    matrix, path = matrix.ceil(), write_matrix(tmp_path / "rows.libsvm", matrix.ceil(), labels)
+    other = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(matrix, labels)
+    reference = objective("logistic", matrix, labels, 1, other.coef_, other.intercept_, l2=1)
     job = plan_training(
         path, output := str(tmp_path / "model"), {"solver": solver, "l2": 1, "workers": 5}, print
     )
     spec = faulty(job.spec, tmp_path / "marks", {"at": "round", "rank": 1, "round": 2, "do": "kill"})
     assert driver.run(spec, job.splits, job.where, output=output, listener=Recorder()).recoveries == 1
-    model, (matrix, labels) = load_model(output), load_svmlight_file(path, zero_based=True)
-    assert_optimal(model, reference)
+    assert_optimal(model := load_model(output), reference)
     value = objective("logistic", matrix, labels, 1, *coefficients(model, matrix.shape[1]), l2=1)
     assert value == pytest.approx(reference, rel=1e-4)
 
@@ -191,6 +208,12 @@ def test_the_default_picks_by_the_problem(tmp_path, options, wanted):
 def test_a_bad_pairing_is_refused_before_any_job(clicks, tmp_path, options, cause):
     with pytest.raises(OptionError, match=cause):
         plan_training(clicks / "train.vw", tmp_path / "model", options, print)
+
+
+def test_the_help_names_the_solvers_that_exist_for_comparison():
+    assert "for comparison: admm, minibatch, feature-shard." in " ".join(
+        terafit("train", "--help").stdout.split()
+    )
 
 
 def test_a_refusal_on_the_command_line(clicks, tmp_path):

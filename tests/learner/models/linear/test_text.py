@@ -16,19 +16,8 @@ import terafit
 from terafit.learner.data.features import Features
 from terafit.learner.data.tables.term_weights import CELL_LENGTH, term_weights
 from tests.learner.models.linear.ranks import linear_fit
+from tests.learner.models.linear.text import documents
 from tests.running import coefficients, write_matrix
-
-
-def documents(count, classes):
-    """Texts of very different lengths, with Zipf's law, bursts of one word, and some words for each class."""
-    random = np.random.default_rng(0)
-    labels, texts = random.integers(classes, size=count), []
-    for label in labels:
-        length = int(random.lognormal(3, 1)) + 3
-        common, own = random.zipf(1.2, length) % 3000, 3000 + 200 * label + random.zipf(1.3, length) % 250
-        words = np.where(random.random(length) < 0.1, own, common)
-        texts.append(" ".join(f"w{word}" for word in np.repeat(words, random.zipf(2.2, length).clip(max=40))))
-    return pd.DataFrame({"label": labels, "text": texts})
 
 
 @pytest.mark.parametrize("ngram", [(), ("2",)])
@@ -38,13 +27,13 @@ def test_a_cell_has_sublinear_counts_of_one_length(ngram):
     starts = np.cumsum([0, *map(len, cells)])
     assert (term_weights(starts, np.concatenate(cells), Features()) == 1).all()
     values = term_weights(starts, np.concatenate(cells), Features(term_weights=True, ngram=ngram))
-    for cell, own in zip(cells, np.split(values, starts[1:-1]), strict=True):
+    for cell, found in zip(cells, np.split(values, starts[1:-1]), strict=True):
         wanted = {word: 1 + math.log(count) for word, count in Counter(cell).items()}
         for word, value in wanted.items():
-            assert own[cell == word].sum() == pytest.approx(
+            assert found[cell == word].sum() == pytest.approx(
                 CELL_LENGTH * value / math.hypot(*wanted.values())
             )
-        assert np.count_nonzero(own) == (len(cell) if ngram else len(wanted))
+        assert np.count_nonzero(found) == (len(cell) if ngram else len(wanted))
 
 
 @pytest.mark.parametrize("classes", [2, 6])
@@ -63,10 +52,13 @@ def test_defaults_are_as_accurate_as_tf_idf_with_a_linear_svm(classes):
     assert all(int(name.removeprefix("text^w")) >= 3000 for name in leading)
 
 
-@pytest.mark.parametrize("name", ["ag-news.test.csv.gz", "sms-spam.tsv.gz"])
-def test_public_texts(data, name):
-    cells = pd.read_csv(data / name, header=None, **{"sep": "\t", "quoting": 3} if "tsv" in name else {})
-    frame = pd.DataFrame({"label": cells[0], "text": cells.iloc[:, 1:].agg(" ".join, axis=1)})
+@pytest.mark.parametrize(
+    ("classes", "shape"),
+    [(4, {"log_length": 3.5}), (2, {"log_length": 2.5, "shares": [0.87, 0.13]})],
+    ids=["news", "short messages with rare spam"],
+)
+def test_other_kinds_of_text_are_fitted_as_accurately(classes, shape):
+    frame = documents(6000, classes, **shape)
     known, new = frame[frame.index % 5 < 4], frame[frame.index % 5 == 4]
     peer = make_pipeline(TfidfVectorizer(), LinearSVC()).fit(known.text, known.label)
     assert terafit.train(known, text="text").evaluate(new)["accuracy"] >= peer.score(new.text, new.label)

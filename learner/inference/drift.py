@@ -104,6 +104,10 @@ class Drift(Accumulator):
         self._columns = source.features.columns if "columns" in source.layout else ()
         super().__init__(1 + len(self._columns) + 2 * len(self._names))
 
+    @property
+    def rows(self) -> int:
+        return int(self.sums[0])
+
     def measure(self, block: Block, index: int = 0) -> PartialSums:
         """Returns the block's partial sums. `index` is its position in its split."""
         multiplier = 1 if index < _BLOCK_STEP else _BLOCK_STEP * (index % _BLOCK_STEP == 0)
@@ -122,7 +126,7 @@ class Drift(Accumulator):
         return {"warnings": found} if found else {}
 
     def _empty_columns(self) -> Iterator[str]:
-        rows, trained = self.sums[0], self._model.origin.get("empty_shares", {})
+        rows, trained = self.rows, self._model.origin.get("empty_shares", {})
         empty = self.sums[1 : 1 + len(self._columns)]
         for index in np.flatnonzero(2 * empty > rows):
             name, share = self._columns[index], empty[index] / rows

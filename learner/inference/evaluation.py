@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from dataclasses import replace
-from typing import NamedTuple
 
 from terafit.learner.data.bad_rows import SkippedRows, merge_skipped
 from terafit.learner.data.block import Block, LazyBlocks
@@ -15,7 +14,6 @@ from terafit.learner.metrics.accumulator import PartialSums
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
 from terafit.learner.runtime import compiled
-from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 from terafit.learner.task import Context, Json, Outcome, Round, State
@@ -26,11 +24,11 @@ class _Accumulators:
 
     def __init__(self, model: Model, source: Source, negative_rate: float) -> None:
         self.evaluator, self._coverage = model.evaluator(negative_rate), Coverage(model, source)
-        self._drift = Drift(model, source)
-        self.all = *self.evaluator.accumulators, self._coverage, self._drift
+        self.drift = Drift(model, source)
+        self.all = *self.evaluator.accumulators, self._coverage, self.drift
 
     def measure(self, block: Block) -> list[PartialSums]:
-        return [*self.evaluator.measure(block), self._coverage.measure(block), self._drift.measure(block)]
+        return [*self.evaluator.measure(block), self._coverage.measure(block), self.drift.measure(block)]
 
     def add(self, sums: list[PartialSums]) -> None:
         for each, part in zip(self.all, sums, strict=True):
@@ -45,14 +43,6 @@ def empty_metrics(model: Model, source: Source, negative_rate: float) -> Json:
     return _Accumulators(model, source, negative_rate).metrics()
 
 
-class _SplitSums(NamedTuple):
-    """What one split adds to the evaluation. It is kept apart, since the split may move to another worker."""
-
-    rows: int
-    skipped: SkippedRows
-    sums: list[PartialSums]
-
-
 class EvaluationTask:
     """Evaluates a model. Its settings are `model`, `source`, the input's `name`, `max_bad_rows` and `negative_rate`."""
 
@@ -63,14 +53,15 @@ class EvaluationTask:
         self._given = Source.from_json(settings["source"])
         self.source = replace(self._given, features=Coverage(self._model, self._given).features)
         """The source that the blocks for `load_blocks` must be read with."""
-        self._parts: dict[int, _SplitSums] = {}
+        self._skipped: dict[int, SkippedRows] = {}
+        self._sums: dict[int, list[PartialSums]] = {}  # They are kept by split, since a split may be dropped.
 
     def load(self, split: Split) -> int:
         return self.load_blocks(split.index, self._model.lazy_blocks(split, self.source))
 
     def load_blocks(self, index: int, blocks: LazyBlocks) -> int:
-        accumulators, counts = self._accumulators(), []
-        skipped = SkippedRows(self._max_bad_rows, sum(part.skipped.count for part in self._parts.values()))
+        accumulators = self._accumulators()
+        skipped = SkippedRows(self._max_bad_rows, sum(each.count for each in self._skipped.values()))
 
         def measure(block: Block, ordered: OrderedSection) -> None:
             sums = accumulators.measure(block)
@@ -78,24 +69,22 @@ class EvaluationTask:
             self._context.on_read(block.input_bytes)
             skipped.take(block)
             accumulators.add(sums)
-            counts.append(len(block.rows.labels))
 
         parallel_ordered(blocks, self._context.threads, lambda parse, ordered: measure(parse(), ordered))
-        self._parts[index] = _SplitSums(sum(counts), skipped, [each.packed() for each in accumulators.all])
-        return sum(counts)
+        self._skipped[index], self._sums[index] = skipped, [each.packed() for each in accumulators.all]
+        return accumulators.drift.rows
 
     def drop(self, split: Split) -> None:
-        del self._parts[split.index]
+        del self._skipped[split.index], self._sums[split.index]
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
-        parts, note = self._parts.values(), self._context.on_note
-        skipped = merge_skipped(communicator, [part.skipped for part in parts], self._max_bad_rows, note)
-        rows = int(allreduce_scalars(communicator, sum(part.rows for part in parts))[0])
-        accumulators = self._accumulators()
-        for part in parts:
-            accumulators.add(part.sums)
+        accumulators, note = self._accumulators(), self._context.on_note
+        skipped = merge_skipped(communicator, list(self._skipped.values()), self._max_bad_rows, note)
+        for sums in self._sums.values():
+            accumulators.add(sums)
         for each in accumulators.all:
             each.allreduce(communicator)
+        rows = accumulators.drift.rows
         if not accumulators.evaluator.weight:
             cause = "no row has a label and a weight above 0" if rows else "no rows"
             raise DataError(f"{self._settings['name']}: {cause}")

@@ -13,7 +13,6 @@ from terafit.learner.inference.prediction_files import PredictionWriter
 from terafit.learner.metrics.accumulator import PartialSums
 from terafit.learner.models.model_file import load_model
 from terafit.learner.runtime import compiled
-from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 from terafit.learner.task import Context, Json, Outcome, Round, State
@@ -36,13 +35,10 @@ class PredictionTask:
         self._model = model if level is None else model.with_interval(level)
         self._source = source = Source.from_json(settings["source"])
         self._writer = PredictionWriter(self._model, source, settings["kind"], settings["form"])
-        self._filtered = ROW_FILTER in source.layout
-        self._rows: dict[int, int] = {}
         self._drifts: dict[int, PartialSums] = {}
 
     def load(self, split: Split) -> int:
-        uri, counts = part_name(self._settings["folder"], split.index), []
-        drift = Drift(self._model, self._source)
+        uri, drift = part_name(self._settings["folder"], split.index), Drift(self._model, self._source)
         with explained("write", uri), storage_of(uri).create(uri) as file, self._writer.part(file) as write:
 
             def predict(block: Block, ordered: OrderedSection) -> None:
@@ -53,22 +49,20 @@ class PredictionTask:
                 drift.add(*measured)
                 self._context.on_read(block.input_bytes)
                 write(rendered)
-                counts.append(len(block.rows.labels))
 
             blocks = self._model.lazy_blocks(split, drift.source, tags=True)
             parallel_ordered(blocks, self._context.threads, lambda parse, ordered: predict(parse(), ordered))
-        self._rows[split.index], self._drifts[split.index] = sum(counts), drift.packed()
-        return sum(counts)
+        self._drifts[split.index] = drift.packed()
+        return drift.rows
 
     def drop(self, split: Split) -> None:
-        del self._rows[split.index], self._drifts[split.index]
+        del self._drifts[split.index]
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
-        rows = int(allreduce_scalars(communicator, sum(self._rows.values()))[0])
-        if self._filtered and not rows:
-            raise DataError(f"{self._settings['name']}: no rows")
         drift = Drift(self._model, self._source)
         for measured in self._drifts.values():
             drift.add(*measured)
+        if not drift.allreduce(communicator).rows and ROW_FILTER in self._source.layout:
+            raise DataError(f"{self._settings['name']}: no rows")
         yield from ()
-        return Outcome(rows, {"rows": rows} | drift.allreduce(communicator).metrics())
+        return Outcome(drift.rows, {"rows": drift.rows} | drift.metrics())

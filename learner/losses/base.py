@@ -54,14 +54,6 @@ class Loss(_Parameters):
     label_kind: ClassVar[str] = "number"
     """What a valid numeric label is called in an error message."""
 
-    kind: ClassVar[int] = -1
-
-    @staticmethod
-    def named(name: str, tau: float) -> "Loss":
-        from terafit.learner.losses.registry import get_loss
-
-        return get_loss(name, tau)
-
     @property
     def classifies(self) -> bool:
         return self.binary or self.multiclass

@@ -8,7 +8,6 @@ from terafit.learner.runtime.arrays import Floats
 
 class Hinge(PiecewiseLinear):
     name, metric = "hinge", "hinge_loss"
-    kind = 3
     binary = True
 
     def dual_range(self, y: float) -> tuple[float, float]:

@@ -24,14 +24,6 @@ class Derivatives(NamedTuple):
     gradients: Floats
     hessians: Floats
 
-    @property
-    def slopes(self) -> Floats:
-        return self.gradients
-
-    @property
-    def curvatures(self) -> Floats:
-        return self.hessians
-
 
 def differentiate(
     loss: Loss, labels: Floats, weights: Floats, scores: Floats, duals: Float32s | None = None

@@ -10,7 +10,6 @@ from terafit.learner.runtime.arrays import Floats
 
 class Logistic(Loss):
     name, metric = "logistic", "log_loss"
-    kind = 0
     binary = gives_probabilities = has_conjugate = True
 
     def derivatives(self, y: float, score: float) -> tuple[float, float, float]:

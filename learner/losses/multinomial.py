@@ -14,7 +14,6 @@ class Multinomial(Logistic):
     """
 
     name = "multinomial"
-    kind = 1
     multiclass = True
     binary = has_conjugate = False
 

@@ -13,7 +13,6 @@ from terafit.learner.runtime.arrays import Floats, Mask
 
 class Poisson(Loss):
     name, metric, label_kind = "poisson", "half_poisson_deviance", "count"
-    kind = 6
     log_link = predicts_mean = has_conjugate = True
 
     def derivatives(self, y: float, score: float) -> tuple[float, float, float]:

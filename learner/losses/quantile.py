@@ -8,7 +8,6 @@ from terafit.learner.runtime.arrays import Floats
 
 class Quantile(PiecewiseLinear):
     name, metric = "quantile", "quantile_loss"
-    kind = 5
     residual = predicts_quantile = True
 
     def dual_range(self, y: float) -> tuple[float, float]:

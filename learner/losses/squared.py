@@ -10,7 +10,6 @@ from terafit.learner.runtime.arrays import Floats
 
 class Squared(Loss):
     name, metric = "squared", "rmse"
-    kind = 2
     residual = predicts_mean = quadratic = has_conjugate = closed_form_dual = True
 
     def derivatives(self, y: float, score: float) -> tuple[float, float, float]:

@@ -10,7 +10,6 @@ from terafit.learner.runtime.arrays import Floats
 
 class SquaredHinge(Loss):
     name, metric = "squared-hinge", "squared_hinge_loss"
-    kind = 4
     binary = has_conjugate = closed_form_dual = True
 
     def derivatives(self, y: float, score: float) -> tuple[float, float, float]:

@@ -46,7 +46,7 @@ class Search:
         return bool(self.budget and self.budget.setting == ROWS.setting)
 
     @property
-    def most_at_once(self) -> int:
+    def max_parallel(self) -> int:
         """The most trials worth running in parallel. With more, workers would idle or too few would start warm."""
         return max(self.trials // _MIN_PATH_LENGTH, 1) if self.along_paths else self.trials
 

@@ -131,7 +131,7 @@ class TuningTask:
         sizes, memories, opened = zip(*statuses, strict=True)
         if None in sizes:
             return 1
-        too_large, too_few = sum(sizes) > min(memories) // 2, search.most_at_once < communicator.size
+        too_large, too_few = sum(sizes) > min(memories) // 2, search.max_parallel < communicator.size
         if search.parallel == "auto" and (too_large or too_few):
             return 1
         wanted = self._thread_count(max(sum(sizes), search.input_bytes), communicator.size)

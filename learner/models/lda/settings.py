@@ -7,8 +7,7 @@ from typing import Any
 from terafit.learner.data.features import MOST_BITS, Features
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import Budget, Range, Space, flag, option, whole, within
-from terafit.learner.models.text.settings import PRUNING_OPTIONS as PRUNING_OPTIONS
-from terafit.learner.models.text.settings import PruningSettings as PruningSettings
+from terafit.learner.models.text.settings import PruningSettings
 
 MAX_TOPICS = 10_000
 DEFAULT_SWEEPS = 200

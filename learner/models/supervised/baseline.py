@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.losses.registry import get_loss
@@ -41,10 +41,6 @@ class Comparison(NamedTuple):
             return None
         metric = get_loss(loss).metric.replace("_", " ")
         return f"{NO_BETTER}: {self.where} its {metric} is {self.loss:.4g}, against {self.constant:.4g}. {_ADVICE}"
-
-
-def constant_loss(targets: Any, label_stats: LabelStats) -> Any:
-    return targets.constant_loss(label_stats)
 
 
 def warning_on(

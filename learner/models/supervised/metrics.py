@@ -9,7 +9,6 @@ from terafit.learner.data.block import Rows
 from terafit.learner.losses.base import predict_classes
 from terafit.learner.losses.hinge import multiclass_hinge_loss
 from terafit.learner.losses.kernels import differentiate
-from terafit.learner.losses.registry import get_loss
 from terafit.learner.metrics.accumulator import Accumulator, PartialSums, ratio
 from terafit.learner.metrics.targets import PredictionTarget
 from terafit.learner.metrics.targets import Scored as Scored
@@ -20,10 +19,6 @@ BINS = 1 << 20
 """The default size of the histogram of scores from which AUC is computed. Scores in one bin count as tied."""
 _MAX_ASINH = 12.0
 """Scores are binned by their asinh, up to ± this. `BINS` bins are 2.3e-5 wide near 0, and widen as scores grow."""
-
-
-def loss_name(loss: str) -> str:
-    return get_loss(loss).metric
 
 
 class _Sums(NamedTuple):

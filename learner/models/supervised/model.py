@@ -81,10 +81,8 @@ class _SupervisedEvaluator(Evaluator):
 
     def __init__(self, model: Model, targets: Targets[SupervisedT]) -> None:
         self._model, self._targets = model, targets
-        self.accumulators = self._metrics, self._baseline = (
-            LossMetrics(targets),
-            baseline_accumulator(targets),
-        )
+        self._metrics, self._baseline = LossMetrics(targets), baseline_accumulator(targets)
+        self.accumulators = self._metrics, self._baseline
 
     def measure(self, block: Block) -> list[PartialSums]:
         scores, rows = self._model.score_block(block), self._encode(block)

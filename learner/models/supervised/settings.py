@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from terafit.learner.errors import OptionError
-from terafit.learner.losses.registry import LOSSES as _LOSSES
-from terafit.learner.losses.registry import get_loss
+from terafit.learner.losses.registry import LOSSES, get_loss
 from terafit.learner.models.settings import Settings, flag, option, within
 
 if TYPE_CHECKING:
     from terafit.learner.losses.base import Loss
 
-LOSSES = tuple(_LOSSES)
 BINARY_LOSSES = ("logistic", "hinge", "squared-hinge")
 
 
@@ -19,7 +17,7 @@ BINARY_LOSSES = ("logistic", "hinge", "squared-hinge")
 class SupervisedSettings(Settings):
     """The loss, and how labels become classes and weights."""
 
-    loss: str = option("logistic", "", choices=LOSSES)
+    loss: str = option("logistic", "", choices=tuple(LOSSES))
     tau: float = option(0.5, "The quantile that quantile loss predicts.", only={"loss": ("quantile",)})
     positive: str | None = option(
         None, "The positive class. Default: the greater number, or yes, true, spam.", metavar="LABEL"

@@ -11,14 +11,14 @@ from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.labels import MOST_CLASSES, Classes, LabelStats, number_text
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.losses.base import Loss, predict_classes
+from terafit.learner.losses.base import Loss
 from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.runtime.arrays import Floats
 
 SupervisedT = TypeVar("SupervisedT", bound=SupervisedSettings)
 
 _FEW_CLASSES, _MANY_CLASSES, _MIN_ROWS_PER_CLASS = 20, 100, 10
-"""These tell classes from numbers to predict. Looser limits would let a forgotten `--loss squared` fit a huge model."""
+"""These separate classes from numbers. Looser limits would let a forgotten `--loss squared` fit a huge model."""
 
 
 @dataclass(frozen=True)
@@ -124,12 +124,6 @@ class Targets(Generic[SupervisedT]):
 
     def predictions(self, scores: Floats) -> Floats:
         return self.loss.predict(scores)
-
-    def probabilities(self, scores: Floats) -> Floats:
-        return self.loss.probabilities(scores)
-
-    def likeliest(self, scores: Floats) -> Floats:
-        return predict_classes(scores)
 
     def _class_totals(self, label_stats: LabelStats) -> Floats:
         assert self.classes

@@ -124,8 +124,8 @@ def move_counts(tokens: Tokens, low: int, high: int, scratch: Scratch, counts: I
 def _update_word(counts: Int32s, eta: Any, tables: TopicTables, phi: Float32s) -> Any:
     total = F32(0)
     for k in range(len(counts)):
-        phi[k] = chance = (F32(counts[k]) + eta) * tables.unit[k]
-        total += chance * tables.alpha[k]
+        phi[k] = p = (F32(counts[k]) + eta) * tables.unit[k]
+        total += p * tables.alpha[k]
     return total
 
 

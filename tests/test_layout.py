@@ -1,6 +1,7 @@
-"""The architecture's one rule, and the package as users install it."""
+"""The direction of imports, and the package as users install it."""
 
 import ast
+import graphlib
 import json
 import shutil
 import subprocess
@@ -9,32 +10,74 @@ import sysconfig
 
 import pytest
 
+from terafit.learner.models.registry import FAMILIES
 from tests.conftest import ROOT
 
-MAY_IMPORT = {
-    "deploy": {"deploy", "jobs", "learner", "allreduce", "emr_bootstrap"},
-    "jobs": {"jobs", "learner", "allreduce"},
-    "learner": {"learner"},
-    "allreduce": {"allreduce"},
+LAYERS = ["api", "deploy", "jobs", "learner"]
+LEARNER_LAYERS = [
+    "tuning",
+    "inference",
+    "models",
+    "metrics",
+    "losses",
+    "dataset",
+    "task",
+    "data",
+    "runtime",
+    "errors",
+]
+"""Each may import only those that follow it."""
+
+
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(part for part in parts if part != "__init__")
+
+
+PATHS = {
+    module_name(path): path for folder in (*LAYERS, "allreduce") for path in (ROOT / folder).rglob("*.py")
 }
 
 
-def imported(path):
+def imports_of(path):
+    """All that a module imports, in functions and for type checking too. Ours are named by their folders."""
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        assert not getattr(node, "level", 0), f"{path} has a relative import"
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+            if name.split(".")[0] == "terafit":
+                inner = name.removeprefix("terafit")
+                name = inner[1:] if inner.count(".") and inner.split(".")[1] in PATHS else f"api{inner}"
+                name = name if name in PATHS else name.rpartition(".")[0]
+            yield name
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_point_down(folder):
-    names = {(path.name, name) for path in (ROOT / folder).rglob("*.py") for name in imported(path)}
-    ours = {(file, name.split(".")[1]) for file, name in names if name.startswith("terafit.")}
-    assert ours and not {(file, layer) for file, layer in ours if layer not in MAY_IMPORT[folder]}
-    if folder == "learner":
-        assert not {name for _, name in names if name.split(".")[0] == "mrjob"}
+GRAPH = {name: set(imports_of(path)) for name, path in PATHS.items()}
+EDGES = [(name.split("."), other.split(".")) for name in GRAPH for other in GRAPH[name] if other in PATHS]
+
+
+def test_imports_point_down():
+    order = [*LAYERS, "allreduce"]
+    assert len(EDGES) > len(PATHS)
+    assert not [(a, b) for a, b in EDGES if order.index(a[0]) > order.index(b[0])]
+    assert not [(a, b) for a, b in EDGES if (a[0], b[0]) == ("learner", "allreduce")]
+    assert not [name for name in GRAPH if name.startswith("learner") and "mrjob" in str(GRAPH[name])]
+
+
+def test_imports_point_down_inside_the_learner():
+    assert {name.split(".")[1] for name in PATHS if name.startswith("learner.")} == set(LEARNER_LAYERS)
+    inner = [(a, b) for a, b in EDGES if a[0] == b[0] == "learner"]
+    assert not [(a, b) for a, b in inner if LEARNER_LAYERS.index(a[1]) > LEARNER_LAYERS.index(b[1])]
+
+
+def test_in_the_learner_only_a_family_imports_its_own_modules():
+    folders = [["learner", "models", family.folder] for family in FAMILIES.values()]
+    assert not [(a, b) for a, b in EDGES if a[0] == "learner" and b[:3] in folders and a[:3] != b[:3]]
+
+
+def test_there_are_no_import_circles():
+    # The package's own imports are only for type checkers: it loads its names when they are used.
+    graphlib.TopologicalSorter(GRAPH | {"api": set()}).prepare()
 
 
 def run(*command, **options):

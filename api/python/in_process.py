@@ -1,9 +1,11 @@
 """Training, scoring and evaluating rows in memory, by running the workers' tasks in this process as a single rank."""
 
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from terafit.commands.evaluation import evaluator
@@ -11,9 +13,11 @@ from terafit.commands.options import Options
 from terafit.commands.planning import Input, Job, order_training
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.resources import machine_cores, process_memory
+from terafit.jobs.runners.registry import find_runner
 from terafit.jobs.where import Where
 from terafit.learner.data.block import Block
 from terafit.learner.data.memory import InMemory
+from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError, OptionError
@@ -21,12 +25,12 @@ from terafit.learner.inference.drift import Drift
 from terafit.learner.inference.evaluation import EvaluationTask
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
-from terafit.learner.models.registry import FAMILIES
 from terafit.learner.models.spec import TrainingSpec
-from terafit.learner.models.training import Trainer
+from terafit.learner.models.training import Trainer, trainer_class
 from terafit.learner.runtime.arrays import Floats
 from terafit.learner.runtime.communicator import LocalCommunicator
 from terafit.learner.task import Context, Json, Outcome, Round
+from terafit.python.progress import Recorder
 
 if TYPE_CHECKING:
     from terafit.learner.tuning.task import TuningTask
@@ -35,11 +39,13 @@ WIDTH = "matrix_columns"
 """The key of a model's summary that holds the column count of the matrix that it was trained on."""
 
 
-def train(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
-    return _fit(rows, given, listener, lambda spec, context: FAMILIES[spec.family].training(spec, context))[0]
+def train(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool) -> tuple[Model, Outcome]:
+    return _fit(
+        rows, given, listener, curves, lambda spec, context: trainer_class(spec.family)(spec, context)
+    )
 
 
-def tune(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
+def tune(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool) -> tuple[Model, Outcome]:
     from terafit.commands.tuning import Request
     from terafit.learner.dataset.points.products import serial_blas
     from terafit.learner.tuning.task import TuningTask
@@ -51,16 +57,32 @@ def tune(rows: InMemory, given: dict[str, Any], listener: Listener) -> Model:
     table = given.pop("table", None)
     request = Request.read(given)
     with serial_blas():
-        model, outcome = _fit(rows, request.options, listener, search)
+        model, outcome = _fit(rows, request.options, listener, curves, search)
     if table:
         write_trials(table, outcome.summary)
-    return model
+    return model, outcome
+
+
+def write_report(
+    path: str, model: Model, name: str, outcome: Outcome, rows: InMemory, recorder: Recorder
+) -> None:
+    """Writes the page about a fit whose outcome has curves. A failure is a warning, since the model is whole."""
+    from terafit.families.feature_names import find_names
+    from terafit.report import facts
+
+    table = rows._given if isinstance(rows, Frame) else None
+    names_of = partial(find_names, model, data=table, note=recorder.note, reading={})
+    result = Result(outcome.summary, outcome.rows, 0, None, ())
+    gather = partial(facts.gather_facts, model, name, result, recorder.rounds, names_of)
+    if error := facts.write_report(path, result, gather, recorder.note).summary.get("report_error"):
+        warnings.warn(f"the report failed: {error}", stacklevel=2)
 
 
 def _fit(
     rows: InMemory,
     given: dict[str, Any],
     listener: Listener,
+    curves: bool,
     make: Callable[[TrainingSpec[Any], Context], "Trainer[Any] | TuningTask"],
 ) -> tuple[Model, Outcome]:
     """Runs the task that `make` builds on the rows and any validation rows, and returns its model and outcome."""
@@ -71,7 +93,7 @@ def _fit(
     if held_out and isinstance(held_out.in_memory, Matrix):
         require_width(held_out.in_memory.width, width)
     with _context(threads, listener, rows.size) as context:
-        task = make(spec, context)
+        task = make(replace(spec, report=curves), context)
         task.load_memory(0, rows, spec.source)
         if held_out and held_out.in_memory:
             task.load_memory(1, held_out.in_memory, held_out.source, held_out=True)
@@ -140,8 +162,9 @@ def require_width(width: int, trained_width: int | None, minimum: int = 0) -> No
 def _threads(options: Options) -> int:
     """Returns the number of threads, and refuses the options that only a job on files can follow."""
     where = options.where()
-    alone = Where(runner=where.runner and "inline", threads=where.threads, overwrite=where.overwrite)
-    for name in (name for name, value in asdict(where).items() if value != getattr(alone, name)):
+    local = Where(runner=where.runner, threads=where.threads, overwrite=where.overwrite)
+    local = local if find_runner(where.runner).in_process else replace(local, runner=None)
+    for name in (name for name, value in asdict(where).items() if value != getattr(local, name)):
         raise OptionError(
             f"{name}= is for data in files; data in memory is handled in this process, on threads= cores"
         )

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from terafit.commands.base import Commands
 from terafit.commands.planning import Place, Places
 from terafit.families.description import description_of
+from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
@@ -26,9 +27,9 @@ from terafit.learner.data.storage import absolute, explained, is_local, storage_
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import OptionError
+from terafit.learner.losses.registry import get_loss
 from terafit.learner.models import model_file
 from terafit.learner.models.model import Model as FamilyModel
-from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.runtime.arrays import Floats
 from terafit.learner.task import Json
 from terafit.outputs.file_kinds import Kind
@@ -105,8 +106,7 @@ class Model:
     @property
     def loss(self) -> str | None:
         """The name of the training loss, or None for a model that was fitted without labels."""
-        settings = self.fitted.settings
-        return settings.loss if isinstance(settings, SupervisedSettings) else None
+        return self.fitted.target_facts().get("loss")
 
     @property
     def summary(self) -> Json:
@@ -182,7 +182,7 @@ class Model:
             The lower and upper bounds.
         """
         bounded = self.fitted.with_interval(level)
-        if of_labels and self.loss != "squared":
+        if of_labels and not (self.loss and get_loss(self.loss).quadratic):
             raise OptionError(f"of_labels is for squared loss, and the model has {self.loss} loss")
         scores = Model(bounded, self._uri)._scores(data, options, interval=level)
         columns, prefix = bounded.columns(scores, "prediction"), "label_" * of_labels
@@ -266,7 +266,7 @@ class Model:
 
     def uri_for(self, runner: str | None, local_path: Path) -> str:
         """Returns where this runner's workers can read the model. For local workers, it is written to `local_path`."""
-        if runner not in ("hadoop", "emr"):
+        if not find_runner(runner).is_remote:
             self._write(str(local_path))
             return str(local_path)
         if self._uri is None or is_local(self._uri):
@@ -296,9 +296,17 @@ class Model:
 
     def _predictions(self, scores: Floats) -> NDArray[Any]:
         predictions = self.fitted.predictions(scores)
-        if self.classes is None or self.loss == "logistic":
-            return predictions
-        return self.classes[predictions.astype(np.intp)]
+        return (
+            predictions
+            if self._predicted_classes is None
+            else self._predicted_classes[predictions.astype(np.intp)]
+        )
+
+    @cached_property
+    def _predicted_classes(self) -> NDArray[Any] | None:
+        """The classes, if a prediction is one of them and not a probability or a number."""
+        loss = get_loss(self.loss) if self.loss else None
+        return None if loss and loss.binary and loss.gives_probabilities else self.classes
 
     def _scores(self, data: Any, options: dict[str, Any], **of_files: Any) -> Floats:
         rows = read_input(data, None, options, self.fitted.source)
@@ -307,7 +315,7 @@ class Model:
                 scores, summary = in_process.scores(self.fitted, rows, to_builtin(options), listener)
             _warn(summary)
             return scores
-        if options.get("runner") in ("hadoop", "emr"):
+        if find_runner(options.get("runner")).is_remote:
             raise OptionError("on a cluster, predictions go to a folder: call predict with output=")
         import pyarrow.parquet as pq
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from terafit.commands.base import Commands
-from terafit.commands.convergence import shortfall
+from terafit.commands.convergence import convergence_warning
 from terafit.commands.planning import Place, Places
+from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.storage import absolute, find_files
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError, OptionError, TerafitError
 from terafit.learner.models.model_file import load_model
-from terafit.learner.models.registry import FAMILIES, family_named
+from terafit.learner.models.registry import families_of, family_named
 from terafit.learner.models.settings import Range
-from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.outputs.guard import check_fit_outputs
 from terafit.python import in_process
 from terafit.python.inputs import as_table, is_paths, is_table, read_input, to_builtin
@@ -115,7 +115,7 @@ def topics(data: Any, *, output: Place | None = None, **options: Any) -> Model:
 
 def _family_of(command: str, **named: str | None) -> str:
     """Returns the family that the options name among those of this command, or else the command's first."""
-    names = [name for name, family in FAMILIES.items() if family.command == command]
+    names = [family.name for family in families_of(command)]
     for option, name in named.items():
         if name is not None and name not in names:
             raise OptionError(f"{option}= must be {' or '.join(names)}, not {name!r}")
@@ -155,7 +155,7 @@ def tune(data: Any, y: Any = None, *, output: Place | None = None, **options: An
 
 
 def _warn(model: Model) -> Model:
-    if warning := shortfall(model.summary):
+    if warning := convergence_warning(model.family, model.summary):
         warnings.warn(warning, ConvergenceWarning, stacklevel=3)
     return model
 
@@ -172,10 +172,10 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
     with recording(options) as listener, run_folder() as folder:
         categorical = options.get("categorical")
         rows = read_input(data, y, options)
-        family = family_named(options.get("model") or "linear")
-        if isinstance(rows, Matrix) and not rows.labels and issubclass(family.settings, SupervisedSettings):
+        family = family_named(options.get("model"))
+        if isinstance(rows, Matrix) and not rows.labels and family.settings.NEEDS_LABELS:
             raise OptionError(f"a matrix needs its labels: {command}(X, y)")
-        if family.command == "topics" and isinstance(data, list | tuple) and is_paths(data):
+        if family.settings.READS_DOCUMENTS and isinstance(data, list | tuple) and is_paths(data):
             _require_no_documents(data)
         validation = _validation_rows(options.pop("validation", None), categorical)
         if options.get("centres") is not None and not is_paths(options["centres"]):
@@ -190,7 +190,7 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
             return _fit_in_memory(rows, output, options, listener, command)
         if isinstance(validation, InMemory):
             raise OptionError("the data is in files, so the validation rows must be in files too")
-        if not output and (options.get("resume") or options.get("runner") == "emr"):
+        if not output and (options.get("resume") or find_runner(options.get("runner")).submit):
             raise OptionError("resume= and runner='emr' need output=, the place where the model is saved")
         target = absolute(os.fspath(output or folder / "model"))
         getattr(Commands(listener, apart=True), command)(rows, target, **options)
@@ -233,12 +233,12 @@ def _fit_in_memory(
     rows: InMemory, output: Place | None, options: dict[str, Any], listener: Recorder, command: str
 ) -> Model:
     run = in_process.tune if command == "tune" else in_process.train
-    if options.get("report"):
-        raise OptionError(
-            "report= is for data in files; for data in memory, see the model's history and weights()"
-        )
     check_fit_outputs((), output, options)
-    model = Model(run(rows, options, listener), None, listener.notes, listener.rounds)
+    report = options.pop("report", None)
+    fitted, outcome = run(rows, options, listener, bool(report))
+    model = Model(fitted, None, listener.notes, listener.rounds)
     if output:
         model.save(output, overwrite=bool(options.get("overwrite")))
+    if report:
+        in_process.write_report(report, fitted, os.fspath(output or rows.name), outcome, rows, listener)
     return model

@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from terafit.commands.convergence import shortfall
+from terafit.commands.convergence import convergence_warning
+from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.tables.columns import LABELS, columns_of
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.runtime.arrays import Floats
@@ -105,7 +106,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         elif is_paths(data) and source.format == "libsvm" and not source.features.needs_groups:
             self.n_features_in_ = int(self.model_.fitted.slots.max(initial=0)) + 1
         self.n_iter_ = self.model_.summary.get("passes")
-        if warning := shortfall(self.model_.summary):
+        if warning := convergence_warning(self.FAMILY, self.model_.summary):
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -183,7 +184,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             elif not _has_names(X):
                 matrix = validate_data(self, X, reset=False, dtype=None, **_MATRIX_CHECKS)
                 X = matrix_as_table(matrix, self._column_names())
-        elif options["runner"] in ("hadoop", "emr"):  # The predictions are wanted here.
+        elif find_runner(options["runner"]).is_remote:  # The predictions are wanted here.
             options["runner"] = options["workers"] = None
         return X, options
 

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.memory import Labels
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.models.supervised.settings import BINARY_LOSSES, SupervisedSettings
+from terafit.learner.losses.registry import LOSSES, get_loss
+from terafit.learner.models.supervised.settings import SupervisedSettings
 from terafit.learner.runtime.arrays import Floats
 from terafit.python import training
 from terafit.python.estimators.aliases import estimator
@@ -49,7 +50,7 @@ class _Supervised(Estimator):
 
 
 def _gives_probabilities(classifier: "Classifier") -> bool:
-    return classifier.loss in ("logistic", "multinomial")
+    return classifier.loss in LOSSES and get_loss(classifier.loss).gives_probabilities
 
 
 @estimator
@@ -78,9 +79,9 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         classes, indices = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise DataError(f"every label is {classes[0]}: that is one class, and a classifier needs two")
-        if len(classes) > 2 and self.loss == "logistic":
+        if len(classes) > 2 and self.loss == Classifier.loss:
             options["loss"] = "multinomial"
-        elif len(classes) > 2 and self.loss in BINARY_LOSSES and not self.HINGE_TAKES_MANY:
+        elif len(classes) > 2 and get_loss(self.loss).binary and not self.HINGE_TAKES_MANY:
             raise DataError(
                 f"Only binary classification is supported. {self.loss} loss takes two classes, and there are "
                 f"{len(classes)}: use logistic loss, or OneVsRestClassifier"
@@ -96,7 +97,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
                 raise OptionError(f"{parameter} names {label!r}, but the classes are {classes[:20].tolist()}")
             return names[label]
 
-        if options["loss"] in BINARY_LOSSES and len(classes) == 2:
+        if get_loss(options["loss"]).binary and len(classes) == 2:
             options["positive"] = name_of(classes[1] if self.positive is None else self.positive, "positive")
         if isinstance(self.class_weight, dict):
             # A fold of a cross-validation may lack a class.
@@ -191,7 +192,9 @@ class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         options = super()._options()
-        unused = options["loss"] != "quantile" and options["tau"] == SupervisedSettings.tau
+        unused = (
+            options["tau"] == Regressor.tau and "tau" in SupervisedSettings(loss=self.loss).unused_settings()
+        )
         return options | {"tau": None} if unused else options
 
     def predict(self, X: Any) -> Floats:
@@ -201,5 +204,5 @@ class Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss == "poisson"
+        tags.target_tags.positive_only = self.loss in LOSSES and get_loss(self.loss).log_link
         return tags

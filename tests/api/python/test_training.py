@@ -227,7 +227,6 @@ def test_bad_rows_may_be_skipped():
         (object(), y, {}, "cannot read"),
         (X, y, {"l3": 1}, "no option 'l3'"),
         (X, y, {"workers": 2}, "workers= is for data in files"),
-        (X, y, {"report": "page.html"}, "report= is for data in files"),
         (X, y, {"text": "a"}, "text= is for tables"),
         (X, y, {"validation": (X[:, 1:], y)}, "5 columns"),
         (shop(), "Bought", {}, "label= or output="),

@@ -137,7 +137,7 @@ def test_a_trial_that_hangs_on_one_worker_is_made_by_another(clicks, clean, tmp_
 def test_a_resumed_search_keeps_its_trials(clicks, tmp_path, monkeypatch, threads, stage):
     """`online` is the stage of the last fit."""
     monkeypatch.setattr(output, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(output, "CHECKPOINT_SHARE", 1e9)
+    monkeypatch.setattr(output, "MAX_CHECKPOINT_SHARE", 1e9)
     options = {"solver": "online", "passes": 9, "early_stop": 0, "trials": 9, "threads": threads}
     data, checkpoint = clicks / "test.vw", tmp_path / "model.terafit-checkpoint"
     whole, first, second = tune(data, tmp_path, **options), Recorder(), Recorder()

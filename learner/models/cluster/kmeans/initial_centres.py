@@ -23,6 +23,11 @@ def read_centres(path: str, source: Source) -> Csr:
     parts: list[Csr] = []
     for parse in _lazy_blocks(path, source.unfiltered()):
         SkippedRows(allowed=0).take(block := parse())
+        for entry in np.flatnonzero(np.isnan(block.rows.values)):  # Only the fit knows the means to impute.
+            position = block.positions[Csr.of(block.rows).entry_rows()[entry]]
+            raise DataError(
+                f"{block.locate(int(position))}: a starting centre has an empty number: fill it in"
+            )
         parts += map(Csr.of, expand_block(block, source.features))
         if sum(part.n_rows for part in parts) > MAX_CLUSTERS:
             raise OptionError(f"--centres {path} has over {MAX_CLUSTERS:,} rows")

@@ -90,6 +90,15 @@ def test_a_spreadsheets_empty_rows_are_neither_points_nor_centres(tmp_path):
     assert predict(tmp_path, data).tolist() == [0, 0, 0, 1, 1, 0]
 
 
+def test_an_empty_number_in_a_starting_centre_is_refused_by_its_line(tmp_path):
+    data = write_lines(tmp_path / "rows.csv", ["a,b", "10,10", "12,10", "50,50"])
+    starts = write_lines(tmp_path / "starts.csv", ["a,b", "9,9", "60,"])
+    with pytest.raises(
+        library.DataError, match=r"starts\.csv, line 3: a starting centre has an empty number"
+    ):
+        train(data, tmp_path, model="kmeans", centres=str(starts))
+
+
 def test_bad_rows_are_left_out():
     rows = np.array([[0, 1], [0, 3], [np.nan, 500], [9, 9]])
     model = library.cluster(rows, k=2, max_bad_rows=1)

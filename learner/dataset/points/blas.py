@@ -8,7 +8,9 @@ from typing import Any
 
 
 class _BlasLimit:
-    """The limit is the whole process's, so the first thread to enter sets it and the last to leave lifts it."""
+    """Limits BLAS to one thread. The limit is process-wide, so the first thread in sets it and the last out
+    lifts it.
+    """
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0

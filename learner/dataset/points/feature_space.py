@@ -89,9 +89,11 @@ class FeatureSpace:
         return bool(self.dense and matrix.shape[1] == self.width == self.slots[-1] + 1)
 
     def can_share(self, matrix: Array) -> bool:
+        """Returns whether the matrix can serve as points without a copy."""
         return self._is_identity and matrix.dtype == np.float32 and matrix.flags.carray
 
     def lacks(self, slots: Slots) -> Mask:
+        """Returns whether each slot has no column."""
         return np.asarray(self.vocabulary.look_up(slots)[0] == 0)
 
     def no_points(self) -> Points:

@@ -16,9 +16,9 @@ F32: Any = np.float32
 _TILE = 1 << 18
 """The kernel values computed at a time, which stay in a core's own cache from the product to the sum."""
 _DENSE_TERMS, _SPARSE_TERMS = 512, 4096
-"""The most terms of an expansion in one tile. More terms leave room for fewer rows."""
+"""The most terms of an expansion in one tile. With more terms, a tile has fewer rows."""
 _MIN_WORK_PER_THREAD, _WORK_PER_VALUE = 1 << 24, 32
-"""In multiplications: the work that repays starting a thread, and a kernel value's beyond its inner product."""
+"""The multiplications that repay starting a thread, and those that a kernel value costs beyond its inner product."""
 _MAX_TERM_ERROR = 1e-3
 """Where float32 would bring more rounding error into one term of a sum, float64 takes over."""
 _MIN_EXPONENT = -40.0
@@ -150,6 +150,7 @@ def _exp(x: Any) -> Any:
 
 @kernel
 def _to_rbf(products: Float32s, factor: float, left: Float32s, right: Float32s) -> None:
+    """Turns inner products into RBF values in place, given 2·gamma, and gamma times each side's squared norms."""
     for row in range(len(left)):
         line, norm = products[row], left[row]
         for j in range(len(right)):
@@ -158,6 +159,7 @@ def _to_rbf(products: Float32s, factor: float, left: Float32s, right: Float32s) 
 
 @kernel
 def _to_exponents(products: Floats, gamma: float, left: Floats, right: Floats) -> None:
+    """Turns inner products into the RBF kernel's exponents in place, given each side's squared norms."""
     for row in range(len(left)):
         line, norm = products[row], left[row]
         for j in range(len(right)):

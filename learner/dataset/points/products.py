@@ -82,7 +82,7 @@ def _inverted_index(points: Sparse) -> Csr:
 
 @kernel
 def _transpose(rows: Csr, out: Csr) -> None:
-    """Each of `out.starts` advances from its column's start to its end."""
+    """Writes the transposed matrix. Each of `out.starts` advances from its column's start to its end."""
     for row in range(len(rows.starts) - 1):
         for i in range(U64(rows.starts[row]), U64(rows.starts[row + 1])):
             at = U64(out.starts[rows.indices[i]])

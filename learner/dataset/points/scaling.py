@@ -13,7 +13,10 @@ from terafit.learner.runtime.arrays import Floats
 _MIN_DENSITY = 0.1
 """From this share of non-zero cells on, BLAS on dense points is faster than sparse loops."""
 _FAR_FROM_ZERO = 4.0
-"""A mean, in standard deviations. Such a column is non-zero in 94% of rows, so centring keeps points sparse."""
+"""A column is centred if its mean exceeds this many standard deviations.
+
+It is then non-zero in at least 94% of the rows, so centring keeps sparse points sparse.
+"""
 
 LazyDeviations = Callable[[], Deviations]
 """A collective that makes one more pass over the rows."""

@@ -30,7 +30,7 @@ def sum_duplicates(rows: Csr) -> Csr:
 
 @kernel
 def _sum_duplicates(rows: Csr, table: Indices, out: Csr) -> int:
-    """The hash `table` holds each index's entry in the output. Entries before the row's first count as vacant."""
+    """Fills `out`, and returns its entry count. In the hash `table`, entries of earlier rows count as vacant."""
     mask = U64(len(table) - 1)
     count = out.starts[0] = 0
     for row in range(len(rows.starts) - 1):
@@ -77,6 +77,7 @@ def squared_norms(matrix: Float32s, norms: Floats) -> None:
 
 @kernel
 def dense_to_dense(matrix: Array, affine: Affine, out: Float32s, norms: Floats) -> None:
+    """Writes the points of a dense matrix, and their squared norms."""
     for row in range(len(norms)):
         for column in range(out.shape[1]):
             out[row, column] = (matrix[row, column] - affine.shift[column]) * affine.scale[column]
@@ -85,6 +86,7 @@ def dense_to_dense(matrix: Array, affine: Affine, out: Float32s, norms: Floats) 
 
 @kernel
 def csr_to_dense(rows: Csr, column_of: Int32s, affine: Affine, out: Float32s, norms: Floats) -> None:
+    """Writes sparse rows as dense points. `column_of` has the column of each index, or -1 for an unseen feature."""
     for row in range(len(norms)):
         point, unseen = out[row], 0.0
         for column in range(len(point)):
@@ -102,7 +104,7 @@ def csr_to_dense(rows: Csr, column_of: Int32s, affine: Affine, out: Float32s, no
 
 @kernel
 def csr_to_csr(rows: Csr, column_of: Int32s, affine: Affine, out: Csr, norms: Floats) -> None:
-    """Every point's first entries are the shifted columns, since their zeros do not stay zero."""
+    """Writes sparse rows as sparse points. Each starts with the shifted columns, whose zeros do not stay zero."""
     starts, columns, values = out
     count = starts[0] = 0
     for row in range(len(norms)):

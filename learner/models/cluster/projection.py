@@ -13,7 +13,7 @@ _SAMPLE_ROWS = 1000
 
 
 def project_sample(data: WeightedPoints, assignment: Assignment) -> Json:
-    """A collective. Two columns are shown as they are, and more by their first two principal components."""
+    """A collective that returns a sample's clusters and coordinates: two columns as they are, or more by PCA."""
     (points, _, row_ids, _), space = data.sample(_SAMPLE_ROWS, -1), data.space
     clusters = np.zeros(len(points), np.int64)
     for chunk in data.chunks:

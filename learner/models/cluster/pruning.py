@@ -43,9 +43,7 @@ class WordRecorder:
 def prune_slots(
     communicator: Communicator, shard: Shard, recorder: WordRecorder, settings: PruningSettings, name: str
 ) -> Slots | None:
-    """A collective that returns the ascending slots of the kept words and of all other features, or None to
-    keep all.
-    """
+    """A collective that returns the ascending slots of the kept words and other features, or None to keep all."""
     slots, indices, note = shard.vocabulary.slots, dict[str, int](), shard.context.on_note
     recorded = [None, *map(recorder.words.get, slots.tolist())]
     word_of = np.array([indices.setdefault(w, len(indices)) if w else -1 for w in recorded], np.int32)

@@ -13,7 +13,7 @@ MAX_CLUSTERS, _MAX_SPECTRAL_CLUSTERS, _MAX_NEIGHBOURS, _MAX_LANDMARKS = 1 << 16,
 MAX_ROWS_FOR_AUTO_GRAPH = 100_000
 """The graph's work grows as the square of the rows, and Nyström's only in proportion to them."""
 NEIGHBOURS = 10
-"""scikit-learn's default."""
+"""The default number of neighbours, which is scikit-learn's."""
 
 _GRAPH, _NYSTROM = {"affinity": ("auto", "graph")}, {"affinity": ("auto", "nystrom")}
 

@@ -46,7 +46,10 @@ if TYPE_CHECKING:
 ClusterT = TypeVar("ClusterT", bound=ClusterSettings)
 
 _CENTRE_COPIES = 5
-"""In float64, beside one for each thread: the sums, the old and new centres, the best restart's, and float32's."""
+"""The float64 copies of the centres that a fit holds, beside one for each thread.
+
+They are the sums, the old and the new centres, the best restart's, and the two float32 layouts together.
+"""
 
 
 class ClusterTrainer(Trainer[ClusterT]):
@@ -92,6 +95,7 @@ class ClusterTrainer(Trainer[ClusterT]):
 
     @classmethod
     def _with_initial_centres(cls, spec: TrainingSpec[ClusterT], initial_model: Model | None) -> ClusterT:
+        """Returns the settings with any initial centres read in. Only k-means has those."""
         return spec.settings
 
     @classmethod

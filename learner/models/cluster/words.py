@@ -40,12 +40,12 @@ def number_features(model: ClusterModel) -> dict[str, int]:
     """
     from terafit.learner.data.tables.named_slots import MOST_POSITIONS
 
-    features, numbers = model.source.features, model.source.number_slots()
+    features, numeric = model.source.features, model.source.number_slots()
     columns = model.source.schema.columns if features.columns else []
     vectors = [column for column in columns if column.role == Role.NUMBER and column.shape == Shape.LIST]
-    found = {column.name: {column.name: numbers[column.name]} for column in columns if column.is_number}
+    found = {column.name: {column.name: numeric[column.name]} for column in columns if column.is_number}
     if vectors and not has_words(model.source):
-        unnamed = set(model.slots.tolist()) - set(numbers.values())
+        unnamed = set(model.slots.tolist()) - set(numeric.values())
         slots = {column.name: list[int]() for column in vectors}
         widths, position = {c.name: min(c.width, MOST_POSITIONS) for c in vectors}, 0
         while position < (MOST_POSITIONS if unnamed else max(widths.values())):
@@ -86,6 +86,6 @@ def _named_blocks(source: Source, inputs: list[Any]) -> Iterator[Callable[[], "S
         if isinstance(rows, Split):
             yield from spelt_pieces(source, rows)
             continue
-        speller = TableSpeller(source)
+        namer = TableSpeller(source)
         for first in range(0, rows.rows, _BLOCK_ROWS):
-            yield partial(speller.read, partial(rows.table, first, min(first + _BLOCK_ROWS, rows.rows)))
+            yield partial(namer.read, partial(rows.table, first, min(first + _BLOCK_ROWS, rows.rows)))

@@ -49,9 +49,7 @@ class KernelModel(SupervisedModel[KernelSettings]):
     rows: Indices
     """The row id of each support vector."""
     coefficients: Floats
-    """Each support vector's coefficient against each other class in order. A positive decision favours the
-    later class.
-    """
+    """Shape (support vectors, classes - 1), against each other class. A positive decision favours the later class."""
     intercepts: Floats
     """The intercepts of the pairs of classes (0, 1), (0, 2), ... (1, 2), ..."""
     variances: Floats

@@ -33,7 +33,7 @@ class KernelSettings(SupervisedSettings):
     C: float = option(
         0.0, "The cost of hinge loss, as in LIBSVM. More fits more closely. Default: 1 / the mean row weight."
     )
-    """It is 0 until `with_defaults`."""
+    """The value 0 stands for the default, which `with_defaults` fills in."""
     gamma: float | None = option(
         None, "More makes the kernel narrower. Default: 1 / the columns' total variance."
     )

@@ -9,9 +9,9 @@ from terafit.learner.runtime.intrinsics import I64, U64, prefetch
 from terafit.learner.runtime.simd import LANES, add, load, multiply_add, splat, store, summed
 
 UNDERFLOW = 1e-36
-"""Added to every error bound, since a product that underflows float32 has no relative precision."""
+"""This is added to every error bound, since a product that underflows float32 has no relative precision."""
 _PREFETCH_AHEAD = 16
-"""In entries of a sparse row."""
+"""The centres' columns are prefetched this many entries of a sparse row ahead."""
 
 
 class CentreArrays(NamedTuple):

@@ -33,10 +33,12 @@ _SHIFT_ROUNDING = 1e-24
 _INERTIA_ROUNDING = 1e-9
 """Rounding raises the inertia by less than this share of the sum of the squared norms."""
 _MIN_WORK_FOR_THREADS = 1 << 20
-"""In rows times (columns + k). A smaller pass is over before another thread could start."""
+"""With fewer rows times (columns + k) than this, a pass is over before another thread could start."""
 
 
 class _StoppingRule(NamedTuple):
+    """When a run stops: after `passes`, at scikit-learn's `tol`, or once a pass gains too little."""
+
     passes: int
     tol: float = 1e-4
     min_gain: float = 5e-5
@@ -224,7 +226,10 @@ def _update_centres(data: WeightedPoints, centres: Centres, sums: ClusterSums) -
 def _average(
     sums: Floats, weights: Floats, old: Floats, unit: bool, new: Floats, stats: Floats, at: int
 ) -> None:
-    """Sums in a fixed order, since every rank must get the same bits. A cluster without a mean keeps its centre."""
+    """Writes the clusters' means, and their `stats` from index `at`. A cluster without a mean keeps its centre.
+
+    It sums in a fixed order, since every rank must get the same bits.
+    """
     for cluster in range(len(new)):
         divisor, length = weights[cluster], 0.0
         if unit and divisor > 0:

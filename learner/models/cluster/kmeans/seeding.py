@@ -27,7 +27,7 @@ _MAX_PRECOMPUTED = 4096
 _CORESET_RATIO = 16
 """The coreset has at most one row in this many, so that several fits to it cost less than one to all rows."""
 _MIN_CORESET_ROWS, _MAX_CORESET_ROWS = 64, 512
-"""Rows for each cluster. With fewer, a clustering of the coreset says little about all rows."""
+"""The coreset's rows for each cluster. With fewer, a clustering of it says little about all rows."""
 
 
 class Candidates(NamedTuple):
@@ -61,7 +61,7 @@ class Candidates(NamedTuple):
 def sample_candidates(
     data: WeightedPoints, k: int, restart: int, *, with_coreset: bool
 ) -> Rounds[Candidates]:
-    """A collective. Its rounds have no state, so the loss of a worker starts the seeding again."""
+    """A collective that runs the sampling rounds. They have no state, so a lost worker starts the seeding again."""
     data, per_round = data.with_private_state(), max(-(-k // 2), _MIN_CANDIDATES_PER_ROUND)
     samples = [data.sample(per_round, restart).points]
 

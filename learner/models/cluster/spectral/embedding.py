@@ -64,7 +64,7 @@ class Embedding:
         return np.where(same[:, None], vectors[:, 0], vectors.sum(axis=1))
 
     def _by_nystrom(self, points: Points) -> Array:
-        """The result will be normalised, so the nearest landmark gets affinity 1 and no far point underflows."""
+        """Applies Nyström's extension, scaled so that the nearest landmark has affinity 1 and nothing underflows."""
         distances = self._references.distances(points)
         distances -= distances.min(axis=1, keepdims=True)
         return to_affinities(distances, self.gamma) @ self.vectors

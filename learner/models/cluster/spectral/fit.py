@@ -42,7 +42,7 @@ class SpectralFit(NamedTuple):
 def fit_spectral(
     data: WeightedPoints, rows: int, settings: SpectralSettings, state: State, context: Context
 ) -> Rounds[SpectralFit]:
-    """A collective. `rows` counts the rows of all ranks that have weight."""
+    """A collective that embeds the points and clusters them. `rows` counts those of all ranks that have weight."""
     arrays = {name: array for name, array in state.items() if name.startswith(_EMBEDDING_PREFIXES)}
     resumed, k = bool(arrays), settings.clusters
     non_zero = data.without_zero_rows(max(k, 2))

@@ -36,7 +36,10 @@ class Spectrum(NamedTuple):
 def laplacian_spectrum(
     communicator: Communicator, neighbours: Indices, linked: Mask | bool, weights: Floats, k: int, seed: int
 ) -> Spectrum:
-    """A collective. An edge that is `linked` weighs ½ for each end that lists it, times the weights of both ends."""
+    """A collective that returns the spectrum of the graph in which each row lists these neighbours.
+
+    An edge that is `linked` weighs ½ for each end that lists it, times the weights of both ends.
+    """
     count, per_row = neighbours.shape
     affinities = weights[:, None] / weights.max() * (weights[neighbours] / weights.max()) * linked
     dtype = np.int32 if 2 * neighbours.size < 2**31 else np.int64
@@ -77,7 +80,7 @@ class _ChebyshevFilter:
         self._rows = matrix[first:last]
 
     def __call__(self, vector: Floats, degree: int = 1, cut: float = 1.0) -> Floats:
-        """The defaults give the product with M itself."""
+        """Returns the filter's product with the vector. The defaults give the product with M itself."""
         return self._apply(self._communicator.broadcast(np.append(vector, [degree, cut])))
 
     def serve(self) -> None:

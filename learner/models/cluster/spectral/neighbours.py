@@ -26,9 +26,9 @@ Keys = Int64s
 _MAX_WIDTH_FOR_TREE = 10
 """In more dimensions, a k-d tree rules out too few points to beat a matrix product."""
 _TILE = 1024
-"""The side of a square of inner products."""
+"""Inner products are computed in squares of this side."""
 _TILES_PER_ROUND = 512
-"""For each thread, this is some seconds of work."""
+"""Each thread computes this many tiles in a round, which is some seconds of work."""
 _FAR = 3e38
 _VACANT = int(np.float32(_FAR).view(np.int32)) << 32
 
@@ -126,7 +126,7 @@ class NeighbourIndex:
         return _Search(keys, radii, query_norms, self._norms, np.zeros(_TILE * _TILE + LANES, np.float32))
 
     def _padded_norms(self, points: Points) -> Float32s:
-        """Under cosine distance all norms are 1, so that a row of zeros is far from the others, and not near all."""
+        """Returns the squared norms. Under cosine distance all are 1, so a row of zeros is far from the others."""
         norms = np.full(padded(len(points)), np.inf, np.float32)
         norms[: len(points)] = 1 if self._unit_norm else points.norms
         return norms
@@ -157,6 +157,7 @@ def _merge(communicator: Communicator, lists: Keys) -> Keys:
 
 @inline
 def _insert(search: _Search, point: int, distance: Any, neighbour: int) -> None:
+    """Puts a neighbour among a point's sorted keys, if it is nearer than the last."""
     key, keys = I64(np.float32(max(distance, 0)).view(np.int32)) << 32 | neighbour, search.keys[point]
     at = len(keys) - 1
     if key < keys[at]:
@@ -171,7 +172,7 @@ def _insert(search: _Search, point: int, distance: Any, neighbour: int) -> None:
 def _scan(
     search: _Search, first_row: int, rows: int, first_column: int, columns: int, symmetric: bool
 ) -> None:
-    """If `symmetric`, the queries are the points themselves: each pair is taken once, and inserted both ways."""
+    """Inserts the near pairs of one tile. If `symmetric`, each pair is taken once and inserted both ways."""
     products, norms, radii = search.products, search.point_norms, search.radii
     for point in range(first_row, first_row + rows):
         norm, line = search.query_norms[point], (point - first_row) * columns - first_column

@@ -23,7 +23,7 @@ from terafit.learner.task import Round, State
 
 _LANDMARKS = 1000
 _RIDGE = 1e-2
-"""Added to A's diagonal, since A⁻¹ would magnify the rounding of float32."""
+"""This is added to A's diagonal, since A⁻¹ would magnify the rounding of float32."""
 _DEGREE_DAMPING = 1e-3
 """This share of a typical degree is added to each, which keeps an outlier from having its own eigenvector."""
 _SCALE_NEIGHBOUR, _GAMMA_FACTOR = 7, 1.5

@@ -65,7 +65,7 @@ class _Selection(NamedTuple):
 
 
 def solve(problem: Problem, gram: KernelGram, settings: KernelSettings, state: State | None) -> Solving:
-    """Tries float32 first even where C calls for float64, since coefficients often stay far below a huge C."""
+    """Solves the problem. It tries float32 even where C calls for float64, as coefficients often stay far below C."""
 
     def fits_float32() -> bool:
         return bool(np.abs(state["coefficients"] if state else []).max(initial=1) < gram.float32_limit)
@@ -159,6 +159,7 @@ class Decomposition:
         return local[best[(best >= 0) & (best < len(local))]]
 
     def _step(self, active: Indices, found: _Selection, tol: float) -> None:
+        """Optimises one working set, on the rank whose turn it is, and updates the active rows' gradient."""
         problem, chosen = self._problem, active[found.working_set]
         gathered = self._gram.gather(problem.rows[chosen])
         columns = (column[chosen] for column in (self._gradient, self.coefficients, self._low, self._high))

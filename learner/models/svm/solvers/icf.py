@@ -37,6 +37,7 @@ _TILE, _MAX_ROWS = 1 << 17, 1 << 13
 
 
 def solve(problem: Problem, gram: KernelGram, settings: KernelSettings, state: State | None) -> Solving:
+    """Adds blocks of pivots up to `--rank`, and solves the problem on H after each block."""
     factor = _CholeskyFactor(problem, gram, settings.rank)
     if state:
         factor.extend(state["pivots"])

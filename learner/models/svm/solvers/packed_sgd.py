@@ -27,6 +27,7 @@ _PACK_ROWS = 512
 
 
 def solve(problem: Problem, gram: KernelGram, settings: KernelSettings, state: State | None) -> Solving:
+    """Makes `--passes` passes over the rows, with a round after each."""
     pegasos = _Pegasos(problem, gram, state)
     while pegasos.passes < settings.max_passes:
         share, state = pegasos.run_pass(settings.seed), pegasos.state()

@@ -137,7 +137,7 @@ def _copy(source: Any, target: Any) -> None:
 def _solve_pair(
     scratch: _Scratch, tol: float, max_passes: int, scalars: Floats, coefficients: Floats
 ) -> None:
-    """Each pass runs SMO in float32, and then brings the gradient up to date in float64."""
+    """Solves one pair of classes. Each pass runs SMO in float32, and then updates the gradient in float64."""
     (matrix, float32, float64), count = scratch, len(coefficients)
     low, high, gradient, before, rounded = float64[0], float64[1], float64[2], float64[3], float32[3, :count]
     for i in range(count):

@@ -12,12 +12,12 @@ from terafit.learner.runtime.arrays import Float32s, Floats
 from terafit.learner.runtime.compiled import kernel, subroutine, vectorised
 
 MAX_WORKING_SET = 2048
-"""A power of two. Its indices leave a key 12 of the 23 bits of a score's mantissa."""
+"""The most rows in a working set. It is a power of two, whose indices leave a key 12 bits of a score's mantissa."""
 _INDEX_BITS = MAX_WORKING_SET - 1
 _MAX_STEPS_PER_ROW = 100
 """This ends a solve that rounding keeps from converging. LIBSVM's limit is the same for many rows."""
 _AT_BOUND = 1e30
-"""Subtracted from the score of a row whose coefficient cannot move in that direction."""
+"""This is subtracted from the score of a row whose coefficient cannot move in that direction."""
 _MIN_QUADRATIC = 1e-12
 """The floor on a pair's second derivative, which LIBSVM calls TAU."""
 F32: Any = np.float32
@@ -36,6 +36,7 @@ def solve_working_set(
 
 @vectorised
 def _key(score: Any, index: int) -> Any:
+    """Returns an int32 that sorts as the score does, and whose lowest bits are the index."""
     bits = F32(score).view(I32)
     ordered = I32(bits ^ I32(I32(bits >> 31) & 0x7FFFFFFF))  # Negative floats sort backwards.
     return I32(I32(ordered & ~_INDEX_BITS) | I32(index))

@@ -42,7 +42,12 @@ SOLVERS = {
     "online": SolverTraits(streams=True, tables=6),
     "minibatch": SolverTraits(streams=True, warm_starts=False, tables=10, for_comparison=True),
     "feature-shard": SolverTraits(
-        lambda loss: not loss.multiclass, l1=False, l2=False, streams=True, warm_starts=False, tables=10,
+        lambda loss: not loss.multiclass,
+        l1=False,
+        l2=False,
+        streams=True,
+        warm_starts=False,
+        tables=10,
         for_comparison=True,
     ),
-}  # fmt: skip
+}

@@ -25,12 +25,8 @@ _MAX_OCCUPANCY = 0.25
 
 def build_model(stats: DatasetStats, fit: FitContext, last: State) -> LinearModel:
     """Returns the model in raw units, without the slots whose weights are 0. All ranks must call it."""
-    settings, dataset, slots, scaling = (
-        fit.settings,
-        fit.dataset,
-        fit.dataset.union.slots,
-        fit.dataset.scaling,
-    )
+    settings, dataset = fit.settings, fit.dataset
+    slots, scaling = dataset.union.slots, dataset.scaling
     state, stopped_early = state_to_save(last, settings)
     if not np.isfinite(state["weights"]).all():
         raise ConvergenceError("the weights overflowed, so no model was saved: rescale the labels")
@@ -49,10 +45,8 @@ def build_model(stats: DatasetStats, fit: FitContext, last: State) -> LinearMode
         tables["term_scales"][scaling.terms] = scaling.factors[scaling.terms, 0]
     # Other rows would be scaled differently, so the state of a scaled fit would not suit them.
     resumable = settings.solver == "online" and not scaling
-    if online_state := {
-        name: state[name] for name in OptimiserState._fields[1:] if name in state and resumable
-    }:
-        tables["online_state"] = online_state
+    if resumable and "squares" in state:
+        tables["online_state"] = {name: state[name] for name in OptimiserState._fields[1:]}
     elif not (used := weights[1:].any(axis=1)).all():
         slots, tables = slots[used], {name: table[np.append(True, used)] for name, table in tables.items()}
     targets = Targets(settings, dataset.targets.classes)
@@ -77,9 +71,8 @@ def _summarise(fit: FitContext, source: Source, state: State, stopped_early: boo
     }
     if fit.held_out:
         held_out = replace(fit.held_out, targets=fit.held_out.targets.without_class_weights())
-        metrics = measure_metrics(
-            held_out, state["weights"], BINS // 16 if fit.search_cache else BINS
-        ).metrics()
+        bins = BINS // 16 if fit.search_cache else BINS
+        metrics = measure_metrics(held_out, state["weights"], bins).metrics()
         if not metrics["rows"]:
             rows = fit.label_stats.labelled
             raise DataError(f"--holdout {settings.holdout:g} holds out none of the {rows:,} rows")

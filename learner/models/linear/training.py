@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
 _MIN_MEAN_WEIGHT = 0.1
-"""Beside rows that weigh less than this on average, a penalty of 1 is strong, so `ONE_OR_AUTO` chooses its own."""
+"""If rows weigh less than this on average, a penalty of 1 is strong, so `ONE_OR_AUTO` acts as `--l2 auto`."""
 
 
 class LinearTrainer(SupervisedTrainer[LinearSettings]):

@@ -170,6 +170,7 @@ def _learn(
     scratch: _Scratch,
     out: ProgressiveScores,
 ) -> None:
+    """Predicts each row into `out`, and then updates the parameters by it."""
     loss, stride = rule.loss, U64(N_FIELDS * rule.outputs)
     factor = 2.0 if loss.quadratic else 1.0  # VW's squared loss has no half.
     for row in range(len(rows.labels)):
@@ -207,9 +208,8 @@ def _learn(
             norm, sensitivity = _feature_steps(local, stride, slots, values, rule, square, scratch)
             if not sensitivity > 0:
                 continue
-            rate = (
-                rule.rate * importance * _shared_rate(rule, norms[output], scalars[_TIME], importance, norm)
-            )
+            shared = _shared_rate(rule, norms[output], scalars[_TIME], importance, norm)
+            rate = rule.rate * importance * shared
             move = -factor * gradient * rate
             if rule.invariant:
                 move = loss.online_step(target, score, gradient, factor * rate * sensitivity) / sensitivity
@@ -222,16 +222,10 @@ def _learn(
 
 @inline
 def _feature_steps(
-    params: Float32s,
-    stride: Any,
-    slots: Slots,
-    values: Floats,
-    rule: _KernelRule,
-    square: Any,
-    scratch: _Scratch,
+    params: Float32s, stride: Any, slots: Slots, values: Floats, rule: _KernelRule, square: Any, out: _Scratch
 ) -> tuple[Any, Any]:
     """Observes a row's gradient, and does for any `power_t` what `adagrad_steps` does for 0.5."""
-    inputs, squares, steps = scratch
+    inputs, squares, steps = out
     count = len(slots)
     if rule.normalized and rule.square_power == 0.5 and not rule.first_squares:
         for i in range(count):
@@ -257,6 +251,7 @@ def _feature_steps(
 
 @inline
 def _rate(rule: _KernelRule, squares: Any, inverse_scale: Any) -> Any:
+    """Returns one feature's factor of the learning rate."""
     if rule.square_power:
         return (squares + 1e-30) ** -rule.square_power
     return inverse_scale ** (-2 * rule.scale_power) if rule.normalized and rule.scale_power else 1.0
@@ -264,24 +259,18 @@ def _rate(rule: _KernelRule, squares: Any, inverse_scale: Any) -> Any:
 
 @inline
 def _apply_steps(
-    params: Float32s,
-    stride: Any,
-    slots: Slots,
-    values: Floats,
-    rule: _KernelRule,
-    move: Any,
-    scratch: _Scratch,
+    params: Float32s, stride: Any, slots: Slots, values: Floats, rule: _KernelRule, move: Any, row: _Scratch
 ) -> None:
     """Adds `move` times each feature's step to its weight."""
     for i in range(len(slots)):
-        at, step = stride * slots[i], scratch.steps[i]
+        at, step = stride * slots[i], row.steps[i]
         squares = params[at + U64(SQUARES)]
-        if unlikely(squares != scratch.squares[i]):  # The slot recurs in the row, and its last rate holds.
+        if unlikely(squares != row.squares[i]):  # The slot recurs in the row, and its last rate holds.
             inverse = params[at + U64(INVERSE_SCALE)]
             step = F32(values[i] * inverse * _rate(rule, squares, inverse))
         params[at] += move * step
     if rule.intercept:
-        params[WEIGHT] += move * scratch.steps[len(slots)]
+        params[WEIGHT] += move * row.steps[len(slots)]
 
 
 @inline
@@ -337,6 +326,7 @@ def _penalise(scalars: Floats, rule: _KernelRule, move: float, gradient: float, 
 
 @inline
 def _truncated(params: Float32s, at: Any, gravity: float) -> float:
+    """Returns a stored weight, moved towards 0 by the gravity."""
     weight = params[at] * params[at + U64(INVERSE_SCALE)]
     return math.copysign(max(abs(weight) - gravity, 0.0), weight)
 
@@ -368,6 +358,7 @@ def _sync_weights_kernel(params: Float32s, scalars: Floats) -> None:
 def _ftrl_update(
     params: Float32s, stride: Any, slots: Slots, values: Floats, rule: _KernelRule, of_score: float
 ) -> None:
+    """Takes FTRL-Proximal's step for a row, given the gradient of its loss with respect to the score."""
     for i in range(len(slots) + rule.intercept):
         at, gradient = (stride * slots[i], of_score * values[i]) if i < len(slots) else (U64(0), of_score)
         _use_unit_scale(params, at)

@@ -13,7 +13,7 @@ from terafit.learner.runtime.collectives import allreduce_scalars
 _MIN_BLOCK, _MAX_BLOCK = 128, 1024
 """Up to `_MIN_BLOCK` columns always get a dense block. Its factorisation takes cubic time, hence `_MAX_BLOCK`."""
 _ROWS_PER_COLUMN, _ENOUGH_ROWS = 30, 50_000
-"""The sample for the block: at least so many rows a column, and no more in all unless rare columns need them."""
+"""The dense block's sample needs `_ROWS_PER_COLUMN` rows a column. Past `_ENOUGH_ROWS`, only rare columns gain."""
 _NEGLIGIBLE_WORK = 6e7
 """So many multiplications take too little time to be worth saving."""
 

@@ -26,7 +26,9 @@ _MAX_SLACK = 0.003
 _UNSEEN_ERRORS = 0.5
 """The number of confidently wrong rows that the held-out rows are assumed to have missed."""
 _MIN_HELD_OUT, _ENOUGH_HELD_OUT = 1200, 6000
-"""Folds are added until so many rows are held out: the first at eight times the usual cost, as fewer are too noisy."""
+"""Folds are added, while they are cheap, until `_ENOUGH_HELD_OUT` rows are held out. Fewer than `_MIN_HELD_OUT` would
+choose almost at random, so reaching that may cost eight times as much.
+"""
 _CHEAP_FEATURES = 2.5e6
 """Fits to so many non-zero values in all are quick enough to repeat on more folds, and to more digits."""
 

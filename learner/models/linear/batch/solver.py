@@ -185,9 +185,7 @@ class BatchSolver:
     def _update_hessian(self) -> HessianApproximation:
         plan, intercept = self.problem.plan, self.problem.intercept
         if self._hessian_pass and (not plan.complete or self._loss.quadratic):
-            self._restart_interval *= (
-                2  # A restart costs L-BFGS its history, which matters more as time goes on.
-            )
+            self._restart_interval *= 2  # A restart loses L-BFGS's history, which matters more later.
         self.hessian = approximate_hessian(self._dataset, self._loss, self.weights, plan, intercept)
         self.passes = self._hessian_pass = self.passes + 1
         self._loss_at_hessian = self.current.loss
@@ -213,9 +211,7 @@ class DecrementHistory:
 
     def add(self, value: float, decrement: float) -> None:
         noise = 1e-13 * abs(value)
-        factors = (
-            (before - value) / predicted for before, predicted in self._seen[-200:] if predicted > noise
-        )
+        factors = ((before - value) / guess for before, guess in self._seen[-200:] if guess > noise)
         self.shortfall = max(self.shortfall, max(factors, default=0.0))
         self._seen.append((value, decrement))
 

@@ -125,9 +125,7 @@ class SoftmaxDualSolver:
 
 @kernel
 def _measure_norms(rows: Rows, dense: Floats, norms: Floats) -> None:
-    """Writes each row's squared norm. A row may have a slot more than once, so its values are first summed
-    in `dense`.
-    """
+    """Writes each row's squared norm. A row may repeat a slot, so its values are first summed in `dense`."""
     for row in range(len(norms)):
         features = range(U64(rows.starts[row]), U64(rows.starts[row + 1]))
         for i in features:
@@ -150,9 +148,7 @@ def _sweep(
     padded_row: Float32s,
     scratch: Floats,
 ) -> tuple[float, float]:
-    """Takes a dual step for each row of `order`, unless `inverse_l2` is 0, and returns the rows' loss and
-    duality gap.
-    """
+    """Takes a dual step for each row of `order`, unless `inverse_l2` is 0. Returns the loss and the duality gap."""
     scores, new, logs, targets = scratch[0], scratch[1], scratch[2], scratch[3]
     width, classes = len(padded_row), len(intercepts)
     loss = gap = 0.0
@@ -161,9 +157,8 @@ def _sweep(
         for block in range(0, width, LANES):
             sums = splat(F32(0))
             for i in range(begin, end):
-                prefetch(
-                    table, np.int64(rows.slots[U64(min(i + _PREFETCH_DISTANCE, end - 1))]) * width + block
-                )
+                ahead = rows.slots[U64(min(i + _PREFETCH_DISTANCE, end - 1))]
+                prefetch(table, np.int64(ahead) * width + block)
                 at = np.int64(rows.slots[U64(i)]) * width + block
                 sums = multiply_add(load(table, at), splat(F32(rows.values[U64(i)])), sums)
             store(padded_row, block, sums)

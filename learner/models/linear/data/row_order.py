@@ -40,5 +40,5 @@ class RowOrder:
             return None
         return (
             f"the rows are sorted or grouped by label, so --solver {settings.solver} may fit far worse than its "
-            "figures say: shuffle them, or use the default solver"
+            "metrics say: shuffle them, or use the default solver"
         )

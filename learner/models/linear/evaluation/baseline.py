@@ -33,11 +33,8 @@ def constant_warning(fit: FitContext, model: LinearModel) -> str | None:
         return None
     if allreduce_scalars(fit.communicator, len(fit.dataset.chunks))[0]:
         return compare_on(fit.dataset, "on the training rows")
-    if (
-        constant
-        and (loss := summary["progressive_loss"]) is not None
-        and labels.labelled >= _MIN_PROGRESSIVE_ROWS
-    ):
+    loss = summary["progressive_loss"]
+    if constant and loss is not None and labels.labelled >= _MIN_PROGRESSIVE_ROWS:
         return Comparison.of_means(name, loss, constant, labels.labelled, "as it learnt").warning(name)
     return None
 

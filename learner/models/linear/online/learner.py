@@ -72,7 +72,7 @@ class OnlineLearner:
         outputs, rate = targets.outputs, targets.settings.learning_rate
         self._rule = _Rule(targets.loss, outputs, float(rate), float(intercept), float(l1), float(l2))
         self._params, self._norms = np.zeros((0, outputs, N_FIELDS), F32), np.zeros((outputs, 2))
-        self._started_at_zero = True
+        self._resumed = False
         self.loss = self.weight = 0.0
         """This pass's progressive loss, which takes each row before it is learnt from, and its rows' total weight."""
 
@@ -98,7 +98,7 @@ class OnlineLearner:
         self._params[..., INVERSE_SCALE] = 1 / scales
         if feature_weights is not None:
             self._params[1:, :, PENALTY_SHARE] = 1 / feature_weights[1:].clip(1e-30)
-        self._norms, self._started_at_zero = state.norms.copy(), not state.weights[1:].any()
+        self._norms, self._resumed = state.norms.copy(), bool(state.weights[1:].any())
         self.loss = self.weight = 0.0
 
     def state(self, size: int) -> OptimiserState:
@@ -114,9 +114,7 @@ class OnlineLearner:
         local, communicator = self.state(size), union.communicator
         if communicator.size == 1:
             return local
-        busy_ranks, resumed_ranks = allreduce_scalars(
-            communicator, self.weight > 0, not self._started_at_zero
-        )
+        busy_ranks, resumed_ranks = allreduce_scalars(communicator, self.weight > 0, self._resumed)
         if self.targets.settings.average == "weighted":
             shares = _raw_squares(local)
             shares += 1e-100  # A weight that no rank has moved stays as it is.
@@ -125,10 +123,8 @@ class OnlineLearner:
             shares = np.full(local.weights.shape, float(self.weight > 0) or 1e-100)
             # A rank without a slot has left it at 0 in a first pass. Later that would erase what was learnt.
             totals = union.allreduce(shares) if resumed_ranks else np.array(busy_ranks)
-        scales, weights = (
-            union.allreduce(local.scales, "max"),
-            union.allreduce(shares * local.weights) / totals,
-        )
+        scales = union.allreduce(local.scales, "max")
+        weights = union.allreduce(shares * local.weights) / totals
         squares = union.allreduce(shares * _raw_squares(local)) / totals
         squares /= scales.astype(np.float64).clip(1e-100) ** 2
         norms = communicator.allreduce(local.norms) / busy_ranks

@@ -35,12 +35,9 @@ _LOCAL_STEPS, _LOCAL_ACCURACY, _LOCAL_HISTORY = 10, 0.02, 5
 
 
 def _steps(fit: FitContext, start: Start) -> Steps:
-    checker, decrements = (
-        BatchSolver(fit.dataset, fit.problem, start.weights, start.hessian),
-        DecrementHistory(),
-    )
+    checker = BatchSolver(fit.dataset, fit.problem, start.weights, start.hessian)
     (local, share), stall, passes = fit.local_dataset(), StallDetector(300), start.passes
-    consensus, restarted_at = None, math.inf
+    consensus, restarted_at, decrements = None, math.inf, DecrementHistory()
     while True:
         iterate = checker.check(consensus.weights if consensus else start.weights, start.l2, decrements)
         yield iterate, passes + checker.passes

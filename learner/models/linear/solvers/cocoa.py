@@ -41,9 +41,13 @@ from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 
 _GROUP, _WINDOW = 4, 12
-"""So many chunks are shuffled together, so many batches of each at a time. Alone, each would keep its own bias."""
+"""The rows of `_GROUP` chunks are shuffled together, `_WINDOW` batches of each at a time. Sweeping chunks one by one
+would leave each with an error of its own.
+"""
 _FEW_FEATURES, _MAX_ACTIVE_SHARE = 5e6, 0.4
-"""So few non-zeros all stay in the active set. Of more, a set above this share would save too little of a pass."""
+"""Data of under `_FEW_FEATURES` non-zeros is wholly active. In larger data, an active set above `_MAX_ACTIVE_SHARE` of
+the non-zeros would save too little of a pass.
+"""
 _PROXIMAL, _STRONG_PROXIMAL = 0.007, 0.025
 """A column's two penalties together are at least this share of its Hessian: the larger at a kink, or among workers."""
 _INTERCEPT_DAMPING = 4.0
@@ -124,10 +128,8 @@ class _DualAscent:
     def __init__(self, fit: FitContext, start: Start) -> None:
         dataset, union, ranks = fit.dataset, fit.dataset.union, fit.communicator.size
         self._fit, self._l2, self._dataset, self._store = fit, start.l2, dataset, dataset.shard.store
-        self._loss, [self._features] = (
-            dataset.targets.loss,
-            allreduce_scalars(fit.communicator, dataset.local_features),
-        )
+        self._loss = dataset.targets.loss
+        [self._features] = allreduce_scalars(fit.communicator, dataset.local_features)
         self._centre = np.zeros(union.size) if fit.centre is None else np.append(0.0, fit.centre[1:, 0])
         proximal, self._mean_row_norm = _proximal_penalties(fit, start.l2)
         self._anchored = anchored = np.append(0, np.flatnonzero(proximal[1:]) + 1)
@@ -193,10 +195,8 @@ class _DualAscent:
     def check(self) -> Iterate:
         """Measures the objective and the gap in a pass. Under a loss with a kink, it also renews the active set."""
         dataset, loss, weights = self._dataset, self._loss, self._weights[:, None].copy()
-        local, shrinking = (
-            dataset.union.to_local(weights),
-            loss.kinked and bool(self.active or self.can_shrink),
-        )
+        local = dataset.union.to_local(weights)
+        shrinking = loss.kinked and bool(self.active or self.can_shrink)
         if self.active:
             self.active.write_back()
         self.active, active = None if shrinking else self.active, ActiveSet(self._store, self._max_active)
@@ -280,11 +280,8 @@ class _DualAscent:
         """
         forces = self._proximal * (self._anchors - self._weights[self._anchored])
         imbalance = abs(forces[0]) * self._fit.intercept
-        gap = (
-            max(of_rows, 0.0)
-            + dot(forces[1:], forces[1:]) / (2 * self._l2)
-            + imbalance * self._fit.score_unit
-        )
+        gap = max(of_rows, 0.0) + dot(forces[1:], forces[1:]) / (2 * self._l2)
+        gap += imbalance * self._fit.score_unit
         linear = imbalance * self._mean_row_norm / math.sqrt(2 * self._l2)
         root = linear + math.sqrt(linear * linear + gap)
         return float(root * root)

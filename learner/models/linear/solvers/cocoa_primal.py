@@ -95,11 +95,8 @@ class _ProximalNewton:
 
     def __init__(self, fit: FitContext, l2: float) -> None:
         self._fit, self._l1, self._l2 = fit, float(fit.settings.l1), l2
-        self._dataset, self._communicator, self._loss = (
-            fit.dataset,
-            fit.communicator,
-            fit.dataset.targets.loss,
-        )
+        self._dataset, self._communicator = fit.dataset, fit.communicator
+        self._loss = fit.dataset.targets.loss
         self.centre = np.zeros(fit.dataset.union.size) if fit.centre is None else fit.centre[:, 0]
         self._working_set: Indices = np.empty(0, np.int64)
         self._local = slice(fit.communicator.rank, None, fit.communicator.size)

@@ -15,7 +15,9 @@ from terafit.learner.task import Round, State
 _MAX_THREADS = 8
 """Coordinate steps run on one thread and the hybrid's passes on all, so with more threads the hybrid is chosen."""
 _FEW_FEATURES, _LONG_ROW = 3e6, 100
-"""The non-zeros below which a sparse lasso gains from column steps; and above which, in rows so long, dual steps do."""
+"""Primal coordinate steps win for a sparse lasso of under `_FEW_FEATURES` non-zeros. Dual steps win for logistic loss
+on more than that, if rows have over `_LONG_ROW` each.
+"""
 _MAX_ROWS_PER_SLOT = 4
 """With fewer rows for each slot, L-BFGS spends its time on the weights, and not on the rows."""
 
@@ -53,10 +55,8 @@ def choose_solver(fit: FitContext) -> str:
     # A search and early stopping both rely on L-BFGS's steady progress.
     if fit.search_cache or (fit.held_out and settings.early_stop):
         return "hybrid"
-    alone, features = (
-        fit.communicator.size == 1 and dataset.shard.threads <= _MAX_THREADS,
-        dataset.local_features,
-    )
+    alone = fit.communicator.size == 1 and dataset.shard.threads <= _MAX_THREADS
+    features = dataset.local_features
     if settings.l1 and settings.allows("cocoa-primal"):
         few_and_sparse = alone and features < min(_FEW_FEATURES, rows * slots / 2)
         return "cocoa-primal" if slots > rows or few_and_sparse else "hybrid"

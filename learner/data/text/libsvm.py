@@ -72,25 +72,13 @@ def _line(
             elif non_finite and begin < index_end == colon and index <= MAX_INDEX:
                 special = read_inf_nan(text, colon + 1, end)
                 if special == 0:
-                    return (
-                        (Status.VALUE if math.isnan(value) else Status.NOT_FINITE),
-                        begin,
-                        mark,
-                        label,
-                        count,
-                    )
+                    return _number_error(value, Status.VALUE), begin, mark, label, count
                 out.slots[U64(count)], out.values[U64(count)] = int(index), special
                 count += 1
             elif load_word(text, begin) & U64(0xFFFFFFFF) != _QID:
                 if begin == colon or index_end < colon or index > MAX_INDEX:
                     return Status.INDEX, begin, mark, label, count
-                return (
-                    (Status.VALUE if math.isnan(value) else Status.NOT_FINITE),
-                    begin,
-                    mark,
-                    label,
-                    count,
-                )
+                return _number_error(value, Status.VALUE), begin, mark, label, count
             empty = False
         elif end > begin:
             if text[U64(begin)] == HASH:
@@ -99,13 +87,7 @@ def _line(
                 return Status.PAIR, begin, mark, label, count
             label, empty = read_number(text, begin, end), False
             if not in_range(label):
-                return (
-                    (Status.LABEL if math.isnan(label) else Status.NOT_FINITE),
-                    begin,
-                    mark,
-                    label,
-                    count,
-                )
+                return _number_error(label, Status.LABEL), begin, mark, label, count
         byte = text[U64(end)]
         if not is_blank(byte):
             if ends_line(text, end):
@@ -119,3 +101,9 @@ def _line(
 def _read_label(text: Bytes, begin: int, end: int) -> float:
     """Calls `read_number` out of line, so that this rare path does not enlarge the loop."""
     return read_number(text, begin, end)
+
+
+@inline
+def _number_error(number: float, if_no_number: Status) -> Status:
+    """Returns why a result of `read_number` is refused: the text is no number, or it is out of range."""
+    return if_no_number if math.isnan(number) else Status.NOT_FINITE

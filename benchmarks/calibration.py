@@ -12,7 +12,7 @@ from benchmarks.measure import DEADLINE
 from benchmarks.scoring import Quality, quality
 from benchmarks.tools import Terafit, Tool
 from benchmarks.workloads import Workload
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.jobs.listener import Quiet
 
 GAP = 1e-3
@@ -38,7 +38,9 @@ def reference(harness: Harness, workload: Workload) -> dict[str, Any]:
         tool, trace, spec = Terafit(workload, harness.scratch), Trace(), workload.spec
         options = {"bits": spec.bits, "quadratic": spec.pairs, "l2": spec.l2, "tol": 1e-5}
         loss = "multinomial" if spec.classes > 2 else "logistic"
-        Commands(trace, apart=True).train(workload.text(), os.fspath(tool.output), loss=loss, **options)
+        Commands(trace, in_child_process=True).train(
+            workload.text(), os.fspath(tool.output), loss=loss, **options
+        )
         best = quality(tool.model(), workload, objective=True)["objective"]
         passes = next(passes for passes, value in trace.objectives if value <= best * (1 + GAP))
         harness.settings[key] = {"objective": best, "passes": passes}

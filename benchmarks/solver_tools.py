@@ -12,7 +12,7 @@ from benchmarks.measure import Command
 from benchmarks.scoring import Model, Quality
 from benchmarks.tools import Liblinear, Terafit, Tool
 from benchmarks.workloads import Workload
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 
 _LOSSES = {
     "hinge": lambda labels, scores: np.maximum(1 - labels * scores, 0),
@@ -60,7 +60,7 @@ class Objective:
         )
         if key not in settings:
             tool, options = Terafit(self.workload, self.harness.scratch), self.options | {"tol": 2e-5}
-            Commands(apart=True).train(
+            Commands(in_child_process=True).train(
                 self.workload.text(), os.fspath(tool.output), bits=self.workload.spec.bits, **options
             )
             settings[key] = self.value(tool.model())

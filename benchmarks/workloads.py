@@ -18,8 +18,8 @@ from scipy import sparse
 
 from benchmarks import generators
 from terafit.clicks import click_table, write_clicks
+from terafit.commands.inputs import Input
 from terafit.commands.options import Options
-from terafit.commands.planning import Input
 from terafit.learner.data.expansion import expand_block
 from terafit.learner.data.features import Features
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 from scipy import sparse
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.data.features import Features
 from terafit.learner.data.lines import Lines
 from terafit.learner.data.source import Source

@@ -5,10 +5,7 @@ from typing import Any
 
 import click
 
-from terafit.outputs.progress import progress_display
 from terafit.outputs.text import flatten, format_value, printable
-
-display = progress_display  # Old name.
 
 _MAX_TRIALS_SHOWN = 20
 _MAX_COLUMN_WIDTH = 60

@@ -20,7 +20,7 @@ region_flag = single("--region", "NAME", "The AWS region. Default: from your AWS
 
 def on_cluster(command: str, **options: Any) -> dict[str, Any]:
     """Runs a command as the EMR step that `--runner emr` submits. Its standard error reaches the submitter."""
-    from terafit.commands.base import Commands
+    from terafit.commands.dispatch import Commands
 
     with progress_display() as listener:
         return asdict(getattr(Commands(listener), command)(**options))

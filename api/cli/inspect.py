@@ -47,7 +47,7 @@ def inspect(path: str, top: int | None, output: str | None, as_json: bool, **rea
         facts = description.describe(model, _TOP if top is None else top, data, listener.note, **reading)
     if as_json:
         return click.echo(json.dumps(facts))
-    sections, settings = description.shown(facts), facts.pop("settings")
+    sections, settings = description.text_sections(facts), facts.pop("settings")
     hidden = facts.keys() | hidden_settings(model, sections.shows_hashing)
     listed = {key: value for key, value in facts.items() if key not in ("options", "empty_shares", "tuning")}
     show(listed | {name: value for name, value in settings.items() if value and name not in hidden})

@@ -20,7 +20,7 @@ _JSON_ONLY = ("run", "report_error", "tuning", "trial_seconds", "trials_at_once"
 
 def run_command(name: str, *arguments: Any, **options: Any) -> dict[str, Any]:
     """Calls a method of `Commands`. Returns the job's summary, with facts about its workers under "run"."""
-    from terafit.commands.base import Commands
+    from terafit.commands.dispatch import Commands
 
     with progress_display() as listener:
         command = getattr(Commands(listener), name)

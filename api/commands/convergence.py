@@ -11,15 +11,3 @@ def convergence_warning(family: str | None, summary: dict[str, Any]) -> str | No
         return None
     settings = family_named(family).settings
     return f"did not converge: {settings.explain_nonconvergence(summary)}. {settings.CONVERGENCE_REMEDY}"
-
-
-def shortfall(summary: dict[str, Any]) -> str | None:
-    if summary.get("converged") is not False or summary.get("stopped_early"):
-        return None
-    if "inertia" in summary:
-        return f"did not converge: the centres still moved after {summary['passes']:,} passes. Raise --passes or --tol"
-    remedy = "Raise --passes or --tol, or lower -C" if "C" in summary else "Raise --passes, --l2 or --tol"
-    return (
-        f"did not converge: after {summary['passes']:,} passes the objective may be {summary['gap']:.2g} "
-        f"of itself above the optimum. {remedy}"
-    )

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any, NoReturn
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.commands.inputs import path_list
 from terafit.commands.options import Options
 from terafit.commands.planning import Job

@@ -25,12 +25,13 @@ def evaluate(
     baseline_job, compared = None, []
     if given.get("baseline"):
         baseline_job, baseline, _ = _plan(given["baseline"], data, given, lambda _: None)
-        if model.aim != baseline.aim:
+        if model.fit_objective != baseline.fit_objective:
             raise OptionError(
-                f"--baseline was fitted {baseline.aim} and the model {model.aim}, so their losses do not compare"
+                f"--baseline was fitted {baseline.fit_objective} and the model {model.fit_objective}, "
+                "so their losses do not compare"
             )
         compared = [name for name in baseline.evaluator().accumulators[0].metrics() if name != "rows"]
-    rules = parse_rules(given.get("require") or (), model.loss_name if baseline_job else None)
+    rules = parse_rules(given.get("require") or (), model.loss_metric if baseline_job else None)
     for rule in rules:
         rule.check_names(metrics | dict.fromkeys(BASELINE + name for name in compared))
 
@@ -57,6 +58,3 @@ def _plan(path: StrPath, data: StrPaths | InMemory, given: Json, note: Note) -> 
     task = "terafit.learner.inference.evaluation:EvaluationTask"
     job, model, rows = plan_scoring(task, path, data, options, note, labelled=True, **settings)
     return job, model, empty_metrics(model, rows.source, rate)
-
-
-evaluator = evaluate  # Old name.

@@ -55,7 +55,7 @@ class Options:
     def settings(self, family: str, initial: Settings | None = None) -> Settings:
         """Returns the family's settings. Those that it inherits default to the initial model's."""
         inherited = {name: getattr(initial, name) for name in initial.INHERITED} if initial else {}
-        return FAMILIES[family].settings.given(inherited | self.take_fields(FAMILIES[family].settings))
+        return FAMILIES[family].settings.from_options(inherited | self.take_fields(FAMILIES[family].settings))
 
     def peek_syntax(self) -> dict[str, Any]:
         """Returns the options that describe the files' syntax without removing them. A second input shares them."""

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from terafit.commands.inputs import Input as Input
-from terafit.commands.inputs import Note, StrPath, StrPaths, path_list
+from terafit.commands.inputs import Input, Note, StrPath, StrPaths, path_list
 from terafit.commands.options import Options
 from terafit.commands.training_spec import build_training_spec
 from terafit.jobs.where import Where
@@ -25,10 +24,6 @@ from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.models.training import BASE_BYTES, trainer_class
 from terafit.learner.task import TaskSpec
 from terafit.outputs.guard import check_fit_outputs
-
-Place = StrPath  # Old name.
-Places = StrPaths  # Old name.
-order_training = build_training_spec  # Old name.
 
 _MIN_BYTES_FOR_IDLE_NOTE = 64 << 20
 """Below this input size, idle workers cost too little time to mention."""
@@ -105,6 +100,6 @@ def plan_scoring(
         )
     settings |= {"model": absolute(os.fspath(model_path)), "source": asdict(rows.source), "name": rows.name}
     # A worker holds several copies of the arrays while it loads them, and a hash table of the slots.
-    size = sum(array.nbytes for array in model.contents().arrays.values())
+    size = sum(array.nbytes for array in model.to_archive().arrays.values())
     where = replace(where, task_bytes=BASE_BYTES + 4 * size + 48 * len(model.slots))
     return Job(TaskSpec(factory, settings), rows.splits(where.workers), where), model, rows

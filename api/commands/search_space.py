@@ -10,7 +10,7 @@ from itertools import islice, product
 from typing import Any
 
 from terafit.learner.errors import OptionError
-from terafit.learner.models.settings import Range, Settings, Space, flag, kinds_of, option_of
+from terafit.learner.models.settings import Range, SearchSpace, Settings, flag, option_of, value_types
 from terafit.learner.task import Json
 from terafit.learner.tuning.search import MOST_TRIALS
 from terafit.learner.tuning.space import with_effect
@@ -22,7 +22,7 @@ _BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
 
 def parse_values(setting: Field[Any], value: Any, *, tunable: bool) -> Range | list[Any]:
     """Returns the values to try for a setting, from one value, a list, or text such as "1,10" or "1:10:log"."""
-    types, name = kinds_of(setting), flag(setting.name)
+    types, name = value_types(setting), flag(setting.name)
     if not tunable and types & {str, tuple} and not option_of(setting).choices:  # Free text may have commas.
         return [value]
     items = list(value) if isinstance(value, list | tuple) else [value]
@@ -43,7 +43,7 @@ def parse_values(setting: Field[Any], value: Any, *, tunable: bool) -> Range | l
 
 def _parse_value(setting: Field[Any], word: str) -> Any:
     """Converts a word to one of the setting's types if it can. The settings refuse it later if it cannot."""
-    types = kinds_of(setting)
+    types = value_types(setting)
     for convert in (convert for convert in (int, float) if convert in types):
         with suppress(ValueError):
             return convert(word)
@@ -70,12 +70,12 @@ def _parse_range(name: str, text: str, convert: type[float] | type[int]) -> Rang
 
 def largest_defaults(settings_class: type[Settings], fixed: Json) -> Json:
     """Returns the top of each integer range in the family's default space, by which containers are sized."""
-    space = settings_class.given(fixed).search_space()
+    space = settings_class.from_options(fixed).search_space()
     ranges = {name: span for name, span in space.items() if name not in fixed and isinstance(span, Range)}
     return {name: span.high for name, span in ranges.items() if isinstance(span.high, int)}
 
 
-def valid_point(settings_class: type[Settings], fixed: Json, space: Space, *, inherits: bool) -> Json:
+def valid_point(settings_class: type[Settings], fixed: Json, space: SearchSpace, *, inherits: bool) -> Json:
     """Returns the values of one valid trial, and refuses any value that is wrong whatever the others are.
 
     `fixed` holds the settings that are not searched. `inherits` says that an initial model will supply others.
@@ -96,7 +96,7 @@ def valid_point(settings_class: type[Settings], fixed: Json, space: Space, *, in
         return with_effect(values, settings_class(**fixed | values))
 
     def check_effect(values: Json, needed: str | None = None) -> None:
-        settings_class.given(fixed | effective(values) | ({needed: values[needed]} if needed else {}))
+        settings_class.from_options(fixed | effective(values) | ({needed: values[needed]} if needed else {}))
 
     for name, extremes in ends.items():
         for value in extremes:

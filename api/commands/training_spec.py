@@ -41,7 +41,9 @@ def build_training_spec(
     if initial:
         features = replace(initial.source.features, **given)
     else:
-        features = replace(settings.features(Features(**given), given), exact_labels=settings.exact_labels)
+        features = replace(
+            settings.adapt_features(Features(**given), given), exact_labels=settings.exact_labels
+        )
     trained = without_date_ranges(initial.source) if initial else None
     train = Input.find(data, options, note, features, trained, only_named=settings.READS_DOCUMENTS)
     train = train.with_labels(settings, note, training=True)

@@ -7,7 +7,15 @@ from terafit.commands.inputs import Note
 from terafit.commands.options import Options, recorded_options
 from terafit.commands.search_space import largest_defaults, parse_values, valid_point
 from terafit.learner.errors import OptionError
-from terafit.learner.models.settings import Budget, Range, Settings, Space, flag, kinds_of, whole
+from terafit.learner.models.settings import (
+    Budget,
+    Range,
+    SearchSpace,
+    Settings,
+    flag,
+    int_in_range,
+    value_types,
+)
 from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.task import Json, TaskSpec
 from terafit.learner.tuning.brackets import bracket_sizes, rungs
@@ -18,7 +26,7 @@ _DEFAULT_HOLDOUT = 0.2
 _DEFAULT_RANDOM_TRIALS = 20
 _MAX_FULL_GRID = 100
 """Lists with up to this many combinations are tried in full."""
-_WORTH_SKIPPING = 8 << 20
+_MIN_BYTES_TO_CUT_PATH = 8 << 20
 """The input size from which a worsening regularisation path is cut short. Below it, trials cost too little."""
 _SEARCH_OPTIONS = ("search", "trials", "budget", "factor", "metric", "refit", "parallel")
 
@@ -30,7 +38,7 @@ class TuningRequest:
     given: Json
     search_options: Json
     """The options of the search itself, such as `trials`."""
-    space: Space
+    space: SearchSpace
     """The settings that the user gave as lists or ranges."""
     options: Json
     """The options of a plain fit, which stands for all trials while the input is checked."""
@@ -80,7 +88,7 @@ class TuningRequest:
         strategy, trials = self._strategy(grid(space, settings), budget, factor)
         midpoint = {} if self.space else values_at(space, [0.5] * len(space), settings)
         along_paths = strategy == "random" and replace(settings, **midpoint).path_position() is not None
-        may_skip = len(space) == 1 and input_bytes > _WORTH_SKIPPING and "trials" not in options
+        may_skip = len(space) == 1 and input_bytes > _MIN_BYTES_TO_CUT_PATH and "trials" not in options
         overrides = {name: value for name, value in settings.trial_overrides().items() if name not in fixed}
         return Search(
             strategy=strategy,
@@ -132,7 +140,7 @@ def _parse_budget(value: Any, settings: Settings, default_name: str, fixed: set[
         if int(high) != 100:
             raise OptionError("a budget of rows is a percentage, and ends at 100")
         return Budget(name, int(low), 100, ROWS.is_limit)
-    integers = [each.name for each in fields(settings) if kinds_of(each) == {int}]
+    integers = [each.name for each in fields(settings) if value_types(each) == {int}]
     if name not in (allowed := [each for each in integers if each not in settings.UNTUNABLE]):
         raise OptionError(f"a budget is one of {', '.join([ROWS.setting, *allowed])}, not {name!r}")
     if name in fixed:
@@ -147,13 +155,13 @@ def _check_search_options(options: Json) -> None:
         if options.get(name, choices[0]) not in choices:
             raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {options[name]!r}")
     for name, low, high in ("trials", 1, MOST_TRIALS), ("factor", 2, 100):
-        if not whole(options.get(name, low), low, high):
+        if not int_in_range(options.get(name, low), low, high):
             raise OptionError(f"{flag(name)} is a whole number from {low} to {high:,}, not {options[name]!r}")
     if "factor" in options and options.get("search") == "random":
         raise OptionError("--factor is for --search halving or hyperband")
 
 
-def _default_space(settings: Settings, fixed: set[str]) -> Space:
+def _default_space(settings: Settings, fixed: set[str]) -> SearchSpace:
     """Returns the family's search space without the settings that the user fixed."""
     default = settings.search_space()
     if not (space := {name: span for name, span in default.items() if name not in fixed}):
@@ -176,6 +184,3 @@ def _announcement(search: Search) -> str:
         return f"{text} search"
     amounts = ", ".join(map(str, rungs(search.budget, search.factor)))
     return f"{text}, with {amounts}{'% of the rows' if search.by_rows else ' ' + search.budget.setting}"
-
-
-Request = TuningRequest  # Old name.

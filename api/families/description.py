@@ -15,7 +15,7 @@ from terafit.learner.task import Json
 _NAMES_PER_LINE = 8
 
 
-class Shown(NamedTuple):
+class TextSections(NamedTuple):
     """What `inspect` prints below a model's single-valued facts."""
 
     tables: Sequence[list[Json]] = ()
@@ -42,7 +42,7 @@ class Description(Protocol):
     def describe(self, model: Model, top: int, data: Any, note: Note, **reading: Any) -> Json:
         """Returns the facts that `inspect --json` prints."""
 
-    def shown(self, facts: Json) -> Shown:
+    def text_sections(self, facts: Json) -> TextSections:
         """Removes the lists from the result of `describe`, and returns them as tables and lines of text."""
 
     def table(self, model: Model, data: Any, top: int | None, note: Note, **reading: Any) -> Any:
@@ -61,7 +61,7 @@ def description_of(model: Model) -> Description:
     return cast(Description, import_module(f"{__package__}.{FAMILIES[model.FAMILY].folder}.description"))
 
 
-def record(model: Model, **family_facts: Any) -> Json:
+def common_facts(model: Model, **family_facts: Any) -> Json:
     """Returns the facts about how a model was fitted, which every `describe` starts from."""
     settings, source = model.settings, model.source
     return {
@@ -82,7 +82,7 @@ def hidden_settings(model: Model, shows_hashing: bool) -> set[str]:
     return hidden
 
 
-def some(names: list[str]) -> list[str]:
+def abbreviate(names: list[str]) -> list[str]:
     """Cuts a long list of names to fit on one line, and ends it with a count of the rest."""
     hidden = len(names) - _NAMES_PER_LINE
     return names if hidden < 2 else [*names[:_NAMES_PER_LINE], f"and {hidden:,} more (see --json or -o)"]

@@ -27,7 +27,7 @@ class ResolvedInput(NamedTuple):
     splits: list[Split]
 
 
-def unheard(text: str) -> None:
+def ignore_note(text: str) -> None:
     """Discards a note."""
 
 
@@ -75,7 +75,7 @@ def _file_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[
     from terafit.learner.data.names.spelling import spelt_pieces
 
     if not isinstance(data, ResolvedInput):
-        found = Input.find(data, Options(reading), unheard, model.source.features, model.source)
+        found = Input.find(data, Options(reading), ignore_note, model.source.features, model.source)
         data = ResolvedInput(found.source, found.splits(1))
     return (parse for split in data.splits for parse in spelt_pieces(data.source, split))
 
@@ -85,7 +85,7 @@ def _memory_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterato
     from terafit.learner.data.names.spelling import TableSpeller
     from terafit.learner.data.tables.table import Table
 
-    speller = TableSpeller(Frame(data).settle(model.source.features, reading, model.source, unheard))
+    speller = TableSpeller(Frame(data).settle(model.source.features, reading, model.source, ignore_note))
     first_row = 0
     for batch in data.to_batches(max(_CELLS_PER_BATCH // data.num_columns, 1)):
         yield partial(speller.read, partial(Table.in_memory, batch, first_row))

@@ -11,10 +11,10 @@ from terafit.learner.losses.base import Loss
 from terafit.learner.losses.registry import get_loss
 from terafit.learner.task import Json
 from terafit.report.content import Card, Content, card, metric_tiles
-from terafit.report.plots import BLUE, GREY, INK, ORANGE, label_of
+from terafit.report.plots import BLUE, GREY, INK, ORANGE, tick_label
 
 
-def supervised(facts: Json, content: Content) -> Content:
+def add_supervised_content(facts: Json, content: Content) -> Content:
     """Returns a family's content with the metrics before its tiles, and the shared plots after its cards."""
     summary = facts["summary"]
     metrics = summary.get("validation") or facts["curves"].get("metrics", {})
@@ -25,7 +25,7 @@ def supervised(facts: Json, content: Content) -> Content:
         subject=f"{content.subject} with {facts['settings']['loss']} loss",
         tiles=metric_tiles(metrics) | content.tiles,
         cards=[*content.cards, *_cards(facts, evaluated_on)],
-        judged=evaluated_on if metrics else "",
+        evaluated_on=evaluated_on if metrics else "",
     )
 
 
@@ -105,7 +105,7 @@ def residuals(axes: Axes, facts: Json) -> None:
 def confusion(axes: Axes, facts: Json) -> None:
     """Draws the confusion matrix, with each true class's row scaled to sum to 100%."""
     weights = np.array(facts["curves"]["confusion"])
-    names = [*(label_of(name) for name in facts["curves"]["classes"]), "all others"][: len(weights)]
+    names = [*(tick_label(name) for name in facts["curves"]["classes"]), "all others"][: len(weights)]
     shares = weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
     for (row, column), share in np.ndenumerate(shares):

@@ -8,9 +8,11 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from terafit.commands.evaluation import evaluator
+from terafit.commands.evaluation import evaluate as run_evaluation
+from terafit.commands.inputs import Input
 from terafit.commands.options import Options
-from terafit.commands.planning import Input, Job, order_training
+from terafit.commands.planning import Job
+from terafit.commands.training_spec import build_training_spec
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.resources import machine_cores, process_memory
 from terafit.jobs.runners.registry import find_runner
@@ -55,7 +57,7 @@ def tune(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool
         return TuningTask(request.spec(spec, rows.size, listener.note).settings, context)
 
     table = given.pop("table", None)
-    request = Request.read(given)
+    request = TuningRequest.read(given)
     with serial_blas():
         model, outcome = _fit(rows, request.options, listener, curves, search)
     if table:
@@ -88,7 +90,7 @@ def _fit(
     """Runs the task that `make` builds on the rows and any validation rows, and returns its model and outcome."""
     options = Options(given)
     threads = _threads(options)
-    spec, _, held_out, _ = order_training(rows, options, listener.note)
+    spec, _, held_out, _ = build_training_spec(rows, options, listener.note)
     width = rows.width if isinstance(rows, Matrix) else None
     if held_out and isinstance(held_out.in_memory, Matrix):
         require_width(held_out.in_memory.width, width)
@@ -135,7 +137,7 @@ def evaluate(model_uri: str, rows: InMemory, given: dict[str, Any], listener: Li
             outcome = _run_rounds(task.rounds(LocalCommunicator(), None), listener)
         return Result(outcome.summary, outcome.rows, 0, None, ())
 
-    return evaluator(model_uri, rows, given, listener.note, run).summary
+    return run_evaluation(model_uri, rows, given, listener.note, run).summary
 
 
 def _require_same_width(model: Model, rows: InMemory) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from terafit.commands.planning import Places
+from terafit.commands.inputs import StrPaths
 from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.memory import InMemory, Labels
 from terafit.learner.data.memory.frame import Frame
@@ -66,7 +66,7 @@ def to_builtin(option: Any) -> Any:
 
 def read_input(
     data: Any, y: Any, options: dict[str, Any], trained: Source | None = None
-) -> Places | InMemory:
+) -> StrPaths | InMemory:
     """Returns the data as paths, or as rows in memory with their labels and weights.
 
     It removes from the options any `label` and `weight` that are arrays. `trained` is the source of the model that will
@@ -85,7 +85,7 @@ def read_input(
             raise OptionError(
                 "files hold their own labels and weights: name a table's with label= and weight="
             )
-        paths: Places = data
+        paths: StrPaths = data
         return paths
     if options.get("categorical") is not None and not (trained or is_table(data)):
         data = _with_categories(_as_matrix(data), options)

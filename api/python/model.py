@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.commands.base import Commands
-from terafit.commands.planning import Place, Places
+from terafit.commands.dispatch import Commands
+from terafit.commands.inputs import StrPath, StrPaths
 from terafit.families.description import description_of
 from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.block import LARGEST_VALUE
@@ -43,7 +43,7 @@ class DriftWarning(UserWarning):
     """The rows being scored have a column that is mostly empty, or mostly unseen values, unlike the training rows."""
 
 
-def load_model(place: Place) -> "Model":
+def load_model(place: StrPath) -> "Model":
     """Reads a model that Python or the command line saved.
 
     Parameters
@@ -129,7 +129,7 @@ class Model:
             return np.array(integers, np.int64 if max(map(abs, integers)) < 2**63 else object)
         return np.array(names) if (np.abs(labels) > LARGEST_VALUE).any() else labels
 
-    def predict(self, data: Any, *, output: Place | None = None, **options: Any) -> Any:
+    def predict(self, data: Any, *, output: StrPath | None = None, **options: Any) -> Any:
         """Predicts each row, as `terafit predict` does.
 
         Parameters
@@ -226,7 +226,7 @@ class Model:
             place = given.pop("model")
             if isinstance(rows, InMemory):
                 return _warn(in_process.evaluate(place, rows, given, listener))
-            return _warn(Commands(listener, apart=True).evaluate(place, rows, **given).summary)
+            return _warn(Commands(listener, in_child_process=True).evaluate(place, rows, **given).summary)
 
     def describe(self, names: Any = None, *, top: int = 10, **options: Any) -> Json:
         """Describes the model, as `terafit inspect` does.
@@ -256,7 +256,7 @@ class Model:
                 self.fitted, _name_source(names), top, listener.note, **to_builtin(options)
             )
 
-    def save(self, place: Place, *, overwrite: bool = False) -> None:
+    def save(self, place: StrPath, *, overwrite: bool = False) -> None:
         """Saves the model. It replaces an earlier model once the new file is whole; any other file needs
         `overwrite`.
         """
@@ -271,7 +271,7 @@ class Model:
             return str(local_path)
         if self._uri is None or is_local(self._uri):
             raise OptionError("a cluster reads the model from hdfs:// or s3://: save() it there first")
-        if model_file.load_model(self._uri).contents().checksum() != self.fitted.contents().checksum():
+        if model_file.load_model(self._uri).to_archive().checksum() != self.fitted.to_archive().checksum():
             raise OptionError(f"{self._uri} now holds another model: save() this one again")
         return self._uri
 
@@ -284,12 +284,12 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the model as its model file, so that a pickle lasts as long as that format does."""
-        self.fitted.contents().write(stream := io.BytesIO())
+        self.fitted.to_archive().write(stream := io.BytesIO())
         return _unpickled, (stream.getvalue(), self._uri, self.notes, self.history)
 
     def _write(self, uri: str) -> None:
         with explained("write", uri), storage_of(uri).create(uri) as stream:
-            self.fitted.contents().write(stream)
+            self.fitted.to_archive().write(stream)
 
     def _require_probabilities(self) -> None:
         self.fitted.probabilities(np.empty((0, self.fitted.outputs)))  # Before any rows are read.
@@ -325,10 +325,14 @@ class Model:
             columns = pq.ParquetFile(output).read().columns[: self.fitted.outputs]
         return np.column_stack([arrays.floats(column.combine_chunks()) for column in columns])
 
-    def _write_predictions(self, paths: Places, output: Place, options: dict[str, Any]) -> None:
+    def _write_predictions(self, paths: StrPaths, output: StrPath, options: dict[str, Any]) -> None:
         with recording(options) as listener, run_folder() as folder:
             place = self.uri_for(options.get("runner"), folder / "model")
-            _warn(Commands(listener, apart=True).predict(place, paths, output, **to_builtin(options)).summary)
+            _warn(
+                Commands(listener, in_child_process=True)
+                .predict(place, paths, output, **to_builtin(options))
+                .summary
+            )
 
     @cached_property
     def _row_reader(self) -> RowReader:
@@ -336,7 +340,7 @@ class Model:
         return RowReader(self.fitted.source, lambda found: in_process.require_width(found, width, minimum))
 
     def _scores_of_one(self, row: Any) -> Floats:
-        return self.fitted.scores(self.fitted.one_row(row, self._row_reader.read(row)))
+        return self.fitted.scores(self.fitted.prepare_row(row, self._row_reader.read(row)))
 
 
 def _warn(summary: Json) -> Json:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from terafit.cli.display import display
 from terafit.jobs.listener import Listener, Quiet
 from terafit.learner.runtime import compiled
+from terafit.outputs.progress import progress_display
 
 
 class Recorder:
@@ -34,7 +34,7 @@ class Recorder:
 def recording(options: dict[str, Any]) -> Iterator[Recorder]:
     """Removes `verbose` from the options and gives a recorder, which with it shows what the command line would."""
     try:
-        with display() if options.pop("verbose", False) else nullcontext(Quiet()) as shown:
+        with progress_display() if options.pop("verbose", False) else nullcontext(Quiet()) as shown:
             yield Recorder(shown)
     finally:
         compiled.on_compile = None

@@ -30,7 +30,7 @@ class ConvergenceWarning(UserWarning):
     """The solver stopped short of the optimum. The model is returned all the same."""
 
 
-def train(data: Any, y: Any = None, *, output: Place | None = None, **options: Any) -> Model:
+def train(data: Any, y: Any = None, *, output: StrPath | None = None, **options: Any) -> Model:
     """Fits a supervised model, as `terafit train` does.
 
     Parameters
@@ -61,7 +61,7 @@ def train(data: Any, y: Any = None, *, output: Place | None = None, **options: A
     return _warn(fit(data, y, output, options))
 
 
-def cluster(data: Any, *, output: Place | None = None, method: str | None = None, **options: Any) -> Model:
+def cluster(data: Any, *, output: StrPath | None = None, method: str | None = None, **options: Any) -> Model:
     """Clusters rows, as `terafit cluster` does.
 
     Parameters
@@ -88,7 +88,7 @@ def cluster(data: Any, *, output: Place | None = None, method: str | None = None
     return _warn(fit(data, None, output, options | {"model": family}))
 
 
-def topics(data: Any, *, output: Place | None = None, **options: Any) -> Model:
+def topics(data: Any, *, output: StrPath | None = None, **options: Any) -> Model:
     """Fits a topic model (latent Dirichlet allocation), as `terafit topics` does.
 
     Parameters
@@ -125,7 +125,7 @@ def _family_of(command: str, **named: str | None) -> str:
     return (chosen or names)[0]
 
 
-def tune(data: Any, y: Any = None, *, output: Place | None = None, **options: Any) -> Model:
+def tune(data: Any, y: Any = None, *, output: StrPath | None = None, **options: Any) -> Model:
     """Searches for the best settings and fits a model with them, as `terafit tune` does.
 
     Parameters
@@ -160,7 +160,7 @@ def _warn(model: Model) -> Model:
     return model
 
 
-def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], command: str = "train") -> Model:
+def fit(data: Any, y: Any, output: StrPath | None, options: dict[str, Any], command: str = "train") -> Model:
     """Runs a command that fits a model, and issues the model's warning but none about convergence."""
     model = _fit(data, y, output, options, command)
     if warning := model.summary.get("warning"):
@@ -168,7 +168,7 @@ def fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comman
     return model
 
 
-def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], command: str) -> Model:
+def _fit(data: Any, y: Any, output: StrPath | None, options: dict[str, Any], command: str) -> Model:
     with recording(options) as listener, run_folder() as folder:
         categorical = options.get("categorical")
         rows = read_input(data, y, options)
@@ -193,7 +193,7 @@ def _fit(data: Any, y: Any, output: Place | None, options: dict[str, Any], comma
         if not output and (options.get("resume") or find_runner(options.get("runner")).submit):
             raise OptionError("resume= and runner='emr' need output=, the place where the model is saved")
         target = absolute(os.fspath(output or folder / "model"))
-        getattr(Commands(listener, apart=True), command)(rows, target, **options)
+        getattr(Commands(listener, in_child_process=True), command)(rows, target, **options)
         return Model(load_model(target), target if output else None, listener.notes, listener.rounds)
 
 
@@ -218,9 +218,9 @@ def _write_rows(rows: Any, stem: Path) -> Path:
     return file
 
 
-def _validation_rows(validation: Any, categorical: Any) -> Places | InMemory | None:
+def _validation_rows(validation: Any, categorical: Any) -> StrPaths | InMemory | None:
     if validation is None or is_paths(validation):
-        paths: Places | None = to_builtin(validation)
+        paths: StrPaths | None = to_builtin(validation)
         return paths
     data, y = validation if isinstance(validation, tuple) and len(validation) == 2 else (validation, None)
     rows = read_input(data, y, {"categorical": categorical})
@@ -230,7 +230,7 @@ def _validation_rows(validation: Any, categorical: Any) -> Places | InMemory | N
 
 
 def _fit_in_memory(
-    rows: InMemory, output: Place | None, options: dict[str, Any], listener: Recorder, command: str
+    rows: InMemory, output: StrPath | None, options: dict[str, Any], listener: Recorder, command: str
 ) -> Model:
     run = in_process.tune if command == "tune" else in_process.train
     check_fit_outputs((), output, options)

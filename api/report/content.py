@@ -28,8 +28,8 @@ class Names(NamedTuple):
     """A table cell that lists names from the user's data, which are shown as code."""
 
     names: Sequence[str]
-    most: int = 4
-    otherwise: str = ""
+    max_shown: int = 4
+    if_empty: str = ""
 
 
 class Listing(NamedTuple):
@@ -41,7 +41,7 @@ class Listing(NamedTuple):
     rows: Sequence[Sequence[Any]]
     bars: Sequence[float] = ()
     """A signed length for each row, which is drawn as a bar beside it."""
-    otherwise: str = ""
+    if_empty: str = ""
     """The text that is shown if there are no rows."""
 
 
@@ -54,7 +54,7 @@ class Content(NamedTuple):
     cards: Sequence[Card]
     listings: Sequence[Listing] = ()
     side_cards: Sequence[Card] = ()
-    judged: str = ""
+    evaluated_on: str = ""
     """The rows that the metrics come from, such as "500 held-out rows"."""
 
 

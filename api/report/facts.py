@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from terafit.commands.inputs import Note
 from terafit.commands.planning import Job
-from terafit.families.feature_names import ResolvedInput, find_names, unheard
+from terafit.families.feature_names import ResolvedInput, find_names, ignore_note
 from terafit.jobs.listener import Listener, Result
 from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Source
@@ -47,7 +47,7 @@ def job_facts(job: Job, model_uri: str, result: Result, recorder: RoundRecorder)
 
     def names_of(slots: Slots) -> dict[int, list[str]]:
         try:
-            return find_names(model, slots, rows, unheard, {}, _MAX_NAME_SEARCH_BYTES)
+            return find_names(model, slots, rows, ignore_note, {}, _MAX_NAME_SEARCH_BYTES)
         except TerafitError as error:
             recorder.note(f"the report goes without the features' names: {error}")
             return {}

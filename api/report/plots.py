@@ -61,7 +61,7 @@ def worker_times(axes: Axes, facts: Json) -> None:
         axes.barh(ranks, seconds, 0.6 if few else 1, left, color=colour, label=phase)
         left = left + seconds
     if few:
-        axes.set_yticks(ranks, [label_of(worker["name"]) for worker in workers])
+        axes.set_yticks(ranks, [tick_label(worker["name"]) for worker in workers])
     margin = max(3 - len(workers), 0) / 2
     axes.set(xlabel="seconds", ylabel="" if few else "worker")
     axes.set_ylim(len(workers) - 0.5 + margin, -0.5 - margin)
@@ -69,7 +69,7 @@ def worker_times(axes: Axes, facts: Json) -> None:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1, handlelength=1)
 
 
-def label_of(text: str) -> str:
+def tick_label(text: str) -> str:
     """Shortens a name for use on an axis, and escapes control codes, which would make the SVG invalid."""
     text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
     return text if len(text) <= 20 else text[:19] + "…"

@@ -13,7 +13,7 @@ from terafit.learner.tuning.record import pins
 from terafit.learner.tuning.search import HIGHER_IS_BETTER, ROWS
 from terafit.outputs.trials import trial_rows
 from terafit.report.content import Card, Listing, Names, card, title_of
-from terafit.report.plots import BLUE, GREY, ORANGE, label_of
+from terafit.report.plots import BLUE, GREY, ORANGE, tick_label
 
 _MAX_LISTED = 100
 _SIZE = 4.0, 2.6
@@ -77,7 +77,7 @@ def by_setting(name: str, axes: Axes, tuning: Json) -> None:
     tried = [trial for trial in tuning["trials"] if trial["validation"] and name in trial["options"]]
     values = [trial["options"][name] for trial in tried]
     if not all(type(value) in (int, float) for value in values):
-        axes.set_xticks(range(len(span)), [label_of(_format(value)) for value in span])
+        axes.set_xticks(range(len(span)), [tick_label(_format(value)) for value in span])
         axes.set_xlim(-0.5, len(span) - 0.5)
         values = [span.index(value) for value in values]
     elif span["log"] if isinstance(span, dict) else values and 0 < MIN_LOG_RATIO * min(values) <= max(values):

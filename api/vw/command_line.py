@@ -132,7 +132,7 @@ class CommandLine:
 
     def cluster_settings(self) -> Json:
         """Returns the settings that must be the same on all nodes of a cluster."""
-        start = self.initial_model and self.initial_model.contents().checksum()
+        start = self.initial_model and self.initial_model.to_archive().checksum()
         settings = asdict(self.schedule) | asdict(self.features) | asdict(self.rule)
         return settings | dict.fromkeys(KEPT_FLAGS) | self.flags | {"initial_regressor": start}
 

@@ -49,14 +49,14 @@ def _pass_files(args: CommandLine) -> list[str]:
 def save_pass(files: Files, model: LinearModel, number: int) -> None:
     if files.save_per_pass:
         with open_output(f"{files.final_regressor}.{number}") as stream:
-            model.contents().write(stream)
+            model.to_archive().write(stream)
 
 
 def save_model(args: CommandLine, model: LinearModel, examples: Examples) -> None:
     files = args.files
     if files.final_regressor:
         with open_output(files.final_regressor) as stream:
-            model.contents().write(stream)
+            model.to_archive().write(stream)
     if not (files.readable_model or files.invert_hash):
         return
     require_no_constant_collision(model, "or read the weights with `terafit inspect`")

@@ -17,7 +17,7 @@ from scipy import special
 from benchmarks.harness import Json
 from benchmarks.measure import ToolError
 from benchmarks.workloads import ROOT, Workload, hashed_blocks
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.jobs.listener import Quiet
 from terafit.learner.data.features import Features
 from terafit.learner.data.storage.libhdfs import SMALL_JVM
@@ -43,7 +43,7 @@ class _Clock(Quiet):
 
 def _timed_fit(workload: Workload, data: object, model: Path, **where: object) -> Json:
     clock = _Clock()
-    Commands(clock, apart=True).train(data, model, l2=workload.spec.l2, **where)
+    Commands(clock, in_child_process=True).train(data, model, l2=workload.spec.l2, **where)
     (online, _), (first, first_passes), *_, (last, passes) = clock.rounds
     return {
         "rows": workload.rows(),

@@ -30,11 +30,11 @@ class Coverage(Accumulator):
         features = unseen = 0
         for batch in expand_block(block, self._model.source.features):
             features += len(batch.slots)
-            unseen += int(np.count_nonzero(self._model.lacks(batch.slots)))
+            unseen += int(np.count_nonzero(self._model.is_unknown(batch.slots)))
         sums: list[NDArray[Any]] = [np.array([len(block.rows.labels), features, unseen], np.float64)]
         if self._columns:
             groups, size = block.rows.groups, self._groups.max() + 1
-            unknown = groups[self._model.lacks(block.rows.slots)] if unseen else groups[:0]
+            unknown = groups[self._model.is_unknown(block.rows.slots)] if unseen else groups[:0]
             counts = (np.bincount(each, minlength=size)[self._groups] for each in (groups, unknown))
             sums += [block.empty_cells, *counts]
         return PartialSums(np.concatenate(sums))

@@ -114,7 +114,7 @@ class Drift(Accumulator):
         counts = np.zeros((2, len(self._names)))
         if self._names and multiplier:
             slots, columns, weights = self._sampler.draw(block, 16)
-            known = weights * ~self._model.lacks(slots) if len(slots) else weights
+            known = weights * ~self._model.is_unknown(slots) if len(slots) else weights
             counts[:] = [np.bincount(columns, amounts, len(self._names)) for amounts in (weights, known)]
         empty = block.empty_cells[: len(self._columns)]
         return PartialSums(np.concatenate([[len(block.rows.labels)], empty, multiplier * counts.ravel()]))
@@ -149,7 +149,7 @@ class Drift(Accumulator):
             is_unclear = model.has_zeroed_features or model.source.features.needs_groups
             return 0.0 if is_unclear else _KNOWN_WITHOUT_SAMPLE
         slots = np.frombuffer(base64.b64decode(model.origin[SAMPLES].get(name, "")), "<u4").astype(np.uint32)
-        return 1 - float(model.lacks(slots).mean()) if len(slots) else 0.0
+        return 1 - float(model.is_unknown(slots).mean()) if len(slots) else 0.0
 
 
 def _has_fallen(share: float, usual: float, count: float) -> bool:

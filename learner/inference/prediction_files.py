@@ -139,7 +139,7 @@ def _parquet() -> Any:
 
 def _arrow_columns(model: Model, scores: Floats, kind: str) -> dict[str, Array]:
     return {
-        name: from_strings(column.names).take(from_numpy(column.places.astype(np.int64)))
+        name: from_strings(column.names).take(from_numpy(column.codes.astype(np.int64)))
         if isinstance(column, CategoricalColumn)
         else from_numpy(column)
         for name, column in model.columns(scores, kind).items()

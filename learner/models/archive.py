@@ -19,7 +19,7 @@ HEADER_FILE = "model.json"
 
 
 @dataclass(frozen=True)
-class Contents:
+class ModelArchive:
     """A model as it is stored: a JSON header and named arrays."""
 
     header: dict[str, Any]

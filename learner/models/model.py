@@ -16,7 +16,7 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import OptionError
 from terafit.learner.metrics.accumulator import Evaluator
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.settings import Settings
 from terafit.learner.runtime.arrays import Floats, Mask
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
@@ -32,7 +32,7 @@ class CategoricalColumn(NamedTuple):
     """An output column of strings, stored as the distinct strings and an index into them for each row."""
 
     names: tuple[str, ...]
-    places: NDArray[Any]
+    codes: NDArray[Any]
 
 
 Columns = dict[str, NDArray[Any] | CategoricalColumn]
@@ -64,11 +64,11 @@ class Model(ABC):
 
     @property
     @abstractmethod
-    def loss_name(self) -> str:
+    def loss_metric(self) -> str:
         """The name of the metric that ranks such models, where lower is better."""
 
     @property
-    def aim(self) -> str:
+    def fit_objective(self) -> str:
         """Words that complete "it was fitted ...". Two models' losses are comparable only if these are equal."""
         return f"as {self.FAMILY}"
 
@@ -82,12 +82,12 @@ class Model(ABC):
         return False
 
     @abstractmethod
-    def contents(self) -> Contents:
+    def to_archive(self) -> ModelArchive:
         """Returns the header and the arrays of the model's file."""
 
     @classmethod
     @abstractmethod
-    def from_contents(cls, contents: Contents) -> Self:
+    def from_archive(cls, archive: ModelArchive) -> Self:
         """Builds the model from its file. Raises ValueError for arrays that a kernel could not index safely."""
 
     @abstractmethod
@@ -95,7 +95,7 @@ class Model(ABC):
         """Returns the scores of rows whose interactions are already expanded, shape (rows, outputs)."""
 
     @abstractmethod
-    def lacks(self, slots: Slots) -> Mask:
+    def is_unknown(self, slots: Slots) -> Mask:
         """Returns, for each slot, whether the model does not know it."""
 
     @abstractmethod
@@ -127,7 +127,7 @@ class Model(ABC):
             return source.reader(tags=tags).lazy_blocks(rows)
         return rows.lazy_blocks(source)
 
-    def one_row(self, given: Any, hashed: Rows) -> Rows:
+    def prepare_row(self, given: Any, hashed: Rows) -> Rows:
         """Returns one row with the slots that `scores` expects, from the user's value and its hashed form."""
         return hashed
 
@@ -159,7 +159,7 @@ class Model(ABC):
         parallel_ordered(self.lazy_blocks(rows, source), threads, score)
         return scores if selected.all() else scores[selected]
 
-    def _contents(self, arrays: dict[str, NDArray[Any]], **more: Any) -> Contents:
+    def _archive(self, arrays: dict[str, NDArray[Any]], **more: Any) -> ModelArchive:
         """Returns the model's file, adding what all models store to the family's arrays and header entries."""
         header = {
             "model": self.FAMILY,
@@ -169,12 +169,12 @@ class Model(ABC):
             "classes": asdict(self.classes) if self.classes else None,
             "summary": self.summary,
         }
-        return Contents(header | more, {"slots": self.slots} | arrays)
+        return ModelArchive(header | more, {"slots": self.slots} | arrays)
 
     @staticmethod
-    def _shared_fields(contents: Contents) -> dict[str, Any]:
+    def _shared_fields(archive: ModelArchive) -> dict[str, Any]:
         """Returns the constructor arguments that all models share, as read from a model file."""
-        header, slots = contents.header, contents.arrays["slots"]
+        header, slots = archive.header, archive.arrays["slots"]
         if slots.ndim != 1 or slots.dtype != np.uint32:
             raise ValueError("its arrays do not fit each other")
         return {

@@ -9,8 +9,7 @@ from typing import BinaryIO
 
 from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import DataError
-from terafit.learner.models.archive import FORMAT_VERSION, HEADER_FILE, read_arrays
-from terafit.learner.models.archive import Contents as Contents
+from terafit.learner.models.archive import FORMAT_VERSION, HEADER_FILE, ModelArchive, read_arrays
 from terafit.learner.models.model import Model
 from terafit.learner.models.registry import FAMILIES
 
@@ -45,7 +44,7 @@ def read_model(stream: BinaryIO, name: str) -> Model:
                     f"format {header['format_version']}): upgrade to read it"
                 )
             arrays = read_arrays(archive)
-        return FAMILIES[header["model"]].model.from_contents(Contents(header, arrays))
+        return FAMILIES[header["model"]].model.from_archive(ModelArchive(header, arrays))
     except DataError:
         raise
     except _DAMAGE as error:

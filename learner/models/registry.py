@@ -7,7 +7,7 @@ families holds what `inspect` and the report show. Other code reaches a family o
 
 import pkgutil
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import Settings
@@ -40,10 +40,6 @@ class Family:
     def trainer_path(self) -> str:
         """The trainer as `module:class`, which is the factory of a `TaskSpec`. `trainer_class` imports it."""
         return self._path("training", "Trainer")
-
-    @property
-    def training(self) -> Any:
-        return pkgutil.resolve_name(self.trainer_path)
 
     def _path(self, module: str, suffix: str) -> str:
         return f"{__package__}.{self.folder}.{module}:{self.class_prefix}{suffix}"

@@ -35,7 +35,7 @@ class Range(NamedTuple):
     log: bool = False
 
 
-Space = Mapping[str, Range | list[Any]]
+SearchSpace = Mapping[str, Range | list[Any]]
 """A search space: for each setting's name, a range or a list of values."""
 
 
@@ -43,8 +43,8 @@ class Budget(NamedTuple):
     """The resource of successive halving: a setting that gives a trial more work, and its range."""
 
     setting: str
-    least: int
-    most: int
+    minimum: int
+    maximum: int
     is_limit: bool = False
     """Whether the setting only caps a fit that stops by itself, so that the last rung runs without it."""
 
@@ -62,7 +62,7 @@ def option_of(setting: Field[Any]) -> Option:
     return cast(Option, setting.metadata["option"])
 
 
-def kinds_of(setting: Field[Any]) -> frozenset[Any]:
+def value_types(setting: Field[Any]) -> frozenset[Any]:
     """Returns the types that a field's annotation allows, other than None."""
     types = get_args(setting.type) or [setting.type]
     return frozenset(get_origin(each) or each for each in types) - {type(None)}
@@ -111,11 +111,11 @@ class Settings:
             choices, value = option_of(setting).choices, getattr(self, setting.name)
             holds = not choices or value in choices or value is setting.default
             self._require(setting.name, holds, f"one of {', '.join(choices)}")
-        self._require("seed", within(self.seed, 0, 2**32), "from 0 to below 2^32")
-        self._require("holdout", within(self.holdout, 0, 1), "from 0 to below 1")
+        self._require("seed", in_range(self.seed, 0, 2**32), "from 0 to below 2^32")
+        self._require("holdout", in_range(self.holdout, 0, 1), "from 0 to below 1")
 
     @classmethod
-    def given(cls, options: dict[str, Any]) -> Self:
+    def from_options(cls, options: dict[str, Any]) -> Self:
         """Builds the settings from the user's options, and refuses any option that would have no effect."""
         settings = cls(**options)
         for setting in (setting for setting in fields(cls) if setting.name in options):
@@ -140,7 +140,7 @@ class Settings:
         """Returns the names of the settings that played no part in the fit, which `inspect` leaves out."""
         return []
 
-    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+    def adapt_features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         """Returns the feature options that this family needs in place of `wanted`.
 
         `given` holds those that the user set. Any that the family cannot support raises `OptionError`.
@@ -154,7 +154,7 @@ class Settings:
         """
         return None
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         """Returns the space that a search covers when the user gives no list or range."""
         return {}
 
@@ -170,19 +170,19 @@ class Settings:
         """Returns values that make trials quicker than the defaults do, and are still good enough to rank them."""
         return {}
 
-    def pinned(self) -> Mapping[str, Any]:
+    def options_to_reproduce(self) -> Mapping[str, Any]:
         """Returns the options that a plain fit needs, besides those that the search chose, to reproduce a trial."""
         return {}
 
-    def shortened(self, share: float) -> Mapping[str, Any]:
+    def overrides_for_budget(self, share: float) -> Mapping[str, Any]:
         """Returns values that make a fit with this share of the full budget a better guide to the full fit."""
         return {}
 
-    def thinned(self, share: float) -> Mapping[str, Any]:
+    def overrides_for_subsample(self, share: float) -> Mapping[str, Any]:
         """Returns values that suit a subsample with this share of the rows as these settings suit all rows."""
         return {}
 
-    def preference(self) -> float:
+    def tie_break(self) -> float:
         """Returns a small bonus to a trial's score, which breaks ties between trials."""
         return 0.0
 
@@ -199,11 +199,11 @@ class Settings:
             raise OptionError(f"{flag(name)} must be {wanted}, not {getattr(self, name)!r}")
 
 
-def within(value: object, low: float, high: float = math.inf) -> bool:
+def in_range(value: object, low: float, high: float = math.inf) -> bool:
     """Returns whether the value is a number in the half-open interval [low, high)."""
     return isinstance(value, int | float) and low <= value < high
 
 
-def whole(value: object, low: int, high: float = math.inf) -> bool:
+def int_in_range(value: object, low: int, high: float = math.inf) -> bool:
     """Returns whether the value is an integer in the closed interval [low, high]."""
     return isinstance(value, int) and low <= value <= high

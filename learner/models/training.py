@@ -19,7 +19,7 @@ from terafit.learner.dataset.shard import IngestHooks, LoadedSplit, Shard
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
 from terafit.learner.models.registry import FAMILIES
-from terafit.learner.models.settings import Space
+from terafit.learner.models.settings import SearchSpace
 from terafit.learner.models.spec import SettingsT, TrainingSpec
 from terafit.learner.runtime import compiled
 from terafit.learner.runtime.collectives import allgather_json
@@ -73,11 +73,13 @@ class Trainer(ABC, Generic[SettingsT]):
             context = replace(context, input_bytes=0)  # The first rows do not tell how many will match.
         self.context = context
         self.initial_model = initial_model or (load_model(spec.initial_model) if spec.initial_model else None)
-        self.shard = Shard(spec.source, context, exact=self.exact, max_bad_rows=spec.max_bad_rows)
+        self.shard = Shard(
+            spec.source, context, exact=self.needs_exact_values, max_bad_rows=spec.max_bad_rows
+        )
         self.model: Model | None = None
         self.is_trial = False
         """Whether the current fit is a trial, whose model is only evaluated and so may skip the finishing steps."""
-        self.tap: Callable[[Split, ReadBlocks], ReadBlocks] = lambda _, blocks: blocks
+        self.wrap_blocks: Callable[[Split, ReadBlocks], ReadBlocks] = lambda _, blocks: blocks
         """Wraps the blocks of each split that is loaded. A search sets it to keep a copy of them."""
 
     @classmethod
@@ -102,7 +104,7 @@ class Trainer(ABC, Generic[SettingsT]):
         return 4 * BASE_BYTES
 
     @property
-    def exact(self) -> bool:
+    def needs_exact_values(self) -> bool:
         """Whether the cache must keep feature values at full precision."""
         return False
 
@@ -116,7 +118,9 @@ class Trainer(ABC, Generic[SettingsT]):
     ) -> Generator[Round, None, FitResult]:
         """Fits a model, yielding rounds as `Task.rounds` does. A search calls it once for each trial."""
 
-    def search_space(self, communicator: Communicator, stats: DatasetStats, settings: SettingsT) -> Space:
+    def search_space(
+        self, communicator: Communicator, stats: DatasetStats, settings: SettingsT
+    ) -> SearchSpace:
         """Returns the settings' search space with its ranges adapted to these rows. It must keep the same names."""
         return settings.search_space()
 
@@ -127,7 +131,7 @@ class Trainer(ABC, Generic[SettingsT]):
         """
         return None
 
-    def sibling(self, spec: TrainingSpec[SettingsT], context: Context) -> Self:
+    def empty_copy(self, spec: TrainingSpec[SettingsT], context: Context) -> Self:
         """Returns a trainer without rows that can ingest the blocks which this one has parsed."""
         return type(self)(spec, context, self.initial_model)
 
@@ -139,7 +143,7 @@ class Trainer(ABC, Generic[SettingsT]):
         return None
 
     def load(self, split: Split) -> int:
-        blocks = self.tap(split, self.split_blocks(split))
+        blocks = self.wrap_blocks(split, self.split_blocks(split))
         return self.load_blocks(split.index, blocks, held_out=split.held_out)
 
     def split_blocks(self, split: Split) -> ReadBlocks:
@@ -172,11 +176,11 @@ class Trainer(ABC, Generic[SettingsT]):
         return self.outcome(stats, fitted)
 
     def outcome(self, stats: DatasetStats, fitted: FitResult) -> Outcome:
-        contents, summary = fitted.model.contents(), fitted.model.summary
+        archive, summary = fitted.model.to_archive(), fitted.model.summary
         if self.spec.report:
             summary = summary | {"curves": fitted.curves()}
         rows = stats.label_stats.rows + stats.held_out.rows
-        return Outcome(rows, summary, contents.checksum(), contents.write)
+        return Outcome(rows, summary, archive.checksum(), archive.write)
 
     def gather_stats(self, communicator: Communicator) -> DatasetStats:
         """Merges all ranks' statistics and assigns the row ids. All ranks must call it together, before `fit`."""

@@ -26,8 +26,8 @@ class Bracket(NamedTuple):
 
 def rungs(budget: Budget, factor: int) -> list[int]:
     """Returns the budget of each rung, from the lowest."""
-    found = [budget.most]
-    while (lower := round(budget.most / factor ** len(found))) >= budget.least and lower < found[-1]:
+    found = [budget.maximum]
+    while (lower := round(budget.maximum / factor ** len(found))) >= budget.minimum and lower < found[-1]:
         found.append(lower)
     return found[::-1]
 

@@ -27,7 +27,7 @@ def best_result(schedule: Schedule) -> Result:
 def best_options(schedule: Schedule, best: Result) -> Values:
     """Returns the options with which a plain fit reproduces the trial, even without held-out rows to stop early by."""
     options, budget = schedule.values[best.trial], schedule.search.budget
-    options = options | dict(schedule.settings(best.step).pinned())
+    options = options | dict(schedule.settings(best.step).options_to_reproduce())
     if budget and not budget.is_limit and best.kept is not None:
         options[budget.setting] = max(best.kept, 1)
     return options

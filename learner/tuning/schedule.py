@@ -16,7 +16,7 @@ from random import Random
 from typing import NamedTuple
 
 from terafit.learner.errors import OptionError
-from terafit.learner.models.settings import Settings, Space
+from terafit.learner.models.settings import SearchSpace, Settings
 from terafit.learner.task import Json
 from terafit.learner.tuning.brackets import Bracket, make_brackets, rungs
 from terafit.learner.tuning.search import Search
@@ -72,16 +72,16 @@ class Schedule:
     Where fits can be warm-started from each other, they are lined up in `paths` regularisation paths.
     """
 
-    def __init__(self, search: Search, space: Space, settings: Settings, paths: int, rows: int) -> None:
+    def __init__(self, search: Search, space: SearchSpace, settings: Settings, paths: int, rows: int) -> None:
         self.search, self.space, self.base, self.paths = search, space, settings, paths
         self.results: dict[Step, Result] = {}
         self.budgets: list[int | None] = [None]
         if budget := search.budget:
-            amounts = [budget.most] if search.strategy == "random" else rungs(budget, search.factor)
+            amounts = [budget.maximum] if search.strategy == "random" else rungs(budget, search.factor)
             if search.by_rows:
                 floor = math.ceil(100 * _MIN_ROWS / max(rows, 1))
                 amounts = [min(max(amount, floor), 100) for amount in amounts]
-            self.budgets = [*amounts[:-1], None if budget.is_limit else budget.most]
+            self.budgets = [*amounts[:-1], None if budget.is_limit else budget.maximum]
         self.top = len(self.budgets) - 1
         self.brackets = make_brackets(search.strategy, search.trials, self.top, search.factor)
         self.values: dict[int, Values] = {}

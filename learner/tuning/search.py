@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from terafit.learner.models.settings import Budget, Range, Space
+from terafit.learner.models.settings import Budget, Range, SearchSpace
 
 STRATEGIES = ("random", "halving", "hyperband")
 METRICS = ("loss", "auc", "accuracy", "rmse", "silhouette")
@@ -25,7 +25,7 @@ class Search:
 
     strategy: str
     trials: int
-    space: Space
+    space: SearchSpace
     default_space: bool = False
     """Whether the ranges are the family's defaults, which it may adapt to the rows."""
     budget: Budget | None = None
@@ -62,9 +62,9 @@ class Search:
         return cls(**fields | parts)
 
 
-def space_to_json(space: Space) -> dict[str, Any]:
+def space_to_json(space: SearchSpace) -> dict[str, Any]:
     return {name: each._asdict() if isinstance(each, Range) else each for name, each in space.items()}
 
 
-def space_from_json(fields: dict[str, Any]) -> Space:
+def space_from_json(fields: dict[str, Any]) -> SearchSpace:
     return {name: Range(**each) if isinstance(each, dict) else each for name, each in fields.items()}

@@ -8,7 +8,7 @@ from itertools import product
 from random import Random
 from typing import Any
 
-from terafit.learner.models.settings import Range, Settings, Space, option_of
+from terafit.learner.models.settings import Range, SearchSpace, Settings, option_of
 
 Values = dict[str, Any]
 Point = list[float]
@@ -36,7 +36,7 @@ def value_at(span: Range | list[Any], share: float) -> Any:
     return float(min(max(float(f"{value:.{_DIGITS + max(int(narrowness), 0)}g}"), low), high))
 
 
-def values_at(space: Space, point: Point, settings: Settings) -> Values:
+def values_at(space: SearchSpace, point: Point, settings: Settings) -> Values:
     """Returns the settings' values at a point, without those that have no effect there."""
     values = {name: value_at(span, share) for (name, span), share in zip(space.items(), point, strict=True)}
     return with_effect(values, settings)
@@ -52,7 +52,7 @@ def with_effect(values: Values, settings: Settings) -> Values:
     return {name: values[name] for name in active}
 
 
-def grid(space: Space, settings: Settings) -> list[Point] | None:
+def grid(space: SearchSpace, settings: Settings) -> list[Point] | None:
     """Returns a point for each distinct trial, or None if the space is continuous or too large to list."""
     sizes = [len(s) if isinstance(s, list) else int(s.high - s.low + 1) for s in space.values()]
     for span, size in zip(space.values(), sizes, strict=True):
@@ -85,7 +85,7 @@ def shuffle(items: Sequence[Any], random: Random) -> list[Any]:
     return sorted(items, key=lambda _: random.random())
 
 
-def draw_near(space: Space, leaders: Sequence[Point], radius: float, random: Random) -> Point:
+def draw_near(space: SearchSpace, leaders: Sequence[Point], radius: float, random: Random) -> Point:
     """Returns a point near the line from a good trial through the best one, often beyond the best.
 
     A value from a list is that of the best trial, that of the good one, or a random one.

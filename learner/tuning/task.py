@@ -58,7 +58,7 @@ class TuningTask:
         in_parallel = self._may_replicate and (self._has_peers or self._thread_count(search.input_bytes) > 1)
         self._blocks = BlockStore(self._trainer) if copied or in_parallel else None
         if self._blocks:
-            self._trainer.tap = self._blocks.record
+            self._trainer.wrap_blocks = self._blocks.record
 
     def load(self, split: Split) -> int:
         try:

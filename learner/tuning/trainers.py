@@ -82,7 +82,9 @@ class TrainerCache:
     ) -> tuple[Trainer[Any], DatasetStats]:
         spec = self._main.spec
         validation = spec.validation or (spec.source if share < 1 else None)
-        trainer = self._main.sibling(replace(spec, settings=settings, validation=validation), self._context)
+        trainer = self._main.empty_copy(
+            replace(spec, settings=settings, validation=validation), self._context
+        )
         for split in self._splits if share == 1 else self._subsample(communicator, share):
             if split.load:
                 split.load(trainer)

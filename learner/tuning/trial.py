@@ -106,7 +106,7 @@ def run_step(
 def _evaluate(model: Model, schedule: Schedule, step: Step, progress: Json) -> Json:
     """Returns the fields of the step's `Result`: its score, and the budget that it used."""
     search, summary = schedule.search, model.summary
-    metric = model.loss_name if search.metric == "loss" else search.metric
+    metric = model.loss_metric if search.metric == "loss" else search.metric
     validation = summary["validation"]
     if validation.get(metric) is None:
         raise TerafitError(f"the held-out rows give no {metric}")
@@ -118,7 +118,7 @@ def _evaluate(model: Model, schedule: Schedule, step: Step, progress: Json) -> J
         "validation": validation,
         "converged": summary.get("converged") is not False or bool(summary.get("stopped_early")),
     }
-    report["score"] -= schedule.settings(step).preference()
+    report["score"] -= schedule.settings(step).tie_break()
     if search.by_rows:
         report["kept"] = report["spent"] = round(100 * schedule.share(step))
     elif budget := search.budget:

@@ -211,7 +211,8 @@ def test_damage_anywhere_in_a_model_is_noticed_or_harmless(tmp_path, rows):
         for damaged in saved[:at], saved[:at] + bytes([saved[at] ^ 0x41]) + saved[at + 1 :]:
             try:
                 assert (
-                    read_model(io.BytesIO(damaged), "m").contents().checksum() == model.contents().checksum()
+                    read_model(io.BytesIO(damaged), "m").to_archive().checksum()
+                    == model.to_archive().checksum()
                 )
             except DataError:
                 refused += 1

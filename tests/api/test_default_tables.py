@@ -14,7 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 
 import terafit
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.data.features import Features
 from terafit.learner.dataset import shard
 from terafit.learner.errors import DataError, OptionError
@@ -228,7 +228,7 @@ def test_parts_that_the_training_dates_do_not_cover_are_left_out(rng, options):
     y = (frame["at"].dt.month == 2) ^ (rng.random(2000) < 0.2)
     model = terafit.train(frame, y, validation=frame.assign(label=y), **options)
     assert columns(model) == {"at", "at.weekday"}
-    name = model.fitted.loss_name
+    name = model.fitted.loss_metric
     assert model.evaluate(frame, y)[name] == pytest.approx(model.summary["validation"][name], rel=1e-4)
 
 

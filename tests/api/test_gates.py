@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.commands.gates import Rule
 from terafit.learner.errors import OptionError
 from tests.running import evaluate, terafit, train, write_lines

@@ -67,7 +67,7 @@ def loss_after(change, name, seed):
     model = terafit.train(train, model=name.split(",")[0], weight="weight", **FITS[name])
     if name == "kmeans":
         return normalized_mutual_info_score(test.label, model.predict(test))  # Inertia has a unit.
-    return model.evaluate(test)[model.fitted.loss_name]
+    return model.evaluate(test)[model.fitted.loss_metric]
 
 
 @pytest.mark.parametrize("seed", [0, 10])

@@ -8,7 +8,7 @@ from pyarrow import parquet
 from sklearn.utils.estimator_checks import check_estimator
 
 import terafit
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from tests import running
 from tests.learner.models.trees.samples import TASKS, houses, write_houses
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.models.model_file import load_model
 
 L2 = 1.0

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.data.expansion import expand_block
 from terafit.learner.data.features import Features
 from terafit.learner.data.source import Source

@@ -9,7 +9,7 @@ import click
 
 from terafit.cli.options.decorators import Decorator, list_under
 from terafit.learner.models.registry import Family
-from terafit.learner.models.settings import flag, kinds_of, option_of
+from terafit.learner.models.settings import flag, option_of, value_types
 
 _METAVARS: dict[Any, str] = {int: "INTEGER", float: "FLOAT", str: "TEXT"}
 
@@ -59,7 +59,7 @@ def model_flags(
 def _variants(family: Family) -> Iterator[_Variant]:
     settings = family.settings
     for setting in fields(settings):
-        option, types, default = option_of(setting), kinds_of(setting), setting.default
+        option, types, default = option_of(setting), value_types(setting), setting.default
         flags, text = option.flags or (flag(setting.name),), option.help
         if default and "Default:" not in text:
             text = f"{text} Default: {f'{default:g}' if isinstance(default, float) else default}.".strip()

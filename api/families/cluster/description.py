@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from terafit.families.description import Shown, record
-from terafit.families.feature_names import Note, find_names, unheard
+from terafit.families.description import TextSections, common_facts
+from terafit.families.feature_names import Note, find_names, ignore_note
 from terafit.learner.models.cluster.model import ClusterModel, SpectralModel
 from terafit.learner.models.cluster.words import number_features
 from terafit.learner.models.text.settings import PRUNING_OPTIONS
@@ -19,10 +19,10 @@ def headline(model: ClusterModel) -> str:
 
 
 def describe(
-    model: ClusterModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
+    model: ClusterModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
 ) -> dict[str, Any]:
     spectrum = {"eigenvalues": model.eigenvalues.tolist()} if isinstance(model, SpectralModel) else {}
-    facts = record(model, **spectrum)
+    facts = common_facts(model, **spectrum)
     for name in () if model.space.ignore_unseen else PRUNING_OPTIONS:
         del facts["settings"][name]
     return facts | {"clusters": cluster_facts(model, top, data, note, reading)}
@@ -56,7 +56,7 @@ def feature_labels(cluster: dict[str, Any], words: bool) -> list[str]:
     return labels
 
 
-def shown(facts: dict[str, Any]) -> Shown:
+def text_sections(facts: dict[str, Any]) -> TextSections:
     found, words = facts.pop("clusters"), facts["settings"]["distance"] == "cosine"
     rows = [
         {
@@ -67,11 +67,13 @@ def shown(facts: dict[str, Any]) -> Shown:
         }
         for cluster in found
     ]
-    return Shown([rows], unnamed=not all(feature["names"] for each in found for feature in each["leading"]))
+    return TextSections(
+        [rows], unnamed=not all(feature["names"] for each in found for feature in each["leading"])
+    )
 
 
 def table(
-    model: ClusterModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
+    model: ClusterModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
 ) -> Any:
     """Returns the centres in the input's units, with a row for each feature, or each leading one if `top` is given."""
     import pyarrow as pa

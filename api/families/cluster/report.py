@@ -6,17 +6,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from terafit.families.cluster.description import cluster_facts, feature_labels
-from terafit.families.feature_names import unheard
+from terafit.families.feature_names import ignore_note
 from terafit.learner.models.cluster.model import ClusterModel, SpectralModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card, metric_tiles
-from terafit.report.plots import BLUE, GREY, INK, label_of, series
+from terafit.report.plots import BLUE, GREY, INK, series, tick_label
 
 _MAX_LISTED, _MAX_ANNOTATED, _TOP = 30, 20, 6
 
 
 def gather(model: ClusterModel, find_names: FindNames) -> Json:
-    found = sorted(cluster_facts(model, _TOP, None, unheard, {}), key=lambda cluster: -cluster["share"])
+    found = sorted(cluster_facts(model, _TOP, None, ignore_note, {}), key=lambda cluster: -cluster["share"])
     names = find_names(model.slots) if len(model.slots) == 2 else {}
     return {
         "clusters": found[:_MAX_LISTED],
@@ -69,7 +69,7 @@ def scatter(axes: Axes, facts: Json) -> None:
         middle = points[np.square(offsets).sum(axis=1).argmin()]  # It lies on a ring, not inside it.
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": colours(cluster % colours.N)}
         axes.annotate(str(cluster), tuple(middle), ha="center", va="center", color=INK, bbox=box)
-    names = map(label_of, facts["axes"]) if sample["as_given"] else ("first component", "second component")
+    names = map(tick_label, facts["axes"]) if sample["as_given"] else ("first component", "second component")
     axes.set(**dict(zip(("xlabel", "ylabel"), names, strict=True)))
 
 

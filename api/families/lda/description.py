@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.families.description import Shown, record
-from terafit.families.feature_names import Note, unheard
+from terafit.families.description import TextSections, common_facts
+from terafit.families.feature_names import Note, ignore_note
 from terafit.learner.errors import OptionError
 from terafit.learner.models.lda.model import LdaModel
 from terafit.learner.runtime.arrays import Indices
@@ -22,10 +22,10 @@ def headline(model: LdaModel) -> str:
 
 
 def describe(
-    model: LdaModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
+    model: LdaModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
 ) -> dict[str, Any]:
     _refuse_data(data, reading)
-    facts = record(model, alpha=float(model.estimate.alpha.mean()), eta=model.estimate.eta)
+    facts = common_facts(model, alpha=float(model.estimate.alpha.mean()), eta=model.estimate.eta)
     for unused in "bits", "hash", "hash_seed":
         del facts["settings"][unused]
     return facts | {"top_words": top_words(model, top)}
@@ -50,8 +50,8 @@ def top_words(model: LdaModel, top: int, topics: int | None = None) -> list[dict
     ]
 
 
-def shown(facts: dict[str, Any]) -> Shown:
-    return Shown([list(map(_line, facts.pop("top_words")))])
+def text_sections(facts: dict[str, Any]) -> TextSections:
+    return TextSections([list(map(_line, facts.pop("top_words")))])
 
 
 def preview(model: LdaModel) -> list[dict[str, Any]]:
@@ -64,7 +64,7 @@ def _line(topic: dict[str, Any]) -> dict[str, Any]:
 
 
 def table(
-    model: LdaModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
+    model: LdaModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
 ) -> Any:
     """Returns an Arrow table with a row for each topic and word, the most probable words first."""
     import pyarrow as pa

@@ -7,7 +7,7 @@ from terafit.families.lda.description import top_words
 from terafit.learner.models.lda.model import LdaModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card, metric_tiles
-from terafit.report.plots import BLUE, ORANGE, label_of, series
+from terafit.report.plots import BLUE, ORANGE, series, tick_label
 
 _WORDS, _DRAWN, _LISTED = 10, 12, 200
 """The words shown for each topic, the topics in the chart, and the topics in the table."""
@@ -51,7 +51,7 @@ def _perplexity(axes: Axes, facts: Json) -> None:
 def _shares(axes: Axes, facts: Json) -> None:
     topics = facts["topics"][:_DRAWN]
     axes.barh(range(len(topics)), [100 * topic["share"] for topic in topics], 0.6, color=BLUE)
-    axes.set_yticks(range(len(topics)), [" ".join(map(label_of, topic["words"][:4])) for topic in topics])
+    axes.set_yticks(range(len(topics)), [" ".join(map(tick_label, topic["words"][:4])) for topic in topics])
     axes.set(xlabel="% of all words")
     axes.invert_yaxis()
     axes.grid(False, axis="y")

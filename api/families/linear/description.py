@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from terafit.families.description import Shown, record, some
-from terafit.families.feature_names import Note, find_names, unheard
+from terafit.families.description import TextSections, abbreviate, common_facts
+from terafit.families.feature_names import Note, find_names, ignore_note
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.runtime.arrays import Floats, Indices
 from terafit.learner.task import Json
@@ -19,12 +19,12 @@ def headline(model: LinearModel) -> str:
 
 
 def describe(
-    model: LinearModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
+    model: LinearModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
 ) -> Json:
     largest = largest_weights(model, top)
     names = find_names(model, model.slots[largest], data, note, reading)
     nonzero = int(np.count_nonzero(model.weights[1:]))
-    facts = record(model, nonzero_weights=nonzero, intercept=_to_json(model.weights[0]))
+    facts = common_facts(model, nonzero_weights=nonzero, intercept=_to_json(model.weights[0]))
     facts["settings"] |= {"l2": model.summary["l2"], "scale": model.summary.get("scale", "none")}
     facts["top_weights"] = [
         {"slot": int(model.slots[i]), "weight": _to_json(model.weights[i + 1]), "names": names.get(order, [])}
@@ -33,14 +33,14 @@ def describe(
     return facts
 
 
-def shown(facts: Json) -> Shown:
+def text_sections(facts: Json) -> TextSections:
     weights = facts.pop("top_weights")
-    rows = [entry | {"slot": str(entry["slot"]), "names": some(entry["names"])} for entry in weights]
-    return Shown([rows], unnamed=not all(entry["names"] for entry in weights), shows_hashing=True)
+    rows = [entry | {"slot": str(entry["slot"]), "names": abbreviate(entry["names"])} for entry in weights]
+    return TextSections([rows], unnamed=not all(entry["names"] for entry in weights), shows_hashing=True)
 
 
 def table(
-    model: LinearModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
+    model: LinearModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
 ) -> Any:
     """Returns an Arrow table of the intercept and the non-zero weights, largest first, with a row for each name.
 

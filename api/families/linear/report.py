@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from terafit.families.linear.description import largest_weights
-from terafit.families.supervised import card_size, supervised
+from terafit.families.supervised import add_supervised_content, card_size
 from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.task import Json
@@ -38,14 +38,16 @@ def content(facts: Json) -> Content:
     if len(series(facts, "held_out_loss", over="l2")[0]):
         caption = "Rough fits, evaluated on rows left out of them."
         side_cards.append(card("Choosing the penalty", caption, _plot_penalty_path, facts, (4.0, 1.8)))
-    return supervised(facts, Content("A linear model", tiles, [losses], [_features(facts)], side_cards))
+    return add_supervised_content(
+        facts, Content("A linear model", tiles, [losses], [_features(facts)], side_cards)
+    )
 
 
 def _features(facts: Json) -> Listing:
     """Lists the top features. With many classes, each is shown with the class for which its weight is largest."""
     many, rows = get_loss(facts["settings"]["loss"]).multiclass, []
     for feature in facts["top"]:
-        names = Names(feature["names"], otherwise=f"slot {feature['slot']}")
+        names = Names(feature["names"], if_empty=f"slot {feature['slot']}")
         towards = [Names([facts["classes"][np.argmax(feature["weights"])]])] if many else []
         rows.append([names, *towards, max(feature["weights"])])
     return Listing(

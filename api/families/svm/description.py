@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from terafit.families.description import Shown, record, some
-from terafit.families.feature_names import Note, find_names, unheard
+from terafit.families.description import TextSections, abbreviate, common_facts
+from terafit.families.feature_names import Note, find_names, ignore_note
 from terafit.learner.errors import OptionError
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.runtime.arrays import Indices
@@ -19,25 +19,27 @@ def headline(model: KernelModel) -> str:
 
 
 def describe(
-    model: KernelModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
+    model: KernelModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
 ) -> dict[str, Any]:
     indices = top_columns(model, top)
     names = find_names(model, model.slots[indices], data, note, reading)
-    facts = record(model)
+    facts = common_facts(model)
     for name in model.settings.unused_settings():
         del facts["settings"][name]
     columns = column_facts(model, indices, names)
     return facts | {"support_by_class": support_by_class(model), "top_columns": columns}
 
 
-def shown(facts: dict[str, Any]) -> Shown:
+def text_sections(facts: dict[str, Any]) -> TextSections:
     listed = facts.pop("top_columns")
-    rows = [entry | {"slot": str(entry["slot"]), "names": some(entry["names"])} for entry in listed]
-    return Shown([facts.pop("support_by_class"), rows], unnamed=not all(entry["names"] for entry in listed))
+    rows = [entry | {"slot": str(entry["slot"]), "names": abbreviate(entry["names"])} for entry in listed]
+    return TextSections(
+        [facts.pop("support_by_class"), rows], unnamed=not all(entry["names"] for entry in listed)
+    )
 
 
 def table(
-    model: KernelModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
+    model: KernelModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
 ) -> Any:
     """Returns the support vectors, largest coefficient first. Their row numbers count from 1, over all the input."""
     import pyarrow as pa

@@ -4,7 +4,7 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
-from terafit.families.supervised import card_size, supervised
+from terafit.families.supervised import add_supervised_content, card_size
 from terafit.families.svm.description import column_facts, support_by_class, top_columns
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.task import Json
@@ -34,7 +34,7 @@ def content(facts: Json) -> Content:
     growth = partial(card, "Support vectors", caption, support_by_round)
     cards = [growth(facts | {"rounds": rounds}, card_size(facts))] if rounds else []
     listings = [_columns(facts), _classes(facts)]
-    return supervised(facts, Content(f"{kernel}-kernel SVM", tiles, cards, listings))
+    return add_supervised_content(facts, Content(f"{kernel}-kernel SVM", tiles, cards, listings))
 
 
 def support_by_round(axes: Axes, facts: Json) -> None:
@@ -51,7 +51,7 @@ def support_by_round(axes: Axes, facts: Json) -> None:
 def _columns(facts: Json) -> Listing:
     scaling = "after standardising" if facts["summary"]["standardised"] else "as the columns were given"
     shares = [column["share_of_distance"] for column in facts["top"]]
-    names = [Names(column["names"], otherwise=f"slot {column['slot']}") for column in facts["top"]]
+    names = [Names(column["names"], if_empty=f"slot {column['slot']}") for column in facts["top"]]
     return Listing(
         "What the kernel sees",
         f"The columns with most of the squared distance between two rows, {scaling}.",

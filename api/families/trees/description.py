@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from terafit.families.description import Shown, record
-from terafit.families.feature_names import Note, find_names, unheard
+from terafit.families.description import TextSections, common_facts
+from terafit.families.feature_names import Note, find_names, ignore_note
 from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.tables.columns import listed
@@ -29,12 +29,12 @@ def headline(model: TreesModel) -> str:
 
 
 def describe(
-    model: TreesModel, top: int = 10, data: Any = None, note: Note = unheard, **reading: Any
+    model: TreesModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
 ) -> dict[str, Any]:
     """Returns the top importances and a single tree's rules. `data` and `reading` are as for `table`."""
     names = column_names(model, lambda slots: find_names(model, slots, data, note, reading))
     shares = model.importances
-    facts = record(model) | {
+    facts = common_facts(model) | {
         "importances": [
             {"name": names[column], "slot": _sparse_slot(model, column), "importance": float(shares[column])}
             for column in top_columns(model, top)
@@ -48,16 +48,18 @@ def describe(
     return facts
 
 
-def shown(facts: dict[str, Any]) -> Shown:
+def text_sections(facts: dict[str, Any]) -> TextSections:
     entries, rules = facts.pop("importances"), facts.pop("rules", [])
     rows = [
         {"name": e["name"] or f"slot {e['slot']}", "importance": round(e["importance"], 4)} for e in entries
     ]
-    return Shown([rows], ["", *rules] if rules else [], unnamed=not all(entry["name"] for entry in entries))
+    return TextSections(
+        [rows], ["", *rules] if rules else [], unnamed=not all(entry["name"] for entry in entries)
+    )
 
 
 def table(
-    model: TreesModel, data: Any = None, top: int | None = None, note: Note = unheard, **reading: Any
+    model: TreesModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
 ) -> Any:
     """Returns an Arrow table of the feature importances, largest first.
 

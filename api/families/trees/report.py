@@ -46,7 +46,7 @@ def content(facts: Json) -> Content:
         [share for _, share in facts["top"]],
         "No split gained anything.",
     )
-    return supervised(facts, Content(_SUBJECTS[facts["family"]], tiles, cards, [importances]))
+    return add_supervised_content(facts, Content(_SUBJECTS[facts["family"]], tiles, cards, [importances]))
 
 
 def plot_losses(axes: Axes, facts: Json) -> None:

@@ -17,7 +17,7 @@ from terafit.learner.dataset.points.products import slices
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.metrics.accumulator import Evaluator
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.cluster.kmeans.centres import Centres
 from terafit.learner.models.cluster.metrics import ClusterEvaluator
 from terafit.learner.models.cluster.settings import ClusterSettings, KMeansSettings, SpectralSettings
@@ -56,11 +56,11 @@ class ClusterModel(Model):
         return 2
 
     @property
-    def loss_name(self) -> str:
+    def loss_metric(self) -> str:
         return "mean_squared_distance"
 
     @property
-    def aim(self) -> str:
+    def fit_objective(self) -> str:
         return f"as {self.FAMILY} with {self.fit_settings.distance} distance and --scale {self.fit_settings.scale}"
 
     def scores(self, rows: Rows) -> Floats:
@@ -83,8 +83,8 @@ class ClusterModel(Model):
                     return scores
             return super().score_memory(rows, source, threads, visit)
 
-    def lacks(self, slots: Slots) -> Mask:
-        return self.space.lacks(slots)
+    def is_unknown(self, slots: Slots) -> Mask:
+        return self.space.is_unknown(slots)
 
     def predictions(self, scores: Floats) -> Indices:
         return scores[:, 0].astype(np.int64)
@@ -121,22 +121,22 @@ class ClusterModel(Model):
         mean: Floats = self.sizes[:, 1] @ self.centres / self.sizes[:, 1].sum()
         return mean
 
-    def contents(self) -> Contents:
-        return self._contents(self._arrays(), names=self.names)
+    def to_archive(self) -> ModelArchive:
+        return self._archive(self._arrays(), names=self.names)
 
     def _arrays(self) -> Arrays:
         arrays = {"centres": self.centres, "deviation": self.deviation, "sizes": self.sizes}
         return self.space.arrays() | arrays
 
     @classmethod
-    def _fields(cls, contents: Contents, settings: ClusterSettings) -> dict[str, Any]:
+    def _fields(cls, archive: ModelArchive, settings: ClusterSettings) -> dict[str, Any]:
         """Returns the constructor arguments that both methods share, as read from a model file."""
-        shared, space = cls._shared_fields(contents), FeatureSpace.from_arrays(contents.arrays)
+        shared, space = cls._shared_fields(archive), FeatureSpace.from_arrays(archive.arrays)
         if not (settings.k and space.width):
             raise ValueError("it has no centres")
         shapes = {"centres": (settings.k, space.width), "deviation": (space.width,), "sizes": (settings.k, 2)}
-        shared |= {name: require_array(contents.arrays[name], shape) for name, shape in shapes.items()}
-        return shared | {"fit_settings": settings, "space": space, "names": dict(contents.header["names"])}
+        shared |= {name: require_array(archive.arrays[name], shape) for name, shape in shapes.items()}
+        return shared | {"fit_settings": settings, "space": space, "names": dict(archive.header["names"])}
 
     def _scores_of(self, points: Points) -> Floats:
         labels = self._centres.nearest(points)[0]
@@ -154,8 +154,8 @@ class KMeansModel(ClusterModel):
     FAMILY = "kmeans"
 
     @classmethod
-    def from_contents(cls, contents: Contents) -> Self:
-        return cls(**cls._fields(contents, KMeansSettings(**contents.header["settings"])))
+    def from_archive(cls, archive: ModelArchive) -> Self:
+        return cls(**cls._fields(archive, KMeansSettings(**archive.header["settings"])))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,11 +181,11 @@ class SpectralModel(ClusterModel):
     eigenvalues: Floats
 
     @classmethod
-    def from_contents(cls, contents: Contents) -> Self:
+    def from_archive(cls, archive: ModelArchive) -> Self:
         from terafit.learner.models.cluster.spectral.embedding import Embedding
 
-        arrays, settings = contents.arrays, SpectralSettings(**contents.header["settings"])
-        fields = cls._fields(contents, settings)
+        arrays, settings = archive.arrays, SpectralSettings(**archive.header["settings"])
+        fields = cls._fields(archive, settings)
         embedding = Embedding.from_arrays(arrays, fields["space"])
         centres = require_array(arrays["embedded_centres"], (settings.clusters, embedding.vectors.shape[1]))
         eigenvalues = require_array(arrays["eigenvalues"], (settings.clusters,))

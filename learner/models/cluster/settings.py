@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
-from terafit.learner.models.settings import Range, Space, option, whole, within
+from terafit.learner.models.settings import Range, SearchSpace, in_range, int_in_range, option
 from terafit.learner.models.text.settings import PruningSettings
 
 MAX_CLUSTERS, _MAX_SPECTRAL_CLUSTERS, _MAX_NEIGHBOURS, _MAX_LANDMARKS = 1 << 16, 1024, 1024, 1 << 14
@@ -47,22 +47,22 @@ class ClusterSettings(PruningSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("k", self.k is None or whole(self.k, 1, self.MAX_K), f"from 1 to {self.MAX_K:,}")
-        self._require("passes", whole(self.passes, 0), "a whole number from 0")
-        self._require("tol", self.tol is None or within(self.tol, 0), "0 or more")
-        self._require("restarts", whole(self.restarts, 1, 1000), "from 1 to 1,000")
+        self._require("k", self.k is None or int_in_range(self.k, 1, self.MAX_K), f"from 1 to {self.MAX_K:,}")
+        self._require("passes", int_in_range(self.passes, 0), "a whole number from 0")
+        self._require("tol", self.tol is None or in_range(self.tol, 0), "0 or more")
+        self._require("restarts", int_in_range(self.restarts, 1, 1000), "from 1 to 1,000")
 
     @classmethod
     def explain_nonconvergence(cls, summary: Mapping[str, Any]) -> str:
         return f"the centres still moved after {summary['passes']:,} passes"
 
-    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+    def adapt_features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         return replace(wanted, impute=True)
 
     def ranking_metric(self) -> str:
         return "silhouette"
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         return {"k": Range(2, 20)}
 
     @property
@@ -115,20 +115,20 @@ class SpectralSettings(ClusterSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         neighbours, landmarks, gamma = self.neighbours, self.landmarks, self.gamma
-        valid = neighbours is None or whole(neighbours, 2, _MAX_NEIGHBOURS)
+        valid = neighbours is None or int_in_range(neighbours, 2, _MAX_NEIGHBOURS)
         self._require("neighbours", valid, f"from 2 to {_MAX_NEIGHBOURS:,}")
-        valid = landmarks is None or whole(landmarks, self.k or 1, _MAX_LANDMARKS)
+        valid = landmarks is None or int_in_range(landmarks, self.k or 1, _MAX_LANDMARKS)
         self._require("landmarks", valid, f"from -k to {_MAX_LANDMARKS:,}")
-        self._require("gamma", gamma is None or within(gamma, 1e-37, 1e37), "above 0")
+        self._require("gamma", gamma is None or in_range(gamma, 1e-37, 1e37), "above 0")
         if neighbours and (landmarks or gamma):
             raise OptionError("--neighbours is for the graph, and --landmarks and --gamma are for Nyström")
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         if self.implied_affinity == "nystrom":
             return {"k": Range(2, 12), "landmarks": [250, 1000]}
         return {"k": Range(2, 12), "neighbours": [10, 30]}
 
-    def preference(self) -> float:
+    def tie_break(self) -> float:
         """Favours the larger k: where the graph has several components, any k up to their number scores perfectly."""
         return 1e-4 * self.clusters
 

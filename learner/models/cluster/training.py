@@ -103,7 +103,7 @@ class ClusterTrainer(Trainer[ClusterT]):
         return 4 * BASE_BYTES + int(2 * 8 * (_CENTRE_COPIES + 1) * spec.settings.clusters * slots)
 
     @property
-    def exact(self) -> bool:
+    def needs_exact_values(self) -> bool:
         return True
 
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
@@ -132,9 +132,9 @@ class ClusterTrainer(Trainer[ClusterT]):
 
         return partial(spelling_pieces, rows, source, self._recorder)
 
-    def sibling(self, spec: TrainingSpec[ClusterT], context: Context) -> Self:
+    def empty_copy(self, spec: TrainingSpec[ClusterT], context: Context) -> Self:
         """The copy gets parsed blocks without their words, and so keeps the slots that this trainer chose."""
-        other = super().sibling(spec, context)
+        other = super().empty_copy(spec, context)
         other._recorder, other._kept_slots = None, self._kept_slots
         return other
 

@@ -14,7 +14,7 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.metrics.accumulator import Evaluator, PartialSums
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.lda.estimate import Estimate
 from terafit.learner.models.lda.perplexity import FixedTopics, Perplexity
 from terafit.learner.models.lda.reading import invalid_counts, is_index, numbering_of, read_word_counts
@@ -64,27 +64,27 @@ class LdaModel(Model):
         return len(self.estimate.alpha)
 
     @property
-    def loss_name(self) -> str:
+    def loss_metric(self) -> str:
         return "perplexity"
 
     @property
-    def aim(self) -> str:
-        checksum = Contents({"": self.keys}, {}).checksum()[:6]
+    def fit_objective(self) -> str:
+        checksum = ModelArchive({"": self.keys}, {}).checksum()[:6]
         return f"as topics of {len(self.keys):,} words (checksum {checksum})"
 
     @cached_property
     def mixer(self) -> FixedTopics:
         return FixedTopics.of(self.estimate)
 
-    def contents(self) -> Contents:
+    def to_archive(self) -> ModelArchive:
         arrays: State = {"counts": self.estimate.counts, "alpha": self.estimate.alpha}
-        return self._contents(arrays, eta=self.estimate.eta, words=self.keys, names=self.names)
+        return self._archive(arrays, eta=self.estimate.eta, words=self.keys, names=self.names)
 
     @classmethod
-    def from_contents(cls, contents: Contents) -> Self:
-        header, shared = contents.header, cls._shared_fields(contents)
+    def from_archive(cls, archive: ModelArchive) -> Self:
+        header, shared = archive.header, cls._shared_fields(archive)
         keys, names, eta = header["words"], header["names"], float(header["eta"])
-        counts, alpha = contents.arrays["counts"], contents.arrays["alpha"]
+        counts, alpha = archive.arrays["counts"], archive.arrays["alpha"]
         if not (
             (counts.dtype.name, alpha.dtype.name, alpha.ndim) == ("float32", "float64", 1)
             and counts.shape == (len(keys), len(alpha)) == (len(names or keys), len(alpha))
@@ -105,7 +105,7 @@ class LdaModel(Model):
             raise DataError("the input has indices, as LIBSVM does, and the model was trained on words")
         return read_word_counts(rows, source, None, tags)
 
-    def one_row(self, given: Any, hashed: Rows) -> Rows:
+    def prepare_row(self, given: Any, hashed: Rows) -> Rows:
         rows = hashed
         if self.source.format != "libsvm":
             from terafit.learner.data.names.words import words_of_row
@@ -126,7 +126,7 @@ class LdaModel(Model):
         proportions /= proportions.sum(axis=1, keepdims=True)
         return proportions
 
-    def lacks(self, slots: Slots) -> Mask:
+    def is_unknown(self, slots: Slots) -> Mask:
         return np.equal(self._vocabulary.look_up(slots)[0], 0)
 
     def predictions(self, scores: Floats) -> NDArray[Any]:

@@ -49,19 +49,21 @@ class LdaSettings(PruningSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("k", whole(self.k, 1, MAX_TOPICS), f"a whole number from 1 to {MAX_TOPICS:,}")
+        self._require("k", int_in_range(self.k, 1, MAX_TOPICS), f"a whole number from 1 to {MAX_TOPICS:,}")
         for name in "passes", "batch_size":
             value = getattr(self, name)
-            self._require(name, value is None or whole(value, 1), "a whole number from 1")
+            self._require(name, value is None or int_in_range(value, 1), "a whole number from 1")
         for name in "alpha", "eta":
             value = getattr(self, name)
-            holds = (value is None and name == "alpha") or within(value, MIN_PRIOR, MAX_PRIOR)
+            holds = (value is None and name == "alpha") or in_range(value, MIN_PRIOR, MAX_PRIOR)
             self._require(name, holds, f"from {MIN_PRIOR:g} to below {MAX_PRIOR:g}")
-        self._require("first_index", self.first_index is None or whole(self.first_index, 0, 1), "0 or 1")
+        self._require(
+            "first_index", self.first_index is None or int_in_range(self.first_index, 0, 1), "0 or 1"
+        )
         if self.first_index is not None and self.vocabulary is None:
             raise OptionError("--first-index applies only with --vocabulary")
 
-    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+    def adapt_features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         for name in sorted(given.keys() - {"ignore", "keep"}):
             raise OptionError(
                 f"{flag(name)} does not apply to topics, whose words are neither hashed nor crossed"
@@ -71,5 +73,5 @@ class LdaSettings(PruningSettings):
     def budget(self) -> Budget:
         return Budget("passes", 1, 27) if self.solver == "online" else Budget("passes", 10, 270)
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         return {"k": Range(5, 200, log=True), "eta": Range(0.005, 0.2, log=True)}

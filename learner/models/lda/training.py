@@ -84,8 +84,8 @@ class LdaTrainer(Trainer[LdaSettings]):
     def memory_blocks(self, rows: InMemory, source: Source, held_out: bool) -> Callable[[], LazyBlocks]:
         return self._word_blocks(rows, source)
 
-    def sibling(self, spec: TrainingSpec[LdaSettings], context: Context) -> Self:
-        other = super().sibling(spec, context)
+    def empty_copy(self, spec: TrainingSpec[LdaSettings], context: Context) -> Self:
+        other = super().empty_copy(spec, context)
         other._lexicon = self._lexicon
         return other
 

@@ -10,11 +10,11 @@ from terafit.learner.data.block import Rows, Slots
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import OptionError
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.linear.products import score_rows
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.model import Columns, Model
-from terafit.learner.models.settings import within
+from terafit.learner.models.settings import in_range
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.runtime.arrays import Float32s, Floats, Mask
@@ -38,15 +38,15 @@ class LinearModel(SupervisedModel[LinearSettings]):
     vw: Json = field(default_factory=dict)
     """In a model of `terafit vw`, the flags that it keeps, its range of scores, and its update rule's t."""
 
-    def contents(self) -> Contents:
+    def to_archive(self) -> ModelArchive:
         optional: dict[str, Any] = {"replicates": self.replicates, "term_scales": self.term_scales}
         present = {name: array for name, array in optional.items() if array is not None}
         arrays = {"weights": self.weights, **self.online_state, **present}
-        return self._contents(arrays, **{"vw": self.vw} if self.vw else {})
+        return self._archive(arrays, **{"vw": self.vw} if self.vw else {})
 
     @classmethod
-    def from_contents(cls, contents: Contents) -> Self:
-        header, arrays, shared = contents.header, dict(contents.arrays), cls._shared_fields(contents)
+    def from_archive(cls, archive: ModelArchive) -> Self:
+        header, arrays, shared = archive.header, dict(archive.arrays), cls._shared_fields(archive)
         targets = Targets(LinearSettings(**header["settings"]), Classes.from_json(header["classes"]))
         size, weights = len(arrays.pop("slots")) + 1, arrays.pop("weights")
         replicates, scales = arrays.pop("replicates", None), arrays.pop("term_scales", None)
@@ -71,12 +71,12 @@ class LinearModel(SupervisedModel[LinearSettings]):
     def with_interval(self, level: float) -> Model:
         if self.replicates is None:
             return super().with_interval(level)
-        if not (within(level, 0, 1) and level):
+        if not (in_range(level, 0, 1) and level):
             raise OptionError(f"--interval must be between 0 and 1, such as 0.9, not {level!r}")
         shared = {each.name: getattr(self, each.name) for each in fields(LinearModel)}
         return _IntervalModel(**shared, level=level)
 
-    def lacks(self, slots: Slots) -> Mask:
+    def is_unknown(self, slots: Slots) -> Mask:
         return self._is_zero.take(self._vocabulary.look_up(slots)[0])
 
     @property

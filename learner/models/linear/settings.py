@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.catalogue import SOLVERS, SolverTraits
-from terafit.learner.models.settings import Budget, Range, Space, option, whole, within
+from terafit.learner.models.settings import Budget, Range, SearchSpace, in_range, int_in_range, option
 from terafit.learner.models.supervised.settings import SupervisedSettings, require_rate
 
 MOST_BATCH_PASSES = 5000
@@ -75,19 +75,21 @@ class LinearSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("l1", within(self.l1, 0), "0 or more")
+        self._require("l1", in_range(self.l1, 0), "0 or more")
         self._require(
-            "l2", self.l2 in (None, "auto", ONE_OR_AUTO) or within(self.l2, 0), "auto, or 0 or more"
+            "l2", self.l2 in (None, "auto", ONE_OR_AUTO) or in_range(self.l2, 0), "auto, or 0 or more"
         )
-        self._require("passes", self.passes is None or within(self.passes, 1), "1 or more")
-        self._require("tol", within(self.tol, 1e-12, 1), "from 1e-12 to below 1")
-        self._require("learning_rate", within(self.learning_rate, 1e-30, 1e30), "above 0")
-        self._require("early_stop", within(self.early_stop, 0), "0 or more")
+        self._require("passes", self.passes is None or in_range(self.passes, 1), "1 or more")
+        self._require("tol", in_range(self.tol, 1e-12, 1), "from 1e-12 to below 1")
+        self._require("learning_rate", in_range(self.learning_rate, 1e-30, 1e30), "above 0")
+        self._require("early_stop", in_range(self.early_stop, 0), "0 or more")
         for name in "negative_rate", "sample_negatives":
             require_rate(name, getattr(self, name), self.loss)
-        self._require("batch_size", whole(self.batch_size, 1, 1 << 24), "from 1 to 16,777,216")
-        self._require("shards", self.shards is None or whole(self.shards, 1, 1024), "from 1 to 1,024")
-        self._require("bootstrap", self.bootstrap == 0 or whole(self.bootstrap, 2, 1000), "from 2 to 1,000")
+        self._require("batch_size", int_in_range(self.batch_size, 1, 1 << 24), "from 1 to 16,777,216")
+        self._require("shards", self.shards is None or int_in_range(self.shards, 1, 1024), "from 1 to 1,024")
+        self._require(
+            "bootstrap", self.bootstrap == 0 or int_in_range(self.bootstrap, 2, 1000), "from 2 to 1,000"
+        )
         if self.bootstrap and self.loss_function.multiclass:
             raise OptionError(f"--bootstrap needs one score a row, which {self.loss} loss does not give")
         if reason := self._incompatibility(SOLVERS[self.solver]):
@@ -109,7 +111,7 @@ class LinearSettings(SupervisedSettings):
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
-    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+    def adapt_features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         return replace(
             wanted, impute=True, missing_indicators=True, calendar=True, term_weights=self.standardises
         )
@@ -117,7 +119,7 @@ class LinearSettings(SupervisedSettings):
     def budget(self) -> Budget:
         return Budget("passes", 1, 27) if self.traits.streams else Budget("passes", 4, 108, is_limit=True)
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         if not self.traits.streams:
             return {"l2": Range(0.01, 1e4, log=True)}
         rates = {"learning_rate": Range(self.learning_rate / 30, self.learning_rate * 30, log=True)}
@@ -127,10 +129,10 @@ class LinearSettings(SupervisedSettings):
         """Trials never stop early, since that would say nothing of the optimum that the final fit goes on to."""
         return {} if self.traits.streams else {"tol": 1e-3, "early_stop": 0}
 
-    def pinned(self) -> Mapping[str, Any]:
+    def options_to_reproduce(self) -> Mapping[str, Any]:
         return {"scale": self.scale} if self.standardises != replace(self, scale="auto").standardises else {}
 
-    def shortened(self, share: float) -> Mapping[str, Any]:
+    def overrides_for_budget(self, share: float) -> Mapping[str, Any]:
         """Weakens the penalty of a short trial, since few passes shrink the weights as a penalty does."""
         brief = self.traits.streams and share < 0.25
         return {"l2": self.fixed_l2 * (3 * share) ** 0.5} if brief and self.fixed_l2 else {}

@@ -38,7 +38,7 @@ from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.linear.solvers.selection import run_solver, starts_online
 from terafit.learner.models.linear.states import make_state, optimiser_state_of, reindex_state
 from terafit.learner.models.model import Model
-from terafit.learner.models.settings import Range, Space
+from terafit.learner.models.settings import Range, SearchSpace
 from terafit.learner.models.supervised.targets import Targets, infer_loss
 from terafit.learner.models.supervised.training import SupervisedTrainer, label_hooks
 from terafit.learner.models.training import DatasetStats, FitResult, ReadBlocks
@@ -87,7 +87,7 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
         return min_memory(spec.settings, slots, assumed_outputs(spec))
 
     @property
-    def exact(self) -> bool:
+    def needs_exact_values(self) -> bool:
         return self.spec.settings.fixed_l2 == 0 or self.spec.exact
 
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
@@ -175,7 +175,7 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
 
     def search_space(
         self, communicator: Communicator, stats: DatasetStats, settings: LinearSettings
-    ) -> Space:
+    ) -> SearchSpace:
         space = dict(settings.search_space())
         if isinstance(usual := space.get("l2"), Range):
             fit = self._make_context(communicator, self.infer_targets(stats, settings), stats)

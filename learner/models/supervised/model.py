@@ -39,11 +39,11 @@ class SupervisedModel(Model, Generic[SupervisedT]):
         return self.targets.classes
 
     @property
-    def loss_name(self) -> str:
+    def loss_metric(self) -> str:
         return self.targets.loss.metric
 
     @property
-    def aim(self) -> str:
+    def fit_objective(self) -> str:
         loss, classes = self.targets.loss, self.classes
         words = f"with {loss.name} loss" + f" at --tau {loss.tau:g}" * loss.predicts_quantile
         return words + (f" to the class {classes.names[1]!r}" if classes and self.settings.binary else "")

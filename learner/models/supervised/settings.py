@@ -34,10 +34,10 @@ class SupervisedSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("tau", within(self.tau, 0, 1) and self.tau > 0, "between 0 and 1")
+        self._require("tau", in_range(self.tau, 0, 1) and self.tau > 0, "between 0 and 1")
         if self.class_weight:
             weights = self.class_weight.values() if isinstance(self.class_weight, dict) else [None]
-            valid = self.class_weight == "balanced" or all(within(weight, 0) for weight in weights)
+            valid = self.class_weight == "balanced" or all(in_range(weight, 0) for weight in weights)
             self._require("class_weight", valid, "balanced, or CLASS=WEIGHT with a weight of 0 or more")
             if not self.classifies:
                 raise OptionError(f"--class-weight is for classes, and the loss is {self.loss}")
@@ -45,14 +45,14 @@ class SupervisedSettings(Settings):
             raise OptionError(f"--positive is for two classes, and the loss is {self.loss}")
 
     @classmethod
-    def given(cls, options: dict[str, Any]) -> Self:
+    def from_options(cls, options: dict[str, Any]) -> Self:
         """Turns class names into strings first, since Python users may give them as numbers."""
         named = dict(options)
         if options.get("positive") is not None:
             named["positive"] = str(options["positive"])
         if isinstance(weights := options.get("class_weight"), dict):
             named["class_weight"] = {str(name): weight for name, weight in weights.items()}
-        return super().given(named)
+        return super().from_options(named)
 
     @property
     def loss_function(self) -> "Loss":
@@ -89,7 +89,7 @@ class SupervisedSettings(Settings):
 
 def require_rate(name: str, rate: float, loss: str) -> None:
     """Raises `OptionError` unless the option `name` is a negative downsampling rate that this loss can correct for."""
-    if not (within(rate, 1e-9, 1) or rate == 1):
+    if not (in_range(rate, 1e-9, 1) or rate == 1):
         raise OptionError(f"{flag(name)} must be above 0 and at most 1, not {rate!r}")
     if rate < 1 and not (get_loss(loss).binary and get_loss(loss).gives_probabilities):
         raise OptionError(f"{flag(name)} corrects probabilities, so it needs logistic loss, not {loss}")

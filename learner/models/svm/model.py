@@ -16,7 +16,7 @@ from terafit.learner.dataset.points.matrix import Dense, Points, load_points
 from terafit.learner.dataset.points.products import slices
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.errors import DataError
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.models.svm.settings import KernelSettings
@@ -55,14 +55,14 @@ class KernelModel(SupervisedModel[KernelSettings]):
     variances: Floats
     """Each column's variance, in the feature space."""
 
-    def contents(self) -> Contents:
+    def to_archive(self) -> ModelArchive:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
-        return self._contents(self.space.arrays() | self.support.arrays("support_") | arrays)
+        return self._archive(self.space.arrays() | self.support.arrays("support_") | arrays)
 
     @classmethod
-    def from_contents(cls, contents: Contents) -> Self:
-        header, arrays = contents.header, contents.arrays
-        shared, space = cls._shared_fields(contents), FeatureSpace.from_arrays(arrays)
+    def from_archive(cls, archive: ModelArchive) -> Self:
+        header, arrays = archive.header, archive.arrays
+        shared, space = cls._shared_fields(archive), FeatureSpace.from_arrays(arrays)
         classes, support = Classes.from_json(header["classes"]), load_points(arrays, space.width, "support_")
         count, vectors = len(classes.labels) if classes else 0, len(support)
         settings = KernelSettings(**header["settings"]).for_classes(count)
@@ -102,8 +102,8 @@ class KernelModel(SupervisedModel[KernelSettings]):
         _vote(np.stack(sums, axis=1), self.intercepts, np.empty(self.outputs), scores)
         return scores
 
-    def lacks(self, slots: Slots) -> Mask:
-        return self.space.lacks(slots)
+    def is_unknown(self, slots: Slots) -> Mask:
+        return self.space.is_unknown(slots)
 
     @cached_property
     def _expansions(self) -> list[KernelExpansion]:

@@ -6,7 +6,15 @@ from typing import Any, ClassVar, Self
 
 from terafit.learner.data.features import Features
 from terafit.learner.errors import OptionError
-from terafit.learner.models.settings import Budget, Range, Space, option, option_of, whole, within
+from terafit.learner.models.settings import (
+    Budget,
+    Range,
+    SearchSpace,
+    in_range,
+    int_in_range,
+    option,
+    option_of,
+)
 from terafit.learner.models.supervised.settings import SupervisedSettings
 
 MAX_SVM_CLASSES = 256
@@ -66,17 +74,17 @@ class KernelSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require("C", self.C == 0 or within(self.C, 1e-12, _MAX_C), _RANGE_OF_C)
-        self._require("gamma", self.gamma is None or within(self.gamma, 1e-30, 1e30), "a number above 0")
-        self._require("degree", whole(self.degree, 1, _MAX_DEGREE), f"from 1 to {_MAX_DEGREE}")
-        self._require("coef0", within(self.coef0, 0), "0 or more")
-        self._require("rank", whole(self.rank, 1), "1 or more")
-        self._require("passes", self.passes is None or whole(self.passes, 1), "1 or more")
-        self._require("tol", within(self.tol, 1e-6, 1), "from 1e-6 to below 1")
+        self._require("C", self.C == 0 or in_range(self.C, 1e-12, _MAX_C), _RANGE_OF_C)
+        self._require("gamma", self.gamma is None or in_range(self.gamma, 1e-30, 1e30), "a number above 0")
+        self._require("degree", int_in_range(self.degree, 1, _MAX_DEGREE), f"from 1 to {_MAX_DEGREE}")
+        self._require("coef0", in_range(self.coef0, 0), "0 or more")
+        self._require("rank", int_in_range(self.rank, 1), "1 or more")
+        self._require("passes", self.passes is None or int_in_range(self.passes, 1), "1 or more")
+        self._require("tol", in_range(self.tol, 1e-6, 1), "from 1e-6 to below 1")
 
     @classmethod
-    def given(cls, options: dict[str, Any]) -> Self:
-        settings = super().given(options)
+    def from_options(cls, options: dict[str, Any]) -> Self:
+        settings = super().from_options(options)
         settings._require("C", settings.C > 0 or "C" not in options, _RANGE_OF_C)
         return settings
 
@@ -105,7 +113,7 @@ class KernelSettings(SupervisedSettings):
 
     without_effect = unused_settings
 
-    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+    def adapt_features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         if wanted.noconstant:
             raise OptionError(
                 "--noconstant does not apply to a kernel-svm model, which always has an intercept"
@@ -116,11 +124,11 @@ class KernelSettings(SupervisedSettings):
     def budget(self) -> Budget | None:
         return {"icf": Budget("rank", 55, 1500), "packed-sgd": Budget("passes", 1, 27)}.get(self.solver)
 
-    def thinned(self, share: float) -> Mapping[str, Any]:
+    def overrides_for_subsample(self, share: float) -> Mapping[str, Any]:
         """Scales C, since the best penalty for each row, 1 / (C n), falls as about the square root of n."""
         return {"C": min(self.C / share**0.5, 1e11)}
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         return {"C": Range(0.1, 300.0, log=True), "gamma": Range(0.03, 30.0, log=True)}
 
 

@@ -17,7 +17,7 @@ from terafit.learner.dataset.points.scaling import SpaceSpec
 from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.models.model import Model
-from terafit.learner.models.settings import Range, Space
+from terafit.learner.models.settings import Range, SearchSpace
 from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.models.supervised.baseline import warning_on
 from terafit.learner.models.supervised.targets import Targets, count_labels
@@ -81,7 +81,7 @@ class KernelTrainer(SupervisedTrainer[KernelSettings]):
 
     def search_space(
         self, communicator: Communicator, stats: DatasetStats, settings: KernelSettings
-    ) -> Space:
+    ) -> SearchSpace:
         """Multiplies the ranges of C and gamma by their defaults for these rows."""
         space, local = dict(settings.search_space()), self._local_rows(communicator, settings)
         gamma = self._scaler.default_gamma(settings.kernel, local.point_set)

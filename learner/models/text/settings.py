@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from terafit.learner.models.settings import Settings, option, whole, within
+from terafit.learner.models.settings import Settings, in_range, int_in_range, option
 
 PRUNING_OPTIONS = ("min_df", "max_df", "max_words", "stop_words")
 
@@ -28,5 +28,5 @@ class PruningSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in "min_df", "max_words":
-            self._require(name, whole(getattr(self, name), 1), "a whole number from 1")
-        self._require("max_df", within(self.max_df, 0) and 0 < self.max_df <= 1, "above 0 and at most 1")
+            self._require(name, int_in_range(getattr(self, name), 1), "a whole number from 1")
+        self._require("max_df", in_range(self.max_df, 0) and 0 < self.max_df <= 1, "above 0 and at most 1")

@@ -75,8 +75,8 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         return self._contents(arrays, categories=self.names, single_precision=mapper.single_precision)
 
     @classmethod
-    def from_contents(cls, contents: Contents) -> Self:
-        header, arrays, shared = contents.header, contents.arrays, cls._shared_fields(contents)
+    def from_archive(cls, archive: ModelArchive) -> Self:
+        header, arrays, shared = archive.header, archive.arrays, cls._shared_fields(archive)
         targets = Targets(cls.SETTINGS(**header["settings"]), Classes.from_json(header["classes"]))
         named, categorical = map(len, table_columns(shared["source"]))
         slots, starts, edges, hashes = (arrays[name] for name in _MAPPER_ARRAYS)
@@ -116,7 +116,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         """Turns the sums of each row's leaves into scores, shape (rows, outputs)."""
         return forest_scores(self.targets, self.base, self.ensemble.n_trees, sums)
 
-    def lacks(self, slots: Slots) -> Mask:
+    def is_unknown(self, slots: Slots) -> Mask:
         return np.asarray(self._vocabulary.look_up(slots)[0] == 0)
 
     @cached_property

@@ -39,9 +39,9 @@ class GrowthSettings(SupervisedSettings):
         self._require("depth", valid, f"a whole number from 1 to {MOST_DEPTH}")
         self._require("bins", whole(self.bins, 2, MAX_BINS), f"a whole number from 2 to {MAX_BINS}")
         for name in "min_leaf", "min_gain":
-            self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
+            self._require(name, in_range(getattr(self, name) or 0, 0), "0 or more")
 
-    def features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
+    def adapt_features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         for name in sorted(given.keys() - {"hash", "hash_seed"}):
             raise OptionError(
                 f"{flag(name)} is for hashed features, and trees take columns as they are: "
@@ -54,7 +54,7 @@ class GrowthSettings(SupervisedSettings):
 
     def _require_share(self, name: str) -> None:
         share = getattr(self, name)
-        self._require(name, share in (None, 1) or within(share, 1e-9, 1), "above 0 and at most 1")
+        self._require(name, share in (None, 1) or in_range(share, 1e-9, 1), "above 0 and at most 1")
 
     def _require_trees(self, trees: int) -> None:
         self._require("trees", whole(trees, 1, MAX_TREES), f"a whole number from 1 to {MAX_TREES:,}")
@@ -73,7 +73,7 @@ class TreeSettings(GrowthSettings):
                 f"a tree or a forest predicts means, so {self.loss} loss needs --model boosting"
             )
         super().__post_init__()
-        self._require("smoothing", within(self.smoothing, 0), "0 or more")
+        self._require("smoothing", in_range(self.smoothing, 0), "0 or more")
 
     def thinned(self, share: float) -> Mapping[str, Any]:
         """Scales `min_leaf` for a subsample, since the best leaf size grows as about the square root of the rows."""
@@ -83,7 +83,7 @@ class TreeSettings(GrowthSettings):
         """Ranks single trees by accuracy, since the few rows that a pure leaf gets wrong decide their log loss."""
         return "accuracy" if self.classifies and type(self) is TreeSettings else "loss"
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         return {"depth": Range(2, 20), "min_leaf": Range(1.0, 300.0, log=True)}
 
 
@@ -125,7 +125,7 @@ class ForestSettings(TreeSettings):
     def budget(self) -> Budget | None:
         return None if self.strategy == "partition" else Budget("trees", 4, 108)
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         return {
             "depth": Range(6, 30),
             "min_leaf": Range(1.0, 50.0, log=True),
@@ -156,8 +156,8 @@ class BoostingSettings(GrowthSettings):
         for name in "learning_rate", "row_share", "column_share":
             self._require_share(name)
         for name in "l1", "l2":
-            self._require(name, within(getattr(self, name) or 0, 0), "0 or more")
-        self._require("early_stop", whole(self.early_stop, 0), "a whole number from 0")
+            self._require(name, in_range(getattr(self, name) or 0, 0), "0 or more")
+        self._require("early_stop", int_in_range(self.early_stop, 0), "a whole number from 0")
 
     def default_depth(self, classes: int) -> int:
         return 6 if classes else 7
@@ -170,7 +170,7 @@ class BoostingSettings(GrowthSettings):
         speedup = (3 * share) ** -0.5 if share < 0.25 else 1.0
         return {"learning_rate": max(min(self.learning_rate * speedup, 0.5), self.learning_rate)}
 
-    def search_space(self) -> Space:
+    def search_space(self) -> SearchSpace:
         return {
             "learning_rate": Range(0.03, 0.4, log=True),
             "depth": Range(3, 10),

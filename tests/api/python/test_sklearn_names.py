@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the model is no better")
 
 def contents(estimator):
     model = estimator.fit(np.abs(X).round(), y).model_.fitted
-    return model.settings, model.source, model.contents().arrays
+    return model.settings, model.source, model.to_archive().arrays
 
 
 @pytest.mark.parametrize(

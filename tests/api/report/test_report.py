@@ -12,7 +12,7 @@ import pytest
 from sklearn import metrics
 
 from terafit.cli.emr import on_cluster
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.jobs.listener import Quiet
 from terafit.learner.errors import OptionError, StorageError
 from terafit.learner.models.model_file import load_model

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from terafit.cli import terafit
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.deploy.emr.cluster import Cluster
 from terafit.learner.data.storage import aws
 from terafit.learner.errors import DataError, OptionError

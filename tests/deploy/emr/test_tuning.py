@@ -6,7 +6,7 @@ import pkgutil
 import pandas as pd
 import pytest
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.deploy.emr import submit
 from terafit.learner.data.storage import aws
 from terafit.learner.errors import OptionError

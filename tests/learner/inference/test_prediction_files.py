@@ -4,9 +4,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.errors import OptionError
-from terafit.outputs.weight_files import weight_file
+from terafit.outputs.tables import table_writer
 
 IDS = ["007", 'say "hi", then', "two\nlines", "", "-7", "é", "12345678901234567890"]
 
@@ -77,6 +77,6 @@ def test_formulas_are_escaped_and_numbers_and_classes_stay_as_written(tmp_path, 
         "prediction": ["-ve", "+ve", "+", "'=1+1"] * 7,
         "key": [f"'{key}" if key in formulas else key for key in keys],
     }
-    with weight_file(str(output)) as write:
+    with table_writer(str(output)) as write:
         write(pa.table({"name": keys}))
     assert list(pd.read_csv(output, **as_written)["name"]) == [f"'{k}" if k in formulas else k for k in keys]

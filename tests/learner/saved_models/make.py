@@ -6,8 +6,9 @@ Run it once for each new format version. The folders of earlier versions are nev
 import contextlib
 from pathlib import Path
 
-from terafit.commands.base import Commands
-from terafit.learner.models.model_file import FORMAT_VERSION, load_model
+from terafit.commands.dispatch import Commands
+from terafit.learner.models.archive import FORMAT_VERSION
+from terafit.learner.models.model_file import load_model
 from tests.learner.made_up_rows import TABLE_ROLES, write_rows
 
 OPTIONS = {
@@ -27,7 +28,7 @@ def main():
             model = load_model(str(path))
             model.origin["inputs"]["patterns"] = [name]  # Not this checkout's path.
             with path.open("wb") as stream:
-                model.contents().write(stream)
+                model.to_archive().write(stream)
             Commands().predict(path, rows, rows.with_suffix(".predictions"))
 
 

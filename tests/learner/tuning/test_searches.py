@@ -42,7 +42,7 @@ def test_a_path_of_penalties_has_the_losses_of_separate_fits_and_refits_the_best
 
 
 def test_on_a_large_input_penalties_far_past_the_best_are_skipped(monkeypatch):
-    monkeypatch.setattr(tuning, "_WORTH_SKIPPING", 0)
+    monkeypatch.setattr(tuning, "_MIN_BYTES_TO_CUT_PATH", 0)
     penalties = np.geomspace(1e-3, 1e3, 19)
     quick, full = (terafit.tune(X, Y, l2=penalties, **more) for more in ({}, {"trials": 19}))
     best = full.summary["tuning"]["best"]

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from terafit.commands.inputs import Input
 from terafit.commands.options import Options
-from terafit.commands.planning import Input
 from terafit.learner.data.features import Features
 from terafit.learner.data.selection.files import Selection
 from terafit.learner.data.selection.language import parse

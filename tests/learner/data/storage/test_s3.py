@@ -13,7 +13,7 @@ import pytest
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.data.splits import cut
 from terafit.learner.data.storage import aws, explained, find_files, storage_of
 from terafit.learner.data.storage import s3 as module

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.errors import StorageError
 from tests.jobs.survey import survey_lines
 

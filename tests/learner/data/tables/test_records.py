@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.data.lines import read_lines
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files

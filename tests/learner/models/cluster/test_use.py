@@ -15,7 +15,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils.estimator_checks import check_estimator
 
 import terafit as library
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from tests.learner.models.cluster.samples import TOPICS, blobs, texts, write_csv
 from tests.running import evaluate, predict, terafit, terafit_json, train, write_lines
 

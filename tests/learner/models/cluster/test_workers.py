@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cluster import KMeans
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.commands.planning import plan_training
 from terafit.jobs import driver, output
 from terafit.learner.errors import ResourceError

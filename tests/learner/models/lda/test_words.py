@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import terafit
 from terafit import DataError, OptionError
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.learner.data.tables.words import words
 from tests.learner.models.lda.planted import EVERY_WORD, WORDS, bags, documents, occurrences, write_vw
 from tests.running import evaluate, train, write_lines, write_matrix

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.commands.planning import plan_training
 from terafit.jobs import driver, output
 from terafit.learner.errors import ResourceError
@@ -39,7 +39,7 @@ def fit_on_ranks(path, size, state=None, memory=1 << 30, **options):
         return task.model, states
 
     results = on_ranks(size, work)
-    assert len({model.contents().checksum() for model, _ in results}) == 1
+    assert len({model.to_archive().checksum() for model, _ in results}) == 1
     return results[0]
 
 

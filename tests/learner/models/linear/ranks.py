@@ -16,5 +16,5 @@ def linear_fit(path, busy=1, *, idle=0, state=None, memory=1 << 30, threads=1, *
         return [done.state for done in task.rounds(communicator, state) if done.state], task.model
 
     [(states, model), *others] = on_ranks(busy + idle, work)
-    assert all(other.contents().checksum() == model.contents().checksum() for _, other in others)
+    assert all(other.to_archive().checksum() == model.to_archive().checksum() for _, other in others)
     return model, states

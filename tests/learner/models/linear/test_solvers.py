@@ -95,7 +95,7 @@ def test_starts_priors_holdouts_and_no_constant(tmp_path, solver):
     matrix, labels, weights = problem("logistic")
     path, initial_model = write_matrix(tmp_path / "rows.vw", matrix, labels, weights), tmp_path / "earlier"
     with initial_model.open("wb") as stream:
-        linear_fit(path, l2=30)[0].contents().write(stream)
+        linear_fit(path, l2=30)[0].to_archive().write(stream)
     for options in (
         {"init": initial_model, "l2": 3},
         {"prior": initial_model, "l2": 3},

@@ -174,7 +174,7 @@ def test_a_saved_model_predicts_as_it_did():
 
 @pytest.mark.parametrize("name", ["counts", "coefficients", "intercepts", "support_values", "shift"])
 def test_a_damaged_model_is_refused(tmp_path, name):
-    contents = load_model(str(SAVED / "rings.model")).contents()
+    contents = load_model(str(SAVED / "rings.model")).to_archive()
     with (tmp_path / "model").open("wb") as stream:
         replace(contents, arrays=contents.arrays | {name: contents.arrays[name][:-1]}).write(stream)
     with pytest.raises(DataError, match="damaged"):

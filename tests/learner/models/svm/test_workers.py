@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.commands.planning import plan_training
 from terafit.jobs import driver, output
 from terafit.learner.models.model_file import load_model
@@ -41,7 +41,7 @@ def fit_on_ranks(job, size, scratch, state=None):
         return task.model, states
 
     results = on_ranks(size, work)
-    assert len({model.contents().checksum() for model, _ in results}) == 1
+    assert len({model.to_archive().checksum() for model, _ in results}) == 1
     return results[0]
 
 

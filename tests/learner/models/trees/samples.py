@@ -57,7 +57,7 @@ def fit_on_ranks(path, ranks, *, threads=1, memory=1 << 30, state=None, **option
 
     with Coordinator(SECRET) as coordinator:
         results = [future.result() for future in start_ranks(coordinator.address, ranks, work)]
-    assert len({model.contents().checksum() for model, _ in results}) == 1
+    assert len({model.to_archive().checksum() for model, _ in results}) == 1
     return results[0]
 
 

@@ -81,7 +81,7 @@ def test_leaves_of_format_1_with_a_value_for_each_class_predict_the_same():
     values[leaves, trees.share_classes] = trees.shares
     arrays = {name: array for name, array in contents.arrays.items() if not name.startswith("share")}
     arrays |= {"values": values, "entries": np.delete(trees.entries, 3, axis=1), "base": np.zeros(3)}
-    old = terafit.Model(type(model.fitted).from_contents(Contents(contents.header, arrays)))
+    old = terafit.Model(type(model.fitted).from_archive(ModelArchive(contents.header, arrays)))
     assert np.array_equal(old.decision_function(table), model.decision_function(table))
 
 

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 import terafit
-from terafit.commands.base import Commands
+from terafit.commands.dispatch import Commands
 from terafit.commands.planning import plan_training
 from terafit.jobs import driver, output
 from terafit.learner.dataset.paged import PagedArrays

@@ -138,7 +138,7 @@ def test_a_changed_model_file_is_refused_or_safe_to_walk():
     for name in ["nodes", "entries", "starts"] * 40:
         changed = contents.arrays[name].copy()
         changed.flat[random.integers(changed.size)] += random.choice([-(1 << 30), -1, 1, 1 << 30])
-        Contents(contents.header, contents.arrays | {name: changed}).write(stream := io.BytesIO())
+        ModelArchive(contents.header, contents.arrays | {name: changed}).write(stream := io.BytesIO())
         try:
             assert np.isfinite(terafit.Model(read_model(stream, "it")).predict(table[:20])).all()
         except DataError:

@@ -21,7 +21,7 @@ class Commands:
     """Runs train, tune, evaluate and predict. Their options are the flags, with underscores for dashes."""
 
     listener: Listener = field(default_factory=Quiet)
-    apart: bool = False
+    in_child_process: bool = False
     """Whether jobs run in a child process, which leaves the caller's own process as it was."""
 
     def train(self, data: StrPaths, output: StrPath, **options: Any) -> Result:
@@ -75,7 +75,7 @@ class Commands:
         where = job.where
         if pack := where.runner_spec.pack:
             where = pkgutil.resolve_name(pack)(where, self.listener.note)
-        if self.apart:
+        if self.in_child_process:
             from terafit.jobs.child import run
         else:
             from terafit.jobs.driver import run

@@ -92,6 +92,7 @@ def sample_step(dataset: BinnedDataset) -> int:
 def _score_page(
     model: TreesModel, targets: Targets[GrowthSettings], dataset: BinnedDataset, step: int, page: slice
 ) -> Iterator[Scored]:
+    """Yields every `step`th row of a page with its scores."""
     sample = slice(page.start, page.stop, step)
     scores = model.score_bins(dataset.bins[:, sample].copy())
     yield Scored(targets.encode(dataset.label_rows(sample)), scores, dataset.row_ids[sample].astype(np.int64))

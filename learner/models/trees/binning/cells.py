@@ -88,6 +88,7 @@ def _copy_exactly(numbers: Floats, out: Array) -> bool:
 
 @kernel
 def _scatter(starts: Indices, columns: Slots, values: Floats, first: int, named: int, out: Floats) -> None:
+    """Adds CSR entries, whose columns count from 1, to the dense `out`, which begins at the column `first`."""
     for row in range(len(starts) - 1):
         for entry in range(starts[row] - starts[0], starts[row + 1] - starts[0]):
             column = np.int64(columns[U64(entry)]) - 1

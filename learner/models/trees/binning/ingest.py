@@ -53,6 +53,7 @@ class _CategoryNames:
         self._vocabulary, self._lock = Vocabulary(np.zeros(1, np.uint32)), threading.Lock()
 
     def add(self, hashes: Slots, names_at: Callable[[Indices], list[str]]) -> None:
+        """Records the names of the unknown ones among some rows' hashes. `names_at(rows)` returns those rows' names."""
         if len(self.by_hash) < _MAX_NAMES and len(unknown := self._vocabulary.look_up(hashes)[1]):
             if len(self.by_hash) >= _MAX_UNREPEATED_NAMES:
                 unknown = unknown[np.argsort(hashes[unknown])]

@@ -40,7 +40,7 @@ class Sketch:
         pinned_columns = plan.pinned[:, COLUMN].astype(np.int64)
         self._sizes = plan.sizes + np.bincount(pinned_columns, minlength=len(plan.sizes))
         self.columns, self._ignored, self._free = columns, plan.ignored, 0
-        self.max_hashes = np.full(len(plan.sizes), float(MAX_HASH))
+        self._max_hashes = np.full(len(plan.sizes), float(MAX_HASH))
         """The highest hash that each column still accepts."""
         self._rebuild(plan.pinned[(pinned_columns >= columns.start) & (pinned_columns < columns.stop)])
 
@@ -59,19 +59,19 @@ class Sketch:
         if not (full := counts >= self._sizes).any():
             return entries
         keys = np.sort(entries[:, COLUMN] * 2 * MAX_HASH + entries[:, HASH])
-        self.max_hashes[full] = keys[(np.cumsum(counts) - counts + self._sizes - 1)[full]] % (2 * MAX_HASH)
-        return entries[entries[:, HASH] <= self.max_hashes[entries[:, COLUMN].astype(np.int64)]]
+        self._max_hashes[full] = keys[(np.cumsum(counts) - counts + self._sizes - 1)[full]] % (2 * MAX_HASH)
+        return entries[entries[:, HASH] <= self._max_hashes[entries[:, COLUMN].astype(np.int64)]]
 
-    def thinning(self, column: int) -> float:
+    def inverse_sampling_rate(self, column: int) -> float:
         """Returns how many of a column's distinct values each kept one stands for, after a call of `entries`."""
-        return float(MAX_HASH / self.max_hashes[column])
+        return float(MAX_HASH / self._max_hashes[column])
 
     def _add(self, cells: Array, columns: Int64s, counts: Floats, weights: Floats) -> None:
         done = 0
         while done < cells.size:
             if not self._free:
                 self._rebuild(self.entries())
-            bounds = self._ignored, self.max_hashes
+            bounds = self._ignored, self._max_hashes
             done, self._free = _count(cells, columns, counts, weights, *bounds, self._table, done, self._free)
 
     def _rebuild(self, entries: Floats) -> None:

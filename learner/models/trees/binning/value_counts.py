@@ -68,7 +68,7 @@ def count_values(
     for column, (counted, (low, high)) in enumerate(zip(np.split(entries, ends), plan.ignored, strict=True)):
         values, counts = counted[:, VALUE], counted[:, COUNT]
         if column < numeric:
-            counts = np.where(counted[:, HASH] > 0, counts * merged.thinning(column), counts)
+            counts = counts * np.where(counted[:, HASH] > 0, merged.inverse_sampling_rate(column), 1)
         if low < high:  # The sample stands for the range that the sketch ignored.
             at = values.searchsorted(low, "right")
             values = np.concatenate([values[:at], sampled[column].values[1:-1], values[at:]])

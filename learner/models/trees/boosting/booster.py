@@ -158,6 +158,7 @@ class _Booster:
         return np.zeros(len(residuals), np.int64), residuals, self._weights[page]
 
     def _renew_leaves(self, tree: Ensemble) -> Ensemble:
+        """Returns the tree with each leaf's value replaced by the shrunk quantile of its rows' residuals."""
         index_tree = tree._replace(values=np.arange(len(tree.values), dtype=np.float32)[:, None])
 
         def residuals(page: slice) -> tuple[Int64s, Floats, Array]:

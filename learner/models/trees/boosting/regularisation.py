@@ -17,7 +17,9 @@ _MIN_REGRESSION_ROWS, _MIN_QUANTILE_ROWS = 15, 20
 _SMALL_DATA_SHARE = 0.02
 """This share of all rows replaces those counts where it is less, so that small tables are still split."""
 _MAX_ROOT_SHARE, _MIN_HESSIAN = 0.2, 1e-3
-"""Under other losses, the defaults shrink with the last root's Hessian, to this share of it or of a typical row."""
+"""Under other losses, neither default exceeds the first share of the previous root's Hessian, so that trees still grow
+once most rows are right; nor falls below the second share of a typical row's weight.
+"""
 _EXEMPT_LARGEST, _EXEMPT_ERRORS, _EXEMPT_DEVIATIONS = 4, 5, 20
 """A smaller leaf is allowed if its gradients add up to this many times the largest row's, or to those of this many
 misclassified rows or, in regression, standard deviations of the label."""

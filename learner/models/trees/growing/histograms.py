@@ -86,6 +86,7 @@ def build_histogram(
 
 @inline
 def _pack(params: GrowthParams, pair: Any) -> Any:
+    """Returns a row's gradient above its weight, in one int64 that has spare bits for summing both."""
     weight = pair & MANTISSA
     return ((pair >> 32) * (weight if params.encoding == LABELS else 1) << (params.weight_bits & 63)) + weight
 
@@ -94,6 +95,7 @@ def _pack(params: GrowthParams, pair: Any) -> Any:
 def _add_dense(
     matrix: BinMatrix, params: GrowthParams, counters: Int64s, pairs: Int64s, rows: UInt32s, width: int
 ) -> None:
+    """Adds each row's packed pair to the counter of its code in each of the `width` bundles."""
     all_codes, offsets = matrix.codes, matrix.offsets
     for i in range(len(rows)):
         row, later = rows[i], rows[U64(min(i + _PREFETCH_ROWS, len(rows) - 1))]

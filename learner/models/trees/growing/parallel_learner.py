@@ -124,6 +124,7 @@ class ParallelTreeLearner:
     def _grow_by_levels(
         self, params: GrowthParams, seed: int, write: WritePairs, scores: Floats
     ) -> PartialTree:
+        """Splits the large nodes level by level, and then attaches the subtrees of the nodes that were deferred."""
         root = self._sum_root(params, seed, write)
         nodes, sets = [self._new_leaf(params, root.sums, final=False)[0]], np.empty(0, np.uint64)
         level, deferred = [root], list[_Node]()
@@ -309,6 +310,8 @@ class ParallelTreeLearner:
     def _grow_in_place(
         self, params: GrowthParams, nodes: list[_Node], scores: Floats
     ) -> dict[int, PartialTree]:
+        """Grows each node's subtree on one thread, straight from the dataset."""
+
         def grow(node: _Node, thread: int) -> tuple[int, PartialTree]:
             learner, spans = self._serial[thread], [node.page_rows[page] for page in sorted(node.page_rows)]
             rows = np.concatenate(spans, out=learner.row_buffer("rows", node.n_rows))
@@ -318,7 +321,7 @@ class ParallelTreeLearner:
         return dict(self._pool.map(grow, nodes))
 
     def _grow_copies(self, params: GrowthParams, nodes: list[_Node]) -> dict[int, PartialTree]:
-        """Grows the subtrees in waves, each of as many nodes as fit the ranks' memory. The least loaded goes first."""
+        """Grows subtrees in waves of as many nodes as fit the ranks' memory. Each goes to the least loaded rank."""
         local: dict[int, PartialTree] = {}
         waiting = nodes
         while waiting:
@@ -393,6 +396,7 @@ def _list_rows(pairs: Int64s, first_row: int, rows: UInt32s) -> int:
 def _write_leaf(
     params: GrowthParams, bitmap: UInt64s, sums: Int64s, final: bool, node: Int64s, words: UInt64s
 ) -> int:
+    """Writes a new leaf's fields and, if it is `final`, its class shares. Returns the count of their words."""
     init_leaf(params, sums, node)
     return write_sets(params, bitmap, sums, node, False, words, I64(0)) if final else 0
 

@@ -68,6 +68,7 @@ class PartialTree(NamedTuple):
 
 @inline
 def float_field(node: Int64s, field: int) -> float:
+    """Returns a growing node's `VALUE` or `SCORE`."""
     return np.int64(node[field]).view(np.float64)
 
 

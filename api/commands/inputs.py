@@ -96,7 +96,7 @@ class Input:
     def to_json(self) -> dict[str, Any]:
         """Returns what a model file records about its input."""
         labels = self.in_memory.labels if self.in_memory else None
-        strings = labels.strings if labels else has_string_labels(self.source.layout)
+        strings = labels.strings if labels else self.source.schema.has_string_labels
         return {
             "patterns": [absolute(pattern) for pattern in self.patterns],
             "files": len(self.files),
@@ -107,8 +107,8 @@ class Input:
         """Returns the input set up to read labels, if a model with these settings needs them."""
         if not settings.NEEDS_LABELS:
             return self
-        if "columns" in self.source.layout:
-            require_label(self.source.layout, self.name)
+        if self.source.is_table:
+            require_label(self.source.schema, self.name)
         # A training file may be sorted by label, and so start with one class.
         return self.with_label_weights(lambda keys: training or len(keys) > 1, note)
 

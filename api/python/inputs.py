@@ -108,7 +108,7 @@ def _in_memory(data: Any, trained: Source | None) -> InMemory:
             return Matrix(np.column_stack([column.to_numpy() for column in table.columns]))
         return Frame(table)
     matrix = _as_matrix(data)
-    if trained and "columns" in trained.layout and matrix.ndim == 2:
+    if trained and trained.is_table and matrix.ndim == 2:
         return Frame(matrix_as_table(matrix, feature_names(trained)))
     return Matrix(matrix)
 
@@ -151,7 +151,7 @@ def _as_matrix(data: Any) -> Any:
 
 def feature_names(source: Source) -> list[str]:
     """Returns the names of a table's feature columns, as the user wrote them."""
-    return [column.title or column.name for column in columns_of(source.layout) if column.role in FEATURES]
+    return [column.title or column.name for column in source.schema.columns if column.role in FEATURES]
 
 
 def matrix_as_table(matrix: Any, titles: list[str]) -> Any:

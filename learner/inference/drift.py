@@ -42,8 +42,8 @@ class ValueSampler:
     """Samples the slots of categories, words and map keys from blocks, at a cost that is the same for any size."""
 
     def __init__(self, source: Source) -> None:
-        features, self._is_table = source.features, "columns" in source.layout
-        columns = feature_columns(source.layout) if self._is_table else []
+        features, self._is_table = source.features, source.is_table
+        columns = source.schema.feature_columns
         self.titles = {column.name: column.title or column.name for column in columns if not column.part}
         """The titles of a table's feature columns by name, without the columns that are derived from others."""
         valued = [c.name for c in columns if not c.part and (c.role in _VALUED or c.shape == Shape.MAP)]
@@ -101,7 +101,7 @@ class Drift(Accumulator):
         self._names, self._titles = self._sampler.names, self._sampler.titles
         self.source = self._sampler.source
         """The source to read blocks with, unless they have feature groups anyway."""
-        self._columns = source.features.columns if "columns" in source.layout else ()
+        self._columns = source.features.columns if source.is_table else ()
         super().__init__(1 + len(self._columns) + 2 * len(self._names))
 
     @property

@@ -39,7 +39,7 @@ class PredictionWriter:
 
     def __init__(self, model: Model, source: Source, kind: str, form: str) -> None:
         self._model, self._kind, self._form = model, kind, form
-        columns = columns_of(source.layout) if "columns" in source.layout else []
+        columns = source.schema.columns
         ids = [column.title or "id" for column in columns if column.role == Role.ID]
         self._id = ids[0] if ids else "tag" if source.format == "vw" else None
         self._no_rows = self._batch(np.empty((0, model.outputs)), None)

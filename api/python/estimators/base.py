@@ -101,7 +101,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 raise DataError("every sample_weight is zero")
         labelled = self._fit(data, y, options)
         source = self.model_.fitted.source
-        if not labelled and "columns" in source.layout and not isinstance(data, np.ndarray):
+        if not labelled and source.is_table and not isinstance(data, np.ndarray):
             self._set_feature_names(feature_names(source))
         elif is_paths(data) and source.format == "libsvm" and not source.features.needs_groups:
             self.n_features_in_ = int(self.model_.fitted.slots.max(initial=0)) + 1
@@ -179,7 +179,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 X = check_array(X, **_MATRIX_CHECKS)  # A LIBSVM file does not state its width.
             elif not hasattr(self, "feature_names_in_"):
                 X = self._check_matrix(X, reset=False)
-                if "columns" in self.model_.fitted.source.layout:
+                if self.model_.fitted.source.is_table:
                     X = matrix_as_table(X, self._column_names())
             elif not _has_names(X):
                 matrix = validate_data(self, X, reset=False, dtype=None, **_MATRIX_CHECKS)
@@ -198,7 +198,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if len(titles := feature_names(source)) == self.n_features_in_:
             return titles
         return [
-            column.title or column.name for column in columns_of(source.layout) if column.role not in LABELS
+            column.title or column.name for column in source.schema.columns if column.role not in LABELS
         ]
 
     def __sklearn_is_fitted__(self) -> bool:

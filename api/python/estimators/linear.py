@@ -60,7 +60,7 @@ class _Linear(Estimator):
         if source.format == "libsvm":
             wide = self.n_features_in_ > _MAX_DENSE_COEFFICIENTS
             return None if wide else np.arange(self.n_features_in_, dtype=np.uint32)
-        columns = columns_of(source.layout)
+        columns = source.schema.columns
         if any(column.role in FEATURES and not column.is_number for column in columns):
             return None
         # A column that is left out gets the intercept's slot in VW, which no column of numbers has.

@@ -24,7 +24,7 @@ def select_word_columns(source: Source, given: Mapping[str, Any], note: Callable
 
     Those are the columns that options name; or else the lists and maps; or else, if all are numbers, all of them.
     """
-    columns = columns_of(source.layout)
+    columns = source.schema.columns
     names = [column.name for column in columns]
     features = [column for column in columns if column.role in FEATURES]
     named = {
@@ -63,7 +63,7 @@ def _holds_words(column: Column) -> bool:
 
 def keep_columns(source: Source, names: Collection[str]) -> Source:
     """Returns the source with all other feature columns dropped, so that later inputs need not have them."""
-    if "columns" not in source.layout:
+    if not source.is_table:
         return source
     kept = set(names)
     columns = [

@@ -39,7 +39,7 @@ class Corpus:
         cls, communicator: Communicator, shard: Shard, keys: list[str], spec: TrainingSpec[LdaSettings]
     ) -> "Corpus":
         """Prunes the words, of which `keys` has one for each slot of the shard. All ranks must call it together."""
-        settings, name, text = spec.settings, spec.name, has_text(spec.source)
+        settings, name, text = spec.settings, spec.name, spec.source.schema.has_text
         training_fold, held_out_fold = holdout_folds(settings.holdout, settings.seed)
         word_of = np.arange(-1, len(keys), dtype=np.int32)
         unpruned = DocumentSet(shard, shard.chunks(False), word_of, len(keys), training_fold)

@@ -61,7 +61,7 @@ class LdaTrainer(Trainer[LdaSettings]):
         in_memory = not spec.origin["inputs"]["files"]
         if in_memory and settings.vocabulary is not None and settings.first_index is None:
             settings = replace(settings, first_index=0)  # As Python counts a matrix's columns.
-        if "columns" in source.layout:
+        if source.is_table:
             source = select_word_columns(source, given, note)
         elif source.format == "libsvm" and spec.validation and spec.validation.format != "libsvm":
             raise OptionError(f"{spec.name} has indices, as LIBSVM does, so --validation must have them too")

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.allreduce.errors import AllreduceError, LinkError, ProtocolError
-from terafit.allreduce.tree import Link, Node, Place, in_subtree, wait_for
+from terafit.allreduce.tree import Link, Node, StrPath, in_subtree, wait_for
 from terafit.allreduce.wire import HEADER_SIZE, OPERATIONS, Header
 
 Array = TypeVar("Array", bound=NDArray[Any])
@@ -48,7 +48,7 @@ class TreeCommunicator:
     longest wait for a peer in seconds; give None only if something else would abandon the tree.
     """
 
-    def __init__(self, node: Node, place: Place, patience: float | None) -> None:
+    def __init__(self, node: Node, place: StrPath, patience: float | None) -> None:
         self.rank = place.rank
         self.size = place.size
         self.seconds_waited = 0.0

@@ -13,7 +13,7 @@ from terafit.allreduce.channel import Channel
 from terafit.allreduce.collectives import TreeCommunicator
 from terafit.allreduce.errors import AllreduceError, LinkError
 from terafit.allreduce.handshake import Address, Gate, dial
-from terafit.allreduce.tree import Node, Place, places
+from terafit.allreduce.tree import Node, StrPath, places
 from terafit.allreduce.wire import Message
 
 TIMEOUT = 60.0
@@ -213,7 +213,7 @@ def join(
         reply = replies.get()  # The coordinator's deadline ends this wait, or else its silence does.
         if "error" in reply:
             raise AllreduceError(f"cannot join: {reply['error']}")
-        place = Place(**reply["place"])
+        place = StrPath(**reply["place"])
         try:
             return TreeCommunicator(node, place, patience)
         except BaseException:

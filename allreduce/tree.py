@@ -12,7 +12,7 @@ from terafit.allreduce.handshake import Address, Gate, dial, hang_up
 
 
 @dataclass(frozen=True)
-class Place:
+class StrPath:
     """A rank's position in one tree. Each tree that is formed has a higher `generation` than the last."""
 
     generation: int
@@ -37,10 +37,10 @@ def in_subtree(rank: int, root: int) -> bool:
     return rank == root
 
 
-def places(generation: int, addresses: Sequence[Address]) -> list[Place]:
+def places(generation: int, addresses: Sequence[Address]) -> list[StrPath]:
     """Returns the position of each node that listens at one of these addresses, in rank order."""
     size = len(addresses)
-    return [Place(generation, rank, size, *addresses[max(rank - 1, 0) // 2]) for rank in range(size)]
+    return [StrPath(generation, rank, size, *addresses[max(rank - 1, 0) // 2]) for rank in range(size)]
 
 
 class Link:
@@ -122,7 +122,7 @@ class Node:
         self._server = Gate((host, 0), secret, self._admit)
         self.address = self._server.address
 
-    def link(self, place: Place) -> tuple[Link | None, list[Link]]:
+    def link(self, place: StrPath) -> tuple[Link | None, list[Link]]:
         """Returns the links to the parent and to the children. Call `release` afterwards, even if this fails."""
         parent = self._link_parent(place) if place.rank else None
         return parent, [self._link_child(place.generation, child) for child in place.children]
@@ -149,7 +149,7 @@ class Node:
     def stop_listening(self) -> None:
         self._server.close()
 
-    def _link_parent(self, place: Place) -> Link:
+    def _link_parent(self, place: StrPath) -> Link:
         address = (place.parent_host, place.parent_port)
         label = place.generation << 32 | place.rank
         try:

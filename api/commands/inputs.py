@@ -16,10 +16,10 @@ from terafit.learner.data.features import Features
 from terafit.learner.data.formats import infer_source
 from terafit.learner.data.lines import first_lines
 from terafit.learner.data.memory import InMemory
+from terafit.learner.data.schema.names import require_label
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
-from terafit.learner.data.tables.columns import has_string_labels, require_label
 from terafit.learner.data.text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.settings import Settings

@@ -12,7 +12,6 @@ from terafit.learner.data.features import Features
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute
-from terafit.learner.data.tables.columns import without_date_ranges
 from terafit.learner.data.terms import exportable
 from terafit.learner.errors import OptionError
 from terafit.learner.inference import drift
@@ -44,7 +43,7 @@ def build_training_spec(
         features = replace(
             settings.adapt_features(Features(**given), given), exact_labels=settings.exact_labels
         )
-    trained = without_date_ranges(initial.source) if initial else None
+    trained = initial.source.without_date_ranges() if initial else None
     train = Input.find(data, options, note, features, trained, only_named=settings.READS_DOCUMENTS)
     train = train.with_labels(settings, note, training=True)
     if initial:

@@ -48,7 +48,7 @@ def train(rows: InMemory, given: dict[str, Any], listener: Listener, curves: boo
 
 
 def tune(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool) -> tuple[Model, Outcome]:
-    from terafit.commands.tuning import Request
+    from terafit.commands.tuning import TuningRequest
     from terafit.learner.dataset.points.products import serial_blas
     from terafit.learner.tuning.task import TuningTask
     from terafit.outputs.trials import write_trials

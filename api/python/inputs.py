@@ -14,10 +14,11 @@ from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.memory import InMemory, Labels
 from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.memory.matrix import Matrix
+from terafit.learner.data.schema.columns import FEATURES, Role
+from terafit.learner.data.schema.names import listed
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
-from terafit.learner.data.tables.columns import FEATURES, Role, columns_of, listed
 from terafit.learner.data.tables.reading import Reading
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.runtime.arrays import Floats

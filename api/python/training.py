@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from terafit.commands.base import Commands
 from terafit.commands.convergence import convergence_warning
-from terafit.commands.planning import Place, Places
+from terafit.commands.dispatch import Commands
+from terafit.commands.inputs import StrPath, StrPaths
 from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix

@@ -10,8 +10,8 @@ import numpy as np
 from terafit.learner.data.block import Block, Slots
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features import MOST_NAMED_GROUPS
+from terafit.learner.data.schema.columns import Role, Shape
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Role, Shape, feature_columns
 from terafit.learner.metrics.accumulator import Accumulator, PartialSums
 from terafit.learner.models.model import Model
 from terafit.learner.runtime.arrays import Floats, Indices

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from terafit.learner.data.block import Tags
 from terafit.learner.data.compression import SUFFIXES
+from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.arrays import Array, RecordBatch, from_numpy, from_strings, from_tags
-from terafit.learner.data.tables.columns import Role, columns_of
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.inference.formulas import escape_formulas
 from terafit.learner.models.model import CategoricalColumn, Model

@@ -130,10 +130,10 @@ class Schedule:
         """Returns the step's settings, or raises `OptionError` if its values do not go together."""
         settings = replace(self.base, **{**self.search.trial_settings, **self.options(step)})
         if (share := self.share(step)) < 1:
-            return replace(settings, **settings.thinned(share))
+            return replace(settings, **settings.overrides_for_subsample(share))
         budget, amount = self.search.budget, self.budgets[step.rung]
         if budget and amount and step.rung < self.top and self.is_native_budget(settings):
-            return replace(settings, **settings.shortened(amount / budget.most))
+            return replace(settings, **settings.overrides_for_budget(amount / budget.maximum))
         return settings
 
     def is_native_budget(self, settings: Settings) -> bool:

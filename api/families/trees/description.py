@@ -10,7 +10,7 @@ from terafit.families.description import TextSections, common_facts
 from terafit.families.feature_names import Note, find_names, ignore_note
 from terafit.learner.data.block import LARGEST_VALUE
 from terafit.learner.data.labels import number_text
-from terafit.learner.data.tables.columns import listed
+from terafit.learner.data.schema.names import listed
 from terafit.learner.losses.base import predict_classes
 from terafit.learner.models.trees.ensemble.category_sets import write_sides
 from terafit.learner.models.trees.ensemble.nodes import CHILD, COLUMN, FIRST_LEAF, TEST

@@ -5,7 +5,7 @@ import math
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from terafit.families.supervised import card_size, supervised
+from terafit.families.supervised import add_supervised_content, card_size
 from terafit.families.trees.description import column_names, column_titles, top_columns
 from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.trees.model import TreesModel

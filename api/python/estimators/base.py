@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from terafit.commands.convergence import convergence_warning
 from terafit.jobs.runners.registry import find_runner
-from terafit.learner.data.tables.columns import LABELS, columns_of
+from terafit.learner.data.schema.columns import LABELS
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.runtime.arrays import Floats
 from terafit.python import training
@@ -197,9 +197,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         source = self.model_.fitted.source
         if len(titles := feature_names(source)) == self.n_features_in_:
             return titles
-        return [
-            column.title or column.name for column in source.schema.columns if column.role not in LABELS
-        ]
+        return [column.title or column.name for column in source.schema.columns if column.role not in LABELS]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

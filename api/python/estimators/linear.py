@@ -8,7 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from terafit.learner.data.block import Slots
 from terafit.learner.data.hashing import CONSTANT_HASH
-from terafit.learner.data.tables.columns import FEATURES, columns_of, namespaces
+from terafit.learner.data.schema.columns import FEATURES
+from terafit.learner.data.schema.names import namespaces
 from terafit.learner.data.vocabulary import relocated
 from terafit.learner.models.linear.catalogue import SOLVERS
 from terafit.learner.models.linear.model import linear

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from terafit.learner.data.tables.columns import name_of, shared_names
+from terafit.learner.data.schema.names import name_of, shared_names
 from terafit.learner.models.trees.model import TreesModel, table_columns
 from terafit.learner.models.trees.settings import MOST_DEPTH
 from terafit.learner.runtime.arrays import Floats

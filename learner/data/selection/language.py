@@ -28,7 +28,7 @@ _LIKE_A_DATE = r"\d{4}-\d\d?-\d\d?([T ].*)?|\d{1,4}([./])\d\d?\2\d{2,4}"
 
 def parse(texts: Sequence[str], flag: str = "--where") -> Predicate:
     """Returns the conjunction of the predicates in these texts. `flag` is the option that errors name."""
-    return Junction(True, tuple(_Parser(text, flag).whole() for text in texts))
+    return Junction(True, tuple(_Parser(text, flag).int_in_range() for text in texts))
 
 
 class _Parser:
@@ -39,7 +39,7 @@ class _Parser:
         self._tokens = deque(re.findall(rf"{_QUOTED}|{_WORD}|[<>=!]=|<>|\S", text))
         self._depth = 0
 
-    def whole(self) -> Predicate:
+    def int_in_range(self) -> Predicate:
         predicate = self._disjunction()
         if self._tokens:
             self._expected("'and', 'or' or the end (text with spaces goes in quotes)")

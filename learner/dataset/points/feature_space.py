@@ -92,7 +92,7 @@ class FeatureSpace:
         """Returns whether the matrix can serve as points without a copy."""
         return self._is_identity and matrix.dtype == np.float32 and matrix.flags.carray
 
-    def lacks(self, slots: Slots) -> Mask:
+    def is_unknown(self, slots: Slots) -> Mask:
         """Returns whether each slot has no column."""
         return np.asarray(self.vocabulary.look_up(slots)[0] == 0)
 

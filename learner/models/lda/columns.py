@@ -5,17 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from terafit.learner.data.features import MOST_NAMED_GROUPS
+from terafit.learner.data.schema.column_options import option_items, pick
+from terafit.learner.data.schema.columns import FEATURES, Column, Role, Shape
+from terafit.learner.data.schema.names import listed
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import (
-    FEATURES,
-    Column,
-    Role,
-    Shape,
-    columns_of,
-    listed,
-    option_items,
-    pick,
-)
 from terafit.learner.errors import OptionError
 
 

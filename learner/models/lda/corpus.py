@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from terafit.learner.data.tables.columns import has_text
 from terafit.learner.dataset.holdout import holdout_folds
 from terafit.learner.dataset.shard import Shard
 from terafit.learner.errors import DataError, OptionError

@@ -6,7 +6,7 @@ from typing import Any
 
 from terafit.learner.data.features import MOST_BITS, Features
 from terafit.learner.errors import OptionError
-from terafit.learner.models.settings import Budget, Range, Space, flag, option, whole, within
+from terafit.learner.models.settings import Budget, Range, SearchSpace, flag, in_range, int_in_range, option
 from terafit.learner.models.text.settings import PruningSettings
 
 MAX_TOPICS = 10_000

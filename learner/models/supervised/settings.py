@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from terafit.learner.errors import OptionError
 from terafit.learner.losses.registry import LOSSES, get_loss
-from terafit.learner.models.settings import Settings, flag, option, within
+from terafit.learner.models.settings import Settings, flag, in_range, option
 
 if TYPE_CHECKING:
     from terafit.learner.losses.base import Loss

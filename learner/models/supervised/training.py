@@ -10,7 +10,7 @@ from typing import Any
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block
 from terafit.learner.data.labels import Classes
-from terafit.learner.data.tables.columns import listed
+from terafit.learner.data.schema.names import listed
 from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.model import Model

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.tables.columns import listed
+from terafit.learner.data.schema.names import listed
 from terafit.learner.data.tables.scripts import normalised
 from terafit.learner.models.text.document_set import DocumentSet, WordCounts
 from terafit.learner.models.text.settings import PruningSettings

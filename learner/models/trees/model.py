@@ -9,11 +9,11 @@ import numpy as np
 from terafit.learner.data.block import Block, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.labels import Classes
+from terafit.learner.data.schema.columns import Column
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Column, dense_columns
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.models.trees.binning.bin_mapper import BinMapper
@@ -37,7 +37,7 @@ _MAPPER_ARRAYS = {"columns": np.uint32, "starts": np.int64, "edges": np.float64,
 
 def table_columns(source: Source) -> tuple[list[Column], list[Column]]:
     """Returns a table's numeric columns and its categorical ones. Rows that are no table have neither."""
-    return dense_columns(source.layout) if "columns" in source.layout else ([], [])
+    return source.schema.numbers, source.schema.categories
 
 
 def forest_sum_count(targets: Targets[Any]) -> int:
@@ -68,11 +68,11 @@ class TreesModel(SupervisedModel[GrowthSettings]):
     base: Floats
     """What the trees add to, shape (outputs,). A multiclass tree or forest has the class priors here."""
 
-    def contents(self) -> Contents:
+    def to_archive(self) -> ModelArchive:
         mapper = self.binning
         parts: tuple[Any, ...] = mapper.columns.slots, mapper.starts, mapper.edges, mapper.hashes
         arrays = dict(zip(_MAPPER_ARRAYS, parts, strict=True)) | self.ensemble._asdict() | {"base": self.base}
-        return self._contents(arrays, categories=self.names, single_precision=mapper.single_precision)
+        return self._archive(arrays, categories=self.names, single_precision=mapper.single_precision)
 
     @classmethod
     def from_archive(cls, archive: ModelArchive) -> Self:
@@ -99,7 +99,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
         return self.score_bins(self.binning.transform(Cells.from_rows(rows)))
 
     def score_block(self, block: Block) -> Floats:
-        if "columns" in self.source.layout and not isinstance(block, DenseBlock):
+        if self.source.is_table and not isinstance(block, DenseBlock):
             raise DataError("the model was trained on a table, and these rows are not one")
         return self.score_bins(self.binning.transform(Cells.from_block(block)))
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from terafit.learner.data.features import MOST_BITS, Features
 from terafit.learner.errors import OptionError
 from terafit.learner.losses.registry import LOSSES
-from terafit.learner.models.settings import Budget, Range, Space, flag, option, whole, within
+from terafit.learner.models.settings import Budget, Range, SearchSpace, flag, in_range, int_in_range, option
 from terafit.learner.models.supervised.settings import SupervisedSettings
 
 STRATEGIES = ("auto", "replicate", "distribute", "partition")
@@ -35,9 +35,9 @@ class GrowthSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        valid = self.depth is _AUTO_DEPTH or whole(self.depth, 1, MOST_DEPTH)
+        valid = self.depth is _AUTO_DEPTH or int_in_range(self.depth, 1, MOST_DEPTH)
         self._require("depth", valid, f"a whole number from 1 to {MOST_DEPTH}")
-        self._require("bins", whole(self.bins, 2, MAX_BINS), f"a whole number from 2 to {MAX_BINS}")
+        self._require("bins", int_in_range(self.bins, 2, MAX_BINS), f"a whole number from 2 to {MAX_BINS}")
         for name in "min_leaf", "min_gain":
             self._require(name, in_range(getattr(self, name) or 0, 0), "0 or more")
 
@@ -57,7 +57,7 @@ class GrowthSettings(SupervisedSettings):
         self._require(name, share in (None, 1) or in_range(share, 1e-9, 1), "above 0 and at most 1")
 
     def _require_trees(self, trees: int) -> None:
-        self._require("trees", whole(trees, 1, MAX_TREES), f"a whole number from 1 to {MAX_TREES:,}")
+        self._require("trees", int_in_range(trees, 1, MAX_TREES), f"a whole number from 1 to {MAX_TREES:,}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,7 @@ class TreeSettings(GrowthSettings):
         super().__post_init__()
         self._require("smoothing", in_range(self.smoothing, 0), "0 or more")
 
-    def thinned(self, share: float) -> Mapping[str, Any]:
+    def overrides_for_subsample(self, share: float) -> Mapping[str, Any]:
         """Scales `min_leaf` for a subsample, since the best leaf size grows as about the square root of the rows."""
         return {"min_leaf": self.min_leaf * share**0.5}
 
@@ -115,7 +115,7 @@ class ForestSettings(TreeSettings):
         self._require_trees(self.trees)
         self._require_share("row_share")
         self._require_share("column_share")
-        valid = self.partitions is None or whole(self.partitions, 1, self.trees)
+        valid = self.partitions is None or int_in_range(self.partitions, 1, self.trees)
         self._require("partitions", valid, f"a whole number from 1 to that of the trees, {self.trees}")
 
     def default_depth(self, classes: int) -> int:
@@ -165,7 +165,7 @@ class BoostingSettings(GrowthSettings):
     def budget(self) -> Budget:
         return Budget("trees", 15, 405)
 
-    def shortened(self, share: float) -> Mapping[str, Any]:
+    def overrides_for_budget(self, share: float) -> Mapping[str, Any]:
         """Raises a short trial's learning rate. Few trees would favour the highest rate, which seldom wins at last."""
         speedup = (3 * share) ** -0.5 if share < 0.25 else 1.0
         return {"learning_rate": max(min(self.learning_rate * speedup, 0.5), self.learning_rate)}

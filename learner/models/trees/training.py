@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from terafit.learner.data.block import Block
+from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import Role, columns_of, number_slots
 from terafit.learner.data.tables.values import PARTS
 from terafit.learner.dataset.holdout import Fold, holdout_folds
 from terafit.learner.dataset.paged import PagedArrays
@@ -94,13 +94,13 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
         initial_model: Model | None,
         note: Callable[[str], None],
     ) -> TrainingSpec[GrowthT]:
-        is_table = "columns" in spec.source.layout
-        for column in columns_of(spec.source.layout) if is_table else ():
+        is_table = spec.source.is_table
+        for column in spec.source.schema.columns if is_table else ():
             if column.role == Role.TEXT:
                 raise OptionError(f"trees take no text: use --model linear, or --drop {column.name}")
             if column.role == Role.BUCKET:
                 raise OptionError(f"trees choose their own ranges of {column.name}: leave --bucket out")
-        if spec.validation and is_table != ("columns" in spec.validation.layout):
+        if spec.validation and is_table != (spec.validation.is_table):
             raise OptionError("--validation must be a table, as the training rows are")
         if sample:
             require_few_columns(len(set(sample.rows.slots.tolist())), spec.name)
@@ -200,7 +200,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
         if self._binned and not stale:
             return self._binned
         self._binned = None  # Its memory is freed before the new bins take theirs.
-        columns = buffer.numeric_columns(communicator, list(number_slots(self.spec.source).values()))
+        columns = buffer.numeric_columns(communicator, list(self.spec.source.number_slots().values()))
         counts = count_values(communicator, pool, buffer, columns, total_rows, settings.bins)
         mapper = find_bins(pool, counts, columns, _category_orders(stats.source), settings.bins)
         del counts

@@ -23,7 +23,7 @@ CODECS = {
 }
 
 
-def whole(path, content):
+def int_in_range(path, content):
     path.write_bytes(content)
     [file] = find_files([str(path)])
     return Split(0, file, 0, file.size)
@@ -36,14 +36,14 @@ def text_of(split, block_bytes=1 << 16):
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(st.text("ab\n", min_size=2, max_size=80), st.sets(st.integers(1, 79)), st.integers(1, 30))
 def test_any_cut_reads_each_line_once(tmp_path_factory, text, cuts, block_bytes):
-    file = whole(tmp_path_factory.getbasetemp() / "lines", text.encode()).file
+    file = int_in_range(tmp_path_factory.getbasetemp() / "lines", text.encode()).file
     edges = [0, *sorted(at for at in cuts if at < len(text)), len(text)]
     read = b"".join(text_of(Split(0, file, start, end), block_bytes) for start, end in pairwise(edges))
     assert read == text.removesuffix("\n").encode() + b"\n"
 
 
 def test_splits_cover_the_input_for_any_worker_count(tmp_path):
-    file = whole(tmp_path / "rows", TEXT).file
+    file = int_in_range(tmp_path / "rows", TEXT).file
     for workers in 1, 2, 7, 1000:
         assert b"".join(map(text_of, cut([file], workers, lambda _: True))) == TEXT
     assert len(cut([file], 2, lambda _: True)) == 8
@@ -53,21 +53,21 @@ def test_splits_cover_the_input_for_any_worker_count(tmp_path):
 @pytest.mark.parametrize("codec", CODECS)
 def test_compression_is_known_by_content_and_must_be_whole(tmp_path, codec):
     packed = CODECS[codec](TEXT)
-    split = whole(tmp_path / "part-00000", packed)
+    split = int_in_range(tmp_path / "part-00000", packed)
     assert text_of(split) == TEXT
     assert locate_line(split.file, TEXT.index(b"\n29000 |") + 3).endswith("part-00000, line 29001")
     for kept in len(packed) // 2, len(packed) - 1:
         with pytest.raises(DataError, match="part-00000: the compressed data is cut short"):
-            text_of(whole(tmp_path / "part-00000", packed[:kept]))
+            text_of(int_in_range(tmp_path / "part-00000", packed[:kept]))
 
 
 def test_an_endless_line_is_refused(tmp_path):
     with pytest.raises(DataError, match="line 2: longer than the limit of 64 MiB"):
-        text_of(whole(tmp_path / "bomb.gz", gzip.compress(b"1 | a\n" + b"x" * (LONGEST_LINE + 9), 1)))
+        text_of(int_in_range(tmp_path / "bomb.gz", gzip.compress(b"1 | a\n" + b"x" * (LONGEST_LINE + 9), 1)))
 
 
 def test_a_file_that_changes_or_vanishes_is_an_error(tmp_path):
-    split = whole(tmp_path / "rows", TEXT)
+    split = int_in_range(tmp_path / "rows", TEXT)
     (tmp_path / "rows").write_bytes(TEXT[:100])
     with pytest.raises(DataError, match="rows changed during the run"):
         text_of(split)

@@ -7,7 +7,6 @@ import numpy as np
 
 from terafit.learner.data.block import Rows, Slots
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import has_text, has_vectors, number_slots
 from terafit.learner.data.tables.term_weights import CELL_LENGTH, smoothed_idf
 from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.dataset.store import Chunk
@@ -108,7 +107,7 @@ def measure_columns(dataset: Dataset, source: Source) -> ColumnStatistics:
 
     words = _may_be_words(dataset.union.slots[columns - 1], source)
     words &= (lowest >= 0) & (highest < 1.001 * CELL_LENGTH)
-    words &= (absent > present) | (not has_vectors(source))
+    words &= (absent > present) | (not source.schema.has_vectors)
     shared = _share_a_unit(scales, (absent > present) & ~words, source)
     scales[shared] = _median(scales[shared]) if shared.any() else 1
     if words.any():
@@ -142,9 +141,9 @@ def needs_float64(sample: Rows) -> bool:
 
 def _may_be_words(slots: Slots, source: Source) -> Mask:
     """Marks the slots that may be weighted words: in a table with text, all but those of its numeric columns."""
-    if not (source.features.term_weights and has_text(source)):
+    if not (source.features.term_weights and source.schema.has_text):
         return np.zeros(len(slots), np.bool_)
-    numeric = np.array(list(number_slots(source).values()), np.uint32)
+    numeric = np.array(list(source.number_slots().values()), np.uint32)
     return np.asarray(Vocabulary(numeric).look_up(slots)[0] == 0)
 
 
@@ -161,7 +160,7 @@ def _word_scales(frequencies: Floats, mean_squares: Floats, rows: int) -> Floats
 
 def _share_a_unit(scales: Floats, sparse: Mask, source: Source) -> Mask:
     """Marks the sparse columns of vectors whose relative magnitudes carry information, as those of tf-idf do."""
-    if not has_vectors(source) or np.count_nonzero(sparse) < _MANY_SPARSE_COLUMNS:
+    if not source.schema.has_vectors or np.count_nonzero(sparse) < _MANY_SPARSE_COLUMNS:
         return np.zeros_like(sparse)
     usual = _median(scales[sparse])
     return sparse & (scales < usual * _SAME_UNIT_RATIO) & (scales > usual / _SAME_UNIT_RATIO)

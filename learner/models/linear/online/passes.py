@@ -8,7 +8,6 @@ import numpy as np
 from terafit.learner.data.block import Rows
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.columns import columns_of
 from terafit.learner.dataset.shard import Shard
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.linear.data.dataset import Dataset
@@ -121,5 +120,5 @@ class OnlinePasses:
 
 def _awaits_statistics(source: Source) -> bool:
     """Returns whether a table has empty numbers to impute, or dates whose useful parts depend on all the rows."""
-    columns = columns_of(source.layout) if "columns" in source.layout else []
+    columns = source.schema.columns if source.is_table else []
     return any(c.parts or (c.is_number and c.gaps and c.fill is None) for c in columns)

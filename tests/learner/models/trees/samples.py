@@ -62,6 +62,6 @@ def fit_on_ranks(path, ranks, *, threads=1, memory=1 << 30, state=None, **option
 
 
 def assert_same_trees(one, other):
-    found, expected = one.contents().arrays, other.contents().arrays
+    found, expected = one.to_archive().arrays, other.to_archive().arrays
     assert [name for name in found if not np.array_equal(found[name], expected[name])] == []
     assert one.names == other.names

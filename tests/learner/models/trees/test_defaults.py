@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn import ensemble, metrics
 
 import terafit
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.trees.ensemble import category_sets
 from tests.learner.models.trees.samples import TASKS, assert_same_trees, fit_on_ranks, houses
 
@@ -74,7 +74,7 @@ def test_a_leaf_holds_only_the_classes_that_it_has():
 def test_leaves_of_format_1_with_a_value_for_each_class_predict_the_same():
     table = houses(500)
     model = terafit.train(table, model="forest", trees=3, depth=5, smoothing=0, **TASKS["three classes"])
-    contents, trees = model.fitted.contents(), model.fitted.ensemble
+    contents, trees = model.fitted.to_archive(), model.fitted.ensemble
     firsts, sizes = trees.entries[:-1, 3], np.diff(trees.entries[:, 2])
     leaves = np.arange(len(trees.values)).repeat(np.diff(trees.share_ends + firsts.repeat(sizes), prepend=0))
     values = np.zeros((len(trees.values), 3), np.float32)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 import terafit
 from terafit import DataError, OptionError
-from terafit.learner.models.archive import Contents
+from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.model_file import read_model
 from tests.learner.models.trees.samples import TASKS, assert_same_trees, houses, write_houses
 from tests.running import evaluate, predict, train, write_lines, write_matrix
@@ -134,7 +134,9 @@ def test_rows_that_cannot_be_served_are_refused(tmp_path):
 
 def test_a_changed_model_file_is_refused_or_safe_to_walk():
     table, random, refusals = houses(200), np.random.default_rng(0), 0
-    contents = terafit.train(table, **BOOSTING | TASKS["number"] | {"trees": 2, "depth": 3}).fitted.contents()
+    contents = terafit.train(
+        table, **BOOSTING | TASKS["number"] | {"trees": 2, "depth": 3}
+    ).fitted.to_archive()
     for name in ["nodes", "entries", "starts"] * 40:
         changed = contents.arrays[name].copy()
         changed.flat[random.integers(changed.size)] += random.choice([-(1 << 30), -1, 1, 1 << 30])

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.allreduce.errors import AllreduceError, LinkError, ProtocolError
-from terafit.allreduce.tree import Link, Node, StrPath, in_subtree, wait_for
+from terafit.allreduce.tree import Link, Node, Position, in_subtree, wait_for
 from terafit.allreduce.wire import HEADER_SIZE, OPERATIONS, Header
 
 Array = TypeVar("Array", bound=NDArray[Any])
@@ -48,19 +48,19 @@ class TreeCommunicator:
     longest wait for a peer in seconds; give None only if something else would abandon the tree.
     """
 
-    def __init__(self, node: Node, place: StrPath, patience: float | None) -> None:
-        self.rank = place.rank
-        self.size = place.size
+    def __init__(self, node: Node, position: Position, patience: float | None) -> None:
+        self.rank = position.rank
+        self.size = position.size
         self.seconds_waited = 0.0
         """The time spent in collectives."""
         self.is_waiting = False
         """Whether a collective is under way."""
         self._node = node
-        self._generation = place.generation
+        self._generation = position.generation
         self._patience = patience
         self._sequence = 0
         self._failure = ""
-        self._parent, self._children = node.link(place)
+        self._parent, self._children = node.link(position)
         self._links = [*self._children, *([self._parent] if self._parent else [])]
         self._frame: Bytes = np.empty(HEADER_SIZE + SMALL, np.uint8)
         self._chunks: list[Bytes] = [np.empty(CHUNK, np.uint8) for _ in self._children]
@@ -70,7 +70,7 @@ class TreeCommunicator:
         return sum(link.bytes_sent for link in self._links)
 
     def allreduce(self, array: Array, op: Reduction = "sum") -> Array:
-        """Combines a C-contiguous array over all ranks, in place, and returns it."""
+        """Combines a C-contiguous array over all ranks, in position, and returns it."""
         ufunc = _reduction_of(op, array)
         self._call(op, array.dtype, _flat(array, written=True), ufunc)
         return array
@@ -148,7 +148,7 @@ class TreeCommunicator:
     def _call(
         self, operation: str, dtype: np.dtype[Any], values: NDArray[Any], ufunc: np.ufunc | None
     ) -> None:
-        """Reduces `values` in place with `ufunc`, or without one, overwrites them with the root's."""
+        """Reduces `values` in position with `ufunc`, or without one, overwrites them with the root's."""
         with self._collective(operation, dtype, values.nbytes) as header:
             if values.nbytes <= SMALL:
                 self._exchange_frames(header, values, ufunc)

@@ -13,7 +13,7 @@ from terafit.allreduce.channel import Channel
 from terafit.allreduce.collectives import TreeCommunicator
 from terafit.allreduce.errors import AllreduceError, LinkError
 from terafit.allreduce.handshake import Address, Gate, dial
-from terafit.allreduce.tree import Node, StrPath, places
+from terafit.allreduce.tree import Node, Position, positions
 from terafit.allreduce.wire import Message
 
 TIMEOUT = 60.0
@@ -143,9 +143,9 @@ class Coordinator:
             channel: next(free) if rank is None else rank for channel, (rank, _) in group.members.items()
         }
         order = sorted(ranks, key=ranks.__getitem__)
-        tree = places(self._generation, [group.members[channel][1] for channel in order])
-        for channel, place in zip(order, tree, strict=True):
-            channel.send({"place": asdict(place)})
+        tree = positions(self._generation, [group.members[channel][1] for channel in order])
+        for channel, position in zip(order, tree, strict=True):
+            channel.send({"position": asdict(position)})
 
     def _fail_group(self, name: str, group: _Group, cause: str) -> None:
         with self._lock:
@@ -213,11 +213,11 @@ def join(
         reply = replies.get()  # The coordinator's deadline ends this wait, or else its silence does.
         if "error" in reply:
             raise AllreduceError(f"cannot join: {reply['error']}")
-        place = StrPath(**reply["place"])
+        position = Position(**reply["position"])
         try:
-            return TreeCommunicator(node, place, patience)
+            return TreeCommunicator(node, position, patience)
         except BaseException:
-            node.release(place.generation)
+            node.release(position.generation)
             raise
 
 

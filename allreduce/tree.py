@@ -12,7 +12,7 @@ from terafit.allreduce.handshake import Address, Gate, dial, hang_up
 
 
 @dataclass(frozen=True)
-class StrPath:
+class Position:
     """A rank's position in one tree. Each tree that is formed has a higher `generation` than the last."""
 
     generation: int
@@ -37,10 +37,10 @@ def in_subtree(rank: int, root: int) -> bool:
     return rank == root
 
 
-def places(generation: int, addresses: Sequence[Address]) -> list[StrPath]:
+def positions(generation: int, addresses: Sequence[Address]) -> list[Position]:
     """Returns the position of each node that listens at one of these addresses, in rank order."""
     size = len(addresses)
-    return [StrPath(generation, rank, size, *addresses[max(rank - 1, 0) // 2]) for rank in range(size)]
+    return [Position(generation, rank, size, *addresses[max(rank - 1, 0) // 2]) for rank in range(size)]
 
 
 class Link:
@@ -122,10 +122,10 @@ class Node:
         self._server = Gate((host, 0), secret, self._admit)
         self.address = self._server.address
 
-    def link(self, place: StrPath) -> tuple[Link | None, list[Link]]:
+    def link(self, position: Position) -> tuple[Link | None, list[Link]]:
         """Returns the links to the parent and to the children. Call `release` afterwards, even if this fails."""
-        parent = self._link_parent(place) if place.rank else None
-        return parent, [self._link_child(place.generation, child) for child in place.children]
+        parent = self._link_parent(position) if position.rank else None
+        return parent, [self._link_child(position.generation, child) for child in position.children]
 
     def abandon(self, generation: int) -> None:
         """Breaks the links of this tree and all earlier ones, formed or not. Any thread may call it."""
@@ -149,16 +149,16 @@ class Node:
     def stop_listening(self) -> None:
         self._server.close()
 
-    def _link_parent(self, place: StrPath) -> Link:
-        address = (place.parent_host, place.parent_port)
-        label = place.generation << 32 | place.rank
+    def _link_parent(self, position: Position) -> Link:
+        address = (position.parent_host, position.parent_port)
+        label = position.generation << 32 | position.rank
         try:
             connection = dial(address, self._secret, label, self._timeout)
-            link = Link(connection, place.parent, self._timeout)
+            link = Link(connection, position.parent, self._timeout)
         except OSError as error:
-            message = f"cannot reach rank {place.parent} at {address[0]}:{address[1]}: {error}"
-            raise LinkError(message, place.parent) from error
-        if not self._admit_as(connection, (place.generation, place.rank)):
+            message = f"cannot reach rank {position.parent} at {address[0]}:{address[1]}: {error}"
+            raise LinkError(message, position.parent) from error
+        if not self._admit_as(connection, (position.generation, position.rank)):
             raise LinkError("the tree was abandoned")
         return link
 

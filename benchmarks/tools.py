@@ -12,7 +12,7 @@ from benchmarks import peers
 from benchmarks.measure import Command, run
 from benchmarks.scoring import Model
 from benchmarks.workloads import Workload
-from terafit.learner.data.hashing import CONSTANT_HASH
+from terafit.learner.data.features.hashing import CONSTANT_HASH
 
 TERAFIT = [Path(sys.executable).with_name("terafit")]
 VW = [sys.executable, "-m", "vowpalwabbit"]

@@ -20,8 +20,8 @@ from benchmarks import generators
 from terafit.clicks import click_table, write_clicks
 from terafit.commands.inputs import Input
 from terafit.commands.options import Options
-from terafit.learner.data.expansion import expand_block
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.expansion import expand_block
+from terafit.learner.data.features.options import Features
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("TERAFIT_TEST_FILES", ROOT.parent / "shared")) / "data"

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from terafit.allreduce.channel import Channel
-from terafit.allreduce.tree import places
+from terafit.allreduce.tree import positions
 from terafit.allreduce.wire import Message
 from terafit.jobs import failures
 from terafit.jobs.failure_detector import LinkFailureDetector
@@ -173,7 +173,7 @@ class Supervisor:
         if self._link_failure:
             self._count_recovery(self._link_failure)
         stored = None if tree.has_state else self._transfers.offer_checkpoint(tree.ranks[0])
-        positions = places(tree.generation, [worker.address for worker in tree.ranks])
+        positions = positions(tree.generation, [worker.address for worker in tree.ranks])
         for worker, position in zip(tree.ranks, map(asdict, positions), strict=True):
             worker.send("join", position=position, resume=bool(tree.has_state or stored), checkpoint=stored)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from terafit.allreduce import LinkError, TreeCommunicator
 from terafit.allreduce.channel import Channel
-from terafit.allreduce.tree import Node, StrPath
+from terafit.allreduce.tree import Node, Position
 from terafit.allreduce.wire import Message
 from terafit.jobs import checkpoint, failures
 from terafit.jobs.heartbeat import StallDetector, send_heartbeats_without_gil
@@ -213,7 +213,7 @@ class Worker:
 
     def _run_in_tree(self, task: Task, command: Message) -> None:
         """Runs the task's rounds. A failure leaves the links open, so that only a failed link's ends report it."""
-        position = StrPath(**command["position"])
+        position = Position(**command["position"])
         self._generation = generation = position.generation
         started = time.perf_counter()
         try:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from terafit.commands.dispatch import Commands
-from terafit.learner.data.features import Features
-from terafit.learner.data.lines import Lines
+from terafit.learner.data.features.options import Features
+from terafit.learner.data.formats.lines import Lines
 from terafit.learner.data.source import Source
 from terafit.learner.models.model_file import load_model
 

@@ -16,7 +16,7 @@ from terafit.outputs.progress import progress_display
 
 if TYPE_CHECKING:
     from terafit.learner.data.block import Block
-    from terafit.learner.data.features import Features
+    from terafit.learner.data.features.options import Features
 
 
 @click.command()
@@ -35,7 +35,7 @@ def features(data: tuple[str, ...], oaa: int | None, as_vw: bool, like: str | No
     """
     from terafit.commands.inputs import Input
     from terafit.commands.options import Options
-    from terafit.learner.data.features import Features
+    from terafit.learner.data.features.options import Features
     from terafit.learner.models.model_file import load_model
 
     options = Options(given)
@@ -65,8 +65,8 @@ def features(data: tuple[str, ...], oaa: int | None, as_vw: bool, like: str | No
 def _lines(block: "Block", features: "Features", stride: int) -> Iterator[str]:
     """Yields a line of JSON for each row. VW multiplies slots by `stride` to make room for the classes."""
     from terafit.commands.inputs import block_tags
-    from terafit.learner.data.expansion import expand_block
-    from terafit.learner.data.hashing import CONSTANT_HASH
+    from terafit.learner.data.features.expansion import expand_block
+    from terafit.learner.data.features.hashing import CONSTANT_HASH
 
     constant = [] if features.noconstant else [(CONSTANT_HASH & features.mask, 1.0)]
     tags = iter(block_tags(block))

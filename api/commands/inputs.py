@@ -12,21 +12,21 @@ import numpy as np
 from terafit.commands.options import Options
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block, Slots
-from terafit.learner.data.features import Features
-from terafit.learner.data.formats import infer_source
-from terafit.learner.data.lines import first_lines
+from terafit.learner.data.features.options import Features
+from terafit.learner.data.formats.detection import infer_source
+from terafit.learner.data.formats.lines import first_lines
+from terafit.learner.data.formats.sparse_text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.schema.names import require_label
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
-from terafit.learner.data.text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.settings import Settings
 from terafit.learner.runtime import compiled
 
 if TYPE_CHECKING:
-    from terafit.learner.data.selection.files import Selection
+    from terafit.learner.data.filters.partitions import PartitionFilter
 
 StrPath = str | os.PathLike[str]
 StrPaths = StrPath | Iterable[StrPath]
@@ -47,7 +47,7 @@ class Input:
     source: Source
     in_memory: InMemory | None = None
     """The rows themselves, if they are not in files."""
-    selection: "Selection | None" = None
+    selection: "PartitionFilter | None" = None
     """The conditions of `--where`."""
 
     @classmethod
@@ -58,7 +58,7 @@ class Input:
         note: Note,
         features: Features,
         trained: Source | None = None,
-        selection: "Selection | None" = None,
+        selection: "PartitionFilter | None" = None,
         only_named: bool = False,
     ) -> "Input":
         """Lists the files and infers their format. It takes the last options, and refuses any that remain.
@@ -77,7 +77,7 @@ class Input:
                 raise OptionError(f"format= is for files, and {data.name} is in memory")
             if data.labels and not features.exact_labels:
                 data.labels = data.labels.inexact()
-            found = cls([], [], data.settle(features, table, trained, note), data)
+            found = cls([], [], data.infer_source(features, table, trained, note), data)
         else:
             patterns = path_list(data)
             files = selection.find_files(patterns, note) if selection else find_files(patterns)

@@ -7,13 +7,13 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from terafit.jobs.where import Where
-from terafit.learner.data.features import FAMILY_FIELDS, Features, members
+from terafit.learner.data.features.options import FAMILY_FIELDS, Features, members
 from terafit.learner.errors import OptionError
 from terafit.learner.models.registry import FAMILIES, Family, family_named
 from terafit.learner.models.settings import Settings, flag
 
 if TYPE_CHECKING:
-    from terafit.learner.data.selection.files import Selection
+    from terafit.learner.data.filters.partitions import PartitionFilter
 
 _ROLE_OPTIONS = ("label", "weight", "id", "text", "categorical", "numeric", "date", "bucket", "drop")
 _SYNTAX_OPTIONS = ("header", "delimiter", "quote", "decimal")
@@ -84,13 +84,13 @@ class Options:
                 given["interactions"] = (*given.get("interactions", ()), term)
         return given
 
-    def selection(self, name: str = "where") -> "Selection | None":
+    def selection(self, name: str = "where") -> "PartitionFilter | None":
         """Returns the parsed conditions of `--where`, or of another option like it."""
         if (conditions := self.take(name, [])) == []:
             return None
-        from terafit.learner.data.selection.files import Selection
+        from terafit.learner.data.filters.partitions import PartitionFilter
 
-        return Selection(_strings(conditions), flag(name))
+        return PartitionFilter(_strings(conditions), flag(name))
 
     def max_bad_rows(self) -> int:
         allowed = self.take("max_bad_rows", 0)

@@ -12,11 +12,11 @@ from terafit.commands.options import Options
 from terafit.commands.training_spec import build_training_spec
 from terafit.jobs.where import Where
 from terafit.learner.data.block import Block
-from terafit.learner.data.expansion import expand_block
+from terafit.learner.data.features.expansion import expand_block
+from terafit.learner.data.formats.sparse_text.label_weights import LAYOUT_KEY
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import absolute
-from terafit.learner.data.text.label_weights import LAYOUT_KEY
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
 from terafit.learner.models.registry import FAMILIES

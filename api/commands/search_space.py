@@ -12,7 +12,7 @@ from typing import Any
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import Range, SearchSpace, Settings, flag, option_of, value_types
 from terafit.learner.task import Json
-from terafit.learner.tuning.search import MOST_TRIALS
+from terafit.learner.tuning.search import MAX_TRIALS
 from terafit.learner.tuning.space import with_effect
 
 MIN_LOG_RATIO = 20
@@ -84,7 +84,7 @@ def valid_point(settings_class: type[Settings], fixed: Json, space: SearchSpace,
 
     def first_valid(choices: dict[str, list[Any]], check: Callable[[Json], object]) -> Json:
         errors = []
-        for combination in islice(product(*choices.values()), MOST_TRIALS):
+        for combination in islice(product(*choices.values()), MAX_TRIALS):
             try:
                 check(values := dict(zip(choices, combination, strict=True)))
                 return values

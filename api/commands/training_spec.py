@@ -8,11 +8,11 @@ from terafit import __version__
 from terafit.commands.inputs import Input, Note, StrPaths, path_list
 from terafit.commands.options import Options, recorded_options
 from terafit.learner.data.block import Block
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.expansion_plan import exportable
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.storage import absolute
-from terafit.learner.data.terms import exportable
 from terafit.learner.errors import OptionError
 from terafit.learner.inference import drift
 from terafit.learner.models.model import Model

@@ -19,7 +19,7 @@ from terafit.learner.models.settings import (
 from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.task import Json, TaskSpec
 from terafit.learner.tuning.brackets import bracket_sizes, rungs
-from terafit.learner.tuning.search import METRICS, MOST_TRIALS, PARALLEL, ROWS, STRATEGIES, Search
+from terafit.learner.tuning.search import MAX_TRIALS, METRICS, PARALLEL, ROWS, STRATEGIES, Search
 from terafit.learner.tuning.space import Point, grid, values_at
 
 _DEFAULT_HOLDOUT = 0.2
@@ -108,14 +108,14 @@ class TuningRequest:
 
     def _strategy(self, points: list[Point] | None, budget: Budget, factor: int) -> tuple[str, int]:
         """Returns the strategy and its number of trials. Small grids and fits that warm-start well need no halving."""
-        options, count = self.search_options, len(points) if points else MOST_TRIALS
+        options, count = self.search_options, len(points) if points else MAX_TRIALS
         converges = budget.is_limit and budget.setting != ROWS.setting
         halving = options.keys() & {"budget", "factor"} or not (converges or count <= _MAX_FULL_GRID)
         strategy = options.get("search", "hyperband" if halving else "random")
         default = sum(bracket_sizes(strategy, len(rungs(budget, factor)) - 1, factor))
         if strategy == "random":
             default = count if count <= _MAX_FULL_GRID else _DEFAULT_RANDOM_TRIALS
-        return strategy, min(options.get("trials", default), count, MOST_TRIALS)
+        return strategy, min(options.get("trials", default), count, MAX_TRIALS)
 
     def _budget(self, settings: Settings, fixed: set[str]) -> Budget:
         """Returns the family's budget, or rows if that setting is searched. A value given for it is the maximum."""
@@ -154,7 +154,7 @@ def _check_search_options(options: Json) -> None:
     for name, choices in ("search", STRATEGIES), ("metric", METRICS), ("parallel", PARALLEL):
         if options.get(name, choices[0]) not in choices:
             raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {options[name]!r}")
-    for name, low, high in ("trials", 1, MOST_TRIALS), ("factor", 2, 100):
+    for name, low, high in ("trials", 1, MAX_TRIALS), ("factor", 2, 100):
         if not int_in_range(options.get(name, low), low, high):
             raise OptionError(f"{flag(name)} is a whole number from {low} to {high:,}, not {options[name]!r}")
     if "factor" in options and options.get("search") == "random":

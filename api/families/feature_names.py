@@ -13,7 +13,7 @@ from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.model import Model
 
 if TYPE_CHECKING:
-    from terafit.learner.data.names.spelling import Spelt
+    from terafit.learner.data.feature_names.named_blocks import NamedBlock
 
 Note = Callable[[str], None]
 
@@ -43,8 +43,8 @@ def find_names(
         raise OptionError(f"--{given[0]} says how the data of --names is read, and there is none")
     if not len(slots) or (data is None and not model.source.features.columns):
         return {}
-    from terafit.learner.data.names.search import NameSearch
-    from terafit.learner.data.names.spelling import spelt_numbers
+    from terafit.learner.data.feature_names.named_blocks import named_schema_features
+    from terafit.learner.data.feature_names.search import NameSearch
 
     search = NameSearch(model.source.features, slots)
 
@@ -54,7 +54,7 @@ def find_names(
 
     if model.source.features.columns:
         with suppress(DataError):  # Crossing all columns at once may be past the limit for a row.
-            search.read([partial(spelt_numbers, model.source)])
+            search.read([partial(named_schema_features, model.source)])
     if data is not None:
         batches = _memory_batches if hasattr(data, "to_batches") else _file_batches
         search.read(batches(model, data, reading), machine_cores(), keep_reading)
@@ -69,23 +69,23 @@ def find_names(
     return names
 
 
-def _file_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+def _file_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "NamedBlock"]]:
     from terafit.commands.inputs import Input
     from terafit.commands.options import Options
-    from terafit.learner.data.names.spelling import spelt_pieces
+    from terafit.learner.data.feature_names.named_blocks import named_blocks
 
     if not isinstance(data, ResolvedInput):
         found = Input.find(data, Options(reading), ignore_note, model.source.features, model.source)
         data = ResolvedInput(found.source, found.splits(1))
-    return (parse for split in data.splits for parse in spelt_pieces(data.source, split))
+    return (parse for split in data.splits for parse in named_blocks(data.source, split))
 
 
-def _memory_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "Spelt"]]:
+def _memory_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "NamedBlock"]]:
+    from terafit.learner.data.feature_names.named_blocks import TableNamer
     from terafit.learner.data.memory.frame import Frame
-    from terafit.learner.data.names.spelling import TableSpeller
     from terafit.learner.data.tables.table import Table
 
-    speller = TableSpeller(Frame(data).settle(model.source.features, reading, model.source, ignore_note))
+    speller = TableNamer(Frame(data).infer_source(model.source.features, reading, model.source, ignore_note))
     first_row = 0
     for batch in data.to_batches(max(_CELLS_PER_BATCH // data.num_columns, 1)):
         yield partial(speller.read, partial(Table.in_memory, batch, first_row))

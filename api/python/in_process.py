@@ -72,7 +72,7 @@ def write_report(
     from terafit.families.feature_names import find_names
     from terafit.report import facts
 
-    table = rows._given if isinstance(rows, Frame) else None
+    table = rows.given if isinstance(rows, Frame) else None
     names_of = partial(find_names, model, data=table, note=recorder.note, reading={})
     result = Result(outcome.summary, outcome.rows, 0, None, ())
     gather = partial(facts.gather_facts, model, name, result, recorder.rounds, names_of)

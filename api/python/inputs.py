@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from terafit.commands.inputs import StrPaths
-from terafit.learner.data.block import LARGEST_VALUE
+from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.data.memory import InMemory, Labels
 from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.memory.matrix import Matrix
@@ -19,7 +19,7 @@ from terafit.learner.data.schema.names import listed
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
-from terafit.learner.data.tables.reading import Reading
+from terafit.learner.data.tables.column_parser import ColumnParser
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.runtime.arrays import Floats
 
@@ -215,7 +215,7 @@ def read_labels(y: Any, *, booleans_as_words: bool) -> Labels:
     CSV, not 1.
     """
     title, y = getattr(y, "name", None), _vector(y, "labels")
-    reading, strings = Reading(".", exact_labels=True, literal_labels=True), False
+    reading, strings = ColumnParser(".", exact_labels=True, literal_labels=True), False
     if isinstance(getattr(y, "dtype", None), np.dtype) and y.dtype.kind in (
         "iuf" if booleans_as_words else "biuf"
     ):
@@ -234,10 +234,10 @@ def read_labels(y: Any, *, booleans_as_words: bool) -> Labels:
             )
         except pa.ArrowException as error:
             raise DataError(f"cannot read the labels: {error}") from None
-    wrong = np.flatnonzero(np.abs(values) > LARGEST_VALUE)
+    wrong = np.flatnonzero(np.abs(values) > MAX_MAGNITUDE)
     for row in wrong[~np.isin(values[wrong], list(reading.label_names))][:1]:
         raise DataError(
-            f"the labels are numbers, and that of row {row} is not a finite one within ±{LARGEST_VALUE:g}"
+            f"the labels are numbers, and that of row {row} is not a finite one within ±{MAX_MAGNITUDE:g}"
         )
     return Labels(values, reading.label_names, title if isinstance(title, str) else "label", strings)
 
@@ -247,7 +247,7 @@ def _read_weights(given: Any) -> Floats:
         weights = np.asarray(_vector(given, "weights"), np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f"cannot read the weights: {error}") from None
-    for row in np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_VALUE)))[:1]:
+    for row in np.flatnonzero(~((weights >= 0) & (weights <= MAX_MAGNITUDE)))[:1]:
         raise DataError(f"the weight of row {row} is {weights[row]:g}, and must be finite and 0 or more")
     return weights
 

@@ -19,7 +19,7 @@ from terafit.commands.dispatch import Commands
 from terafit.commands.inputs import StrPath, StrPaths
 from terafit.families.description import description_of
 from terafit.jobs.runners.registry import find_runner
-from terafit.learner.data.block import LARGEST_VALUE
+from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.memory.row import RowReader
@@ -127,7 +127,7 @@ class Model:
         if all(re.fullmatch(r"0|-?[1-9][0-9]*", name) for name in names):
             integers = [int(name) for name in names]
             return np.array(integers, np.int64 if max(map(abs, integers)) < 2**63 else object)
-        return np.array(names) if (np.abs(labels) > LARGEST_VALUE).any() else labels
+        return np.array(names) if (np.abs(labels) > MAX_MAGNITUDE).any() else labels
 
     def predict(self, data: Any, *, output: StrPath | None = None, **options: Any) -> Any:
         """Predicts each row, as `terafit predict` does.

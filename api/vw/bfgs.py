@@ -8,10 +8,10 @@ import numpy as np
 
 from terafit.commands.inputs import Note
 from terafit.learner.data.block import Block, Slots
-from terafit.learner.data.vocabulary import relocated
+from terafit.learner.data.features.vocabulary import relocated
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online import OptimiserState
-from terafit.learner.models.linear.settings import MOST_BATCH_PASSES
+from terafit.learner.models.linear.settings import MAX_BATCH_PASSES
 from terafit.learner.models.linear.training import LinearTrainer
 from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.runtime.arrays import Floats
@@ -74,7 +74,7 @@ def _make_trainer(args: CommandLine, name: str, context: Context, output: int) -
         l1=args.rule.l1 / _loss_ratio(args),
         l2=args.rule.l2 / _loss_ratio(args),
         tol=args.schedule.termination,
-        passes=args.schedule.passes if args.schedule.passes > 1 else MOST_BATCH_PASSES,
+        passes=args.schedule.passes if args.schedule.passes > 1 else MAX_BATCH_PASSES,
     )
     slots, weights = np.empty(0, np.uint32), np.zeros((1, 1))
     if args.initial_model:

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from terafit.commands.options import Options
-from terafit.learner.data.features import Features
-from terafit.learner.data.labels import MOST_CLASSES
+from terafit.learner.data.features.options import Features
+from terafit.learner.data.labels import MAX_CLASSES
 from terafit.learner.errors import OptionError
 from terafit.learner.losses.base import Loss
 from terafit.learner.losses.registry import get_loss
@@ -149,8 +149,8 @@ def _flags(given: Json, initial_model: LinearModel | None) -> Json:
 
 def _features(given: dict[str, Any], outputs: int, initial_model: LinearModel | None) -> Features:
     """Returns the feature options. Lists add to the initial model's, while its hashing cannot be changed."""
-    if not 1 <= outputs <= MOST_CLASSES:
-        raise OptionError(f"--oaa takes at most {MOST_CLASSES:,} classes")
+    if not 1 <= outputs <= MAX_CLASSES:
+        raise OptionError(f"--oaa takes at most {MAX_CLASSES:,} classes")
     if "bits" in given:
         if given["bits"] <= class_bits(outputs):
             raise OptionError(f"-b {given['bits']} leaves no room for features")

@@ -11,11 +11,11 @@ import numpy as np
 
 from terafit import __version__
 from terafit.learner.data.block import Slots
-from terafit.learner.data.features import Features
-from terafit.learner.data.hashing import CONSTANT_HASH
+from terafit.learner.data.features.expansion_plan import in_vw_order
+from terafit.learner.data.features.hashing import CONSTANT_HASH
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.source import Source
-from terafit.learner.data.terms import in_vw_order
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.linear.model import LinearModel, linear
 from terafit.learner.models.linear.online import OptimiserState

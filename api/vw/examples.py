@@ -14,14 +14,14 @@ import numpy as np
 
 from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block
-from terafit.learner.data.formats import infer_source
-from terafit.learner.data.hashing import PADDING
+from terafit.learner.data.features.hashing import PADDING
+from terafit.learner.data.formats.detection import infer_source
+from terafit.learner.data.formats.lines import BLOCK_BYTES, MAX_LINE_BYTES, Lines
+from terafit.learner.data.formats.sparse_text.reader import VwReader
 from terafit.learner.data.labels import number_text
-from terafit.learner.data.lines import LONGEST_LINE, PIECE_BYTES, Lines
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import absolute, explained, find_files, is_local, storage_of
-from terafit.learner.data.text.reader import VwReader
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Floats
 from terafit.outputs.destinations import is_stream, open_output
@@ -61,7 +61,7 @@ class Examples:
                 output = Destination("--cache_file", cache, [Kind.VW_BINARY], partial(_is_cache, path))
                 check_outputs([output], ["/dev/stdin"], overwrite=flags.overwrite)
                 with open_output(path) as copy:
-                    shutil.copyfileobj(stream, copy, PIECE_BYTES)
+                    shutil.copyfileobj(stream, copy, BLOCK_BYTES)
             elif flags.kill_cache or not storage_of(path).stat(path):
                 return cls(name, source, reader, [])
         assert path
@@ -90,10 +90,10 @@ class Examples:
     def _read(self) -> bytes:
         """Returns the bytes that have arrived, completed to the end of a line."""
         with explained("read", self.name):
-            text: bytes = self.stream.read1(PIECE_BYTES)
-            rest: bytes = self.stream.readline(LONGEST_LINE) if text and not text.endswith(b"\n") else b""
-        if len(rest) == LONGEST_LINE:
-            raise DataError(f"{self.name}: a line is longer than the limit of {LONGEST_LINE >> 20} MiB")
+            text: bytes = self.stream.read1(BLOCK_BYTES)
+            rest: bytes = self.stream.readline(MAX_LINE_BYTES) if text and not text.endswith(b"\n") else b""
+        if len(rest) == MAX_LINE_BYTES:
+            raise DataError(f"{self.name}: a line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
         return text + rest
 
     def _locate(self, text: bytes, lines_before: int, position: int) -> str:
@@ -111,10 +111,10 @@ def _is_cache(uri: str, head: bytes) -> bool:
 def _open_stream(path: str | None) -> Any:
     """Opens standard input, a pipe or a device. Returns None if the path names none of these."""
     if path in (None, "-", "/dev/stdin"):
-        return os.fdopen(sys.stdin.fileno(), "rb", PIECE_BYTES, closefd=False)
+        return os.fdopen(sys.stdin.fileno(), "rb", BLOCK_BYTES, closefd=False)
     if path and is_local(path) and (Path(path).is_fifo() or Path(path).is_char_device()):
         with explained("read", path):
-            return Path(path).open("rb", PIECE_BYTES)
+            return Path(path).open("rb", BLOCK_BYTES)
     return None
 
 

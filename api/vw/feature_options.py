@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from terafit.learner.data.block import Rows, Slots
-from terafit.learner.data.expansion import RowFault, expand
-from terafit.learner.data.features import Features, Member, gram_option, members
-from terafit.learner.data.terms import in_vw_order
+from terafit.learner.data.features.expansion import RowError, expand
+from terafit.learner.data.features.expansion_plan import in_vw_order
+from terafit.learner.data.features.options import Features, Member, gram_option, members
 from terafit.learner.errors import OptionError
 from terafit.vw.file_format import Option
 
@@ -68,7 +68,7 @@ def _same_features(features: Features, plain: Features) -> bool:
     try:
         by_name, by_byte = (_slots_of_full_row(each, features.columns) for each in (features, plain))
         return np.array_equal(by_name, by_byte)
-    except RowFault:
+    except RowError:
         return False
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from terafit.commands.inputs import block_tags
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block
+from terafit.learner.data.encoding.row_encoder import Feature, vw_line
+from terafit.learner.data.formats.table_reader import TableReader
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables.reader import TableReader
-from terafit.learner.data.tables.vw_lines import Feature, vw_line
 from terafit.learner.errors import OptionError
 from terafit.learner.models.model import Model
 from terafit.learner.models.supervised.model import SupervisedModel
@@ -33,7 +33,7 @@ def _named_blocks(source: Source, split: Split) -> Iterator[tuple[Block, list[li
     """Yields each block of the split, with the named features of each of its rows."""
     reader = source.reader(tags=True)
     if isinstance(reader, TableReader):
-        yield from reader.spelt_pieces(split)
+        yield from reader.blocks_with_features(split)
     elif source.format == "libsvm":
         for block in (parse() for parse in reader.lazy_blocks(split)):
             pairs = zip(block.rows.slots.tolist(), block.rows.values.tolist(), strict=True)

@@ -72,12 +72,12 @@ def save_model(args: CommandLine, model: LinearModel, examples: Examples) -> Non
 
 def _names(model: LinearModel, examples: Examples) -> dict[int, list[str]]:
     """Returns the feature names of each of VW's weight indices, as `--invert_hash` writes them."""
-    from terafit.learner.data.names.search import NameSearch
-    from terafit.learner.data.names.spelling import spelt_pieces
+    from terafit.learner.data.feature_names.named_blocks import named_blocks
+    from terafit.learner.data.feature_names.search import NameSearch
 
     features, outputs = model.source.features, model.targets.outputs
     search = NameSearch(features, model.slots)
-    blocks = (parse for split in examples.splits for parse in spelt_pieces(examples.source, split))
+    blocks = (parse for split in examples.splits for parse in named_blocks(examples.source, split))
     search.read(blocks, machine_cores())
     found = [(constant_slot(features), "Constant")] * (not features.noconstant)
     found += zip(model.slots[search.owners].tolist(), search.names, strict=True)

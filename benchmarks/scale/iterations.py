@@ -19,7 +19,7 @@ from benchmarks.measure import ToolError
 from benchmarks.workloads import ROOT, Workload, hashed_blocks
 from terafit.commands.dispatch import Commands
 from terafit.jobs.listener import Quiet
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.storage.libhdfs import SMALL_JVM
 from terafit.learner.runtime.compiled import FOLDER_VARIABLE, kernel_folder
 

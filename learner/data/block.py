@@ -16,9 +16,9 @@ Offsets = NDArray[np.uint32]
 Groups = NDArray[np.uint16]
 """The ids by which options such as `-q` address namespaces: see `Features.group_of`."""
 
-SMALLEST_VALUE = 1e-37
+MIN_MAGNITUDE = 1e-37
 """Feature values of smaller magnitude are read as zero."""
-LARGEST_VALUE = 1e37
+MAX_MAGNITUDE = 1e37
 """Larger magnitudes are refused. Between the two limits, a value and its inverse both fit a float32."""
 
 

@@ -22,14 +22,14 @@ class DenseBlock(Block):
     """The values of `Schema.numbers`, shape (columns, rows); NaN where missing. It may view the caller's array."""
     categories: Slots
     """The hashed values of `Schema.categories`, shape (columns, rows); 0 where missing."""
-    spell: Callable[[int, Indices], list[str]] = lambda column, rows: [""] * len(rows)
+    category_names: Callable[[int, Indices], list[str]] = lambda column, rows: [""] * len(rows)
     """Returns the category names that one categorical column has in the given rows."""
 
     def with_cells_of(self, rows: Indices) -> "DenseBlock":
         """Returns a block whose dense arrays hold only these rows. Its other fields are unchanged."""
         numbers, categories = self.numbers.take(rows, axis=1), self.categories.take(rows, axis=1)
         block = replace(self, numbers=numbers, categories=categories)
-        block.spell = lambda column, subset: self.spell(column, rows[subset])
+        block.category_names = lambda column, subset: self.category_names(column, rows[subset])
         return block
 
 

@@ -15,7 +15,7 @@ from terafit.learner.runtime.arrays import Floats
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
 
-MOST_CLASSES = 4096
+MAX_CLASSES = 4096
 REST = 1e38
 """The label of the class that holds all labels but the positive one. No real label is this large."""
 _LINEAR_SEARCH_SIZE = 16
@@ -104,7 +104,7 @@ class Classes:
     names: tuple[str, ...]
 
     @classmethod
-    def settle(cls, label_stats: LabelStats, *, binary: bool, positive: str | None) -> "Classes":
+    def fit(cls, label_stats: LabelStats, *, binary: bool, positive: str | None) -> "Classes":
         """Orders the classes that occur. With `binary`, it picks the positive class, and merges all others."""
         labels = sorted(label_stats.classes, key=lambda label: _class_order(label_stats.name(label)))
         names = [label_stats.name(label) for label in labels]
@@ -153,7 +153,7 @@ class Classes:
         return [name for name in self.names if counts[name.lower()] > 1]
 
     @property
-    def lacks(self) -> str:
+    def unknown_label_message(self) -> str:
         """Completes a message that begins with a label which belongs to no class."""
         return f"is none of the model's classes ({', '.join(self.names[:20])}{', ...' if self.names[20:] else ''})"
 

@@ -7,18 +7,18 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from terafit.learner.data.block import Block
-from terafit.learner.data.features import MOST_BITS, Features
+from terafit.learner.data.features.options import MAX_BITS, Features
 from terafit.learner.data.schema.columns import Column, Schema, with_parts
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 
 READERS = {
-    "vw": "terafit.learner.data.text.reader:VwReader",
-    "libsvm": "terafit.learner.data.text.reader:LibsvmReader",
-    "csv": "terafit.learner.data.tables.csv_reader:CsvReader",
-    "tsv": "terafit.learner.data.tables.csv_reader:CsvReader",
-    "jsonl": "terafit.learner.data.tables.json_reader:JsonReader",
-    "parquet": "terafit.learner.data.tables.parquet_reader:ParquetReader",
+    "vw": "terafit.learner.data.formats.sparse_text.reader:VwReader",
+    "libsvm": "terafit.learner.data.formats.sparse_text.reader:LibsvmReader",
+    "csv": "terafit.learner.data.formats.csv.reader:CsvReader",
+    "tsv": "terafit.learner.data.formats.csv.reader:CsvReader",
+    "jsonl": "terafit.learner.data.formats.jsonl.reader:JsonReader",
+    "parquet": "terafit.learner.data.formats.parquet:ParquetReader",
 }
 ROW_FILTER = "where"
 """The layout key that holds the texts of `--where`, if workers must filter rows."""
@@ -46,7 +46,7 @@ class Source:
     @property
     def slot_bits(self) -> int:
         """Returns the bits that every slot fits in. LIBSVM's indices are not hashed, so they may exceed `-b`."""
-        return MOST_BITS if self.format == "libsvm" else self.features.bits
+        return MAX_BITS if self.format == "libsvm" else self.features.bits
 
     @property
     def is_table(self) -> bool:
@@ -84,7 +84,7 @@ class Reader(Protocol):
         """Makes a reader. With `tags`, its blocks carry each row's tag or id."""
 
     @classmethod
-    def settle(
+    def infer_source(
         cls, wanted: Source, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> Source:
         """Samples the start of the input, and returns `wanted` with its layout filled in.

@@ -6,11 +6,11 @@ from itertools import chain, islice
 
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block, LazyBlocks, Rows
-from terafit.learner.data.expansion import expand, expand_block
+from terafit.learner.data.encoding import statistics
+from terafit.learner.data.features.expansion import expand, expand_block
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables import statistics
-from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.dataset.sparse import concatenate_rows, take_rows
 from terafit.learner.dataset.store import Chunk, MemoryBudget, RowStore
 from terafit.learner.runtime.arrays import Floats, Indices, Mask
@@ -19,7 +19,7 @@ from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 from terafit.learner.task import Context
 
-MOST_BYTES_IN_MEMORY = 96 << 20
+MAX_BYTES_IN_MEMORY = 96 << 20
 """Only an input below this size keeps rows in memory. A larger one is read as fast from the system's file cache."""
 _FORECAST_EVERY = 32 << 20
 """The bytes of input between forecasts of disk use: enough for a fair ratio, and yet early in a large input."""
@@ -63,7 +63,7 @@ class Shard:
         self.splits: dict[int, LoadedSplit] = {}
         self.budget = MemoryBudget(context)
         """Shared with the stores in which a family keeps the rows in its own form."""
-        allowance = min(MOST_BYTES_IN_MEMORY, context.memory // 16)
+        allowance = min(MAX_BYTES_IN_MEMORY, context.memory // 16)
         self._uncompacted_room = allowance if context.input_bytes < allowance else 0
         limit = max(self._uncompacted_room, context.row_memory)
         self.store: RowStore[Rows] = RowStore(context, self.budget, limit=limit, exact=exact)

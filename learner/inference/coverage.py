@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block
-from terafit.learner.data.expansion import expand_block
-from terafit.learner.data.features import MOST_NAMED_GROUPS
+from terafit.learner.data.features.expansion import expand_block
+from terafit.learner.data.features.expansion_plan import plan_expansion
+from terafit.learner.data.features.options import MAX_NAMED_GROUPS
 from terafit.learner.data.source import Source
-from terafit.learner.data.terms import recipe
 from terafit.learner.metrics.accumulator import Accumulator, PartialSums, ratio
 from terafit.learner.models.model import Model
 from terafit.learner.task import Json
@@ -20,7 +20,7 @@ class Coverage(Accumulator):
 
     def __init__(self, model: Model, source: Source) -> None:
         self._model, self._features = model, source.features
-        self._columns = source.features.columns if len(source.features.columns) <= MOST_NAMED_GROUPS else ()
+        self._columns = source.features.columns if len(source.features.columns) <= MAX_NAMED_GROUPS else ()
         self._groups = np.array([source.features.group_of(name) for name in self._columns], np.int64)
         self.features = source.features.with_groups() if self._columns else source.features
         """The feature options to read blocks with, so that each feature's column is known."""
@@ -60,5 +60,5 @@ class Coverage(Accumulator):
 
     def _have_own_weights(self) -> list[bool]:
         """Returns whether each column has weights of its own, as opposed to being ignored or only in interactions."""
-        plan = recipe(self._features, tuple(sorted(self._groups.tolist())))
+        plan = plan_expansion(self._features, tuple(sorted(self._groups.tolist())))
         return [number >= 0 and bool(plan.linear[number]) for number in plan.number_of[self._groups].tolist()]

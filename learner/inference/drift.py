@@ -9,7 +9,7 @@ import numpy as np
 
 from terafit.learner.data.block import Block, Slots
 from terafit.learner.data.dense import DenseBlock
-from terafit.learner.data.features import MOST_NAMED_GROUPS
+from terafit.learner.data.features.options import MAX_NAMED_GROUPS
 from terafit.learner.data.schema.columns import Role, Shape
 from terafit.learner.data.source import Source
 from terafit.learner.metrics.accumulator import Accumulator, PartialSums
@@ -47,7 +47,7 @@ class ValueSampler:
         self.titles = {column.name: column.title or column.name for column in columns if not column.part}
         """The titles of a table's feature columns by name, without the columns that are derived from others."""
         valued = [c.name for c in columns if not c.part and (c.role in _VALUED or c.shape == Shape.MAP)]
-        valued = valued if len(columns) <= MOST_NAMED_GROUPS else []
+        valued = valued if len(columns) <= MAX_NAMED_GROUPS else []
         self.names = valued if self._is_table else [_ALL_FEATURES]
         """The columns whose values are sampled. A table of plain numbers has none."""
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from terafit.learner.data.block import Tags
-from terafit.learner.data.compression import SUFFIXES
+from terafit.learner.data.formats.compression import SUFFIXES
 from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.arrays import Array, RecordBatch, from_numpy, from_strings, from_tags

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block, LazyBlocks, Rows, Slots
-from terafit.learner.data.expansion import expand_block
+from terafit.learner.data.features.expansion import expand_block
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast, get_args, get_origin
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.errors import OptionError
 
 Value = TypeVar("Value")

@@ -11,10 +11,10 @@ import numpy as np
 
 from terafit.learner.data.bad_rows import merge_skipped
 from terafit.learner.data.block import Block, LazyBlocks, Slots
+from terafit.learner.data.encoding import statistics
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.tables import statistics
 from terafit.learner.dataset.shard import IngestHooks, LoadedSplit, Shard
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
@@ -199,10 +199,10 @@ class Trainer(ABC, Generic[SettingsT]):
         if not (features.columns and (features.impute or features.calendar)):
             return before
         local = [each for split in self.shard.loaded(False) for each in split.statistics]
-        after = statistics.fitted(communicator, before, local, afresh=not self.initial_model)
+        after = statistics.fit_source(communicator, before, local, afresh=not self.initial_model)
         if not features.dense:
             vocabulary = None if features.interactions else self.shard.vocabulary
-            repair = statistics.Repair(before, after, vocabulary)
+            repair = statistics.FittedTransform(before, after, vocabulary)
             for held_out in False, True:
                 self.shard.rewrite(self.shard.chunks(held_out), partial(repair, held_out=held_out))
         return after

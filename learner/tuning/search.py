@@ -10,7 +10,7 @@ STRATEGIES = ("random", "halving", "hyperband")
 METRICS = ("loss", "auc", "accuracy", "rmse", "silhouette")
 HIGHER_IS_BETTER = ("auc", "accuracy", "silhouette")
 PARALLEL = ("auto", "trials", "rows")
-MOST_TRIALS = 2000
+MAX_TRIALS = 2000
 _MIN_PATH_LENGTH = 5
 """Each regularisation path begins with a cold start, so paths are kept at least this many trials long."""
 ROWS = Budget("rows", 3, 100, is_limit=True)

@@ -74,10 +74,10 @@ def test_another_secret_is_refused_at_once(address):
 
 
 def test_an_absent_coordinator_is_named():
-    with socket.socket() as ignore_note:
-        ignore_note.bind(("127.0.0.1", 0))
-        with pytest.raises(LinkError, match=f"coordinator at 127.0.0.1:{ignore_note.getsockname()[1]}"):
-            join(ignore_note.getsockname(), SECRET, 2, timeout=0.2)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises(LinkError, match=f"coordinator at 127.0.0.1:{unheard.getsockname()[1]}"):
+            join(unheard.getsockname(), SECRET, 2, timeout=0.2)
 
 
 @pytest.mark.parametrize("silent", [100, 2 * handshake.MOST_UNPROVEN])

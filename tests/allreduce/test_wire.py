@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from terafit.allreduce import AllreduceError, ProtocolError, TreeCommunicator, wire
 from terafit.allreduce.channel import Channel
 from terafit.allreduce.handshake import dial
-from terafit.allreduce.tree import Node, places
+from terafit.allreduce.tree import Node, positions
 from terafit.allreduce.wire import Decoder, Header, encode
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -53,7 +53,10 @@ def test_a_damaged_frame_fails_and_never_writes_outside_the_array(intact, rest):
     with dial(node.address, "secret", 1 << 32 | 1, 10) as child:
         child.sendall(frame)
         child.shutdown(socket.SHUT_WR)
-        with TreeCommunicator(node, places(1, [node.address] * 2)[0], 10) as root, np.errstate(all="ignore"):
+        with (
+            TreeCommunicator(node, positions(1, [node.address] * 2)[0], 10) as root,
+            np.errstate(all="ignore"),
+        ):
             try:
                 root.allreduce(memory[4:8])
                 accepted = True

@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 
 import terafit
 from terafit.commands.dispatch import Commands
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.dataset import shard
 from terafit.learner.errors import DataError, OptionError
 from tests.learner.data.tables.reading import encode, read
@@ -60,7 +60,7 @@ def test_an_empty_number_is_the_mean_with_a_weight_of_its_own(tmp_path, rng, mon
     if where == "memory":
         model = terafit.train(frame, y, **options)
     else:
-        monkeypatch.setattr(shard, "MOST_BYTES_IN_MEMORY", 0)
+        monkeypatch.setattr(shard, "MAX_BYTES_IN_MEMORY", 0)
         options |= {"workers": 2} if where == "two workers" else {"runner": "inline"}
         if where == "crossed":
             options["quadratic"] = "x,x"

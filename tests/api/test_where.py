@@ -88,7 +88,7 @@ def test_a_late_match_still_gives_the_classes(tmp_path):
 def test_early_matches_do_not_inflate_the_disk_estimate(tmp_path, monkeypatch):
     needs = []
     monkeypatch.setattr("terafit.learner.dataset.shard._FORECAST_EVERY", 1)
-    monkeypatch.setattr("terafit.learner.dataset.shard.MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("terafit.learner.dataset.shard.MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(SpillFile, "require_room", lambda _, size: needs.append(size))
     logs = partitions(tmp_path, "csv")
     train(logs, tmp_path, where="x < 5")

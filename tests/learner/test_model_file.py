@@ -14,10 +14,11 @@ import pyarrow as pa
 import pytest
 
 from terafit.commands.dispatch import Commands
-from terafit.learner.data.expansion import expand_block
-from terafit.learner.data.features import Features
+from terafit.learner.data.encoding.encoder import Encoder
+from terafit.learner.data.features.expansion import expand_block
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.encoder import Encoder
+from terafit.learner.data.tables.table import Table
 from terafit.learner.models.archive import FORMAT_VERSION
 from terafit.learner.models.model_file import load_model
 from tests.conftest import ROOT
@@ -57,7 +58,7 @@ def test_the_pages_examples(example):
             {"name": name, "role": role, "shape": "single value"} for name, role in example["roles"].items()
         ]
         encoder = Encoder(Source("parquet", features, {"columns": columns}))
-        block = encoder.encode_batch(pa.RecordBatch.from_pylist([example["cells"]]))
+        block = encoder.encode(Table.in_memory(pa.RecordBatch.from_pylist([example["cells"]])))
     else:
         form = "vw" if "vw" in example else "libsvm"
         block = parse(example[form].encode(), form, **asdict(features))

@@ -8,7 +8,7 @@ import numpy as np
 
 from terafit.families.description import TextSections, common_facts
 from terafit.families.feature_names import Note, find_names, ignore_note
-from terafit.learner.data.block import LARGEST_VALUE
+from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.schema.names import listed
 from terafit.learner.losses.base import predict_classes
@@ -134,7 +134,7 @@ class _Rules:
         if test < 2:
             return "is empty", 0
         edge = float(binning.edges[binning.starts[column] + test // 2])
-        if abs(edge) == sys.float_info.max or edge in (-LARGEST_VALUE, np.nextafter(LARGEST_VALUE, 0)):
+        if abs(edge) == sys.float_info.max or edge in (-MAX_MAGNITUDE, np.nextafter(MAX_MAGNITUDE, 0)):
             condition = "< inf" if edge > 0 else "is -inf"
         elif column in self._dates and abs(edge) < 1e6:
             time = np.datetime64(round(edge * _MICROSECONDS_PER_DAY), "us")

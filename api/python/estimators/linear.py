@@ -7,10 +7,10 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from terafit.learner.data.block import Slots
-from terafit.learner.data.hashing import CONSTANT_HASH
+from terafit.learner.data.features.hashing import CONSTANT_HASH
+from terafit.learner.data.features.vocabulary import relocated
 from terafit.learner.data.schema.columns import FEATURES
-from terafit.learner.data.schema.names import namespaces
-from terafit.learner.data.vocabulary import relocated
+from terafit.learner.data.schema.names import column_names
 from terafit.learner.models.linear.catalogue import SOLVERS
 from terafit.learner.models.linear.model import linear
 from terafit.learner.models.linear.settings import ONE_OR_AUTO
@@ -66,7 +66,7 @@ class _Linear(Estimator):
             return None
         # A column that is left out gets the intercept's slot in VW, which no column of numbers has.
         slots = {column.name: column.hash_of("", source.features) for column in columns if column.is_number}
-        names = namespaces(self._column_names(), "the columns")
+        names = column_names(self._column_names(), "the columns")
         hashes = np.array([slots.get(name, CONSTANT_HASH) for name in names], np.uint32)
         return hashes & np.uint32(source.features.mask)
 

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from terafit.learner.data.schema.names import name_of, shared_names
 from terafit.learner.models.trees.model import TreesModel, table_columns
-from terafit.learner.models.trees.settings import MOST_DEPTH
+from terafit.learner.models.trees.settings import MAX_TREE_DEPTH
 from terafit.learner.runtime.arrays import Floats
 from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
@@ -28,7 +28,7 @@ class _Tree(Estimator):
         """Reads a depth of None as no limit, as scikit-learn does, and "auto" as the default of `terafit.train`."""
         options = super()._options()
         depth = options.pop("depth")
-        return options if depth == "auto" else options | {"depth": MOST_DEPTH if depth is None else depth}
+        return options if depth == "auto" else options | {"depth": MAX_TREE_DEPTH if depth is None else depth}
 
     @property
     def feature_importances_(self) -> Floats:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.encoding import statistics
+from terafit.learner.data.encoding.assembly import NumberRules, blank_nulls
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.schema.columns import Column
-from terafit.learner.data.tables import arrays, statistics, values
-from terafit.learner.data.tables.assembly import NumberRules, blank_nulls
+from terafit.learner.data.tables import arrays, values
+from terafit.learner.data.tables.column_parser import Ragged
 from terafit.learner.data.tables.dates import part_of
-from terafit.learner.data.tables.reading import Ragged
 from terafit.learner.runtime.arrays import Floats, Mask
 
 

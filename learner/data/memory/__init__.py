@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.source import Note, Source
 from terafit.learner.runtime.arrays import Floats
@@ -36,9 +36,9 @@ class Labels:
         """Returns the labels as they are read when `Features.exact_labels` is off."""
         if not self.names:
             return self
-        from terafit.learner.data.tables.reading import Reading
+        from terafit.learner.data.tables.column_parser import ColumnParser
 
-        parser, codes = Reading("."), np.array(sorted(self.names))
+        parser, codes = ColumnParser("."), np.array(sorted(self.names))
         others = np.array([parser.label(self.names[code], Role.CLASS) for code in codes.tolist()])
         indices = np.searchsorted(codes, self.values).clip(max=len(codes) - 1)
         values = np.where(codes[indices] == self.values, others[indices], self.values)
@@ -60,7 +60,7 @@ class InMemory(ABC):
         return self.name
 
     @abstractmethod
-    def settle(
+    def infer_source(
         self, features: Features, options: dict[str, Any], trained: Source | None, note: Note
     ) -> Source:
         """Decides how to read the rows, as `Reader.infer_source` does for files."""

@@ -6,14 +6,14 @@ from typing import Any
 import pyarrow as pa
 
 from terafit.learner.data.block import Block
-from terafit.learner.data.features import Features
+from terafit.learner.data.encoding.encoder import Encoder
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.memory import InMemory
-from terafit.learner.data.schema.names import namespace
+from terafit.learner.data.schema.inference.roles import infer_schema, inherited_layout
+from terafit.learner.data.schema.inference.sample import Sample
+from terafit.learner.data.schema.names import normalise_name
 from terafit.learner.data.source import Note, Source
 from terafit.learner.data.tables.arrays import RecordBatch
-from terafit.learner.data.tables.encoder import Encoder
-from terafit.learner.data.tables.roles import infer_schema, inherited_layout
-from terafit.learner.data.tables.sample import Sample
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError, OptionError
 
@@ -27,10 +27,10 @@ class Frame(InMemory):
     name = "the table"
 
     def __init__(self, table: Any) -> None:
-        self._given = self._table = table
+        self.given = self._table = table
         self.rows, self.size = table.num_rows, table.nbytes
 
-    def settle(
+    def infer_source(
         self, features: Features, options: dict[str, Any], trained: Source | None, note: Note
     ) -> Source:
         for option in options.keys() & {"delimiter", "quote", "header"}:
@@ -48,11 +48,11 @@ class Frame(InMemory):
 
     def _add_empty_column(self, title: str) -> str:
         """Adds a placeholder for labels given apart, so that the schema has a label column, and returns its name."""
-        taken = {namespace(name) for name in self._given.column_names}
-        title = "label" if namespace(title) in taken or not namespace(title) else title
-        while namespace(title) in taken:
+        taken = {normalise_name(name) for name in self.given.column_names}
+        title = "label" if normalise_name(title) in taken or not normalise_name(title) else title
+        while normalise_name(title) in taken:
             title += "_"
-        self._table = self._given.append_column(title, pa.nulls(self.rows))
+        self._table = self.given.append_column(title, pa.nulls(self.rows))
         return title
 
     def _edges(self) -> list[int]:

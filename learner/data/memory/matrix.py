@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Block, Rows, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Block, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
-from terafit.learner.data.features import DEFAULT_GROUP, MOST_BITS, Features
+from terafit.learner.data.features.options import DEFAULT_GROUP, MAX_BITS, Features
 from terafit.learner.data.memory import BLOCK_VALUES, InMemory
 from terafit.learner.data.source import Note, Source
 from terafit.learner.errors import DataError, OptionError
@@ -35,10 +35,10 @@ class Matrix(InMemory):
         self._matrix = matrix = _of_numbers(matrix if self._dense else matrix.tocsr())
         self.rows, self.width = matrix.shape
         self.size = matrix.nbytes if self._dense else matrix.data.nbytes + matrix.indices.nbytes
-        if self.width > 1 << MOST_BITS:
-            raise DataError(f"the matrix has {self.width:,} columns, past the limit of {1 << MOST_BITS:,}")
+        if self.width > 1 << MAX_BITS:
+            raise DataError(f"the matrix has {self.width:,} columns, past the limit of {1 << MAX_BITS:,}")
 
-    def settle(
+    def infer_source(
         self, features: Features, options: dict[str, Any], trained: Source | None, note: Note
     ) -> Source:
         if options:
@@ -133,12 +133,12 @@ def _for_kernels(array: Any, dtype: Any) -> Any:
 
 
 def _row_errors(starts: Indices, slots: Slots, values: Floats) -> list[tuple[int, str]]:
-    wrong = np.flatnonzero(~(np.abs(values) <= LARGEST_VALUE))
+    wrong = np.flatnonzero(~(np.abs(values) <= MAX_MAGNITUDE))
     rows, firsts = np.unique(starts.searchsorted(wrong, side="right") - 1, return_index=True)
     errors = []
     for row, at in zip(rows.tolist(), wrong[firsts].tolist(), strict=True):
         cell = f"column {slots[at]} holds {values[at]:g}".replace("nan", "NaN")
-        errors.append((row, f"{cell}, not a finite number within ±{LARGEST_VALUE:g}"))
+        errors.append((row, f"{cell}, not a finite number within ±{MAX_MAGNITUDE:g}"))
     return errors
 
 
@@ -148,9 +148,9 @@ def _scan_values(values: Floats) -> tuple[int, int, int]:
     usable = ones = wrong = 0
     for i in range(len(values)):
         size = abs(values[i])
-        usable += (size >= SMALLEST_VALUE) & (size <= LARGEST_VALUE)
+        usable += (size >= MIN_MAGNITUDE) & (size <= MAX_MAGNITUDE)
         ones += values[i] == 1
-        wrong += not size <= LARGEST_VALUE
+        wrong += not size <= MAX_MAGNITUDE
     return usable, ones, wrong
 
 
@@ -162,5 +162,5 @@ def _compact(starts: Indices, slots: Slots, values: Floats, out: tuple[Indices, 
     for row in range(len(starts) - 1):
         for i in range(U64(starts[row]), U64(starts[row + 1])):
             new_slots[U64(used)], new_values[U64(used)] = slots[i], values[i]
-            used += (abs(values[i]) >= SMALLEST_VALUE) & (abs(values[i]) <= LARGEST_VALUE)
+            used += (abs(values[i]) >= MIN_MAGNITUDE) & (abs(values[i]) <= MAX_MAGNITUDE)
         new_starts[row + 1] = used

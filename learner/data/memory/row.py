@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from mmh3 import mmh3_32_uintdigest as murmur
 
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE, Rows
-from terafit.learner.data.expansion import RowFault, expand
-from terafit.learner.data.features import DEFAULT_GROUP
-from terafit.learner.data.hashing import hash_name
-from terafit.learner.data.lines import Lines
+from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Rows
+from terafit.learner.data.encoding.row_encoder import RowEncoder
+from terafit.learner.data.features.expansion import RowError, expand
+from terafit.learner.data.features.hashing import hash_name
+from terafit.learner.data.features.options import DEFAULT_GROUP
+from terafit.learner.data.formats.lines import Lines
+from terafit.learner.data.formats.sparse_text.reader import LibsvmReader, VwReader
 from terafit.learner.data.memory.matrix import sparse_rows
 from terafit.learner.data.schema.columns import Column, Role, Shape
 from terafit.learner.data.schema.names import name_of, require
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.values import NULLS, TRUTHS
-from terafit.learner.data.tables.vw_lines import RowEncoder
-from terafit.learner.data.text.reader import LibsvmReader, VwReader
 from terafit.learner.errors import DataError
 
 Terms = tuple[list[int], list[float], list[int]]
@@ -55,7 +55,7 @@ class RowReader:
             rows = self._assemble(*terms)
         try:
             return next(expand(rows, self._features, _EXPANDED_FEATURES)) if self._grouped else rows
-        except RowFault as error:
+        except RowError as error:
             raise DataError(f"the row: {error}") from None
 
     @cached_property
@@ -139,11 +139,11 @@ class RowReader:
 def _is_nonzero(value: Any, name: Any) -> bool:
     """Returns whether a value is large enough to be a feature, and refuses one that is no number in range."""
     try:
-        if (size := abs(float(value))) <= LARGEST_VALUE:
-            return size >= SMALLEST_VALUE
+        if (size := abs(float(value))) <= MAX_MAGNITUDE:
+            return size >= MIN_MAGNITUDE
     except (TypeError, ValueError, OverflowError):
         pass
-    raise DataError(f"the row: {name} is {value!r}, not a finite number within ±{LARGEST_VALUE:g}")
+    raise DataError(f"the row: {name} is {value!r}, not a finite number within ±{MAX_MAGNITUDE:g}")
 
 
 class _TableRows(RowEncoder):
@@ -153,7 +153,7 @@ class _TableRows(RowEncoder):
         super().__init__(source)
         features = source.features
         self._keys_may_be_absent = source.format == "jsonl"
-        self._min_magnitude = 0.0 if features.dense else SMALLEST_VALUE
+        self._min_magnitude = 0.0 if features.dense else MIN_MAGNITUDE
         self._shared_names = source.schema.shared_names
         self._inputs = [column for column in self._columns if not column.part]
         grouped = features.needs_groups
@@ -186,7 +186,7 @@ class _TableRows(RowEncoder):
         cells: Iterable[Any] = map(row.get, self._keys_for(tuple(row)))
         for (column, role, seed, group), cell in zip(self._plan, cells, strict=True):
             kind = type(cell)
-            if role is number and (kind is float or kind is int) and abs(cell) <= LARGEST_VALUE:
+            if role is number and (kind is float or kind is int) and abs(cell) <= MAX_MAGNITUDE:
                 if abs(cell) >= self._min_magnitude:
                     hashes.append(seed)
                     values.append(cell)
@@ -221,7 +221,7 @@ class _TableRows(RowEncoder):
                 cell = cell.items()
             if isinstance(cell, list | dict) if column.shape == Shape.SCALAR else isinstance(cell, str):
                 raise TypeError
-            if column.role is Role.BUCKET and abs(self._number(cell, column)) > LARGEST_VALUE:
+            if column.role is Role.BUCKET and abs(self._number(cell, column)) > MAX_MAGNITUDE:
                 raise ValueError
             terms = [(name, x) for name, x in self.terms(column, cell) if name is not None and x == x]
             return [(name, x) for name, x in terms if _is_nonzero(x, column.name) or not self._min_magnitude]

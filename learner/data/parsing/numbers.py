@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, SMALLEST_VALUE
+from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE
 from terafit.learner.data.parsing.characters import DOT, LOWER_CASE, MINUS, NINE, PLUS, ZERO
 from terafit.learner.runtime.arrays import Bytes
 from terafit.learner.runtime.compiled import inline, subroutine
@@ -19,13 +19,13 @@ _POWERS_OF_TEN = 10.0 ** np.arange(23)  # All that a float64 holds exactly.
 @inline
 def in_range(value: float) -> bool:
     """Returns False for NaN, and for a magnitude above `MAX_MAGNITUDE`."""
-    return abs(value) <= LARGEST_VALUE
+    return abs(value) <= MAX_MAGNITUDE
 
 
 @inline
 def is_nonzero(value: float) -> bool:
     """Returns whether a value is large enough to be stored as a feature."""
-    return abs(value) >= SMALLEST_VALUE
+    return abs(value) >= MIN_MAGNITUDE
 
 
 @inline

@@ -6,9 +6,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from terafit.learner.data.features import WILDCARD, Features, gram_option, members
+from terafit.learner.data.features.options import WILDCARD, Features, gram_option, members
 from terafit.learner.data.schema.columns import Column, Role, with_parts
-from terafit.learner.data.schema.names import exact_name, namespace, suggestion
+from terafit.learner.data.schema.names import exact_name, normalise_name, suggestion
 from terafit.learner.errors import OptionError
 
 
@@ -19,19 +19,19 @@ def option_items(option: Any) -> list[str]:
 
 def pick(flag: str, text: str, names: Sequence[str]) -> list[str]:
     """Returns the columns that a comma-separated list of names, globs, 1-based numbers and ranges refers to."""
-    if whole := _exact_match(text, names):
-        return whole
+    if exact := _exact_match(text, names):
+        return exact
     return [name for part in text.split(",") if part.strip() for name in _pick_part(flag, part, names)]
 
 
 def _exact_match(text: str, names: Sequence[str]) -> list[str]:
-    return [name for name in (exact_name(text), text.strip(), namespace(text)) if name in names][:1]
+    return [name for name in (exact_name(text), text.strip(), normalise_name(text)) if name in names][:1]
 
 
 def _pick_part(flag: str, part: str, names: Sequence[str]) -> Sequence[str]:
     if called := _exact_match(part, names):
         return called
-    wanted = namespace(part)
+    wanted = normalise_name(part)
     if numbers := re.fullmatch(r"([0-9]{1,9})(-([0-9]{0,9}))?", wanted):
         first = int(numbers[1])
         last = int(numbers[3] or len(names)) if numbers[2] else first
@@ -58,7 +58,7 @@ def resolve_features(features: Features, columns: list[Column]) -> Features:
     def is_letters(text: str) -> bool:
         """Returns whether the text is in VW's style, where each letter means the columns that start with it."""
         initials = {WILDCARD, *(name.encode()[0] for name in used)}
-        return "," not in text and namespace(text) not in names and initials.issuperset(members(text))
+        return "," not in text and normalise_name(text) not in names and initials.issuperset(members(text))
 
     def term(text: str) -> str:
         if is_letters(text):

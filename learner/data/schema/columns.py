@@ -7,7 +7,7 @@ from typing import Any
 
 import mmh3
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 
 LAYOUT_VERSION = 2
 """The version of the rules for parsing cells. A model keeps the version that it was trained with."""

@@ -16,7 +16,7 @@ MAX_COLUMNS = 1 << 17
 
 
 @lru_cache(1 << 12)  # Header detection calls it many times for each cell of the first rows.
-def namespace(title: str) -> str:
+def normalise_name(title: str) -> str:
     """Returns a title in lower case and without the characters that are special in VW text or in `-q`."""
     return re.sub(r"[\x00-\x20\s:|,]+", "_", unicodedata.normalize("NFC", title).strip().lower())
 
@@ -28,16 +28,16 @@ def exact_name(title: str) -> str:
 
 def shared_names(titles: Iterable[str]) -> list[str]:
     """Returns the normalised names that several different titles have."""
-    counts = Counter(map(namespace, {title.strip() for title in titles}))
+    counts = Counter(map(normalise_name, {title.strip() for title in titles}))
     return sorted(name for name, count in counts.items() if count > 1 and name)
 
 
 def name_of(title: str, shared: Collection[str]) -> str:
     """Returns the name of the column with this title, given the table's `shared_names`."""
-    return exact_name(title) if namespace(title) in shared else namespace(title)
+    return exact_name(title) if normalise_name(title) in shared else normalise_name(title)
 
 
-def namespaces(titles: Sequence[str], where: str, shared: Collection[str] = ()) -> list[str]:
+def column_names(titles: Sequence[str], where: str, shared: Collection[str] = ()) -> list[str]:
     """Returns each column's name, and refuses duplicates. `shared` is the `shared_names` of the whole table."""
     shared = {*shared, *shared_names(titles)}
     names: dict[str, str] = {}
@@ -57,7 +57,7 @@ def namespaces(titles: Sequence[str], where: str, shared: Collection[str] = ()) 
 def partition_keys(uri: str) -> dict[str, str]:
     """Returns the keys and values of a path's Hive-style partition folders, such as `dt=2027-01-31/`."""
     return {
-        namespace(unquote(key)): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        normalise_name(unquote(key)): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", uri)
     }
 

@@ -118,7 +118,7 @@ def _pages_below(folder: str, enter: Callable[[str], bool] = bool) -> Iterator[l
     while True:
         with aws.as_os_errors():
             page = aws.client("s3").list_objects_v2(Bucket=bucket, Prefix=prefix, **next_page)
-        if entries := page.get("ModelArchive"):
+        if entries := page.get("Contents"):
             yield entries
         if not page["IsTruncated"]:
             return

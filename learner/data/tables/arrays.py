@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from terafit.learner.data.block import Tags
-from terafit.learner.data.hashing import PADDING
+from terafit.learner.data.features.hashing import PADDING
 from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.values import SECONDS_PER_DAY

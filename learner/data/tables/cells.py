@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from terafit.learner.data.block import Offsets, Tags
-from terafit.learner.data.hashing import PADDING, four_digits, hash_short, murmur
+from terafit.learner.data.features.hashing import PADDING, four_digits, hash_short, murmur
 from terafit.learner.data.parsing.characters import (
     BAR,
     COLON,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from terafit.learner.data.schema.names import namespace, namespaces
+from terafit.learner.data.schema.names import column_names, normalise_name
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array, RecordBatch
 from terafit.learner.data.tables.cells import Cells
@@ -42,7 +42,7 @@ class Table:
         if self.batch is None:
             return {}
         found = list(arrays.leaves(self.batch.schema.names, self.batch.columns))
-        names = namespaces([batch_name(title) for title, _ in found], self.origin, self.shared_names)
+        names = column_names([batch_name(title) for title, _ in found], self.origin, self.shared_names)
         return dict(zip(names, found, strict=True))
 
     def titled_columns(self) -> dict[str, tuple[str, Array]]:
@@ -71,4 +71,4 @@ class Table:
 
 def batch_name(title: str) -> str:
     """Returns a stand-in for an empty title. A batch may hold only some columns, so its position cannot name it."""
-    return title if namespace(title) else "unnamed_0"
+    return title if normalise_name(title) else "unnamed_0"

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import mmh3
 
-from terafit.learner.data.block import LARGEST_VALUE
+from terafit.learner.data.block import MAX_MAGNITUDE
 
 BLANKS = "".join(map(chr, range(0x21)))
 MISSING = frozenset(
@@ -49,7 +49,7 @@ def number(text: str, decimal: str = ".") -> float:
     if decimal == ",":
         text = text.translate(_SWAP_MARKS)
     value = float(text) if _NUMBER.fullmatch(text) else TRUTHS.get(text, UNREADABLE)
-    return value if abs(value) <= LARGEST_VALUE else UNREADABLE
+    return value if abs(value) <= MAX_MAGNITUDE else UNREADABLE
 
 
 def is_infinity(text: str) -> bool:
@@ -103,7 +103,7 @@ def is_code(text: str) -> bool:
 
 
 def category(text: str, version: int) -> str:
-    """Returns a category's feature name: trimmed, with whole numbers and booleans normalised, and escaped for VW."""
+    """Returns a category's feature name: trimmed, with whole numbers and booleans normalise, and escaped for VW."""
     text = text.strip(BLANKS)
     if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", text):
         return whole[1]

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from terafit.learner.data.block import Offsets, Tags
-from terafit.learner.data.hashing import murmur
+from terafit.learner.data.features.hashing import murmur
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.scripts import normalised, segment
+from terafit.learner.data.tables.unicode_words import normalise, segment
 from terafit.learner.runtime.arrays import Bytes, Floats, Indices
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
@@ -33,7 +33,7 @@ def words(text: str, version: int) -> list[str]:
         text = unicodedata.normalize("NFKD", text)
         kept = (c.lower()[0] if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in text)
         return "".join(kept).split()
-    encoded = np.frombuffer(bytearray(normalised(text), errors="replace", encoding="utf-8"), np.uint8)
+    encoded = np.frombuffer(bytearray(normalise(text), errors="replace", encoding="utf-8"), np.uint8)
     edges = np.array([0, len(encoded)], np.uint32)
     return segment(encoded, edges[:1], edges[1:])[0].tobytes().decode().split()
 
@@ -66,7 +66,7 @@ def _word_cells(array: Array, version: int) -> Cells:
     text.validate(full=True)  # The kernel trusts its UTF-8.
     result, edges, unsure = segment(cells.text, cells.begins[0], cells.ends[0])
     if len(rows := np.flatnonzero(unsure)):
-        normal_forms = list(map(normalised, arrays.strings(text.take(arrays.from_numpy(rows)))))
+        normal_forms = list(map(normalise, arrays.strings(text.take(arrays.from_numpy(rows)))))
         order = np.where(unsure, len(text) + unsure.cumsum() - 1, np.arange(len(text)))
         text = pa.concat_arrays([text, arrays.from_strings(normal_forms)]).take(arrays.from_numpy(order))
         cells = arrays.as_cells([text])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, LazyBlocks, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, LazyBlocks, Slots
 from terafit.learner.data.source import Source
 from terafit.learner.dataset.points import column_stats
 from terafit.learner.dataset.points.column_stats import CHUNK_ROWS, CHUNK_VALUES
@@ -56,7 +56,7 @@ class PointSetBuilder:
         weights = np.ones(len(matrix)) if rows.weights is None else np.array(rows.weights, np.float64)
         moments = column_stats.matrix_moments(matrix, weights, np.zeros(len(slots)), self._shard.threads)
         same_columns = not len(vocabulary.slots) or np.array_equal(vocabulary.slots, slots)
-        if not (same_columns and moments[:, 2].max() <= LARGEST_VALUE):
+        if not (same_columns and moments[:, 2].max() <= MAX_MAGNITUDE):
             return None
         vocabulary.extend(slots)
         self._input.matrices[index] = InPlaceMatrix(matrix, moments)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from terafit.learner.data.block import Slots
-from terafit.learner.data.vocabulary import Vocabulary
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.dataset.points import transform
 from terafit.learner.dataset.points.matrix import Arrays, Dense, Points, Sparse, as_float_matrix
 from terafit.learner.dataset.points.transform import Affine

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.tables.term_weights import smoothed_idf
+from terafit.learner.data.encoding.term_weights import smoothed_idf
 from terafit.learner.dataset.points.column_stats import ColumnStats, Deviations
 from terafit.learner.dataset.points.feature_space import FeatureSpace
 from terafit.learner.runtime.arrays import Floats

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from terafit.learner.data.block import Block
-from terafit.learner.data.labels import MOST_CLASSES
+from terafit.learner.data.labels import MAX_CLASSES
 from terafit.learner.metrics.accumulator import Accumulator, Evaluator, PartialSums, ratio
 from terafit.learner.models.model import Model
 from terafit.learner.runtime.arrays import Floats, Indices
@@ -55,7 +55,7 @@ class Contingency(Accumulator):
     def measure(weights: Floats, labels: Floats, clusters: Indices) -> PartialSums:
         known = ~np.isnan(labels) & (weights > 0)
         classes, indices = np.unique(labels[known] + 0.0, return_inverse=True)
-        if len(classes) > MOST_CLASSES:
+        if len(classes) > MAX_CLASSES:
             return PartialSums(np.ones(1))
         cells, indices = np.unique(indices << 32 | clusters[known], return_inverse=True)
         pairs = np.column_stack([classes.view(np.int64)[cells >> 32], cells & 0xFFFFFFFF])
@@ -66,7 +66,7 @@ class Contingency(Accumulator):
         for (label, cluster), amount in zip(bins.tolist(), amounts.tolist(), strict=True):
             self._cells[label, cluster] += amount
             self._labels.add(label)
-        if self.sums[0] or len(self._labels) > MOST_CLASSES:
+        if self.sums[0] or len(self._labels) > MAX_CLASSES:
             self.sums[0], self._cells, self._labels = 1, Counter(), set()
 
     def packed(self) -> PartialSums:

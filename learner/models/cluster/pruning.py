@@ -6,7 +6,7 @@ import mmh3
 import numpy as np
 
 from terafit.learner.data.block import Slots
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.schema.columns import Column
 from terafit.learner.dataset.shard import Shard
 from terafit.learner.dataset.union import SlotUnion

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import Range, SearchSpace, in_range, int_in_range, option
 from terafit.learner.models.text.settings import PruningSettings

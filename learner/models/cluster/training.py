@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from terafit.learner.data.block import Block
-from terafit.learner.data.features import MOST_BITS
+from terafit.learner.data.features.options import MAX_BITS
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
@@ -128,9 +128,9 @@ class ClusterTrainer(Trainer[ClusterT]):
         """Returns blocks that record their words for pruning, if these are training rows with text."""
         if held_out or not self._recorder:
             return None
-        from terafit.learner.data.names.words import spelling_pieces
+        from terafit.learner.data.feature_names.bag_of_words import blocks_recording_words
 
-        return partial(spelling_pieces, rows, source, self._recorder)
+        return partial(blocks_recording_words, rows, source, self._recorder)
 
     def empty_copy(self, spec: TrainingSpec[ClusterT], context: Context) -> Self:
         """The copy gets parsed blocks without their words, and so keeps the slots that this trainer chose."""
@@ -298,6 +298,6 @@ def _with_all_bits(spec: TrainingSpec[ClusterT]) -> TrainingSpec[ClusterT]:
         return spec
 
     def widen(source: Source) -> Source:
-        return replace(source, features=replace(source.features, bits=MOST_BITS))
+        return replace(source, features=replace(source.features, bits=MAX_BITS))
 
     return replace(spec, source=widen(spec.source), validation=spec.validation and widen(spec.validation))

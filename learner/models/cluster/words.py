@@ -15,7 +15,7 @@ from terafit.learner.runtime.collectives import allgather_json
 from terafit.learner.runtime.communicator import Communicator
 
 if TYPE_CHECKING:
-    from terafit.learner.data.names.spelling import Spelt
+    from terafit.learner.data.feature_names.named_blocks import NamedBlock
 
 _NAMED_PER_CLUSTER = 10
 _MAX_BLOCKS = 16
@@ -38,7 +38,7 @@ def number_features(model: ClusterModel) -> dict[str, int]:
 
     A vector is as long as in the sample, or reaches its last position that was ever other than 0.
     """
-    from terafit.learner.data.tables.named_slots import MOST_POSITIONS
+    from terafit.learner.data.schema.inference.collisions import MAX_POSITIONS
 
     features, numeric = model.source.features, model.source.number_slots()
     columns = model.source.schema.columns if features.columns else []
@@ -47,8 +47,8 @@ def number_features(model: ClusterModel) -> dict[str, int]:
     if vectors and not has_words(model.source):
         unnamed = set(model.slots.tolist()) - set(numeric.values())
         slots = {column.name: list[int]() for column in vectors}
-        widths, position = {c.name: min(c.width, MOST_POSITIONS) for c in vectors}, 0
-        while position < (MOST_POSITIONS if unnamed else max(widths.values())):
+        widths, position = {c.name: min(c.width, MAX_POSITIONS) for c in vectors}, 0
+        while position < (MAX_POSITIONS if unnamed else max(widths.values())):
             for column in vectors:
                 slots[column.name].append(slot := column.hash_of(str(position), features) & features.mask)
                 if slot in unnamed:
@@ -64,7 +64,7 @@ def leading_names(
     communicator: Communicator, model: ClusterModel, source: Source, inputs: list[Any], threads: int
 ) -> dict[str, list[str]]:
     """A collective that finds the names of the leading features by slot, in this rank's splits or in-memory table."""
-    from terafit.learner.data.names.search import NameSearch
+    from terafit.learner.data.feature_names.search import NameSearch
 
     wanted = np.zeros(len(model.slots), np.uint8)
     wanted[np.concatenate(model.leading_columns(_NAMED_PER_CLUSTER))] = 1
@@ -79,13 +79,13 @@ def leading_names(
     return {slot: sorted(names[slot]) for slot in sorted(names)}
 
 
-def _named_blocks(source: Source, inputs: list[Any]) -> Iterator[Callable[[], "Spelt"]]:
-    from terafit.learner.data.names.spelling import TableSpeller, spelt_pieces
+def _named_blocks(source: Source, inputs: list[Any]) -> Iterator[Callable[[], "NamedBlock"]]:
+    from terafit.learner.data.feature_names.named_blocks import TableNamer, named_blocks
 
     for rows in inputs:
         if isinstance(rows, Split):
-            yield from spelt_pieces(source, rows)
+            yield from named_blocks(source, rows)
             continue
-        namer = TableSpeller(source)
+        namer = TableNamer(source)
         for first in range(0, rows.rows, _BLOCK_ROWS):
             yield partial(namer.read, partial(rows.table, first, min(first + _BLOCK_ROWS, rows.rows)))

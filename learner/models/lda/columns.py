@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from terafit.learner.data.features import MOST_NAMED_GROUPS
+from terafit.learner.data.features.options import MAX_NAMED_GROUPS
 from terafit.learner.data.schema.column_options import option_items, pick
 from terafit.learner.data.schema.columns import FEATURES, Column, Role, Shape
 from terafit.learner.data.schema.names import listed
@@ -40,8 +40,8 @@ def select_word_columns(source: Source, given: Mapping[str, Any], note: Callable
     for column in chosen:
         if not _holds_words(column):
             raise OptionError(f"the column {column.name} holds neither words nor counts: --drop it")
-    if len(chosen) > MOST_NAMED_GROUPS:
-        limit = f"{MOST_NAMED_GROUPS:,} columns"
+    if len(chosen) > MAX_NAMED_GROUPS:
+        limit = f"{MAX_NAMED_GROUPS:,} columns"
         raise OptionError(f"topics take up to {limit}: give the counts as a map, or LIBSVM")
     if len(chosen) < len(features):
         note(f"topics come from {listed([column.name for column in chosen])} alone")

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block, LazyBlocks, Rows, Slots
-from terafit.learner.data.expansion import expand, expand_block
+from terafit.learner.data.features.expansion import expand, expand_block
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.metrics.accumulator import Evaluator, PartialSums
 from terafit.learner.models.archive import ModelArchive
@@ -25,8 +25,8 @@ from terafit.learner.runtime.arrays import Floats, Int32s, Mask
 from terafit.learner.task import State
 
 if TYPE_CHECKING:
+    from terafit.learner.data.feature_names.bag_of_words import Numbering
     from terafit.learner.data.memory import InMemory
-    from terafit.learner.data.names.words import Numbering
 
 
 def slots_of(keys: list[str]) -> Slots:
@@ -108,7 +108,7 @@ class LdaModel(Model):
     def prepare_row(self, given: Any, hashed: Rows) -> Rows:
         rows = hashed
         if self.source.format != "libsvm":
-            from terafit.learner.data.names.words import words_of_row
+            from terafit.learner.data.feature_names.bag_of_words import words_of_row
 
             slots, counts, groups = words_of_row(given, self.source, self._numbering)
             rows = Rows(*hashed[:3], np.array([0, len(slots)]), slots, counts, groups)

@@ -16,7 +16,7 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 
 if TYPE_CHECKING:
-    from terafit.learner.data.names.words import Numbering
+    from terafit.learner.data.feature_names.bag_of_words import Numbering
 
 MAX_DOCUMENT_LENGTH = 1 << 24
 """The most words in a document. A float32 counts exactly up to here."""
@@ -51,9 +51,9 @@ def numbering_of(known: Mapping[str, int], unknown: int) -> "Numbering":
 def read_word_counts(rows: Any, source: Source, number: "Numbering | None", tags: bool) -> LazyBlocks:
     """Yields the blocks of a `Split` or of rows in memory. Without `number`, LIBSVM's indices stay as they are."""
     if number and source.format != "libsvm":
-        from terafit.learner.data.names.words import worded_pieces
+        from terafit.learner.data.feature_names.bag_of_words import word_blocks
 
-        blocks: Any = worded_pieces(rows, source, number, tags)
+        blocks: Any = word_blocks(rows, source, number, tags)
         number = None
     elif isinstance(rows, Split):
         blocks = source.reader(tags=tags).lazy_blocks(rows)

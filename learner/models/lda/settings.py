@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from terafit.learner.data.features import MOST_BITS, Features
+from terafit.learner.data.features.options import MAX_BITS, Features
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import Budget, Range, SearchSpace, flag, in_range, int_in_range, option
 from terafit.learner.models.text.settings import PruningSettings
@@ -68,7 +68,7 @@ class LdaSettings(PruningSettings):
             raise OptionError(
                 f"{flag(name)} does not apply to topics, whose words are neither hashed nor crossed"
             )
-        return replace(wanted, bits=MOST_BITS)
+        return replace(wanted, bits=MAX_BITS)
 
     def budget(self) -> Budget:
         return Budget("passes", 1, 27) if self.solver == "online" else Budget("passes", 10, 270)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import Classes
-from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import OptionError
 from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.linear.products import score_rows

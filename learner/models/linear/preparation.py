@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from terafit.learner.data.block import Block
+from terafit.learner.data.features.expansion_plan import exportable
 from terafit.learner.data.labels import LabelStats
-from terafit.learner.data.terms import exportable
 from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.data.column_statistics import needs_float64
 from terafit.learner.models.linear.model import LinearModel

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.catalogue import SOLVERS, SolverTraits
 from terafit.learner.models.settings import Budget, Range, SearchSpace, in_range, int_in_range, option
 from terafit.learner.models.supervised.settings import SupervisedSettings, require_rate
 
-MOST_BATCH_PASSES = 5000
+MAX_BATCH_PASSES = 5000
 """The default limit of the solvers that converge. It is only meant to end a fit that never would."""
 ONE_OR_AUTO = "1-or-auto"
 """The estimators' `l2`: scikit-learn's 1, unless the columns or the row weights are too small for that."""
@@ -167,4 +167,4 @@ class LinearSettings(SupervisedSettings):
 
     @property
     def max_passes(self) -> int:
-        return self.passes or (1 if self.traits.streams else MOST_BATCH_PASSES)
+        return self.passes or (1 if self.traits.streams else MAX_BATCH_PASSES)

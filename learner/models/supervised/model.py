@@ -97,7 +97,7 @@ class _SupervisedEvaluator(Evaluator):
         targets, labels, names = self._targets, block.rows.labels, block.label_names
         rows = targets.encode(block.rows)
         if targets.classes:
-            bad, why = np.isnan(rows.labels) & ~np.isnan(labels), targets.classes.lacks
+            bad, why = np.isnan(rows.labels) & ~np.isnan(labels), targets.classes.unknown_label_message
         else:
             bad = np.isin(labels, list(names)) | targets.loss.invalid_labels(labels)
             why = f"is not a {targets.loss.label_kind}"

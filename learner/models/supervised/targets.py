@@ -9,7 +9,7 @@ import numpy as np
 
 from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, Rows
-from terafit.learner.data.labels import MOST_CLASSES, Classes, LabelStats, number_text
+from terafit.learner.data.labels import MAX_CLASSES, Classes, LabelStats, number_text
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.losses.base import Loss
 from terafit.learner.models.supervised.settings import SupervisedSettings
@@ -43,7 +43,7 @@ class Targets(Generic[SupervisedT]):
         return cls(settings, classes, weights, -math.log(settings.kept_negatives))
 
     @classmethod
-    def settle(
+    def fit(
         cls, settings: SupervisedT, label_stats: LabelStats, where: str, initial: "Targets[Any] | None" = None
     ) -> Self:
         """Infers the class weights and, unless an initial model has them, the classes. `where` names the input."""
@@ -56,7 +56,7 @@ class Targets(Generic[SupervisedT]):
         else:
             try:
                 _require_few_classes(settings, label_stats, list(label_stats.classes))
-                classes = Classes.settle(label_stats, binary=settings.binary, positive=settings.positive)
+                classes = Classes.fit(label_stats, binary=settings.binary, positive=settings.positive)
                 _require_two_weighted_classes(classes, label_stats)
             except DataError as error:
                 raise DataError(f"{where}: {error}") from None
@@ -68,7 +68,9 @@ class Targets(Generic[SupervisedT]):
         if self.classes:
             labels = np.array(list(label_stats.classes))
             for label in labels[np.isnan(self.classes.indices(labels))]:
-                raise DataError(f"{where}: the label {label_stats.name(label)!r} {self.classes.lacks}")
+                raise DataError(
+                    f"{where}: the label {label_stats.name(label)!r} {self.classes.unknown_label_message}"
+                )
 
     def judging(self, negative_rate: float) -> Self:
         """Returns the targets for evaluation, on rows that have kept this fraction of their negatives."""
@@ -209,7 +211,7 @@ def count_labels(settings: SupervisedSettings, block: Block) -> LabelStats:
 
 def check_classes(settings: SupervisedSettings, block: Block, label_stats: LabelStats) -> None:
     """Raises `DataError` at the row that brings one class too many. `label_stats` must include this block."""
-    limit = 2 if settings.binary and settings.positive is None else MOST_CLASSES
+    limit = 2 if settings.binary and settings.positive is None else MAX_CLASSES
     if len(label_stats.classes) <= limit:
         return
     labels, first_rows = np.unique(block.rows.labels, return_index=True)
@@ -223,9 +225,9 @@ def check_classes(settings: SupervisedSettings, block: Block, label_stats: Label
 
 
 def _require_few_classes(settings: SupervisedSettings, label_stats: LabelStats, labels: list[float]) -> None:
-    if len(labels) > MOST_CLASSES:
+    if len(labels) > MAX_CLASSES:
         advice = f"to predict a number, use {settings.FLAGS_FOR_NUMBERS}"
-        raise DataError(f"more than {MOST_CLASSES:,} classes; {advice}")
+        raise DataError(f"more than {MAX_CLASSES:,} classes; {advice}")
     if settings.binary and settings.positive is None and len(labels) > 2:
         names = ", ".join(map(label_stats.name, labels[:5])) + (", ..." if labels[5:] else "")
         raise DataError(

@@ -47,7 +47,7 @@ class SupervisedTrainer(Trainer[SupervisedT]):
 
     def infer_targets(self, stats: DatasetStats, settings: SupervisedT) -> Targets[SupervisedT]:
         initial = self.initial_model.targets if isinstance(self.initial_model, SupervisedModel) else None
-        targets = Targets.settle(settings, stats.label_stats, self.spec.name, initial)
+        targets = Targets.fit(settings, stats.label_stats, self.spec.name, initial)
         if targets.classes and (alike := targets.classes.differing_in_case()):
             self.context.on_note(f"classes that differ only in letter case stay apart: {listed(alike)}")
         if self.spec.validation:
@@ -102,7 +102,7 @@ def assume_classes(settings: SupervisedSettings, sample: Block, max_bad_rows: in
     if len(label_stats.classes) < 2:
         return None
     try:
-        return Classes.settle(label_stats, binary=settings.binary, positive=settings.positive)
+        return Classes.fit(label_stats, binary=settings.binary, positive=settings.positive)
     except OptionError:
         if settings.positive is None:
             raise

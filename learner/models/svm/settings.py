@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import (
     Budget,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terafit.learner.data.schema.names import listed
-from terafit.learner.data.tables.scripts import normalised
+from terafit.learner.data.tables.unicode_words import normalise
 from terafit.learner.models.text.document_set import DocumentSet, WordCounts
 from terafit.learner.models.text.settings import PruningSettings
 from terafit.learner.models.text.stop_words import find_stop_words
@@ -120,5 +120,5 @@ def _union(communicator: Communicator, words: list[str]) -> list[str]:
 def _are_listed_stop_words(names: list[str], settings: PruningSettings) -> Mask:
     """Marks the words of `--stop-words`, as they are written there or as the tokeniser would normalise them."""
     given = set(settings.stop_words or ())
-    given |= set(map(normalised, given))
+    given |= set(map(normalise, given))
     return np.array([name in given for name in names], bool)

@@ -8,10 +8,10 @@ import numpy as np
 
 from terafit.learner.data.block import Block, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.schema.columns import Column
 from terafit.learner.data.source import Source
-from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.errors import DataError
 from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.supervised.model import SupervisedModel

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from terafit.learner.data.features import MOST_BITS, Features
+from terafit.learner.data.features.options import MAX_BITS, Features
 from terafit.learner.errors import OptionError
 from terafit.learner.losses.registry import LOSSES
 from terafit.learner.models.settings import Budget, Range, SearchSpace, flag, in_range, int_in_range, option
@@ -13,7 +13,7 @@ from terafit.learner.models.supervised.settings import SupervisedSettings
 STRATEGIES = ("auto", "replicate", "distribute", "partition")
 MAX_BINS, MAX_CATEGORIES = 4095, 65535
 """A numeric column's edges must fit three levels of a 16-ary search tree, and any bin's index two bytes."""
-MOST_DEPTH, MAX_TREES = 64, 1 << 20
+MAX_TREE_DEPTH, MAX_TREES = 64, 1 << 20
 
 _DEPTH_HELP = "The most splits from the root to a leaf."
 _BINS_HELP = "The most bins that a numeric column is cut into."
@@ -35,8 +35,8 @@ class GrowthSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        valid = self.depth is _AUTO_DEPTH or int_in_range(self.depth, 1, MOST_DEPTH)
-        self._require("depth", valid, f"a whole number from 1 to {MOST_DEPTH}")
+        valid = self.depth is _AUTO_DEPTH or int_in_range(self.depth, 1, MAX_TREE_DEPTH)
+        self._require("depth", valid, f"a whole number from 1 to {MAX_TREE_DEPTH}")
         self._require("bins", int_in_range(self.bins, 2, MAX_BINS), f"a whole number from 2 to {MAX_BINS}")
         for name in "min_leaf", "min_gain":
             self._require(name, in_range(getattr(self, name) or 0, 0), "0 or more")
@@ -47,7 +47,7 @@ class GrowthSettings(SupervisedSettings):
                 f"{flag(name)} is for hashed features, and trees take columns as they are: "
                 "leave it out, or use --model linear"
             )
-        return replace(wanted, bits=MOST_BITS, dense=True, calendar=True)
+        return replace(wanted, bits=MAX_BITS, dense=True, calendar=True)
 
     def default_depth(self, classes: int) -> int:
         return 8
@@ -92,7 +92,9 @@ class ForestSettings(TreeSettings):
     """The settings of a random forest."""
 
     trees: int = option(100, "How many trees to grow.")
-    depth: int = option(_AUTO_DEPTH, f"{_DEPTH_HELP} Default: 20; for more than 20 classes, {MOST_DEPTH}.")
+    depth: int = option(
+        _AUTO_DEPTH, f"{_DEPTH_HELP} Default: 20; for more than 20 classes, {MAX_TREE_DEPTH}."
+    )
     smoothing: float = option(0.001, _SMOOTHING_HELP)
     row_share: float = option(1.0, "The size of each tree's bootstrap sample, as a share of the rows.")
     column_share: float | None = option(
@@ -120,7 +122,7 @@ class ForestSettings(TreeSettings):
 
     def default_depth(self, classes: int) -> int:
         """Lifts the limit for many classes: Gini impurity splits off few at a time, so 20 levels leave most mixed."""
-        return MOST_DEPTH if classes > 20 and not self.binary else 20
+        return MAX_TREE_DEPTH if classes > 20 and not self.binary else 20
 
     def budget(self) -> Budget | None:
         return None if self.strategy == "partition" else Budget("trees", 4, 108)

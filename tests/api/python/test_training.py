@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import terafit
 from terafit.learner.data import memory
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.source import Source
 from terafit.learner.dataset import shard
@@ -82,7 +82,7 @@ def test_the_callers_arrays_are_shared_and_never_changed():
 
 
 def test_rows_go_to_disk_only_when_memory_demands(monkeypatch):
-    monkeypatch.setattr(shard, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(shard, "MAX_BYTES_IN_MEMORY", 0)
     with mock.patch.object(SpillFile, "write", autospec=True, side_effect=SpillFile.write) as store:
         roomy = terafit.train(X, y, l2=1)
         assert not store.called

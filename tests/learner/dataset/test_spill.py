@@ -30,7 +30,7 @@ def test_values_come_back_whole_from_narrow_types(tmp_path):
 )
 def test_rows_on_disk_give_the_model_of_rows_in_memory(clicks, tmp_path, monkeypatch, options):
     in_memory = train(clicks / "test.vw", tmp_path, l2=1, **options)
-    monkeypatch.setattr(shard, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(shard, "MAX_BYTES_IN_MEMORY", 0)
     assert np.array_equal(train(clicks / "test.vw", tmp_path, l2=1, **options).weights, in_memory.weights)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from terafit.commands.planning import plan_tuning
 from terafit.jobs import driver, output
-from terafit.learner.data.text.reader import VwReader
+from terafit.learner.data.formats.sparse_text.reader import VwReader
 from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.training import LinearTrainer
 from terafit.learner.models.model_file import load_model

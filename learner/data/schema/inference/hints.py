@@ -10,10 +10,10 @@ import numpy as np
 from pyarrow import types
 
 from terafit.learner.data.schema.columns import Column, Role, Shape
+from terafit.learner.data.schema.inference.sample import ColumnSample, Sample
 from terafit.learner.data.schema.names import listed, shell_list
 from terafit.learner.data.source import Note
 from terafit.learner.data.tables import arrays
-from terafit.learner.data.tables.sample import ColumnSample, Sample
 
 _CODE_NAME = (
     r"(.*[_.])?(id|code|key|type|kind|class|category|zip|postcode|store|region|month|weekday|dow)"

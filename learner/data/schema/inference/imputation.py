@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from terafit.learner.data.schema.columns import Column, Role
+from terafit.learner.data.schema.inference.sample import ColumnSample, Sample
 from terafit.learner.data.tables import arrays
-from terafit.learner.data.tables.reading import Reading
-from terafit.learner.data.tables.sample import ColumnSample, Sample
+from terafit.learner.data.tables.column_parser import ColumnParser
 
 _MIN_SPARSE_COLUMNS = 32
 """With fewer mostly empty columns, imputing the exact mean adds too few features to be worth avoiding."""
@@ -33,7 +33,7 @@ def with_origins(columns: list[Column], sample: Sample, decimal: str) -> list[Co
 
 
 def _mean(sampled: ColumnSample, decimal: str) -> float:
-    parts = (Reading(decimal).scalars(arrays.as_text(part), Role.NUMBER, 0) for part in sampled.parts)
+    parts = (ColumnParser(decimal).scalars(arrays.as_text(part), Role.NUMBER, 0) for part in sampled.parts)
     numbers = np.concatenate([np.empty(0), *parts])
     return float(numbers[np.isfinite(numbers)].mean()) if np.isfinite(numbers).any() else 0.0
 
@@ -48,7 +48,7 @@ def with_means(column: Column, sampled: ColumnSample, decimal: str) -> Column:
         starts, keys, items = arrays.items(part)
         positions = arrays.item_indices(starts) if keys is None else arrays.integers(keys)
         try:
-            numbers = Reading(decimal).scalars(items, Role.NUMBER, 0)
+            numbers = ColumnParser(decimal).scalars(items, Role.NUMBER, 0)
         except pa.ArrowException:  # The encoder refuses such a column, by its name.
             return column
         known = np.isfinite(numbers) & (positions >= 0)

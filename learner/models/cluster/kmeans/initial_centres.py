@@ -7,8 +7,8 @@ import numpy as np
 
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import LazyBlocks
-from terafit.learner.data.expansion import expand_block
-from terafit.learner.data.formats import infer_source
+from terafit.learner.data.features.expansion import expand_block
+from terafit.learner.data.formats.detection import infer_source
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import explained, find_files, storage_of
@@ -88,4 +88,4 @@ def _matrix_blocks(path: str, uri: str, source: Source) -> LazyBlocks:
     if len(names) != rows.width:
         raise DataError(f"the starting centres have {rows.width:,} columns, and the data has {len(names):,}")
     frame = Frame(pa.table(dict(zip(names, matrix.T.astype(np.float64), strict=True))))
-    return frame.lazy_blocks(frame.settle(source.features, {}, source, lambda _: None))
+    return frame.lazy_blocks(frame.infer_source(source.features, {}, source, lambda _: None))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.encoding.term_weights import CELL_NORM, smoothed_idf
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.source import Source
-from terafit.learner.data.tables.term_weights import CELL_LENGTH, smoothed_idf
-from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.linear.data.dataset import Dataset
 from terafit.learner.models.linear.data.scaling import Scaling
@@ -106,7 +106,7 @@ def measure_columns(dataset: Dataset, source: Source) -> ColumnStatistics:
     scales = np.where(scales > 0, scales, np.where(means != 0, np.abs(means), 1))
 
     words = _may_be_words(dataset.union.slots[columns - 1], source)
-    words &= (lowest >= 0) & (highest < 1.001 * CELL_LENGTH)
+    words &= (lowest >= 0) & (highest < 1.001 * CELL_NORM)
     words &= (absent > present) | (not source.schema.has_vectors)
     shared = _share_a_unit(scales, (absent > present) & ~words, source)
     scales[shared] = _median(scales[shared]) if shared.any() else 1

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from terafit.learner.data.block import SMALLEST_VALUE, Rows, Slots
+from terafit.learner.data.block import MIN_MAGNITUDE, Rows, Slots
 from terafit.learner.runtime.arrays import Floats, Indices, Int32s
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import U64
@@ -94,5 +94,5 @@ def _standardise(
         for j in range(len(centred)):
             value = (dense[j] - means[j]) * factors[centred[j]]
             out.slots[U64(used)], out.values[U64(used)], dense[j] = centred[j], value, 0.0
-            used += abs(value) >= SMALLEST_VALUE
+            used += abs(value) >= MIN_MAGNITUDE
         out.starts[row + 1] = used

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from terafit.learner.data.vocabulary import relocated
+from terafit.learner.data.features.vocabulary import relocated
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.linear.data.dataset import Dataset, row_ids
 from terafit.learner.models.linear.model import LinearModel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, Slots
 from terafit.learner.models.trees.binning.bin_mapper import BinMapper
 from terafit.learner.models.trees.binning.cells import NumericColumns
 from terafit.learner.models.trees.binning.value_counts import ValueCounts
@@ -52,8 +52,8 @@ def _find_edges(column: ValueCounts, max_bins: int) -> Floats:
         short = np.rint(middles * scales) / scales  # Seven digits read better in rules, if they are enough.
         middles = np.where(np.abs(short - middles) < (above - below) / 1000, short, middles) + 0.0
     # A table's reader gives its largest number for an infinity.
-    middles[above == LARGEST_VALUE] = np.nextafter(LARGEST_VALUE, 0)
-    middles[below == -LARGEST_VALUE] = -LARGEST_VALUE
+    middles[above == MAX_MAGNITUDE] = np.nextafter(MAX_MAGNITUDE, 0)
+    middles[below == -MAX_MAGNITUDE] = -MAX_MAGNITUDE
     edges = np.where((below <= middles) & (middles < above), middles, below)
     return np.concatenate([[-np.inf], edges, [np.inf]])
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from terafit.learner.data.block import Slots
-from terafit.learner.data.vocabulary import Vocabulary
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.models.trees.binning.bin_search import Bins, SearchTrees
 from terafit.learner.models.trees.binning.cells import Cells, NumericColumns
 from terafit.learner.runtime.arrays import Floats, Int64s, Mask

@@ -8,7 +8,7 @@ import numpy as np
 
 from terafit.learner.data.block import Block, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
-from terafit.learner.data.vocabulary import Vocabulary
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.runtime.arrays import Array, Floats, Indices
 from terafit.learner.runtime.compiled import kernel

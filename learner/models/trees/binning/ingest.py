@@ -11,8 +11,8 @@ import numpy as np
 from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block, LazyBlocks, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
+from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import LabelStats
-from terafit.learner.data.vocabulary import Vocabulary
 from terafit.learner.dataset.shard import IngestHooks, Shard
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.dataset.store import Chunk, RowStore
@@ -94,7 +94,7 @@ class IngestBuffer:
             elif isinstance(block, DenseBlock):
                 self.dense_columns = len(block.numbers)
                 for column, names in enumerate(self._names):
-                    names.add(block.categories[column], partial(block.spell, column))
+                    names.add(block.categories[column], partial(block.category_names, column))
             return label_stats
 
         def check(block: Block, so_far: LabelStats) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import LARGEST_VALUE, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, Slots
 from terafit.learner.dataset.exchange import replicate
 from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.dataset.sparse import Csr
@@ -30,7 +30,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 24
 """The sample's limits. More would give finer quantiles, but every rank receives and sorts all of it."""
 _MAX_SKETCHED_VALUES = 1 << 21
 """The values that all numeric columns together may keep in the sketch. Categorical columns get as many."""
-_INFINITIES = [-np.inf, -LARGEST_VALUE, LARGEST_VALUE, np.inf]
+_INFINITIES = [-np.inf, -MAX_MAGNITUDE, MAX_MAGNITUDE, np.inf]
 """Matrices keep their infinities, and a table's reader gives its largest number for them."""
 
 

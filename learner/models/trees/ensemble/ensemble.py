@@ -21,7 +21,7 @@ from terafit.learner.models.trees.ensemble.nodes import (
     TEST,
 )
 from terafit.learner.models.trees.ensemble.prediction import Scratch, Trees, add_trees
-from terafit.learner.models.trees.settings import MOST_DEPTH
+from terafit.learner.models.trees.settings import MAX_TREE_DEPTH
 from terafit.learner.runtime.arrays import Array, Float32s, Floats, Int32s, Int64s, UInt32s, UInt64s
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.intrinsics import I64, U64
@@ -160,7 +160,7 @@ def _is_valid(nodes: Int32s, bitmap_words: Int64s, sets: UInt64s, leaves: int, d
                 valid &= 2 <= header < LIST_FLAG
             valid &= child == next_child and (test >= 0 or first + length <= len(sets))
             next_child += 2
-    return bool(valid) and next_child == len(nodes) and levels == depth <= MOST_DEPTH
+    return bool(valid) and next_child == len(nodes) and levels == depth <= MAX_TREE_DEPTH
 
 
 class EnsembleBuilder:

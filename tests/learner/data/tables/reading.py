@@ -8,13 +8,13 @@ import mmh3
 import numpy as np
 import pyarrow as pa
 
-from terafit.learner.data.features import Features
-from terafit.learner.data.formats import infer_source
+from terafit.learner.data.encoding.encoder import Encoder
+from terafit.learner.data.features.options import Features
+from terafit.learner.data.formats.detection import infer_source
 from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
-from terafit.learner.data.tables.encoder import Encoder
 from terafit.learner.data.tables.table import Table
 
 WIDE = Features(bits=32)
@@ -103,5 +103,5 @@ def encode(batch, features=WIDE, trained=None, **options):
     """Reads an Arrow batch as a data frame."""
     notes, trained = [], trained and trained.source
     frame = Frame(pa.table(batch))
-    source = frame.settle(trained.features if trained else features, options, trained, notes.append)
+    source = frame.infer_source(trained.features if trained else features, options, trained, notes.append)
     return Read(source, [Encoder(source, tags=True).encode(Table.in_memory(batch))], notes)

@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 import vowpalwabbit
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.encoding.encoder import Encoder
+from terafit.learner.data.encoding.row_encoder import vw_line
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import find_files
-from terafit.learner.data.tables.encoder import Encoder
 from terafit.learner.data.tables.table import Table
-from terafit.learner.data.tables.vw_lines import vw_line
 from terafit.learner.errors import DataError, OptionError
 from tests.conftest import ROOT
 from tests.learner.data.tables.reading import encode, features, read
@@ -97,7 +97,7 @@ def test_vw_itself_gives_each_line_the_same_features(tmp_path):
     pq.write_table(pa.table(EVERY_TYPE), path := tmp_path / "all.parquet")
     found = read(path, Features(bits=22, hash_seed=5), **OPTIONS)
     [file] = find_files([str(path)])
-    [(_, rows)] = found.source.reader().spelt_pieces(Split(0, file, 0, file.size))
+    [(_, rows)] = found.source.reader().blocks_with_features(Split(0, file, 0, file.size))
     vw = vowpalwabbit.Workspace("--quiet --noconstant --hash all --hash_seed 5 -b 22")
     for named, row in zip(rows, found.rows, strict=True):
         example = vw.parse(vw_line(named))

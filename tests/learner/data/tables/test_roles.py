@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from terafit.learner.data.features import Features
-from terafit.learner.data.formats import infer_source
+from terafit.learner.data.features.options import Features
+from terafit.learner.data.formats.detection import infer_source
 from terafit.learner.data.storage import find_files
 from terafit.learner.errors import DataError, OptionError
 from tests.learner.data.tables.reading import encode, features, read

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from terafit.learner.data.features import Features
+from terafit.learner.data.features.options import Features
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.source import Source

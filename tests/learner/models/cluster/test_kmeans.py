@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from sklearn.preprocessing import StandardScaler, normalize
 
 import terafit
-from terafit.learner.data.hashing import hash_name
+from terafit.learner.data.features.hashing import hash_name
 from tests.learner.models.cluster.samples import blobs, sparse_rows
 
 

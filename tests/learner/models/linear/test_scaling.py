@@ -77,7 +77,7 @@ def test_few_rows_get_the_penalty_that_they_need():
 
 
 def test_a_cache_on_disk_keeps_the_digits_of_a_narrow_column(tmp_path, monkeypatch):
-    monkeypatch.setattr(shard, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(shard, "MAX_BYTES_IN_MEMORY", 0)
     signal = np.random.default_rng(0).normal(size=300)
     model, _ = linear_fit(
         write_matrix(tmp_path / "rows.vw", 1 + signal[:, None] / 1e8, signal), loss="squared"

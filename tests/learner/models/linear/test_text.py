@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import terafit
-from terafit.learner.data.features import Features
-from terafit.learner.data.tables.term_weights import CELL_LENGTH, term_weights
+from terafit.learner.data.encoding.term_weights import CELL_NORM, term_weights
+from terafit.learner.data.features.options import Features
 from tests.learner.models.linear.ranks import linear_fit
 from tests.learner.models.linear.text import documents
 from tests.running import coefficients, write_matrix
@@ -31,7 +31,7 @@ def test_a_cell_has_sublinear_counts_of_one_length(ngram):
         wanted = {word: 1 + math.log(count) for word, count in Counter(cell).items()}
         for word, value in wanted.items():
             assert found[cell == word].sum() == pytest.approx(
-                CELL_LENGTH * value / math.hypot(*wanted.values())
+                CELL_NORM * value / math.hypot(*wanted.values())
             )
         assert np.count_nonzero(found) == (len(cell) if ngram else len(wanted))
 

@@ -1,0 +1,1 @@
+"""CSV and TSV: dialect detection, the tokeniser, and finding the first row of a split."""

@@ -1,0 +1,205 @@
+"""The reader of CSV and TSV. Each file has its own header, so files may order their columns differently."""
+
+import codecs
+import re
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from terafit.learner.data.formats.csv import dialects
+from terafit.learner.data.formats.csv.split_boundaries import read_rows
+from terafit.learner.data.formats.csv.tokeniser import NO_QUOTE, STRAY_QUOTE, Dialect, tokenise
+from terafit.learner.data.formats.lines import NOT_UTF8, Lines, lines_not_utf8, locate_line, read_head
+from terafit.learner.data.formats.table_reader import Parsers, TableReader
+from terafit.learner.data.schema.column_options import option_items
+from terafit.learner.data.schema.columns import FEATURES, LABELS, Role
+from terafit.learner.data.schema.inference.sample import Sample
+from terafit.learner.data.schema.names import column_names, normalise_name, partition_keys, require
+from terafit.learner.data.source import Files, Note, Source
+from terafit.learner.data.splits import Split
+from terafit.learner.data.storage import FileInfo
+from terafit.learner.data.tables.cells import Cells
+from terafit.learner.data.tables.table import Table
+from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Bytes, Indices
+
+
+class _Header(NamedTuple):
+    """A file's column titles and names, and the byte offset of its first row of data."""
+
+    titles: list[str]
+    names: tuple[str, ...]
+    first_row: int
+    text: bytes = b""
+    """The header's line, or empty if the file has none."""
+
+
+class CsvReader(TableReader):
+    """Reads delimited text. Its layout holds the dialect (`syntax`), and the `names` if there is no header."""
+
+    @classmethod
+    def _infer_syntax(
+        cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
+    ) -> dict[str, Any]:
+        """Detects the dialect and the header. A model's dialect is reused if the file still appears to have it."""
+        heads = ((file, read_head(file)) for file in files if file.size)
+        file, head = next((found for found in heads if found[1].strip()), (files[0], b""))
+        inherited = trained.layout if trained else {}
+        stated = not options["no_header"] if "no_header" in options else options.get("header")
+        has_header = not inherited.get("names") if stated is None else stated
+        known = _known_names(options, trained) if has_header else set()
+        dialect = dialects.choose_dialect(head, "\t" if form == "tsv" else ",", options, known)
+        if "syntax" in inherited and not options.keys() & {"delimiter", "quote"}:
+            as_trained = Dialect(*inherited["syntax"])
+            forced = inherited["told"] and as_trained.delimiter in head
+            if forced or as_trained.delimiter == dialect.delimiter:
+                dialect = as_trained
+        rows = dialects.head_rows(head, dialect)
+        explicit = bool(options.keys() & {"delimiter", "quote"} or inherited.get("told"))
+        if dialect.quote == NO_QUOTE and not explicit and dialects.looks_quoted(rows):
+            raise DataError(
+                f"{file.uri}: its cells are in quotes, which TSV and Hive do not use unless told: add --quote '\"', "
+                "or --quote none if the quotes belong to the values"
+            )
+        layout = {"syntax": list(dialect), "told": explicit, "known": sorted(known)}
+        if rows and not has_header:
+            return layout | {"names": _positional_names(file, dialects.usual_width(rows), trained)}
+        if rows:
+            header = dialects.find_header(file, rows, known)
+            above = rows.index(header)
+            suspects = dialects.data_in_header(header, rows[above + 1 :])
+            if not stated and not header.matches(known) and (cell := next(suspects, None)):
+                raise DataError(
+                    f"{locate_line(file, header.begin)}: the header looks like data ({cell[:40]!r}): add "
+                    "--no-header and give columns by number, as in --label 1; or --header if it is one"
+                )
+            if above:
+                note(f"{locate_line(file, header.begin)} is the header; what stands above it is skipped")
+        return layout
+
+    def _new_sample(self, file: FileInfo) -> Sample:
+        return Sample(file.uri, typed=False, semicolons=self._layout["syntax"][0] == ord(";"))
+
+    def _header(self, file: FileInfo, dialect: Dialect) -> _Header | None:
+        """Finds this file's header. It returns None for a file without rows."""
+        head = read_head(file)
+        if names := self._layout.get("names"):
+            return _Header(names, tuple(names), dialects.first_row_at(head))
+        rows = dialects.head_rows(head, dialect)
+        if not rows:
+            if head[dialects.first_row_at(head) :].strip(b" \t\r\n,;"):
+                cause = "a quote in the header does not close: fix it, or add --quote none"
+                raise DataError(f"{file.uri}: {cause}")
+            return None
+        row = dialects.find_header(file, rows, self._layout.get("order") or self._layout["known"])
+        if row.width == STRAY_QUOTE:
+            raise DataError(f"{locate_line(file, row.begin)}: {_width_error(row.width, 0, dialect)}")
+        names = column_names(row.cells, file.uri, self._shared_names)
+        return _Header(row.cells, tuple(names), row.end, head[row.begin : row.end].rstrip(b"\r\n"))
+
+    def tables(self, split: Split) -> Parsers:
+        dialect = Dialect(*self._layout["syntax"])
+        if not (header := self._header(split.file, dialect)):
+            return
+        require(self._used, [*header.names, *partition_keys(split.file.uri)], split.file.uri)
+        if not self._used:  # The sample needs the names even where there are no rows.
+            yield partial(self._parse, split.file, Lines.of(b""), dialect, header)
+        for lines in read_rows(split, dialect, header.first_row):
+            yield partial(self._parse, split.file, lines, dialect, header)
+
+    @cached_property
+    def _keeps_empty_rows(self) -> bool:
+        """Returns whether a row of empty cells needs a prediction, as it does in a file with no label or id."""
+        return self._tags and bool(self._used) and all(column.role in FEATURES for column in self._used)
+
+    def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
+        """Tokenises whole rows. Repeated headers are dropped, and rows of the wrong width become bad rows."""
+        width = len(header.names)
+        unwanted = dict.fromkeys(lines_not_utf8(lines), NOT_UTF8) | _totals_row(file, lines, dialect)
+        cells, begins, widths = tokenise(lines.text, lines.size, dialect, width, self._keeps_empty_rows)
+        good = widths == width
+        errors = {row: _width_error(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
+        rows = begins.searchsorted(list(unwanted), side="right") - 1
+        errors |= dict(zip(rows.tolist(), unwanted.values(), strict=True))
+        repeats = _repeated_headers(header.text, lines.text, begins[:-1]) if width > 1 else []
+        if len(rows) or repeats:
+            kept = good.copy()
+            good[[*rows, *repeats]] = False
+            errors = {row: error for row, error in errors.items() if row not in repeats}
+            spans = (edges.take(good[kept].nonzero()[0], axis=1) for edges in (cells.begins, cells.ends))
+            cells = Cells(cells.text, next(spans), next(spans), int(good.sum()))
+        if self._schema.version > 1:
+            _blank_nulls(cells, lines.size)
+        positions = begins[:-1] + lines.position
+        bad_rows = sorted((int(positions[row]), error) for row, error in errors.items())
+        origin = file.uri, positions[good], partial(locate_line, file), lines.input_bytes, bad_rows
+        return Table(*origin, cells=cells, cell_names=header.names, cell_titles=header.titles)
+
+
+def _repeated_headers(header: bytes, text: Bytes, begins: Indices) -> list[int]:
+    """Returns the rows that repeat the header, as they do in files that `cat` has joined."""
+    words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))[begins] if header else np.empty(0, np.uint64)
+    found = []
+    for line in header, codecs.BOM_UTF8 + header:
+        mask, start = (np.uint64(int.from_bytes(part[:8], "little")) for part in (b"\xff" * len(line), line))
+        for row in np.flatnonzero(words & mask == start).tolist():
+            if text[begins[row] :][: len(line) + 1].tobytes() in (line + b"\n", line + b"\r"):
+                found.append(row)
+    return found
+
+
+def _blank_nulls(cells: Cells, size: int) -> None:
+    """Empties the cells that hold \\N, which Hive, MySQL and PostgreSQL write for a null of any type."""
+    text, begins, ends = cells.text, cells.begins[:, : cells.rows], cells.ends[:, : cells.rows]
+    if (text[:size] == ord("\\")).any():
+        short = np.nonzero(ends - begins - 2 <= 1)  # The last cell of a row may end in a carriage return.
+        at, end = begins[short], ends[short]
+        alone = (end == at + 2) | (text[at + 2] == ord("\r"))
+        ends[short] = np.where((text[at] == ord("\\")) & (text[at + 1] == ord("N")) & alone, at, end)
+
+
+def _totals_row(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str]:
+    """Returns the offset and message of a spreadsheet's last row of totals, which would be one huge outlier."""
+    if lines.position + lines.size not in (file.size, file.size + 1):
+        return {}
+    text, delimiter = lines.text[: lines.size].tobytes(), re.escape(bytes([dialect.delimiter]))
+    begin = text.rstrip(b"\r\n " + bytes([dialect.delimiter])).rfind(b"\n") + 1
+    pattern = rb'(?i)[" %b]*(grand |sub)?(totals?|sum):?[" ]*%b' % (delimiter, delimiter)
+    named = re.match(pattern, text[begin:])
+    if not named or text.count(b'"', begin) % 2:  # With an odd quote, the line ends a cell from above.
+        return {}
+    if text.startswith(named[0]) != (begin == 0) or text.count(b"\n" + named[0]) > 1:
+        return {}
+    return {begin: "the last row holds totals, which are no example to learn from: remove it"}
+
+
+def _known_names(options: dict[str, Any], trained: Source | None) -> set[str]:
+    """Returns the names that the header is expected to hold, except numerals, which data could hold too."""
+    names = trained.schema.file_order if trained else option_items(options.get("label", "label"))
+    return {normalise_name(name) for name in names if not re.fullmatch(r"[\d\s-]*", name)}
+
+
+def _positional_names(file: FileInfo, width: int, trained: Source | None) -> list[str]:
+    """Returns the column names of a file without a header: c1, c2 and so on, or the model's."""
+    if not trained:
+        return [f"c{index}" for index in range(1, max(width, 1) + 1)]
+    order: list[str] = trained.schema.file_order
+    roles = {column.name: column.role for column in trained.schema.columns}
+    for absent in ((), LABELS, (*LABELS, Role.WEIGHT)):
+        if len(names := [name for name in order if roles[name] not in absent]) == width:
+            return names
+    raise DataError(
+        f"{file.uri} has {width} columns and no header; the model was trained on {len(order)}, "
+        "of which only the label and the weight may be left out"
+    )
+
+
+def _width_error(width: int, expected: int, dialect: Dialect) -> str:
+    if width == STRAY_QUOTE:
+        return "text follows a closing quote: double the quotes inside a cell, or add --quote none"
+    error = f"{width} cell{'s' * int(width > 1)} where the table has {expected} columns"
+    if dialect.quote == NO_QUOTE:
+        return f"{error}; if cells are quoted, add --quote '\"'"
+    hint = f"; a cell that holds {chr(dialect.delimiter)!r} needs quotes"
+    return error + hint if width > expected else error

@@ -1,0 +1,1 @@
+"""JSON Lines, which is rewritten to hold only strings and then parsed by Arrow."""

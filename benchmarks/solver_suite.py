@@ -11,7 +11,7 @@ from benchmarks.solver_tools import Default, DefaultFit, Lasso, LassoFit, Liblin
 from benchmarks.solver_traces import Snapshot, trace_solvers
 from benchmarks.tools import Tool
 from benchmarks.workloads import REAL, REAL_DATA, Workload
-from terafit.learner.models.linear.catalogue import SOLVERS
+from terafit.learner.models.linear.solvers.registry import SOLVERS
 
 _SHARES = {"text": 0.25, "clicks": 0.25}
 """The fraction of the rows of the largest inputs that is used, so that the peers can finish."""

@@ -173,8 +173,8 @@ class Supervisor:
         if self._link_failure:
             self._count_recovery(self._link_failure)
         stored = None if tree.has_state else self._transfers.offer_checkpoint(tree.ranks[0])
-        positions = positions(tree.generation, [worker.address for worker in tree.ranks])
-        for worker, position in zip(tree.ranks, map(asdict, positions), strict=True):
+        placed = positions(tree.generation, [worker.address for worker in tree.ranks])
+        for worker, position in zip(tree.ranks, map(asdict, placed), strict=True):
             worker.send("join", position=position, resume=bool(tree.has_state or stored), checkpoint=stored)
 
     def _halt_tree(self) -> None:

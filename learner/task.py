@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
@@ -88,3 +88,19 @@ class TaskSpec:
     def build(self, context: Context) -> Task:
         task: Task = pkgutil.resolve_name(self.factory)(self.settings, context)
         return task
+
+
+Result = TypeVar("Result")
+Rounds = Generator[Round, None, Result]
+"""Work that yields its progress and state after each round, and returns a result."""
+
+
+def map_rounds(rounds: Rounds[Result], change: Callable[[Round], Round | None]) -> Rounds[Result]:
+    """Yields `change(round)` for each round, unless that is None, and returns the result of `rounds`."""
+    while True:
+        try:
+            done = next(rounds)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        if changed := change(done):
+            yield changed

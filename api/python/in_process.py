@@ -49,7 +49,7 @@ def train(rows: InMemory, given: dict[str, Any], listener: Listener, curves: boo
 
 def tune(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool) -> tuple[Model, Outcome]:
     from terafit.commands.tuning import TuningRequest
-    from terafit.learner.dataset.points.products import serial_blas
+    from terafit.learner.dataset.points.blas import serial_blas
     from terafit.learner.tuning.task import TuningTask
     from terafit.outputs.trials import write_trials
 

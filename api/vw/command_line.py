@@ -12,7 +12,7 @@ from terafit.learner.errors import OptionError
 from terafit.learner.losses.base import Loss
 from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.linear.model import LinearModel
-from terafit.learner.models.linear.vw_rule import VwRule
+from terafit.learner.models.linear.online.vw_rule import VwRule
 from terafit.learner.task import Json
 from terafit.vw.conversion import (
     KEPT_FLAGS,

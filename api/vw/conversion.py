@@ -17,12 +17,12 @@ from terafit.learner.data.features.options import Features
 from terafit.learner.data.labels import Classes
 from terafit.learner.data.source import Source
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.models.linear.model import LinearModel, linear
+from terafit.learner.models.linear.model import LinearModel, require_linear
 from terafit.learner.models.linear.online import OptimiserState
+from terafit.learner.models.linear.online.vw_learner import ftrl_duals
+from terafit.learner.models.linear.online.vw_rule import VwRule
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.linear.states import optimiser_state_of
-from terafit.learner.models.linear.vw_online import ftrl_duals
-from terafit.learner.models.linear.vw_rule import VwRule
 from terafit.learner.models.model_file import open_model_file, read_model
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.runtime.arrays import Floats
@@ -173,7 +173,7 @@ def load_any_model(uri: str) -> LinearModel:
         content = stream.read()
     if is_vw_model(content):
         return _from_vw(read_vw_model(content, uri), uri)
-    return linear(read_model(io.BytesIO(content), uri), "Vowpal Wabbit's format")
+    return require_linear(read_model(io.BytesIO(content), uri), "Vowpal Wabbit's format")
 
 
 def _from_vw(file: VwFile, name: str) -> LinearModel:

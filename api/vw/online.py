@@ -11,11 +11,11 @@ from terafit.learner.dataset.shard import IngestHooks, Shard
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.dataset.union import SlotUnion
 from terafit.learner.errors import ConvergenceError
-from terafit.learner.models.linear.footprint import require_memory
+from terafit.learner.models.linear.memory_plan import require_memory
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online import TABLES, OptimiserState
+from terafit.learner.models.linear.online.vw_learner import VwLearner
 from terafit.learner.models.linear.states import optimiser_state_of
-from terafit.learner.models.linear.vw_online import VwLearner
 from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
@@ -61,7 +61,7 @@ class Online:
         vocabulary.extend(np.array([constant_slot(args.features)], np.uint32))
         if initial_model:
             vocabulary.extend(initial_model.slots)
-            self._learner.recall(optimiser_state_of(initial_model, vocabulary.slots))
+            self._learner.load_state(optimiser_state_of(initial_model, vocabulary.slots))
         self._tags: Tags | None = None
         self._rows_in_block = self._rows_in_pass = 0
         self._held_out = np.zeros(2)
@@ -106,7 +106,7 @@ class Online:
             slots = slots - (slots == 1)
         weights = rows.weights * (counted & (not schedule.testonly))
         examples = rows._replace(labels=encode_labels(args, rows.labels), weights=weights, slots=slots)
-        scores = self._learner.guess_and_learn(examples, size)
+        scores = self._learner.predict_and_learn(examples, size)
         if not np.isfinite(scores.raw).all():
             raise ConvergenceError(_OVERFLOW)
         if schedule.holds_out:
@@ -133,7 +133,7 @@ class Online:
         # In these cases VW, too, applies the pending penalties to its weights.
         if communicator.size > 1 or self._args.files.predict_only_model:
             tables = {name: union.to_local(getattr(state, name)) for name in TABLES}
-            learner.recall(state._replace(**tables))
+            learner.load_state(state._replace(**tables))
             learner.accumulators = lowest, highest, learner.accumulators[2]
         learner.end_pass()
         if self._shares_constant:

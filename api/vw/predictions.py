@@ -8,7 +8,7 @@ import numpy as np
 
 from terafit.learner.data.block import Tags
 from terafit.learner.data.storage import explained
-from terafit.learner.models.linear.vw_online import ProgressiveScores
+from terafit.learner.models.linear.online.vw_learner import ProgressiveScores
 from terafit.learner.runtime.arrays import Floats
 from terafit.outputs import streams
 from terafit.outputs.destinations import STANDARD_STREAMS, open_output

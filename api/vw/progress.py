@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from terafit.learner.data.block import Rows
-from terafit.learner.models.linear.vw_online import ProgressiveScores
+from terafit.learner.models.linear.online.vw_learner import ProgressiveScores
 from terafit.learner.runtime.arrays import Floats, Mask
 from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator

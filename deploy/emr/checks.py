@@ -67,7 +67,9 @@ def _check_roles(options: EmrOptions) -> None:
         try:
             find(**{field: value.rpartition("/")[2]})  # An ARN ends in the name.
         except iam.exceptions.NoSuchEntityException:
-            raise OptionError(f"{flag} {value}: IAM has none of that name; docs/emr.md makes one") from None
+            raise OptionError(
+                f"{flag} {value}: IAM has none of that name; docs/guides/emr.md makes one"
+            ) from None
 
 
 def _check_subnet(options: EmrOptions) -> None:

@@ -103,9 +103,7 @@ class Shard:
             features += len(indices)
             if hooks.keep and not self.features.interactions:
                 made.append((Chunk(len(rows.labels), len(indices), held_out=split.held_out), indexed))
-        if (
-            hooks.keep and self.features.interactions
-        ):  # They would multiply the store, so each pass remakes them.
+        if hooks.keep and self.features.interactions:  # Each pass remakes them, to keep the store small.
             made.append((Chunk(len(block.rows.labels), features, held_out=split.held_out), block.rows))
         for chunk, rows in made:
             split.chunks.append(chunk)

@@ -2,7 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, cast
@@ -25,7 +25,7 @@ from terafit.learner.runtime import compiled
 from terafit.learner.runtime.collectives import allgather_json
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.parallel import thread_count
-from terafit.learner.task import Context, Json, Outcome, Round, State
+from terafit.learner.task import Context, Json, Outcome, Rounds, State
 
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
@@ -115,7 +115,7 @@ class Trainer(ABC, Generic[SettingsT]):
     @abstractmethod
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: SettingsT, state: State | None
-    ) -> Generator[Round, None, FitResult]:
+    ) -> Rounds[FitResult]:
         """Fits a model, yielding rounds as `Task.rounds` does. A search calls it once for each trial."""
 
     def search_space(
@@ -167,7 +167,7 @@ class Trainer(ABC, Generic[SettingsT]):
     def drop(self, split: Split) -> None:
         del self.shard.splits[split.index]
 
-    def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
+    def rounds(self, communicator: Communicator, state: State | None) -> Rounds[Outcome]:
         stats = self.gather_stats(communicator)
         fitting = self.fit(communicator, stats, self.spec.settings, state)
         del state  # It may be large, and the fit soon has a newer one.
@@ -202,9 +202,9 @@ class Trainer(ABC, Generic[SettingsT]):
         after = statistics.fit_source(communicator, before, local, afresh=not self.initial_model)
         if not features.dense:
             vocabulary = None if features.interactions else self.shard.vocabulary
-            repair = statistics.FittedTransform(before, after, vocabulary)
+            transform = statistics.FittedTransform(before, after, vocabulary)
             for held_out in False, True:
-                self.shard.rewrite(self.shard.chunks(held_out), partial(repair, held_out=held_out))
+                self.shard.rewrite(self.shard.chunks(held_out), partial(transform, held_out=held_out))
         return after
 
     def _empty_shares(self, communicator: Communicator, rows: int) -> Json:

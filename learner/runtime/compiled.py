@@ -30,18 +30,16 @@ from numba.core.compiler import CompileResult
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr, overload_method
 
-from terafit.learner.data.storage.local import LocalStorage
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FOLDER_VARIABLE = "TERAFIT_KERNELS"
-_LONGEST_COMPILATION = 20.0
+_MAX_WAIT_SECONDS = 20.0
 _CHECKSUM_BYTES = 16
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 on_compile: Callable[[str], None] | None = None
-"""Told before a kernel is compiled, so that the pause can be explained."""
+"""Is called with a message before a kernel is compiled, so that the pause can be explained to the user."""
 
 
 def kernel(function: Function) -> Function:
@@ -57,18 +55,18 @@ def inline(function: Function) -> Function:
 
 
 def vectorised(function: Function) -> Function:
-    """Like `inline`, and free to reorder sums. Results then differ by processor: never use it on replicated state."""
+    """Inlines a function and lets its sums be reordered. Results differ by processor, so not for replicated state."""
     loose = {"reassoc", "contract", "arcp", "afn", "nsz"}  # Not "nnan" or "ninf": overflow must stay visible.
     return cast(Function, numba.njit(fastmath=loose, **_INLINED)(function))
 
 
 def subroutine(function: Function) -> Function:
-    """Like `inline`, for rare paths that would only bloat the loops that call them."""
+    """Compiles a function that kernels call without inlining, for rare paths that would bloat their loops."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def kernel_folder() -> Path:
-    """A copy of this folder serves any install of the same code, on the same kind of processor."""
+    """Returns the kernel cache. A copy of it serves any install of the same code on the same kind of processor."""
     if named := os.environ.get(FOLDER_VARIABLE):
         return Path(named)
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
@@ -77,7 +75,7 @@ def kernel_folder() -> Path:
 
 
 def kernel_folders(*, create: bool = False) -> Iterator[Path]:
-    """`kernel_folder`, and then one in the temporary folder that serves where the first is read-only.
+    """Yields `kernel_folder`, and then one in the temporary folder that serves where the first is read-only.
 
     Its files are run as code, so the second is used only if it is this user's own and closed to all others.
     """
@@ -96,7 +94,7 @@ def _checksum(name: str, content: bytes) -> bytes:
 
 
 def _read_kernel(name: str) -> Any:
-    """None unless a file is whole: damaged machine code would crash the process."""
+    """Returns a cached kernel, or None unless its file is whole: damaged machine code would crash the process."""
     for folder in kernel_folders():
         with contextlib.suppress(OSError):
             saved = (folder / name).read_bytes()
@@ -106,8 +104,10 @@ def _read_kernel(name: str) -> Any:
 
 
 class _KernelCache(NullCache):  # type: ignore[misc]
-    """Replaces numba's own, which ties code to the install's path, misses changes to the functions that a
-    kernel calls, and imports the whole compiler (a third of a second) only to load what is compiled.
+    """A disk cache of one kernel's machine code.
+
+    numba's own ties code to the install's path, misses changes to the functions that a kernel calls, and imports
+    the whole compiler (a third of a second) only to load what is compiled.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -133,14 +133,14 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         name, content = self._file_name(signature, result.target_context), pickle.dumps(result._reduce())
         for folder in kernel_folders(create=True):
             with contextlib.suppress(OSError):
-                with LocalStorage().create(str(folder / name)) as stream:
-                    stream.write(_checksum(name, content) + content)
+                # The write need not be atomic, since readers ignore a file whose checksum is wrong.
+                (folder / name).write_bytes(_checksum(name, content) + content)
                 break
         self._claim.close()
 
     def _wait_for_others(self, name: str) -> None:
-        """Of the workers on a host, one compiles a kernel while the rest wait for it, but not for long."""
-        deadline = time.monotonic() + _LONGEST_COMPILATION
+        """Takes the kernel's lock, or gives up after a while, so that one of a host's workers compiles it for all."""
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
         for folder in kernel_folders(create=True):
             with contextlib.suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -207,9 +207,13 @@ def _expose_constant(owner: Any, name: str, value: float) -> None:
 
 @cache
 def _fingerprint(module: str) -> str:
-    """Of a module's source, and of all that it imports from terafit."""
+    """Returns a hash of a module's source and of all the terafit modules that it imports."""
     spec = importlib.util.find_spec(module)
     assert spec and spec.origin
     source = Path(spec.origin).read_text(encoding="utf-8")
-    imported = re.findall(r"^from (terafit\.[\w.]+) import", source, re.MULTILINE)
+    imported = []
+    for parent, names in re.findall(r"^from (terafit\.[\w.]+) import (.*)", source, re.MULTILINE):
+        imported.append(parent)
+        if hasattr(sys.modules[parent], "__path__"):  # The names may be modules of a package.
+            imported += filter(sys.modules.__contains__, (f"{parent}.{name}" for name in names.split(", ")))
     return hashlib.sha256("".join([source, *map(_fingerprint, imported)]).encode()).hexdigest()

@@ -23,7 +23,7 @@ class ThreadPool:
         self._pool.shutdown()
 
     def map(
-        self, work: Callable[[Item, int], Result], items: Sequence[Item], *, share: bool = True
+        self, work: Callable[[Item, int], Result], items: Sequence[Item], *, parallel: bool = True
     ) -> list[Result]:
         """Returns `work(item, thread)` for each item. A thread takes the next item whenever it is free.
 
@@ -43,7 +43,9 @@ class ThreadPool:
             finally:
                 waiting.clear()
 
-        others = [self._pool.submit(run, thread) for thread in range(1, min(self.size, len(items)) * share)]
+        others = [
+            self._pool.submit(run, thread) for thread in range(1, min(self.size, len(items)) * parallel)
+        ]
         try:
             run(0)
         finally:

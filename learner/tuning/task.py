@@ -4,7 +4,7 @@ Its replicated state is the history of results, and the state of any fit that al
 """
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,7 +19,7 @@ from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, Trainer, trainer_class
 from terafit.learner.runtime.collectives import allgather_json
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.task import Context, Json, Outcome, Round, State
+from terafit.learner.task import Context, Json, Outcome, Round, Rounds, State
 from terafit.learner.tuning import record
 from terafit.learner.tuning.block_store import BlockStore
 from terafit.learner.tuning.pool import TrialPool
@@ -81,7 +81,7 @@ class TuningTask:
         if self._blocks:
             self._blocks.drop(split.index)
 
-    def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
+    def rounds(self, communicator: Communicator, state: State | None) -> Rounds[Outcome]:
         self._in_trial = False
         stats = self._trainer.gather_stats(communicator)
         self._in_trial = True
@@ -192,7 +192,7 @@ class TuningTask:
 
     def _final_fit(
         self, communicator: Communicator, trainers: TrainerCache, schedule: Schedule, state: State | None
-    ) -> Generator[Round, None, FitResult]:
+    ) -> Rounds[FitResult]:
         """Fits the best settings on all workers: on all rows for a refit, or else from where the trial ended."""
         best, refit = record.best_result(schedule), self._search.refit
         tried, settings = schedule.settings(best.step), replace(schedule.base, **schedule.options(best.step))
@@ -230,8 +230,8 @@ def _progress(schedule: Schedule) -> Json:
 
 
 def _wrap_rounds(
-    schedule: Schedule, step: Step, rounds: Generator[Round, None, Value], progress: Json | None = None
-) -> Generator[Round, None, Value]:
+    schedule: Schedule, step: Step, rounds: Rounds[Value], progress: Json | None = None
+) -> Rounds[Value]:
     """Yields a fit's rounds as the search's, with the history added to their state."""
     history = _state(schedule, step)
     with closing(rounds):

@@ -14,7 +14,7 @@ from terafit.learner.data.schema.names import listed
 from terafit.learner.losses.base import predict_classes
 from terafit.learner.models.trees.ensemble.category_sets import write_sides
 from terafit.learner.models.trees.ensemble.nodes import CHILD, COLUMN, FIRST_LEAF, TEST
-from terafit.learner.models.trees.model import TreesModel, table_columns
+from terafit.learner.models.trees.model import TreesModel
 
 TABLE_ROWS = "importances"
 _MAX_RULE_LEAVES = 1 << 12
@@ -85,7 +85,8 @@ def top_columns(model: TreesModel, top: int | None) -> list[int]:
 
 def column_names(model: TreesModel, find: Any) -> list[str | None]:
     """Returns each column's name, or None if unknown. `find(slots)` gives sparse features' names by their index."""
-    numbers, categories = ([c.title or c.name for c in side] for side in table_columns(model.source))
+    schema = model.source.schema
+    numbers, categories = ([c.title or c.name for c in side] for side in (schema.numbers, schema.categories))
     slots = model.binning.columns.slots[len(numbers) :]
     if model.source.format == "libsvm":
         return [f"column {slot}" for slot in slots.tolist()]
@@ -108,7 +109,7 @@ class _Rules:
 
     def __init__(self, model: TreesModel, column_titles: list[str]) -> None:
         self._model, self._column_titles, self._nodes = model, column_titles, model.ensemble.nodes
-        numbers, _ = table_columns(model.source)
+        numbers = model.source.schema.numbers
         self._dates = {index for index, column in enumerate(numbers) if column.role == "date"}
         empty = model.origin.get("empty_shares", {})
         self._with_missing = {index for index, column in enumerate(numbers) if empty.get(column.name)}

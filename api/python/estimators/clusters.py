@@ -96,7 +96,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer):  # 
     def cluster_centers_(self) -> Floats:
         """The centroids in the input's units, shape (clusters, columns). A table must hold only numbers and vectors."""
         model = self._clusters
-        centres = model.space.original(model.centres)
+        centres = model.space.inverse_transform(model.centres)
         if model.source.format == "libsvm":
             spread = np.zeros((len(centres), model.summary.get(WIDTH) or model.slots[-1] + 1))
             spread[:, model.slots] = centres

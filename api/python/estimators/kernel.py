@@ -63,7 +63,7 @@ class KernelSVC(Classifier):
     def _options(self) -> dict[str, Any]:
         """Ignores the parameters of other kernels and solvers, as scikit-learn does, so that a grid may mix them."""
         options = super()._options()
-        for name in KernelSettings(kernel=options["kernel"], solver=options["solver"]).without_effect():
+        for name in KernelSettings(kernel=options["kernel"], solver=options["solver"]).unused_settings():
             options.pop(name, None)
         return options | ({"gamma": None} if options["gamma"] == "scale" else {})
 

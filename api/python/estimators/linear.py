@@ -11,9 +11,9 @@ from terafit.learner.data.features.hashing import CONSTANT_HASH
 from terafit.learner.data.features.vocabulary import relocated
 from terafit.learner.data.schema.columns import FEATURES
 from terafit.learner.data.schema.names import column_names
-from terafit.learner.models.linear.catalogue import SOLVERS
-from terafit.learner.models.linear.model import linear
+from terafit.learner.models.linear.model import require_linear
 from terafit.learner.models.linear.settings import ONE_OR_AUTO
+from terafit.learner.models.linear.solvers.registry import SOLVERS
 from terafit.learner.runtime.arrays import Floats
 from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
@@ -51,7 +51,7 @@ class _Linear(Estimator):
     @property
     def _weights(self) -> Floats:
         check_is_fitted(self)
-        return linear(self.model_.fitted, "coef_").weights
+        return require_linear(self.model_.fitted, "coef_").weights
 
     def _column_slots(self) -> Slots | None:
         """Returns the slot of each input column, or None if any column gives other features than one number."""

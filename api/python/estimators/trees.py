@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from terafit.learner.data.schema.names import name_of, shared_names
-from terafit.learner.models.trees.model import TreesModel, table_columns
+from terafit.learner.models.trees.model import TreesModel
 from terafit.learner.models.trees.settings import MAX_TREE_DEPTH
 from terafit.learner.runtime.arrays import Floats
 from terafit.python.estimators.aliases import estimator
@@ -38,7 +38,8 @@ class _Tree(Estimator):
         assert isinstance(fitted, TreesModel)
         if not hasattr(self, "n_features_in_"):
             raise AttributeError("these rows have no columns: model_.weights() gives the importances by name")
-        shares, (numbers, categories) = fitted.importances, table_columns(fitted.source)
+        shares, schema = fitted.importances, fitted.source.schema
+        numbers, categories = schema.numbers, schema.categories
         if fitted.source.format == "libsvm":
             return np.bincount(fitted.binning.columns.slots, shares, self.n_features_in_).astype(np.float64)
         named = np.append(shares[: len(numbers)], shares[fitted.binning.categorical])

@@ -8,9 +8,7 @@ from typing import Any
 
 
 class _BlasLimit:
-    """Limits BLAS to one thread. The limit is process-wide, so the first thread in sets it and the last out
-    lifts it.
-    """
+    """Limits BLAS to one thread. The limit is process-wide, so the first thread sets it and the last lifts it."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0

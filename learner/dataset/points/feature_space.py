@@ -82,8 +82,6 @@ class FeatureSpace:
         """Returns vectors of this space in the input's units."""
         return vectors / np.where(self.scale, self.scale, 1) + self.shift
 
-    original = inverse_transform
-
     def matches(self, matrix: Array) -> bool:
         """Returns whether points are dense, and have exactly the matrix's columns."""
         return bool(self.dense and matrix.shape[1] == self.width == self.slots[-1] + 1)

@@ -14,7 +14,6 @@ from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.dataset.points.blas import serial_blas
 from terafit.learner.dataset.points.builder import PointSetBuilder
-from terafit.learner.dataset.points.rounds import Rounds
 from terafit.learner.dataset.points.scaling import SpaceSpec
 from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError, ResourceError
@@ -38,7 +37,7 @@ from terafit.learner.models.text.word_lists import load_word_lists
 from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, ReadBlocks, Trainer
 from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.task import Context, Json, State
+from terafit.learner.task import Context, Json, Rounds, State
 
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory

@@ -1,6 +1,6 @@
 """The trainer of topic models."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -32,7 +32,7 @@ from terafit.learner.runtime.collectives import allgather_json
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.parallel import parallel_for
 from terafit.learner.runtime.thread_pool import ThreadPool
-from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.task import Context, Json, Round, Rounds, State
 
 _BYTES_PER_CELL = 32
 """The memory for each word and topic: the counts, phi, two estimates, and the changes being exchanged."""
@@ -104,7 +104,7 @@ class LdaTrainer(Trainer[LdaSettings]):
 
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: LdaSettings, state: State | None
-    ) -> Generator[Round, None, FitResult]:
+    ) -> Rounds[FitResult]:
         spec = replace(self.spec, settings=settings)
         corpus = Corpus.gather(communicator, self.shard, self._local_words(), spec)
         solver = self._solver(corpus, settings)

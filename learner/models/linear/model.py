@@ -148,7 +148,7 @@ def _split_intercepts(weights: Floats) -> tuple[Floats, Floats]:
     return weights[0], table
 
 
-def linear(model: Model, user: str) -> LinearModel:
+def require_linear(model: Model, user: str) -> LinearModel:
     """Returns the model if it is linear, and otherwise raises an error that names the feature `user`."""
     if not isinstance(model, LinearModel):
         raise OptionError(f"{user} is for linear models, and this is a {model.FAMILY} model")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from terafit.learner.data.features.options import Features
 from terafit.learner.errors import OptionError
-from terafit.learner.models.linear.catalogue import SOLVERS, SolverTraits
+from terafit.learner.models.linear.solvers.registry import SOLVERS, SolverTraits
 from terafit.learner.models.settings import Budget, Range, SearchSpace, in_range, int_in_range, option
 from terafit.learner.models.supervised.settings import SupervisedSettings, require_rate
 

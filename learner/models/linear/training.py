@@ -1,7 +1,7 @@
 """The trainer of linear models: it ingests the rows, with an online pass if one is wanted, and runs the solver."""
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,8 +21,8 @@ from terafit.learner.models.linear.data.dataset import Dataset
 from terafit.learner.models.linear.data.row_order import RowOrder
 from terafit.learner.models.linear.evaluation.baseline import constant_warning
 from terafit.learner.models.linear.evaluation.validation import with_validation
-from terafit.learner.models.linear.footprint import min_memory, plan_memory, require_memory
 from terafit.learner.models.linear.label_clipping import loss_beyond_bounds, with_clipped_labels
+from terafit.learner.models.linear.memory_plan import min_memory, plan_memory, require_memory
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online.passes import OnlinePasses
 from terafit.learner.models.linear.preparation import (
@@ -43,7 +43,7 @@ from terafit.learner.models.supervised.targets import Targets, infer_loss
 from terafit.learner.models.supervised.training import SupervisedTrainer, label_hooks
 from terafit.learner.models.training import DatasetStats, FitResult, ReadBlocks
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.task import Context, Json, Round, Rounds, State
 
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
@@ -141,7 +141,7 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
 
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: LinearSettings, state: State | None
-    ) -> Generator[Round, None, FitResult]:
+    ) -> Rounds[FitResult]:
         spec, targets = self.spec, self.infer_targets(stats, settings)
         if settings.sample_negatives < 1 and targets.classes != spec.assumed_classes:
             raise DataError(f"{spec.name}: the first rows misled --sample-negatives about the classes")
@@ -191,7 +191,7 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
         kept = {"weights": state["weights"], "slots": state["slots"], WARM_STARTED: True}
         return make_state(**kept, l2=settings.fixed_l2, passes=0)
 
-    def _solve(self, fit: FitContext, state: State | None, marks: State) -> Generator[Round, None, State]:
+    def _solve(self, fit: FitContext, state: State | None, marks: State) -> Rounds[State]:
         """Runs the solver and returns its last state. Each state gains `marks`, which tell a resumed fit its stage."""
         slots, settings = fit.dataset.union.slots, fit.settings
         state = reindex_state(state, slots) if state else None
@@ -217,7 +217,7 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
         dataset = Dataset(shard, union, targets, shard.chunks(False), memory.threads, Fold(settings.seed))
         dataset, held_out, start = self._scale(dataset, stats), None, None
         if spec.validation:
-            evaluated = dataset.targets.judging(settings.negative_rate)
+            evaluated = dataset.targets.for_evaluation(settings.negative_rate)
             held_out = replace(dataset, chunks=shard.chunks(True), targets=evaluated)
         elif settings.holdout:
             dataset, held_out = dataset.split(*holdout_folds(settings.holdout, settings.seed))
@@ -248,6 +248,6 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
 
 
 def _curves(fit: FitContext, model: LinearModel) -> Json:
-    from terafit.learner.models.linear.curves import curves  # Only a report needs this code.
+    from terafit.learner.models.linear.evaluation.curves import curves  # Only a report needs this code.
 
     return curves(fit, model)

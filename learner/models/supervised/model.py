@@ -73,7 +73,7 @@ class SupervisedModel(Model, Generic[SupervisedT]):
 
     def evaluator(self, negative_rate: float = 1.0) -> Evaluator:
         require_rate("negative_rate", negative_rate, self.settings.loss)
-        return _SupervisedEvaluator(self, self.targets.judging(negative_rate))
+        return _SupervisedEvaluator(self, self.targets.for_evaluation(negative_rate))
 
 
 class _SupervisedEvaluator(Evaluator):

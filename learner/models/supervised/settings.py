@@ -10,8 +10,6 @@ from terafit.learner.models.settings import Settings, flag, in_range, option
 if TYPE_CHECKING:
     from terafit.learner.losses.base import Loss
 
-BINARY_LOSSES = ("logistic", "hinge", "squared-hinge")
-
 
 @dataclass(frozen=True, kw_only=True)
 class SupervisedSettings(Settings):

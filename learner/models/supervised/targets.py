@@ -72,7 +72,7 @@ class Targets(Generic[SupervisedT]):
                     f"{where}: the label {label_stats.name(label)!r} {self.classes.unknown_label_message}"
                 )
 
-    def judging(self, negative_rate: float) -> Self:
+    def for_evaluation(self, negative_rate: float) -> Self:
         """Returns the targets for evaluation, on rows that have kept this fraction of their negatives."""
         return replace(self, offset=0.0, negative_rate=negative_rate)
 

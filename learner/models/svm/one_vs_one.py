@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from terafit.learner.dataset.points.matrix import gather_points
-from terafit.learner.dataset.points.rounds import Rounds, map_rounds
 from terafit.learner.models.svm.dataset import TrainingSet
 from terafit.learner.models.svm.gram import KernelGram
 from terafit.learner.models.svm.settings import SOLVERS, KernelSettings
 from terafit.learner.models.svm.solvers.problem import Problem, Solution, Solving, locate
 from terafit.learner.models.svm.solvers.small_pairs import solve_small_pairs
-from terafit.learner.task import Json, Round, State
+from terafit.learner.task import Json, Round, Rounds, State, map_rounds
 
 Solver = Callable[[Problem, KernelGram, KernelSettings, State | None], Solving]
 

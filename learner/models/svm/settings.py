@@ -111,8 +111,6 @@ class KernelSettings(SupervisedSettings):
             if any(getattr(self, other) not in values for other, values in option_of(setting).only.items())
         ]
 
-    without_effect = unused_settings
-
     def adapt_features(self, wanted: Features, given: Mapping[str, Any]) -> Features:
         if wanted.noconstant:
             raise OptionError(

@@ -5,7 +5,6 @@ Russell, 2001).
 """
 
 import math
-from collections.abc import Generator
 from functools import partial
 from typing import Any
 
@@ -34,7 +33,7 @@ from terafit.learner.models.trees.settings import ForestSettings, TreeSettings
 from terafit.learner.runtime.arrays import Floats, Indices, Int64s, UInt32s
 from terafit.learner.runtime.compiled import inline, kernel
 from terafit.learner.runtime.intrinsics import I64, U64
-from terafit.learner.task import Json, Round, State
+from terafit.learner.task import Json, Round, Rounds, State
 
 _MAX_DRAWS = 8
 """The most copies of a row in a bootstrap sample. More would have a chance of one in a million."""
@@ -167,7 +166,7 @@ class _ForestGrower:
 
 def grow_forest(
     context: TrainingContext, settings: TreeSettings, state: State | None
-) -> Generator[Round, None, GrownEnsemble]:
+) -> Rounds[GrownEnsemble]:
     """Grows a forest or a single tree, from any checkpoint."""
     trees, strategy, partitions, summary = 1, "distribute", 1, {}
     if isinstance(settings, ForestSettings):

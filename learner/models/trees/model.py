@@ -10,8 +10,6 @@ from terafit.learner.data.block import Block, Rows, Slots
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import Classes
-from terafit.learner.data.schema.columns import Column
-from terafit.learner.data.source import Source
 from terafit.learner.errors import DataError
 from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.supervised.model import SupervisedModel
@@ -33,11 +31,6 @@ from terafit.learner.runtime.arrays import Floats, Mask
 _MIN_PROBABILITY = 1e-9
 """A class that no tree votes for gets this, because a forest's scores are logarithms."""
 _MAPPER_ARRAYS = {"columns": np.uint32, "starts": np.int64, "edges": np.float64, "hashes": np.uint32}
-
-
-def table_columns(source: Source) -> tuple[list[Column], list[Column]]:
-    """Returns a table's numeric columns and its categorical ones. Rows that are no table have neither."""
-    return source.schema.numbers, source.schema.categories
 
 
 def forest_sum_count(targets: Targets[Any]) -> int:
@@ -78,7 +71,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
     def from_archive(cls, archive: ModelArchive) -> Self:
         header, arrays, shared = archive.header, archive.arrays, cls._shared_fields(archive)
         targets = Targets(cls.SETTINGS(**header["settings"]), Classes.from_json(header["classes"]))
-        named, categorical = map(len, table_columns(shared["source"]))
+        named, categorical = len(shared["source"].schema.numbers), len(shared["source"].schema.categories)
         slots, starts, edges, hashes = (arrays[name] for name in _MAPPER_ARRAYS)
         base, names, widths = arrays["base"], header["categories"], np.diff(starts)
         if not (

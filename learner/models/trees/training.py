@@ -1,7 +1,7 @@
 """The trainers of trees: rows are buffered as they arrive, binned once all ranks have theirs, and then fitted."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
@@ -35,26 +35,19 @@ from terafit.learner.models.trees.binning.ingest import IngestBuffer, require_fe
 from terafit.learner.models.trees.binning.value_counts import count_values
 from terafit.learner.models.trees.context import GrownEnsemble, TrainingContext
 from terafit.learner.models.trees.evaluation import ScoreUpdater, curves, held_out_warning
-from terafit.learner.models.trees.model import (
-    BoostingModel,
-    ForestModel,
-    TreeModel,
-    TreesModel,
-    table_columns,
-)
+from terafit.learner.models.trees.model import BoostingModel, ForestModel, TreeModel, TreesModel
 from terafit.learner.models.trees.scales import in_sample, measure_scales, typical_weight
 from terafit.learner.models.trees.settings import BoostingSettings, GrowthSettings, TreeSettings
 from terafit.learner.models.trees.signal_test import shows_signal
 from terafit.learner.runtime.collectives import allgather_sorted, allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.thread_pool import ThreadPool
-from terafit.learner.task import Context, Json, Round, State
+from terafit.learner.task import Context, Json, Rounds, State
 
 if TYPE_CHECKING:
     from terafit.learner.data.memory import InMemory
 
 GrowthT = TypeVar("GrowthT", bound=GrowthSettings)
-_Rounds = Generator[Round, None, GrownEnsemble]
 
 _NO_SPLIT = "no tree found a split, so the model is a constant: check the columns, --min-leaf and --min-gain"
 
@@ -79,7 +72,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
         self, spec: TrainingSpec[GrowthT] | Json, context: Context, initial_model: Model | None = None
     ) -> None:
         super().__init__(spec, context, initial_model)
-        self._categorical = table_columns(self.spec.source)[1]
+        self._categorical = self.spec.source.schema.categories
         self._memory = max(self.context.memory - BASE_BYTES, self.context.memory // 3)
         limit = max(self.context.row_memory, self._memory // 8)
         self._buffer = IngestBuffer(self.shard, limit, len(self._categorical), self.spec.name)
@@ -94,13 +87,12 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
         initial_model: Model | None,
         note: Callable[[str], None],
     ) -> TrainingSpec[GrowthT]:
-        is_table = spec.source.is_table
-        for column in spec.source.schema.columns if is_table else ():
+        for column in spec.source.schema.columns:
             if column.role == Role.TEXT:
                 raise OptionError(f"trees take no text: use --model linear, or --drop {column.name}")
             if column.role == Role.BUCKET:
                 raise OptionError(f"trees choose their own ranges of {column.name}: leave --bucket out")
-        if spec.validation and is_table != (spec.validation.is_table):
+        if spec.validation and spec.source.is_table != spec.validation.is_table:
             raise OptionError("--validation must be a table, as the training rows are")
         if sample:
             require_few_columns(len(set(sample.rows.slots.tolist())), spec.name)
@@ -123,7 +115,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
 
     def fit(
         self, communicator: Communicator, stats: DatasetStats, settings: GrowthT, state: State | None
-    ) -> Generator[Round, None, FitResult]:
+    ) -> Rounds[FitResult]:
         label_stats = stats.label_stats
         settings = infer_loss(label_stats, settings, self.spec.name, self.context.on_note)
         settings = replace(settings, depth=settings.depth or settings.default_depth(len(label_stats.classes)))
@@ -183,7 +175,9 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
         return space
 
     @abstractmethod
-    def _grow(self, context: TrainingContext, settings: GrowthT, state: State | None) -> _Rounds:
+    def _grow(
+        self, context: TrainingContext, settings: GrowthT, state: State | None
+    ) -> Rounds[GrownEnsemble]:
         """Grows the trees. Each subclass imports its algorithm here, so that a run loads only one."""
 
     def _bin_rows(
@@ -192,7 +186,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
         """Bins the rows, unless the last fit's bins serve. Bins depend on the rows alone, so recovery keeps them."""
         settings, buffer, total_rows = targets.settings, self._buffer, stats.label_stats.rows
         # Rows were read with every part of every date, since only all rows show which parts are of use.
-        used = {column.name for column in table_columns(stats.source)[1]}
+        used = {column.name for column in stats.source.schema.categories}
         buffer.kept_categorical = [i for i, column in enumerate(self._categorical) if column.name in used]
         holdout = settings.holdout and (settings.holdout, settings.seed)
         key = settings.bins, holdout, buffer.kept_categorical, total_rows, sorted(self.shard.splits)
@@ -238,7 +232,9 @@ class TreeTrainer(_TreesTrainer[TreeSettings]):
 
     MODEL: ClassVar[type[TreesModel]] = TreeModel
 
-    def _grow(self, context: TrainingContext, settings: TreeSettings, state: State | None) -> _Rounds:
+    def _grow(
+        self, context: TrainingContext, settings: TreeSettings, state: State | None
+    ) -> Rounds[GrownEnsemble]:
         from terafit.learner.models.trees.forest import grow_forest
 
         return grow_forest(context, settings, state)
@@ -255,7 +251,9 @@ class BoostingTrainer(_TreesTrainer[BoostingSettings]):
 
     MODEL = BoostingModel
 
-    def _grow(self, context: TrainingContext, settings: BoostingSettings, state: State | None) -> _Rounds:
+    def _grow(
+        self, context: TrainingContext, settings: BoostingSettings, state: State | None
+    ) -> Rounds[GrownEnsemble]:
         from terafit.learner.models.trees.boosting.booster import boost
 
         return boost(context, settings, state, report=self.spec.report)
@@ -266,5 +264,5 @@ def _category_orders(source: Source) -> list[list[int]]:
 
     Such columns are split at thresholds, since arbitrary sets of hours would fit noise.
     """
-    columns = table_columns(source)[1]
+    columns = source.schema.categories
     return [[c.hash_of(name, source.features) for name in PARTS.get(c.part, ())] for c in columns]

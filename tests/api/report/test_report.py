@@ -135,7 +135,9 @@ def test_an_unusable_path_is_refused_before_training(tmp_path, tiny, report, err
 
 
 def test_a_failing_report_keeps_the_model(tmp_path, tiny, monkeypatch):
-    monkeypatch.setattr("terafit.learner.models.linear.curves.scored", lambda *_: lambda record: 1 / 0)
+    monkeypatch.setattr(
+        "terafit.learner.models.linear.evaluation.curves.scored", lambda *_: lambda record: 1 / 0
+    )
     assert "curves could not be worked out" in page_of(tiny, tmp_path).text
     (tmp_path / "matplotlib.py").write_text("raise ImportError('broken')")
     assert (

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from terafit.learner.dataset.points.matrix import Points
-from terafit.learner.dataset.points.rounds import Rounds, map_rounds
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.cluster.dataset import WeightedPoints
 from terafit.learner.models.cluster.kmeans.assignment import Assignment, ClusterSums
@@ -21,7 +20,7 @@ from terafit.learner.models.cluster.settings import ClusterSettings
 from terafit.learner.runtime.arrays import Floats, Mask
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.parallel import parallel_for
-from terafit.learner.task import Json, Round, State
+from terafit.learner.task import Json, Round, Rounds, State, map_rounds
 
 _RUN = "centres", "norms", "passes", "converged", "inertia"
 """The arrays in the state of one run. Those of the best earlier restart have the prefix `_BEST`."""

@@ -12,13 +12,12 @@ import numpy as np
 
 from terafit.learner.dataset.points.matrix import Dense, Points, concatenate_points
 from terafit.learner.dataset.points.products import ReferencePoints, slices
-from terafit.learner.dataset.points.rounds import Rounds
 from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.cluster.dataset import WeightedPoints
 from terafit.learner.models.cluster.kmeans.centres import Centres
 from terafit.learner.runtime.arrays import Float32s, Floats, Int32s
-from terafit.learner.task import Round
+from terafit.learner.task import Round, Rounds
 
 _ROUNDS, _MIN_CANDIDATES_PER_ROUND = 5, 16
 """The paper found five rounds enough. With a small k, k/2 candidates a round would leave little choice."""

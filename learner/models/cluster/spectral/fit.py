@@ -10,7 +10,6 @@ import numpy as np
 from terafit.learner.dataset.points.feature_space import FeatureSpace
 from terafit.learner.dataset.points.matrix import Dense, Points
 from terafit.learner.dataset.points.point_set import Batch
-from terafit.learner.dataset.points.rounds import Rounds, map_rounds
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.errors import ResourceError
 from terafit.learner.models.cluster.dataset import WeightedPoints
@@ -22,7 +21,7 @@ from terafit.learner.models.cluster.spectral.graph import fit_graph, graph_embed
 from terafit.learner.models.cluster.spectral.nystrom import fit_nystrom
 from terafit.learner.runtime.arrays import Floats, Indices
 from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.task import Context, Round, State
+from terafit.learner.task import Context, Round, Rounds, State, map_rounds
 
 _EMBEDDING_PREFIXES = "anchor_", "reach", "eigenvalues"
 """The names of the embedding's arrays in a round's state start with these. Only Nyström's state has `reach`."""

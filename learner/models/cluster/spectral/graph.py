@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 from terafit.learner.dataset.points.matrix import Points
-from terafit.learner.dataset.points.rounds import Rounds
 from terafit.learner.errors import DataError
 from terafit.learner.models.cluster.dataset import Sample, WeightedPoints
 from terafit.learner.models.cluster.settings import NEIGHBOURS, SpectralSettings
@@ -16,7 +15,7 @@ from terafit.learner.models.cluster.spectral.embedding import Embedding, normali
 from terafit.learner.models.cluster.spectral.laplacian import Spectrum, laplacian_spectrum
 from terafit.learner.models.cluster.spectral.neighbours import Keys, NeighbourIndex, distances_of, indices_of
 from terafit.learner.runtime.arrays import Mask
-from terafit.learner.task import State
+from terafit.learner.task import Rounds, State
 
 _FEW_ROWS_PER_CLUSTER = 50
 """With no more rows than this on average, a cluster may well have fewer rows than a row has neighbours."""

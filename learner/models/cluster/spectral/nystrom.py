@@ -13,13 +13,12 @@ from scipy.linalg import cho_factor, cho_solve, eigh
 from terafit.learner.dataset.points.kernel_functions import Kernel, KernelColumns
 from terafit.learner.dataset.points.matrix import Points
 from terafit.learner.dataset.points.products import ReferencePoints, slices
-from terafit.learner.dataset.points.rounds import Rounds
 from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.cluster.dataset import WeightedPoints
 from terafit.learner.models.cluster.settings import SpectralSettings
 from terafit.learner.models.cluster.spectral.embedding import TILE, Embedding, to_affinities
 from terafit.learner.runtime.arrays import Float32s, Floats
-from terafit.learner.task import Round, State
+from terafit.learner.task import Round, Rounds, State
 
 _LANDMARKS = 1000
 _RIDGE = 1e-2

@@ -1,7 +1,7 @@
 """`--l2 auto`: a short, warm-started regularisation path, from which held-out loss picks the penalty."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ from terafit.learner.models.linear.batch.solver import PathLimits, Problem
 from terafit.learner.models.linear.data.dataset import Dataset
 from terafit.learner.models.supervised.baseline import Comparison
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.task import Round
+from terafit.learner.task import Round, Rounds
 
 _FOLDS = 5
 _STEP = 4.0
@@ -82,7 +82,7 @@ class PenaltyPath:
     def hessian(self) -> HessianApproximation | None:
         return self._solvers[0].hessian
 
-    def search(self, unit: float, min_square: float, median_square: float) -> Generator[Round, None, float]:
+    def search(self, unit: float, min_square: float, median_square: float) -> Rounds[float]:
         """Walks down from a strong penalty until the loss rises, or else up, and returns the best penalty.
 
         The penalties are multiples of `unit`, and their range follows the columns' mean squares.

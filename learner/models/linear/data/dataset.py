@@ -56,7 +56,7 @@ class Dataset:
 
     def split(self, training: Fold, held_out: Fold) -> tuple["Dataset", "Dataset"]:
         """Returns the rows of one fold to train on, and those of another to evaluate on."""
-        evaluated = self.targets.judging(self.targets.settings.kept_negatives)
+        evaluated = self.targets.for_evaluation(self.targets.settings.kept_negatives)
         return replace(self, fold=training), replace(self, fold=held_out, targets=evaluated)
 
     def with_settings(self, settings: LinearSettings) -> "Dataset":

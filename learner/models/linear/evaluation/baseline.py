@@ -39,7 +39,7 @@ def constant_warning(fit: FitContext, model: LinearModel) -> str | None:
     return None
 
 
-def scored(dataset: Dataset, model: LinearModel) -> Callable[[Chunk], Iterator[Scored]]:
+def chunk_scorer(dataset: Dataset, model: LinearModel) -> Callable[[Chunk], Iterator[Scored]]:
     """Returns a function that yields the batches of one of the dataset's chunks with the model's scores."""
     weights = dataset.union.to_local(relocated(model.weights, model.slots, dataset.union.slots))
 
@@ -51,5 +51,5 @@ def scored(dataset: Dataset, model: LinearModel) -> Callable[[Chunk], Iterator[S
 
 
 def score_all(dataset: Dataset, model: LinearModel) -> Iterator[Scored]:
-    score = scored(dataset, model)
+    score = chunk_scorer(dataset, model)
     return (batch for chunk in dataset.chunks for batch in score(chunk))

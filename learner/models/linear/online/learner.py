@@ -89,7 +89,7 @@ class OnlineLearner:
         _score(rows, self._params.reshape(-1), self._rule.outputs, scores := np.empty(len(rows.labels)))
         return scores
 
-    def recall(self, state: OptimiserState, feature_weights: Floats | None = None) -> None:
+    def load_state(self, state: OptimiserState, feature_weights: Floats | None = None) -> None:
         """Starts a pass from this state. The penalties need the total weight of the rows that have each feature."""
         self._params = np.zeros((*state.weights.shape, N_FIELDS), F32)
         scales = np.where(state.scales > 0, state.scales, F32(-1))

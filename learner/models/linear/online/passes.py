@@ -47,7 +47,7 @@ class OnlinePasses:
         if wanted and labels_known and not (settings.class_weight or settings.holdout or settings.bootstrap):
             self.first = OnlineLearner(Targets.trained_by(settings, classes), intercept=self._intercept)
             if initial:
-                self.first.recall(optimiser_state_of(initial, shard.vocabulary.slots))
+                self.first.load_state(optimiser_state_of(initial, shard.vocabulary.slots))
 
     def add(self, rows: Rows) -> None:
         """Learns from rows that have just been parsed."""
@@ -99,7 +99,7 @@ class OnlinePasses:
     ) -> OnlineLearner:
         to_local = dataset.union.to_local
         local = start._replace(**{name: to_local(getattr(start, name)) for name in TABLES})
-        learner.recall(local, None if feature_weights is None else to_local(feature_weights))
+        learner.load_state(local, None if feature_weights is None else to_local(feature_weights))
 
         def learn(chunk: Chunk, ordered: OrderedSection) -> None:
             for rows, _ in dataset.batches(chunk):
@@ -114,11 +114,10 @@ class OnlinePasses:
         if not (self._is_solver or learner.weight) and regression and self._intercept and rows.weights.any():
             # A warm start begins at the labels' mean, or the weights would absorb it and only the penalty undo that.
             labels = LabelStats(mean=np.average(np.nan_to_num(rows.labels), weights=rows.weights))
-            learner.recall(OptimiserState.starting_at(learner.targets.constant_model(labels)[None]))
+            learner.load_state(OptimiserState.starting_at(learner.targets.constant_model(labels)[None]))
         learner.learn(rows, self._shard.vocabulary.size)
 
 
 def _awaits_statistics(source: Source) -> bool:
     """Returns whether a table has empty numbers to impute, or dates whose useful parts depend on all the rows."""
-    columns = source.schema.columns if source.is_table else []
-    return any(c.parts or (c.is_number and c.gaps and c.fill is None) for c in columns)
+    return any(c.parts or (c.is_number and c.gaps and c.fill is None) for c in source.schema.columns)

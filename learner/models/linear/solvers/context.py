@@ -11,7 +11,7 @@ from terafit.learner.models.linear.batch.hessian_plan import HessianPlan, plan_h
 from terafit.learner.models.linear.batch.solver import Problem
 from terafit.learner.models.linear.batch.warm_start import WarmStartCache
 from terafit.learner.models.linear.data.dataset import Dataset
-from terafit.learner.models.linear.footprint import MemoryPlan
+from terafit.learner.models.linear.memory_plan import MemoryPlan
 from terafit.learner.models.linear.online.passes import OnlinePasses
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.supervised.baseline import Comparison

@@ -19,7 +19,7 @@ from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.linear.solvers.online import averaged_pass
 from terafit.learner.models.linear.states import make_state
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.task import Round, State
+from terafit.learner.task import Round, Rounds, State
 
 TINY_FEATURES = 10_000
 """With fewer non-zeros, a fit goes on to the last digits, so that a row of weight 2 gives just what two rows give."""
@@ -125,7 +125,7 @@ class StallDetector:
 
 def find_start(
     fit: FitContext, state: State | None, *, online: bool = False, path_solver: type[PathSolver] = BatchSolver
-) -> Generator[Round, None, Start]:
+) -> Rounds[Start]:
     """Returns the penalty and the best start: a state, the penalty path, `--init`, an online pass or a constant."""
     if state:
         return Start(state["weights"], float(state["l2"]), int(state["passes"]))
@@ -144,7 +144,7 @@ def find_start(
     return Start(_safe_start(fit, averaged.weights, l2), l2, passes=1)
 
 
-def _choose_l2(fit: FitContext, solver: type[PathSolver]) -> Generator[Round, None, Start]:
+def _choose_l2(fit: FitContext, solver: type[PathSolver]) -> Rounds[Start]:
     """Walks the penalty path. It cannot begin from an online pass, which has seen the held-out rows."""
     folds = (
         [(fit.dataset, fit.held_out)] if fit.held_out else cross_validation_folds(fit.dataset, fit.problem)

@@ -78,9 +78,9 @@ class _Layers:
                     np.insert(state[f"shard_{name}"][slots], 0, first, axis=0) for name, first in firsts
                 )
                 start = OptimiserState._make([*tables, state["shard_norms"][k : k + 1]])
-            self._shards[k].recall(start)
+            self._shards[k].load_state(start)
         mean = OptimiserState.starting_at(np.append(0.0, np.full(count, 1 / count))[:, None])
-        self._master.recall(OptimiserState._make(state[name] for name in _MASTER) if state else mean)
+        self._master.load_state(OptimiserState._make(state[name] for name in _MASTER) if state else mean)
 
     def learn(self, rows: Rows) -> None:
         """Learns from a batch, of which every rank has the same rows but only its own shards' features."""

@@ -96,12 +96,8 @@ class TrustRegionNewton(BatchSolver):
         direction = residual.copy()
         preconditioner.apply(direction)
         first = square = dot(residual, direction)
-        ss, sd, dd, predicted = (
-            0.0,
-            0.0,
-            square,
-            0.0,
-        )  # Preconditioned products of the step and the direction.
+        ss = sd = predicted = 0.0  # ss, sd and dd are preconditioned products of the step and the direction.
+        dd = square
         for _ in range(_MAX_CG_STEPS if square > 0 else 0):
             hd = product(direction)
             dhd = dot(direction, hd)

@@ -1,4 +1,4 @@
-"""Chooses the solver for `--solver auto`, by the measurements in docs/solvers.md, and runs the chosen one."""
+"""Chooses the solver for `--solver auto`, by the measurements in docs/benchmarks/solvers.md, and runs it."""
 
 from collections.abc import Iterator
 from importlib import import_module

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from terafit.learner.dataset.points.rounds import Rounds
 from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.models.svm.gram import KernelGram
 from terafit.learner.models.svm.settings import KernelSettings
@@ -18,7 +17,7 @@ from terafit.learner.models.svm.solvers.problem import Problem, Solution, Solvin
 from terafit.learner.models.svm.solvers.smo import MAX_WORKING_SET, solve_working_set
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
 from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.task import Round, State
+from terafit.learner.task import Round, Rounds, State
 
 _MIN_WORKING_SET = 256
 """The working set grows from this many rows with the free support vectors, which take up to half of it."""

@@ -13,7 +13,6 @@ import numpy as np
 from terafit.learner.dataset.points.kernel_functions import KernelColumns, KernelExpansion
 from terafit.learner.dataset.points.matrix import Points, concatenate_points, gather_points
 from terafit.learner.dataset.points.products import slices
-from terafit.learner.dataset.points.rounds import map_rounds
 from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.models.svm.gram import KernelGram
 from terafit.learner.models.svm.settings import KernelSettings
@@ -22,7 +21,7 @@ from terafit.learner.models.svm.solvers.problem import Problem, Solving, locate
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.parallel import parallel_for
-from terafit.learner.task import Round, State
+from terafit.learner.task import Round, State, map_rounds
 
 _MIN_BLOCK, _MAX_BLOCK = 64, 384
 """The pivots that are added at a time. Smaller blocks are better chosen, and larger ones take fewer solves."""

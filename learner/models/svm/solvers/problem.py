@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.dataset.points.rounds import Rounds
 from terafit.learner.runtime.arrays import Array, Floats, Indices
 from terafit.learner.runtime.collectives import allreduce_scalars
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.task import State
+from terafit.learner.task import Rounds, State
 
 
 @dataclass(frozen=True)

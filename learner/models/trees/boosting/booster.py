@@ -1,7 +1,6 @@
 """Gradient boosting: each round grows one tree of Newton steps for each output (Friedman, 2001)."""
 
 import math
-from collections.abc import Generator
 from functools import partial
 
 import numpy as np
@@ -20,7 +19,7 @@ from terafit.learner.models.trees.growing.serial_learner import NO_SCORES
 from terafit.learner.models.trees.scales import encode_labels
 from terafit.learner.models.trees.settings import BoostingSettings
 from terafit.learner.runtime.arrays import Array, Floats, Int64s
-from terafit.learner.task import Json, Round, State
+from terafit.learner.task import Json, Round, Rounds, State
 
 _HESSIAN_BITS, _GRADIENT_BITS = 17, 18
 """The precision of the largest of each. More would leave fewer rows that can be summed in one packed int64."""
@@ -171,7 +170,7 @@ class _Booster:
 
 def boost(
     context: TrainingContext, settings: BoostingSettings, state: State | None, *, report: bool
-) -> Generator[Round, None, GrownEnsemble]:
+) -> Rounds[GrownEnsemble]:
     """Boosts from any checkpoint, and stops early on held-out rows. `report` adds each round's training metrics."""
     outputs, booster = context.targets.outputs, _Booster(context, settings)
     ensemble = Ensemble.from_arrays(state) if state else Ensemble.empty(context.mapper.n_columns)

@@ -185,7 +185,7 @@ class ParallelTreeLearner:
         def find(node: _Node, thread: int) -> _Split:
             return self._find_split(params, nodes[node.index], node, node.histogram, thread)
 
-        return self._pool.map(find, level, share=self._n_bins >= _MIN_PARALLEL_BINS or len(level) > 8)
+        return self._pool.map(find, level, parallel=self._n_bins >= _MIN_PARALLEL_BINS or len(level) > 8)
 
     def _find_split(
         self, params: GrowthParams, leaf: Int64s, node: _Node, histogram: Int64s, thread: int
@@ -296,7 +296,7 @@ class ParallelTreeLearner:
                     build_histogram(self._matrix, params, counters, self._pairs, rows, histogram)
             self._dataset.arrays.release()
 
-        self._pool.map(build, range(len(self._dataset.pages)), share=parallel)
+        self._pool.map(build, range(len(self._dataset.pages)), parallel=parallel)
         total = thread_sums.pop(0)
         for other in thread_sums.values():
             total += other

@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 import terafit
 from terafit.learner.dataset import shard
-from terafit.learner.models.linear.catalogue import SOLVERS
 from terafit.learner.models.linear.settings import LinearSettings
+from terafit.learner.models.linear.solvers.registry import SOLVERS
 from tests.learner.models.linear.ranks import linear_fit
 from tests.running import coefficients, predict, train, write_matrix
 

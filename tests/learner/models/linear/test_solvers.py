@@ -11,8 +11,8 @@ from terafit.commands.planning import plan_training
 from terafit.jobs import driver
 from terafit.learner.errors import OptionError
 from terafit.learner.losses.registry import LOSSES, get_loss
-from terafit.learner.models.linear.catalogue import SOLVERS
 from terafit.learner.models.linear.solvers import cocoa
+from terafit.learner.models.linear.solvers.registry import SOLVERS
 from terafit.learner.models.model_file import load_model
 from tests.jobs.faulty import faulty
 from tests.jobs.toy import Recorder

@@ -24,8 +24,8 @@ from terafit.learner.models.linear.online.parameters import (
     row_buffers,
     score_row,
 )
+from terafit.learner.models.linear.online.vw_rule import VwRule
 from terafit.learner.models.linear.settings import LinearSettings
-from terafit.learner.models.linear.vw_rule import VwRule
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.runtime.arrays import Float32s, Floats
 from terafit.learner.runtime.compiled import inline, kernel, subroutine
@@ -117,7 +117,7 @@ class VwLearner(OnlineLearner):
     def accumulators(self, values: tuple[float, float, float]) -> None:
         self._scalars[:_CONTRACTION] = values
 
-    def guess_and_learn(self, rows: Rows, size: int) -> ProgressiveScores:
+    def predict_and_learn(self, rows: Rows, size: int) -> ProgressiveScores:
         """Predicts each row and then learns from it. Rows of weight 0 are only predicted."""
         self._reserve(size)
         scratch = _Scratch(*row_buffers(rows, 3))
@@ -132,12 +132,12 @@ class VwLearner(OnlineLearner):
                 rate=self._kernel_rule.rate * self.rule.decay_learning_rate
             )
 
-    def recall(self, state: OptimiserState, feature_weights: Floats | None = None) -> None:
+    def load_state(self, state: OptimiserState, feature_weights: Floats | None = None) -> None:
         rule = self.rule
         if not self._kernel_rule.normalized:
             known = state.scales > 0
             state = state._replace(squares=state.squares * state.scales**2, scales=known.astype(F32))
-        super().recall(state._replace(norms=np.where(state.norms > 0, state.norms, rule.initial_t)))
+        super().load_state(state._replace(norms=np.where(state.norms > 0, state.norms, rule.initial_t)))
         self._scalars[_CONTRACTION:] = 1, 0
         if rule.ftrl:
             self._params[..., _DUAL] = ftrl_duals(rule, state.weights, state.squares)

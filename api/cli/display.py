@@ -31,7 +31,7 @@ def show_table(rows: list[dict[str, Any]]) -> None:
 
 def show_trials(summary: dict[str, Any]) -> None:
     """Prints the best trials of a search, and the flags that reproduce the best one."""
-    from terafit.learner.tuning.record import pins
+    from terafit.learner.tuning.record import as_flags
     from terafit.outputs.trials import trial_rows
 
     rows = trial_rows(summary)
@@ -40,4 +40,4 @@ def show_trials(summary: dict[str, Any]) -> None:
         failed = sum(row["status"] == "failed" for row in rest)
         failures = f", of which {failed:,} failed" if failed else ""
         click.echo(f"and {len(rest):,} more{failures}: see --table or --json")
-    click.echo(f"\nto pin the best: {printable(pins(summary['tuning']['best']))}")
+    click.echo(f"\nto pin the best: {printable(as_flags(summary['tuning']['best']))}")

@@ -72,5 +72,4 @@ def _write_table(model: "Model", data: Any, top: int | None, output: str, readin
             table = table.drop_columns("slot")
         write(table)
     unnamed = f", {count:,} of them without a name" if (count := table["name"].null_count) else ""
-    rows = getattr(description, "TABLE_ROWS", "importances")  # Until the family's hook lands.
-    click.echo(f"wrote {table.num_rows:,} {rows} to {printable(output)}{unnamed}", err=True)
+    click.echo(f"wrote {table.num_rows:,} {description.TABLE_ROWS} to {printable(output)}{unnamed}", err=True)

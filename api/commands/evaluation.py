@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from terafit.commands.gates import BASELINE, parse_rules
-from terafit.commands.inputs import Note, StrPath, StrPaths, path_list
+from terafit.commands.inputs import StrPath, StrPaths, path_list
 from terafit.commands.options import Options
 from terafit.commands.planning import Job, plan_scoring
 from terafit.jobs.listener import Result
 from terafit.learner.data.memory import InMemory
+from terafit.learner.data.source import Note
 from terafit.learner.errors import OptionError
 from terafit.learner.inference.evaluation import empty_metrics
 from terafit.learner.models.model import Model

@@ -18,7 +18,7 @@ from terafit.learner.data.formats.lines import first_lines
 from terafit.learner.data.formats.sparse_text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.schema.names import require_label
-from terafit.learner.data.source import ROW_FILTER, Source
+from terafit.learner.data.source import ROW_FILTER, Note, Source
 from terafit.learner.data.splits import Split, cut
 from terafit.learner.data.storage import FileInfo, absolute, find_files
 from terafit.learner.errors import DataError, OptionError
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 StrPaths = StrPath | Iterable[StrPath]
-Note = Callable[[str], None]
 
 _MAX_BLOCKS_SEARCHED = 128
 """How far the driver looks for a row that passes `--where`. Looking further would delay the job's start."""
@@ -107,8 +106,7 @@ class Input:
         """Returns the input set up to read labels, if a model with these settings needs them."""
         if not settings.NEEDS_LABELS:
             return self
-        if self.source.is_table:
-            require_label(self.source.schema, self.name)
+        require_label(self.source.schema, self.name)
         # A training file may be sorted by label, and so start with one class.
         return self.with_label_weights(lambda keys: training or len(keys) > 1, note)
 

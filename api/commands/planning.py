@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from terafit.commands.inputs import Input, Note, StrPath, StrPaths, path_list
+from terafit.commands.inputs import Input, StrPath, StrPaths, path_list
 from terafit.commands.options import Options
 from terafit.commands.training_spec import build_training_spec
 from terafit.jobs.where import Where
@@ -15,6 +15,7 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.features.expansion import expand_block
 from terafit.learner.data.formats.sparse_text.label_weights import LAYOUT_KEY
 from terafit.learner.data.memory import InMemory
+from terafit.learner.data.source import Note
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import absolute
 from terafit.learner.models.model import Model

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from terafit.commands.inputs import Note, StrPath, StrPaths, path_list
+from terafit.commands.inputs import StrPath, StrPaths, path_list
 from terafit.commands.options import Options
 from terafit.commands.planning import Job, plan_scoring
 from terafit.jobs.listener import Result
 from terafit.jobs.runners.registry import find_runner
+from terafit.learner.data.source import Note
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import OptionError

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from terafit import __version__
-from terafit.commands.inputs import Input, Note, StrPaths, path_list
+from terafit.commands.inputs import Input, StrPaths, path_list
 from terafit.commands.options import Options, recorded_options
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.expansion_plan import exportable
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.memory import InMemory
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import Note, Source
 from terafit.learner.data.storage import absolute
 from terafit.learner.errors import OptionError
 from terafit.learner.inference import drift

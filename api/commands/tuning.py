@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from terafit.commands.inputs import Note
 from terafit.commands.options import Options, recorded_options
 from terafit.commands.search_space import largest_defaults, parse_values, valid_point
+from terafit.learner.data.source import Note
 from terafit.learner.errors import OptionError
 from terafit.learner.models.settings import (
     Budget,

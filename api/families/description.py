@@ -5,8 +5,8 @@ from dataclasses import asdict
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
-from terafit.families.feature_names import Note
 from terafit.learner.data.features.options import FAMILY_FIELDS
+from terafit.learner.data.source import Note
 from terafit.learner.inference.drift import SAMPLES
 from terafit.learner.models.model import Model
 from terafit.learner.models.registry import FAMILIES

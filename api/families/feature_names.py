@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from terafit.jobs.resources import machine_cores
 from terafit.learner.data.block import Slots
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.model import Model
@@ -15,7 +15,6 @@ from terafit.learner.models.model import Model
 if TYPE_CHECKING:
     from terafit.learner.data.feature_names.named_blocks import NamedBlock
 
-Note = Callable[[str], None]
 
 _CELLS_PER_BATCH = 200_000
 
@@ -85,8 +84,8 @@ def _memory_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterato
     from terafit.learner.data.memory.frame import Frame
     from terafit.learner.data.tables.table import Table
 
-    speller = TableNamer(Frame(data).infer_source(model.source.features, reading, model.source, ignore_note))
+    namer = TableNamer(Frame(data).infer_source(model.source.features, reading, model.source, ignore_note))
     first_row = 0
     for batch in data.to_batches(max(_CELLS_PER_BATCH // data.num_columns, 1)):
-        yield partial(speller.read, partial(Table.in_memory, batch, first_row))
+        yield partial(namer.read, partial(Table.in_memory, batch, first_row))
         first_row += batch.num_rows

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 
-from terafit.commands.inputs import Note
 from terafit.commands.planning import Job
 from terafit.families.feature_names import ResolvedInput, find_names, ignore_note
 from terafit.jobs.listener import Listener, Result
 from terafit.learner.data.block import Slots
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import Note, Source
 from terafit.learner.errors import TerafitError
 from terafit.learner.inference.drift import SAMPLES
 from terafit.learner.models.model import Model

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from terafit.commands.search_space import MIN_LOG_RATIO
 from terafit.learner.models.settings import flag
 from terafit.learner.task import Json
-from terafit.learner.tuning.record import pins
+from terafit.learner.tuning.record import as_flags
 from terafit.learner.tuning.search import HIGHER_IS_BETTER, ROWS
 from terafit.outputs.trials import trial_rows
 from terafit.report.content import Card, Listing, Names, card, title_of
@@ -44,7 +44,7 @@ def trials(summary: Json) -> Trials:
         [title_of(name) for name in rows[0]],
         [[_cell(name, value, tuning) for name, value in row.items()] for row in rows[:_MAX_LISTED]],
     )
-    return Trials(cards, listing, pins(tuning["best"]))
+    return Trials(cards, listing, as_flags(tuning["best"]))
 
 
 def _cell(name: str, value: Any, tuning: Json) -> Any:

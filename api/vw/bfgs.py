@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from terafit.commands.inputs import Note
 from terafit.learner.data.block import Block, Slots
 from terafit.learner.data.features.vocabulary import relocated
+from terafit.learner.data.source import Note
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online import OptimiserState
 from terafit.learner.models.linear.settings import MAX_BATCH_PASSES

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.commands.inputs import Input, Note
+from terafit.commands.inputs import Input
 from terafit.commands.options import Options
 from terafit.learner.data.block import Rows
 from terafit.learner.data.features.expansion import expand_block
 from terafit.learner.data.features.vocabulary import Vocabulary
+from terafit.learner.data.source import Note
 from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.runtime.arrays import Floats

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from terafit.commands.inputs import Note
 from terafit.commands.options import Options
 from terafit.jobs.resources import machine_cores, process_memory
 from terafit.learner.data.block import LazyBlocks
 from terafit.learner.data.labels import LabelStats
+from terafit.learner.data.source import Note
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError
 from terafit.learner.models.linear.model import LinearModel

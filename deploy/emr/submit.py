@@ -4,7 +4,7 @@ import json
 import math
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from terafit.deploy.emr.cluster import Cluster, asking
 from terafit.deploy.emr.folder import CALL, OUTPUT, Call, RunFolder, StepResult
 from terafit.deploy.emr.options import EmrOptions
 from terafit.deploy.emr.request import SETUP_MINUTES, Installer, build_request
+from terafit.learner.data.source import Note
 from terafit.learner.data.storage import aws, find_files
 from terafit.learner.errors import ClusterError, OptionError
 
@@ -20,8 +21,6 @@ MAX_POLL_SECONDS = 15
 """The longest time between polls, which slow down as a run goes on because EMR throttles frequent requests."""
 STEP_END_SECONDS = 90
 """How long EMR gets, once the result is in, to notice that the step has ended."""
-
-Note = Callable[[str], None]
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def best_options(schedule: Schedule, best: Result) -> Values:
     return options
 
 
-def pins(options: Values) -> str:
+def as_flags(options: Values) -> str:
     """Returns the options as flags to type on the command line."""
     words = []
     for name, value in options.items():

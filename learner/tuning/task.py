@@ -212,7 +212,7 @@ class TuningTask:
         try:
             model, curves = yield from _wrap_rounds(schedule, _FINAL, rounds)
         except (ConvergenceError, ResourceError) as error:
-            flags = record.pins(record.best_options(schedule, best))
+            flags = record.as_flags(record.best_options(schedule, best))
             raise type(error)(f"the search chose {flags}, but the last fit failed: {error}") from error
         tuning = record.summarise(schedule, best, refitted=refit)
         return FitResult(replace(model, summary=model.summary | {"tuning": tuning}), curves)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from terafit.families.description import TextSections, common_facts
-from terafit.families.feature_names import Note, find_names, ignore_note
+from terafit.families.feature_names import find_names, ignore_note
+from terafit.learner.data.source import Note
 from terafit.learner.models.cluster.model import ClusterModel, SpectralModel
 from terafit.learner.models.cluster.words import number_features
 from terafit.learner.models.text.settings import PRUNING_OPTIONS

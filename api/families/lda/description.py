@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.families.description import TextSections, common_facts
-from terafit.families.feature_names import Note, ignore_note
+from terafit.families.feature_names import ignore_note
+from terafit.learner.data.source import Note
 from terafit.learner.errors import OptionError
 from terafit.learner.models.lda.model import LdaModel
 from terafit.learner.runtime.arrays import Indices

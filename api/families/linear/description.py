@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from terafit.families.description import TextSections, abbreviate, common_facts
-from terafit.families.feature_names import Note, find_names, ignore_note
+from terafit.families.feature_names import find_names, ignore_note
+from terafit.learner.data.source import Note
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.runtime.arrays import Floats, Indices
 from terafit.learner.task import Json

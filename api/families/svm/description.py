@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from terafit.families.description import TextSections, abbreviate, common_facts
-from terafit.families.feature_names import Note, find_names, ignore_note
+from terafit.families.feature_names import find_names, ignore_note
+from terafit.learner.data.source import Note
 from terafit.learner.errors import OptionError
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.runtime.arrays import Indices

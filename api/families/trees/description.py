@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from terafit.families.description import TextSections, common_facts
-from terafit.families.feature_names import Note, find_names, ignore_note
+from terafit.families.feature_names import find_names, ignore_note
 from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.schema.names import listed
+from terafit.learner.data.source import Note
 from terafit.learner.losses.base import predict_classes
 from terafit.learner.models.trees.ensemble.category_sets import write_sides
 from terafit.learner.models.trees.ensemble.nodes import CHILD, COLUMN, FIRST_LEAF, TEST

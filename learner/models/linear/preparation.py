@@ -1,13 +1,14 @@
 """What the driver checks and decides for a linear model from the input's first rows, before any job starts."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.expansion_plan import exportable
 from terafit.learner.data.labels import LabelStats
+from terafit.learner.data.source import Note
 from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.data.column_statistics import needs_float64
 from terafit.learner.models.linear.model import LinearModel
@@ -17,7 +18,6 @@ from terafit.learner.models.supervised.targets import as_multiclass
 from terafit.learner.models.supervised.training import SupervisedTrainer
 
 Spec = TrainingSpec[LinearSettings]
-Note = Callable[[str], None]
 
 
 def prepare_spec(

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from terafit.learner.data.block import Block, Rows
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.dataset.holdout import Fold, holdout_folds
 from terafit.learner.dataset.sampling import downsample_negatives
@@ -25,13 +25,7 @@ from terafit.learner.models.linear.label_clipping import loss_beyond_bounds, wit
 from terafit.learner.models.linear.memory_plan import min_memory, plan_memory, require_memory
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online.passes import OnlinePasses
-from terafit.learner.models.linear.preparation import (
-    Note,
-    Spec,
-    assumed_outputs,
-    label_settings,
-    prepare_spec,
-)
+from terafit.learner.models.linear.preparation import Spec, assumed_outputs, label_settings, prepare_spec
 from terafit.learner.models.linear.result import build_model
 from terafit.learner.models.linear.settings import ONE_OR_AUTO, LinearSettings
 from terafit.learner.models.linear.solvers.context import FitContext

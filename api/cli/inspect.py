@@ -31,6 +31,7 @@ _TOP = 10
 def inspect(path: str, top: int | None, output: str | None, as_json: bool, **reading: Any) -> None:
     """Show how a model was fitted, and what it learnt: its weights, importances, centres or topics."""
     from terafit.families.description import description_of, hidden_settings
+    from terafit.families.feature_names import NameFinder
     from terafit.learner.models.model_file import load_model
     from terafit.outputs.file_kinds import Kind
     from terafit.outputs.guard import Destination, check_outputs
@@ -44,7 +45,9 @@ def inspect(path: str, top: int | None, output: str | None, as_json: bool, **rea
         return _write_table(load_model(path), data, top, output, reading)
     description = description_of(model := load_model(path))
     with progress_display() as listener:
-        facts = description.describe(model, _TOP if top is None else top, data, listener.note, **reading)
+        facts = description.describe(
+            model, _TOP if top is None else top, NameFinder(data, reading, listener.note)
+        )
     if as_json:
         return click.echo(json.dumps(facts))
     sections, settings = description.text_sections(facts), facts.pop("settings")
@@ -63,11 +66,12 @@ def inspect(path: str, top: int | None, output: str | None, as_json: bool, **rea
 
 def _write_table(model: "Model", data: Any, top: int | None, output: str, reading: dict[str, Any]) -> None:
     from terafit.families.description import description_of
+    from terafit.families.feature_names import NameFinder
     from terafit.outputs.tables import table_writer
 
     description = description_of(model)
     with progress_display() as listener, table_writer(output) as write:
-        table = description.table(model, data, top, listener.note, **reading)
+        table = description.table(model, top, NameFinder(data, reading, listener.note))
         if "slot" in table.column_names and table["slot"].null_count == table.num_rows > 0:
             table = table.drop_columns("slot")
         write(table)

@@ -11,7 +11,7 @@ import numpy as np
 
 from terafit.commands.options import Options
 from terafit.learner.data.bad_rows import SkippedRows
-from terafit.learner.data.block import Block, Slots
+from terafit.learner.data.block import Block
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.formats.detection import infer_source
 from terafit.learner.data.formats.lines import first_lines
@@ -24,6 +24,7 @@ from terafit.learner.data.storage import FileInfo, absolute, find_files
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.settings import Settings
 from terafit.learner.runtime import compiled
+from terafit.learner.runtime.arrays import Slots
 
 if TYPE_CHECKING:
     from terafit.learner.data.filters.partitions import PartitionFilter

@@ -17,7 +17,7 @@ from terafit.learner.errors import OptionError
 from terafit.learner.inference import drift
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
-from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.training import trainer_class
 
 
@@ -71,7 +71,7 @@ def build_training_spec(
         max_bad_rows=max_bad_rows,
     )
     given = options.given | {"distributed": distributed}
-    spec = trainer_class(family).prepare(spec, sample, given, initial, note)
+    spec = trainer_class(family).prepare(spec, DriverContext(sample, given, initial, note))
     if sample and held_out:
         held_out.require_known_features(train.source, sample.rows.slots)
     if sample and not settings.READS_DOCUMENTS:

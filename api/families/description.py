@@ -5,8 +5,8 @@ from dataclasses import asdict
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
+from terafit.families.feature_names import NameFinder
 from terafit.learner.data.features.options import FAMILY_FIELDS
-from terafit.learner.data.source import Note
 from terafit.learner.inference.drift import SAMPLES
 from terafit.learner.models.model import Model
 from terafit.learner.models.registry import FAMILIES
@@ -27,11 +27,7 @@ class TextSections(NamedTuple):
 
 
 class Description(Protocol):
-    """The members of a family's `description.py`. Its functions take that family's models.
-
-    `data` is where to look for the features' names: files, an Arrow table or None. `reading` holds the options
-    that say how to read it. `top` limits the number of features that are listed.
-    """
+    """The members of a family's `description.py`. Its functions take that family's models, and list `top` features."""
 
     TABLE_ROWS: str
     """What the rows of `table` are, in the plural, such as "weights"."""
@@ -39,13 +35,13 @@ class Description(Protocol):
     def headline(self, model: Model) -> str:
         """Returns a few words about the model, for its `repr`."""
 
-    def describe(self, model: Model, top: int, data: Any, note: Note, **reading: Any) -> Json:
+    def describe(self, model: Model, top: int, find_names: NameFinder) -> Json:
         """Returns the facts that `inspect --json` prints."""
 
     def text_sections(self, facts: Json) -> TextSections:
         """Removes the lists from the result of `describe`, and returns them as tables and lines of text."""
 
-    def table(self, model: Model, data: Any, top: int | None, note: Note, **reading: Any) -> Any:
+    def table(self, model: Model, top: int | None, find_names: NameFinder) -> Any:
         """Returns the Arrow table that `inspect -o` writes. It has a column called `name`."""
 
 

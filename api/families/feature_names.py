@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from terafit.jobs.resources import machine_cores
-from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.model import Model
+from terafit.learner.runtime.arrays import Slots
+from terafit.learner.task import Json
 
 if TYPE_CHECKING:
     from terafit.learner.data.feature_names.named_blocks import NamedBlock
@@ -30,42 +32,54 @@ def ignore_note(text: str) -> None:
     """Discards a note."""
 
 
-def find_names(
-    model: Model, slots: Slots, data: Any, note: Note, reading: dict[str, Any], max_bytes: int | None = None
-) -> dict[int, list[str]]:
-    """Returns the sorted names of each slot that has any, keyed by its index in `slots`.
+@dataclass(frozen=True)
+class NameFinder:
+    """Looks for features' names in `data`: files, an Arrow table, a `ResolvedInput` or None."""
 
-    `data` is files, an Arrow table, a `ResolvedInput` or None, and `reading` holds the options for reading it. With
-    `max_bytes`, the search stops after that much input, or sooner once each slot has a name.
-    """
-    if data is None and (given := [name for name, value in reading.items() if value not in (None, ())]):
-        raise OptionError(f"--{given[0]} says how the data of --names is read, and there is none")
-    if not len(slots) or (data is None and not model.source.features.columns):
-        return {}
-    from terafit.learner.data.feature_names.named_blocks import named_schema_features
-    from terafit.learner.data.feature_names.search import NameSearch
+    data: Any = None
+    reading: Json = field(default_factory=dict)
+    """The options for reading the data, such as `format`."""
+    note: Note = ignore_note
+    max_bytes: int | None = None
+    """If given, the search stops after this much input, or sooner once each slot has a name."""
 
-    search = NameSearch(model.source.features, slots)
+    @property
+    def given_options(self) -> list[str]:
+        return [name for name, value in self.reading.items() if value not in (None, ())]
 
-    def keep_reading() -> bool:
-        enough = max_bytes and search.bytes_read and (search.all_named or search.bytes_read >= max_bytes)
-        return not enough
+    def __call__(self, model: Model, slots: Slots) -> dict[int, list[str]]:
+        """Returns the sorted names of each slot that has any, keyed by its index in `slots`."""
+        data, max_bytes = self.data, self.max_bytes
+        if data is None and (given := self.given_options):
+            raise OptionError(f"--{given[0]} says how the data of --names is read, and there is none")
+        if not len(slots) or (data is None and not model.source.features.columns):
+            return {}
+        from terafit.learner.data.feature_names.named_blocks import named_schema_features
+        from terafit.learner.data.feature_names.search import NameSearch
 
-    if model.source.features.columns:
-        with suppress(DataError):  # Crossing all columns at once may be past the limit for a row.
-            search.read([partial(named_schema_features, model.source)])
-    if data is not None:
-        batches = _memory_batches if hasattr(data, "to_batches") else _file_batches
-        search.read(batches(model, data, reading), machine_cores(), keep_reading)
-    if search.skipped.count:
-        note(f"passed over {search.skipped.count:,} bad rows, the first at {search.skipped.shown[0]}")
-    names: dict[int, list[str]] = {}
-    for index, name in zip(search.owners, search.names, strict=True):
-        names.setdefault(index, []).append(name)
-    for colliding in names.values():
-        if len(colliding) > 1:
-            colliding[:] = sorted(set(colliding))
-    return names
+        search = NameSearch(model.source.features, slots)
+
+        def keep_reading() -> bool:
+            enough = max_bytes and search.bytes_read and (search.all_named or search.bytes_read >= max_bytes)
+            return not enough
+
+        if model.source.features.columns:
+            with suppress(DataError):  # Crossing all columns at once may be past the limit for a row.
+                search.read([partial(named_schema_features, model.source)])
+        if data is not None:
+            batches = _memory_batches if hasattr(data, "to_batches") else _file_batches
+            search.read(batches(model, data, self.reading), machine_cores(), keep_reading)
+        if search.skipped.count:
+            self.note(
+                f"passed over {search.skipped.count:,} bad rows, the first at {search.skipped.shown[0]}"
+            )
+        names: dict[int, list[str]] = {}
+        for index, name in zip(search.owners, search.names, strict=True):
+            names.setdefault(index, []).append(name)
+        for colliding in names.values():
+            if len(colliding) > 1:
+                colliding[:] = sorted(set(colliding))
+        return names
 
 
 def _file_batches(model: Model, data: Any, reading: dict[str, Any]) -> Iterator[Callable[[], "NamedBlock"]]:

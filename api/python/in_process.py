@@ -69,11 +69,11 @@ def write_report(
     path: str, model: Model, name: str, outcome: Outcome, rows: InMemory, recorder: Recorder
 ) -> None:
     """Writes the page about a fit whose outcome has curves. A failure is a warning, since the model is whole."""
-    from terafit.families.feature_names import find_names
+    from terafit.families.feature_names import NameFinder
     from terafit.report import facts
 
     table = rows.given if isinstance(rows, Frame) else None
-    names_of = partial(find_names, model, data=table, note=recorder.note, reading={})
+    names_of = partial(NameFinder(table, note=recorder.note), model)
     result = Result(outcome.summary, outcome.rows, 0, None, ())
     gather = partial(facts.gather_facts, model, name, result, recorder.rounds, names_of)
     if error := facts.write_report(path, result, gather, recorder.note).summary.get("report_error"):

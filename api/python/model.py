@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.commands.dispatch import Commands
 from terafit.commands.inputs import StrPath, StrPaths
 from terafit.families.description import description_of
+from terafit.families.feature_names import NameFinder
 from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.memory.row import RowReader
+from terafit.learner.data.source import Note
 from terafit.learner.data.storage import absolute, explained, is_local, storage_of
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.tables import arrays
@@ -30,7 +31,7 @@ from terafit.learner.errors import OptionError
 from terafit.learner.losses.registry import get_loss
 from terafit.learner.models import model_file
 from terafit.learner.models.model import Model as FamilyModel
-from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.arrays import Array, Floats
 from terafit.learner.task import Json
 from terafit.outputs.file_kinds import Kind
 from terafit.outputs.guard import Destination, check_outputs
@@ -114,7 +115,7 @@ class Model:
         return dict(self.fitted.summary)
 
     @cached_property
-    def classes(self) -> NDArray[Any] | None:
+    def classes(self) -> Array | None:
         """The classes in the order of `predict_proba`'s columns, or None. Of two, the positive one is last."""
         classes = self.fitted.classes
         if not classes:
@@ -244,16 +245,15 @@ class Model:
             The description, as `--json` prints it.
         """
         with recording(options) as listener:
-            facts: Json = description_of(self.fitted).describe(
-                self.fitted, top, _name_source(names), listener.note, **to_builtin(options)
+            return description_of(self.fitted).describe(
+                self.fitted, top, _name_finder(names, options, listener.note)
             )
-        return facts
 
     def weights(self, names: Any = None, *, top: int | None = None, **options: Any) -> Any:
         """Returns the Arrow table that `terafit inspect -o` writes. `names` and `top` are as for `describe`."""
         with recording(options) as listener:
             return description_of(self.fitted).table(
-                self.fitted, _name_source(names), top, listener.note, **to_builtin(options)
+                self.fitted, top, _name_finder(names, options, listener.note)
             )
 
     def save(self, place: StrPath, *, overwrite: bool = False) -> None:
@@ -294,7 +294,7 @@ class Model:
     def _require_probabilities(self) -> None:
         self.fitted.probabilities(np.empty((0, self.fitted.outputs)))  # Before any rows are read.
 
-    def _predictions(self, scores: Floats) -> NDArray[Any]:
+    def _predictions(self, scores: Floats) -> Array:
         predictions = self.fitted.predictions(scores)
         return (
             predictions
@@ -303,7 +303,7 @@ class Model:
         )
 
     @cached_property
-    def _predicted_classes(self) -> NDArray[Any] | None:
+    def _predicted_classes(self) -> Array | None:
         """The classes, if a prediction is one of them and not a probability or a number."""
         loss = get_loss(self.loss) if self.loss else None
         return None if loss and loss.binary and loss.gives_probabilities else self.classes
@@ -350,6 +350,10 @@ def _warn(summary: Json) -> Json:
         ours = sum(1 for _ in takewhile(lambda module: module.startswith("terafit."), modules))
         warnings.warn(text, DriftWarning, stacklevel=ours + 1)
     return summary
+
+
+def _name_finder(names: Any, options: Json, note: Note) -> NameFinder:
+    return NameFinder(_name_source(names), to_builtin(options), note)
 
 
 def _name_source(data: Any) -> Any:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, cast
 
-from terafit.learner.data.block import Slots
 from terafit.learner.models.model import Model
 from terafit.learner.models.registry import FAMILIES
+from terafit.learner.runtime.arrays import Slots
 from terafit.learner.task import Json
 from terafit.report import plots
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 
 from terafit.commands.planning import Job
-from terafit.families.feature_names import ResolvedInput, find_names, ignore_note
+from terafit.families.feature_names import NameFinder, ResolvedInput
 from terafit.jobs.listener import Listener, Result
-from terafit.learner.data.block import Slots
 from terafit.learner.data.source import Note, Source
 from terafit.learner.errors import TerafitError
 from terafit.learner.inference.drift import SAMPLES
 from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
+from terafit.learner.runtime.arrays import Slots
 from terafit.learner.task import Json
 from terafit.learner.tuning.search import STAGE
 from terafit.outputs.destinations import create_file
@@ -46,7 +46,7 @@ def job_facts(job: Job, model_uri: str, result: Result, recorder: RoundRecorder)
 
     def names_of(slots: Slots) -> dict[int, list[str]]:
         try:
-            return find_names(model, slots, rows, ignore_note, {}, _MAX_NAME_SEARCH_BYTES)
+            return NameFinder(rows, max_bytes=_MAX_NAME_SEARCH_BYTES)(model, slots)
         except TerafitError as error:
             recorder.note(f"the report goes without the features' names: {error}")
             return {}

@@ -9,6 +9,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from terafit.learner.task import Json
 
@@ -50,6 +51,18 @@ def series(facts: Json, key: str, over: str = "passes") -> tuple[Any, Any]:
     points = {progress[over]: progress[key] for progress in facts["rounds"] if progress.get(key) is not None}
     x, y = np.array(sorted(points.items()), float).reshape(-1, 2).T
     return x, y
+
+
+def learning_curves(axes: Axes, curves: dict[str, tuple[Any, Any, str]], saved_at: int | None = None) -> None:
+    """Plots each label's x values, y values and colour, and marks the round that an early stop saved."""
+    for label, (x, y, colour) in curves.items():
+        if len(x):
+            axes.plot(x, y, "o-" if len(x) < 40 else "-", color=colour, label=label)
+    if saved_at is not None:
+        axes.axvline(saved_at, color=INK, linestyle=":", label="saved")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if axes.lines:
+        axes.legend()
 
 
 def worker_times(axes: Axes, facts: Json) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from terafit.learner.data.block import Block, Slots
+from terafit.learner.data.block import Block
 from terafit.learner.data.features.vocabulary import relocated
 from terafit.learner.data.source import Note
 from terafit.learner.models.linear.model import LinearModel
@@ -14,7 +14,7 @@ from terafit.learner.models.linear.online import OptimiserState
 from terafit.learner.models.linear.settings import MAX_BATCH_PASSES
 from terafit.learner.models.linear.training import LinearTrainer
 from terafit.learner.models.spec import TrainingSpec
-from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.arrays import Floats, Slots
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Context, Json
 from terafit.vw.command_line import CommandLine

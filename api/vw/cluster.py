@@ -10,8 +10,7 @@ from pathlib import Path
 from terafit.allreduce import AllreduceError, join
 from terafit.learner.data.storage import explained
 from terafit.learner.errors import ClusterError, OptionError
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
+from terafit.learner.runtime.communicator import Communicator, LocalCommunicator, allgather_json
 from terafit.learner.task import Json
 
 SECRET_VARIABLE, SECRET_FILE_VARIABLE = "TERAFIT_SECRET", "TERAFIT_SECRET_FILE"

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from terafit import __version__
-from terafit.learner.data.block import Slots
 from terafit.learner.data.features.expansion_plan import in_vw_order
 from terafit.learner.data.features.hashing import CONSTANT_HASH
 from terafit.learner.data.features.options import Features
@@ -25,7 +24,7 @@ from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.linear.states import optimiser_state_of
 from terafit.learner.models.model_file import open_model_file, read_model
 from terafit.learner.models.supervised.targets import Targets
-from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.arrays import Floats, Slots
 from terafit.learner.task import Json
 from terafit.vw.feature_options import FULL_NAMES, vw_options
 from terafit.vw.file_format import MAX_FLOAT32, Option, VwFile, is_vw_model, read_vw_model

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.data.features.expansion import RowError, expand
 from terafit.learner.data.features.expansion_plan import in_vw_order
 from terafit.learner.data.features.options import Features, Member, gram_option, members
 from terafit.learner.errors import OptionError
+from terafit.learner.runtime.arrays import Slots
 from terafit.vw.file_format import Option
 
 _LISTS = ("ngram", "skips", "ignore", "keep", "ignore_linear")

@@ -16,8 +16,7 @@ from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online import TABLES, OptimiserState
 from terafit.learner.models.linear.online.vw_learner import VwLearner
 from terafit.learner.models.linear.states import optimiser_state_of
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 from terafit.learner.task import Context, Json
 from terafit.vw.command_line import CommandLine

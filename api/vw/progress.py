@@ -7,8 +7,7 @@ import numpy as np
 from terafit.learner.data.block import Rows
 from terafit.learner.models.linear.online.vw_learner import ProgressiveScores
 from terafit.learner.runtime.arrays import Floats, Mask
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.vw.command_line import CommandLine
 from terafit.vw.predictions import class_probabilities, predict_rows, row_losses
 

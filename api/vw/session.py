@@ -14,8 +14,7 @@ from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import DataError
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.runtime import compiled
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.learner.task import Context
 from terafit.vw.cluster import Cluster
 from terafit.vw.command_line import CommandLine

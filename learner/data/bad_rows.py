@@ -9,8 +9,7 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.source import Note
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Mask
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 
 MAX_EXAMPLES = 5
 """The number of bad rows that a message quotes."""

@@ -5,16 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.runtime.arrays import Bytes, Floats, Indices
-
-Slots = NDArray[np.uint32]
-"""Hashed feature indices."""
-Offsets = NDArray[np.uint32]
-"""Byte offsets or lengths within one buffer of text."""
-Groups = NDArray[np.uint16]
-"""The ids by which options such as `-q` address namespaces: see `Features.group_of`."""
+from terafit.learner.runtime.arrays import Bytes, Floats, Groups, Indices, Offsets, Slots
 
 MIN_MAGNITUDE = 1e-37
 """Feature values of smaller magnitude are read as zero."""

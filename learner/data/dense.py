@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Block, Rows, Slots
-from terafit.learner.runtime.arrays import Indices
+from terafit.learner.data.block import Block, Rows
+from terafit.learner.runtime.arrays import Indices, Slots
 
 
 @dataclass(kw_only=True)

@@ -12,8 +12,7 @@ import numpy as np
 from terafit.learner.data.block import Block
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 
 MAX_CLASSES = 4096
 REST = 1e38

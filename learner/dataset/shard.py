@@ -14,8 +14,7 @@ from terafit.learner.data.source import Source
 from terafit.learner.dataset.sparse import concatenate_rows, take_rows
 from terafit.learner.dataset.store import Chunk, MemoryBudget, RowStore
 from terafit.learner.runtime.arrays import Floats, Indices, Mask
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 from terafit.learner.task import Context
 

@@ -4,9 +4,8 @@ from typing import cast
 
 import numpy as np
 
-from terafit.learner.data.block import Slots
 from terafit.learner.data.features.vocabulary import Vocabulary
-from terafit.learner.runtime.arrays import Indices
+from terafit.learner.runtime.arrays import Indices, Slots
 from terafit.learner.runtime.communicator import ArrayT, Communicator, Reduction
 
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.learner.data.block import Block, Slots
+from terafit.learner.data.block import Block
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features.options import MAX_NAMED_GROUPS
 from terafit.learner.data.schema.columns import Role, Shape
 from terafit.learner.data.source import Source
 from terafit.learner.metrics.accumulator import Accumulator, PartialSums
 from terafit.learner.models.model import Model
-from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.runtime.arrays import Floats, Indices, Slots
 from terafit.learner.task import Json
 
 SAMPLES = "value_samples"

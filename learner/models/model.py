@@ -3,27 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.data.bad_rows import SkippedRows
-from terafit.learner.data.block import Block, LazyBlocks, Rows, Slots
+from terafit.learner.data.block import Block, LazyBlocks, Rows
 from terafit.learner.data.features.expansion import expand_block
 from terafit.learner.data.labels import Classes
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import OptionError
 from terafit.learner.metrics.accumulator import Evaluator
 from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.settings import Settings
-from terafit.learner.runtime.arrays import Floats, Mask
+from terafit.learner.runtime.arrays import Array, Floats, Mask, Slots
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 from terafit.learner.task import Json
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 _ORIGIN_KEYS = ("terafit", "inputs", "options", "empty_shares", "value_samples")
 
@@ -32,10 +29,10 @@ class CategoricalColumn(NamedTuple):
     """An output column of strings, stored as the distinct strings and an index into them for each row."""
 
     names: tuple[str, ...]
-    codes: NDArray[Any]
+    codes: Array
 
 
-Columns = dict[str, NDArray[Any] | CategoricalColumn]
+Columns = dict[str, Array | CategoricalColumn]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +96,7 @@ class Model(ABC):
         """Returns, for each slot, whether the model does not know it."""
 
     @abstractmethod
-    def predictions(self, scores: Floats) -> NDArray[Any]:
+    def predictions(self, scores: Floats) -> Array:
         """Returns one number for each row. A classifier without one probability to give returns the class index."""
 
     @abstractmethod
@@ -121,7 +118,7 @@ class Model(ABC):
         """Returns the probability of each class, shape (rows, classes)."""
         raise OptionError(f"a {self.FAMILY} model gives no probabilities")
 
-    def lazy_blocks(self, rows: "Split | InMemory", source: Source, *, tags: bool = False) -> LazyBlocks:
+    def lazy_blocks(self, rows: Split | InMemory, source: Source, *, tags: bool = False) -> LazyBlocks:
         """Returns the rows' blocks with the slots that `scores` expects, which for most models are the reader's."""
         if isinstance(rows, Split):
             return source.reader(tags=tags).lazy_blocks(rows)
@@ -141,7 +138,7 @@ class Model(ABC):
         return np.concatenate(scores) if scores else np.empty((0, self.outputs))
 
     def score_memory(
-        self, rows: "InMemory", source: Source, threads: int, visit: Callable[[Block, int], None]
+        self, rows: InMemory, source: Source, threads: int, visit: Callable[[Block, int], None]
     ) -> Floats:
         """Returns the scores of the in-memory rows that `source` selects, shape (rows, outputs).
 
@@ -159,7 +156,7 @@ class Model(ABC):
         parallel_ordered(self.lazy_blocks(rows, source), threads, score)
         return scores if selected.all() else scores[selected]
 
-    def _archive(self, arrays: dict[str, NDArray[Any]], **more: Any) -> ModelArchive:
+    def _archive(self, arrays: dict[str, Array], **more: Any) -> ModelArchive:
         """Returns the model's file, adding what all models store to the family's arrays and header entries."""
         header = {
             "model": self.FAMILY,

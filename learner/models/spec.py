@@ -1,15 +1,28 @@
 """The training spec, which the driver sends to every worker."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from terafit.learner.data.block import Block
 from terafit.learner.data.labels import Classes
-from terafit.learner.data.source import Source
+from terafit.learner.data.source import Note, Source
+from terafit.learner.models.model import Model
 from terafit.learner.models.registry import FAMILIES
 from terafit.learner.models.settings import Settings
 from terafit.learner.task import Json
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class DriverContext(NamedTuple):
+    """What the driver knows of a fit before any job starts."""
+
+    sample: Block | None
+    """The input's first block."""
+    given: Json
+    """The options as the user gave them, and "distributed": whether there are several workers or a cluster."""
+    initial_model: Model | None
+    note: Note
 
 
 @dataclass(frozen=True)

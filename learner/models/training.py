@@ -2,17 +2,18 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, cast
+from typing import Any, Generic, NamedTuple, Self, cast
 
 import numpy as np
 
 from terafit.learner.data.bad_rows import merge_skipped
-from terafit.learner.data.block import Block, LazyBlocks, Slots
+from terafit.learner.data.block import LazyBlocks
 from terafit.learner.data.encoding import statistics
 from terafit.learner.data.labels import LabelStats
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.dataset.shard import IngestHooks, LoadedSplit, Shard
@@ -20,15 +21,12 @@ from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
 from terafit.learner.models.registry import FAMILIES
 from terafit.learner.models.settings import SearchSpace
-from terafit.learner.models.spec import SettingsT, TrainingSpec
+from terafit.learner.models.spec import DriverContext, SettingsT, TrainingSpec
 from terafit.learner.runtime import compiled
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.arrays import Slots
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.runtime.parallel import thread_count
 from terafit.learner.task import Context, Json, Outcome, Rounds, State
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 ReadBlocks = Callable[[], LazyBlocks]
 
@@ -83,19 +81,8 @@ class Trainer(ABC, Generic[SettingsT]):
         """Wraps the blocks of each split that is loaded. A search sets it to keep a copy of them."""
 
     @classmethod
-    def prepare(
-        cls,
-        spec: TrainingSpec[SettingsT],
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Callable[[str], None],
-    ) -> TrainingSpec[SettingsT]:
-        """Checks and completes the spec on the driver, before any job starts.
-
-        `sample` is the input's first block, and `given` holds the options as the user gave them. It also has
-        the key "distributed", which says whether the job will have several workers or run on a cluster.
-        """
+    def prepare(cls, spec: TrainingSpec[SettingsT], driver: DriverContext) -> TrainingSpec[SettingsT]:
+        """Checks and completes the spec on the driver, before any job starts."""
         return spec
 
     @classmethod
@@ -151,11 +138,11 @@ class Trainer(ABC, Generic[SettingsT]):
         source = self.spec.validation if split.held_out and self.spec.validation else self.spec.source
         return partial(source.reader().lazy_blocks, split)
 
-    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+    def load_memory(self, index: int, rows: InMemory, source: Source, *, held_out: bool = False) -> int:
         """Ingests in-memory rows as the split `index`, and returns their count."""
         return self.load_blocks(index, self.memory_blocks(rows, source, held_out), held_out=held_out)
 
-    def memory_blocks(self, rows: "InMemory", source: Source, held_out: bool) -> ReadBlocks:
+    def memory_blocks(self, rows: InMemory, source: Source, held_out: bool) -> ReadBlocks:
         """Returns a function that makes the blocks of in-memory rows afresh on each call."""
         return partial(rows.lazy_blocks, source)
 

@@ -16,3 +16,9 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 """Positions in another array."""
+Slots = NDArray[np.uint32]
+"""Hashed feature indices."""
+Offsets = NDArray[np.uint32]
+"""Byte offsets or lengths within one buffer of text."""
+Groups = NDArray[np.uint16]
+"""The ids by which options such as `-q` address namespaces: see `Features.group_of`."""

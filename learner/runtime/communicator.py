@@ -1,11 +1,14 @@
 """The collective operations through which an algorithm talks to the other workers."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
-from numpy.typing import NDArray
+import numpy as np
 
-ArrayT = TypeVar("ArrayT", bound=NDArray[Any])
+from terafit.learner.runtime.arrays import Array, Floats
+
+ArrayT = TypeVar("ArrayT", bound=Array)
 Reduction = Literal["sum", "min", "max", "or"]
 
 
@@ -60,3 +63,20 @@ class LocalCommunicator:
 
     def reduce_scatter(self, array: ArrayT, op: Reduction = "sum") -> ArrayT:
         return array
+
+
+def allgather_json(communicator: Communicator, value: Any) -> list[Any]:
+    """Returns every rank's value, in rank order. It must be something that JSON can hold."""
+    text = np.frombuffer(bytearray(json.dumps(value).encode()), np.uint8)
+    return [json.loads(part.tobytes()) for part in communicator.allgather(text)]
+
+
+def allreduce_scalars(communicator: Communicator, *numbers: float) -> list[float]:
+    """Returns the sum of each number over all ranks."""
+    sums: list[float] = communicator.allreduce(np.array(numbers, np.float64)).tolist()
+    return sums
+
+
+def allgather_sorted(communicator: Communicator, parts: Iterable[Floats]) -> Floats:
+    """Returns the values of all ranks' arrays as one sorted array."""
+    return np.sort(np.concatenate(communicator.allgather(np.concatenate([np.empty(0), *parts]))))

@@ -25,12 +25,20 @@ from typing import Any, TypeVar, cast
 
 import mmh3
 import numba
+import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, lower_getattr, overload_method
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+F32: Any = np.float32
+I32: Any = np.int32
+I64: Any = np.int64
+U32: Any = np.uint32
+U64: Any = np.uint64
+"""Kernels index with this unsigned type, which spares numba's test for a negative index."""
 
 FOLDER_VARIABLE = "TERAFIT_KERNELS"
 _MAX_WAIT_SECONDS = 20.0

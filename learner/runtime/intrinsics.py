@@ -4,16 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-
-I64: Any = np.int64
-U32: Any = np.uint32
-U64: Any = np.uint64
-"""Kernels index with this unsigned type, which spares numba's test for a negative index."""
 
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 

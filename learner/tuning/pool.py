@@ -12,8 +12,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
+from terafit.learner.runtime.communicator import Communicator, LocalCommunicator, allgather_json
 from terafit.learner.task import Json, Round, State
 from terafit.learner.tuning.schedule import Result, Schedule, Step
 from terafit.learner.tuning.state_cache import StateCache

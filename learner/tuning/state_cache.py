@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from terafit.learner.dataset.exchange import replicate
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.task import Context, State
 from terafit.learner.tuning.schedule import Step
 

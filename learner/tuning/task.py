@@ -7,18 +7,18 @@ import json
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.errors import ConvergenceError, ResourceError
 from terafit.learner.models.model import Model
 from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, Trainer, trainer_class
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.task import Context, Json, Outcome, Round, Rounds, State
 from terafit.learner.tuning import record
 from terafit.learner.tuning.block_store import BlockStore
@@ -28,9 +28,6 @@ from terafit.learner.tuning.search import STAGE, Search, space_from_json, space_
 from terafit.learner.tuning.state_cache import StateCache
 from terafit.learner.tuning.trainers import ParsedSplit, TrainerCache
 from terafit.learner.tuning.trial import run_step
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 _MAX_PARALLEL_BYTES = 256 << 20
 """Above this input size, one fit on all cores is quicker than a trial on each core with its own copy of the rows."""
@@ -68,7 +65,7 @@ class TuningTask:
                 self._blocks.drop(split.index)
             raise
 
-    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+    def load_memory(self, index: int, rows: InMemory, source: Source, *, held_out: bool = False) -> int:
         def load(trainer: Trainer[Any]) -> int:
             return trainer.load_memory(index, rows, source, held_out=held_out)
 

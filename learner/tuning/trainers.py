@@ -18,8 +18,7 @@ from terafit.learner.dataset.holdout import Fold, holdout_folds
 from terafit.learner.dataset.sampling import filter_block
 from terafit.learner.models.settings import Settings
 from terafit.learner.models.training import DatasetStats, ReadBlocks, Trainer
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.runtime.parallel import thread_count
 from terafit.learner.task import Context
 

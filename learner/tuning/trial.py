@@ -12,8 +12,7 @@ import numpy as np
 
 from terafit.learner.errors import ConvergenceError, ResourceError, TerafitError
 from terafit.learner.models.model import Model
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.task import Json, Round, State
 from terafit.learner.tuning.schedule import Result, Schedule, Step
 from terafit.learner.tuning.search import HIGHER_IS_BETTER

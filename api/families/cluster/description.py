@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from terafit.families.description import TextSections, common_facts
-from terafit.families.feature_names import find_names, ignore_note
-from terafit.learner.data.source import Note
+from terafit.families.feature_names import NameFinder
 from terafit.learner.models.cluster.model import ClusterModel, SpectralModel
 from terafit.learner.models.cluster.words import number_features
 from terafit.learner.models.text.settings import PRUNING_OPTIONS
 from terafit.learner.runtime.arrays import Indices
+from terafit.learner.task import Json
 
 TABLE_ROWS = "features of the centres"
 
@@ -19,20 +19,18 @@ def headline(model: ClusterModel) -> str:
     return f"{len(model.centres):,} clusters by {model.FAMILY}, {model.settings.distance} distance"
 
 
-def describe(
-    model: ClusterModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
-) -> dict[str, Any]:
+def describe(model: ClusterModel, top: int, find_names: NameFinder) -> Json:
     spectrum = {"eigenvalues": model.eigenvalues.tolist()} if isinstance(model, SpectralModel) else {}
     facts = common_facts(model, **spectrum)
     for name in () if model.space.ignore_unseen else PRUNING_OPTIONS:
         del facts["settings"][name]
-    return facts | {"clusters": cluster_facts(model, top, data, note, reading)}
+    return facts | {"clusters": cluster_facts(model, top, find_names)}
 
 
-def cluster_facts(model: ClusterModel, top: int, data: Any, note: Note, reading: dict[str, Any]) -> list[Any]:
+def cluster_facts(model: ClusterModel, top: int, find_names: NameFinder) -> list[Any]:
     """Returns each cluster's size and its `top` leading features, with their means in the input's units."""
     leading, space = model.leading_columns(top), model.space
-    names = _names(model, np.unique(np.concatenate(leading)), data, note, reading)
+    names = _names(model, np.unique(np.concatenate(leading)), find_names)
     overall, shares = space.inverse_transform(model.mean), model.sizes[:, 1] / model.sizes[:, 1].sum()
     found = []
     for cluster, columns in enumerate(leading):
@@ -73,9 +71,7 @@ def text_sections(facts: dict[str, Any]) -> TextSections:
     )
 
 
-def table(
-    model: ClusterModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
-) -> Any:
+def table(model: ClusterModel, top: int | None, find_names: NameFinder) -> Any:
     """Returns the centres in the input's units, with a row for each feature, or each leading one if `top` is given."""
     import pyarrow as pa
 
@@ -84,18 +80,16 @@ def table(
     order = {slot: index for index, slot in enumerate(number_features(model).values())}
     indices = [order.get(slot, len(order)) for slot in model.slots[columns].tolist()]
     columns = columns[np.argsort(indices, kind="stable")]
-    names, centres = _names(model, columns, data, note, reading), model.space.inverse_transform(model.centres)
+    names, centres = _names(model, columns, find_names), model.space.inverse_transform(model.centres)
     joined = pa.array(["/".join(names[i]) or None for i in columns.tolist()], pa.large_string())
     values = {f"cluster_{cluster}": centre[columns] for cluster, centre in enumerate(centres)}
     return pa.table({"name": joined, "slot": model.slots[columns].astype(np.int64), **values})
 
 
-def _names(
-    model: ClusterModel, columns: Indices, data: Any, note: Note, reading: dict[str, Any]
-) -> dict[int, list[str]]:
+def _names(model: ClusterModel, columns: Indices, find_names: NameFinder) -> dict[int, list[str]]:
     """Returns the names of these columns, from `data` if it has them, and otherwise from the model."""
     slots, source = model.slots[columns], model.source
-    found = find_names(model, slots, data, note, reading)
+    found = find_names(model, slots)
     if source.format == "libsvm" and not source.features.needs_groups:
         found = {index: [str(slot)] for index, slot in enumerate(slots.tolist())}
     only = _only_namespace(model)

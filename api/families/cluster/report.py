@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from terafit.families.cluster.description import cluster_facts, feature_labels
-from terafit.families.feature_names import ignore_note
+from terafit.families.feature_names import NameFinder
 from terafit.learner.models.cluster.model import ClusterModel, SpectralModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card, metric_tiles
@@ -16,7 +16,7 @@ _MAX_LISTED, _MAX_ANNOTATED, _TOP = 30, 20, 6
 
 
 def gather(model: ClusterModel, find_names: FindNames) -> Json:
-    found = sorted(cluster_facts(model, _TOP, None, ignore_note, {}), key=lambda cluster: -cluster["share"])
+    found = sorted(cluster_facts(model, _TOP, NameFinder()), key=lambda cluster: -cluster["share"])
     names = find_names(model.slots) if len(model.slots) == 2 else {}
     return {
         "clusters": found[:_MAX_LISTED],

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.families.description import TextSections, common_facts
-from terafit.families.feature_names import ignore_note
-from terafit.learner.data.source import Note
+from terafit.families.feature_names import NameFinder
 from terafit.learner.errors import OptionError
 from terafit.learner.models.lda.model import LdaModel
-from terafit.learner.runtime.arrays import Indices
+from terafit.learner.runtime.arrays import Array, Indices
+from terafit.learner.task import Json
 
 TABLE_ROWS = "words of topics"
 _PREVIEW_SIZE = 10
@@ -22,10 +21,8 @@ def headline(model: LdaModel) -> str:
     return f"{model.outputs:,} topics of {len(model.words):,} words"
 
 
-def describe(
-    model: LdaModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
-) -> dict[str, Any]:
-    _refuse_data(data, reading)
+def describe(model: LdaModel, top: int, find_names: NameFinder) -> Json:
+    _refuse_data(find_names)
     facts = common_facts(model, alpha=float(model.estimate.alpha.mean()), eta=model.estimate.eta)
     for unused in "bits", "hash", "hash_seed":
         del facts["settings"][unused]
@@ -64,13 +61,11 @@ def _line(topic: dict[str, Any]) -> dict[str, Any]:
     return {"topic": str(topic["topic"]), "share": f"{topic['share']:.1%}", "words": topic["words"]}
 
 
-def table(
-    model: LdaModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
-) -> Any:
+def table(model: LdaModel, top: int | None, find_names: NameFinder) -> Any:
     """Returns an Arrow table with a row for each topic and word, the most probable words first."""
     import pyarrow as pa
 
-    _refuse_data(data, reading)
+    _refuse_data(find_names)
     words = _ranked(model.estimate.counts, top)
     topics, words = np.repeat(np.arange(model.outputs), words.shape[1]), words.ravel()
     names = pa.array(model.words, pa.large_string()).take(words)
@@ -78,11 +73,11 @@ def table(
     return pa.table({"topic": topics, "name": names, "probability": probabilities, "count": counts})
 
 
-def _ranked(scores: NDArray[Any], top: int | None) -> Indices:
+def _ranked(scores: Array, top: int | None) -> Indices:
     """Returns each topic's best words, shape (topics, top), from scores of shape (words, topics)."""
     return np.argsort(-scores.T, axis=1, kind="stable")[:, :top]
 
 
-def _refuse_data(data: Any, reading: dict[str, Any]) -> None:
-    if data is not None or any(value not in (None, ()) for value in reading.values()):
+def _refuse_data(find_names: NameFinder) -> None:
+    if find_names.data is not None or find_names.given_options:
         raise OptionError("a topic model keeps its words, so it needs no --names, nor options to read them")

@@ -1,13 +1,13 @@
 """The report of a topic model: its perplexity by pass, and its largest topics."""
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import LogFormatter
 
 from terafit.families.lda.description import top_words
 from terafit.learner.models.lda.model import LdaModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card, metric_tiles
-from terafit.report.plots import BLUE, ORANGE, series, tick_label
+from terafit.report.plots import BLUE, ORANGE, learning_curves, series, tick_label
 
 _WORDS, _DRAWN, _LISTED = 10, 12, 200
 """The words shown for each topic, the topics in the chart, and the topics in the table."""
@@ -36,16 +36,12 @@ def content(facts: Json) -> Content:
 def _perplexity(axes: Axes, facts: Json) -> None:
     gibbs = facts["summary"]["solver"] == "gibbs"
     training = "each word, given the rest" if gibbs else "each batch, before its update"
-    for key, label, colour in ("perplexity", training, BLUE), ("validation_perplexity", "held out", ORANGE):
-        passes, values = series(facts, key)
-        if len(passes):
-            axes.semilogy(passes, values, "o-" if len(passes) < 40 else "-", color=colour, label=label)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    held_out = *series(facts, "validation_perplexity"), ORANGE
+    learning_curves(axes, {training: (*series(facts, "perplexity"), BLUE), "held out": held_out})
+    axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
     axes.set(xlabel="passes over the data", ylabel="perplexity")
-    if axes.lines:
-        axes.legend()
 
 
 def _shares(axes: Axes, facts: Json) -> None:

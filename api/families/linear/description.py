@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from terafit.families.description import TextSections, abbreviate, common_facts
-from terafit.families.feature_names import find_names, ignore_note
-from terafit.learner.data.source import Note
+from terafit.families.feature_names import NameFinder
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.runtime.arrays import Floats, Indices
 from terafit.learner.task import Json
@@ -19,11 +18,9 @@ def headline(model: LinearModel) -> str:
     return f"{model.settings.loss} loss, {weights:,} weights, l2 {model.summary['l2']:g}"
 
 
-def describe(
-    model: LinearModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
-) -> Json:
+def describe(model: LinearModel, top: int, find_names: NameFinder) -> Json:
     largest = largest_weights(model, top)
-    names = find_names(model, model.slots[largest], data, note, reading)
+    names = find_names(model, model.slots[largest])
     nonzero = int(np.count_nonzero(model.weights[1:]))
     facts = common_facts(model, nonzero_weights=nonzero, intercept=_to_json(model.weights[0]))
     facts["settings"] |= {"l2": model.summary["l2"], "scale": model.summary.get("scale", "none")}
@@ -40,18 +37,15 @@ def text_sections(facts: Json) -> TextSections:
     return TextSections([rows], unnamed=not all(entry["names"] for entry in weights), shows_hashing=True)
 
 
-def table(
-    model: LinearModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
-) -> Any:
+def table(model: LinearModel, top: int | None, find_names: NameFinder) -> Any:
     """Returns an Arrow table of the intercept and the non-zero weights, largest first, with a row for each name.
 
-    Names are looked for in `data`: files, with any `reading` options such as `format`, or an Arrow table.
-    Without it, only a table's columns of numbers are named. A slot that no name was found for has a null.
+    Without data, only a table's columns of numbers are named. A slot that no name was found for has a null.
     """
     import pyarrow as pa
 
     largest = largest_weights(model, top)
-    names = find_names(model, model.slots[largest], data, note, reading)
+    names = find_names(model, model.slots[largest])
     counts = np.zeros(len(largest), np.int64)
     counts[list(names)] = [len(sharing) for sharing in names.values()]
     repeated = np.repeat(np.arange(len(largest)), counts.clip(1))

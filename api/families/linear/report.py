@@ -2,7 +2,6 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from terafit.families.linear.description import largest_weights
 from terafit.families.supervised import add_supervised_content, card_size
@@ -10,7 +9,7 @@ from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card
-from terafit.report.plots import BLUE, GREY, INK, ORANGE, series
+from terafit.report.plots import BLUE, GREY, INK, ORANGE, learning_curves, series
 
 _TOP_FEATURES = 15
 
@@ -70,15 +69,10 @@ def _plot_losses(axes: Axes, facts: Json) -> None:
     if loss.quadratic:  # The metric is the RMSE, and the loss is half the squared error.
         lines = {label: (x, np.sqrt(2 * y), colour) for label, (x, y, colour) in lines.items()}
     lines["held out"] = (*series(facts, f"validation_{name}"), ORANGE)
-    for label, (x, y, colour) in lines.items():
-        if len(x):
-            axes.plot(x, y, "o-" if len(x) < 40 else "-", color=colour, label=label)
-    if facts["summary"].get("stopped_early"):
-        axes.axvline(facts["summary"]["passes"], color=INK, linestyle=":", label="saved")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    learning_curves(
+        axes, lines, facts["summary"]["passes"] if facts["summary"].get("stopped_early") else None
+    )
     axes.set(xlabel="passes over the data", ylabel=name.replace("_", " "))
-    if axes.lines:
-        axes.legend()
 
 
 def _plot_penalty_path(axes: Axes, facts: Json) -> None:

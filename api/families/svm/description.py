@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from terafit.families.description import TextSections, abbreviate, common_facts
-from terafit.families.feature_names import find_names, ignore_note
-from terafit.learner.data.source import Note
+from terafit.families.feature_names import NameFinder
 from terafit.learner.errors import OptionError
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.runtime.arrays import Indices
+from terafit.learner.task import Json
 
 TABLE_ROWS = "support vectors"
 
@@ -19,11 +19,9 @@ def headline(model: KernelModel) -> str:
     return f"{settings.kernel} kernel, {len(model.rows):,} support vectors, C {settings.C:g}, gamma {settings.gamma:g}"
 
 
-def describe(
-    model: KernelModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
-) -> dict[str, Any]:
+def describe(model: KernelModel, top: int, find_names: NameFinder) -> Json:
     indices = top_columns(model, top)
-    names = find_names(model, model.slots[indices], data, note, reading)
+    names = find_names(model, model.slots[indices])
     facts = common_facts(model)
     for name in model.settings.unused_settings():
         del facts["settings"][name]
@@ -39,13 +37,11 @@ def text_sections(facts: dict[str, Any]) -> TextSections:
     )
 
 
-def table(
-    model: KernelModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
-) -> Any:
+def table(model: KernelModel, top: int | None, find_names: NameFinder) -> Any:
     """Returns the support vectors, largest coefficient first. Their row numbers count from 1, over all the input."""
     import pyarrow as pa
 
-    if data is not None:
+    if find_names.data is not None:
         raise OptionError(
             "a kernel SVM's table lists support vectors, which have no names to find: drop --names"
         )

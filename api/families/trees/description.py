@@ -2,20 +2,21 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from terafit.families.description import TextSections, common_facts
-from terafit.families.feature_names import find_names, ignore_note
+from terafit.families.feature_names import NameFinder
 from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.schema.names import listed
-from terafit.learner.data.source import Note
 from terafit.learner.losses.base import predict_classes
 from terafit.learner.models.trees.ensemble.category_sets import write_sides
 from terafit.learner.models.trees.ensemble.nodes import CHILD, COLUMN, FIRST_LEAF, TEST
 from terafit.learner.models.trees.model import TreesModel
+from terafit.learner.task import Json
 
 TABLE_ROWS = "importances"
 _MAX_RULE_LEAVES = 1 << 12
@@ -29,11 +30,9 @@ def headline(model: TreesModel) -> str:
     return f"{model.FAMILY}, {model.settings.loss} loss, {size}"
 
 
-def describe(
-    model: TreesModel, top: int = 10, data: Any = None, note: Note = ignore_note, **reading: Any
-) -> dict[str, Any]:
-    """Returns the top importances and a single tree's rules. `data` and `reading` are as for `table`."""
-    names = column_names(model, lambda slots: find_names(model, slots, data, note, reading))
+def describe(model: TreesModel, top: int, find_names: NameFinder) -> Json:
+    """Returns the top importances and a single tree's rules."""
+    names = column_names(model, partial(find_names, model))
     shares = model.importances
     facts = common_facts(model) | {
         "importances": [
@@ -45,7 +44,7 @@ def describe(
     if model.ensemble.n_trees == 1 and len(model.ensemble.values) <= _MAX_RULE_LEAVES:
         facts["rules"] = list(_Rules(model, column_titles(model, names)).lines(0, 0))
     elif model.ensemble.n_trees == 1:
-        note(f"rules are shown for at most {_MAX_RULE_LEAVES:,} leaves: lower --depth")
+        find_names.note(f"rules are shown for at most {_MAX_RULE_LEAVES:,} leaves: lower --depth")
     return facts
 
 
@@ -59,17 +58,11 @@ def text_sections(facts: dict[str, Any]) -> TextSections:
     )
 
 
-def table(
-    model: TreesModel, data: Any = None, top: int | None = None, note: Note = ignore_note, **reading: Any
-) -> Any:
-    """Returns an Arrow table of the feature importances, largest first.
-
-    A table's columns have their names. Those of sparse features are looked for in `data`: files, with any
-    `reading` options such as `format`, or an Arrow table.
-    """
+def table(model: TreesModel, top: int | None, find_names: NameFinder) -> Any:
+    """Returns an Arrow table of the feature importances, largest first."""
     import pyarrow as pa
 
-    names = column_names(model, lambda slots: find_names(model, slots, data, note, reading))
+    names = column_names(model, partial(find_names, model))
     columns = top_columns(model, top)
     return pa.table(
         {

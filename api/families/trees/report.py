@@ -3,7 +3,6 @@
 import math
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from terafit.families.supervised import add_supervised_content, card_size
 from terafit.families.trees.description import column_names, column_titles, top_columns
@@ -11,7 +10,7 @@ from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.trees.model import TreesModel
 from terafit.learner.task import Json
 from terafit.report.content import Content, FindNames, Listing, Names, card
-from terafit.report.plots import BLUE, INK, ORANGE, series
+from terafit.report.plots import BLUE, ORANGE, learning_curves, series
 
 _TOP_COLUMNS = 15
 _SUBJECTS = {"tree": "A decision tree", "forest": "A random forest", "boosting": "Boosted trees"}
@@ -52,12 +51,10 @@ def content(facts: Json) -> Content:
 def plot_losses(axes: Axes, facts: Json) -> None:
     """Plots the training and held-out loss against the rounds, and marks the round that was saved."""
     name, summary = get_loss(facts["settings"]["loss"]).metric, facts["summary"]
-    for rows, label, colour in ("training", "training", BLUE), ("validation", "held out", ORANGE):
-        x, y = series(facts, f"{rows}_{name}", over="trees")
-        if len(x):
-            axes.plot(x, y, "o-" if len(x) < 40 else "-", color=colour, label=label)
-    if summary.get("best_round", math.inf) < facts["settings"].get("trees", 0):
-        axes.axvline(summary["best_round"], color=INK, linestyle=":", label="saved")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    training, held_out = (
+        series(facts, f"{rows}_{name}", over="trees") for rows in ("training", "validation")
+    )
+    stopped = summary.get("best_round", math.inf) < facts["settings"].get("trees", 0)
+    curves = {"training": (*training, BLUE), "held out": (*held_out, ORANGE)}
+    learning_curves(axes, curves, summary["best_round"] if stopped else None)
     axes.set(xlabel="rounds" if facts["family"] == "boosting" else "trees", ylabel=name.replace("_", " "))
-    axes.legend()

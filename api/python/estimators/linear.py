@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from terafit.learner.data.block import Slots
 from terafit.learner.data.features.hashing import CONSTANT_HASH
 from terafit.learner.data.features.vocabulary import relocated
 from terafit.learner.data.schema.columns import FEATURES
@@ -14,7 +13,7 @@ from terafit.learner.data.schema.names import column_names
 from terafit.learner.models.linear.model import require_linear
 from terafit.learner.models.linear.settings import ONE_OR_AUTO
 from terafit.learner.models.linear.solvers.registry import SOLVERS
-from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.arrays import Floats, Slots
 from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
 from terafit.python.estimators.supervised import Classifier, Regressor

@@ -14,7 +14,7 @@ from terafit.learner.data.memory import Labels
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.losses.registry import LOSSES, get_loss
 from terafit.learner.models.supervised.settings import SupervisedSettings
-from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.arrays import Array, Floats
 from terafit.python import training
 from terafit.python.estimators.aliases import estimator
 from terafit.python.estimators.base import Estimator
@@ -41,7 +41,7 @@ class _Supervised(Estimator):
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         return y is not None
 
-    def _fit_labels(self, data: Any, y: NDArray[Any], title: str, options: dict[str, Any]) -> None:
+    def _fit_labels(self, data: Any, y: Array, title: str, options: dict[str, Any]) -> None:
         values = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         self.model_ = training.fit(data, Labels(values, title=title), None, options)
 
@@ -74,7 +74,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
     class_weight: dict[Any, float] | str | None = None
     positive: Any = None
 
-    def _fit_labels(self, data: Any, y: NDArray[Any], title: str, options: dict[str, Any]) -> None:
+    def _fit_labels(self, data: Any, y: Array, title: str, options: dict[str, Any]) -> None:
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         classes, indices = np.unique(y, return_inverse=True)
         if len(classes) < 2:
@@ -138,12 +138,10 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         scores = self._in_class_order(self._scores(X))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Array:
         """Returns each row's most likely class."""
         scores = self.decision_function(X)
-        predicted: NDArray[Any] = self.classes_[
-            (scores > 0) * 1 if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        predicted: Array = self.classes_[(scores > 0) * 1 if scores.ndim == 1 else scores.argmax(axis=1)]
         return predicted
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
@@ -164,7 +162,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         return tags
 
 
-def _encode_classes(classes: NDArray[Any], *, booleans_as_words: bool) -> Labels:
+def _encode_classes(classes: Array, *, booleans_as_words: bool) -> Labels:
     """Encodes the classes as a file's would be, or where that would merge two of them, as 0, 1 and so on."""
     try:
         coded = read_labels(classes, booleans_as_words=booleans_as_words)

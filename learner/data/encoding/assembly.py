@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Groups, Rows, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Rows
 from terafit.learner.data.parsing.numbers import is_nonzero
 from terafit.learner.data.tables.column_parser import Ragged
-from terafit.learner.runtime.arrays import Floats, Indices, Mask
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Floats, Groups, Indices, Mask, Slots
+from terafit.learner.runtime.compiled import U64, kernel
 
 MIN_POWER = math.floor(math.log2(MIN_MAGNITUDE))
 POWERS = range(MIN_POWER, math.floor(math.log2(MAX_MAGNITUDE)) + 1)

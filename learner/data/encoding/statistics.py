@@ -10,15 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from terafit.learner.data.block import MIN_MAGNITUDE, Groups, Rows, Slots
+from terafit.learner.data.block import MIN_MAGNITUDE, Rows
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.schema.columns import Column
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.values import PARTS
-from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.runtime.arrays import Floats, Groups, Indices, Slots
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.runtime.compiled import kernel, vectorised
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel, vectorised
 
 _COUNT, _SUM, _FRACTIONS, _HIGHEST, _NEGATED_LOWEST = range(5)
 _DAYS_FOR_WEEKDAYS, _DAYS_FOR_MONTHS = 6, 365

@@ -6,8 +6,7 @@ import numpy as np
 
 from terafit.learner.data.features.options import Features
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 
 CELL_NORM = 10.0
 """The L2 norm of a text. Words then have values near 1, like a category or an n-gram that may share their slot."""

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from terafit.learner.data.block import MIN_MAGNITUDE, Block, Slots
+from terafit.learner.data.block import MIN_MAGNITUDE, Block
 from terafit.learner.data.encoding.encoder import Encoder
 from terafit.learner.data.encoding.row_encoder import RowEncoder
 from terafit.learner.data.formats.lines import Lines, locate_line, read_lines
@@ -30,7 +30,7 @@ from terafit.learner.data.tables.column_parser import ColumnParser
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.words import split_words
 from terafit.learner.errors import DataError
-from terafit.learner.runtime.arrays import Bytes
+from terafit.learner.runtime.arrays import Bytes, Slots
 
 Numbering = Callable[[list[str]], Slots]
 """Returns the vocabulary index of each word. It must be thread-safe."""

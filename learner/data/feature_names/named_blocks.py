@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from terafit.learner.data.block import Block, Rows, Slots
+from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.encoding.encoder import Encoder
 from terafit.learner.data.encoding.row_encoder import RowEncoder
 from terafit.learner.data.features.options import MAX_BITS, Features
@@ -23,7 +23,7 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.table import Table
 from terafit.learner.data.tables.values import PARTS
-from terafit.learner.runtime.arrays import Indices
+from terafit.learner.runtime.arrays import Indices, Slots
 
 Word = tuple[str, str]
 """A feature's namespace and name. Either may be empty."""

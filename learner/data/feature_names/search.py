@@ -8,14 +8,13 @@ from itertools import chain, islice, takewhile
 import numpy as np
 
 from terafit.learner.data.bad_rows import SkippedRows
-from terafit.learner.data.block import Slots
 from terafit.learner.data.feature_names.expansion_order import ExpansionOrder, Gram
 from terafit.learner.data.feature_names.named_blocks import LazyNamedBlocks, NamedBlock, Word
 from terafit.learner.data.features.expansion import expand, expand_block
 from terafit.learner.data.features.expansion_plan import plan_expansion
 from terafit.learner.data.features.options import MAX_BITS, Features
 from terafit.learner.data.features.vocabulary import Vocabulary
-from terafit.learner.runtime.arrays import Indices
+from terafit.learner.runtime.arrays import Indices, Slots
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 
 _UNNAMED = -1

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Block, Groups, Rows, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Block, Rows
 from terafit.learner.data.features.expansion_plan import ExpansionPlan, plan_expansion
 from terafit.learner.data.features.options import MAX_ROW_FEATURES, Features
 from terafit.learner.errors import DataError
-from terafit.learner.runtime.arrays import Floats, Indices, Mask
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U32, U64
+from terafit.learner.runtime.arrays import Floats, Groups, Indices, Mask, Slots
+from terafit.learner.runtime.compiled import U32, U64, inline, kernel
 
 BATCH_FEATURES = 1 << 21
 """The features in one batch. Smaller batches stay in the processor's cache; larger ones need fewer calls."""

@@ -8,10 +8,9 @@ from typing import Any
 import mmh3
 import numpy as np
 
-from terafit.learner.data.block import Offsets, Slots
-from terafit.learner.runtime.arrays import Bytes
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import I64, U32, U64, load_word
+from terafit.learner.runtime.arrays import Bytes, Offsets, Slots
+from terafit.learner.runtime.compiled import I64, U32, U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import load_word
 
 PADDING = 64
 CONSTANT_HASH = 11650396

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Slots
+from terafit.learner.runtime.arrays import Slots
 from terafit.learner.runtime.communicator import ArrayT
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U32, U64, prefetch
+from terafit.learner.runtime.compiled import U32, U64, inline, kernel
+from terafit.learner.runtime.intrinsics import prefetch
 
 
 class _Index(NamedTuple):

@@ -8,14 +8,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terafit.learner.data.block import Block
 from terafit.learner.data.dense import featureless
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.source import Note, Source
-from terafit.learner.runtime.arrays import Floats
+from terafit.learner.runtime.arrays import Array, Floats
 
 BLOCK_VALUES = 1 << 18
 """The values in one block. Smaller blocks spread better over threads; larger ones need fewer Python calls."""
@@ -73,7 +72,7 @@ class InMemory(ABC):
     def _read_block(self, read: Callable[[int, int], Block], first: int, last: int) -> Block:
         return self._attach_labels(read(first, last))
 
-    def dense_matrix(self) -> NDArray[Any] | None:
+    def dense_matrix(self) -> Array | None:
         """Returns the caller's own array if the input is a dense matrix. Its values have not been checked."""
         return None
 

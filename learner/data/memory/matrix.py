@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Block, Rows, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE, Block, Rows
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features.options import DEFAULT_GROUP, MAX_BITS, Features
 from terafit.learner.data.memory import BLOCK_VALUES, InMemory
 from terafit.learner.data.source import Note, Source
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Floats, Indices, Slots
+from terafit.learner.runtime.compiled import U64, kernel
 
 _ONES = np.ones(2 * BLOCK_VALUES)
 """The values of every block of binary features. Sharing one array keeps it in the processor's cache."""

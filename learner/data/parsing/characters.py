@@ -4,8 +4,8 @@ import codecs
 from typing import Any
 
 from terafit.learner.runtime.arrays import Bytes
-from terafit.learner.runtime.compiled import inline
-from terafit.learner.runtime.intrinsics import U64, load_word
+from terafit.learner.runtime.compiled import U64, inline
+from terafit.learner.runtime.intrinsics import load_word
 
 SPACE, TAB, RETURN, NEWLINE, COLON, BAR, QUOTE, HASH = b" \t\r\n:|'#"
 PLUS, MINUS, DOT, ZERO, NINE, COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT = b'+-.09,;"%'

@@ -8,8 +8,8 @@ import numpy as np
 from terafit.learner.data.block import MAX_MAGNITUDE, MIN_MAGNITUDE
 from terafit.learner.data.parsing.characters import DOT, LOWER_CASE, MINUS, NINE, PLUS, ZERO
 from terafit.learner.runtime.arrays import Bytes
-from terafit.learner.runtime.compiled import inline, subroutine
-from terafit.learner.runtime.intrinsics import I64, U64, load_word, trailing_zeros
+from terafit.learner.runtime.compiled import I64, U64, inline, subroutine
+from terafit.learner.runtime.intrinsics import load_word, trailing_zeros
 
 _ZEROS = 0x3030303030303030
 _LETTER_N = ord("n")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Offsets, Tags
+from terafit.learner.data.block import Tags
 from terafit.learner.data.features.hashing import PADDING, four_digits, hash_short, murmur
 from terafit.learner.data.parsing.characters import (
     BAR,
@@ -28,9 +28,9 @@ from terafit.learner.data.parsing.characters import (
 )
 from terafit.learner.data.parsing.numbers import in_range, read_number
 from terafit.learner.data.tables.values import EXACT_INTEGERS
-from terafit.learner.runtime.arrays import Bytes, Floats, Indices, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import U32, U64, load_word
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices, Offsets, UInt64s
+from terafit.learner.runtime.compiled import U32, U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import load_word
 
 AS_CATEGORY, AS_NUMBER, AS_CLASS_NUMBER, AS_OTHER = range(4)
 """The modes of `Cells.read`. AS_CLASS_NUMBER skips what may be `values.is_code`, and AS_OTHER every filled cell."""

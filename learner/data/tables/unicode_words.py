@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from terafit.learner.data.block import Offsets
 from terafit.learner.data.features.hashing import PADDING
-from terafit.learner.runtime.arrays import Bytes, Indices, Mask
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Bytes, Indices, Mask, Offsets
+from terafit.learner.runtime.compiled import U64, inline, kernel, subroutine
 
 _SEPARATOR, _INVISIBLE, _JOINER, _MARK, _LETTER, _HAN, _HIRAGANA, _KATAKANA, _SOUTHEAST_ASIAN = range(9)
 _KIND, _JOINS_NEXT, _NEEDS_NORMALISING = 15, 16, 32

@@ -11,15 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from terafit.learner.data.block import Offsets, Tags
+from terafit.learner.data.block import Tags
 from terafit.learner.data.features.hashing import murmur
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.unicode_words import normalise, segment
-from terafit.learner.runtime.arrays import Bytes, Floats, Indices
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices, Offsets
+from terafit.learner.runtime.compiled import U64, kernel
 
 _IN_WORD = np.array([byte > 0x7F or chr(byte).isalnum() or chr(byte) == "_" for byte in range(256)])
 _ASCII_WORDS = re.compile(r"\w+")

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import MAX_MAGNITUDE, LazyBlocks, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE, LazyBlocks
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.dataset.points import column_stats
 from terafit.learner.dataset.points.column_stats import CHUNK_ROWS, CHUNK_VALUES
@@ -20,13 +21,9 @@ from terafit.learner.dataset.shard import Shard
 from terafit.learner.dataset.store import Chunk, RowStore
 from terafit.learner.dataset.union import SlotUnion
 from terafit.learner.errors import DataError
-from terafit.learner.runtime.arrays import Array, Float32s, Int32s
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.arrays import Array, Float32s, Int32s, Slots
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.learner.runtime.parallel import parallel_for
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 
 class _Group(NamedTuple):
@@ -44,7 +41,7 @@ class PointSetBuilder:
         self._shard, self._input = shard, InputRows(shard)
         self._last: tuple[Any, PointSet] | None = None
 
-    def use_in_place(self, index: int, rows: "InMemory", source: Source) -> Callable[[], LazyBlocks] | None:
+    def use_in_place(self, index: int, rows: InMemory, source: Source) -> Callable[[], LazyBlocks] | None:
         """Takes a split's features from its dense matrix, uncopied, and returns the blocks of its labels to load.
 
         Returns None if the rows must be loaded in the usual way, which also names a faulty row.

@@ -7,16 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Slots
 from terafit.learner.dataset.points.input_rows import InputRows, matrix_features
 from terafit.learner.dataset.points.matrix import as_float_matrix
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.dataset.store import Chunk
-from terafit.learner.runtime.arrays import Array, Floats, Int32s, Mask
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Array, Floats, Int32s, Mask, Slots
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
+from terafit.learner.runtime.compiled import U64, inline, kernel
 from terafit.learner.runtime.parallel import parallel_for
 
 CHUNK_ROWS, CHUNK_VALUES = 1 << 14, 1 << 20

@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from terafit.learner.data.block import Slots
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.dataset.points import transform
 from terafit.learner.dataset.points.matrix import Arrays, Dense, Points, Sparse, as_float_matrix
 from terafit.learner.dataset.points.transform import Affine
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.errors import DataError
-from terafit.learner.runtime.arrays import Array, Float32s, Floats, Int32s, Mask
+from terafit.learner.runtime.arrays import Array, Float32s, Floats, Int32s, Mask, Slots
 
 _MAX_NORM = 1e18
 """Squared distances between points of this length still fit a float32."""

@@ -9,10 +9,9 @@ import numpy as np
 from terafit.learner.dataset.points.matrix import Dense, Points
 from terafit.learner.dataset.points.products import ReferencePoints, equal_slices
 from terafit.learner.runtime.arrays import Array, Float32s, Floats, Indices
-from terafit.learner.runtime.compiled import kernel, vectorised
+from terafit.learner.runtime.compiled import F32, kernel, vectorised
 from terafit.learner.runtime.parallel import parallel_for
 
-F32: Any = np.float32
 _TILE = 1 << 18
 """The kernel values computed at a time, which stay in a core's own cache from the product to the sum."""
 _DENSE_TERMS, _SPARSE_TERMS = 512, 4096

@@ -6,8 +6,7 @@ from terafit.learner.dataset.points.blas import serial_blas as serial_blas
 from terafit.learner.dataset.points.matrix import Dense, Points, Sparse
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.runtime.arrays import Float32s, Floats
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 from terafit.learner.runtime.parallel import parallel_for
 
 _TILE = 1 << 20

@@ -6,8 +6,7 @@ import numpy as np
 
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.runtime.arrays import Array, Float32s, Floats, Indices, Int32s
-from terafit.learner.runtime.compiled import inline, kernel, vectorised
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, inline, kernel, vectorised
 
 
 class Affine(NamedTuple):

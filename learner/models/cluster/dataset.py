@@ -12,8 +12,7 @@ from terafit.learner.dataset.points.point_set import Batch, PointSet
 from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.dataset.store import Chunk, Result
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
+from terafit.learner.runtime.communicator import Communicator, LocalCommunicator, allreduce_scalars
 
 Priority = Callable[[Chunk, Points, Floats], Floats]
 """Returns the priority of each row of a chunk, given its points and training weights."""

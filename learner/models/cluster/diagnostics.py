@@ -8,7 +8,7 @@ import numpy as np
 from terafit.learner.data.source import Source
 from terafit.learner.models.cluster.dataset import WeightedPoints
 from terafit.learner.models.cluster.settings import ClusterSettings
-from terafit.learner.runtime.collectives import allgather_json
+from terafit.learner.runtime.communicator import allgather_json
 
 _DOMINANT_SHARE = 0.95
 """With this share of the variance, one column leaves the others next to no say in a distance."""

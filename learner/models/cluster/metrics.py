@@ -10,8 +10,7 @@ from terafit.learner.data.labels import MAX_CLASSES
 from terafit.learner.metrics.accumulator import Accumulator, Evaluator, PartialSums, ratio
 from terafit.learner.models.model import Model
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.task import Json
 
 

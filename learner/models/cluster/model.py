@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from terafit.learner.data.block import Block, Rows, Slots
+from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.source import Source
 from terafit.learner.dataset.points.blas import serial_blas
 from terafit.learner.dataset.points.feature_space import FeatureSpace, require_array
@@ -22,7 +22,7 @@ from terafit.learner.models.cluster.kmeans.centres import Centres
 from terafit.learner.models.cluster.metrics import ClusterEvaluator
 from terafit.learner.models.cluster.settings import ClusterSettings, KMeansSettings, SpectralSettings
 from terafit.learner.models.model import Columns, Model
-from terafit.learner.runtime.arrays import Floats, Indices, Int32s, Mask
+from terafit.learner.runtime.arrays import Floats, Indices, Int32s, Mask, Slots
 from terafit.learner.runtime.parallel import parallel_for
 
 if TYPE_CHECKING:

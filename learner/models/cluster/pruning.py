@@ -5,7 +5,6 @@ import threading
 import mmh3
 import numpy as np
 
-from terafit.learner.data.block import Slots
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.schema.columns import Column
 from terafit.learner.dataset.shard import Shard
@@ -14,8 +13,8 @@ from terafit.learner.errors import DataError
 from terafit.learner.models.text.document_set import DocumentSet, WordCounts
 from terafit.learner.models.text.pruning import no_words_message, prune_words
 from terafit.learner.models.text.settings import PRUNING_OPTIONS, PruningSettings
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.arrays import Slots
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 
 _MAX_EMPTIED_SHARE = 0.2
 """The default pruning is skipped if it would empty more than this share of the documents that have words."""

@@ -1,15 +1,15 @@
 """The trainers of clusterings: rows become points, and k-means runs on those or on their spectral embedding."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.options import MAX_BITS
 from terafit.learner.data.labels import LabelStats
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.dataset.points.blas import serial_blas
@@ -31,16 +31,12 @@ from terafit.learner.models.cluster.validation import held_out_metrics, held_out
 from terafit.learner.models.cluster.words import has_words, leading_names
 from terafit.learner.models.model import Model
 from terafit.learner.models.settings import flag
-from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.text.settings import PRUNING_OPTIONS
 from terafit.learner.models.text.word_lists import load_word_lists
 from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, ReadBlocks, Trainer
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.learner.task import Context, Json, Rounds, State
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 ClusterT = TypeVar("ClusterT", bound=ClusterSettings)
 
@@ -64,19 +60,12 @@ class ClusterTrainer(Trainer[ClusterT]):
         self._kept_slots: bytes | None = None
 
     @classmethod
-    def prepare(
-        cls,
-        spec: TrainingSpec[ClusterT],
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Callable[[str], None],
-    ) -> TrainingSpec[ClusterT]:
+    def prepare(cls, spec: TrainingSpec[ClusterT], driver: DriverContext) -> TrainingSpec[ClusterT]:
         """Reads any initial centres, and resolves `--distance auto` and `--scale auto`."""
-        spec = spec if initial_model or given.get("bits") else _with_all_bits(spec)
-        spec = load_word_lists(replace(spec, settings=cls._with_initial_centres(spec, initial_model)))
+        spec = spec if driver.initial_model or driver.given.get("bits") else _with_all_bits(spec)
+        spec = load_word_lists(replace(spec, settings=cls._with_initial_centres(spec, driver.initial_model)))
         settings, text = spec.settings, spec.source.schema.has_text
-        for name in () if text else (name for name in PRUNING_OPTIONS if given.get(name) is not None):
+        for name in () if text else (name for name in PRUNING_OPTIONS if driver.given.get(name) is not None):
             raise OptionError(f"{flag(name)} applies only to the words of --text columns")
         distance, default_scale = settings.distance.replace("auto", "cosine" if text else "euclidean"), "none"
         if text and distance == "cosine":
@@ -85,9 +74,9 @@ class ClusterTrainer(Trainer[ClusterT]):
             default_scale = "standard"
         scale = settings.scale.replace("auto", default_scale)
         if text and (distance, scale) != (settings.distance, settings.scale):
-            note(f"using --distance {distance} --scale {scale}, for the text")
+            driver.note(f"using --distance {distance} --scale {scale}, for the text")
         elif scale != settings.scale and scale == "standard":
-            note(
+            driver.note(
                 "using --scale standard, so that no column's unit matters; --scale none leaves them as they are"
             )
         return replace(spec, settings=replace(settings, k=settings.clusters, distance=distance, scale=scale))
@@ -112,7 +101,7 @@ class ClusterTrainer(Trainer[ClusterT]):
         self._inputs[split.index] = split
         return super().load(split)
 
-    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+    def load_memory(self, index: int, rows: InMemory, source: Source, *, held_out: bool = False) -> int:
         self._inputs[index] = rows
         blocks = self._builder.use_in_place(index, rows, source) or self.memory_blocks(rows, source, held_out)
         return self.load_blocks(index, blocks, held_out=held_out)
@@ -120,7 +109,7 @@ class ClusterTrainer(Trainer[ClusterT]):
     def split_blocks(self, split: Split) -> ReadBlocks:
         return self._recording_blocks(split, self.spec.source, split.held_out) or super().split_blocks(split)
 
-    def memory_blocks(self, rows: "InMemory", source: Source, held_out: bool) -> ReadBlocks:
+    def memory_blocks(self, rows: InMemory, source: Source, held_out: bool) -> ReadBlocks:
         return self._recording_blocks(rows, source, held_out) or super().memory_blocks(rows, source, held_out)
 
     def _recording_blocks(self, rows: Any, source: Source, held_out: bool) -> ReadBlocks | None:

@@ -11,7 +11,7 @@ from terafit.learner.models.cluster.kmeans.centres import Centres
 from terafit.learner.models.cluster.kmeans.lloyd import Clustering
 from terafit.learner.models.cluster.metrics import Contingency, Inertia
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.collectives import allgather_json, allreduce_scalars
+from terafit.learner.runtime.communicator import allgather_json, allreduce_scalars
 from terafit.learner.task import Json
 
 _TILE = 1 << 22

@@ -11,8 +11,7 @@ from terafit.learner.data.schema.columns import Role, Shape
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.models.cluster.model import ClusterModel
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 
 if TYPE_CHECKING:
     from terafit.learner.data.feature_names.named_blocks import NamedBlock

@@ -13,8 +13,7 @@ from terafit.learner.models.lda.settings import LdaSettings
 from terafit.learner.models.spec import TrainingSpec
 from terafit.learner.models.text.document_set import DocumentSet, WordCounts
 from terafit.learner.models.text.pruning import KeptWords, no_words_message, prune_words
-from terafit.learner.runtime.collectives import allgather_json, allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json, allreduce_scalars
 
 
 @dataclass(frozen=True)

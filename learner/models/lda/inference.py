@@ -7,10 +7,8 @@ import numpy as np
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.models.text.documents import Documents
 from terafit.learner.runtime.arrays import Float32s, Floats
-from terafit.learner.runtime.compiled import inline, kernel, vectorised
-from terafit.learner.runtime.intrinsics import I64, U64, count_ones
-
-F32: Any = np.float32
+from terafit.learner.runtime.compiled import F32, I64, U64, inline, kernel, vectorised
+from terafit.learner.runtime.intrinsics import count_ones
 
 
 class Method(NamedTuple):

@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from terafit.learner.data.block import Block, LazyBlocks, Rows, Slots
+from terafit.learner.data.block import Block, LazyBlocks, Rows
 from terafit.learner.data.features.expansion import expand, expand_block
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.source import Source
@@ -21,7 +20,7 @@ from terafit.learner.models.lda.reading import invalid_counts, is_index, numberi
 from terafit.learner.models.lda.settings import LdaSettings
 from terafit.learner.models.model import Columns, Model
 from terafit.learner.models.text.documents import Documents
-from terafit.learner.runtime.arrays import Floats, Int32s, Mask
+from terafit.learner.runtime.arrays import Array, Floats, Int32s, Mask, Slots
 from terafit.learner.task import State
 
 if TYPE_CHECKING:
@@ -129,7 +128,7 @@ class LdaModel(Model):
     def is_unknown(self, slots: Slots) -> Mask:
         return np.equal(self._vocabulary.look_up(slots)[0], 0)
 
-    def predictions(self, scores: Floats) -> NDArray[Any]:
+    def predictions(self, scores: Floats) -> Array:
         return np.array(scores.argmax(axis=1))
 
     def probabilities(self, scores: Floats) -> Floats:

@@ -17,8 +17,7 @@ from terafit.learner.models.lda.inference import Method, Posterior, add_counts, 
 from terafit.learner.models.lda.settings import LdaSettings
 from terafit.learner.models.text.documents import Documents, balanced_ranges, even_ranges, regroup
 from terafit.learner.runtime.arrays import Float32s
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.learner.runtime.thread_pool import ThreadPool
 
 _ALPHA_SUM = 3.0

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from terafit.learner.data.block import Block, LazyBlocks, Slots
+from terafit.learner.data.block import Block, LazyBlocks
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
+from terafit.learner.runtime.arrays import Slots
 
 if TYPE_CHECKING:
     from terafit.learner.data.feature_names.bag_of_words import Numbering

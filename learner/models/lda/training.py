@@ -1,13 +1,13 @@
 """The trainer of topic models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from terafit.learner.data.block import Block, LazyBlocks, Slots
+from terafit.learner.data.block import LazyBlocks
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
@@ -25,11 +25,11 @@ from terafit.learner.models.lda.perplexity import FixedTopics, Perplexity
 from terafit.learner.models.lda.reading import Lexicon, read_word_counts
 from terafit.learner.models.lda.settings import LdaSettings
 from terafit.learner.models.model import Model
-from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.text.word_lists import load_word_lists
 from terafit.learner.models.training import BASE_BYTES, DatasetStats, FitResult, Trainer
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.arrays import Slots
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.runtime.parallel import parallel_for
 from terafit.learner.runtime.thread_pool import ThreadPool
 from terafit.learner.task import Context, Json, Round, Rounds, State
@@ -48,21 +48,14 @@ class LdaTrainer(Trainer[LdaSettings]):
         self._lexicon = None if self.spec.source.format == "libsvm" else Lexicon()
 
     @classmethod
-    def prepare(
-        cls,
-        spec: TrainingSpec[LdaSettings],
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Callable[[str], None],
-    ) -> TrainingSpec[LdaSettings]:
+    def prepare(cls, spec: TrainingSpec[LdaSettings], driver: DriverContext) -> TrainingSpec[LdaSettings]:
         spec = load_word_lists(spec)
         settings, source = spec.settings, spec.source
         in_memory = not spec.origin["inputs"]["files"]
         if in_memory and settings.vocabulary is not None and settings.first_index is None:
             settings = replace(settings, first_index=0)  # As Python counts a matrix's columns.
         if source.is_table:
-            source = select_word_columns(source, given, note)
+            source = select_word_columns(source, driver.given, driver.note)
         elif source.format == "libsvm" and spec.validation and spec.validation.format != "libsvm":
             raise OptionError(f"{spec.name} has indices, as LIBSVM does, so --validation must have them too")
         return replace(spec, source=source, settings=settings)

@@ -12,7 +12,7 @@ import numpy as np
 from terafit.learner.models.linear.evaluation.baseline import score_all
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.solvers.context import FitContext
-from terafit.learner.runtime.collectives import allgather_sorted, allreduce_scalars
+from terafit.learner.runtime.communicator import allgather_sorted, allreduce_scalars
 
 _SAMPLE_ROWS = 1 << 14
 """The labels that each rank contributes. All ranks receive them, and the bounds need only rough quantiles."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import Classes
 from terafit.learner.errors import OptionError
@@ -17,7 +17,7 @@ from terafit.learner.models.model import Columns, Model
 from terafit.learner.models.settings import in_range
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.targets import Targets
-from terafit.learner.runtime.arrays import Float32s, Floats, Mask
+from terafit.learner.runtime.arrays import Float32s, Floats, Mask, Slots
 from terafit.learner.task import Json, State
 
 

@@ -1,9 +1,7 @@
 """What the driver checks and decides for a linear model from the input's first rows, before any job starts."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.expansion_plan import exportable
@@ -13,26 +11,25 @@ from terafit.learner.errors import OptionError
 from terafit.learner.models.linear.data.column_statistics import needs_float64
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.settings import ONE_OR_AUTO, LinearSettings
-from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.supervised.targets import as_multiclass
 from terafit.learner.models.supervised.training import SupervisedTrainer
 
 Spec = TrainingSpec[LinearSettings]
 
 
-def prepare_spec(
-    spec: Spec, sample: Block | None, given: Mapping[str, Any], initial: LinearModel | None, note: Note
-) -> Spec:
+def prepare_spec(spec: Spec, driver: DriverContext) -> Spec:
     """Returns the spec with its classes, scale, learning rate and solver resolved as far as the sample allows."""
-    settings = spec.settings
+    settings, (sample, given, initial, note) = spec.settings, driver
+    assert initial is None or isinstance(initial, LinearModel)
     if given.get("tau") is not None and settings.tau != 0.5 and not settings.loss_function.predicts_quantile:
         note(f"--tau has no effect, since the loss is {settings.loss}: it is for --loss quantile")
     if initial:
         _require_compatible(initial.settings, settings, "--prior" if spec.prior else "--init")
     lenient = replace(spec, settings=label_settings(spec, initial))
-    classes = SupervisedTrainer.prepare(lenient, sample, given, initial, note).assumed_classes
+    classes = SupervisedTrainer.prepare(lenient, driver).assumed_classes
     if lenient.settings != settings and not (classes and classes.labels[2:]):
-        classes = SupervisedTrainer.prepare(spec, sample, given, initial, note).assumed_classes
+        classes = SupervisedTrainer.prepare(spec, driver).assumed_classes
     if settings.sample_negatives < 1 and not classes:
         raise OptionError(
             "--sample-negatives needs labels of 0 and 1 or of ±1, or both classes in the first rows"

@@ -7,8 +7,8 @@ import numpy as np
 
 from terafit.learner.data.block import Rows
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64, prefetch
+from terafit.learner.runtime.compiled import U64, kernel
+from terafit.learner.runtime.intrinsics import prefetch
 
 _PREFETCH_DISTANCE = 768
 """How many entries ahead weights are prefetched. Few miss the cache, so it takes many to hide memory's latency."""

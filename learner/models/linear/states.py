@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.block import Slots
 from terafit.learner.data.features.vocabulary import relocated
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.online.learner import TABLES, OptimiserState
+from terafit.learner.runtime.arrays import Slots
 from terafit.learner.task import State
 
 

@@ -1,13 +1,12 @@
 """The trainer of linear models: it ingests the rows, with an online pass if one is wanted, and runs the solver."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from terafit.learner.data.block import Block, Rows
-from terafit.learner.data.source import Note, Source
+from terafit.learner.data.block import Rows
+from terafit.learner.data.memory import InMemory
+from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
 from terafit.learner.dataset.holdout import Fold, holdout_folds
 from terafit.learner.dataset.sampling import downsample_negatives
@@ -33,14 +32,12 @@ from terafit.learner.models.linear.solvers.selection import run_solver, starts_o
 from terafit.learner.models.linear.states import make_state, optimiser_state_of, reindex_state
 from terafit.learner.models.model import Model
 from terafit.learner.models.settings import Range, SearchSpace
+from terafit.learner.models.spec import DriverContext
 from terafit.learner.models.supervised.targets import Targets, infer_loss
 from terafit.learner.models.supervised.training import SupervisedTrainer, label_hooks
 from terafit.learner.models.training import DatasetStats, FitResult, ReadBlocks
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.task import Context, Json, Round, Rounds, State
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 _MIN_MEAN_WEIGHT = 0.1
 """If rows weigh less than this on average, a penalty of 1 is strong, so `ONE_OR_AUTO` acts as `--l2 auto`."""
@@ -65,16 +62,8 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
         self._statistics: ColumnStatistics | None = None
 
     @classmethod
-    def prepare(
-        cls,
-        spec: Spec,
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Note,
-    ) -> Spec:
-        assert initial_model is None or isinstance(initial_model, LinearModel)
-        return prepare_spec(spec, sample, given, initial_model, note)
+    def prepare(cls, spec: Spec, driver: DriverContext) -> Spec:
+        return prepare_spec(spec, driver)
 
     @classmethod
     def min_memory(cls, spec: Spec, slots: float) -> int:
@@ -99,7 +88,7 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
     def split_blocks(self, split: Split) -> ReadBlocks:
         return self._downsample(super().split_blocks(split), split.held_out, split.file.size)
 
-    def memory_blocks(self, rows: "InMemory", source: Source, held_out: bool) -> ReadBlocks:
+    def memory_blocks(self, rows: InMemory, source: Source, held_out: bool) -> ReadBlocks:
         return self._downsample(super().memory_blocks(rows, source, held_out), held_out)
 
     def _downsample(self, blocks: ReadBlocks, held_out: bool, salt: int = 0) -> ReadBlocks:

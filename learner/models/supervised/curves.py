@@ -13,8 +13,7 @@ from terafit.learner.losses.base import predict_classes
 from terafit.learner.metrics.targets import PredictionTarget, Scored
 from terafit.learner.models.supervised.metrics import LossMetrics
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered, thread_count
 from terafit.learner.task import Json
 

@@ -1,11 +1,10 @@
 """The base class of supervised trainers, which checks labels as they are read and then infers the classes."""
 
 import math
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import Block
@@ -13,8 +12,7 @@ from terafit.learner.data.labels import Classes
 from terafit.learner.data.schema.names import listed
 from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.models.model import Model
-from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.supervised.baseline import MIN_ROWS, NO_BETTER
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.settings import SupervisedSettings
@@ -31,16 +29,10 @@ class SupervisedTrainer(Trainer[SupervisedT]):
     """A trainer whose rows have labels."""
 
     @classmethod
-    def prepare(
-        cls,
-        spec: TrainingSpec[SupervisedT],
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Callable[[str], None],
-    ) -> TrainingSpec[SupervisedT]:
+    def prepare(cls, spec: TrainingSpec[SupervisedT], driver: DriverContext) -> TrainingSpec[SupervisedT]:
+        sample, initial = driver.sample, driver.initial_model
         assumed_classes = assume_classes(spec.settings, sample, spec.max_bad_rows) if sample else None
-        return replace(spec, assumed_classes=initial_model.classes if initial_model else assumed_classes)
+        return replace(spec, assumed_classes=initial.classes if initial else assumed_classes)
 
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
         return label_hooks(self.spec.settings)

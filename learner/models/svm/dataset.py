@@ -12,8 +12,7 @@ from terafit.learner.errors import ResourceError
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.models.svm.solvers.problem import Problem
 from terafit.learner.runtime.arrays import Int64s
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 
 
 class LocalRows:

@@ -16,7 +16,7 @@ from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.models.svm.dataset import TrainingSet
 from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.task import Json
 
 _BATCH_ROWS = 4096

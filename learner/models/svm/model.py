@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.data.labels import Classes
 from terafit.learner.dataset.points.blas import serial_blas
 from terafit.learner.dataset.points.feature_space import FeatureSpace, require_array
@@ -20,7 +20,7 @@ from terafit.learner.models.archive import ModelArchive
 from terafit.learner.models.supervised.model import SupervisedModel
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.models.svm.settings import KernelSettings
-from terafit.learner.runtime.arrays import Floats, Indices, Mask
+from terafit.learner.runtime.arrays import Floats, Indices, Mask, Slots
 from terafit.learner.runtime.compiled import kernel
 
 _ARRAYS = "counts", "rows", "coefficients", "intercepts", "variances"

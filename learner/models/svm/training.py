@@ -1,14 +1,12 @@
 """The kernel SVM's trainer: rows become points, each pair of classes is solved, and the model is checked."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from terafit.learner.data.block import Block
 from terafit.learner.data.labels import LabelStats
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.dataset.points.blas import serial_blas
 from terafit.learner.dataset.points.builder import PointSetBuilder
@@ -17,7 +15,7 @@ from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError, ResourceError
 from terafit.learner.models.model import Model
 from terafit.learner.models.settings import Range, SearchSpace
-from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.supervised.baseline import warning_on
 from terafit.learner.models.supervised.targets import Targets, count_labels
 from terafit.learner.models.supervised.training import SupervisedTrainer, label_summary
@@ -29,12 +27,8 @@ from terafit.learner.models.svm.one_vs_one import merge_solutions, solve_pairs, 
 from terafit.learner.models.svm.scaling import KernelScaler
 from terafit.learner.models.svm.settings import MAX_SVM_CLASSES, KernelSettings
 from terafit.learner.models.training import DatasetStats, FitResult
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.learner.task import Context, Json, Rounds, State
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 _MAX_KERNEL_VALUE = 1e15
 """Sums of larger values of a polynomial kernel, times C, could overflow a float32."""
@@ -57,24 +51,19 @@ class KernelTrainer(SupervisedTrainer[KernelSettings]):
 
     @classmethod
     def prepare(
-        cls,
-        spec: TrainingSpec[KernelSettings],
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Callable[[str], None],
+        cls, spec: TrainingSpec[KernelSettings], driver: DriverContext
     ) -> TrainingSpec[KernelSettings]:
-        if initial_model:
+        if driver.initial_model:
             raise OptionError("a kernel-svm model cannot start from an earlier one: drop --init and --prior")
         multiclass = replace(spec, settings=spec.settings.for_classes(MAX_SVM_CLASSES))
-        super().prepare(multiclass, sample, given, initial_model, note)  # It checks the sample's labels.
+        super().prepare(multiclass, driver)  # It checks the sample's labels.
         return spec
 
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
         count = partial(count_labels, self.spec.settings)
         return IngestHooks(count, lambda _, label_stats: self._require_few_classes(label_stats))
 
-    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+    def load_memory(self, index: int, rows: InMemory, source: Source, *, held_out: bool = False) -> int:
         blocks = self._builder.use_in_place(index, rows, source) or self.memory_blocks(rows, source, held_out)
         return self.load_blocks(index, blocks, held_out=held_out)
 

@@ -9,8 +9,7 @@ import numpy as np
 from terafit.learner.data.block import Rows
 from terafit.learner.dataset.sparse import Csr, RowIndex
 from terafit.learner.runtime.arrays import Array, Floats, Indices, Int32s, Mask
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 
 
 class Documents(NamedTuple):

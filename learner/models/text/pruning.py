@@ -14,8 +14,7 @@ from terafit.learner.models.text.document_set import DocumentSet, WordCounts
 from terafit.learner.models.text.settings import PruningSettings
 from terafit.learner.models.text.stop_words import find_stop_words
 from terafit.learner.runtime.arrays import Indices, Mask
-from terafit.learner.runtime.collectives import allgather_json, allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_json, allreduce_scalars
 
 
 class KeptWords(NamedTuple):

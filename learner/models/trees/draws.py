@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import I64, U32, U64
+from terafit.learner.runtime.compiled import I64, U32, U64, inline, kernel
 
 
 @inline

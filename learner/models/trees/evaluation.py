@@ -15,7 +15,7 @@ from terafit.learner.models.trees.ensemble.ensemble import Ensemble
 from terafit.learner.models.trees.model import TreesModel
 from terafit.learner.models.trees.settings import GrowthSettings
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.task import Json
 
 _SAMPLE_ROWS = 200_000

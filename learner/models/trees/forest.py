@@ -31,8 +31,7 @@ from terafit.learner.models.trees.model import forest_scores, forest_sum_count
 from terafit.learner.models.trees.scales import encode_labels, next_power_of_two
 from terafit.learner.models.trees.settings import ForestSettings, TreeSettings
 from terafit.learner.runtime.arrays import Floats, Indices, Int64s, UInt32s
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import I64, U64
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel
 from terafit.learner.task import Json, Round, Rounds, State
 
 _MAX_DRAWS = 8

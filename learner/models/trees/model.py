@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from terafit.learner.data.block import Block, Rows, Slots
+from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import Classes
@@ -26,7 +26,7 @@ from terafit.learner.models.trees.settings import (
     GrowthSettings,
     TreeSettings,
 )
-from terafit.learner.runtime.arrays import Floats, Mask
+from terafit.learner.runtime.arrays import Floats, Mask, Slots
 
 _MIN_PROBABILITY = 1e-9
 """A class that no tree votes for gets this, because a forest's scores are logarithms."""

@@ -16,8 +16,12 @@ from terafit.learner.data.labels import LabelStats
 from terafit.learner.models.supervised.targets import Targets
 from terafit.learner.models.trees.binning.dataset import BinnedDataset
 from terafit.learner.runtime.arrays import Array, Floats, Indices, Mask
-from terafit.learner.runtime.collectives import allgather_json, allgather_sorted, allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import (
+    Communicator,
+    allgather_json,
+    allgather_sorted,
+    allreduce_scalars,
+)
 from terafit.learner.runtime.thread_pool import ThreadPool
 
 _Targets = Targets[Any]

@@ -1,14 +1,13 @@
 """The trainers of trees: rows are buffered as they arrive, binned once all ranks have theirs, and then fitted."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from terafit.learner.data.block import Block
+from terafit.learner.data.memory import InMemory
 from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.source import Source
 from terafit.learner.data.tables.values import PARTS
@@ -18,7 +17,7 @@ from terafit.learner.dataset.shard import IngestHooks
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.model import Model
 from terafit.learner.models.settings import Range
-from terafit.learner.models.spec import TrainingSpec
+from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.supervised.targets import Targets, as_multiclass, infer_loss
 from terafit.learner.models.supervised.training import (
     SupervisedTrainer,
@@ -39,13 +38,9 @@ from terafit.learner.models.trees.model import BoostingModel, ForestModel, TreeM
 from terafit.learner.models.trees.scales import in_sample, measure_scales, typical_weight
 from terafit.learner.models.trees.settings import BoostingSettings, GrowthSettings, TreeSettings
 from terafit.learner.models.trees.signal_test import shows_signal
-from terafit.learner.runtime.collectives import allgather_sorted, allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allgather_sorted, allreduce_scalars
 from terafit.learner.runtime.thread_pool import ThreadPool
 from terafit.learner.task import Context, Json, Rounds, State
-
-if TYPE_CHECKING:
-    from terafit.learner.data.memory import InMemory
 
 GrowthT = TypeVar("GrowthT", bound=GrowthSettings)
 
@@ -79,14 +74,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
         self._binned: _BinnedRows | None = None
 
     @classmethod
-    def prepare(
-        cls,
-        spec: TrainingSpec[GrowthT],
-        sample: Block | None,
-        given: Mapping[str, Any],
-        initial_model: Model | None,
-        note: Callable[[str], None],
-    ) -> TrainingSpec[GrowthT]:
+    def prepare(cls, spec: TrainingSpec[GrowthT], driver: DriverContext) -> TrainingSpec[GrowthT]:
         for column in spec.source.schema.columns:
             if column.role == Role.TEXT:
                 raise OptionError(f"trees take no text: use --model linear, or --drop {column.name}")
@@ -94,9 +82,9 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
                 raise OptionError(f"trees choose their own ranges of {column.name}: leave --bucket out")
         if spec.validation and spec.source.is_table != spec.validation.is_table:
             raise OptionError("--validation must be a table, as the training rows are")
-        if sample:
-            require_few_columns(len(set(sample.rows.slots.tolist())), spec.name)
-            assume_classes(as_multiclass(spec.settings), sample, spec.max_bad_rows)
+        if driver.sample:
+            require_few_columns(len(set(driver.sample.rows.slots.tolist())), spec.name)
+            assume_classes(as_multiclass(spec.settings), driver.sample, spec.max_bad_rows)
         return spec
 
     @classmethod
@@ -106,7 +94,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
     def ingest_hooks(self, held_out: bool) -> IngestHooks:
         return label_hooks(as_multiclass(self.spec.settings))
 
-    def load_memory(self, index: int, rows: "InMemory", source: Source, *, held_out: bool = False) -> int:
+    def load_memory(self, index: int, rows: InMemory, source: Source, *, held_out: bool = False) -> int:
         blocks, borrow = rows.lazy_blocks(source), rows.dense_matrix() is not None
         return self._buffer.load(index, blocks, self.ingest_hooks(held_out), held_out, borrow=borrow)
 

@@ -15,8 +15,8 @@ from numba.extending import intrinsic
 from terafit.learner.data.parsing.characters import NEWLINE, SPACE
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.runtime.arrays import Bytes, Indices
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import U64, address_in, count_ones, load_as, spread, trailing_zeros
+from terafit.learner.runtime.compiled import U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import address_in, count_ones, load_as, spread, trailing_zeros
 
 MAX_MULTILINE_ROW = 1 << 22
 """How many bytes into its row a quoted line break may lie. A split looks this far back for its first row."""

@@ -12,8 +12,7 @@ import numpy as np
 from terafit.learner.data.features.hashing import hash_name, murmur
 from terafit.learner.data.parsing.characters import COLON, COMMA, DOUBLE_QUOTE, NEWLINE, SPACE, skip_bom
 from terafit.learner.runtime.arrays import Bytes, Indices
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 
 MAX_DEPTH = 64
 

@@ -2,13 +2,12 @@
 
 import math
 
-from terafit.learner.data.block import Offsets
 from terafit.learner.data.formats.sparse_text.scanning import Parsed, Status, ends_line, next_line, stray_byte
 from terafit.learner.data.parsing.characters import BAR, COLON, HASH, is_blank, skip_bom
 from terafit.learner.data.parsing.numbers import in_range, is_nonzero, read_inf_nan, read_integer, read_number
-from terafit.learner.runtime.arrays import Bytes
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import I64, U64, load_word
+from terafit.learner.runtime.arrays import Bytes, Offsets
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import load_word
 
 MAX_INDEX = 2**32 - 1
 _QID = int.from_bytes(b"qid:", "little")

@@ -9,7 +9,7 @@ from typing import Any
 import mmh3
 import numpy as np
 
-from terafit.learner.data.block import MAX_MAGNITUDE, Block, Offsets, Rows, Tags
+from terafit.learner.data.block import MAX_MAGNITUDE, Block, Rows, Tags
 from terafit.learner.data.features.hashing import hash_spans
 from terafit.learner.data.features.options import DEFAULT_GROUP, Features
 from terafit.learner.data.formats.compression import is_compressed
@@ -21,7 +21,7 @@ from terafit.learner.data.source import Files, Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.errors import DataError, OptionError
-from terafit.learner.runtime.arrays import Bytes, Indices
+from terafit.learner.runtime.arrays import Bytes, Indices, Offsets
 
 _Fill = Callable[[Lines, Offsets, Parsed], tuple[int, int]]
 """Parses lines, given the offsets of their delimiters, and returns the counts of rows and of bad lines."""

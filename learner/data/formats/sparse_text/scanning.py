@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Groups, Offsets, Slots
 from terafit.learner.data.parsing.characters import NEWLINE, RETURN
-from terafit.learner.runtime.arrays import Bytes, Floats, Indices
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U64, byte_finder, count_ones, trailing_zeros
+from terafit.learner.runtime.arrays import Bytes, Floats, Groups, Indices, Offsets, Slots
+from terafit.learner.runtime.compiled import U64, inline, kernel
+from terafit.learner.runtime.intrinsics import byte_finder, count_ones, trailing_zeros
 
 _find_delimiters = byte_finder(b" \t\r\n:|\0")
 _find_newlines = byte_finder(b"\n")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Groups, Offsets
 from terafit.learner.data.features.hashing import hash_span
 from terafit.learner.data.formats.sparse_text.scanning import Parsed, Status, ends_line, next_line, stray_byte
 from terafit.learner.data.parsing.characters import BAR, COLON, QUOTE, SPACE, TAB, is_blank, skip_bom
@@ -20,9 +19,8 @@ from terafit.learner.data.parsing.numbers import (
     read_number,
     starts_number,
 )
-from terafit.learner.runtime.arrays import Bytes, Indices
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import I64, U32, U64
+from terafit.learner.runtime.arrays import Bytes, Groups, Indices, Offsets
+from terafit.learner.runtime.compiled import I64, U32, U64, inline, kernel, subroutine
 
 _YES: Any = np.True_  # A literal would have numba compile `hash_span` a second time.
 

@@ -17,8 +17,7 @@ from terafit.learner.models.cluster.kmeans.bounds import (
 )
 from terafit.learner.models.cluster.kmeans.centres import Centres, aligned_zeros
 from terafit.learner.runtime.arrays import Float32s, Floats, Int32s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 from terafit.learner.runtime.parallel import map_slices
 from terafit.learner.runtime.simd import padded
 

@@ -19,8 +19,8 @@ from terafit.learner.models.cluster.kmeans.distances import (
     exact_distance,
 )
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices, Int32s
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import I64, U64, count_ones, prefetch, trailing_zeros
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import count_ones, prefetch, trailing_zeros
 from terafit.learner.runtime.simd import (
     LANES,
     add,

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from terafit.learner.dataset.points.matrix import FlatPoints
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices, Int32s
-from terafit.learner.runtime.compiled import inline, kernel, subroutine, vectorised
-from terafit.learner.runtime.intrinsics import I64, U64, prefetch
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel, subroutine, vectorised
+from terafit.learner.runtime.intrinsics import prefetch
 from terafit.learner.runtime.simd import LANES, add, load, multiply_add, splat, store, summed
 
 UNDERFLOW = 1e-36

@@ -20,7 +20,7 @@ from terafit.learner.models.cluster.spectral.embedding import Embedding
 from terafit.learner.models.cluster.spectral.graph import fit_graph, graph_embedding
 from terafit.learner.models.cluster.spectral.nystrom import fit_nystrom
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.task import Context, Round, Rounds, State, map_rounds
 
 _EMBEDDING_PREFIXES = "anchor_", "reach", "eigenvalues"

@@ -13,8 +13,8 @@ from terafit.learner.dataset.points.matrix import Dense, Points
 from terafit.learner.dataset.points.products import ReferencePoints
 from terafit.learner.runtime.arrays import Float32s, Indices, Int64s
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import I64, U64, trailing_zeros
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel
+from terafit.learner.runtime.intrinsics import trailing_zeros
 from terafit.learner.runtime.parallel import parallel_for
 from terafit.learner.runtime.simd import LANES, add, at_most, load, multiply_add, padded, splat
 from terafit.learner.task import Round, Rounds, State

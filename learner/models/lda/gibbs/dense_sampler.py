@@ -15,7 +15,6 @@ from numba.extending import intrinsic
 
 from terafit.learner.models.lda.gibbs.tables import (
     DRAW_UNIT,
-    F32,
     LINE,
     Scratch,
     Tokens,
@@ -26,8 +25,8 @@ from terafit.learner.models.lda.gibbs.tables import (
     prefetch_row,
 )
 from terafit.learner.runtime.arrays import Float32s, Int64s, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import I64, U64, spread
+from terafit.learner.runtime.compiled import F32, I64, U64, inline, kernel
+from terafit.learner.runtime.intrinsics import spread
 
 _CURSORS = 8
 _INT = ir.IntType(32)

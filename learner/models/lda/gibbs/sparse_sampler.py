@@ -9,7 +9,6 @@ from typing import Any
 
 from terafit.learner.models.lda.gibbs.tables import (
     DRAW_UNIT,
-    F32,
     LINE,
     Scratch,
     Tokens,
@@ -19,8 +18,7 @@ from terafit.learner.models.lda.gibbs.tables import (
     prefetch_row,
 )
 from terafit.learner.runtime.arrays import Float32s
-from terafit.learner.runtime.compiled import inline, kernel, vectorised
-from terafit.learner.runtime.intrinsics import I64, U64
+from terafit.learner.runtime.compiled import F32, I64, U64, inline, kernel, vectorised
 
 _AHEAD = 3
 """The row of phi is prefetched this many tokens ahead."""

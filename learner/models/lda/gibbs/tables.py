@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terafit.learner.runtime.arrays import Float32s, Int32s, Int64s, UInt32s, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel, vectorised
-from terafit.learner.runtime.intrinsics import I64, U64, prefetch
+from terafit.learner.runtime.compiled import F32, I64, U64, inline, kernel, vectorised
+from terafit.learner.runtime.intrinsics import prefetch
 
 Topics = NDArray[np.uint16]
-F32: Any = np.float32
 
 LINE = 16
 """The number of float32 values in a cache line."""

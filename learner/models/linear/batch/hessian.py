@@ -17,8 +17,7 @@ from terafit.learner.models.linear.batch.hessian_plan import HessianPlan
 from terafit.learner.models.linear.data.dataset import Dataset
 from terafit.learner.models.linear.products import scatter, score_rows
 from terafit.learner.runtime.arrays import Floats, Indices, Int32s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 
 _MIN_UNSHIFTED_VARIANCE = 1e-4
 """A column whose variance is below this share of its mean square loses digits unless it is shifted first."""

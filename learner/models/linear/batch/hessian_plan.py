@@ -8,7 +8,7 @@ from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.linear.data.dataset import Dataset
 from terafit.learner.models.linear.products import scatter
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 
 _MIN_BLOCK, _MAX_BLOCK = 128, 1024
 """Up to `_MIN_BLOCK` columns always get a dense block. Its factorisation takes cubic time, hence `_MAX_BLOCK`."""

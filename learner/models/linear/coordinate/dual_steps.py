@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.losses.base import Loss
-from terafit.learner.runtime.arrays import Float32s, Floats, Indices
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U64, prefetch, unlikely
+from terafit.learner.runtime.arrays import Float32s, Floats, Indices, Slots
+from terafit.learner.runtime.compiled import U64, inline, kernel
+from terafit.learner.runtime.intrinsics import prefetch, unlikely
 
 _GAP_EVERY = 8
 """Where the conjugate takes a logarithm, a sweep estimates the gap from one row in this many."""

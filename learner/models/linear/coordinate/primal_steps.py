@@ -5,8 +5,7 @@ from typing import NamedTuple
 from terafit.learner.data.block import Rows
 from terafit.learner.dataset.sparse import Csr
 from terafit.learner.runtime.arrays import Floats, Indices, Int32s, UInt32s
-from terafit.learner.runtime.compiled import kernel, vectorised
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel, vectorised
 
 
 class Columns(NamedTuple):

@@ -21,10 +21,9 @@ from terafit.learner.models.linear.batch.hessian import HessianApproximation
 from terafit.learner.models.linear.batch.objective import penalty
 from terafit.learner.models.linear.batch.solver import Iterate, PathLimits, Problem
 from terafit.learner.models.linear.data.dataset import Dataset
-from terafit.learner.models.linear.online.parameters import F32
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64, prefetch
+from terafit.learner.runtime.compiled import F32, U64, kernel
+from terafit.learner.runtime.intrinsics import prefetch
 from terafit.learner.runtime.simd import LANES, load, multiply_add, padded, splat, store
 
 _INTERCEPT_SHARE = 0.02

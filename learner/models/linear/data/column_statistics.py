@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.data.encoding.term_weights import CELL_NORM, smoothed_idf
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.source import Source
@@ -13,10 +13,9 @@ from terafit.learner.dataset.store import Chunk
 from terafit.learner.models.linear.data.dataset import Dataset
 from terafit.learner.models.linear.data.scaling import Scaling
 from terafit.learner.models.linear.products import scatter
-from terafit.learner.runtime.arrays import Bytes, Floats, Indices, Int32s, Mask
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices, Int32s, Mask, Slots
+from terafit.learner.runtime.communicator import allreduce_scalars
+from terafit.learner.runtime.compiled import U64, kernel
 from terafit.learner.runtime.parallel import parallel_for
 
 _MANY_SPARSE_COLUMNS, _SAME_UNIT_RATIO = 100, 10.0

@@ -5,8 +5,7 @@ import numpy as np
 from terafit.learner.data.block import Rows
 from terafit.learner.data.labels import LabelStats
 from terafit.learner.models.linear.settings import LinearSettings
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 
 _SORTED_RATIO = 0.1
 """Rows count as sorted if neighbours' labels differ by less than this share of what they would if shuffled."""

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from terafit.learner.data.block import MIN_MAGNITUDE, Rows, Slots
-from terafit.learner.runtime.arrays import Floats, Indices, Int32s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.data.block import MIN_MAGNITUDE, Rows
+from terafit.learner.runtime.arrays import Floats, Indices, Int32s, Slots
+from terafit.learner.runtime.compiled import U64, kernel
 
 _MAX_CANCELLATION = 1e4
 """A column whose mean is within this many scales of 0 costs a raw score at most four of its sixteen digits."""

@@ -11,7 +11,7 @@ from terafit.learner.models.linear.products import score_rows
 from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.supervised.baseline import Comparison, warning_on
 from terafit.learner.models.supervised.metrics import Scored
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 
 _MIN_PROGRESSIVE_ROWS = 2000
 """On fewer rows, a progressive loss is mostly that of the first, untrained weights."""

@@ -7,7 +7,7 @@ from terafit.learner.models.linear.evaluation.baseline import chunk_scorer
 from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.supervised.curves import report_curves
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.task import Json
 
 _SAMPLE_FEATURES = 50_000_000

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.dataset.union import SlotUnion
 from terafit.learner.losses.base import Loss
 from terafit.learner.losses.kernels import softmax
 from terafit.learner.models.linear.online.parameters import (
-    F32,
     INVERSE_SCALE,
     N_FIELDS,
     PENALTY_SHARE,
@@ -26,10 +25,9 @@ from terafit.learner.models.linear.online.parameters import (
 )
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.supervised.targets import Targets
-from terafit.learner.runtime.arrays import Float32s, Floats
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Float32s, Floats, Slots
+from terafit.learner.runtime.communicator import allreduce_scalars
+from terafit.learner.runtime.compiled import F32, U64, inline, kernel
 
 TABLES = ("weights", "squares", "scales")
 """The fields of an `OptimiserState` that have a row for each slot."""

@@ -11,11 +11,9 @@ import numpy as np
 
 from terafit.learner.data.block import Rows
 from terafit.learner.runtime.arrays import Float32s
-from terafit.learner.runtime.compiled import inline, vectorised
-from terafit.learner.runtime.intrinsics import U64, prefetch, unlikely
+from terafit.learner.runtime.compiled import F32, U64, inline, vectorised
+from terafit.learner.runtime.intrinsics import prefetch, unlikely
 from terafit.learner.runtime.simd import LANES
-
-F32: Any = np.float32
 
 N_FIELDS = 4
 WEIGHT, SQUARES, INVERSE_SCALE, PENALTY_SHARE = range(N_FIELDS)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.losses.base import Loss
 from terafit.learner.models.linear.online.learner import OnlineLearner, OptimiserState
 from terafit.learner.models.linear.online.parameters import (
-    F32,
     INVERSE_SCALE,
     N_FIELDS,
     PENALTY_SHARE,
@@ -27,9 +26,9 @@ from terafit.learner.models.linear.online.parameters import (
 from terafit.learner.models.linear.online.vw_rule import VwRule
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.supervised.targets import Targets
-from terafit.learner.runtime.arrays import Float32s, Floats
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import U64, unlikely
+from terafit.learner.runtime.arrays import Float32s, Floats, Slots
+from terafit.learner.runtime.compiled import F32, U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import unlikely
 
 _LOWEST, _HIGHEST, _TIME, _CONTRACTION, _GRAVITY = range(5)
 """The scalars that all weights share. VW applies L1 and L2 lazily: a weight is its stored value, moved towards 0 by the

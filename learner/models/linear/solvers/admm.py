@@ -21,7 +21,7 @@ from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.linear.solvers.convergence import StallDetector, Start, Steps, converge
 from terafit.learner.models.linear.vectors import dot
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 
 _FIRST_RHO, _MIN_RHO, _MAX_RHO = 0.2, 1e-12, 1e3
 _RESTART_RATIO = 0.8

@@ -37,7 +37,7 @@ from terafit.learner.models.linear.solvers.convergence import (
 )
 from terafit.learner.models.linear.vectors import dot
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.runtime.parallel import OrderedSection, parallel_ordered
 
 _GROUP, _WINDOW = 4, 12

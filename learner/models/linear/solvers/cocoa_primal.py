@@ -35,7 +35,7 @@ from terafit.learner.models.linear.solvers.convergence import (
 )
 from terafit.learner.models.linear.vectors import dot, linear_combination
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.runtime.parallel import parallel_for
 
 _ROW_BYTES, _ENTRY_BYTES = 120, 26

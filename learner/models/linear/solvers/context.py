@@ -16,8 +16,7 @@ from terafit.learner.models.linear.online.passes import OnlinePasses
 from terafit.learner.models.linear.settings import LinearSettings
 from terafit.learner.models.supervised.baseline import Comparison
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
+from terafit.learner.runtime.communicator import Communicator, LocalCommunicator, allreduce_scalars
 
 
 @dataclass(frozen=True)

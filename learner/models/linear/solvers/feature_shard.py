@@ -19,7 +19,7 @@ from terafit.learner.models.linear.online.learner import TABLES, OnlineLearner, 
 from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.linear.solvers.online import passes_left, streaming_round
 from terafit.learner.runtime.arrays import Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.task import Round, State
 
 _MASTER = "master", "master_sums", "master_units", "master_norms"

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from terafit.learner.data.block import Rows, Slots
+from terafit.learner.data.block import Rows
 from terafit.learner.dataset.sparse import concatenate_rows, take_rows
 from terafit.learner.losses.kernels import differentiate
 from terafit.learner.models.linear.data.column_statistics import column_moments
 from terafit.learner.models.linear.products import scatter, score_rows
 from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.linear.solvers.online import passes_left, streaming_round
-from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.arrays import Floats, Slots
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.task import Round, State
 

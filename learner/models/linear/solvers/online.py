@@ -8,7 +8,7 @@ from terafit.learner.models.linear.online.learner import OptimiserState
 from terafit.learner.models.linear.solvers.context import FitContext
 from terafit.learner.models.linear.states import make_state
 from terafit.learner.runtime.arrays import Floats
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.task import Round, State
 
 

@@ -16,7 +16,7 @@ from terafit.learner.models.svm.settings import KernelSettings
 from terafit.learner.models.svm.solvers.problem import Problem, Solution, Solving
 from terafit.learner.models.svm.solvers.smo import MAX_WORKING_SET, solve_working_set
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.task import Round, Rounds, State
 
 _MIN_WORKING_SET = 256

@@ -18,7 +18,7 @@ from terafit.learner.models.svm.gram import KernelGram
 from terafit.learner.models.svm.settings import KernelSettings
 from terafit.learner.models.svm.solvers.problem import Problem, Solution, Solving
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.task import Round, State
 

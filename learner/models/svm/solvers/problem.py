@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terafit.learner.runtime.arrays import Array, Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.communicator import Communicator, allreduce_scalars
 from terafit.learner.task import Rounds, State
 
 

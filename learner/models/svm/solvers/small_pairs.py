@@ -18,7 +18,7 @@ from terafit.learner.models.svm.settings import KernelSettings
 from terafit.learner.models.svm.solvers.problem import Solution
 from terafit.learner.models.svm.solvers.smo import MAX_WORKING_SET, run_smo
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices
-from terafit.learner.runtime.collectives import allreduce_scalars
+from terafit.learner.runtime.communicator import allreduce_scalars
 from terafit.learner.runtime.compiled import inline, kernel
 from terafit.learner.runtime.parallel import parallel_for
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from terafit.learner.runtime.arrays import Float32s, Floats
-from terafit.learner.runtime.compiled import kernel, subroutine, vectorised
+from terafit.learner.runtime.compiled import F32, I32, kernel, subroutine, vectorised
 
 MAX_WORKING_SET = 2048
 """The most rows in a working set. It is a power of two, whose indices leave a key 12 bits of a score's mantissa."""
@@ -20,8 +20,6 @@ _AT_BOUND = 1e30
 """This is subtracted from the score of a row whose coefficient cannot move in that direction."""
 _MIN_QUADRATIC = 1e-12
 """The floor on a pair's second derivative, which LIBSVM calls TAU."""
-F32: Any = np.float32
-I32: Any = np.int32
 
 
 def solve_working_set(

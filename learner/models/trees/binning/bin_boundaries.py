@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from terafit.learner.data.block import MAX_MAGNITUDE, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.models.trees.binning.bin_mapper import BinMapper
 from terafit.learner.models.trees.binning.cells import NumericColumns
 from terafit.learner.models.trees.binning.value_counts import ValueCounts
 from terafit.learner.models.trees.settings import MAX_CATEGORIES
-from terafit.learner.runtime.arrays import Floats, Int64s
+from terafit.learner.runtime.arrays import Floats, Int64s, Slots
 from terafit.learner.runtime.thread_pool import ThreadPool
 
 _MIN_CATEGORY_ROWS = 8

@@ -5,13 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from terafit.learner.data.block import Slots
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.models.trees.binning.bin_search import Bins, SearchTrees
 from terafit.learner.models.trees.binning.cells import Cells, NumericColumns
-from terafit.learner.runtime.arrays import Floats, Int64s, Mask
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U32
+from terafit.learner.runtime.arrays import Floats, Int64s, Mask, Slots
+from terafit.learner.runtime.compiled import U32, kernel
 
 _DENSIFIED_CELLS = 1 << 18
 """Sparse rows are made dense this many cells at a time, which bounds the memory."""

@@ -9,8 +9,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from terafit.learner.runtime.arrays import Array, Floats, Int64s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64, address_in, load_as, spread
+from terafit.learner.runtime.compiled import U64, kernel
+from terafit.learner.runtime.intrinsics import address_in, load_as, spread
 
 Bins = Array
 """Bin indices: uint8 where no column has more than 256 bins, and otherwise uint16."""

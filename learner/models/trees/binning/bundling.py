@@ -12,8 +12,7 @@ import numpy as np
 from terafit.learner.models.trees.binning.bin_search import Bins
 from terafit.learner.models.trees.binning.dataset import BinnedDataset
 from terafit.learner.runtime.arrays import Int64s, UInt32s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, kernel
 from terafit.learner.runtime.thread_pool import ThreadPool
 
 _MAX_CODES = 1 << 11

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import Block, Rows, Slots
+from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.dataset.sparse import Csr
-from terafit.learner.runtime.arrays import Array, Floats, Indices
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.arrays import Array, Floats, Indices, Slots
+from terafit.learner.runtime.compiled import U64, kernel
 
 
 class Cells(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terafit.learner.data.bad_rows import reject
-from terafit.learner.data.block import Block, LazyBlocks, Rows, Slots
+from terafit.learner.data.block import Block, LazyBlocks, Rows
 from terafit.learner.data.dense import DenseBlock
 from terafit.learner.data.features.vocabulary import Vocabulary
 from terafit.learner.data.labels import LabelStats
@@ -19,9 +19,8 @@ from terafit.learner.dataset.store import Chunk, RowStore
 from terafit.learner.errors import DataError
 from terafit.learner.models.trees.binning.bin_mapper import BinMapper
 from terafit.learner.models.trees.binning.cells import Cells, NumericColumns, narrow_copy
-from terafit.learner.runtime.arrays import Array, Floats, Indices, Mask
-from terafit.learner.runtime.collectives import allgather_json
-from terafit.learner.runtime.communicator import Communicator
+from terafit.learner.runtime.arrays import Array, Floats, Indices, Mask, Slots
+from terafit.learner.runtime.communicator import Communicator, allgather_json
 
 MAX_COLUMNS = 1 << 13
 """The binned dataset is dense, so wider input would take too much memory."""

@@ -12,8 +12,7 @@ import numpy as np
 
 from terafit.learner.models.trees.draws import splitmix64
 from terafit.learner.runtime.arrays import Array, Floats, Int64s
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import I64, U64
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel
 
 COLUMN, VALUE, COUNT, HASH = range(4)
 """The fields of a sketch's entry. The hash is from 1 to `MAX_HASH`, or 0 if the value is always kept."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.block import MAX_MAGNITUDE, Slots
+from terafit.learner.data.block import MAX_MAGNITUDE
 from terafit.learner.dataset.exchange import replicate
 from terafit.learner.dataset.sampling import uniform_draws
 from terafit.learner.dataset.sparse import Csr
@@ -21,7 +21,7 @@ from terafit.learner.models.trees.binning.dataset import batch_slices
 from terafit.learner.models.trees.binning.ingest import IngestBuffer, RawRows
 from terafit.learner.models.trees.binning.sketch import COLUMN, COUNT, HASH, VALUE, Sketch, SketchPlan
 from terafit.learner.models.trees.settings import MAX_CATEGORIES
-from terafit.learner.runtime.arrays import Array, Floats, Int64s
+from terafit.learner.runtime.arrays import Array, Floats, Int64s, Slots
 from terafit.learner.runtime.communicator import Communicator
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.thread_pool import ThreadPool

@@ -9,8 +9,7 @@ import numpy as np
 from terafit.learner.models.trees.draws import row_draw
 from terafit.learner.models.trees.growing.gradient_pairs import decode_weight, encode_weight, float_bits
 from terafit.learner.runtime.arrays import Float32s, Int32s, Int64s, UInt32s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import I64
+from terafit.learner.runtime.compiled import I64, kernel
 
 _INFINITY_BITS = np.int32(0x7F800000)
 

@@ -8,8 +8,8 @@ categories, so their bitmaps would otherwise make up most of a forest.
 from typing import Any
 
 from terafit.learner.runtime.arrays import Mask, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import I64, U32, U64, count_ones, trailing_zeros
+from terafit.learner.runtime.compiled import I64, U32, U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import count_ones, trailing_zeros
 
 LIST_FLAG = 1 << 30
 """A categorical split's test is the complement of its set's first word's index, plus this bit if it is a list."""

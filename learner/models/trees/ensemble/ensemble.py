@@ -23,8 +23,7 @@ from terafit.learner.models.trees.ensemble.nodes import (
 from terafit.learner.models.trees.ensemble.prediction import Scratch, Trees, add_trees
 from terafit.learner.models.trees.settings import MAX_TREE_DEPTH
 from terafit.learner.runtime.arrays import Array, Float32s, Floats, Int32s, Int64s, UInt32s, UInt64s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import I64, U64
+from terafit.learner.runtime.compiled import I64, U64, kernel
 
 _BATCH_ROWS = 1 << 15
 """The rows that go through all trees together, so that their bins and sums stay in the processor's cache."""

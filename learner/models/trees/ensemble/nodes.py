@@ -5,8 +5,7 @@ from typing import Any
 from terafit.learner.models.trees.binning.bin_search import Bins
 from terafit.learner.models.trees.ensemble.category_sets import in_set
 from terafit.learner.runtime.arrays import UInt32s, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U32, U64
+from terafit.learner.runtime.compiled import U32, U64, inline, kernel
 
 CHILD, COLUMN, TEST = range(3)
 """The fields of a node: its left child, which the right one follows, and its split's column and test.

@@ -18,8 +18,7 @@ from terafit.learner.models.trees.ensemble.nodes import (
     partition_rows,
 )
 from terafit.learner.runtime.arrays import Array, Bytes, Float32s, Floats, Int32s, Int64s, UInt32s, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import I64, U32, U64
+from terafit.learner.runtime.compiled import I64, U32, U64, inline, kernel, subroutine
 
 MAX_SWEPT_LEAVES = 256
 """A sweep marks each row's leaf with one byte."""

@@ -4,8 +4,7 @@ from terafit.learner.models.trees.growing.gain import gradient_sum
 from terafit.learner.models.trees.growing.gradient_pairs import CLASSES
 from terafit.learner.models.trees.growing.params import GrowthParams, Workspace
 from terafit.learner.runtime.arrays import Floats, Int64s, UInt32s
-from terafit.learner.runtime.compiled import inline
-from terafit.learner.runtime.intrinsics import I64, U32, U64
+from terafit.learner.runtime.compiled import I64, U32, U64, inline
 
 _MAX_UNREGULARISED = 8
 """So few categories leave little to choose by chance, so `min_category_weight` does not apply to them."""

@@ -11,8 +11,7 @@ from typing import Any
 from terafit.learner.models.trees.growing.gradient_pairs import CLASSES, FLOATS
 from terafit.learner.models.trees.growing.params import GrowthParams
 from terafit.learner.runtime.arrays import Int64s
-from terafit.learner.runtime.compiled import inline
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, inline
 
 
 @inline

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from terafit.learner.runtime.compiled import inline
-from terafit.learner.runtime.intrinsics import I64
+from terafit.learner.runtime.compiled import I64, inline
 
 GRADIENTS, LABELS, CLASSES, FLOATS = range(4)
 """The encodings of a pair's high half: a quantised gradient; a label, to be multiplied by the weight; a class, whose

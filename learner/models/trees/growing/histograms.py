@@ -15,8 +15,8 @@ from terafit.learner.models.trees.growing.gradient_pairs import (
 )
 from terafit.learner.models.trees.growing.params import GrowthParams
 from terafit.learner.runtime.arrays import Int64s, UInt32s
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import I64, U64, prefetch
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel
+from terafit.learner.runtime.intrinsics import prefetch
 
 _PREFETCH_ROWS = 24
 """A node's rows are scattered in memory, so each is requested this many rows before it is needed."""

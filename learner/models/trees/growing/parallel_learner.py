@@ -27,8 +27,7 @@ from terafit.learner.models.trees.growing.serial_learner import NO_HISTOGRAM, NO
 from terafit.learner.models.trees.growing.split_finding import find_best_split, shuffle_columns
 from terafit.learner.runtime.arrays import Floats, Indices, Int64s, UInt32s, UInt64s
 from terafit.learner.runtime.communicator import Communicator
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import I64, U64
+from terafit.learner.runtime.compiled import I64, U64, kernel
 from terafit.learner.runtime.thread_pool import ThreadPool
 
 WritePairs = Callable[[slice, Int64s], None]

@@ -12,8 +12,7 @@ from terafit.learner.models.trees.growing.gain import leaf_value, node_score
 from terafit.learner.models.trees.growing.gradient_pairs import CLASSES, float_bits
 from terafit.learner.models.trees.growing.params import GrowthParams
 from terafit.learner.runtime.arrays import Float32s, Floats, Int32s, Int64s, UInt32s, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel
-from terafit.learner.runtime.intrinsics import U64
+from terafit.learner.runtime.compiled import U64, inline, kernel
 
 WEIGHT, VALUE, SCORE, N_FIELDS = range(3, 7)
 """The fields that a growing node has after those of a finished one. `VALUE` and `SCORE` hold a float64's bits."""

@@ -18,8 +18,7 @@ from terafit.learner.models.trees.growing.partial_tree import (
 )
 from terafit.learner.models.trees.growing.split_finding import find_best_split, may_split
 from terafit.learner.runtime.arrays import Floats, Int64s, UInt32s, UInt64s
-from terafit.learner.runtime.compiled import kernel
-from terafit.learner.runtime.intrinsics import I64
+from terafit.learner.runtime.compiled import I64, kernel
 
 NO_SCORES, NO_HISTOGRAM = np.empty(0), np.empty(0, np.int64)
 _STACK_SIZE = 34

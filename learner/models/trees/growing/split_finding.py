@@ -13,8 +13,8 @@ from terafit.learner.models.trees.growing.gradient_pairs import CLASSES, FLOATS,
 from terafit.learner.models.trees.growing.histograms import add_pair
 from terafit.learner.models.trees.growing.params import NEVER, GrowthParams, Workspace
 from terafit.learner.runtime.arrays import Int64s, UInt32s, UInt64s
-from terafit.learner.runtime.compiled import inline, kernel, subroutine
-from terafit.learner.runtime.intrinsics import I64, U64, trailing_zeros
+from terafit.learner.runtime.compiled import I64, U64, inline, kernel, subroutine
+from terafit.learner.runtime.intrinsics import trailing_zeros
 
 _MIN_RELATIVE_GAIN = 1e-13
 """A gain below this share of a node's score may be nothing but rounding."""

@@ -29,7 +29,7 @@ def test_the_words_are_those_of_topics_and_no_other_counts(options):
     assert sorted(centres["name"]) == kept
     vectorizer = TfidfVectorizer(vocabulary=centres["name"], token_pattern=r"\w+").fit(table["body"])
     vectors = np.array([centres[f"cluster_{cluster}"] for cluster in range(3)]) * vectorizer.idf_
-    new = ["bread and the oven ignore_note", "he won the match only3"]
+    new = ["bread and the oven unheard", "he won the match only3"]
     expected = np.sqrt(2 - 2 * (vectorizer.transform(new) @ vectors.T).max(axis=1))
     assert_allclose(model.decision_function({"body": new})[:, 1], expected, atol=1e-5)
 

@@ -22,8 +22,6 @@ from terafit.learner.tuning.trainers import TrainerCache
 class _FailedElsewhere(Exception):
     """The step has failed on another rank."""
 
-    pass
-
 
 class _GuardedCommunicator:
     """A communicator that asks before each collective whether any rank has failed, so that all stop at the same one."""

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from terafit.families.feature_names import NameFinder
 from terafit.families.linear.description import describe
 from terafit.families.linear.description import table as weight_table
 from terafit.learner.errors import OptionError
@@ -20,7 +21,9 @@ def test_colliding_features_are_both_named_and_the_table_is_said_to_be_crowded(t
 def test_numbers_and_their_crosses_are_named_without_data(tmp_path):
     rows = [f"{2 * x - y + x * y + (x > 3)},{x},{y},{'ab'[x > 3]}" for x in range(8) for y in range(8)]
     data = write_lines(tmp_path / "rows.csv", ["label,x,y,kind", *rows])
-    table = weight_table(train(data, tmp_path, loss="squared", l2=1e-6, q="x,y")).to_pandas()
+    table = weight_table(
+        train(data, tmp_path, loss="squared", l2=1e-6, q="x,y"), None, NameFinder()
+    ).to_pandas()
     named = dict(table.dropna(subset="name")[["name", "weight"]].values[1:])
     assert named == pytest.approx({"x": 2, "y": -1, "x*y": 1}, abs=1e-3)
     assert list(table[table.name.isna()].names_in_slot) == [0, 0]
@@ -49,12 +52,12 @@ def test_the_top_is_by_size_and_bad_rows_are_reported(tmp_path):
     data = write_lines(tmp_path / "rows.vw", ["1 | small", "-9 | large", "4 | middling"])
     model, notes = train(data, tmp_path, loss="squared", noconstant=True, l2=1), []
     other = write_lines(tmp_path / "other.vw", ["| large", "1 | x:", "| small"])
-    top = describe(model, 2, other, notes.append)["top_weights"]
+    top = describe(model, 2, NameFinder(other, note=notes.append))["top_weights"]
     assert [(entry["names"], round(entry["weight"], 3)) for entry in top] == [(["large"], -4.5), ([], 2)]
     assert "other.vw, line 2" in notes[0]
-    assert describe(model, 0, other)["top_weights"] == []
+    assert describe(model, 0, NameFinder(other))["top_weights"] == []
     with pytest.raises(OptionError, match="--format"):
-        describe(model, format="vw")
+        describe(model, 2, NameFinder(reading={"format": "vw"}))
 
 
 @pytest.mark.parametrize(("output", "message"), [("rows.csv", "overwritten"), ("w.xlsx", ".parquet")])

@@ -25,7 +25,7 @@ from tests.conftest import ROOT
 from tests.learner import plain_scorer
 from tests.learner.made_up_rows import TABLE_ROLES, write_rows
 from tests.running import parse, predict, train
-from tests.test_layout import imported
+from tests.test_layout import imports_of
 
 SAVED = Path(__file__).parent / "saved_models"
 EXAMPLES = json.loads(
@@ -46,7 +46,7 @@ def terafits_features(block, features):
 
 
 def test_the_scorer_stands_alone():
-    packages = {name.split(".")[0] for name in imported(Path(plain_scorer.__file__))}
+    packages = {name.split(".")[0] for name in imports_of(Path(plain_scorer.__file__))}
     assert packages - sys.stdlib_module_names == {"mmh3", "pyarrow"}
 
 

@@ -52,7 +52,7 @@ FORMS = [
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_matrix_gives_scikit_learns_model(form, monkeypatch):
-    monkeypatch.setattr(memory, "PIECE_VALUES", 500)
+    monkeypatch.setattr(memory, "BLOCK_VALUES", 500)
     weights = np.random.default_rng(0).random(len(y))
     model = terafit.train(
         form(X), y, weight=weights, l2=2, bits=1
@@ -123,7 +123,7 @@ def with_extension_types(frame):
     [pd.DataFrame, with_extension_types, pl.from_pandas, in_chunks, lambda frame: frame.to_dict("records")],
 )
 def test_a_data_frame_gives_the_model_of_its_csv(form, from_csv, monkeypatch):
-    monkeypatch.setattr(memory, "PIECE_VALUES", 2000)
+    monkeypatch.setattr(memory, "BLOCK_VALUES", 2000)
     theirs = terafit.load_model(from_csv / "model")
     ours = terafit.train(form(shop()), label="bought", **SHOP_OPTIONS)
     assert set(ours.fitted.slots) == set(theirs.fitted.slots)

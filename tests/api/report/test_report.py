@@ -136,7 +136,7 @@ def test_an_unusable_path_is_refused_before_training(tmp_path, tiny, report, err
 
 def test_a_failing_report_keeps_the_model(tmp_path, tiny, monkeypatch):
     monkeypatch.setattr(
-        "terafit.learner.models.linear.evaluation.curves.scored", lambda *_: lambda record: 1 / 0
+        "terafit.learner.models.linear.evaluation.curves.chunk_scorer", lambda *_: lambda record: 1 / 0
     )
     assert "curves could not be worked out" in page_of(tiny, tmp_path).text
     (tmp_path / "matplotlib.py").write_text("raise ImportError('broken')")
@@ -152,7 +152,7 @@ def test_a_plain_run_loads_none_of_this(tmp_path, tiny):
     imports = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stderr
     assert "terafit.commands" in imports
     assert not re.findall(
-        r"matplotlib|jinja2|tomllib|terafit\S*(?:report|names|curves|gates|config)", imports
+        r"matplotlib|jinja2|tomllib|terafit\S*(?:report|feature_names|curves|gates|config)", imports
     )
 
 

@@ -11,6 +11,7 @@ import pytest
 import vowpalwabbit
 from pyarrow import csv, parquet
 
+from terafit.families.feature_names import NameFinder
 from terafit.families.linear.description import table as weight_table
 from terafit.learner.data.feature_names.named_blocks import named_blocks
 from terafit.learner.data.feature_names.search import NameSearch
@@ -136,7 +137,7 @@ def test_tables(tmp_path, form):
     else:
         (csv.write_csv if form == "csv" else parquet.write_table)(table, path)
     model = train(path, tmp_path, text="note", ngram="2", bucket="hits", q="age,city", l2=1)
-    weights = weight_table(model, table if form == "memory" else path)
+    weights = weight_table(model, None, NameFinder(table if form == "memory" else path))
     slots = dict(zip(weights["name"].to_pylist(), weights["slot"].to_pylist(), strict=True))
     assert slots.keys() == {
         *("(intercept)", "age", "city^New York", "city^50%", "hits^2^3", "hits^0", "age*city^New York"),
@@ -154,7 +155,7 @@ def test_lists_maps_and_partition_keys(tmp_path):
     )
     parquet.write_table(table, tmp_path / "t" / "site=web" / "part.parquet")
     model = train(tmp_path / "t", tmp_path, categorical="site", solver="online")
-    names = set(weight_table(model, tmp_path / "t")["name"].to_pylist())
+    names = set(weight_table(model, None, NameFinder(tmp_path / "t"))["name"].to_pylist())
     assert names == {"(intercept)", "tags^x", "tags^y", "tags^z", "counts^k", "v^0", "v^1", "site^web"}
 
 
@@ -166,7 +167,7 @@ def test_a_click_log_has_a_name_for_every_slot_and_every_value(tmp_path):
     cells = np.where(rng.random((39, rows)) < 0.1, "", np.vstack([counts, ids]))
     np.savetxt(path, np.vstack([rng.choice(["0", "1"], rows), cells]).T, "%s", "\t")
     model = train(path, tmp_path, header=False, label=1, categorical="15-40", solver="online", bits=16)
-    weights = weight_table(model, path)
+    weights = weight_table(model, None, NameFinder(path))
     assert weights["name"].null_count == 0
     ours = defaultdict(set)
     for name in weights["name"].to_pylist():

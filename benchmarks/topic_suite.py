@@ -54,7 +54,7 @@ class _Case:
     def command(self, setting: str, *options: object) -> Measurement:
         def evaluate() -> Quality:
             model = load_model(self.model).fitted
-            topics = model.mixer.phi[model.slots.argsort()].T
+            topics = model.fixed_topics.phi[model.slots.argsort()].T
             return {"perplexity": self.corpus.perplexity(topics, model.estimate.alpha)}
 
         every_word = "--min-df", 1, "--max-df", 1

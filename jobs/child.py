@@ -26,7 +26,7 @@ from terafit.jobs.resources import oom_kills
 from terafit.jobs.startup import python_environment
 from terafit.jobs.where import Where
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage.temporary import sweep
+from terafit.learner.data.storage.temporary import remove_orphaned_folders
 from terafit.learner.errors import ClusterError
 from terafit.learner.task import TaskSpec
 
@@ -60,7 +60,7 @@ def run(
             child.wait()
     if result:
         return result
-    sweep(Path(tempfile.gettempdir()))
+    remove_orphaned_folders(Path(tempfile.gettempdir()))
     died = ClusterError(f"the run's process is gone: {failures.describe_exit(child.returncode)}")
     raise failures.oom_error("the run", child.returncode, kills_before) or died
 

@@ -34,7 +34,7 @@ class WorkerHandle(WorkerState):
         self.channel.send({"kind": kind, **fields})
 
 
-class Tree:
+class AllreduceTree:
     """One generation of the AllReduce tree. Rank 0 is the worker with the latest state, which it broadcasts."""
 
     def __init__(self, generation: int, members: list[WorkerHandle], workers: Iterable[WorkerHandle]) -> None:

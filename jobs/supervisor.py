@@ -20,7 +20,7 @@ from terafit.allreduce.wire import Message
 from terafit.jobs import failures
 from terafit.jobs.failure_detector import LinkFailureDetector
 from terafit.jobs.listener import Listener, Result
-from terafit.jobs.membership import Tree, WorkerHandle
+from terafit.jobs.membership import AllreduceTree, WorkerHandle
 from terafit.jobs.output import Output
 from terafit.jobs.protocol import CONTROL
 from terafit.jobs.runners.base import Runner
@@ -79,7 +79,7 @@ class Supervisor:
         self._failed_tasks = self._generation = self._recoveries = 0
         self._job_ended = False
         self._last_cause = ""
-        self._tree: Tree | None = None
+        self._tree: AllreduceTree | None = None
         self._link_failure = ""
         """A link failure that is not yet counted as a recovery, since a worker's death may turn out to explain it."""
         self._result: Result | None = None
@@ -167,7 +167,7 @@ class Supervisor:
         if not members or not all(worker.is_idle for worker in members):
             return
         self._generation += 1
-        tree = self._tree = Tree(self._generation, members, self._workers.values())
+        tree = self._tree = AllreduceTree(self._generation, members, self._workers.values())
         if len(tree.ranks) < self._where.workers:
             self._note(f"running on {len(tree.ranks)} of the {self._where.workers} workers asked for")
         if self._link_failure:
@@ -290,7 +290,9 @@ class Supervisor:
     def _on_send_failed(self, _: WorkerHandle, transfer: int, error: Message) -> None:
         self._transfers.on_worker_error(transfer, failures.unpack(error))
 
-    def _on_round(self, worker: WorkerHandle, tree: Tree, number: int, seconds: float, **report: Any) -> None:
+    def _on_round(
+        self, worker: WorkerHandle, tree: AllreduceTree, number: int, seconds: float, **report: Any
+    ) -> None:
         if report["progress"] is not None:  # Only rank 0 reports progress.
             self._link_failures.reset_counts()
             self._failed_attempts[None] = 0
@@ -307,18 +309,20 @@ class Supervisor:
                 for split in self._scheduler.exclude(straggler):
                     straggler.send("drop", index=split.index)
 
-    def _on_link_failed(self, worker: WorkerHandle, tree: Tree, peer: int | None, cause: str) -> None:
+    def _on_link_failed(
+        self, worker: WorkerHandle, tree: AllreduceTree, peer: int | None, cause: str
+    ) -> None:
         ends = [worker] if peer is None else [tree.ranks[peer], worker]
         self._halt_tree()
         self._link_failure = f"a link broke ({cause}): forming a new tree"
         if faulty := self._link_failures.record(*ends):
             self._lose(faulty.channel, f"its links keep failing ({cause})")
 
-    def _on_round_failed(self, _: WorkerHandle, tree: Tree, error: Message) -> None:
+    def _on_round_failed(self, _: WorkerHandle, tree: AllreduceTree, error: Message) -> None:
         self._retry_or_raise(error, None)
         self._halt_tree()
 
-    def _on_outcome(self, worker: WorkerHandle, tree: Tree, **outcome: Any) -> None:
+    def _on_outcome(self, worker: WorkerHandle, tree: AllreduceTree, **outcome: Any) -> None:
         tree.outcomes[worker] = outcome
         if len(tree.outcomes) == len(tree.ranks):
             self._result = tree.result(self._recoveries)

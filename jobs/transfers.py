@@ -75,7 +75,7 @@ class TransferManager:
         return {"transfer": transfer_id, "uri": self._output.checkpoint_uri}
 
     def publish_model(self, worker: WorkerHandle | None) -> None:
-        """Has the worker send the model to the output. None stands for a task that makes no model."""
+        """Cancels other transfers, and has the worker send the model. `worker` is None if the task makes no model."""
         self.cancel()
         if self._output and worker:
             receive = partial(self._output.receive, uri=self._output.uri)

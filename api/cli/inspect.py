@@ -76,4 +76,6 @@ def _write_table(model: "Model", data: Any, top: int | None, output: str, readin
             table = table.drop_columns("slot")
         write(table)
     unnamed = f", {count:,} of them without a name" if (count := table["name"].null_count) else ""
-    click.echo(f"wrote {table.num_rows:,} {description.TABLE_ROWS} to {printable(output)}{unnamed}", err=True)
+    click.echo(
+        f"wrote {table.num_rows:,} {description.TABLE_ROW_NOUN} to {printable(output)}{unnamed}", err=True
+    )

@@ -76,7 +76,7 @@ class Input:
             if format_name:
                 raise OptionError(f"format= is for files, and {data.name} is in memory")
             if data.labels and not features.exact_labels:
-                data.labels = data.labels.inexact()
+                data.labels = data.labels.normalised()
             found = cls([], [], data.infer_source(features, table, trained, note), data)
         else:
             patterns = path_list(data)

@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from terafit.jobs.where import Where
-from terafit.learner.data.features.options import FAMILY_FIELDS, Features, members
+from terafit.learner.data.features.options import FAMILY_FIELDS, Features, parse_namespaces
 from terafit.learner.errors import OptionError
 from terafit.learner.models.registry import FAMILIES, Family, family_named
 from terafit.learner.models.settings import Settings, flag
@@ -76,7 +76,7 @@ class Options:
                 given[field.name] = _strings(value) if field.default == () else value
         for name, order in _INTERACTION_ORDERS.items():
             for term in _strings(self.take(name, ())):
-                if len(members(term)) != order:
+                if len(parse_namespaces(term)) != order:
                     raise OptionError(
                         f"{'-q' if order == 2 else '--cubic'} takes {order} first letters, or {order} full names "
                         f"with commas between, not {term!r}; --interactions takes any number"

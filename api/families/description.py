@@ -29,7 +29,7 @@ class TextSections(NamedTuple):
 class Description(Protocol):
     """The members of a family's `description.py`. Its functions take that family's models, and list `top` features."""
 
-    TABLE_ROWS: str
+    TABLE_ROW_NOUN: str
     """What the rows of `table` are, in the plural, such as "weights"."""
 
     def headline(self, model: Model) -> str:

@@ -41,13 +41,17 @@ WIDTH = "matrix_columns"
 """The key of a model's summary that holds the column count of the matrix that it was trained on."""
 
 
-def train(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool) -> tuple[Model, Outcome]:
+def train(
+    rows: InMemory, given: dict[str, Any], listener: Listener, for_report: bool
+) -> tuple[Model, Outcome]:
     return _fit(
-        rows, given, listener, curves, lambda spec, context: trainer_class(spec.family)(spec, context)
+        rows, given, listener, for_report, lambda spec, context: trainer_class(spec.family)(spec, context)
     )
 
 
-def tune(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool) -> tuple[Model, Outcome]:
+def tune(
+    rows: InMemory, given: dict[str, Any], listener: Listener, for_report: bool
+) -> tuple[Model, Outcome]:
     from terafit.commands.tuning import TuningRequest
     from terafit.learner.dataset.points.blas import serial_blas
     from terafit.learner.tuning.task import TuningTask
@@ -59,7 +63,7 @@ def tune(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool
     table = given.pop("table", None)
     request = TuningRequest.read(given)
     with serial_blas():
-        model, outcome = _fit(rows, request.options, listener, curves, search)
+        model, outcome = _fit(rows, request.options, listener, for_report, search)
     if table:
         write_trials(table, outcome.summary)
     return model, outcome
@@ -68,7 +72,7 @@ def tune(rows: InMemory, given: dict[str, Any], listener: Listener, curves: bool
 def write_report(
     path: str, model: Model, name: str, outcome: Outcome, rows: InMemory, recorder: Recorder
 ) -> None:
-    """Writes the page about a fit whose outcome has curves. A failure is a warning, since the model is whole."""
+    """Writes the HTML report of a fit that ran with `for_report`. A failure only warns, so the model is kept."""
     from terafit.families.feature_names import NameFinder
     from terafit.report import facts
 
@@ -84,7 +88,7 @@ def _fit(
     rows: InMemory,
     given: dict[str, Any],
     listener: Listener,
-    curves: bool,
+    for_report: bool,
     make: Callable[[TrainingSpec[Any], Context], "Trainer[Any] | TuningTask"],
 ) -> tuple[Model, Outcome]:
     """Runs the task that `make` builds on the rows and any validation rows, and returns its model and outcome."""
@@ -95,7 +99,7 @@ def _fit(
     if held_out and isinstance(held_out.in_memory, Matrix):
         require_width(held_out.in_memory.width, width)
     with _context(threads, listener, rows.size) as context:
-        task = make(replace(spec, report=curves), context)
+        task = make(replace(spec, report=for_report), context)
         task.load_memory(0, rows, spec.source)
         if held_out and held_out.in_memory:
             task.load_memory(1, held_out.in_memory, held_out.source, held_out=True)

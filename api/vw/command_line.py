@@ -52,7 +52,7 @@ class Files:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The flags that say which rows are learnt from, how often, and when to stop."""
+    """VW's flags for passes, holdout and early stopping, and those of its BFGS optimiser."""
 
     testonly: bool = False
     passes: int = 1

@@ -48,6 +48,7 @@ class Examples:
     def open(cls, args: CommandLine, scratch: Path, note: Callable[[str], None]) -> "Examples":
         """Opens the input. A stream that must be read twice, or that is compressed, is first copied to a file."""
         flags, schedule = args.files, args.schedule
+        # As in VW, a number that touches the bar is a tag, unless it would be a training row's only label.
         source = Source("vw", args.features, {"fields_before_number_tag": 0 if schedule.testonly else 1})
         reader = VwReader(source, tags=bool(flags.predictions or flags.raw_predictions))
         path, name = flags.data, flags.data or "standard input"

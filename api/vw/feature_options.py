@@ -7,7 +7,7 @@ import numpy as np
 from terafit.learner.data.block import Rows
 from terafit.learner.data.features.expansion import RowError, expand
 from terafit.learner.data.features.expansion_plan import in_vw_order
-from terafit.learner.data.features.options import Features, Member, gram_option, members
+from terafit.learner.data.features.options import Features, NamespaceRef, gram_option, parse_namespaces
 from terafit.learner.errors import OptionError
 from terafit.learner.runtime.arrays import Slots
 from terafit.vw.file_format import Option
@@ -24,7 +24,7 @@ def vw_options(features: Features) -> list[Option]:
     options += [("hash_seed", str(features.hash_seed))] * (features.hash_seed != 0)
     plain, by_name = _by_first_bytes(features), []
     if not _same_features(features, plain):
-        by_name = [term for term in features.interactions if _is_named(members(term))]
+        by_name = [term for term in features.interactions if _is_named(parse_namespaces(term))]
         rest = replace(features, interactions=tuple(t for t in features.interactions if t not in by_name))
         if not _same_features(rest, plain := _by_first_bytes(rest)):
             raise OptionError(_explain_mismatch(rest))
@@ -32,14 +32,14 @@ def vw_options(features: Features) -> list[Option]:
     return options + [(FULL_NAMES, _full_names(term, features)) for term in by_name]
 
 
-def _is_named(term: list[Member]) -> bool:
+def _is_named(term: list[NamespaceRef]) -> bool:
     return all(isinstance(member, str) for member in term)
 
 
 def _by_first_bytes(features: Features) -> Features:
     """Returns the feature options with each namespace's name replaced by its first byte."""
 
-    def first_bytes(named: list[Member]) -> str:
+    def first_bytes(named: list[NamespaceRef]) -> str:
         codes = (member.encode()[0] if isinstance(member, str) else member for member in named)
         return "".join(chr(c) if bytes([c]).isalpha() or c == ord(":") else f"\\x{c:02x}" for c in codes)
 
@@ -48,7 +48,7 @@ def _by_first_bytes(features: Features) -> Features:
         return tuple(f"{first_bytes(one)}{n}" for named, n in given for one in [[m] for m in named] or [[]])
 
     def lists(texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(first_bytes(members(text)) for text in texts)
+        return tuple(first_bytes(parse_namespaces(text)) for text in texts)
 
     return replace(
         features,
@@ -99,7 +99,7 @@ def _explain_mismatch(features: Features) -> str:
 
 def _full_names(term: str, features: Features) -> str:
     """Returns an interaction as VW's flag for full names takes it, or refuses one that VW would hash differently."""
-    names = list(map(str, members(term)))
+    names = list(map(str, parse_namespaces(term)))
     wanted = in_vw_order(names, features.hash_seed)
     if len(set(names)) < len(names):
         names.sort()

@@ -116,7 +116,10 @@ class Shard:
             self.store.write(chunk, rows if compact else Rows._make(a.copy() for a in rows), compact=compact)
 
     def _forecast_disk_use(self, input_bytes: int) -> None:
-        """Fails early if, at 90% of the rate so far, the rest of the input would fill the disk."""
+        """Fails early if, at 90% of the rate so far, the rest of the input would fill the disk.
+
+        The margin keeps a rough forecast from refusing a run that would just fit.
+        """
         before, spill = self._spilled_input_bytes, self.store.spill
         self._spilled_input_bytes += input_bytes
         if before // _FORECAST_EVERY < self._spilled_input_bytes // _FORECAST_EVERY:

@@ -1,4 +1,4 @@
-"""Parsed blocks as the readers made them, kept on disk so that other trainers and workers can ingest them again."""
+"""A disk cache of parsed blocks, so that tuning parses the input once for all its trainers and workers."""
 
 import json
 from collections.abc import Callable

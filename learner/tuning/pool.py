@@ -1,7 +1,8 @@
 """Running trials in parallel. Every worker has all the rows, and fits trials on its own, on one thread or several.
 
-The workers' main threads exchange their status every few milliseconds. All then know the same, and so assign the
-ready steps to the free threads in the same way. No trial waits for another.
+The workers' main threads exchange their status every few milliseconds. All then have the same statuses, and so
+assign the ready steps to the free threads in the same way. A step fits one trial with one rung's budget. No trial waits
+for another.
 """
 
 import math
@@ -20,10 +21,11 @@ from terafit.learner.tuning.trainers import TrainerCache
 from terafit.learner.tuning.trial import run_step
 
 _POLL_SECONDS = 0.005
-"""The pause between exchanges is this times the root of the number of workers, since each reads all others' status."""
+"""The pause between exchanges is this times √workers, since each worker reads the status of all others."""
 OVERDUE_SECONDS = 10.0
 _SLOWDOWN = 3
-"""An idle worker also starts a step that has run this many times the longest so far, plus `OVERDUE_SECONDS`."""
+"""Speculative execution: a step that has run this many times as long as any finished one, plus `OVERDUE_SECONDS`, may
+be on a slow node, so one idle worker starts it too."""
 
 
 class TrialPool:
@@ -104,13 +106,13 @@ class TrialPool:
 def _assign(ready: list[Step], statuses: list[Json], schedule: Schedule) -> Iterator[tuple[int, Step]]:
     """Yields a rank for each step that can start. It prefers the rank that has the step's starting state."""
     free = Counter({rank: each["free"] for rank, each in enumerate(statuses)})
-    runners: dict[Step, list[tuple[int, float]]] = {}
+    running_on: dict[Step, list[tuple[int, float]]] = {}
     for rank, each in enumerate(statuses):
         for step, seconds in each["running"]:
-            runners.setdefault(Step(*step), []).append((rank, seconds))
+            running_on.setdefault(Step(*step), []).append((rank, seconds))
     longest = max((result.seconds for result in schedule.results.values()), default=float("inf"))
-    for step in sorted(ready, key=lambda step: step in runners) if free.total() else ():
-        running = dict(runners.get(step, []))
+    for step in sorted(ready, key=lambda step: step in running_on) if free.total() else ():
+        running = dict(running_on.get(step, []))
         ranks = [rank for rank, _ in (+free).most_common() if rank not in running]
         overdue = all(age > OVERDUE_SECONDS + _SLOWDOWN * longest for age in running.values())
         if ranks and overdue and len(running) < 2:

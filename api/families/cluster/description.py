@@ -12,7 +12,7 @@ from terafit.learner.models.text.settings import PRUNING_OPTIONS
 from terafit.learner.runtime.arrays import Indices
 from terafit.learner.task import Json
 
-TABLE_ROWS = "features of the centres"
+TABLE_ROW_NOUN = "features of the centres"
 
 
 def headline(model: ClusterModel) -> str:

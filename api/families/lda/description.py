@@ -11,10 +11,10 @@ from terafit.learner.models.lda.model import LdaModel
 from terafit.learner.runtime.arrays import Array, Indices
 from terafit.learner.task import Json
 
-TABLE_ROWS = "words of topics"
+TABLE_ROW_NOUN = "words of topics"
 _PREVIEW_SIZE = 10
-_COMMONNESS = 0.4
-"""This is 1 - λ of the relevance, whose authors found λ = 0.6 easiest for readers."""
+_RELEVANCE_LAMBDA = 0.6
+"""The λ by which a topic's words are ranked. Sievert and Shirley (2014) found this value easiest for readers."""
 
 
 def headline(model: LdaModel) -> str:
@@ -34,7 +34,9 @@ def top_words(model: LdaModel, top: int, topics: int | None = None) -> list[dict
 
     Words are ranked by relevance (Sievert and Shirley 2014), which holds back those that are common in all topics.
     """
-    relevance = model.mixer.phi[:, :topics] / model.mixer.unigram[:, None] ** _COMMONNESS
+    relevance = model.fixed_topics.phi[:, :topics] / model.fixed_topics.unigram[:, None] ** (
+        1 - _RELEVANCE_LAMBDA
+    )
     sizes = model.estimate.counts.sum(axis=0, dtype=np.float64)
     return [
         {
@@ -42,7 +44,7 @@ def top_words(model: LdaModel, top: int, topics: int | None = None) -> list[dict
             "share": float(sizes[topic] / (sizes.sum() or 1)),
             "alpha": float(model.estimate.alpha[topic]),
             "words": [model.words[word] for word in words],
-            "probabilities": model.mixer.phi[words, topic].tolist(),
+            "probabilities": model.fixed_topics.phi[words, topic].tolist(),
         }
         for topic, words in enumerate(_ranked(relevance, top))
     ]
@@ -69,7 +71,7 @@ def table(model: LdaModel, top: int | None, find_names: NameFinder) -> Any:
     words = _ranked(model.estimate.counts, top)
     topics, words = np.repeat(np.arange(model.outputs), words.shape[1]), words.ravel()
     names = pa.array(model.words, pa.large_string()).take(words)
-    probabilities, counts = model.mixer.phi[words, topics], model.estimate.counts[words, topics]
+    probabilities, counts = model.fixed_topics.phi[words, topics], model.estimate.counts[words, topics]
     return pa.table({"topic": topics, "name": names, "probability": probabilities, "count": counts})
 
 

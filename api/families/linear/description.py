@@ -10,7 +10,7 @@ from terafit.learner.models.linear.model import LinearModel
 from terafit.learner.runtime.arrays import Floats, Indices
 from terafit.learner.task import Json
 
-TABLE_ROWS = "weights"
+TABLE_ROW_NOUN = "weights"
 
 
 def headline(model: LinearModel) -> str:

@@ -11,7 +11,7 @@ from terafit.learner.models.svm.model import KernelModel
 from terafit.learner.runtime.arrays import Indices
 from terafit.learner.task import Json
 
-TABLE_ROWS = "support vectors"
+TABLE_ROW_NOUN = "support vectors"
 
 
 def headline(model: KernelModel) -> str:

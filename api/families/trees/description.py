@@ -18,7 +18,7 @@ from terafit.learner.models.trees.ensemble.nodes import CHILD, COLUMN, FIRST_LEA
 from terafit.learner.models.trees.model import TreesModel
 from terafit.learner.task import Json
 
-TABLE_ROWS = "importances"
+TABLE_ROW_NOUN = "importances"
 _MAX_RULE_LEAVES = 1 << 12
 """The rules of a tree with more leaves are too long to read."""
 _MICROSECONDS_PER_DAY = 86_400e6
@@ -109,7 +109,7 @@ class _Rules:
         self._with_missing = {index for index, column in enumerate(numbers) if empty.get(column.name)}
 
     def lines(self, index: int, depth: int) -> Iterator[str]:
-        """Yields the lines of the subtree at a node."""
+        """Yields the lines of the subtree at a node. `ensemble.nodes` describes how a test is encoded."""
         child, column, test = self._nodes[index, [CHILD, COLUMN, TEST]].tolist()
         indent = "  " * depth
         if child == index:

@@ -25,7 +25,8 @@ class KernelSVC(Classifier):
     kernel : {"rbf", "poly"}, default "rbf"
         The kernel: exp(-gamma |x - z|^2), or (gamma x.z + coef0)^degree.
     gamma, degree, coef0
-        The kernel's parameters. By default gamma is 1 / the columns' total variance.
+        The kernel's parameters. By default gamma is 1 / the columns' total variance, and degree is 3. Unlike in `SVC`,
+        coef0 is 1, so that the polynomial has terms of every degree.
     scale : {"auto", "standard", "none"}, default "auto"
         Whether to standardise the columns.
     solver : {"exact", "icf", "packed-sgd"}, default "exact"
@@ -46,7 +47,7 @@ class KernelSVC(Classifier):
     """
 
     FAMILY = "kernel-svm"
-    HINGE_TAKES_MANY = True
+    SUPPORTS_MULTICLASS_HINGE = True
 
     loss: str = "hinge"
     C: float | None = None

@@ -67,7 +67,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         Of two classes, the positive one. By default it is the second of `classes_`.
     """
 
-    HINGE_TAKES_MANY: ClassVar[bool] = False
+    SUPPORTS_MULTICLASS_HINGE: ClassVar[bool] = False
     """Whether the family fits more than two classes under hinge loss."""
 
     loss: str = "logistic"
@@ -81,7 +81,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
             raise DataError(f"every label is {classes[0]}: that is one class, and a classifier needs two")
         if len(classes) > 2 and self.loss == Classifier.loss:
             options["loss"] = "multinomial"
-        elif len(classes) > 2 and get_loss(self.loss).binary and not self.HINGE_TAKES_MANY:
+        elif len(classes) > 2 and get_loss(self.loss).binary and not self.SUPPORTS_MULTICLASS_HINGE:
             raise DataError(
                 f"Only binary classification is supported. {self.loss} loss takes two classes, and there are "
                 f"{len(classes)}: use logistic loss, or OneVsRestClassifier"
@@ -158,7 +158,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = _gives_probabilities(self) or self.HINGE_TAKES_MANY
+        tags.classifier_tags.multi_class = _gives_probabilities(self) or self.SUPPORTS_MULTICLASS_HINGE
         return tags
 
 

@@ -32,7 +32,7 @@ class _Tree(Estimator):
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share of the total split gain. `model_.weights()` has those of lists' and maps' items."""
+        """Each column's share of the total split gain. `model_.weights()` breaks list and map columns down."""
         check_is_fitted(self)
         fitted = self.model_.fitted
         assert isinstance(fitted, TreesModel)
@@ -90,13 +90,13 @@ class TreeClassifier(_Tree, Classifier):
     Parameters
     ----------
     depth : int or None, default 8
-        The most splits from the root to a leaf. None sets no limit.
+        The maximum depth, also called `max_depth`. None sets no limit.
     bins : int, default 1023
-        The most histogram bins of a column of numbers.
+        The maximum number of histogram bins of a numeric column.
     min_leaf : float, optional
-        The least total row weight in a leaf.
+        The minimum total row weight in a leaf.
     min_gain : float, default 0
-        The least that a split must take off the summed loss.
+        The minimum reduction of the summed loss for a split.
     smoothing : float, default 1
         The pseudo-rows that pull each leaf towards the overall class shares, so that no class gets probability 0.
 
@@ -112,7 +112,9 @@ class TreeClassifier(_Tree, Classifier):
 
 @estimator
 class TreeRegressor(_Tree, Regressor):
-    """A decision tree grown by squared error, with the parameters of `Regressor` and `TreeClassifier` but `smoothing`.
+    """A decision tree grown by squared error.
+
+    It takes the parameters of `Regressor` and `TreeClassifier`, except `smoothing`.
 
     Examples
     --------
@@ -129,14 +131,16 @@ class ForestClassifier(_Forest, Classifier):
     Parameters
     ----------
     trees : int, default 100
-        The number of trees.
+        The number of trees, also called `n_estimators`.
     depth : int, None or "auto", default "auto"
         "auto" is 20, or 64 for more than 20 classes.
     row_share : float, default 1
         The size of each tree's bootstrap sample, as a fraction of the rows.
     column_share : float, optional
-        The fraction of the columns that a split chooses among. By default it is their square root for classes, and all
-        of them for a number.
+        The fraction of the columns that a split chooses among. By default, classification tries the square root of
+        their number, and regression tries all.
+    smoothing : float, default 0.001
+        As in `TreeClassifier`. It is smaller because averaging the trees already smooths the probabilities.
     strategy, partitions : optional
         How several workers divide the work, as on the command line.
 
@@ -152,7 +156,9 @@ class ForestClassifier(_Forest, Classifier):
 
 @estimator
 class ForestRegressor(_Forest, Regressor):
-    """A random forest of regression trees, with the parameters of `Regressor` and `ForestClassifier` but `smoothing`.
+    """A random forest of regression trees.
+
+    It takes the parameters of `Regressor` and `ForestClassifier`, except `smoothing`.
 
     Examples
     --------
@@ -164,20 +170,20 @@ class ForestRegressor(_Forest, Regressor):
 
 @estimator
 class BoostingClassifier(_Boosting, Classifier):
-    """Gradient-boosted trees for classes. It also takes the parameters of `Classifier`.
+    """Gradient-boosted trees for classification. It also takes the parameters of `Classifier`.
 
     Parameters
     ----------
     trees : int, default 100
-        The boosting rounds. Each grows one tree, or one for each of many classes.
+        The boosting rounds, also called `n_estimators`. With more than two classes, each grows a tree for each class.
     learning_rate : float, default 0.1
         The factor on each tree's leaf values.
     depth : int, None or "auto", default "auto"
-        The most splits from the root to a leaf. "auto" is 6 for classes, and 7 for a number.
+        The maximum depth, also called `max_depth`. "auto" is 6 for classification and 7 for regression.
     bins : int, default 255
-        The most histogram bins of a column of numbers.
+        The maximum number of histogram bins of a numeric column.
     min_leaf, min_gain : float, optional
-        The least sum of Hessians in a leaf, and the least gain of a split.
+        The minimum sum of Hessians in a leaf, and the minimum gain of a split.
     l1, l2 : float, optional
         The penalties on leaf values. By default `l2` is about a typical row's weight.
     row_share, column_share : float, default 1
@@ -198,7 +204,7 @@ class BoostingClassifier(_Boosting, Classifier):
 
 @estimator
 class BoostingRegressor(_Boosting, Regressor):
-    """Gradient-boosted trees for a number, with the parameters of `Regressor` and `BoostingClassifier`.
+    """Gradient-boosted trees for regression, with the parameters of `Regressor` and `BoostingClassifier`.
 
     Examples
     --------

@@ -82,7 +82,7 @@ class Encoder:
         self._height = _FIRST_FEATURE + len(scalars)
 
         self._numbers = NumberEncoder([self._columns[name] for name in numbers], features)
-        self._moved = {name: _moved_positions(self._columns[name], features) for name in self._ragged}
+        self._renamed = {name: _renamed_hashes(self._columns[name], features) for name in self._ragged}
         self._imputers = {c.name: VectorImputer(c, features) for c in self._inputs if c.means}
         self._categories = CategoryEncoder([self._columns[name] for name in categories], features)
         self._validator = CellValidator(source)
@@ -124,7 +124,7 @@ class Encoder:
                 ragged[name] = Ragged(np.zeros((1, len(table) + 1), np.int64), np.empty(0), np.empty(0))
                 continue
             with self._explain_errors(table, column, array):
-                ragged[name] = parser.ragged(array, column.role, self._seeds[name], self._moved[name])
+                ragged[name] = parser.ragged(array, column.role, self._seeds[name], self._renamed[name])
             if column.role == Role.TEXT:
                 starts, hashes, _ = ragged[name]
                 ragged[name] = Ragged(starts, hashes, term_weights(starts[0], hashes, self._features))
@@ -304,10 +304,10 @@ def filter_of(source: Source) -> "RowFilter | None":
     return RowFilter(source)
 
 
-def _moved_positions(column: Column, features: Features) -> Floats | None:
+def _renamed_hashes(column: Column, features: Features) -> Floats | None:
     """Returns the hashes of a vector's renamed positions, in the form that `ColumnParser.ragged` takes."""
     if not (names := list(filter(str.isdigit, column.renamed))):
         return None
-    moved = np.full(max(map(int, names)) + 2, np.nan)
-    moved[list(map(int, names))] = [column.hash_of(name, features) for name in names]
-    return moved
+    renamed = np.full(max(map(int, names)) + 2, np.nan)
+    renamed[list(map(int, names))] = [column.hash_of(name, features) for name in names]
+    return renamed

@@ -1,4 +1,8 @@
-"""Feature expansion: generates VW's n-grams and interactions in batches, so learners see plain sparse rows."""
+"""Feature expansion: generates VW's n-grams and interactions in batches, so learners see plain sparse rows.
+
+A group is the set of namespaces that an option names together. A shape is the pattern of word offsets in an n-gram,
+such as (0, 2) for a bigram with one skip.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -83,7 +87,7 @@ def _keep_in_range(values: Floats, starts: Indices, first_row: int) -> None:
     if len(huge):
         row = first_row + int(np.searchsorted(starts, huge[0], side="right")) - 1
         raise RowError(row, f"an interaction's value is beyond ±{MAX_MAGNITUDE:g}")
-    values[np.abs(values) < MIN_MAGNITUDE] = MIN_MAGNITUDE
+    values[np.abs(values) < MIN_MAGNITUDE] = MIN_MAGNITUDE  # Too small for its sign to affect a score.
 
 
 @kernel

@@ -14,9 +14,9 @@ from terafit.learner.data.features.options import (
     FIRST_NAMED_GROUP,
     WILDCARD,
     Features,
-    Member,
+    NamespaceRef,
     gram_option,
-    members,
+    parse_namespaces,
 )
 from terafit.learner.errors import OptionError
 from terafit.learner.runtime.arrays import Indices, Mask
@@ -49,7 +49,7 @@ class ExpansionPlan(NamedTuple):
 def plan_expansion(features: Features, present: tuple[int, ...]) -> ExpansionPlan:
     """Returns the plan for rows in which these groups are present."""
     ignored, kept, not_linear = (
-        _groups(features, [ref for text in option for ref in members(text)])
+        _groups(features, [ref for text in option for ref in parse_namespaces(text)])
         for option in (features.ignore, features.keep, features.ignore_linear)
     )
     groups = [group for group in present if group not in ignored and (group in kept or not features.keep)]
@@ -78,7 +78,7 @@ def exportable(features: Features) -> Features:
 
     Where first letters identify the crossed columns, VW accepts any order, and nothing changes.
     """
-    crossed = [members(text) for text in features.interactions]
+    crossed = [parse_namespaces(text) for text in features.interactions]
     initials = [column.encode()[0] for column in features.columns]
     names = [ref.encode() for term in crossed for ref in term if isinstance(ref, str)]
     distinct = all(initials.count(name[0]) == 1 and name[0] < 0x7F for name in names)
@@ -97,7 +97,7 @@ def _flatten(lists: list[Term]) -> tuple[Indices, Indices]:
     return np.cumsum([0, *map(len, lists)]), np.array([item for items in lists for item in items], np.int64)
 
 
-def _groups(features: Features, named: list[Member]) -> set[int]:
+def _groups(features: Features, named: list[NamespaceRef]) -> set[int]:
     return {group for ref in named for group in features.groups_of(ref)}
 
 
@@ -127,13 +127,13 @@ def _terms(features: Features, groups: list[int]) -> list[Term]:
             unique.setdefault(key, ordered if len(set(term)) < len(term) else term)
         return list(unique.values())
 
-    def choices(ref: Member) -> list[int]:
+    def choices(ref: NamespaceRef) -> list[int]:
         return [WILDCARD] if ref == WILDCARD else [g for g in features.groups_of(ref) if g in groups]
 
     wild = sorted((group for group in groups if 0x20 <= group < 0x7F or group >= FIRST_NAMED_GROUP), key=rank)
     written: list[Term] = []
     for text in features.interactions:
-        options = [choices(ref) for ref in members(text)]
+        options = [choices(ref) for ref in parse_namespaces(text)]
         _require_few(len(written) + math.prod(map(len, options)))
         written += product(*options)
     terms: list[Term] = []

@@ -1,4 +1,7 @@
-"""The options that decide which features a row has: hashing, namespaces, n-grams and interactions, as in VW."""
+"""The options that decide which features a row has: hashing, namespaces, n-grams and interactions, as in VW.
+
+Options act on groups of namespaces. A group is all namespaces with one first byte, or one that is named in full.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -11,31 +14,32 @@ MAX_BITS = 32
 MAX_ROW_FEATURES = 1 << 24
 MAX_NGRAM = 16
 MAX_INTERACTION_ORDER = 16
+"""These three limits refuse options that would expand one row until it fills the memory."""
 DEFAULT_GROUP = ord(" ")
 FIRST_NAMED_GROUP = 256
 """A group below this is the first byte of a namespace. Groups from here on are namespaces known by full name."""
 MAX_NAMED_GROUPS = (1 << 16) - FIRST_NAMED_GROUP
 WILDCARD = ord(":")
 
-Member = int | str
+NamespaceRef = int | str
 """An option's reference to namespaces: a byte for all that start with it, or the full name of one."""
 
 
-def members(text: str) -> list[Member]:
+def parse_namespaces(text: str) -> list[NamespaceRef]:
     """Parses an option's namespaces: `ui` is two first bytes (`\\xNN` is any byte), and `user,item` two names."""
     if "," in text:
         return [WILDCARD if name == ":" else name for name in map(str.strip, text.split(",")) if name]
     return list(re.sub(rb"\\x([0-9a-fA-F]{2})", lambda code: bytes([int(code[1], 16)]), text.encode()))
 
 
-def gram_option(text: str) -> tuple[list[Member], int]:
+def gram_option(text: str) -> tuple[list[NamespaceRef], int]:
     """Parses `--ngram` or `--skips` into namespaces and a count: `2` names none (so all), `t2` and `title,2` one."""
     match = re.fullmatch(r"(.+,|\D|\\x..|)(\d{1,3})", text)
     if not match or int(match[2]) > MAX_NGRAM:
         raise OptionError(
             f"--ngram and --skips take a number up to {MAX_NGRAM}, as in 2, t2 or title,2; not {text!r}"
         )
-    return members(match[1]), int(match[2])
+    return parse_namespaces(match[1]), int(match[2])
 
 
 FAMILY_FIELDS = ("dense", "impute", "missing_indicators", "calendar", "term_weights", "exact_labels")
@@ -46,7 +50,8 @@ FAMILY_FIELDS = ("dense", "impute", "missing_indicators", "calendar", "term_weig
 class Features:
     """The feature options, which a model stores. Those of VW keep VW's names and hold the flags' text.
 
-    `interactions` holds `-q` and `--cubic` too.
+    `interactions` holds `-q` and `--cubic` too. The fields in `FAMILY_FIELDS` tell a table's reader how to encode
+    cells and labels.
     """
 
     bits: int = 24
@@ -84,9 +89,9 @@ class Features:
         if not 0 <= self.hash_seed < 1 << 32:
             raise OptionError(f"--hash_seed must be from 0 to {(1 << 32) - 1}, not {self.hash_seed}")
         for term in self.interactions:
-            if not 2 <= len(members(term)) <= MAX_INTERACTION_ORDER:
+            if not 2 <= len(parse_namespaces(term)) <= MAX_INTERACTION_ORDER:
                 raise OptionError(
-                    f"an interaction crosses 2 to {MAX_INTERACTION_ORDER} namespaces, unlike {term!r}"
+                    f"an interaction crosses 2 to {MAX_INTERACTION_ORDER} namespaces, and {term!r} does not"
                 )
         if self.skips and not self.ngram:
             raise OptionError("--skips needs --ngram")
@@ -113,9 +118,12 @@ class Features:
         return replace(self, ignore=(*self.ignore, ""))
 
     @cached_property
-    def mentioned(self) -> list[Member]:
+    def mentioned(self) -> list[NamespaceRef]:
         """Lists every namespace that an option names."""
-        lists = [members(text) for text in self.interactions + self.ignore + self.keep + self.ignore_linear]
+        lists = [
+            parse_namespaces(text)
+            for text in self.interactions + self.ignore + self.keep + self.ignore_linear
+        ]
         lists += [gram_option(text)[0] for text in self.ngram + self.skips]
         return [ref for refs in lists for ref in refs]
 
@@ -129,7 +137,7 @@ class Features:
         """Returns a namespace's group: its first byte, as in VW, unless it is known by its full name."""
         return self.named.get(namespace, namespace.encode()[0] if namespace else DEFAULT_GROUP)
 
-    def groups_of(self, ref: Member) -> list[int]:
+    def groups_of(self, ref: NamespaceRef) -> list[int]:
         """Returns all the groups that an option's reference covers."""
         if isinstance(ref, str):
             return [self.named[ref]]

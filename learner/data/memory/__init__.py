@@ -1,4 +1,4 @@
-"""Readers of data frames, matrices and single rows in memory. They give the same blocks as a file of those rows."""
+"""The base class of the readers of data in memory, which give the same blocks as a file of those rows would."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
@@ -31,7 +31,7 @@ class Labels:
     strings: bool = False
     """Whether they were given as strings."""
 
-    def inexact(self) -> "Labels":
+    def normalised(self) -> "Labels":
         """Returns the labels as they are read when `Features.exact_labels` is off."""
         if not self.names:
             return self
@@ -67,7 +67,7 @@ class InMemory(ABC):
     def lazy_blocks(self, source: Source) -> Generator[Callable[[], Block], None, None]:
         """Yields a function for each block, as `Reader.lazy_blocks` does for a split."""
         read = self._reader(source)
-        return (partial(self._read_block, read, *span) for span in pairwise(self._edges()))
+        return (partial(self._read_block, read, *span) for span in pairwise(self._block_starts()))
 
     def _read_block(self, read: Callable[[int, int], Block], first: int, last: int) -> Block:
         return self._attach_labels(read(first, last))
@@ -76,7 +76,7 @@ class InMemory(ABC):
         """Returns the caller's own array if the input is a dense matrix. Its values have not been checked."""
         return None
 
-    def headers(self, first: int, last: int) -> Block:
+    def labels_only_block(self, first: int, last: int) -> Block:
         """Returns a block with the labels and weights of these rows, and no features."""
         count = last - first
         rows = featureless(np.full(count, np.nan), np.ones(count))
@@ -96,9 +96,9 @@ class InMemory(ABC):
         """Returns a thread-safe function that makes the block of a range of rows."""
 
     @abstractmethod
-    def _edges(self) -> list[int]:
+    def _block_starts(self) -> list[int]:
         """Returns the first row of each block, and then the row count."""
 
-    def _even_edges(self, values: int) -> list[int]:
+    def _even_block_starts(self, values: int) -> list[int]:
         count = min(-(-(values + self.rows) // BLOCK_VALUES), self.rows)
         return np.linspace(0, self.rows, count + 1).astype(int).tolist()  # type: ignore[no-any-return]

@@ -55,8 +55,10 @@ class Frame(InMemory):
         self._table = self.given.append_column(title, pa.nulls(self.rows))
         return title
 
-    def _edges(self) -> list[int]:
-        return self._even_edges(max(self.rows * self._table.num_columns, self.size // _BYTES_PER_VALUE))
+    def _block_starts(self) -> list[int]:
+        return self._even_block_starts(
+            max(self.rows * self._table.num_columns, self.size // _BYTES_PER_VALUE)
+        )
 
     def _reader(self, source: Source) -> Callable[[int, int], Block]:
         encoder = Encoder(source)

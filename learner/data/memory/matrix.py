@@ -51,11 +51,11 @@ class Matrix(InMemory):
     def dense_matrix(self) -> Any:
         return self._matrix if self._dense else None
 
-    def _edges(self) -> list[int]:
+    def _block_starts(self) -> list[int]:
         if self._dense:
-            return self._even_edges(self.rows * self.width)
+            return self._even_block_starts(self.rows * self.width)
         work = self._matrix.indptr + np.arange(self.rows + 1)
-        shares = np.linspace(0, work[-1], len(self._even_edges(self._matrix.nnz))).astype(int)
+        shares = np.linspace(0, work[-1], len(self._even_block_starts(self._matrix.nnz))).astype(int)
         return np.unique(work.searchsorted(shares)).tolist()  # type: ignore[no-any-return]
 
     def _reader(self, source: Source) -> Callable[[int, int], Block]:
@@ -64,7 +64,7 @@ class Matrix(InMemory):
         return partial(self._block, source.features)
 
     def _dense_block(self, first: int, last: int) -> DenseBlock:
-        cells, block = self._matrix[first:last], self.headers(first, last)
+        cells, block = self._matrix[first:last], self.labels_only_block(first, last)
         if cells.dtype not in (np.float32, np.float64):
             cells = cells.astype(np.float64)
         return DenseBlock(**vars(block), numbers=cells.T, categories=np.empty((0, len(cells)), np.uint32))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from terafit.learner.data.features.options import WILDCARD, Features, gram_option, members
+from terafit.learner.data.features.options import WILDCARD, Features, gram_option, parse_namespaces
 from terafit.learner.data.schema.columns import Column, Role, with_parts
 from terafit.learner.data.schema.names import exact_name, normalise_name, suggestion
 from terafit.learner.errors import OptionError
@@ -58,7 +58,11 @@ def resolve_features(features: Features, columns: list[Column]) -> Features:
     def is_letters(text: str) -> bool:
         """Returns whether the text is in VW's style, where each letter means the columns that start with it."""
         initials = {WILDCARD, *(name.encode()[0] for name in used)}
-        return "," not in text and normalise_name(text) not in names and initials.issuperset(members(text))
+        return (
+            "," not in text
+            and normalise_name(text) not in names
+            and initials.issuperset(parse_namespaces(text))
+        )
 
     def term(text: str) -> str:
         if is_letters(text):

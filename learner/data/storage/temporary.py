@@ -26,13 +26,13 @@ def run_folder() -> Iterator[Path]:
             with suppress(OSError):  # Without locks, the folder is just never swept.
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 (folder / "lock").rename(folder / _LOCK)
-            sweep(folder.parent)
+            remove_orphaned_folders(folder.parent)
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def sweep(parent: Path) -> None:
+def remove_orphaned_folders(parent: Path) -> None:
     """Removes the folders of this user's processes that were killed outright: nobody holds their locks."""
     for folder in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError):

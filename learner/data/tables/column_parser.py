@@ -137,10 +137,11 @@ class ColumnParser:
         self.label_names[code] = max(text, self.label_names.get(code, ""))
         return code
 
-    def ragged(self, array: Array, role: Role, seed: int, moved: Floats | None = None) -> Ragged:
+    def ragged(self, array: Array, role: Role, seed: int, renamed: Floats | None = None) -> Ragged:
         """Returns the features of a column of text, lists or maps.
 
-        `moved` has the hash of each renamed position of a vector, and NaN for the other positions and at its end.
+        Positions of a vector whose hashes would collide have been given other names. `renamed[i]` is the new hash of
+        position i, or NaN if it has none. The last entry is NaN, and stands for all later positions.
         """
         if not types.is_nested(array.type):
             starts, hashes = hash_words(array, seed, self.version)
@@ -157,8 +158,8 @@ class ColumnParser:
             return Ragged(starts[None], self.scalars(items, role, seed), np.ones(len(items)))
         keys = arrays.from_numpy(arrays.item_indices(starts)) if keys is None else keys
         hashes = self.scalars(keys, Role.CATEGORY, seed)
-        if moved is not None:
-            others = moved.take(arrays.integers(keys), mode="clip")
+        if renamed is not None:
+            others = renamed.take(arrays.integers(keys), mode="clip")
             np.copyto(hashes, others, where=~np.isnan(others))
         return Ragged(starts[None], hashes, self.scalars(items, role, seed))
 

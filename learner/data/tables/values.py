@@ -57,7 +57,10 @@ def is_infinity(text: str) -> bool:
 
 
 def days(text: str, date_format: str = "") -> float:
-    """Returns the days since 1970 of a date in this format or in ISO 8601, or else NaN or `UNREADABLE`."""
+    """Returns the days since 1970 of a date in this format or in ISO 8601.
+
+    A missing date gives NaN, and text that is no date gives `UNREADABLE`.
+    """
     if is_missing(text):
         return math.nan
     text = text.strip()

@@ -58,7 +58,7 @@ class PointSetBuilder:
         vocabulary.extend(slots)
         self._input.matrices[index] = InPlaceMatrix(matrix, moments)
         parts = column_stats.chunk_slices(*matrix.shape)
-        return lambda: (partial(rows.headers, part.start, part.stop) for part in parts)
+        return lambda: (partial(rows.labels_only_block, part.start, part.stop) for part in parts)
 
     def build(self, communicator: Communicator, spec: SpaceSpec) -> PointSet:
         """A collective, for when rows have their ids. It reuses the last result while no rank's rows have changed."""

@@ -21,7 +21,7 @@ CHUNK_ROWS, CHUNK_VALUES = 1 << 14, 1 << 20
 
 
 class ColumnStats(NamedTuple):
-    """The statistics of the columns, whose slots ascend."""
+    """Per-column statistics, sorted by slot."""
 
     slots: Slots
     rows: float

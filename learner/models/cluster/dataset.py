@@ -65,7 +65,7 @@ class WeightedPoints(PointSet):
         return int(allreduce_scalars(self.communicator, sum(counts))[0])
 
     def without_zero_rows(self, min_rows: int) -> Self:
-        """Under cosine distance, takes the weight from rows of zeros, unless fewer than `min_rows` would remain.
+        """Under cosine distance, gives all-zero rows weight 0, unless fewer than `min_rows` would remain.
 
         Such a row has no direction, so it can be neither a centre nor a neighbour.
         """
@@ -73,7 +73,7 @@ class WeightedPoints(PointSet):
         return others if self.space.unit_norm and others.count() >= min_rows else self
 
     def with_private_state(self) -> Self:
-        """Returns the same points under new handles, whose row state in the store no one else sees."""
+        """Returns a copy that shares the points but has its own per-row state."""
         return replace(self, chunks=[replace(chunk) for chunk in self.chunks])
 
     def local_subset(self, points: Points, weights: Floats) -> Self:

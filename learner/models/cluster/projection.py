@@ -10,6 +10,7 @@ from terafit.learner.runtime.arrays import Floats
 from terafit.learner.task import Json
 
 _SAMPLE_ROWS = 1000
+"""More points would crowd the report's scatter plot."""
 
 
 def project_sample(data: WeightedPoints, assignment: Assignment) -> Json:
@@ -34,5 +35,5 @@ def _pca(points: Points) -> Floats:
     else:
         gram = ReferencePoints(points).products(points).astype(np.float64)
         gram += gram.mean() - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True)
-    values, vectors = np.linalg.eigh(np.pad(gram, (0, 1)))  # One row, too, gets two coordinates.
+    values, vectors = np.linalg.eigh(np.pad(gram, (0, 1)))  # The padding gives even one row two components.
     return np.array((vectors * np.sqrt(values.clip(0)))[:-1, :-3:-1])

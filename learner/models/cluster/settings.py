@@ -10,6 +10,7 @@ from terafit.learner.models.settings import Range, SearchSpace, in_range, int_in
 from terafit.learner.models.text.settings import PruningSettings
 
 MAX_CLUSTERS, _MAX_SPECTRAL_CLUSTERS, _MAX_NEIGHBOURS, _MAX_LANDMARKS = 1 << 16, 1024, 1024, 1 << 14
+"""These limits refuse settings whose dense matrices, such as the landmarks' kernel, would not fit in memory."""
 MAX_ROWS_FOR_AUTO_GRAPH = 100_000
 """The graph's work grows as the square of the rows, and Nyström's only in proportion to them."""
 NEIGHBOURS = 10
@@ -37,8 +38,8 @@ class ClusterSettings(PruningSettings):
     passes: int = option(300, "The most times that the centres are moved.")
     tol: float | None = option(
         None,
-        "Stop once the centres' squared moves sum to this share of a column's mean variance. Default: 1e-4, or, "
-        "unless centres are given, once a pass gains under 0.005% in inertia.",
+        "Stop once the centres' squared shifts sum to this fraction of the columns' mean variance. Default: 1e-4, or, "
+        "unless centres are given, once a pass lowers the inertia by less than 0.005%.",
     )
     restarts: int = option(1, "Run k-means from this many seedings, and keep the best.")
 
@@ -105,7 +106,9 @@ class SpectralSettings(ClusterSettings):
         "Each row's neighbours in the graph, itself included. Default: 10, or fewer where rows are few.",
         only=_GRAPH,
     )
-    landmarks: int | None = option(None, "The rows that Nyström samples. Default: 1000.", only=_NYSTROM)
+    landmarks: int | None = option(
+        None, "The rows that Nyström samples. Default: 1000, or 4k if that is more.", only=_NYSTROM
+    )
     gamma: float | None = option(
         None, "Nyström's kernel is exp(-gamma |x-z|^2). Default: from the landmarks' spacing.", only=_NYSTROM
     )
@@ -118,8 +121,8 @@ class SpectralSettings(ClusterSettings):
         valid = neighbours is None or int_in_range(neighbours, 2, _MAX_NEIGHBOURS)
         self._require("neighbours", valid, f"from 2 to {_MAX_NEIGHBOURS:,}")
         valid = landmarks is None or int_in_range(landmarks, self.k or 1, _MAX_LANDMARKS)
-        self._require("landmarks", valid, f"from -k to {_MAX_LANDMARKS:,}")
-        self._require("gamma", gamma is None or in_range(gamma, 1e-37, 1e37), "above 0")
+        self._require("landmarks", valid, f"from the number of clusters to {_MAX_LANDMARKS:,}")
+        self._require("gamma", gamma is None or in_range(gamma, 1e-37, 1e37), "above 0, from 1e-37 to 1e37")
         if neighbours and (landmarks or gamma):
             raise OptionError("--neighbours is for the graph, and --landmarks and --gamma are for Nyström")
 

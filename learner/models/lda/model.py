@@ -72,7 +72,7 @@ class LdaModel(Model):
         return f"as topics of {len(self.keys):,} words (checksum {checksum})"
 
     @cached_property
-    def mixer(self) -> FixedTopics:
+    def fixed_topics(self) -> FixedTopics:
         return FixedTopics.of(self.estimate)
 
     def to_archive(self) -> ModelArchive:
@@ -121,7 +121,7 @@ class LdaModel(Model):
         return Documents.of(indexed, self._word_of, len(self.keys))
 
     def scores(self, rows: Rows) -> Floats:
-        proportions: Floats = self.mixer.proportions(self.documents(rows).bags).astype(np.float64)
+        proportions: Floats = self.fixed_topics.proportions(self.documents(rows).bags).astype(np.float64)
         proportions /= proportions.sum(axis=1, keepdims=True)
         return proportions
 
@@ -168,7 +168,7 @@ class _PerplexityEvaluator(Evaluator):
         model, sums = self._model, np.zeros_like(self.accumulators[0].sums)
         for rows in expand_block(block, model.source.features):
             documents = model.documents(rows)
-            sums += model.mixer.completion_sums(documents.filter(documents.weights > 0))
+            sums += model.fixed_topics.completion_sums(documents.filter(documents.weights > 0))
         return [PartialSums(sums)]
 
     @property

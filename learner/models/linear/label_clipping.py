@@ -17,7 +17,7 @@ from terafit.learner.runtime.communicator import allgather_sorted, allreduce_sca
 _SAMPLE_ROWS = 1 << 14
 """The labels that each rank contributes. All ranks receive them, and the bounds need only rough quantiles."""
 _BOUND_FACTOR = 30.0
-"""The bounds lie this many times as far from the median as nine labels in ten do, so that fits seldom reach them."""
+"""The bounds are this times the 90th percentile of the distance from the median, so that fits seldom reach them."""
 
 
 def with_clipped_labels(fit: FitContext) -> FitContext | None:

@@ -34,7 +34,7 @@ _MAPPER_ARRAYS = {"columns": np.uint32, "starts": np.int64, "edges": np.float64,
 
 
 def forest_sum_count(targets: Targets[Any]) -> int:
-    """Returns how many sums a forest keeps for a row: that of the leaves' values, and any of class shares."""
+    """Returns the sums that a forest keeps for a row: one for leaf values, and one for each of over two classes."""
     return targets.outputs + (targets.outputs > 1)
 
 
@@ -59,7 +59,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
     """The name of each category in `binning.hashes`."""
     ensemble: Ensemble
     base: Floats
-    """What the trees add to, shape (outputs,). A multiclass tree or forest has the class priors here."""
+    """The initial score, shape (outputs,). A multiclass tree or forest has the class priors here."""
 
     def to_archive(self) -> ModelArchive:
         mapper = self.binning
@@ -83,9 +83,9 @@ class TreesModel(SupervisedModel[GrowthSettings]):
             and (base.shape == (targets.outputs,) and base.dtype == np.float64 and len(names) == len(hashes))
         ):
             raise ValueError("its arrays do not fit each other")
-        ensemble, rounds = Ensemble.from_arrays(arrays), header.get("single_precision", True)
+        ensemble, single = Ensemble.from_arrays(arrays), header.get("single_precision", True)
         ensemble.validate(widths, 0 if cls.SETTINGS is BoostingSettings or len(base) == 1 else len(base))
-        mapper = BinMapper(NumericColumns(slots, named), starts, edges, hashes, single_precision=rounds)
+        mapper = BinMapper(NumericColumns(slots, named), starts, edges, hashes, single_precision=single)
         return cls(**shared, targets=targets, binning=mapper, names=names, ensemble=ensemble, base=base)
 
     def scores(self, rows: Rows) -> Floats:

@@ -59,7 +59,7 @@ class _BinnedRows(NamedTuple):
 
 
 class _TreesTrainer(SupervisedTrainer[GrowthT]):
-    """Does all of a fit but growing the trees."""
+    """The base trainer, which bins the rows and builds the model. Subclasses grow the trees."""
 
     MODEL: ClassVar[type[TreesModel]]
 
@@ -68,6 +68,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
     ) -> None:
         super().__init__(spec, context, initial_model)
         self._categorical = self.spec.source.schema.categories
+        # The fractions leave some memory for rows even where the fixed needs would take it all.
         self._memory = max(self.context.memory - BASE_BYTES, self.context.memory // 3)
         limit = max(self.context.row_memory, self._memory // 8)
         self._buffer = IngestBuffer(self.shard, limit, len(self._categorical), self.spec.name)

@@ -36,7 +36,11 @@ class _Header(NamedTuple):
 
 
 class CsvReader(TableReader):
-    """Reads delimited text. Its layout holds the dialect (`syntax`), and the `names` if there is no header."""
+    """Reads delimited text. Its layout is saved in the model file.
+
+    The layout holds the dialect (`syntax`), whether the user gave that (`told`), the names that the header is expected
+    to have (`known`), and the columns' `names` if there is no header.
+    """
 
     @classmethod
     def _infer_syntax(
@@ -167,11 +171,12 @@ def _totals_row(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str
     begin = text.rstrip(b"\r\n " + bytes([dialect.delimiter])).rfind(b"\n") + 1
     pattern = rb'(?i)[" %b]*(grand |sub)?(totals?|sum):?[" ]*%b' % (delimiter, delimiter)
     named = re.match(pattern, text[begin:])
-    if not named or text.count(b'"', begin) % 2:  # With an odd quote, the line ends a cell from above.
+    if not named or text.count(b'"', begin) % 2:  # With an odd quote, the line closes a multi-line cell.
         return {}
+    # If an earlier row starts with the same word, it is an ordinary value of the first column.
     if text.startswith(named[0]) != (begin == 0) or text.count(b"\n" + named[0]) > 1:
         return {}
-    return {begin: "the last row holds totals, which are no example to learn from: remove it"}
+    return {begin: "the last row holds totals and not an example: remove it"}
 
 
 def _known_names(options: dict[str, Any], trained: Source | None) -> set[str]:

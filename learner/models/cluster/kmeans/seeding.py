@@ -2,6 +2,7 @@
 
 A few rounds sample candidates by their squared distance from those sampled before. Greedy k-means++ (Arthur and
 Vassilvitskii 2007) then picks the centres among the candidates, each weighted by the rows that are nearest to it.
+The last round can also draw a coreset, on which restarts are cheap.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,7 @@ _MAX_PRECOMPUTED = 4096
 _CORESET_RATIO = 16
 """The coreset has at most one row in this many, so that several fits to it cost less than one to all rows."""
 _MIN_CORESET_ROWS, _MAX_CORESET_ROWS = 64, 512
-"""The coreset's rows for each cluster. With fewer, a clustering of it says little about all rows."""
+"""The coreset's rows for each cluster. With fewer it represents the rows badly, and with more it is slow to fit."""
 
 
 class Candidates(NamedTuple):
@@ -41,9 +42,9 @@ class Candidates(NamedTuple):
     def pick_centres(self, k: int, seed: int) -> Floats:
         """Runs greedy k-means++, whose steps keep the best of a few draws. The result may differ by processor."""
         points, weights = self.points, self.weights
-        references, trials = ReferencePoints(points), 2 + 2 * int(np.log(k))
+        references, tries = ReferencePoints(points), 2 + 2 * int(np.log(k))
         among = references.distances(points) if len(points) <= _MAX_PRECOMPUTED else None
-        draws = uniform_draws(np.arange(k * trials), seed).reshape(k, trials)
+        draws = uniform_draws(np.arange(k * tries), seed).reshape(k, tries)
         chosen, nearest, chances = np.zeros(k, np.int64), np.full(len(points), np.inf, np.float32), weights
         for step in range(k):
             cumulative = np.cumsum(chances)
@@ -93,7 +94,7 @@ def sample_candidates(
     data.map_weighted(add_weights)
     sums = data.communicator.allreduce(local.sum(axis=0))
     totals, (inertia, rows) = sums[:-2], sums[-2:]
-    samples.append(candidates[:0])
+    samples.append(candidates[:0])  # With no new candidates, `update` only reads the stored distances.
 
     def sensitivity(chunk: Chunk, points: Points, weights: Floats) -> Floats:
         """Favours rows that are far from the candidates, or in a small group (Bachem, Lucic and Krause 2018)."""

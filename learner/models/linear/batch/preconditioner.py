@@ -23,7 +23,7 @@ _MAX_COLLINEARITY = 1000.0
 class Preconditioner:
     """A diagonal matrix with a dense block for the frequent columns, which acts on flattened weight tables.
 
-    With `zero_sum`, steps keep each slot's sum over the classes fixed, since a softmax cannot see that sum.
+    With `zero_sum`, steps keep each slot's sum over the classes fixed, since softmax is invariant to that sum.
     """
 
     def __init__(
@@ -61,9 +61,9 @@ class Preconditioner:
         return total
 
     def unmodelled_decrease(self, gradient: Floats) -> float:
-        """Bounds the decrease that may lie along collinear infrequent columns, which the diagonal cannot see.
+        """Bounds the decrease that may lie along collinear infrequent columns, which the diagonal ignores.
 
-        Only the penalty is sure to curve those directions, so this is their share of the duality gap,
+        Only the penalty is sure to add curvature in those directions, so this is their share of the duality gap,
         doubled because such a direction runs through the frequent columns too.
         """
         cap = 1 / (self._l2 * _MAX_COLLINEARITY) if self._l2 else math.inf
@@ -73,7 +73,7 @@ class Preconditioner:
         return _MAX_COLLINEARITY * (of_all - of_modelled)
 
     def _solve_blocks(self, table: Floats, free: Free) -> Iterator[tuple[tuple[Indices, int], Floats]]:
-        """Yields, for each output, the index of its free frequent weights and the dense block's solution for them."""
+        """Yields, for each output, the index of the dense block's weights that may move, and the step for them."""
         chosen = np.arange(len(self._frequent))
         for output in range(table.shape[1]):
             if free is not None:
@@ -99,8 +99,8 @@ class Preconditioner:
 def _ridge(diagonal: Floats, l2: float, rows: float) -> float:
     """Returns the penalty, raised until the diagonal's effective degrees of freedom are at most half the rows.
 
-    With more columns than rows, most directions feel the penalty alone. Scaling those by the diagonal would
-    spread a single eigenvalue over a wide range, and L-BFGS would need two or three times the passes.
+    With more columns than rows, most directions have no curvature but the penalty's. Scaling those by the diagonal
+    would spread a single eigenvalue over a wide range, and L-BFGS would need two or three times the passes.
     """
     sample = diagonal.reshape(-1)[:: max(diagonal.size // 10_000, 1) | 1]
     while (sample / (sample + l2)).mean() * len(diagonal) > rows / 2:

@@ -117,7 +117,7 @@ def measure_columns(dataset: Dataset, source: Source) -> ColumnStatistics:
 
 
 def column_moments(dataset: Dataset, *powers: int) -> list[Floats]:
-    """Returns each column's Σ row weight·valueᵖ over all ranks' non-zero values, shape (1 + slots, 1), for each p."""
+    """For each power p, returns each column's weighted sum of valueᵖ over all ranks, shape (1 + slots, 1)."""
 
     def add(chunk: Chunk, *tables: Floats) -> None:
         for rows, _ in dataset.batches(chunk):

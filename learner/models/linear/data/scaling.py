@@ -10,7 +10,7 @@ from terafit.learner.runtime.arrays import Floats, Indices, Int32s, Slots
 from terafit.learner.runtime.compiled import U64, kernel
 
 _MAX_CANCELLATION = 1e4
-"""A column whose mean is within this many scales of 0 costs a raw score at most four of its sixteen digits."""
+"""If a column's mean is within this many scales of 0, a raw score loses at most four digits to cancellation."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Scaling:
     means: Floats
     """The raw mean of each centred column."""
     terms: Indices
-    """The columns that are words of weighted text."""
+    """The columns that hold tf-idf-weighted words."""
     local_factors: Floats
     """The factor of each slot in this rank's vocabulary."""
     local_positions: Int32s

@@ -154,7 +154,7 @@ class VwLearner(OnlineLearner):
 
 
 def ftrl_duals(rule: VwRule, weights: Floats, squares: Float32s) -> Floats:
-    """Returns the sums of gradients at which FTRL has these weights. That of a weight which L1 holds at 0 is lost."""
+    """Returns FTRL's z accumulators for these weights. Where L1 holds a weight at 0, z is unknown and set to 0."""
     denominator = rule.l2 + (rule.ftrl_beta + np.sqrt(squares)) / rule.ftrl_alpha
     return np.array(-weights * denominator - np.sign(weights) * rule.l1)
 

@@ -15,6 +15,7 @@ _MIN_CATEGORY_ROWS = 8
 _MIN_BINS_FOR_FORCED_CUTS = 16
 """With fewer bins, the forced cuts (four at most) would leave too few for the quantiles."""
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(23)])
+"""1e22 is the largest power of ten that a float64 holds exactly."""
 
 
 def find_bins(
@@ -37,7 +38,10 @@ def find_bins(
 
 
 def _find_edges(column: ValueCounts, max_bins: int) -> Floats:
-    """Returns edges that lie halfway between neighbouring values. An infinity's edge is past all finite numbers."""
+    """Returns a column's bin edges, each about halfway between two neighbouring values.
+
+    If there are more values than bins, the cuts are at quantiles. The edge next to ±inf is beyond every finite value.
+    """
     values, counts = column
     cuts = np.arange(len(values) - 1)
     if len(values) > max_bins:
@@ -50,7 +54,8 @@ def _find_edges(column: ValueCounts, max_bins: int) -> Floats:
         middles = np.nan_to_num(below / 2 + above / 2)
         scales = _POWERS_OF_TEN[22 - (1e7 / _POWERS_OF_TEN[:0:-1]).searchsorted(np.abs(middles))]
         short = np.rint(middles * scales) / scales  # Seven digits read better in rules, if they are enough.
-        middles = np.where(np.abs(short - middles) < (above - below) / 1000, short, middles) + 0.0
+        middles = np.where(np.abs(short - middles) < (above - below) / 1000, short, middles)
+        middles += 0.0  # This turns -0 into 0.
     # A table's reader gives its largest number for an infinity.
     middles[above == MAX_MAGNITUDE] = np.nextafter(MAX_MAGNITUDE, 0)
     middles[below == -MAX_MAGNITUDE] = -MAX_MAGNITUDE

@@ -21,7 +21,10 @@ _TILE_ROWS = 256
 
 
 class SearchTrees(NamedTuple):
-    """A search tree for each numeric column, stored level by level. A pivot is the last edge in its subtree."""
+    """A search tree for each numeric column, stored level by level.
+
+    A pivot is the last edge in its subtree, except that a node's last pivot is infinite, so that every value descends.
+    """
 
     pivots: Floats
     starts: Int64s
@@ -50,7 +53,9 @@ def _write_pivots(all_edges: Floats, bin_starts: Int64s, trees: SearchTrees) -> 
             count, step = 1 << 4 * level, 1 << 4 * (trees.levels[column] - level)
             for i in range(count):
                 edge = (i + 1) * step
-                trees.pivots[at + i] = edges[edge] if edge < len(edges) - 1 and ~i % _FANOUT else math.inf
+                trees.pivots[at + i] = (
+                    edges[edge] if edge < len(edges) - 1 and (i + 1) % _FANOUT else math.inf
+                )
             at += count
 
 

@@ -117,7 +117,7 @@ class IngestBuffer:
         return rows._replace(cells=Cells(numbers, categories[self.kept_categorical], sparse))
 
     def numeric_columns(self, communicator: Communicator, named: list[int]) -> NumericColumns:
-        """Returns a table's `named` slots, and all others that some rank's training rows use. All ranks call it."""
+        """Returns the slots of a table's numeric columns (`named`), and all others in use. All ranks must call it."""
         local = set(range(0 if named else self.dense_columns))  # A matrix's slots are its column indices.
         for index, split in self.shard.splits.items():
             if not split.held_out:

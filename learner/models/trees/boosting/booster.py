@@ -12,7 +12,7 @@ from terafit.learner.models.trees.boosting.quantisation import find_extremes, qu
 from terafit.learner.models.trees.boosting.regularisation import Regularisation
 from terafit.learner.models.trees.context import Bounds, GrownEnsemble, TrainingContext
 from terafit.learner.models.trees.ensemble.ensemble import Ensemble, EnsembleBuilder
-from terafit.learner.models.trees.ensemble.prediction import MAX_SWEPT_LEAVES
+from terafit.learner.models.trees.ensemble.prediction import MAX_BRANCH_FREE_LEAVES
 from terafit.learner.models.trees.evaluation import ScoreUpdater, progress_metrics
 from terafit.learner.models.trees.growing.gradient_pairs import FLOATS, GRADIENTS
 from terafit.learner.models.trees.growing.serial_learner import NO_SCORES
@@ -65,10 +65,10 @@ class _Booster:
             self._encoding, (self._channels, self._max_float) = FLOATS, context.float_channels(influence)
         params = context.growth_params(self._encoding, self._channels, 1, None)
         self._learner = context.tree_learner(train, context.matrix, params)
-        # The learner can add a tree to the scores for less than a prediction costs, unless that is a sweep.
-        sweeps = not context.categorical.any() and 1 << settings.depth <= MAX_SWEPT_LEAVES
+        # The learner can add a tree to the scores for less than a prediction costs, unless that is branch-free.
+        branch_free = not context.categorical.any() and 1 << settings.depth <= MAX_BRANCH_FREE_LEAVES
         final_leaves = settings.row_share == 1 and not loss.predicts_quantile
-        self._learner_adds_scores = self._learner.in_place and final_leaves and not sweeps
+        self._learner_adds_scores = self._learner.in_place and final_leaves and not branch_free
 
     def grow_round(self, ensemble: Ensemble) -> list[Ensemble]:
         """Returns the next tree of each output. All ranks call it."""

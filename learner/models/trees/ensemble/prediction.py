@@ -1,4 +1,8 @@
-"""Sending binned rows down finished trees: by a SIMD sweep of a small tree, by partitioning, or node by node."""
+"""Kernels that send binned rows down finished trees.
+
+A small tree is evaluated without branches, by applying every split to every row with SIMD. A larger one partitions the
+rows node by node, until so few remain that each is traversed on its own.
+"""
 
 from typing import Any, NamedTuple
 
@@ -20,10 +24,10 @@ from terafit.learner.models.trees.ensemble.nodes import (
 from terafit.learner.runtime.arrays import Array, Bytes, Float32s, Floats, Int32s, Int64s, UInt32s, UInt64s
 from terafit.learner.runtime.compiled import I64, U32, U64, inline, kernel, subroutine
 
-MAX_SWEPT_LEAVES = 256
-"""A sweep marks each row's leaf with one byte."""
-_SWEPT_ROWS = 2048
-"""The rows that are swept together, so that their marks stay in the processor's cache."""
+MAX_BRANCH_FREE_LEAVES = 256
+"""Branch-free evaluation keeps each row's node id in one byte."""
+_BRANCH_FREE_ROWS = 2048
+"""The rows that are evaluated together, so that their node ids stay in the processor's cache."""
 _MAX_TRAVERSED_ROWS = 48
 """A node with no more rows is traversed row by row, since each partition has a fixed cost."""
 
@@ -40,19 +44,19 @@ class Trees(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """The scratch arrays of `add_trees`. A sweep keeps the mark of each node in `stack`."""
+    """The scratch arrays of `add_trees`. Branch-free evaluation keeps each node's id in `stack`."""
 
     rows: UInt32s
     buffer: UInt32s
     stack: Int64s
-    row_marks: Bytes
-    mark_values: Floats
+    row_node_ids: Bytes
+    id_values: Floats
 
     @classmethod
     def for_rows(cls, rows: int) -> "Scratch":
         indices = np.empty(rows, np.uint32), np.empty(max(rows, 2 * _MAX_TRAVERSED_ROWS), np.uint32)
-        stack, values = np.empty(2 * MAX_SWEPT_LEAVES, np.int64), np.empty(MAX_SWEPT_LEAVES)
-        return cls(*indices, stack, np.empty(_SWEPT_ROWS, np.uint8), values)
+        stack, values = np.empty(2 * MAX_BRANCH_FREE_LEAVES, np.int64), np.empty(MAX_BRANCH_FREE_LEAVES)
+        return cls(*indices, stack, np.empty(_BRANCH_FREE_ROWS, np.uint8), values)
 
 
 @kernel
@@ -73,8 +77,8 @@ def add_trees(
             values, ends = trees.values[leaves], trees.share_ends[leaves]
             tree = Trees(nodes, sets, values, ends, trees.share_classes[shares], trees.shares[shares])
             output = 0 if len(ends) else index % len(out)
-            if not (len(sets) or len(ends)) and len(values) <= min(MAX_SWEPT_LEAVES, count):
-                _sweep(nodes, values, bins, start, count, scratch, out[output])
+            if not (len(sets) or len(ends)) and len(values) <= min(MAX_BRANCH_FREE_LEAVES, count):
+                _evaluate_branch_free(nodes, values, bins, start, count, scratch, out[output])
             else:
                 _partition(tree, bins, start, count, scratch, out[output:])
 
@@ -97,35 +101,35 @@ def _leaf_index(node: Int32s) -> Any:
 
 
 @subroutine
-def _sweep(
+def _evaluate_branch_free(
     nodes: Int32s, values: Float32s, bins: Bins, start: int, count: int, scratch: Scratch, sums: Floats
 ) -> None:
     """Applies every split to every row, which SIMD does for dozens of rows at once.
 
-    A byte marks the node that each row has reached. A left child keeps its parent's mark.
+    Each row has the one-byte id of the node that it has reached. A left child keeps its parent's id.
     """
-    marks, mark_values = scratch.stack, scratch.mark_values
-    marks[0], used = 0, 1
+    ids, id_values = scratch.stack, scratch.id_values
+    ids[0], used = 0, 1
     for node in range(len(nodes)):
         child = nodes[node, CHILD]
         if child == node:
-            mark_values[marks[node]] = values[_leaf_index(nodes[node]), 0]
+            id_values[ids[node]] = values[_leaf_index(nodes[node]), 0]
         else:
-            marks[child], marks[child + 1] = marks[node], used
+            ids[child], ids[child + 1] = ids[node], used
             used += 1
-    for first in range(start, start + count, _SWEPT_ROWS):
-        at, out = scratch.row_marks[: min(_SWEPT_ROWS, start + count - first)], sums[first:]
+    for first in range(start, start + count, _BRANCH_FREE_ROWS):
+        at, out = scratch.row_node_ids[: min(_BRANCH_FREE_ROWS, start + count - first)], sums[first:]
         for row in range(len(at)):
             at[row] = 0
         for node in range(len(nodes)):
             child, test, column = nodes[node, CHILD], nodes[node, TEST], bins[nodes[node, COLUMN], first:]
             if child != node:
-                parent, right, narrow = np.uint8(marks[node]), np.uint8(marks[child + 1]), column.dtype.type
+                parent, right, narrow = np.uint8(ids[node]), np.uint8(ids[child + 1]), column.dtype.type
                 low, span = narrow(test & 1), narrow((test >> 1) - (test & 1))
                 for row in range(len(at)):
                     at[row] = right if (at[row] == parent) & (narrow(column[row] - low) > span) else at[row]
         for row in range(len(at)):
-            out[row] += mark_values[at[row]]
+            out[row] += id_values[at[row]]
 
 
 @subroutine

@@ -62,13 +62,17 @@ class SerialTreeLearner:
         depth: int = 0,
         histogram: Int64s = NO_HISTOGRAM,
     ) -> PartialTree:
-        """Grows the subtree of a node at this depth, and reorders its rows. Any `scores` gain their leaves' values."""
+        """Grows the subtree of a node at this depth, and reorders its rows.
+
+        `pairs` has the rows' gradient and Hessian pairs. If `scores` is given, each row's leaf value is added to it.
+        """
         self.counters(matrix)
+        # Unbundling a histogram has a fixed cost, so more rows are needed before one pays off.
         min_rows = params.min_histogram_rows + 2 * len(matrix.link_starts) // params.max_features
         params, levels = params._replace(min_histogram_rows=min_rows), params.max_depth - depth
         leaves, bitmap_words = max(min(len(rows), 1 << levels), 1), len(self.work.bitmap)
         nodes = self.buffer("nodes", 2 * leaves * N_FIELDS).reshape(2 * leaves, N_FIELDS)
-        # This bounds the words of all sets that `store_set` writes.
+        # `store_set` writes a short bitmap or at most two words for each row of the node. 130 covers the former.
         set_words = min(leaves * bitmap_words, 2 * len(rows) * levels + 130 * leaves)
         share_words = min(len(rows), leaves * params.channels) * (params.encoding == CLASSES)
         sets = self.buffer("sets", set_words + bitmap_words + share_words).view(np.uint64)

@@ -29,7 +29,7 @@ def write_vw(path, counts):
 def matched(model):
     """The model's topic for each planted one, and the largest total variation between such a pair."""
     found = np.zeros((model.outputs, WORDS))
-    found[:, [int(word.lstrip("w")) for word in model.keys]] = model.mixer.phi.T
+    found[:, [int(word.lstrip("w")) for word in model.keys]] = model.fixed_topics.phi.T
     distances = np.abs(TOPICS[:, None] - found).sum(axis=2) / 2
     pairs = linear_sum_assignment(distances)
     return pairs[1], distances[pairs].max()

@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/installed-$(SOURCES)
 DEV_INSTALLED := $(VENV)/dev-installed
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test bounds lint docs
 
 install: $(INSTALLED)
 
@@ -18,6 +18,12 @@ demo: $(INSTALLED)
 test: lint docs
 	$(BIN)/pytest -m "not hadoop" --numprocesses 2 --dist loadfile
 	$(BIN)/pytest -m hadoop
+	$(MAKE) bounds
+
+# Kernels do not check their indices, so a wrong one could pass every test. These checked kernels get their own cache.
+bounds: $(DEV_INSTALLED) $(INSTALLED)
+	NUMBA_BOUNDSCHECK=1 TERAFIT_KERNELS=$(CURDIR)/build/checked-kernels \
+		$(BIN)/pytest tests/learner -m "not hadoop" --numprocesses 2 --dist loadfile
 
 lint: $(DEV_INSTALLED) $(INSTALLED)
 	$(BIN)/ruff check .

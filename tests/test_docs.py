@@ -11,6 +11,8 @@ import re
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -82,7 +84,10 @@ def test_a_broken_example_is_noticed(broken, tmp_path):
 
 
 def test_the_generated_reference_is_current():
-    for path, text in generate.reference_pages().items():
+    # A new process, since click caches a command's help option from whichever test called it first.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pages = pool.submit(generate.reference_pages).result(timeout=120)
+    for path, text in pages.items():
         assert path.read_text() == text, f"{path.name} is stale: run python docs/generate.py"
 
 

@@ -3,6 +3,7 @@
 mrjob ships this file alone and runs it as a script, so it holds no more than it must.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -37,6 +38,7 @@ class WorkerJob(MRJob):  # type: ignore[misc]
 
 
 if __name__ == "__main__":
+    gc.disable()  # Collecting would take a tenth of the imports' time. The worker turns it on again after them.
     try:
         WorkerJob.run()
     except TerafitError as error:

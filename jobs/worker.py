@@ -1,5 +1,6 @@
 """A worker, which runs the task on the driver's commands from its first split to the end of the job."""
 
+import gc
 import json
 import logging
 import os
@@ -166,6 +167,9 @@ class Worker:
         )
         self._progress_seconds = configuration["progress_seconds"]
         task = build_task(configuration["task"], context)
+        if self._owns_process:
+            gc.freeze()  # Imported modules never become garbage, so collections need not scan them.
+            gc.enable()
         self._status = _IDLE
         self._send("ready", last_round=None)
         while (command := self._commands.get())["kind"] != "exit" and not self._ended.is_set():

@@ -47,7 +47,7 @@ def main() -> NoReturn:
     """Runs the command line and ends the process with its exit code."""
     # terafit makes no BLAS calls, and OpenBLAS's idle threads spin while the imports need the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)  # Collecting during the imports takes a tenth of the start-up.
+    gc.set_threshold(200_000)  # Collecting during the imports takes a tenth of the start-up.
     streams.install()
     code = _run()
     # After a signal, a flush might wait for ever for a reader that has paused.

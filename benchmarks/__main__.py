@@ -1,4 +1,4 @@
-"""The command line of `make harness`."""
+"""The command line of `make bench`."""
 
 import signal
 import sys

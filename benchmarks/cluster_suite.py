@@ -122,8 +122,9 @@ def k_means(harness: Harness, name: str, k: int, min_ratio: float | None = 2) ->
 def _centres(path: Path, sample: Sample) -> np.ndarray:
     """Returns the centres of a saved model, shape (k, columns), in the column order of the sample."""
     from terafit.families.cluster.description import table
+    from terafit.families.feature_names import NameFinder
 
-    columns = table(load_model(str(path))).to_pydict()
+    columns = table(load_model(str(path)), None, NameFinder()).to_pydict()
     positions = [int(name[1:]) if sample.dense else int(name) - 1 for name in columns.pop("name")]
     del columns["slot"]
     centres = np.zeros((len(columns), sample.rows.shape[1]))

@@ -36,7 +36,7 @@ _UNUSED = re.compile(
     | \.(a|h|hpp|pxd|pyx|pyi|opt-\d\.pyc)$
     | /(_tkinter|sitecustomize)\.
     | /pyarrow/\w*_flight\.
-    | /botocore/data/(?!(s3|signin|sso|sso-oidc|sts)$)[^/.]+$  # S3, and what signs in to it""",
+    | /botocore/data/(?!(s3|signin|sso|sso-oidc|sts)$)[^/.]+$  # S3 and the credential services""",
     re.VERBOSE,
 )
 _GLIBC = re.compile(r"(ld-linux.*|ld64|lib(c|m|mvec|dl|rt|util|pthread|resolv|anl))\.so")
@@ -137,7 +137,7 @@ def _shared_libraries(files: dict[str, Path]) -> Iterator[tuple[str, Path]]:
     binaries = [path for name, path in files.items() if name == "bin/python" or name.endswith(".so")]
     packed = {path.resolve() for path in files.values()}
     listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, timeout=600).stdout
-    # A library that is linked by its path has no arrow.
+    # A library that is linked by its path has no "=>" in the output of ldd.
     for name, found in re.findall(r"^\t(?:(\S+) => )?(/.*) \(0x", listing, re.MULTILINE):
         library = Path(name or found).name
         if not _GLIBC.match(library) and Path(found).resolve() not in packed:

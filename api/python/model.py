@@ -212,7 +212,7 @@ class Model:
         data, y
             The rows and their labels, as for `train`.
         **options
-            Such as `require`, or `baseline`, which may be a `Model`. A gate that fails raises nothing.
+            Such as `require`, or `baseline`, which may be a `Model`. A failed `require` raises no exception.
 
         Returns
         -------

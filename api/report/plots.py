@@ -1,4 +1,4 @@
-"""Renders plots as SVG, in the report's style. Text stays text, so that the browser can set any writing system."""
+"""Renders plots as SVG, in the report's style. Text stays text, so that the browser can draw any writing system."""
 
 import io
 import warnings

@@ -21,11 +21,11 @@ _COLOURS = {"dropped": GREY, "not converged": "#7fb2e5", "finished": BLUE, "best
 
 
 class Trials(NamedTuple):
-    """The plots and the table of a search. `pins` holds the flags that reproduce the best trial."""
+    """The plots and the table of a search. `best_flags` holds the flags that reproduce the best trial."""
 
     cards: list[Card]
     listing: Listing
-    pins: str
+    best_flags: str
 
 
 def trials(summary: Json) -> Trials:
@@ -36,7 +36,9 @@ def trials(summary: Json) -> Trials:
         for name in tuning["space"]
     ]
     if any(trial["rungs"][1:] for trial in tuning["trials"]):
-        cards.insert(0, card("Trials by work", "Only the best of a rung go on.", by_budget, tuning, _SIZE))
+        cards.insert(
+            0, card("Trials by work", "Only the best trials get a larger budget.", by_budget, tuning, _SIZE)
+        )
     shown = f"The best {_MAX_LISTED} of {len(rows):,}" if rows[_MAX_LISTED:] else "The best first"
     listing = Listing(
         "Trials",
@@ -80,7 +82,7 @@ def by_setting(name: str, axes: Axes, tuning: Json) -> None:
         axes.set_xticks(range(len(span)), [tick_label(_format(value)) for value in span])
         axes.set_xlim(-0.5, len(span) - 0.5)
         values = [span.index(value) for value in values]
-    elif span["log"] if isinstance(span, dict) else values and 0 < MIN_LOG_RATIO * min(values) <= max(values):
+    elif span["log"] if isinstance(span, dict) else _spans_decades(values):
         _log_axis(axes, values)
     for status, colour in _COLOURS.items():
         if chosen := [index for index, trial in enumerate(tried) if trial["status"] == status]:
@@ -108,3 +110,7 @@ def _metric_axis(axes: Axes, tuning: Json, scores: list[float]) -> None:
     if 0 < (height := 2 * (quartile - best)) < worst - best:
         axes.set_ylim(*sorted(sign * np.array([best - height / 20, best + height])))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, columnspacing=0.8, handletextpad=0.2)
+
+
+def _spans_decades(values: list[float]) -> bool:
+    return bool(values) and 0 < MIN_LOG_RATIO * min(values) <= max(values)

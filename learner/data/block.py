@@ -40,7 +40,7 @@ class Tags(NamedTuple):
 
 @dataclass
 class Block:
-    """Rows fresh from a reader, with what messages and statistics need to know about their origin."""
+    """Parsed rows from a reader, with the details of their origin that error messages and statistics need."""
 
     rows: Rows
     input_bytes: int

@@ -67,7 +67,7 @@ class PredictionWriter:
         return _join_lines([part for column in cells for part in (delimiter, column)][1:])
 
     def _cells(self, column: Array, *, classes: bool) -> Array:
-        """Returns a column, which may hold names of `classes`, as text that is safe in this format's cells."""
+        """Returns a column as text that is safe in this format's cells. `classes` says if it may hold class names."""
         if not pa.types.is_large_string(column.type):
             return column.cast(pa.large_string())
         column = escape_formulas(column, classes=classes)

@@ -47,7 +47,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_n
 _INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 on_compile: Callable[[str], None] | None = None
-"""Is called with a message before a kernel is compiled, so that the pause can be explained to the user."""
+"""A callback that gets a message before a kernel is compiled, so that the pause can be explained to the user."""
 
 
 def kernel(function: Function) -> Function:
@@ -63,7 +63,7 @@ def inline(function: Function) -> Function:
 
 
 def vectorised(function: Function) -> Function:
-    """Inlines a function and lets its sums be reordered. Results differ by processor, so not for replicated state."""
+    """Inlines a function and reorders its sums. Results differ by processor, so never use it on replicated state."""
     loose = {"reassoc", "contract", "arcp", "afn", "nsz"}  # Not "nnan" or "ninf": overflow must stay visible.
     return cast(Function, numba.njit(fastmath=loose, **_INLINED)(function))
 
@@ -114,7 +114,7 @@ def _read_kernel(name: str) -> Any:
 class _KernelCache(NullCache):  # type: ignore[misc]
     """A disk cache of one kernel's machine code.
 
-    numba's own ties code to the install's path, misses changes to the functions that a kernel calls, and imports
+    numba's own cache ties code to the install's path, misses changes to the functions that a kernel calls, and imports
     the whole compiler (a third of a second) only to load what is compiled.
     """
 

@@ -4,7 +4,7 @@ A trial is promoted as soon as that is certain, however the rest of its rung tur
 end, and yet the same trials are promoted as in synchronous successive halving.
 
 After Hyperband's first bracket most trials are *guided*: drawn near the best so far, in the spirit of BOHB (Falkner
-et al. 2018). Random draws alone try few more settings than a random search of three times the work.
+et al. 2018). With random draws alone, it tries hardly more settings than a random search of three times the work.
 """
 
 import math

@@ -65,7 +65,7 @@ def table(model: LinearModel, top: int | None, find_names: NameFinder) -> Any:
 def largest_weights(model: LinearModel, top: int | None, *, signed: bool = False) -> Indices:
     """Returns the indices in `model.slots` of the `top` largest weights, over all classes, largest first.
 
-    A word is ranked without its idf factor, or words that occur once would lead.
+    With `signed`, only positive weights count. A word's idf factor is left out, or words that occur once would lead.
     """
     sizes = (model.weights[1:] if signed else np.abs(model.weights[1:])).max(axis=1)
     if model.term_scales is not None:

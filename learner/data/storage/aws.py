@@ -1,4 +1,4 @@
-"""boto3 clients with terafit's timeouts and retries, and the translation of their errors."""
+"""boto3 clients with terafit's timeouts and retries, the translation of their errors, and workers' AWS settings."""
 
 import errno
 import os
@@ -43,7 +43,7 @@ def client(service: str, region: str | None = None, attempts: int | None = None)
     return boto3.Session(region_name=region or os.environ.get("AWS_REGION")).client(service, config=config)
 
 
-# A forked child must not talk over its parent's connections.
+# A forked child must not reuse its parent's connections.
 os.register_at_fork(after_in_child=client.cache_clear)
 
 

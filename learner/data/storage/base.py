@@ -31,7 +31,7 @@ class Storage(Protocol):
         """Returns a seekable stream with `readinto`. Text is read forwards from one seek, a megabyte at a time."""
 
     def create(self, uri: str) -> AbstractContextManager[BinaryIO]:
-        """Writes a new file, and any folders above it. It takes the name only if the block ends without an error."""
+        """Writes a new file, and any folders above it. The file appears only if the `with` body raises no error."""
 
     def rename(self, source: str, target: str) -> None:
         """Moves a file, and replaces the target atomically."""

@@ -106,7 +106,7 @@ def is_code(text: str) -> bool:
 
 
 def category(text: str, version: int) -> str:
-    """Returns a category's feature name: trimmed, with whole numbers and booleans normalise, and escaped for VW."""
+    """Returns a category's feature name: trimmed, with whole numbers and booleans normalised, and escaped for VW."""
     text = text.strip(BLANKS)
     if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", text):
         return whole[1]

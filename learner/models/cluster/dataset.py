@@ -40,7 +40,7 @@ class WeightedPoints(PointSet):
 
     @classmethod
     def of(cls, points: PointSet, *more: Any) -> Self:
-        """Takes the fields of the point set, and `more` for those that follow."""
+        """Builds the dataset from a point set. `more` holds this class's own fields, from `communicator` on."""
         return cls(points.space, points.stats, points.store, points.chunks, points.threads, *more)
 
     @property
@@ -77,7 +77,7 @@ class WeightedPoints(PointSet):
         return replace(self, chunks=[replace(chunk) for chunk in self.chunks])
 
     def local_subset(self, points: Points, weights: Floats) -> Self:
-        """Returns other points of the same space, for one thread of this rank alone."""
+        """Returns a dataset of these points, in the same feature space, that one thread uses without other ranks."""
         chunk, unused = Chunk(len(points), resident=True), np.full(len(points), np.nan)
         self.store.write(chunk, Batch(points, unused, weights, unused))
         alone = replace(self, communicator=LocalCommunicator(), holdout=0, skips_zero_rows=False)

@@ -130,7 +130,7 @@ class ClusterModel(Model):
 
     @classmethod
     def _fields(cls, archive: ModelArchive, settings: ClusterSettings) -> dict[str, Any]:
-        """Returns the constructor arguments that both methods share, as read from a model file."""
+        """Returns the constructor arguments that k-means and spectral models share, read from a model file."""
         shared, space = cls._shared_fields(archive), FeatureSpace.from_arrays(archive.arrays)
         if not (settings.k and space.width):
             raise ValueError("it has no centres")

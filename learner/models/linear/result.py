@@ -24,7 +24,7 @@ _MAX_OCCUPANCY = 0.25
 
 
 def build_model(stats: DatasetStats, fit: FitContext, last: State) -> LinearModel:
-    """Returns the model in raw units, without the slots whose weights are 0. All ranks must call it."""
+    """A collective that returns the model in raw units. Slots of weight 0 are dropped unless online state is kept."""
     settings, dataset = fit.settings, fit.dataset
     slots, scaling = dataset.union.slots, dataset.scaling
     state, stopped_early = state_to_save(last, settings)
@@ -71,7 +71,7 @@ def _summarise(fit: FitContext, source: Source, state: State, stopped_early: boo
     }
     if fit.held_out:
         held_out = replace(fit.held_out, targets=fit.held_out.targets.without_class_weights())
-        bins = BINS // 16 if fit.search_cache else BINS
+        bins = BINS // 16 if fit.search_cache else BINS  # A coarser AUC is quicker, and ranks trials.
         metrics = measure_metrics(held_out, state["weights"], bins).metrics()
         if not metrics["rows"]:
             rows = fit.label_stats.labelled
@@ -98,7 +98,7 @@ def _occupancy(fit: FitContext, source: Source, slots: int) -> float | None:
     share = min(slots / size, 1.0)
     if share > _MAX_OCCUPANCY:
         features = -math.log(max(1 - share, 1e-3)) * size
-        bits = min(math.ceil(math.log2(features * 10)), 32)
+        bits = min(math.ceil(math.log2(features * 10)), 32)  # The table would be a tenth full.
         fit.note(
             f"the hash table is {share:.0%} full, so about that share of the features collide: try -b {bits}"
         )

@@ -25,7 +25,7 @@ from terafit.learner.runtime.compiled import kernel
 
 _ARRAYS = "counts", "rows", "coefficients", "intercepts", "variances"
 _MAX_FLOAT64_VECTORS = 256
-"""A dense model with no more support vectors can afford to predict in float64."""
+"""A dense model with at most this many support vectors can afford to predict in float64."""
 _BATCH_VALUES = 1 << 21
 """The most values of dense points, or of pairs' decisions, that prediction holds at a time."""
 
@@ -83,7 +83,7 @@ class KernelModel(SupervisedModel[KernelSettings]):
         return scores + rows.offsets[:, None]
 
     def score_points(self, points: Points, threads: int = 1) -> Floats:
-        """Returns the decision values or, for more classes, each one's votes plus a tie-breaker within ±1/3."""
+        """Returns the decision values for two classes, or else each class's votes plus a tie-breaker within ±1/3."""
         scores = np.empty((len(points), self.outputs))
         with np.errstate(over="ignore", invalid="ignore"):
             for part in slices(len(points), _BATCH_VALUES // len(self.counts) ** 2):

@@ -34,7 +34,7 @@ _MAPPER_ARRAYS = {"columns": np.uint32, "starts": np.int64, "edges": np.float64,
 
 
 def forest_sum_count(targets: Targets[Any]) -> int:
-    """Returns the sums that a forest keeps for a row: one for leaf values, and one for each of over two classes."""
+    """Returns how many sums a forest keeps for a row: one for leaf values, plus one per class if multiclass."""
     return targets.outputs + (targets.outputs > 1)
 
 

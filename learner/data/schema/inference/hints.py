@@ -96,11 +96,11 @@ def _hint(column: Column, sampled: ColumnSample, decimal: str) -> str | None:
 
 
 def _spread_like_codes(numbers: np.ndarray) -> bool:
-    """Returns whether integers repeat and either count evenly from 0 or 1 or have one length, as codes do."""
+    """Returns whether repeating integers look like codes: spread evenly from 0 or 1, or all of one length above 2."""
     distinct, counts = np.unique(numbers, return_counts=True)
     if len(distinct) < 3 or len(numbers) < 4 * len(distinct) or distinct[0] < 0:
         return False
-    if distinct[0] <= 1:
+    if distinct[0] <= 1:  # Even codes have a mean near half the largest. Counts are skewed, and have less.
         return bool(2 * len(distinct) > distinct[-1] and 0.35 < numbers.mean() / distinct[-1] < 0.7)
     same_length = len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
     return bool(distinct[0] >= 100 and same_length and counts.min() > 1)

@@ -152,7 +152,7 @@ def _column(name: str, role: Role, sample: Sample) -> Column:
         raise OptionError(f"{_FLAGS[role]} needs single values, and each {name} is a {sampled.shape}")
     if role == Role.NUMBER and sampled.shape == Shape.SCALAR and sampled.mostly_dates():
         role = Role.DATE
-    gaps = sampled.filled_rows < sample.rows or sampled.gaps
+    gaps = sampled.filled_rows < sample.rows or sampled.has_blanks
     width = sampled.width if role == Role.NUMBER else 0
     return Column(name, role, sampled.shape, sampled.title, gaps, width=width)
 

@@ -99,7 +99,7 @@ class ColumnSample:
         return counts
 
     @property
-    def gaps(self) -> bool:
+    def has_blanks(self) -> bool:
         return arrays.is_text(self.kind) and not all(map(str.strip, self.raw_texts))
 
     def filled_share(self, rows: int) -> float:
@@ -117,7 +117,7 @@ class ColumnSample:
 
     @cached_property
     def plain_numbers(self) -> bool:
-        """Returns whether all cells are simple numbers with `.` as the mark. It is a fast path for wide tables."""
+        """Returns whether all cells are simple numbers with a decimal point. It is a fast path for wide tables."""
         if arrays.is_plain_number(self.kind):
             return True
         return bool(_PLAIN_NUMBERS.fullmatch("\n".join(self.raw_texts) + "\n"))
@@ -183,7 +183,7 @@ class Sample:
 
     origin: str
     typed: bool = True
-    """Whether the format declares its columns' types, as CSV does not."""
+    """Whether the format declares its columns' types. CSV does not."""
     json: bool = False
     semicolons: bool = False
     """Whether the delimiter is a semicolon, which suggests that the decimal mark may be a comma."""
@@ -197,7 +197,7 @@ class Sample:
         table.shared_names = self.shared_names
         found = table.titled_columns()
         limit = max(_MAX_CELLS // max(len(found), 1), _MIN_ROWS)
-        # In JSON any row may bring a key; other files are held to the first one's columns.
+        # In JSON any row may bring a key; other formats keep only the first table's columns.
         for name in found if self.json or not self.columns else found.keys() & self.columns:
             title, array = found[name]
             if name not in self.columns:

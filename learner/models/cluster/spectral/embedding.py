@@ -30,7 +30,7 @@ class Embedding:
     """Shape (anchors, k)."""
     unit_norm: bool
     neighbours: int = 0
-    """The number of anchors that a point follows, or 0 for Nyström."""
+    """The number of nearest anchors that embed a point, or 0 for Nyström."""
     gamma: float = 0.0
     """The RBF kernel's parameter, for Nyström."""
 
@@ -40,7 +40,7 @@ class Embedding:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], space: FeatureSpace) -> "Embedding":
-        """Inverts `arrays`. Raises ValueError for arrays that compiled code could not trust."""
+        """Rebuilds an embedding from a model file's arrays. Raises ValueError if their shapes or values are invalid."""
         anchors, vectors = load_points(arrays, space.width, "anchor_"), arrays["anchor_vectors"]
         require_array(vectors, (len(anchors), max(vectors.shape[-1], 1)), np.float32)
         neighbours, gamma = arrays["reach"].tolist()

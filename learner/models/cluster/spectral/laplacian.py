@@ -38,7 +38,7 @@ def laplacian_spectrum(
 ) -> Spectrum:
     """A collective that returns the spectrum of the graph in which each row lists these neighbours.
 
-    An edge that is `linked` weighs ½ for each end that lists it, times the weights of both ends.
+    `linked` masks `neighbours`. An edge's weight is the product of its ends' weights, halved if only one end lists it.
     """
     count, per_row = neighbours.shape
     affinities = weights[:, None] / weights.max() * (weights[neighbours] / weights.max()) * linked

@@ -1,7 +1,7 @@
 """An approximation of the loss's Hessian that is cheap to invert, and makes L-BFGS invariant to columns' units.
 
 Every column is centred and scaled by its Hessian-weighted moments. The most frequent columns, where strong
-correlations live, also get their correlation matrix from a sample of rows. With few columns, that is Newton's method.
+correlations occur, also get their correlation matrix from a sample of rows. With few columns, that is Newton's method.
 """
 
 from collections.abc import Callable
@@ -82,10 +82,10 @@ def _covariances(
 ) -> Floats:
     """Returns the columns' Hessian-weighted covariances, shape (outputs, columns, columns), from one row in `step`.
 
-    `shifts` are subtracted from the first columns before they are multiplied.
+    `shifts` are subtracted from the first columns beforehand. Unless `centred`, the result is raw second moments.
     """
     size, positions = len(columns) + 1, dataset.positions_in(np.append(0, columns))
-    sample = dataset.every_nth_chunk(min(step, len(dataset.chunks) // 16))
+    sample = dataset.every_nth_chunk(min(step, len(dataset.chunks) // 16))  # Keeps at least 16 chunks.
     nth_row = max(round(step * len(sample.chunks) / max(len(dataset.chunks), 1)), 1)
 
     def add(chunk: Chunk, products: Floats) -> None:

@@ -57,6 +57,7 @@ class ConjugateGradient(BatchSolver):
                 low, at_low = length, derivative
             else:
                 high = length
+            # Safeguards: each trial shrinks the bracket, and extrapolation is bounded.
             margin = 0.02 * (high - low)
             length = min(root, 20 * low) if high == math.inf else min(max(root, low + margin), high - margin)
         return best

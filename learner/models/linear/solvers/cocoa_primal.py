@@ -5,7 +5,7 @@ one number a row, which suits far more features than rows. On one worker it is g
 
 The rows stay where they were read. Each round passes over them for the gradient and the gap, and sends on only the
 columns whose weights are non-zero or have the largest gradients (a working set, as in Blitz and celer). It then
-minimises a quadratic model of the loss over those, with momentum, and searches the line to that point.
+minimises a quadratic model of the loss over those, with momentum, and does a line search towards that point.
 """
 
 import math
@@ -140,7 +140,7 @@ class _ProximalNewton:
             if scale == 1 and l2:
                 excess = gradient - gradient.clip(-l1, l1)
                 gap += dot(excess, excess) / (2 * l2)
-            # The duals' sum should be 0. It counts by how far the intercept may yet move.
+            # The duals' sum should be 0. Any remainder is multiplied by how far the intercept may still move.
             gap += self._fit.intercept * abs(point.gradient[0]) * (self._fit.score_unit + self._mean_score)
             self._lower_bound = max(self._lower_bound, point.objective - gap)
         return max(point.objective - self._lower_bound, 0.0) / max(point.objective, self._fit.min_objective)

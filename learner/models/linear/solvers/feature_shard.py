@@ -89,6 +89,7 @@ class _Layers:
         shards = self._shard_of.take(rows.slots)
         parts = {k: with_matrix(rows, matrix.filter_entries(shards == k)) for k in self._shards}
         while first < len(rows.labels):
+            # Early batches are small, since delayed updates do the most harm while the weights move fast.
             last = min(first + min(self._seen // 64 + 1, _MAX_DELAY), len(rows.labels))
             for k, shard in self._shards.items():
                 few, size = take_rows(parts[k], slice(first, last)), len(self._slots[k]) + 1

@@ -2,7 +2,7 @@
 
 In each step every worker takes its next few rows, and all apply the sum of their gradients by AdaGrad, in units of
 each column's typical value. Only the slots that those rows touch are sent and updated. Penalties are applied lazily:
-a weight that is touched first catches up on those of the steps that it missed.
+when a step touches a weight, it also applies the penalties of the steps that skipped it.
 """
 
 import math

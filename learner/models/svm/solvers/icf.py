@@ -62,7 +62,7 @@ def solve(problem: Problem, gram: KernelGram, settings: KernelSettings, state: S
 
 @dataclass(frozen=True)
 class _LowRankGram:
-    """HHᵀ as a `Gram`. `factor` is H, which has a row for each of the problem's `rows` alone."""
+    """HHᵀ as a `Gram`. `factor` is H, with one row for each of this rank's `rows`."""
 
     communicator: Communicator
     factor: Float32s
@@ -117,7 +117,7 @@ class _CholeskyFactor:
         return _LowRankGram(self._communicator, used, self._problem.rows, self._exact.threads)
 
     def project(self, coefficients: Floats) -> Floats:
-        """A collective that returns coefficients of the pivots which give the same scores as these of all rows."""
+        """A collective that returns the pivots' coefficients that give the same scores as these per-row ones."""
         used, count = np.flatnonzero(coefficients), len(self.pivots)
         weights = self.gram().weights(self._problem.rows[used], coefficients[used])
         return self._communicator.broadcast(weights[:count] @ self._inverse[:count, :count])

@@ -37,7 +37,7 @@ def solve(problem: Problem, gram: KernelGram, settings: KernelSettings, state: S
 
 
 class _Pegasos:
-    """For each row, how often it violated its margin, and the sum of those times squared. Time counts passes."""
+    """Keeps each row's count of margin violations, and the sum of their squared times. Time is measured in passes."""
 
     def __init__(self, problem: Problem, gram: KernelGram, state: State | None) -> None:
         self._problem, self._gram, self._total_rows = problem, gram, problem.count_rows()
@@ -59,7 +59,7 @@ class _Pegasos:
         return violations / self._total_rows
 
     def _run_pack(self, rows: Indices, draws: Floats, time: float) -> Floats:
-        """Takes the steps of these rows of all ranks, and returns the time of each that violates, or 0."""
+        """Takes the steps of these rows of all ranks, and returns when each violated its margin, or 0."""
         problem, gram, communicator = self._problem, self._gram, self._problem.communicator
         columns, local = problem.allgather_columns(draws[rows], problem.targets[rows], problem.bounds[rows])
         pack, support = gram.gather(problem.rows[rows]), np.flatnonzero(self._violations)
@@ -95,7 +95,7 @@ class _Pegasos:
 def _steps(
     matrix: Float32s, order: Indices, pack: Floats, sums: Floats, time: float, tick: float, out: Floats
 ) -> None:
-    """Writes the time of each row that violates. `pack` has targets and bounds, and a score is a sum over the time."""
+    """Writes the time at which each row violates its margin. A row's score is `sums[i] / time`."""
     targets, bounds = pack[0], pack[1]
     for i in order:
         time += tick

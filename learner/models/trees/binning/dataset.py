@@ -41,7 +41,7 @@ class BinnedDataset:
     """Some rows' bins, labels and weights. A page is a slice of the rows, and the unit of a thread's work."""
 
     arrays: PagedArrays
-    """It allocated the arrays below, and allocates any others that have an element for each row."""
+    """The allocator of the arrays below, and of any others that have an element for each row."""
     bins: Bins
     """Shape (columns, rows)."""
     labels: Floats
@@ -139,7 +139,7 @@ def redistribute(
     """Sends each row to `rank_of(row_ids)`, or to all ranks, and returns the rows that arrive here, in memory."""
 
     fields = attrgetter("bins", "labels", "weights", "row_ids")
-    bytes_each = mapper.n_columns * dataset.bins.itemsize + 20
+    bytes_each = mapper.n_columns * dataset.bins.itemsize + 20  # The label, weight and row id.
 
     def local_batches() -> Iterator[Batch]:
         for rows in batch_slices(communicator, dataset.n_rows, bytes_each):

@@ -22,15 +22,15 @@ from terafit.learner.runtime.arrays import Array, Floats, Int64s
 from terafit.learner.task import Json, Round, Rounds, State
 
 _HESSIAN_BITS, _GRADIENT_BITS = 17, 18
-"""The precision of the largest of each. More would leave fewer rows that can be summed in one packed int64."""
-_SOLE_GRADIENT_BITS = 27
+"""The bits of the largest quantised Hessian and gradient. With more, fewer rows could be summed in one int64."""
+_CONSTANT_HESSIAN_GRADIENT_BITS = 27
 """Where all rows have the same Hessian, it needs one bit, and the gradient takes more."""
-_MAX_WEIGHT_RATIO, _MAX_INFLUENCE, _MAX_SOLE_INFLUENCE = 2**10, 2**13, 2**18
-"""If a row exceeds a typical one by more, those bits would leave the typical row too few, so `FLOATS` are used."""
+_MAX_WEIGHT_RATIO, _MAX_INFLUENCE, _MAX_CONSTANT_HESSIAN_INFLUENCE = 2**10, 2**13, 2**18
+"""Above these weight ratios or `Scales.influence` values, a typical row gets too few bits, so `FLOATS` is used."""
 _MAX_HESSIAN = 4
 """It bounds the Hessian of a row of weight 1, under any loss without a log link."""
 _MAX_LOGIT_STEP, _MAX_LOG_STEP = 10.0, 2.0
-"""The largest step for classes, and under a log link. Newton's method overshoots where the Hessian is small."""
+"""The largest step in classification, and under a log link. Newton's method overshoots where the Hessian is small."""
 _INITIAL_QUANTILE_STEPS = 3
 """The initial score moves from the median to the quantile in this many steps, each as exact as a bucket is wide."""
 
@@ -59,7 +59,7 @@ class _Booster:
         self._regularisation = Regularisation(context, settings, self._initial_hessian())
         influence = scales.max_weight / scales.typical_weight if loss.predicts_quantile else scales.influence
         same_hessians = loss.quadratic and scales.max_weight == scales.count_weight
-        uneven = influence > (_MAX_SOLE_INFLUENCE if same_hessians else _MAX_INFLUENCE)
+        uneven = influence > (_MAX_CONSTANT_HESSIAN_INFLUENCE if same_hessians else _MAX_INFLUENCE)
         self._encoding, self._channels, self._max_float = GRADIENTS, 2, 0.0
         if uneven or scales.max_weight > _MAX_WEIGHT_RATIO * scales.typical_weight:
             self._encoding, (self._channels, self._max_float) = FLOATS, context.float_channels(influence)
@@ -142,7 +142,7 @@ class _Booster:
             if not self._loss.log_link:
                 total = min(total, _MAX_HESSIAN * scales.total_weight / scales.max_weight)
             return (self._max_float / max_gradient, 2**61 / total), None
-        bits = (_SOLE_GRADIENT_BITS, 0) if same_hessians else (_GRADIENT_BITS, _HESSIAN_BITS)
+        bits = (_CONSTANT_HESSIAN_GRADIENT_BITS, 0) if same_hessians else (_GRADIENT_BITS, _HESSIAN_BITS)
         gradient, hessian = 1 << bits[0], 1 << bits[1]
         return (gradient / max_gradient, hessian / max_hessian), (hessian, gradient)
 

@@ -14,7 +14,7 @@ A test of 0 or more is a threshold: twice the last bin that goes left, plus 1 if
 A negative one points to a set of bins: see `category_sets`.
 """
 FIRST_LEAF = 1 << 16
-"""A finished leaf is its own child. Its test is twice the sum of this and its index, so every bin goes left."""
+"""A finished leaf is its own child. Its test is 2 * (FIRST_LEAF + its leaf index), so every bin goes left."""
 NODES, SETS, LEAVES, SHARES, DEPTH = range(5)
 """The fields of a tree's entry in an `Ensemble`: where its nodes, sets, leaves and class shares end, and its depth."""
 

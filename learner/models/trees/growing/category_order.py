@@ -80,7 +80,7 @@ def _project(work: Workspace, sums: Int64s, present: UInt32s, total: Int64s, act
 
 @inline
 def _insertion_sort(bins: UInt32s, keys: Floats, gap: int, moves: int) -> bool:
-    """Sorts each series of bins `gap` apart. Returns False if it gave up after this many moves."""
+    """Does one Shell sort pass over the bins, by key. Returns False once they have moved over `moves` places in all."""
     for i in range(gap, len(bins)):
         bin_, at = bins[U64(i)], i
         while at >= gap and keys[bins[U64(at - gap)]] > keys[bin_]:

@@ -335,7 +335,7 @@ class ParallelTreeLearner:
         return allgather_trees(self._communicator, local, PartialTree) if nodes else {}
 
     def _grow_wave(self, params: GrowthParams, wave: list[_Node], ranks: Indices) -> dict[int, PartialTree]:
-        """Sends the rows of `wave[i]` to `ranks[i]`, and returns the subtrees that this rank grew."""
+        """A collective that sends the rows of node `wave[i]` to `ranks[i]`, and returns the subtrees grown here."""
         communicator, dataset = self._communicator, self._dataset
         indices = np.arange(len(wave), dtype=np.uint32)
 

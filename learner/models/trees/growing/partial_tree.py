@@ -1,4 +1,4 @@
-"""A tree while it grows, and its conversion to the finished form, which does not show who grew which part."""
+"""A tree while it grows, and its conversion to the finished form, which is the same however the work was divided."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,8 +21,8 @@ WEIGHT, VALUE, SCORE, N_FIELDS = range(3, 7)
 class PartialTree(NamedTuple):
     """A tree or a subtree as it grew: the root first, and then its other nodes in any order.
 
-    A leaf has the child 0. A multiclass leaf has `COLUMN` words among the sets, from the complement of its test on:
-    each holds a class above the float32 bits of its share.
+    A leaf has the child 0. A multiclass leaf owns `node[COLUMN]` words of `sets`, starting at index `~node[TEST]`:
+    each holds a class in its high 32 bits, and that class's float32 share in its low 32 bits.
     """
 
     nodes: Int64s

@@ -97,7 +97,7 @@ def find_best_split(
 
 @inline
 def may_split(params: GrowthParams, pairs: Int64s, rows: UInt32s, weight: int) -> bool:
-    """Returns False for a node that is too light for two leaves, and whose gradients cannot earn an exemption."""
+    """Returns False for a node that has too little weight for two leaves and cannot reach `exempt_gradient`."""
     if params.encoding != GRADIENTS or weight >= 2 * params.min_child_weight:
         return True
     positive = negative = 0
@@ -109,7 +109,7 @@ def may_split(params: GrowthParams, pairs: Int64s, rows: UInt32s, weight: int) -
 
 @kernel
 def shuffle_columns(seed: int, columns: UInt32s) -> None:
-    """Permutes `np.arange(columns)` into the order in which `find_best_split` tries them with this seed."""
+    """Permutes `columns`, given as 0, 1, ..., into the order in which `find_best_split` tries them with this seed."""
     draw = U64(seed)
     for i in range(len(columns)):
         column, draw = _next_column(columns, i, draw)
@@ -217,10 +217,10 @@ def _scan_cuts(
 def _score_cuts(
     exempts: bool, params: GrowthParams, work: Workspace, cuts: int, weight: int, gradient: int
 ) -> Any:
-    """Writes `work.scores` for a node with these sums. `exempts` is a constant, which compiles its test in or out."""
+    """Writes each cut's score and returns the best, or -1. The constant `exempts` enables `params.exempt_gradient`."""
     weights, gradients, lefts, rights = work.weights, work.gradients, work.left_squares, work.right_squares
     scores, minimum, exempt = work.scores, max(params.min_child_weight, 1.0), params.exempt_gradient**2
-    best = np.float64(-1).view(np.int64)  # Scores sort as their bits do, whose maximum vectorises.
+    best = np.float64(-1).view(np.int64)  # Scores order as their bits do, and an integer maximum vectorises.
     for i in range(cuts):
         on_left, on_right = float(weights[i]), float(weight - weights[i])
         left = thresholded_square(params, gradients[i]) + lefts[i]

@@ -59,7 +59,7 @@ class _Case:
 
         every_word = "--min-df", 1, "--max-df", 1
         step = [*TERAFIT, "topics", self.corpus.file("ldac"), "-k", TOPICS, *every_word, "-o", self.model]
-        return Measurement("terafit", [[*step, *options]], evaluate, setting)
+        return Measurement("terafit", [[*step, "--overwrite", *options]], evaluate, setting)
 
     def as_good(self, peer: Measurement, solver: str) -> tuple[str, int]:
         for passes in _PASS_COUNTS[solver]:

@@ -182,7 +182,7 @@ def test_one_large_gzip_file_whose_cache_is_three_times_the_container(hadoop, hd
         ("train --model boosting --trees 10", "log_loss", 1e-9),
         ("train --model kernel-svm", "hinge_loss", 1e-2),
         ("cluster -k 4 --tol 0", "inertia", 1e-6),
-        ("topics -k 4 --passes 40", "perplexity", 0.05),
+        ("topics -k 4 --passes 200", "perplexity", 0.01),
         ("tune --model forest --trees 9 --trials 4", "log_loss", 1e-9),
     ],
     ids=["boosting", "kernel-svm", "kmeans", "lda", "tune"],

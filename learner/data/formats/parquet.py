@@ -1,25 +1,18 @@
 """The reader of Parquet. A row group belongs to the split that holds its first byte."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from threading import Lock
-from typing import Any
+from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from terafit.learner.data.formats.compression import ExplainedFile
-from terafit.learner.data.formats.table_reader import Parsers, TableReader
-from terafit.learner.data.schema.inference.sample import Sample
-from terafit.learner.data.schema.names import normalise_name, partition_keys, require
+from terafit.learner.data.formats.arrow_input import arrow_input
+from terafit.learner.data.formats.binary_reader import BinaryFile, BinaryReader, LazyBatch, RowGroupTest
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
-from terafit.learner.data.tables.table import Table, batch_name
-from terafit.learner.errors import DataError
 
 _BLOCK_VALUES = 1 << 19
 _TEXT_BYTES_PER_VALUE = 16
@@ -29,51 +22,36 @@ _SMALL_DICTIONARY = 1 << 17
 """The bytes up to which a dictionary is kept. Arrow copies it into every batch, so larger ones are decoded."""
 
 
-class ParquetReader(TableReader):
-    """Reads only the columns in use, and only the row groups whose statistics pass the filter."""
+class ParquetFile(BinaryFile):
+    """Reads only the row groups whose statistics pass the filter."""
 
-    def splittable(self, file: FileInfo) -> bool:
-        return True
+    FORMAT = "Parquet"
 
-    def _new_sample(self, file: FileInfo) -> Sample:
-        with Split(0, file, 0, file.size).open() as raw, _decoding(file.uri):
-            return Sample(file.uri, schema=pq.ParquetFile(_Seekable(raw, file.uri)).schema_arrow)
+    def __init__(self, file: FileInfo, raw: BinaryIO, layout_version: int) -> None:
+        super().__init__(file, raw, layout_version)
+        # In nanoseconds, the INT96 times of Spark and Hive overflow after the year 2262.
+        unit = "us" if layout_version > 1 else None
+        self._open = partial(pq.ParquetFile, arrow_input(file, raw), coerce_int96_timestamp_unit=unit)
+        whole = self._open()
+        self._metadata, self.schema = whole.metadata, whole.schema_arrow
 
-    def tables(self, split: Split) -> Parsers:
-        uri = split.file.uri
-        with split.open() as raw, _decoding(uri):
-            stream = _Seekable(raw, uri)
-            # In nanoseconds, the INT96 times of Spark and Hive overflow after the year 2262.
-            unit = "us" if self._schema.version > 1 else None
-            open_file = partial(pq.ParquetFile, stream, coerce_int96_timestamp_unit=unit)
-            whole = open_file()
-            metadata, schema = whole.metadata, whole.schema_arrow
-            nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
-            no_rows = partial(_table, split.file, lambda: nothing, 0, 0)
-            present = replace(no_rows(), shared_names=self._shared_names).batch_columns()
-            require(self._used, [*present, *partition_keys(split.file.uri)], uri)
-            if not self._used:  # The sample needs the names even where there are no rows.
-                yield no_rows
-            titles, first_row = self._titles(schema.names) or schema.names, 0
-            for index in range(metadata.num_row_groups):
-                group = metadata.row_group(index)
-                rows = group.num_rows
-                in_split = rows and split.start <= _first_byte(group.column(0)) < split.end
-                if in_split and (not self._filter or self._filter.may_match(uri, group)):
-                    decoder = _RowGroup(open_file, metadata, index, titles)
-                    for number, row in enumerate(range(0, rows, decoder.step)):
-                        end = min(row + decoder.step, rows)
-                        size = decoder.size * end // rows - decoder.size * row // rows
-                        decode = partial(decoder.batch, number)
-                        yield partial(_table, split.file, decode, first_row + row, size)
-                first_row += rows
+    def batches(self, split: Split, titles: list[str], may_match: RowGroupTest | None) -> Iterator[LazyBatch]:
+        first_row = 0
+        for index in range(self._metadata.num_row_groups):
+            group = self._metadata.row_group(index)
+            rows = group.num_rows
+            in_split = rows and split.start <= _first_byte(group.column(0)) < split.end
+            if in_split and (not may_match or may_match(group)):
+                decoder = _RowGroup(self._open, self._metadata, index, titles)
+                for number, row in enumerate(range(0, rows, decoder.step)):
+                    end = min(row + decoder.step, rows)
+                    size = decoder.size * end // rows - decoder.size * row // rows
+                    yield LazyBatch(partial(decoder.batch, number), first_row + row, size)
+            first_row += rows
 
-    def _titles(self, titles: list[str]) -> list[str]:
-        """Returns the titles of the top-level columns that are in use, or that have a field in use."""
-        names = [*(column.name for column in self._used), *(self._filter.names if self._filter else ())]
-        paths = [name.split(".") for name in (*names, *self._shared_names)]
-        wanted = {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
-        return [title for title in titles if normalise_name(batch_name(title)) in wanted]
+
+class ParquetReader(BinaryReader):
+    FILE = ParquetFile
 
 
 class _ColumnDecoder:
@@ -134,26 +112,3 @@ def _has_few_strings(chunk: Any) -> bool:
 def _first_byte(chunk: Any) -> int:
     """Returns where a column chunk starts. Some writers give the offset 0 for an absent dictionary."""
     return int(chunk.dictionary_page_offset or chunk.data_page_offset)
-
-
-def _table(file: FileInfo, decode: Callable[[], RecordBatch], first_row: int, input_bytes: int) -> Table:
-    with _decoding(file.uri):
-        batch = decode()
-    positions = np.arange(first_row, first_row + batch.num_rows)
-    return Table(file.uri, positions, lambda row: f"{file.uri}, row {row + 1}", input_bytes, batch=batch)
-
-
-@contextmanager
-def _decoding(uri: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise DataError(f"{uri} is not Parquet, or is cut short or damaged ({str(error).strip()})") from error
-
-
-class _Seekable(ExplainedFile):
-    """An `ExplainedFile` with the random access that Parquet needs."""
-
-    def __init__(self, raw: Any, uri: str) -> None:
-        super().__init__(raw, uri)
-        self.seek, self.tell = raw.seek, raw.tell

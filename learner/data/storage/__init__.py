@@ -92,22 +92,27 @@ def require_writable(uri: str) -> None:
         storage.remove(probe)
 
 
-def find_files(patterns: Iterable[str], enter: Callable[[str], bool] = bool) -> list[FileInfo]:
+def find_files(
+    patterns: Iterable[str], enter: Callable[[str], bool] = bool, on_seen: Callable[[str], object] = bool
+) -> list[FileInfo]:
     """Returns the files that each file name, folder or glob stands for, in the order given and then by name.
 
-    `patterns` are local paths or URIs. Subfolders whose URI `enter` refuses need not be listed.
+    `patterns` are local paths or URIs. Subfolders whose URI `enter` refuses need not be listed. `on_seen` is
+    told the URIs that the listing meets, including hidden ones and those that do not match.
     """
     found: dict[str, FileInfo] = {}
     for pattern in patterns:
         with explained("read", pattern):
-            files = sorted(_expand(absolute(pattern), enter), key=lambda file: file.uri)
+            files = sorted(_expand(absolute(pattern), enter, on_seen), key=lambda file: file.uri)
         if not files:
             raise DataError(f"{pattern}: no such file, and no folder or pattern with files in it")
         found.update((file.uri, file) for file in files)
     return list(found.values())
 
 
-def _expand(pattern: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
+def _expand(
+    pattern: str, enter: Callable[[str], bool], on_seen: Callable[[str], object]
+) -> Iterator[FileInfo]:
     storage = storage_of(pattern)
     if file := storage.stat(pattern):
         yield file
@@ -118,9 +123,11 @@ def _expand(pattern: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
     fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part) and not literal), len(parts))
 
     def may_match_below(folder: str) -> bool:
+        on_seen(folder)
         return _path_matches(parts[fixed:], folder.split("/")[fixed:], partly=True) and enter(folder)
 
     for file in storage.walk("/".join(parts[:fixed]) or "/", may_match_below):
+        on_seen(file.uri)
         if _path_matches(parts[fixed:], file.uri.split("/")[fixed:]):
             yield file
 

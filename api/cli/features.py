@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @common.single("--oaa", "K", "Print the slots that VW uses for the first of K classes.", click.IntRange(1))
 @click.option("--vw", "as_vw", is_flag=True, help="Print the line of VW text that each row becomes.")
 @common.single("--like", "MODEL", "Take the columns' roles and the feature options from this model.")
-@common.selection_flag
+@common.selection_flags
 @common.format_flag
 @table_flags()
 def features(data: tuple[str, ...], oaa: int | None, as_vw: bool, like: str | None, **given: Any) -> None:

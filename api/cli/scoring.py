@@ -13,7 +13,7 @@ from terafit.cli.options.table import table_flags
 from terafit.cli.running import describe_run, run_command
 from terafit.outputs.text import printable
 
-_input_flags = together(common.selection_flag, common.format_flag, table_flags(roles=False))
+_input_flags = together(common.selection_flags, common.format_flag, table_flags(roles=False))
 _scoring_flags = together(_input_flags, runner_flags, common.config_flag)
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +16,12 @@ from terafit.learner.data.features.options import Features
 from terafit.learner.data.formats.detection import infer_source
 from terafit.learner.data.formats.lines import first_lines
 from terafit.learner.data.formats.sparse_text.label_weights import LAYOUT_KEY, has_label_weights
+from terafit.learner.data.listing import Snapshots, list_input
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.schema.names import require_label
 from terafit.learner.data.source import ROW_FILTER, Note, Source
 from terafit.learner.data.splits import Split, cut
-from terafit.learner.data.storage import FileInfo, absolute, find_files
+from terafit.learner.data.storage import FileInfo, absolute
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.settings import Settings
 from terafit.learner.runtime import compiled
@@ -49,6 +50,7 @@ class Input:
     """The rows themselves, if they are not in files."""
     selection: "PartitionFilter | None" = None
     """The conditions of `--where`."""
+    snapshots: Snapshots = field(default_factory=Snapshots)
 
     @classmethod
     def find(
@@ -60,28 +62,31 @@ class Input:
         trained: Source | None = None,
         selection: "PartitionFilter | None" = None,
         only_named: bool = False,
+        snapshots: Snapshots | None = None,
     ) -> "Input":
         """Lists the files and infers their format. It takes the last options, and refuses any that remain.
 
         `trained` is the source of a model whose column roles the input must follow. With `only_named`, once the
-        options name some of a table's features, its other columns are left out.
+        options name some of a table's features, its other columns are left out. `snapshots` are the run's.
         """
         compiled.on_compile = note
-        format_name, table = options.take("format"), options.table()
+        format_name, choice, table = options.take("format"), options.take("snapshot"), options.table()
         if only_named and table.keys() & {"text", "categorical", "numeric"}:
             table["only_named"] = True
         selection = selection or options.selection()
         options.refuse_rest()
         if isinstance(data, InMemory):
-            if format_name:
-                raise OptionError(f"format= is for files, and {data.name} is in memory")
+            if format_name or choice is not None:
+                option = "format" if format_name else "snapshot"
+                raise OptionError(f"{option}= is for files, and {data.name} is in memory")
             if data.labels and not features.exact_labels:
                 data.labels = data.labels.normalised()
             found = cls([], [], data.infer_source(features, table, trained, note), data)
         else:
-            patterns = path_list(data)
-            files = selection.find_files(patterns, note) if selection else find_files(patterns)
-            found = cls(patterns, files, infer_source(files, format_name, features, table, note, trained))
+            patterns, snapshots = path_list(data), snapshots or Snapshots()
+            files = list_input(patterns, note, selection, snapshots, choice)
+            source = infer_source(files, format_name, features, table, note, trained)
+            found = cls(patterns, files, source, snapshots=snapshots)
         if not selection:
             return found
         return replace(found, source=selection.applied(found.source, found.files), selection=selection)
@@ -97,11 +102,12 @@ class Input:
         """Returns what a model file records about its input."""
         labels = self.in_memory.labels if self.in_memory else None
         strings = labels.strings if labels else self.source.schema.has_string_labels
+        optional = {"string_labels": strings, "snapshots": self.snapshots.recorded}
         return {
             "patterns": [absolute(pattern) for pattern in self.patterns],
             "files": len(self.files),
             "bytes": sum(file.size for file in self.files),
-        } | ({"string_labels": True} if strings else {})
+        } | {key: value for key, value in optional.items() if value}
 
     def with_labels(self, settings: Settings, note: Note, *, training: bool = False) -> "Input":
         """Returns the input set up to read labels, if a model with these settings needs them."""

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, BinaryIO
 
 from terafit.learner.data.storage import FileInfo, explained, storage_of
+from terafit.learner.data.storage.base import TableFile
 from terafit.learner.errors import DataError
 
 SPLITS_PER_WORKER = 4
@@ -38,7 +39,7 @@ class Split:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Split":
         """Returns the split that `dataclasses.asdict` turned into these fields."""
-        return cls(**{**fields, "file": FileInfo(**fields["file"]), "hosts": tuple(fields["hosts"])})
+        return cls(**{**fields, "file": _file_from_json(fields["file"]), "hosts": tuple(fields["hosts"])})
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -55,8 +56,16 @@ class Split:
 
     def _require_unchanged(self) -> None:
         now = storage_of(self.file.uri).stat(self.file.uri)
-        if now != self.file:
+        if isinstance(self.file, TableFile):
+            if not now or now.size != self.file.size:
+                cause = "has another size" if now else "is gone, as after VACUUM or expire_snapshots"
+                raise DataError(f"{self.file.uri} belongs to the table's snapshot, and {cause}")
+        elif now != self.file:
             raise DataError(f"{self.file.uri} {'changed' if now else 'vanished'} during the run")
+
+
+def _file_from_json(fields: dict[str, Any]) -> FileInfo:
+    return TableFile(**fields) if "columns" in fields else FileInfo(**fields)
 
 
 def cut(files: Sequence[FileInfo], workers: int, splittable: Callable[[FileInfo], bool]) -> list[Split]:

@@ -4,7 +4,8 @@ import argparse
 import shlex
 import sys
 
-from tests.hadoop_cluster.cluster import CACHE, Cluster, missing_tools
+from tests.hadoop_cluster.cluster import Cluster
+from tests.jars import CACHE, missing_tools
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("action", choices=["up", "down", "env"])

@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import hashlib
 import json
 import os
 import re
@@ -18,9 +17,9 @@ from xml.etree import ElementTree
 
 from tests.hadoop_cluster import configuration
 from tests.hadoop_cluster.configuration import NODES
+from tests.jars import fetch_jars
 
 HERE = Path(__file__).parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "terafit-test-hadoop"
 START_SECONDS = 240
 
 NAMENODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
@@ -29,26 +28,18 @@ RESOURCEMANAGER = "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager
 NODEMANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 
 
-def missing_tools():
-    return [tool for tool in ("java", "javac", "mvn") if not shutil.which(tool)]
+def hadoop_jars():
+    """The folder of the jars that pom.xml names, and of LoopbackOnly's."""
+    source = HERE / "LoopbackOnly.java"
 
-
-def fetch_jars():
-    """The folder of the jars that pom.xml names, fetched once, and of LoopbackOnly's."""
-    pom, source = HERE / "pom.xml", HERE / "LoopbackOnly.java"
-    folder = CACHE / hashlib.sha256(pom.read_bytes() + source.read_bytes()).hexdigest()[:12]
-    if not folder.exists():
-        partial = folder.with_suffix(f".{os.getpid()}")
-        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-        options = [f"-DoutputDirectory={partial}", "-DincludeScope=runtime"]
-        subprocess.run(["mvn", "--batch-mode", "--quiet", "-f", pom, goal, *options], check=True, timeout=900)
-        subprocess.run(["javac", configuration.EXPORT_ASM, "-d", partial, source], check=True, timeout=300)
-        with zipfile.ZipFile(partial / "loopback-only.jar", "w") as jar:
+    def build(folder):
+        subprocess.run(["javac", configuration.EXPORT_ASM, "-d", folder, source], check=True, timeout=300)
+        with zipfile.ZipFile(folder / "loopback-only.jar", "w") as jar:
             jar.writestr("META-INF/MANIFEST.MF", "Premain-Class: LoopbackOnly\n")
-            for compiled in partial.glob("*.class"):
+            for compiled in folder.glob("*.class"):
                 jar.write(compiled, compiled.name)
-        partial.rename(folder)
-    return folder
+
+    return fetch_jars(HERE / "pom.xml", source, build=build)
 
 
 def wait_until(condition, what, seconds=60):
@@ -117,7 +108,7 @@ class Cluster:
             return False
 
     def start(self):
-        jars = fetch_jars()
+        jars = hadoop_jars()
         self._install(jars)
         try:
             daemons = self._start_daemons()

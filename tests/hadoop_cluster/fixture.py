@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import unavailable
-from tests.hadoop_cluster.cluster import Cluster, missing_tools
+from tests.hadoop_cluster.cluster import Cluster
+from tests.jars import missing_tools
 
 
 @pytest.fixture(scope="session")

@@ -41,12 +41,19 @@ overwrite_flag = switch("--overwrite", help="Let an output replace any file, not
 data_argument = click.argument("data", nargs=-1, required=True)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 format_flag = single(
-    "--format", "NAME", "Read vw, libsvm, csv, tsv, jsonl or parquet. Default: by extension."
+    "--format", "NAME", "Read vw, libsvm, csv, tsv, jsonl, parquet, orc or avro. Default: by extension."
 )
-selection_flag = repeated(
-    "--where",
-    metavar="CONDITION",
-    help="Read only the partitions or table rows that match, as in 'dt >= 2027-01-01'. May be repeated.",
+selection_flags = together(
+    single(
+        "--snapshot",
+        "WHICH",
+        "Read a Delta or Iceberg table at this version, snapshot id, tag or time. Default: the latest.",
+    ),
+    repeated(
+        "--where",
+        metavar="CONDITION",
+        help="Read only the partitions or table rows that match, as in 'dt >= 2027-01-01'. May be repeated.",
+    ),
 )
 bad_rows_flag = single("--max-bad-rows", "N", "Skip and report up to N malformed rows. Default: 0.", int)
 
@@ -83,7 +90,7 @@ file_flags = together(
 rows_flags = group(
     "Choosing rows",
     format_flag,
-    selection_flag,
+    selection_flags,
     bad_rows_flag,
     repeated(
         "--validation",

@@ -1,12 +1,15 @@
 """Partition pruning: the driver drops files by their partition keys, and leaves the other tests to the workers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from terafit.learner.data.filters.parser import parse
-from terafit.learner.data.filters.predicates import MAYBE, NO, YES, evaluate, names_in
-from terafit.learner.data.schema.names import listed, partition_keys, suggestion
+from terafit.learner.data.filters.predicates import MAYBE, NO, YES, Evaluator, evaluate, names_in
+from terafit.learner.data.filters.statistics import of_table_files
+from terafit.learner.data.lakes.snapshot import Snapshot
+from terafit.learner.data.schema.names import keys_of, listed, partition_keys, suggestion
 from terafit.learner.data.source import ROW_FILTER, Files, Note, Source
 from terafit.learner.data.storage import FileInfo, find_files
 from terafit.learner.errors import DataError, OptionError
@@ -27,29 +30,40 @@ class PartitionFilter:
 
     def takes_whole(self, file: FileInfo) -> bool:
         """Returns whether the file's partition keys alone show that all its rows match."""
-        return self._truth(file.uri) == YES
+        return bool(evaluate(self._predicate, keys_of(file), lambda _: MAYBE) == YES)
 
-    def find_files(self, patterns: Sequence[str], note: Note) -> list[FileInfo]:
+    def find_files(self, pattern: str, on_seen: Callable[[str], None]) -> list[FileInfo]:
         """Returns the files that may hold a matching row. Pruned folders are never listed."""
-        found: dict[str, FileInfo] = {}
-        for pattern in patterns:
-            before = self._pruned
-            try:
-                files = find_files([pattern], lambda folder: self._may_match(f"{folder}/"))
-            except DataError:
-                if self._pruned == before:
-                    raise
-                continue
-            found |= {file.uri: file for file in files if self._may_match(file.uri)}
+        before = self._pruned
+        try:
+            files = find_files(
+                [pattern], lambda folder: self._may_match(partition_keys(f"{folder}/")), on_seen
+            )
+        except DataError:
+            if self._pruned == before:
+                raise
+            return []
+        return [file for file in files if self._may_match(keys_of(file))]
+
+    def prune(self, snapshot: Snapshot) -> list[FileInfo]:
+        """Returns a table's files whose partition values and statistics allow a matching row."""
+        evaluator = of_table_files(snapshot)
+        return [
+            file
+            for index, file in enumerate(snapshot.files)
+            if self._may_match(keys_of(file), partial(evaluator, index))
+        ]
+
+    def check(self, found: Files, patterns: Sequence[str], note: Note) -> None:
+        """Reports on the files that are left, and refuses a condition that leaves none or cannot read a key."""
         if not found:
             keys = [name for name in names_in(self._predicate) if name in self._seen]
             spans = "".join(f"; {name} is {self._span(name)}" for name in keys)
             raise DataError(f"{listed(patterns)}: no file matches {self._flag} {str(self)!r}{spans}")
-        for file in found.values():
+        for file in found:
             self._require_readable_keys(file)
         if self._pruned:
             note(f"{self._flag} selects {len(found):,} file{'s' * (len(found) > 1)}")
-        return list(found.values())
 
     def applied(self, source: Source, files: Files) -> Source:
         """Returns the source with a row filter, unless partition keys have decided every file."""
@@ -64,22 +78,19 @@ class PartitionFilter:
         if files and not undecided:
             return source
         if not columns:
-            absent = [name for name in names if name not in partition_keys(undecided[0].uri)]
+            absent = [name for name in names if name not in keys_of(undecided[0])]
             raise DataError(f"{undecided[0].uri} lies in no {absent[0]}=... folder, which {self._flag} needs")
         return replace(source, layout=source.layout | {ROW_FILTER: self._texts})
 
-    def _truth(self, uri: str) -> int:
-        return int(evaluate(self._predicate, partition_keys(uri), lambda _: MAYBE))
-
-    def _may_match(self, uri: str) -> bool:
-        for name, value in partition_keys(uri).items():
+    def _may_match(self, keys: dict[str, str], evaluator: Evaluator = lambda _: MAYBE) -> bool:
+        for name, value in keys.items():
             self._seen[name].add(value)
-        pruned = self._truth(uri) == NO
+        pruned = bool(evaluate(self._predicate, keys, evaluator) == NO)
         self._pruned += pruned
         return not pruned
 
     def _require_readable_keys(self, file: FileInfo) -> None:
-        keys = partition_keys(file.uri)
+        keys = keys_of(file)
         for comparison in self._predicate.comparisons() if file.size and not self.takes_whole(file) else ():
             if comparison.name in keys and comparison.of_text(keys[comparison.name]) == MAYBE:
                 raise DataError(

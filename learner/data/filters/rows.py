@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from terafit.learner.data.filters import predicates, row_groups
+from terafit.learner.data.filters import predicates, statistics
 from terafit.learner.data.filters.parser import parse
 from terafit.learner.data.filters.predicates import MAYBE, NO, YES, Comparison, Kind, TruthValues
 from terafit.learner.data.schema.columns import Role
-from terafit.learner.data.schema.names import partition_keys
 from terafit.learner.data.source import ROW_FILTER, Source
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array
@@ -33,12 +32,12 @@ class RowFilter:
         self._decimal = source.schema.decimal
         self._keys_may_be_absent = source.format == "jsonl"
 
-    def may_match(self, uri: str, row_group: Any) -> bool:
-        return row_groups.may_match(self._predicate, partition_keys(uri), row_group)
+    def may_match(self, keys: dict[str, str], titles: dict[str, str] | None, row_group: Any) -> bool:
+        return statistics.may_match(self._predicate, keys, titles, row_group)
 
     def select(self, table: Table) -> tuple[Mask, dict[int, str]]:
         """Returns a mask of the rows that may match, and a message for each of those that cannot be evaluated."""
-        keys, column = partition_keys(table.origin), cache(partial(self._column, table))
+        keys, column = table.keys, cache(partial(self._column, table))
 
         @cache
         def evaluator(part: Comparison) -> TruthValues:

@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from terafit.learner.data.formats.table_reader import Parsers, TableReader
+from terafit.learner.data.lakes.projection import Projection
 from terafit.learner.data.schema.inference.sample import Sample
-from terafit.learner.data.schema.names import normalise_name, partition_keys, require
+from terafit.learner.data.schema.names import keys_of, normalise_name, require
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
+from terafit.learner.data.storage.base import TableFile
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
@@ -60,21 +62,26 @@ class BinaryReader(TableReader):
         return True
 
     def _new_sample(self, file: FileInfo) -> Sample:
-        with self._open(Split(0, file, 0, file.size)) as opened:
-            return Sample(file.uri, schema=opened.schema)
+        with self._open(Split(0, file, 0, file.size)) as (opened, projection):
+            return Sample(file.uri, schema=(projection or opened).schema)
 
     def tables(self, split: Split) -> Parsers:
-        uri = split.file.uri
-        with self._open(split) as opened:
-            schema = opened.schema
+        with self._open(split) as (opened, projection):
+            schema = (projection or opened).schema
             nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
-            no_rows = partial(self._table, opened, LazyBatch(lambda: nothing, 0, 0))
-            require(self._used, [*no_rows().batch_columns(), *partition_keys(uri)], uri)
+            no_rows = partial(self._table, opened, None, [], LazyBatch(lambda: nothing, 0, 0))
+            require(self._used, [*no_rows().batch_columns(), *keys_of(split.file)], split.file.uri)
             if not self._used:  # The sample needs the names even where there are no rows.
                 yield no_rows
-            may_match = partial(self._filter.may_match, uri) if self._filter else None
-            for batch in opened.batches(split, self._titles(schema.names) or schema.names, may_match):
-                yield partial(self._table, opened, batch)
+            titles = stored = self._titles(schema.names) or schema.names
+            if projection:  # One column at least is read, for the count of rows.
+                stored = [projection.stored[title].name for title in titles if title in projection.stored]
+            renamed = projection.unchanged_titles() if projection and self._filter else None
+            may_match = (
+                partial(self._filter.may_match, keys_of(split.file), renamed) if self._filter else None
+            )
+            for batch in opened.batches(split, stored or opened.schema.names[:1], may_match):
+                yield partial(self._table, opened, projection, titles, batch)
 
     def _titles(self, titles: list[str]) -> list[str]:
         """Returns the titles of the top-level columns that are in use, or that have a field in use."""
@@ -84,14 +91,19 @@ class BinaryReader(TableReader):
         return [title for title in titles if normalise_name(batch_name(title)) in wanted]
 
     @contextmanager
-    def _open(self, split: Split) -> Iterator[BinaryFile]:
+    def _open(self, split: Split) -> Iterator[tuple[BinaryFile, Projection | None]]:
         with split.open() as raw, self._decoding(split.file):
-            yield self.FILE(split.file, raw, self._schema.version)
+            opened = self.FILE(file := split.file, raw, self._schema.version)
+            yield opened, Projection(file, opened.schema) if isinstance(file, TableFile) else None
 
-    def _table(self, opened: BinaryFile, lazy: LazyBatch) -> Table:
+    def _table(
+        self, opened: BinaryFile, projection: Projection | None, titles: list[str], lazy: LazyBatch
+    ) -> Table:
         with self._decoding(opened.file):
             batch = lazy.decode()
-        positions = np.arange(lazy.first_row, lazy.first_row + batch.num_rows)
+            positions = np.arange(lazy.first_row, lazy.first_row + batch.num_rows)
+            if projection:
+                batch, positions = projection.apply(batch, titles, positions)
         origin = opened.file.uri, positions, opened.locate, lazy.input_bytes
         return Table(*origin, batch=batch, shared_names=self._shared_names)
 

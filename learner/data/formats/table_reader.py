@@ -17,7 +17,7 @@ from terafit.learner.data.formats.compression import is_compressed
 from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.schema.inference.roles import infer_schema, inherited_layout
 from terafit.learner.data.schema.inference.sample import Sample
-from terafit.learner.data.schema.names import partition_keys
+from terafit.learner.data.schema.names import keys_of
 from terafit.learner.data.source import Files, Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
@@ -51,7 +51,7 @@ class TableReader(ABC):
         sample = cls(replace(wanted, layout={**layout, "columns": []}), tags=False)._sample(files)
         if not sample.columns or not (sample.rows or trained):
             raise DataError(f"{files[0].uri}{' and the other files' * (len(files) > 1)}: there are no rows")
-        sample.add_keys([partition_keys(file.uri) for file in files])
+        sample.add_keys(list(map(keys_of, files)))
         return infer_schema(replace(wanted, layout=layout), sample, options, trained, note)
 
     @classmethod
@@ -102,7 +102,7 @@ class TableReader(ABC):
 
     def whole_tables(self, split: Split) -> Parsers:
         """Yields the functions of `tables`, whose tables then also have the partition keys that `Encoder` needs."""
-        keys = partition_keys(split.file.uri)
+        keys = keys_of(split.file)
         with closing(self.tables(split)) as parsers:
             for parse in parsers:
                 yield partial(lambda parse: self._complete(parse(), keys), parse)
@@ -119,7 +119,7 @@ class TableReader(ABC):
 
     def _complete(self, table: Table, keys: dict[str, str]) -> Table:
         """Adds a constant column for each partition key in use."""
-        table.shared_names = self._shared_names
+        table.shared_names, table.keys = self._shared_names, keys
         if wanted := [column.name for column in self._used if column.name in keys]:
             present = {*table.cell_names, *table.batch_columns()}
             absent = [key for key in wanted if key not in present]

@@ -10,6 +10,7 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from terafit.learner.data.schema.columns import LABELS, Column, Role, Schema
+from terafit.learner.data.storage.base import FileInfo, TableFile
 from terafit.learner.errors import DataError, OptionError
 
 MAX_COLUMNS = 1 << 17
@@ -60,6 +61,13 @@ def partition_keys(uri: str) -> dict[str, str]:
         normalise_name(unquote(key)): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", uri)
     }
+
+
+def keys_of(file: FileInfo) -> dict[str, str]:
+    """Returns a file's partition keys. A table's come from its metadata, since its folders' names mean nothing."""
+    if isinstance(file, TableFile):
+        return {normalise_name(title): text or "" for title, text in file.partition.items()}
+    return partition_keys(file.uri)
 
 
 def listed(names: Sequence[str], limit: int = 12) -> str:

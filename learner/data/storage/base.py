@@ -4,7 +4,7 @@ import errno
 import io
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Protocol
 
 
@@ -16,6 +16,18 @@ class FileInfo:
     size: int
     version: str
     """A modification time or an ETag, which changes when the content does."""
+
+
+@dataclass(frozen=True)
+class TableFile(FileInfo):
+    """A data file of a Delta or Iceberg table, with what the table says of it. It never changes, so has no version."""
+
+    columns: str = field(compare=False, repr=False)
+    """The table's schema, from `lakes.projection.pack_schema`."""
+    partition: dict[str, str | None] = field(compare=False)
+    """The text of each column that has one value in all the file's rows."""
+    deleted: str = field(compare=False, repr=False)
+    """The rows that are no longer the table's, from `lakes.projection.pack_rows`; empty if there are none."""
 
 
 class Storage(Protocol):

@@ -27,6 +27,8 @@ class Table:
     cell_names: tuple[str, ...] = ()
     cell_titles: Sequence[str] = ()
     shared_names: Collection[str] = ()
+    keys: dict[str, str] = field(default_factory=dict)
+    """The partition keys of the rows' file."""
 
     @classmethod
     def in_memory(cls, batch: RecordBatch, first_row: int = 0) -> "Table":

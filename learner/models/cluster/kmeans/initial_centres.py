@@ -9,9 +9,10 @@ from terafit.learner.data.bad_rows import SkippedRows
 from terafit.learner.data.block import LazyBlocks
 from terafit.learner.data.features.expansion import expand_block
 from terafit.learner.data.formats.detection import infer_source
+from terafit.learner.data.listing import list_input
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage import explained, find_files, storage_of
+from terafit.learner.data.storage import explained, storage_of
 from terafit.learner.dataset.sparse import Csr, starts_of
 from terafit.learner.errors import DataError, OptionError
 from terafit.learner.models.cluster.model import ClusterModel
@@ -53,7 +54,7 @@ def decode_centres(text: str) -> Csr:
 
 
 def _lazy_blocks(path: str, source: Source) -> LazyBlocks:
-    files = find_files([path])
+    files = list_input([path], lambda _: None)
     if path.lower().endswith(".npy"):
         yield from _matrix_blocks(path, files[0].uri, source)
         return

@@ -11,10 +11,10 @@ import pyarrow as pa
 from terafit.learner.data.encoding.encoder import Encoder
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.formats.detection import infer_source
+from terafit.learner.data.listing import list_input
 from terafit.learner.data.memory.frame import Frame
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage import find_files
 from terafit.learner.data.tables.table import Table
 
 WIDE = Features(bits=32)
@@ -81,8 +81,8 @@ class Read:
         return self.labels, self.weights, self.rows, self.faults
 
 
-def read(path, features=WIDE, trained=None, split_bytes=None, form=None, **options):
-    files, notes = find_files([str(path)]), []
+def read(path, features=WIDE, trained=None, split_bytes=None, form=None, snapshot=None, **options):
+    files, notes = list_input([str(path)], lambda _: None, choice=snapshot), []
     trained = trained and trained.source
     source = infer_source(
         files, form, trained.features if trained else features, options, notes.append, trained

@@ -1,0 +1,115 @@
+"""Delta tables that delta-rs writes."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+from terafit.learner.errors import DataError, OptionError
+from tests.learner.data.lakes.lake_rows import assert_reads, rows
+from tests.learner.data.tables.reading import read
+from tests.running import terafit, terafit_json, train
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    """A table, and the rows and a time of each of its versions."""
+    path, versions = tmp_path_factory.mktemp("delta") / "my table", []
+    wider = rows(900, 60).append_column("geo", pa.array(["north", "south"] * 30))
+    for change in (
+        lambda: write_deltalake(path, rows(0, 100), partition_by=["site"]),
+        lambda: write_deltalake(path, rows(100, 150), mode="overwrite"),
+        lambda: write_deltalake(path, rows(300, 90), mode="append"),
+        lambda: DeltaTable(path).optimize.compact(),
+        lambda: DeltaTable(path).delete("x > 1"),
+        lambda: DeltaTable(path).update({"z": "z + 1"}, predicate="id < 120"),
+        lambda: write_deltalake(path, wider, mode="append", schema_mode="merge"),
+    ):
+        change()
+        versions.append((DeltaTable(path).to_pyarrow_table(), datetime.now(UTC)))
+        time.sleep(0.01)
+    DeltaTable(path).create_checkpoint()
+    return path, versions
+
+
+def test_each_version_has_the_rows_that_delta_rs_reads(history):
+    path, versions = history
+    assert_reads(path, versions[-1][0])
+    for number, (expected, moment) in enumerate(versions):
+        assert_reads(path, expected, number)
+        assert_reads(path, expected, moment.isoformat())
+
+
+@pytest.mark.parametrize(
+    ("choice", "hint"), [(7, "from 0 to 6"), ("main", "from 0 to 6"), ("2001-01-01", "its log starts at 20")]
+)
+def test_a_snapshot_that_does_not_exist_is_refused(history, choice, hint):
+    with pytest.raises(OptionError, match=f"has no such snapshot.*{hint}"):
+        read(history[0], snapshot=choice)
+
+
+def test_workers_share_the_table_and_the_model_records_its_version(history, tmp_path):
+    path, versions = history
+    flags = "--id", "id", "--workers", 2, "--snapshot", 3
+    assert terafit_json("train", path, "-o", tmp_path / "m", *flags)["rows"] == versions[3][0].num_rows
+    recorded = terafit_json("inspect", tmp_path / "m")["inputs"]["snapshots"]
+    assert recorded == {str(path): {"format": "delta", "snapshot": 3}}
+    assert len(terafit("predict", tmp_path / "m", path).stdout.splitlines()) == versions[-1][0].num_rows
+
+
+@pytest.mark.parametrize(
+    ("condition", "count"),
+    [
+        ("id >= 200", 100),
+        ("id = 199", 1),
+        ("seen > '2026-01-05 03:00:00.001'", 201),
+        ("seen >= 2026-01-10", 84),
+        ("batch = 2", 100),
+        ("batch = 2 or id = 150", 101),
+        ("name > 'row 199'", 100),
+    ],
+)
+def test_where_opens_only_the_files_that_may_match(tmp_path, condition, count):
+    for batch in range(3):
+        part = rows(100 * batch, 100).append_column("batch", pa.array([batch] * 100))
+        part = part.append_column("name", pa.array([f"row {i:03}" for i in part["id"].to_pylist()]))
+        write_deltalake(tmp_path / "t", part, mode="append", partition_by=["batch"])
+    if count < 200:
+        shutil.rmtree(tmp_path / "t/batch=0")
+    assert train(tmp_path / "t", tmp_path, where=condition, loss="squared", l2=1).summary["rows"] == count
+
+
+def test_a_vacuumed_version_is_refused(tmp_path):
+    for first in 0, 100:
+        write_deltalake(tmp_path, rows(first, 50), mode="overwrite")
+    DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    with pytest.raises(DataError, match="belongs to the table's snapshot, and is gone, as after VACUUM"):
+        read(tmp_path, snapshot=0)
+
+
+def test_empty_damaged_and_too_new_tables_are_refused(tmp_path):
+    write_deltalake(tmp_path, rows(0, 50))
+    DeltaTable(tmp_path).delete()
+    with pytest.raises(DataError, match="no rows in snapshot 1"):
+        read(tmp_path)
+    commit = tmp_path / f"_delta_log/{2:020}.json"
+    features = {"readerFeatures": ["timeMachine"], "writerFeatures": ["timeMachine"]}
+    commit.write_text(json.dumps({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}))
+    with pytest.raises(DataError, match="timeMachine"):
+        read(tmp_path)
+    commit.write_text('{"add": {"pa')
+    with pytest.raises(DataError, match=r"cannot read .* as a Delta table"):
+        read(tmp_path)
+
+
+def test_without_the_extra_the_error_names_it(history, tmp_path):
+    code = "import sys; sys.modules['deltalake'] = None; from terafit.cli import main; main()"
+    command = [sys.executable, "-c", code, "train", history[0], "-o", tmp_path / "m"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "needs deltalake: pip install 'terafit[lakes]'" in done.stderr

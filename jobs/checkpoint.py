@@ -22,7 +22,7 @@ _IGNORED_SETTING = "report"
 
 def describe_run(spec: TaskSpec, splits: Sequence[Split]) -> Json:
     """Returns what must be the same on resuming: the task, its settings and the files, though not their splits."""
-    files = sorted({(split.file.uri, split.file.size, split.file.version) for split in splits})
+    files = sorted({(file.uri, file.size, file.version) for split in splits for file in split.files})
     data = hashlib.sha256(json.dumps(files).encode()).hexdigest()
     settings = {name: value for name, value in spec.settings.items() if name != _IGNORED_SETTING}
     run: Json = json.loads(json.dumps({"task": spec.factory, "settings": settings, "data": data}))

@@ -37,7 +37,7 @@ class Output:
         """Refuses to replace an input. This guards users' own tasks; terafit's commands make a fuller check first."""
         with explained("write", self.uri):
             existing = self._storage.stat(self.uri)
-            if existing and any(is_same_file(split.file, existing) for split in splits):
+            if existing and any(is_same_file(file, existing) for split in splits for file in split.files):
                 raise OptionError(f"{self.uri} is one of the inputs: give the output another name")
 
     def resume(self) -> str:

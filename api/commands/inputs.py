@@ -139,7 +139,7 @@ class Input:
             )
 
     def splits(self, workers: int) -> list[Split]:
-        return [] if self.in_memory else cut(self.files, workers, self.source.reader().splittable)
+        return [] if self.in_memory else cut(self.files, workers, self.source.reader().splittable, combine=True)
 
     def blocks(self, *, tags: bool = False) -> Iterator[Block]:
         """Parses the files in order on this thread, and raises at the first malformed row."""

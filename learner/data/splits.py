@@ -2,8 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+import io
+from terafit.learner.data.storage.prefetch import map_files
 from itertools import pairwise
 from typing import Any, BinaryIO
 
@@ -16,6 +19,9 @@ SPLITS_PER_WORKER = 4
 MIN_SPLIT_BYTES = 1 << 16
 MAX_SPLIT_BYTES = 1 << 28
 """The limits on a split's size: small ones cost more scheduling, and large ones more rereading after a failure."""
+_SMALL_FILE_BYTES = 1 << 20
+_MAX_FILES = 1 << 11
+"""Files up to that size are combined, up to this many in a split. A kilobyte of a table's metadata counts as one."""
 
 
 @dataclass(frozen=True)
@@ -31,19 +37,37 @@ class Split:
     """The hosts that have these bytes on a local disk."""
     held_out: bool = False
     """Whether the rows are for evaluating a fit, and not for training."""
+    more: tuple[FileInfo, ...] = field(default=(), hash=False)
+    """Further small files, which `cut` adds only with `combine`. Such a split is read through its `parts`."""
+
+    @cached_property
+    def size(self) -> int:
+        return self.end - self.start + sum(file.size for file in self.more)
 
     @property
-    def size(self) -> int:
-        return self.end - self.start
+    def files(self) -> tuple[FileInfo, ...]:
+        return self.file, *self.more
+
+    def parts(self) -> Iterator["Split"]:
+        """Yields a split for each file. If there are several, their content is fetched ahead."""
+        if not self.more:
+            yield self
+        for file in map_files(_fetch, self.files) if self.more else ():
+            yield Split(self.index, file, 0, file.size)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Split":
         """Returns the split that `dataclasses.asdict` turned into these fields."""
-        return cls(**{**fields, "file": _file_from_json(fields["file"]), "hosts": tuple(fields["hosts"])})
+        file, *more = map(_file_from_json, (fields["file"], *fields["more"]))
+        return cls(**fields | {"file": file, "hosts": tuple(fields["hosts"]), "more": tuple(more)})
+
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        """Opens the whole file, and on leaving raises `DataError` if it has changed since the driver listed it."""
+        assert not self.more
+        return self._open() if self.file.content is None else io.BytesIO(self.file.content)
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        """Opens the whole file, and on leaving raises `DataError` if it has changed since the driver listed it."""
+    def _open(self) -> Iterator[BinaryIO]:
         uri = self.file.uri
         with explained("read", uri):
             try:
@@ -64,29 +88,51 @@ class Split:
             raise DataError(f"{self.file.uri} {'changed' if now else 'vanished'} during the run")
 
 
+def _fetch(file: FileInfo) -> FileInfo:
+    with Split(0, file, 0, file.size).open() as stream:
+        return replace(file, content=stream.read())
+
+
 def _file_from_json(fields: dict[str, Any]) -> FileInfo:
     return TableFile(**fields) if "columns" in fields else FileInfo(**fields)
 
 
-def cut(files: Sequence[FileInfo], workers: int, splittable: Callable[[FileInfo], bool]) -> list[Split]:
+def cut(
+    files: Sequence[FileInfo], workers: int, splittable: Callable[[FileInfo], bool], *, combine: bool = False
+) -> list[Split]:
     """Returns splits that cover every byte once, sized for so many workers.
 
     A file stays whole unless `splittable(file)` is true. One that is cut is also cut at the edges of its HDFS blocks.
+    With `combine`, consecutive small files share a split, as in Hadoop's CombineFileInputFormat.
     """
-    share = sum(file.size for file in files) // (workers * SPLITS_PER_WORKER)
-    target = MAX_SPLIT_BYTES if workers == 1 else min(max(share, MIN_SPLIT_BYTES), MAX_SPLIT_BYTES)
+    share = MAX_SPLIT_BYTES if workers == 1 else sum(file.size for file in files) // (workers * SPLITS_PER_WORKER)
+    target = min(max(share, MIN_SPLIT_BYTES), MAX_SPLIT_BYTES)
     splits: list[Split] = []
-    for file in files:
-        if not file.size:
-            continue
+    for file, *more in _runs([file for file in files if file.size], min(share, target) * combine):
         with explained("read", file.uri):
             starts, hosts = zip(*(storage_of(file.uri).block_hosts(file) or [(0, ())]), strict=True)
             edges = [0]
             if file.size > target and splittable(file):
                 edges = [at for a, b in pairwise([*starts, file.size]) for at in _even_starts(a, b, target)]
         for start, end in pairwise([*edges, file.size]):
-            splits.append(Split(len(splits), file, start, end, hosts[bisect_right(starts, start) - 1]))
+            local = hosts[bisect_right(starts, start) - 1]
+            splits.append(Split(len(splits), file, start, end, local, more=tuple(more)))
     return splits
+
+
+def _runs(files: Sequence[FileInfo], max_bytes: int) -> list[list[FileInfo]]:
+    """Groups consecutive small files, up to so many bytes in a group. Any other file is a group of its own."""
+    runs: list[list[FileInfo]] = []
+    room = described = 0
+    for file in files:
+        is_small = file.size <= _SMALL_FILE_BYTES
+        if not is_small or file.size > room or described >= _MAX_FILES:
+            runs.append([])
+            room, described = max_bytes * is_small, 0
+        runs[-1].append(file)
+        room -= file.size
+        described += 1 + (len(file.columns + file.deleted) >> 10 if isinstance(file, TableFile) else 0)
+    return runs
 
 
 def _even_starts(start: int, end: int, target: int) -> list[int]:

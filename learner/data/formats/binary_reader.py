@@ -1,7 +1,7 @@
 """The base class of the readers of Parquet, ORC and Avro, whose files declare a schema and decode to Arrow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO, ClassVar, NamedTuple
@@ -12,11 +12,15 @@ import pyarrow as pa
 from terafit.learner.data.formats.table_reader import Parsers, TableReader
 from terafit.learner.data.lakes.projection import Projection
 from terafit.learner.data.schema.inference.sample import Sample
-from terafit.learner.data.schema.names import keys_of, normalise_name, require
+from terafit.learner.data.schema.names import keys_of, normalise_name
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.storage.base import TableFile
-from terafit.learner.data.tables.arrays import RecordBatch
+from terafit.learner.data.tables.arrays import RecordBatch, leaves
+from terafit.learner.data.formats.small_files import gather, joined_locate
+from terafit.learner.data.source import Files
+from terafit.learner.data.storage.prefetch import map_files
+from terafit.learner.runtime.arrays import Indices
 from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
 
@@ -29,6 +33,8 @@ class LazyBatch(NamedTuple):
     first_row: int
     """The position of the first row. Positions rise through the file, and `BinaryFile.locate` describes them."""
     input_bytes: int
+    fill: float = 1.0
+    """The share of a block that the rows take. Smaller batches are joined, so their types must follow `schema`."""
 
 
 RowGroupTest = Callable[[Any], bool]
@@ -53,6 +59,20 @@ class BinaryFile(ABC):
         return f"{self.file.uri}, row {position + 1}"
 
 
+class _Piece(NamedTuple):
+    """A batch of a file, with what is needed to make a table of it."""
+
+    lazy: LazyBatch
+    opened: BinaryFile
+    projection: Projection | None
+    titles: list[str]
+
+    @property
+    def kind(self) -> object:
+        """Returns what pieces must share to decode to batches of one schema."""
+        return self.opened.schema, self.projection and self.projection.schema
+
+
 class BinaryReader(TableReader):
     """Reads only the columns that are in use."""
 
@@ -65,25 +85,39 @@ class BinaryReader(TableReader):
         with self._open(Split(0, file, 0, file.size)) as (opened, projection):
             return Sample(file.uri, schema=(projection or opened).schema)
 
-    def tables(self, split: Split) -> Parsers:
-        with self._open(split) as (opened, projection):
-            schema = (projection or opened).schema
-            nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
-            no_rows = partial(self._table, opened, None, [], LazyBatch(lambda: nothing, 0, 0))
-            require(self._used, [*no_rows().batch_columns(), *keys_of(split.file)], split.file.uri)
-            if not self._used:  # The sample needs the names even where there are no rows.
-                yield no_rows
-            titles = stored = self._titles(schema.names) or schema.names
-            if projection:  # One column at least is read, for the count of rows.
-                stored = [projection.stored[title].name for title in titles if title in projection.stored]
-            renamed = projection.unchanged_titles() if projection and self._filter else None
-            may_match = (
-                partial(self._filter.may_match, keys_of(split.file), renamed) if self._filter else None
-            )
-            for batch in opened.batches(split, stored or opened.schema.names[:1], may_match):
-                yield partial(self._table, opened, projection, titles, batch)
+    def _titles_of(self, files: Files) -> Iterator[tuple[str, ...]]:
+        def fields_of(file: FileInfo) -> Any:
+            with self._open(Split(0, file, 0, file.size)) as (opened, projection):
+                return pa.schema(filter(projection.has, projection.schema)) if projection else opened.schema
 
-    def _titles(self, titles: list[str]) -> list[str]:
+        last, titles = None, tuple[str, ...]()
+        for schema in map_files(fields_of, files):
+            if schema != last:
+                last, titles = schema, tuple(batch_name(title) for title, _ in leaves(schema.names, _empty(schema).columns))
+            yield titles
+
+    def _tables(self, parts: Iterable[Split]) -> Parsers:
+        for run in gather(self._pieces(parts), lambda piece: piece.lazy.fill, lambda piece: piece.kind):
+            yield partial(self._table, run)
+
+    def _pieces(self, parts: Iterable[Split]) -> Iterator[_Piece]:
+        last, titles = None, []
+        for part in parts:
+            with self._open(part) as (opened, projection):
+                if (schema := (projection or opened).schema) != last:
+                    last, titles = schema, self._wanted(schema.names) or schema.names
+                if not self._used:  # The sample needs the names even where there are no rows.
+                    yield _Piece(LazyBatch(partial(_empty, schema), 0, 0), opened, None, titles)
+                stored, may_match = titles, None
+                if projection:  # One column at least is read, for the count of rows.
+                    stored = [projection.stored[title].name for title in titles if title in projection.stored]
+                if self._filter:
+                    renamed = projection.unchanged_titles() if projection else None
+                    may_match = partial(self._filter.may_match, keys_of(part.file), renamed)
+                for lazy in opened.batches(part, stored or opened.schema.names[:1], may_match):
+                    yield _Piece(lazy, opened, projection, titles)
+
+    def _wanted(self, titles: list[str]) -> list[str]:
         """Returns the titles of the top-level columns that are in use, or that have a field in use."""
         names = [*(column.name for column in self._used), *(self._filter.names if self._filter else ())]
         paths = [name.split(".") for name in (*names, *self._shared_names)]
@@ -96,16 +130,21 @@ class BinaryReader(TableReader):
             opened = self.FILE(file := split.file, raw, self._schema.version)
             yield opened, Projection(file, opened.schema) if isinstance(file, TableFile) else None
 
-    def _table(
-        self, opened: BinaryFile, projection: Projection | None, titles: list[str], lazy: LazyBatch
-    ) -> Table:
-        with self._decoding(opened.file):
-            batch = lazy.decode()
-            positions = np.arange(lazy.first_row, lazy.first_row + batch.num_rows)
-            if projection:
-                batch, positions = projection.apply(batch, titles, positions)
-        origin = opened.file.uri, positions, opened.locate, lazy.input_bytes
-        return Table(*origin, batch=batch, shared_names=self._shared_names)
+    def _table(self, run: list[_Piece]) -> Table:
+        batches, positions = zip(*map(self._decode, run), strict=True)
+        first, input_bytes = run[0].opened, sum(piece.lazy.input_bytes for piece in run)
+        if not run[1:]:
+            return Table(first.file.uri, positions[0], first.locate, input_bytes, batch=batches[0])
+        starts = np.cumsum([0, *(rows[-1] + 1 if len(rows) else 0 for rows in positions[:-1])]).tolist()
+        locate = joined_locate(starts, [0] * len(run), [piece.opened.locate for piece in run])
+        joined = np.concatenate(list(map(np.add, positions, starts)))
+        return Table(first.file.uri, joined, locate, input_bytes, batch=pa.concat_batches(batches))
+
+    def _decode(self, piece: _Piece) -> tuple[RecordBatch, Indices]:
+        with self._decoding(piece.opened.file):
+            batch, first = piece.lazy.decode(), piece.lazy.first_row
+            positions = np.arange(first, first + batch.num_rows)
+            return piece.projection.apply(batch, piece.titles, positions) if piece.projection else (batch, positions)
 
     @contextmanager
     def _decoding(self, file: FileInfo) -> Iterator[None]:
@@ -114,3 +153,7 @@ class BinaryReader(TableReader):
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             cause = f"is not {self.FILE.FORMAT}, or is cut short or damaged ({str(error).strip()})"
             raise DataError(f"{file.uri} {cause}") from error
+
+
+def _empty(schema: Any) -> RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)

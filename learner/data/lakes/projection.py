@@ -156,11 +156,7 @@ def _absent(field: Field, rows: int) -> Array:
 def _constant(text: str | None, field: Field, rows: int) -> Array:
     if text is None:
         return pa.nulls(rows, field.type)
-    kind = (
-        pa.timestamp(field.type.unit) if types.is_timestamp(field.type) else field.type
-    )  # The text is in UTC.
     value = arrays.from_strings([text])
-    return pa.repeat(
-        (value if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) else value.cast(kind))[0],
-        rows,
-    )
+    if types.is_timestamp(field.type):  # The text is in UTC, and has no offset.
+        value = value.cast(pa.timestamp(field.type.unit))
+    return pa.repeat(value.cast(field.type)[0], rows)

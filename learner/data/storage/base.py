@@ -16,6 +16,8 @@ class FileInfo:
     size: int
     version: str
     """A modification time or an ETag, which changes when the content does."""
+    content: bytes | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """The bytes of a small file, once a worker has fetched them."""
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,12 @@ class LocalStorage(Storage):
     def walk(self, folder: str, enter: Callable[[str], bool] = bool) -> Iterator[FileInfo]:
         if not Path(folder).is_dir():
             return
-        for path in Path(folder).iterdir():
-            if path.is_dir():
-                yield from self.walk(str(path), enter) if enter(str(path)) else ()
-            elif path.is_file() and (file := self.stat(str(path))):
-                yield file
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir():
+                yield from self.walk(entry.path, enter) if enter(entry.path) else ()
+            elif entry.is_file():
+                with suppress(FileNotFoundError):
+                    yield FileInfo(entry.path, entry.stat().st_size, str(entry.stat().st_mtime_ns))
 
     def open(self, uri: str) -> BinaryIO:
         return Path(uri).open("rb")

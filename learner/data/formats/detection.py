@@ -1,4 +1,4 @@
-"""Format detection, by the files' extensions or else by their first bytes."""
+"""Format detection: by magic bytes, then by the files' extensions, and then by their first lines."""
 
 import codecs
 import re
@@ -6,14 +6,29 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from terafit.learner.data.features.options import Features
-from terafit.learner.data.formats.compression import SUFFIXES
-from terafit.learner.data.formats.lines import first_lines
+from terafit.learner.data.formats.compression import SUFFIXES, Decompressor
+from terafit.learner.data.formats.unsupported import HEAD_BYTES, refuse_unsupported
 from terafit.learner.data.source import READERS, Files, Note, Source, reader_class
+from terafit.learner.data.storage import FileInfo, explained, storage_of
 from terafit.learner.errors import DataError, OptionError
 
-_EXTENSIONS = {"svm": "libsvm", "svmlight": "libsvm", "tab": "tsv", "ndjson": "jsonl", "pq": "parquet"}
+_EXTENSIONS = {
+    "svm": "libsvm",
+    "svmlight": "libsvm",
+    "tab": "tsv",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "pq": "parquet",
+}
+_MAGIC = {
+    "parquet": rb"PAR1(?s:.*)[\x00-\x08\x15]",
+    "orc": rb"ORC(?s:.*)[\x00-\x08]",
+    "avro": rb"Obj\x01",
+}
+"""A control character must follow the letters, since a table's first title could start with them, as ORCID does."""
+_TEXT_HEAD_BYTES = 4096
 _UNMISTAKABLE = {
-    "parquet": rb"PAR1",
+    "jsonl": rb'\s*(\[\s*)?\{\s*"',
     "libsvm": rb"(\s*#.*\n)*\s*([-+.\deE]+(:[-+.\deE]+)?\s+)+(qid|\d+):[^|\n]*\n",
     "vw": rb"\s*[^|,;\n]*\|[^|\s]*[ \t]",
 }
@@ -33,20 +48,57 @@ def infer_source(
         raise DataError(f"{files[0].uri}{' and the other inputs' if files[1:] else ''}: no rows")
     if format_name is not None and format_name not in READERS:
         raise OptionError(f"--format must be one of {', '.join(READERS)}, not {format_name!r}")
-    wanted = Source(format_name or _detect(filled, trained), features)
+    binary = _binary_format(filled[0])
+    if binary and format_name not in (None, binary):
+        raise OptionError(
+            f"{filled[0].uri} is not {format_name}: give --format {binary}, or leave --format out"
+        )
+    wanted = Source(format_name or _detect(filled, binary, trained), features)
+    if wanted.format == "jsonl":
+        _refuse_json_document(filled[0])
     return reader_class(wanted.format).infer_source(wanted, filled, options, trained, note)
 
 
-def _detect(files: Files, trained: Source | None) -> str:
+def _binary_format(file: FileInfo) -> str | None:
+    """Returns the format that the file's magic bytes declare, if any, and refuses those that are not supported."""
+    with explained("read", file.uri), storage_of(file.uri).open(file.uri) as raw:
+        head = raw.read(HEAD_BYTES)
+    refuse_unsupported(file.uri, head)
+    return next((format_name for format_name, magic in _MAGIC.items() if re.match(magic, head)), None)
+
+
+def _refuse_json_document(file: FileInfo) -> None:
+    head = _first_bytes(file)
+    if re.match(rb"\s*\[\s*\{", head):
+        content, program = "one JSON array", "'.[]'"
+    elif re.match(rb"\s*\{\s*\n\s+\"", head):
+        content, program = "JSON that is spread over several lines", "."
+    else:
+        return
+    remedy = f"JSON Lines has one object on each line: convert it with jq -c {program}"
+    raise DataError(f"{file.uri} holds {content}, and {remedy}")
+
+
+def _first_bytes(file: FileInfo) -> bytes:
+    """Returns the start of a file's text. It reads no whole line, since a JSON array may be one of any length."""
+    buffer, size = memoryview(bytearray(_TEXT_HEAD_BYTES)), 0
+    with explained("read", file.uri), storage_of(file.uri).open(file.uri) as raw:
+        content = Decompressor(raw, file.uri)
+        while size < len(buffer) and (count := content.readinto(buffer[size:])):
+            size += count
+    return bytes(buffer[:size]).removeprefix(codecs.BOM_UTF8)
+
+
+def _detect(files: Files, binary: str | None, trained: Source | None) -> str:
     named = {format_name: file for file in files if (format_name := _by_extension(file.uri))}
     if len(named) > 1:
         first, second, *_ = named.values()
         raise DataError(f"{first.uri} and {second.uri} are in different formats, and a run reads one")
-    if named:
-        return next(iter(named))
-    head = first_lines(files[0]).removeprefix(codecs.BOM_UTF8)
+    if binary or named:
+        return binary or next(iter(named))
+    head = _first_bytes(files[0])
     for format_name, pattern in _UNMISTAKABLE.items():
-        if re.match(pattern, head[:4096] + b"\n"):
+        if re.match(pattern, head + b"\n"):
             return format_name
     if head.startswith(b"PK\x03\x04"):
         content = "a model" if b"model.json" in head[:64] else "a zip archive"

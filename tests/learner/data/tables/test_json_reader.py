@@ -102,5 +102,5 @@ def test_too_many_keys(save):
 
 
 def test_a_json_document_is_refused(save):
-    with pytest.raises(DataError, match=r"line 1: not JSON .* one whole object on each line"):
+    with pytest.raises(DataError, match=r"holds one JSON array, and JSON Lines has one object on each line"):
         read(save(json.dumps([{"label": 1, "x": 2}], indent=2), "a.jsonl"))

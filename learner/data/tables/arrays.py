@@ -18,7 +18,7 @@ from terafit.learner.data.block import Tags
 from terafit.learner.data.features.hashing import PADDING
 from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.tables.cells import Cells
-from terafit.learner.data.tables.values import SECONDS_PER_DAY
+from terafit.learner.data.tables.values import BLANKS, SECONDS_PER_DAY
 from terafit.learner.runtime.arrays import Floats, Indices, Mask
 
 Array = Any
@@ -51,10 +51,32 @@ def is_vector(kind: DataType) -> bool:
     return {"type", "values"} <= names <= {"type", "size", "indices", "values"}
 
 
+def is_feature_bag(kind: DataType) -> bool:
+    """Returns whether the type is a list of records of `name`, `value` and perhaps `term`, which is read as a map."""
+    record = getattr(kind, "value_type", None) if types.is_nested(kind) else None
+    if record is None or not types.is_struct(record):
+        return False
+    return sorted(field.name.strip().lower() for field in record) in (
+        ["name", "value"],
+        ["name", "term", "value"],
+    )
+
+
 def shape_of(kind: DataType) -> Shape:
-    if types.is_map(kind):
+    if types.is_map(kind) or is_feature_bag(kind):
         return Shape.MAP
     return Shape.LIST if types.is_nested(kind) else Shape.SCALAR
+
+
+def may_have_shape(kind: DataType, shape: Shape) -> bool:
+    """Returns whether the type suits the shape. Feature bags that are all empty are inferred as lists of nulls."""
+    untyped_list = shape_of(kind) == Shape.LIST and types.is_null(getattr(kind, "value_type", kind))
+    return shape_of(kind) == shape or (untyped_list and shape == Shape.MAP)
+
+
+def unreadable(reason: str) -> DataType:
+    """Returns a type that stands in for a column that cannot be decoded. `items` refuses it with this reason."""
+    return pa.sparse_union([pa.field(reason, pa.null())])
 
 
 def leaves(titles: Sequence[str], arrays: Sequence[Array]) -> Iterator[tuple[str, Array]]:
@@ -64,9 +86,17 @@ def leaves(titles: Sequence[str], arrays: Sequence[Array]) -> Iterator[tuple[str
             array = array.storage
         if types.is_struct(array.type) and not is_vector(array.type):
             fields = [f"{title.strip()}.{field.name.strip()}" for field in array.type]
-            yield from leaves(fields, array.flatten())
+            yield from leaves(fields, _fields(array))
         else:
             yield title, array
+
+
+def _fields(structs: Array) -> list[Array]:
+    """Returns a struct's fields, null where it is. `flatten` would abort on a union, which cannot be made null."""
+    return [
+        structs.field(index) if types.is_union(field.type) else pc.struct_field(structs, [index])
+        for index, field in enumerate(structs.type)
+    ]
 
 
 def _view(array: Array, dtype: Any, extra: int = 0) -> NDArray[Any]:
@@ -103,7 +133,20 @@ def floats(array: Array) -> Floats:
     if types.is_temporal(kind):
         seconds: Floats = _filled(array, np.float64, np.nan) / _TICKS_PER_SECOND[kind.unit]
         return seconds / SECONDS_PER_DAY if types.is_timestamp(kind) else seconds
+    if types.is_decimal(kind):
+        return _decimal_floats(array)
     return _filled(array if is_plain_number(kind) else array.cast(pa.float64()), np.float64, np.nan)
+
+
+def _decimal_floats(array: Array) -> Floats:
+    """Rounds decimals as their text would be rounded. Arrow's own cast is often wrong in the last bit."""
+    kind = array.type
+    if not (types.is_decimal128(kind) and kind.precision <= 15 and 0 <= kind.scale <= 15):
+        return floats(array.cast(pa.string()).cast(pa.float64()))
+    # The digits and the power of ten are both exact as floats, so their quotient is correctly rounded.
+    values: Floats = _view(array, np.dtype([("low", "i8"), ("high", "i8")]))["low"] / 10.0**kind.scale
+    values[nulls(array)] = np.nan
+    return values
 
 
 def from_numpy(values: NDArray[Any]) -> Array:
@@ -184,9 +227,12 @@ def as_cells(arrays: Sequence[Array]) -> Cells:
 
 def items(array: Array) -> tuple[Indices, Array | None, Array]:
     """Flattens lists, vectors or maps into each row's start, the items' keys (None for lists) and their values."""
+    if types.is_union(array.type):
+        first = array.type.field(0)
+        raise pa.ArrowInvalid(first.name if types.is_null(first.type) else "a union of several types")
     if types.is_map(array.type):
         entry = pa.struct([array.type.key_field, array.type.item_field])
-        starts, _, pairs = items(array.cast(pa.list_(entry)))
+        starts, pairs = _list_items(array.cast(pa.list_(entry)))
         keys, values = pairs.flatten()
         return starts, keys, values
     if is_vector(array.type):
@@ -194,7 +240,8 @@ def items(array: Array) -> tuple[Indices, Array | None, Array]:
         return _vector_items(dict(zip(names, array.flatten(), strict=True)))
     if types.is_null(array.type):
         return np.zeros(len(array) + 1, np.int64), None, array[:0]
-    return np.concatenate([[0], np.cumsum(integers(pc.list_value_length(array)))]), None, array.flatten()
+    starts, flat = _list_items(array)
+    return (starts, *_bag_items(flat)) if is_feature_bag(array.type) else (starts, None, flat)
 
 
 def width(array: Array) -> int:
@@ -210,6 +257,25 @@ def width(array: Array) -> int:
 def item_indices(starts: Indices) -> Indices:
     """Returns each item's index within its row."""
     return np.arange(starts[-1]) - np.repeat(starts[:-1], np.diff(starts))
+
+
+def _list_items(array: Array) -> tuple[Indices, Array]:
+    return np.concatenate([[0], np.cumsum(integers(pc.list_value_length(array)))]), array.flatten()
+
+
+def _bag_items(records: Array) -> tuple[Array, Array]:
+    """Returns the keys and values of a feature bag's records. A key is `name=term`, or `name` if there is no term."""
+    fields = dict(zip((field.name.strip().lower() for field in records.type), _fields(records), strict=True))
+    empty, equals = from_strings(["", "="])
+    names, terms = (
+        pc.ascii_trim(pc.coalesce(as_text(fields.get(part, pa.nulls(len(records)))), empty), BLANKS)
+        for part in ("name", "term")
+    )
+    text = bytes(names.buffers()[2] or b"")
+    if b"=" in text or b"\\" in text:  # Escaping keeps different pairs apart.
+        names = pc.replace_substring_regex(names, r"[=\\]", r"\\\0")
+    keys = pc.if_else(pc.equal(terms, empty), names, pc.binary_join_element_wise(names, terms, equals))
+    return keys, fields["value"]
 
 
 def _vector_items(fields: dict[str, Array]) -> tuple[Indices, Array, Array]:

@@ -117,11 +117,19 @@ def vw_line(features: Sequence[Feature]) -> str:
 
 def _items(column: Column, cell: Any) -> list[tuple[Any, Any]]:
     if column.shape == Shape.MAP:
-        return list(cell)
+        return [_bag_item(item) if isinstance(item, dict) else item for item in cell if item is not None]
     if not isinstance(cell, dict):
         return list(enumerate(cell))
     vector = {key.strip(): value or [] for key, value in cell.items()}
     return list(zip(vector.get("indices") or range(len(vector["values"])), vector["values"], strict=True))
+
+
+def _bag_item(record: dict[str, Any]) -> tuple[str, Any]:
+    """Returns the key and value of a feature bag's record, as `arrays.items` does for a column."""
+    fields = {key.strip().lower(): value for key, value in record.items()}
+    name, term = (_text(part).strip(values.BLANKS) for part in (fields["name"], fields.get("term")))
+    name = name.replace("\\", "\\\\").replace("=", "\\=")
+    return f"{name}={term}" if term else name, fields.get("value")
 
 
 def _text(cell: Any) -> str:

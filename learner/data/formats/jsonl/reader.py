@@ -45,14 +45,19 @@ class JsonReader(TableReader):
     def _infer_syntax(
         cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
-        objects = defaultdict(list)
+        objects, lists = defaultdict(list), set()
         for line in read_head(files[0]).splitlines()[:1000]:
             row = {} if _line_error(line, []) else json.loads(line.decode("utf-8-sig"), parse_int=str)
             for key, value in row.items():
                 if isinstance(value, dict):
                     objects[key].append(value)
+                elif isinstance(value, list):
+                    lists.add(normalise_name(key))
         if trained:
             titles = {c.name: c.title for c in trained.schema.columns if c.shape == Shape.MAP}
+            # Feature bags have a map's shape too, but they are written as lists.
+            known = trained.layout.get("maps", titles.values())
+            titles = {name: title for name, title in titles.items() if name not in lists and title in known}
             maps = sorted({*titles.values(), *(key for key in objects if normalise_name(key) in titles)})
         else:
             maps = [key for key, found in objects.items() if _are_maps(found)]

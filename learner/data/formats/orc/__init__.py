@@ -1,0 +1,1 @@
+"""ORC. Arrow decodes the stripes, and the footers say what Arrow does not."""

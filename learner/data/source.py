@@ -19,6 +19,8 @@ READERS = {
     "tsv": "terafit.learner.data.formats.csv.reader:CsvReader",
     "jsonl": "terafit.learner.data.formats.jsonl.reader:JsonReader",
     "parquet": "terafit.learner.data.formats.parquet:ParquetReader",
+    "orc": "terafit.learner.data.formats.orc.reader:OrcReader",
+    "avro": "terafit.learner.data.formats.avro.reader:AvroReader",
 }
 ROW_FILTER = "where"
 """The layout key that holds the texts of `--where`, if workers must filter rows."""

@@ -57,8 +57,8 @@ class JsonReader(TableReader):
             titles = {c.name: c.title for c in trained.schema.columns if c.shape == Shape.MAP}
             # Feature bags have a map's shape too, but they are written as lists.
             known = trained.layout.get("maps", titles.values())
-            titles = {name: title for name, title in titles.items() if name not in lists and title in known}
-            maps = sorted({*titles.values(), *(key for key in objects if normalise_name(key) in titles)})
+            expected = [title for name, title in titles.items() if name not in lists and title in known]
+            maps = sorted({*expected, *(key for key in objects if normalise_name(key) in titles)})
         else:
             maps = [key for key, found in objects.items() if _are_maps(found)]
         return super()._infer_syntax(form, files, options, trained, note) | {"maps": maps}

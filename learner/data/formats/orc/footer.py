@@ -57,6 +57,10 @@ class Footer:
             values += max(sum(column[1]), text_bytes // _TEXT_BYTES_PER_VALUE)
         return max(values / sum(stripe.rows for stripe in self.stripes), len(self._types))
 
+    def check_names(self) -> None:
+        """Raises `UnicodeDecodeError` for a damaged field name, which Arrow would notice only where it is used."""
+        b" ".join(name for kind in self._types for name in _message(kind)[3]).decode()
+
     def far_times(self) -> set[int]:
         """Returns the indices of the top-level columns that hold a timestamp which Arrow cannot represent."""
         far = []

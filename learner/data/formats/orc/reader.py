@@ -61,7 +61,10 @@ class OrcFile(BinaryFile):
                 "CREATE EXTERNAL TABLE copy STORED AS ORC AS SELECT * FROM original"
             )
         self._from_spark = b"org.apache.spark.version" in (stored.metadata or {})
-        self._has_times = "timestamp" in stored.to_string(truncate_metadata=False, show_schema_metadata=False)
+        description = stored.to_string(truncate_metadata=False, show_schema_metadata=False)
+        if "\N{REPLACEMENT CHARACTER}" in description:
+            self._footer.check_names()
+        self._has_times = "timestamp" in description
         if self._has_times:
             far = self._footer.far_times()
             kinds = [

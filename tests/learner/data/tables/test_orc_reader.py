@@ -142,6 +142,8 @@ def test_a_bad_value_is_located(tmp_path):
 
 def test_damaged_files(save, tmp_path):
     whole = write_table(mixed_table(1000), tmp_path / "a.orc", compression="zstd").read_bytes()
-    for damaged in (whole[:-100], b"label,x\n1,2\n", whole[:500] + b"\xff" * 900 + whole[1400:]):
+    nested = write_table(pa.table({"items": [[{"size": 1}]]}), tmp_path / "a.orc").read_bytes()
+    overwritten, bad_name = whole[:500] + b"\xff" * 900 + whole[1400:], nested.replace(b"size", b"\xffize")
+    for damaged in (whole[:-100], b"label,x\n1,2\n", overwritten, bad_name):
         with pytest.raises(DataError, match="is not ORC, or is cut short or damaged"):
             read(save(damaged, "a.orc"))

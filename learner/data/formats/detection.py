@@ -48,7 +48,7 @@ def infer_source(
         raise DataError(f"{files[0].uri}{' and the other inputs' if files[1:] else ''}: no rows")
     if format_name is not None and format_name not in READERS:
         raise OptionError(f"--format must be one of {', '.join(READERS)}, not {format_name!r}")
-    binary = _binary_format(filled[0])
+    binary = binary_format(filled[0])
     if binary and format_name not in (None, binary):
         raise OptionError(
             f"{filled[0].uri} is not {format_name}: give --format {binary}, or leave --format out"
@@ -59,7 +59,7 @@ def infer_source(
     return reader_class(wanted.format).infer_source(wanted, filled, options, trained, note)
 
 
-def _binary_format(file: FileInfo) -> str | None:
+def binary_format(file: FileInfo) -> str | None:
     """Returns the format that the file's magic bytes declare, if any, and refuses those that are not supported."""
     with explained("read", file.uri), storage_of(file.uri).open(file.uri) as raw:
         head = raw.read(HEAD_BYTES)

@@ -17,6 +17,7 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.storage.base import TableFile
 from terafit.learner.data.tables.arrays import RecordBatch, leaves
+from terafit.learner.data.formats.detection import binary_format
 from terafit.learner.data.formats.small_files import gather, joined_locate
 from terafit.learner.data.source import Files
 from terafit.learner.data.storage.prefetch import map_files
@@ -24,9 +25,12 @@ from terafit.learner.runtime.arrays import Indices
 from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
 
+BLOCK_VALUES = 1 << 18
+"""The values in a block. They then stay in the processor's cache while they are turned into features."""
+
 
 class LazyBatch(NamedTuple):
-    """Consecutive rows of a file, about half a million values in all."""
+    """Consecutive rows of a file, a block at most."""
 
     decode: Callable[[], RecordBatch]
     """Returns the rows. Any thread calls it, once, in any order, and perhaps after the file has been closed."""
@@ -151,6 +155,7 @@ class BinaryReader(TableReader):
         try:
             yield
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            binary_format(file)  # It refuses an unsupported format by its name.
             cause = f"is not {self.FILE.FORMAT}, or is cut short or damaged ({str(error).strip()})"
             raise DataError(f"{file.uri} {cause}") from error
 

@@ -1,48 +1,70 @@
-"""Lets many threads decode one ORC stripe or Parquet row group, although each column decodes only in order."""
+"""Lets many threads stream one ORC stripe or Parquet row group, although each column decodes only in order."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from threading import Lock
 
 import pyarrow as pa
 
+from terafit.learner.data.formats.binary_reader import BLOCK_VALUES, LazyBatch
 from terafit.learner.data.tables.arrays import RecordBatch
 
+TEXT_BYTES_PER_VALUE = 16
+"""Long strings count as several values, so that a block of them is no larger than one of numbers."""
 _DECODERS = 8
 """The sets of columns that threads can decode at the same time."""
+_BLOCKS_DECODED = 8
+"""Arrow decodes this many blocks at a time, because it copies a column's dictionary into every batch."""
+
+Batches = Callable[[int, list[str]], Iterator[RecordBatch]]
+"""Yields the columns with these titles, in batches of this many rows."""
 
 
-class ColumnDecoders:
-    """Divides the columns into sets, each with its own iterator of batches. Threads pipeline through the sets."""
-
-    def __init__(
-        self, titles: list[str], batches_of: Callable[[list[str]], Iterator[RecordBatch]], batches: int
-    ) -> None:
-        """`batches` is their count. No more threads than that can be at work, so there are no more sets."""
-        width = max(-(-len(titles) // min(batches, _DECODERS)), 1)
-        self._decoders = [
-            _Decoder(batches_of(titles[at : at + width])) for at in range(0, len(titles), width)
-        ]
-
-    def batch(self, number: int) -> RecordBatch:
-        """Returns the batch of this number. Each may be taken once, in any order."""
-        parts = [decoder.take(number) for decoder in self._decoders]
-        names = [name for part in parts for name in part.schema.names]
-        return pa.RecordBatch.from_arrays([column for part in parts for column in part.columns], names)
+def lazy_batches(batches_of: Batches, titles: list[str], rows: range, values: float, size: int) -> Iterator[LazyBatch]:
+    """Divides a stripe or row group into blocks. It has these `rows` of its file, so many `values` and `size` bytes."""
+    even = max(int(BLOCK_VALUES * len(rows) / max(values, 1)), 1)
+    step = max(even, min(16 * even, 1024))  # Each column of a block has a cost of its own.
+    starts, decoded = range(0, len(rows), step), step * max(_BLOCKS_DECODED * even // step, 1)
+    width = max(-(-len(titles) // min(len(starts), _DECODERS)), 1)
+    decoders = [_Decoder(batches_of(decoded, titles[at : at + width]), step) for at in range(0, len(titles), width)]
+    for number, start in enumerate(starts):
+        end = min(start + step, len(rows))
+        share = size * end // len(rows) - size * start // len(rows)
+        yield LazyBatch(partial(_block, decoders, number, end - start), rows[start], share)
 
 
 class _Decoder:
-    def __init__(self, batches: Iterator[RecordBatch]) -> None:
-        self._batches, self._lock = enumerate(batches), Lock()
+    """Decodes some of the columns, on whichever thread first needs them."""
+
+    def __init__(self, batches: Iterator[RecordBatch], step: int) -> None:
+        self._blocks = enumerate(each.slice(row, step) for each in batches for row in range(0, len(each), step))
         self._ready: dict[int, RecordBatch] = {}
+        self._lock = Lock()
         self._error: Exception = pa.ArrowInvalid("a column ends early")
 
-    def take(self, number: int) -> RecordBatch:
-        with self._lock:
+    def advance(self, number: int, *, wait: bool) -> None:
+        """Decodes up to that block. Without `wait`, it leaves that to any thread which is decoding already."""
+        if number not in self._ready and self._lock.acquire(wait):
             try:
-                while number not in self._ready and (found := next(self._batches, None)):
+                while number not in self._ready and (found := next(self._blocks, None)):
                     self._ready[found[0]] = found[1]
-            except Exception as error:  # It may belong to an earlier batch, whose thread must report it too.
+            except Exception as error:  # It may belong to an earlier block, whose thread must report it too.
                 self._error = error
-            if number not in self._ready:
-                raise self._error
-            return self._ready.pop(number)
+            finally:
+                self._lock.release()
+
+    def take(self, number: int) -> RecordBatch:
+        self.advance(number, wait=True)
+        if number not in self._ready:
+            raise self._error
+        return self._ready.pop(number)
+
+
+def _block(decoders: list[_Decoder], number: int, rows: int) -> RecordBatch:
+    for decoder in decoders:
+        decoder.advance(number, wait=False)
+    parts = [decoder.take(number) for decoder in decoders]
+    if any(len(part) != rows for part in parts):
+        raise pa.ArrowInvalid("a column has more or fewer rows than the footer says")
+    names = [name for part in parts for name in part.schema.names]
+    return pa.RecordBatch.from_arrays([column for part in parts for column in part.columns], names)

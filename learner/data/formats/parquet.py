@@ -9,17 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from terafit.learner.data.formats.arrow_input import arrow_input
-from terafit.learner.data.formats.binary_reader import BinaryFile, BinaryReader, LazyBatch, RowGroupTest
+from terafit.learner.data.formats.binary_reader import BLOCK_VALUES, BinaryFile, BinaryReader, LazyBatch, RowGroupTest
+from terafit.learner.data.formats.column_decoders import TEXT_BYTES_PER_VALUE, lazy_batches
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.arrays import RecordBatch
 
-_BLOCK_VALUES = 1 << 18
-_BLOCKS_DECODED = 8
-"""Arrow decodes this many blocks at a time, because it copies a column's dictionary into every batch."""
-_TEXT_BYTES_PER_VALUE = 16
-_DECODERS = 8
-"""The sets of columns in a row group that threads can decode at the same time."""
 _BUFFER_BYTES = 1 << 24
 """The compressed bytes of a row group that are held at a time, for all its columns together."""
 _MAX_DICTIONARY_BYTES = 1 << 19
@@ -42,7 +37,7 @@ class ParquetFile(BinaryFile):
     def batches(self, split: Split, titles: list[str], may_match: RowGroupTest | None) -> Iterator[LazyBatch]:
         groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
         cells = self._metadata.num_rows * self._metadata.num_columns
-        fill = max(cells, sum(group.total_byte_size for group in groups) / 4) / _BLOCK_VALUES
+        fill = max(cells, sum(group.total_byte_size for group in groups) / 4) / BLOCK_VALUES
         if cells and fill < 0.5 and split.size == self.file.size:
             yield LazyBatch(partial(self._read_whole, titles), 0, split.size, fill)
             return
@@ -51,12 +46,21 @@ class ParquetFile(BinaryFile):
             rows = group.num_rows
             in_split = rows and split.start <= _first_byte(group.column(0)) < split.end
             if in_split and (not may_match or may_match(group)):
-                decoder = _RowGroup(self._open, self._metadata, index, titles)
-                for number, row in enumerate(range(0, rows, decoder.step)):
-                    end = min(row + decoder.step, rows)
-                    size = decoder.size * end // rows - decoder.size * row // rows
-                    yield LazyBatch(partial(decoder.block, number), first_row + row, size)
+                yield from self._row_group(index, titles, range(first_row, first_row + rows))
             first_row += rows
+
+    def _row_group(self, index: int, titles: list[str], rows: range) -> Iterator[LazyBatch]:
+        group = self._metadata.row_group(index)
+        chunks = [group.column(i) for i in range(group.num_columns)]
+        values = sum(max(c.num_values, c.total_uncompressed_size // TEXT_BYTES_PER_VALUE) for c in chunks)
+        coded = [chunk.path_in_schema for chunk in chunks if _has_few_strings(chunk)]
+        buffer = max(_BUFFER_BYTES // len(chunks), 1 << 12)
+        file = self._open(metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
+
+        def batches_of(step: int, columns: list[str]) -> Iterator[RecordBatch]:
+            yield from file.iter_batches(step, [index], columns, use_threads=False)
+
+        return lazy_batches(batches_of, titles, rows, values, sum(c.total_compressed_size for c in chunks))
 
     def _read_whole(self, titles: list[str]) -> RecordBatch:
         columns = None if len(titles) == len(self.schema) else titles
@@ -68,59 +72,6 @@ class ParquetFile(BinaryFile):
 
 class ParquetReader(BinaryReader):
     FILE = ParquetFile
-
-
-class _ColumnDecoder:
-    """Decodes some columns of a row group. Pages decode only in order, on whichever thread first needs them."""
-
-    def __init__(self, batches: Iterator[RecordBatch], step: int) -> None:
-        self._batches, self._step, self._lock = batches, step, Lock()
-        self._ready: dict[int, RecordBatch] = {}
-        self._decoded = 0
-
-    def advance(self, number: int, *, wait: bool) -> None:
-        """Decodes up to that block. Without `wait`, it leaves that to any thread which is decoding already."""
-        if self._decoded > number or not self._lock.acquire(wait):
-            return
-        try:
-            while self._decoded <= number:
-                if (batch := next(self._batches, None)) is None:
-                    raise pa.ArrowInvalid("a column ends early")
-                for row in range(0, batch.num_rows, self._step):
-                    self._ready[self._decoded] = batch.slice(row, self._step)
-                    self._decoded += 1
-        finally:
-            self._lock.release()
-
-    def take(self, number: int) -> RecordBatch:
-        self.advance(number, wait=True)
-        return self._ready.pop(number)
-
-
-class _RowGroup:
-    """Streams a row group in blocks. Threads share out its column decoders, so one group keeps many busy."""
-
-    def __init__(self, open_file: Callable[..., Any], metadata: Any, index: int, titles: list[str]) -> None:
-        group = metadata.row_group(index)
-        chunks = [group.column(i) for i in range(group.num_columns)]
-        count = sum(max(c.num_values, c.total_uncompressed_size // _TEXT_BYTES_PER_VALUE) for c in chunks)
-        self.size: int = sum(chunk.total_compressed_size for chunk in chunks)
-        step = max(_BLOCK_VALUES * group.num_rows // max(count, 1), 1)
-        self.step: int = max(step, min(16 * step, 1024))  # Each column of a block has a cost of its own.
-        coded = [chunk.path_in_schema for chunk in chunks if _has_few_strings(chunk)]
-        buffer = max(_BUFFER_BYTES // len(chunks), 1 << 12)
-        file = open_file(metadata=metadata, read_dictionary=coded, buffer_size=buffer)
-        width, rows = -(-len(titles) // _DECODERS), self.step * max(_BLOCKS_DECODED * step // self.step, 1)
-        sets = (titles[first : first + width] for first in range(0, len(titles), width))
-        batches = (file.iter_batches(rows, [index], columns, use_threads=False) for columns in sets)
-        self._decoders = [_ColumnDecoder(each, self.step) for each in batches]
-
-    def block(self, number: int) -> RecordBatch:
-        for decoder in self._decoders:
-            decoder.advance(number, wait=False)
-        parts = [decoder.take(number) for decoder in self._decoders]
-        names = [name for part in parts for name in part.schema.names]
-        return pa.RecordBatch.from_arrays([column for part in parts for column in part.columns], names)
 
 
 def _has_few_strings(chunk: Any) -> bool:

@@ -95,7 +95,8 @@ class AvroFile(BinaryFile):
                 while offset < stop and rows * program.width < _BATCH_VALUES:
                     blocks.append(self._read_block(offset))
                     offset, rows = self._raw.tell(), rows + blocks[-1].rows
-                yield LazyBatch(partial(self._decode, program, blocks), first << _ROW_BITS, offset - first)
+                fill = max(rows * program.width / _BATCH_VALUES, (offset - first) / _BATCH_BYTES)
+                yield LazyBatch(partial(self._decode, program, blocks), first << _ROW_BITS, offset - first, fill)
 
     def _seek_block(self, split: Split) -> int:
         """Moves to the first block that starts within the split, or past the split's end, and returns the offset."""

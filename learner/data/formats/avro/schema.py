@@ -122,10 +122,8 @@ class _Compiler:
             kept += [(field["name"], node)] * wanted
         self._emit(decoder.RETURN)
         entries: dict[str, int] = {}
-        for (
-            call,
-            name,
-        ) in self._calls:  # A recursive type gets a subroutine that skips it. This may add calls.
+        # A recursive type gets a subroutine that skips it, and that may add calls.
+        for call, name in self._calls:
             if name not in entries:
                 entries[name], self._open = len(self.instructions), set()
                 self._value(*self._named[name], -1)

@@ -11,9 +11,9 @@ import cramjam
 import pyarrow as pa
 from isal import isal_zlib
 
+from terafit.learner.data.formats.column_decoders import TEXT_BYTES_PER_VALUE
 from terafit.learner.data.formats.varints import read_varint, signed
 
-_TEXT_BYTES_PER_VALUE = 16
 _MAX_MILLISECONDS = 2**63 // 10**6
 """Arrow reads ORC's timestamps only as 64-bit nanoseconds."""
 _UNCOMPRESSED = 0
@@ -54,7 +54,7 @@ class Footer:
         values = 0
         for column in map(_message, self._statistics):
             text_bytes = signed(sum(_message(b"".join(column[4]))[3]))
-            values += max(sum(column[1]), text_bytes // _TEXT_BYTES_PER_VALUE)
+            values += max(sum(column[1]), text_bytes // TEXT_BYTES_PER_VALUE)
         return max(values / sum(stripe.rows for stripe in self.stripes), len(self._types))
 
     def check_names(self) -> None:

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from pyarrow import orc, types
 
 from terafit.learner.data.formats.arrow_input import arrow_input
-from terafit.learner.data.formats.binary_reader import BinaryFile, BinaryReader, LazyBatch, RowGroupTest
-from terafit.learner.data.formats.column_decoders import ColumnDecoders
+from terafit.learner.data.formats.binary_reader import BLOCK_VALUES, BinaryFile, BinaryReader, LazyBatch, RowGroupTest
+from terafit.learner.data.formats.column_decoders import lazy_batches
 from terafit.learner.data.formats.orc.footer import Footer
 from terafit.learner.data.formats.orc.paged_file import PagedFile
 from terafit.learner.data.splits import Split
@@ -23,7 +23,6 @@ from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array, DataType, RecordBatch
 from terafit.learner.errors import DataError
 
-_BLOCK_VALUES = 1 << 19
 _FEW_ROWS = 256
 """A stripe with no more rows is one batch, since measuring the rows would take as long as decoding them."""
 _TRANSACTIONAL = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
@@ -78,24 +77,13 @@ class OrcFile(BinaryFile):
         for index, stripe in enumerate(self._footer.stripes):
             rows = stripe.rows
             if rows and split.start <= stripe.offset < split.end:
-                step = self._batch_rows() if rows > _FEW_ROWS else rows
-                decoders = ColumnDecoders(readable, partial(self._read, index, step), -(-rows // step))
-                zone = (
-                    self._footer.writer_zone(self._input, stripe)
-                    if self._from_spark and self._has_times
-                    else None
-                )
-                for number, row in enumerate(range(0, rows, step)):
-                    end = min(row + step, rows)
-                    decode = partial(self._batch, partial(decoders.batch, number), end - row, titles, zone)
-                    yield LazyBatch(
-                        decode, first_row + row, stripe.size * end // rows - stripe.size * row // rows
-                    )
+                is_instant = self._from_spark and self._has_times
+                zone = self._footer.writer_zone(self._input, stripe) if is_instant else None
+                values = rows * self._footer.values_per_row if rows > _FEW_ROWS else rows * len(self.schema)
+                span, fill = range(first_row, first_row + rows), max(values, stripe.size) / BLOCK_VALUES
+                for lazy in lazy_batches(partial(self._read, index), readable, span, values, stripe.size):
+                    yield lazy._replace(decode=partial(self._batch, lazy.decode, titles, zone), fill=min(fill, 1))
             first_row += rows
-
-    def _batch_rows(self) -> int:
-        step = max(int(_BLOCK_VALUES / self._footer.values_per_row), 1)
-        return max(step, min(8 * step, 1024))  # Each column of a batch has a cost of its own.
 
     def _read(self, stripe: int, step: int, titles: list[str]) -> Iterator[RecordBatch]:
         """Borrows a reader, since the ORC library does not promise that threads can share one."""
@@ -109,18 +97,16 @@ class OrcFile(BinaryFile):
             self._idle.append(reader)
 
     def _batch(
-        self, decode: Callable[[], RecordBatch], rows: int, titles: list[str], zone: str | None
+        self, decode: Callable[[], RecordBatch], titles: list[str], zone: str | None
     ) -> RecordBatch:
         with self._storage_errors():
             batch = decode()
-        if batch.num_columns and batch.num_rows != rows:
-            raise pa.ArrowInvalid("a stripe has more or fewer rows than the footer says")
         if not self._has_times:
             return batch
         found, wanted = dict(zip(batch.schema.names, batch.columns, strict=True)), set(titles)
         fields = [field for field in self.schema if field.name in wanted]
         columns = [
-            _restore_times(found[f.name], f.type, zone) if f.name in found else pa.nulls(rows, f.type)
+            _restore_times(found[f.name], f.type, zone) if f.name in found else pa.nulls(len(batch), f.type)
             for f in fields
         ]
         return pa.RecordBatch.from_arrays(columns, [field.name for field in fields])

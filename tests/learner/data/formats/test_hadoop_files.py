@@ -136,3 +136,11 @@ def test_unsupported_formats_are_named(tmp_path, head, what):
 def test_hadoops_lzo_is_known_by_its_suffix(tmp_path):
     with pytest.raises(DataError, match=r"compressed with LZO, .* hadoop fs -text"):
         read(saved(tmp_path / "part-00000.lzo_deflate", b"\0\0\0\5\0\0\0\7abcdefg"))
+
+
+@pytest.mark.parametrize("form", ["parquet", "orc", "avro"])
+def test_an_unsupported_file_among_binary_ones_is_named(tmp_path, form):
+    write_table(TABLE, tmp_path / f"0.{form}")
+    saved(tmp_path / "1", b"SEQ\x06" + bytes(99))
+    with pytest.raises(DataError, match="1 is a SequenceFile"):
+        read(tmp_path)

@@ -67,3 +67,11 @@ def test_names_vw_text_and_single_rows(tmp_path, form):
     expected = model.predict_proba(path)[:, 1]
     assert len(set(expected)) == 3
     assert [model.predict_proba_one(row)[1] for row in ROWS] == pytest.approx(expected)
+
+
+def test_a_block_of_empty_bags_is_not_taken_for_lists(save, tmp_path):
+    save(json.dumps(ROWS[0]), "0.json")
+    save(json.dumps(ROWS[2]), "1.json")
+    found = read(tmp_path, label="label")
+    assert found.rows == [EXPECTED[0], []]
+    assert encode(pa.RecordBatch.from_pylist(ROWS[2:3]), trained=found).rows == [[]]

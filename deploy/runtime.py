@@ -39,14 +39,16 @@ _UNUSED = re.compile(
     | /botocore/data/(?!(s3|signin|sso|sso-oidc|sts)$)[^/.]+$  # S3 and the credential services""",
     re.VERBOSE,
 )
+_CLOUDS = ("obstore", ""), ("google-auth", ""), ("requests", ""), ("azure-identity", "")
 _GLIBC = re.compile(r"(ld-linux.*|ld64|lib(c|m|mvec|dl|rt|util|pthread|resolv|anl))\.so")
 
 
 def dependencies() -> list[metadata.Distribution]:
-    """Returns the installed distributions that terafit needs to run, without its extras."""
+    """Returns the distributions that terafit needs to run, and those of the extra `clouds` that are installed."""
     found: dict[str, metadata.Distribution] = {}
     seen: set[tuple[str, str]] = set()
     waiting = {("terafit", "")}
+    waiting |= {(name, extra) for name, extra in _CLOUDS if any(metadata.distributions(name=name))}
     while waiting := waiting - seen:
         name, extra = waiting.pop()
         seen.add((name, extra))

@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import re
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -18,9 +19,9 @@ from terafit.jobs.supervisor import Supervisor
 from terafit.jobs.task_files import pack_task
 from terafit.jobs.where import Where
 from terafit.learner.data.splits import Split
-from terafit.learner.data.storage import explained, require_writable
+from terafit.learner.data.storage import explained, require_writable, storage_of
 from terafit.learner.data.storage.temporary import run_folder
-from terafit.learner.errors import ClusterError, OptionError
+from terafit.learner.errors import ClusterError, OptionError, TerafitError
 from terafit.learner.task import Json, TaskSpec
 
 
@@ -44,7 +45,7 @@ def run(
     runner = _create_runner(where)
     try:
         with ending_on_signals():
-            environment = _s3_environment(task, splits) if runner.is_remote else {}
+            environment = _worker_environment(task, splits) if runner.is_remote else {}
             result = _supervise(Supervisor(task, splits, runner, destination, listener), runner, environment)
     except BaseException:
         if destination and destination.has_checkpoint:
@@ -95,11 +96,16 @@ def _stop(runner: Runner, supervisor: Supervisor, *, succeeded: bool) -> None:
         runner.stop(succeeded)
 
 
-def _s3_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:
-    """Returns the variables that remote workers need to reach S3, if the job uses it."""
-    if not any(split.file.uri.startswith("s3://") for split in splits) and '"s3://' not in json.dumps(task):
-        return {}
-    from terafit.learner.data.storage.aws import worker_environment
-
-    with explained("reach", "S3"):
-        return worker_environment()
+def _worker_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:
+    """Returns the variables that remote workers need to reach the storages that the input and the task name."""
+    root = r'[a-z][a-z0-9]*://[^/"]*'
+    environment: dict[str, str] = {}
+    inputs = {found[0] for split in splits if (found := re.match(root, split.file.uri))}
+    for uri in sorted(inputs.union(re.findall(f'"({root})', json.dumps(task)))):
+        try:
+            with explained("reach", uri):
+                environment |= storage_of(uri).worker_environment(uri)
+        except TerafitError:
+            if uri in inputs:  # A task's text that only looks like a file's name must not stop the job.
+                raise
+    return environment

@@ -21,7 +21,7 @@ from terafit.outputs.text import printable
 def terafit() -> None:
     """Fit classical models to data too big for one machine.
 
-    DATA is a file, a folder or a glob: local, hdfs:// or s3://.
+    DATA is a file, a folder or a glob: local, hdfs://, s3://, gs:// or abfss://.
     """
 
 

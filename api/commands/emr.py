@@ -60,7 +60,7 @@ def prepare_submission(
     except TypeError as error:
         raise OptionError(f"on EMR, options must be plain numbers, text and lists: {error}") from None
     input_bytes = None
-    if all(uri.startswith("s3://") for uri in (*data, *files)):
+    if all(absolute(uri).startswith("s3://") for uri in (*data, *files)):
         try:
             getattr(_DryRun(listener), command)(**options)
         except _Planned as planned:

@@ -24,7 +24,7 @@ from terafit.learner.data.memory import InMemory
 from terafit.learner.data.memory.matrix import Matrix
 from terafit.learner.data.memory.row import RowReader
 from terafit.learner.data.source import Note
-from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.storage import REMOTE_SCHEMES, absolute, explained, is_local, storage_of
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import OptionError
@@ -50,7 +50,7 @@ def load_model(place: StrPath) -> "Model":
     Parameters
     ----------
     place : path
-        The model file: a local path, `hdfs://` or `s3://`.
+        The model file: a local path, or a URI on `hdfs://`, `s3://`, `gs://` or `abfss://`.
 
     Returns
     -------
@@ -270,7 +270,7 @@ class Model:
             self._write(str(local_path))
             return str(local_path)
         if self._uri is None or is_local(self._uri):
-            raise OptionError("a cluster reads the model from hdfs:// or s3://: save() it there first")
+            raise OptionError(f"a cluster reads the model from {REMOTE_SCHEMES}: save() it there first")
         if model_file.load_model(self._uri).to_archive().checksum() != self.fitted.to_archive().checksum():
             raise OptionError(f"{self._uri} now holds another model: save() this one again")
         return self._uri

@@ -40,7 +40,7 @@ def train(data: Any, y: Any = None, *, output: StrPath | None = None, **options:
     y : array of shape (rows,), optional
         The labels of data in memory, unless a table has them in the column that `label` names.
     output : path, optional
-        Where to save the model: a local path, `hdfs://` or `s3://`.
+        Where to save the model: a local path, or a URI on `hdfs://`, `s3://`, `gs://` or `abfss://`.
     **options
         The options of `terafit train`, with `_` for `-`. In Python, `weight` may also be an array, `validation` a table
         or a pair `(X, y)`, and `init` and `prior` a `Model`. For a matrix, `categorical` takes column indices from 0,

@@ -100,7 +100,7 @@ class Cluster:
         if not self.fields.get("LogUri"):
             return b""
         # EMR reports the location with Hadoop's old scheme.
-        logs = RunFolder(re.sub("^s3[na]:", "s3:", self.fields["LogUri"]).rstrip("/") + f"/{self.id}")
+        logs = RunFolder(f"{self.fields['LogUri'].rstrip('/')}/{self.id}")
         content = logs.read(f"steps/{step.id}/stderr.gz")
         if not content and "bootstrap" in _reason(self.fields["Status"]).lower():
             # The reason names the instance that failed.

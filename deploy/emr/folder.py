@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from terafit.jobs.failures import pack, unpack
-from terafit.learner.data.storage import aws, explained, storage_of
+from terafit.learner.data.storage import absolute, aws, explained, storage_of
 from terafit.learner.errors import ClusterError, TerafitError
 
 CALL = "call.json"
@@ -48,6 +48,9 @@ class RunFolder:
     """A folder in S3. `folder / name` is the URI of a file in it."""
 
     uri: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "uri", absolute(self.uri))
 
     def __truediv__(self, name: str) -> str:
         return f"{self.uri}/{name}"

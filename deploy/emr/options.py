@@ -62,8 +62,12 @@ class EmrOptions:
             raise OptionError("--install-dir must be an absolute path")
         require_python(self.release)
         for name in ("staging", "log_uri", "wheelhouse"):
-            if (uri := getattr(self, name)) is not None and not re.match("s3://[^/]", uri):
-                raise OptionError(f"{_flag(name)} must be an s3:// folder")
+            if (uri := getattr(self, name)) is not None:
+                if not (match := re.match("s3[an]?(://[^/].*)", uri)):
+                    raise OptionError(f"{_flag(name)} must be an s3:// folder")
+                object.__setattr__(
+                    self, name, f"s3{match[1]}"
+                )  # EMR and the AWS CLI know only this spelling.
         if len(self.tags) > 40:
             raise OptionError("a cluster takes at most 40 tags besides its own")
         for key, value in self.tags.items():

@@ -14,7 +14,7 @@ from terafit.deploy.emr.folder import CALL, OUTPUT, Call, RunFolder, StepResult
 from terafit.deploy.emr.options import EmrOptions
 from terafit.deploy.emr.request import SETUP_MINUTES, Installer, build_request
 from terafit.learner.data.source import Note
-from terafit.learner.data.storage import aws, find_files
+from terafit.learner.data.storage import absolute, aws, find_files
 from terafit.learner.errors import ClusterError, OptionError
 
 MAX_POLL_SECONDS = 15
@@ -48,6 +48,7 @@ def prepare(
     the disks, and is by default the size of `data`.
     """
     checks.check_reachable([*data, *files], options)
+    data, files = list(map(absolute, data)), list(map(absolute, files))
     folder = _new_folder(files, options)
     if input_bytes is None:
         input_bytes = sum(file.size for file in find_files(uri for uri in data if uri.startswith("s3://")))

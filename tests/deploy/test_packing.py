@@ -24,6 +24,7 @@ def test_the_packed_python_needs_nothing_of_this_one(tmp_path):
     script = """
 import importlib.util, ssl, sys, boto3, numba, pyarrow.parquet
 import terafit.jobs.job, terafit.learner.data.storage.hdfs
+import terafit.learner.data.storage.gcs, terafit.learner.data.storage.azure, azure.identity
 assert not any(map(importlib.util.find_spec, ["pytest", "sklearn", "moto", "pip"]))
 print(*filter(None, (getattr(module, "__file__", None) for module in sys.modules.values())), sep="\\n")
 print(*(line.split()[-1] for line in open("/proc/self/maps") if ".so" in line), sep="\\n")

@@ -1,4 +1,4 @@
-"""Finds, reads and writes files by URI: local paths, `hdfs://` and `s3://`."""
+"""Finds, reads and writes files by URI: local paths, `hdfs://`, `s3://`, `gs://` and `abfss://`."""
 
 import glob
 import os
@@ -16,24 +16,39 @@ from terafit.learner.data.storage.base import FileInfo as FileInfo
 from terafit.learner.data.storage.base import Storage as Storage
 from terafit.learner.errors import DataError, OptionError, StorageError
 
-_STORAGES = {"": "local:LocalStorage", "hdfs": "hdfs:HdfsStorage", "s3": "s3:S3Storage"}
+REMOTE_SCHEMES = "hdfs://, s3://, gs:// or abfss://"
+"""The schemes, as messages list them."""
+_STORAGES = {
+    "": "local:LocalStorage",
+    "hdfs": "hdfs:HdfsStorage",
+    "s3": "s3:S3Storage",
+    "gs": "gcs:GcsStorage",
+    "abfss": "azure:AzureStorage",
+}
+_ALIASES = {"s3a": "s3", "s3n": "s3", "abfs": "abfss"}
+"""Hadoop's other names for the same stores."""
 
 
 def _scheme(uri: str) -> str:
     match = re.match(r"([a-z][a-z0-9+]*)://", uri)
-    return match[1] if match else ""
+    return _ALIASES.get(match[1], match[1]) if match else ""
 
 
 @cache
 def _connect(scheme: str) -> Storage:
-    storage: Storage = pkgutil.resolve_name(f"{__name__}.{_STORAGES[scheme]}")()
+    try:
+        storage: Storage = pkgutil.resolve_name(f"{__name__}.{_STORAGES[scheme]}")()
+    except ModuleNotFoundError as error:
+        raise OptionError(
+            f"{scheme}:// needs the package {error.name}: pip install 'terafit[clouds]'"
+        ) from None
     return storage
 
 
 def storage_of(uri: str) -> Storage:
     """Returns the file system that holds this path or URI."""
     if _scheme(uri) not in _STORAGES:
-        raise OptionError(f"{uri}: give a local path, or a URI that starts with hdfs:// or s3://")
+        raise OptionError(f"{uri}: give a local path, or a URI that starts with {REMOTE_SCHEMES}")
     return _connect(_scheme(uri))
 
 
@@ -42,9 +57,14 @@ def is_local(uri: str) -> bool:
 
 
 def absolute(uri: str) -> str:
-    """Returns the path or URI in a form that also works in a process with another working folder."""
-    uri = uri.removeprefix("file://")
-    return str(Path(uri).expanduser().absolute()) if is_local(uri) else uri.rstrip("/")
+    """Returns the path or URI in a form that also works in a process with another working folder.
+
+    Hadoop's spellings, such as `s3a://` and `file:/`, become the usual ones.
+    """
+    uri = re.sub(r"^file:(//(localhost(?=/))?|(?=/))", "", uri)
+    if is_local(uri):
+        return str(Path(uri).expanduser().absolute())
+    return f"{_scheme(uri)}://{uri.partition('://')[2]}".rstrip("/")
 
 
 def canonical(uri: str) -> str:

@@ -1,10 +1,10 @@
-"""boto3 clients with terafit's timeouts and retries, the translation of their errors, and workers' AWS settings."""
+"""boto3 clients with terafit's timeouts and retries, the translation of their errors, and the settings for others."""
 
 import errno
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -86,8 +86,27 @@ def worker_environment() -> dict[str, str]:
         if not re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com(\.cn)?", s3.endpoint_url):
             variables["AWS_ENDPOINT_URL_S3"] = s3.endpoint_url
         if credentials and credentials.method not in ("iam-role", "container-role"):
-            keys = credentials.get_frozen_credentials()
-            variables["AWS_ACCESS_KEY_ID"] = keys.access_key
-            variables["AWS_SECRET_ACCESS_KEY"] = keys.secret_key
-            variables["AWS_SESSION_TOKEN"] = keys.token
+            variables |= _keys(credentials)
     return {name: value for name, value in variables.items() if value}
+
+
+def object_store_options(bucket: str) -> dict[str, str]:
+    """Returns the options with which Rust's object_store reaches the bucket as boto3 does. They hold secret keys.
+
+    object_store reads no profiles, and does not follow S3's redirect to the bucket's region.
+    """
+    with as_os_errors():
+        s3, found = client("s3"), {}
+        with suppress(exceptions.ClientError):  # The table's own requests will give a better error.
+            found = s3.head_bucket(Bucket=bucket)
+        options = {"AWS_REGION": found.get("BucketRegion") or s3.meta.region_name}
+        if not re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com", url := s3.meta.endpoint_url):
+            options |= {"AWS_ENDPOINT_URL": url, "AWS_ALLOW_HTTP": str(url.startswith("http://")).lower()}
+        options |= _keys(boto3.Session().get_credentials())
+    return {name.lower(): value for name, value in options.items() if value}
+
+
+def _keys(credentials: Any) -> dict[str, str]:
+    keys = credentials.get_frozen_credentials()
+    names = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
+    return dict(zip(names, (keys.access_key, keys.secret_key, keys.token), strict=True))

@@ -43,6 +43,14 @@ class Storage(Protocol):
         """Returns each HDFS block's first byte and the hosts that hold it. Other file systems have no blocks."""
         return []
 
+    def object_store_options(self, uri: str) -> dict[str, str]:
+        """Returns the options with which Rust's object_store, as in deltalake, reaches the URI. They may be secret."""
+        return {}
+
+    def worker_environment(self, uri: str) -> dict[str, str]:
+        """Returns the variables with which another machine reaches the URI as this one does. They may be secret."""
+        return {}
+
 
 class RemoteReader(io.RawIOBase):
     """A seekable stream over a remote file of `size` bytes. `readall` asks for `bulk_bytes` at a time."""

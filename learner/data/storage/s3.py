@@ -8,27 +8,19 @@ breaking, pyarrow.fs and s3fs gave up; when an object was replaced, pyarrow.fs a
 import errno
 import io
 import tempfile
-import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, cast
 
 import urllib3
 from boto3.s3.transfer import TransferConfig
 from botocore.exceptions import BotoCoreError
 
 from terafit.learner.data.storage import aws
-from terafit.learner.data.storage.base import FileInfo, RemoteReader, Storage
+from terafit.learner.data.storage.base import FileInfo, Storage
+from terafit.learner.data.storage.ranges import MIN_RANGE, RangeReader
 
-MIN_RANGE = 1 << 18
-MAX_RANGE = 1 << 22
-READ_AHEAD = 4 * MAX_RANGE
-"""The bytes in flight during a scan: several ranges, since one connection is several times slower than the parser."""
-RANGE_SECONDS = 300
-"""The deadline for one range, retries included. Only a server that trickles reaches it."""
 PART_BYTES = 1 << 23
 _MAX_CHARACTER = "\U0010ffff"
 _TRANSFER = TransferConfig(multipart_threshold=PART_BYTES, multipart_chunksize=PART_BYTES, max_concurrency=4)
@@ -56,7 +48,7 @@ class S3Storage(Storage):
                 yield FileInfo(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry["ETag"].strip('"'))
 
     def open(self, uri: str) -> BinaryIO:
-        return io.BufferedReader(_RangeReader(_head(uri)))
+        return io.BufferedReader(_ObjectReader(_head(uri)))
 
     @contextmanager
     def create(self, uri: str) -> Iterator[BinaryIO]:
@@ -86,10 +78,16 @@ class S3Storage(Storage):
                 for failure in answer.get("Errors", ()):
                     raise OSError(errno.EIO, f"{failure['Key']}: {failure['Message']}")
 
+    def object_store_options(self, uri: str) -> dict[str, str]:
+        return aws.object_store_options(_address(uri)["Bucket"])
+
+    def worker_environment(self, uri: str) -> dict[str, str]:
+        return aws.worker_environment()
+
 
 def _address(uri: str) -> dict[str, str]:
     # A URL parser would not do: a key may hold ?, # and %, which have no meaning in it.
-    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    bucket, _, key = uri.partition("://")[2].partition("/")
     return {"Bucket": bucket, "Key": key}
 
 
@@ -130,61 +128,12 @@ def _pages_below(folder: str, enter: Callable[[str], bool] = bool) -> Iterator[l
                 break
 
 
-class _Range(NamedTuple):
-    start: int
-    end: int
-    content: Future[bytearray]
+class _ObjectReader(RangeReader):
+    def _fetch(self, start: int, end: int) -> memoryview:
+        with aws.as_os_errors():
+            return memoryview(self._fetch_resuming(start, end))
 
-
-class _RangeReader(RemoteReader):
-    """Reads one version of an object, in ranges that are fetched ahead of the position.
-
-    The read-ahead grows with the bytes read since the last seek, so a look at a header or a Parquet footer
-    costs one small request, and a scan keeps several connections busy.
-    """
-
-    def __init__(self, file: FileInfo) -> None:
-        super().__init__(file.size, READ_AHEAD)
-        self._file, self._scan_start = file, 0
-        self._ranges: deque[_Range] = deque()
-
-    def _read_some(self, limit: int) -> memoryview:
-        self._request_ranges(limit)
-        start, end, content = self._ranges[0]
-        try:
-            return memoryview(content.result(RANGE_SECONDS))[self._position - start :][:limit]
-        except TimeoutError:
-            cause = f"S3 took over {RANGE_SECONDS} s for {end - start} bytes"
-            raise OSError(errno.ETIMEDOUT, cause) from None
-
-    def close(self) -> None:
-        self._ranges.clear()
-        super().close()
-
-    def _request_ranges(self, wanted: int) -> None:
-        ranges, position = self._ranges, self._position
-        if not (ranges and ranges[0].start <= position <= ranges[-1].end):
-            ranges.clear()
-            self._scan_start = position
-        while ranges and ranges[0].end <= position:
-            ranges.popleft()
-        ahead = min(max(wanted, position - self._scan_start), READ_AHEAD)
-        start = ranges[-1].end if ranges else position
-        while start < min(position + ahead, self._file.size):
-            end = min(start + min(max(ahead, MIN_RANGE), MAX_RANGE), self._file.size)
-            ranges.append(_Range(start, end, Future()))
-            # Unlike a pool's threads, a daemon does not hold up Ctrl-C while S3 is silent.
-            threading.Thread(target=self._fetch_into, args=ranges[-1], daemon=True).start()
-            start = end
-
-    def _fetch_into(self, start: int, end: int, content: Future[bytearray]) -> None:
-        try:
-            with aws.as_os_errors():
-                content.set_result(self._fetch(start, end))
-        except Exception as error:
-            content.set_exception(error)
-
-    def _fetch(self, start: int, end: int) -> bytearray:
+    def _fetch_resuming(self, start: int, end: int) -> bytearray:
         """Returns the range, and resumes a broken answer. botocore retries only until an answer begins."""
         content = bytearray()
         failures = 0

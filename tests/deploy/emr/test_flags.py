@@ -32,6 +32,16 @@ def command(account):
     return command
 
 
+def test_s3a_and_s3n_reach_emr_as_s3(command, account):
+    a, n = f"s3a://{account.name}", f"s3n://{account.name}"
+    for flags in "", f"--staging {a}/runs --log-uri {n}/logs":
+        request = command(f"train {a}/rows.vw -o {n}/new --prior {a}/model --runner emr --dry-run {flags}")
+        assert json.loads(request)["LogUri"].startswith(account.uri("logs" if flags else "_terafit/"))
+        assert "s3a:" not in request and "s3n:" not in request
+    with pytest.raises(OptionError, match="is also the input"):
+        command(f"train {a}/rows.vw -o {n}/rows.vw --runner emr")
+
+
 @pytest.mark.parametrize(
     "line", ["train @rows.vw -o @new", "predict @model @rows.vw -o @new", "evaluate @model @rows.vw"]
 )

@@ -16,7 +16,7 @@ from moto.s3.models import s3_backends
 from terafit.commands.dispatch import Commands
 from terafit.learner.data.splits import cut
 from terafit.learner.data.storage import aws, explained, find_files, storage_of
-from terafit.learner.data.storage import s3 as module
+from terafit.learner.data.storage.ranges import MIN_RANGE
 from terafit.learner.errors import DataError, StorageError
 
 storage = storage_of("s3://")
@@ -98,7 +98,7 @@ def test_a_glance_fetches_little_and_a_scan_reads_ahead_and_each_byte_once(s3, r
     with storage.open(uri) as stream:
         stream.seek(1000)
         stream.readline()
-    assert relay.requests == [("HEAD", None), ("GET", f"bytes=1000-{999 + module.MIN_RANGE}")]
+    assert relay.requests == [("HEAD", None), ("GET", f"bytes=1000-{999 + MIN_RANGE}")]
 
     relay.requests.clear()
     ahead = threading.Event()
@@ -146,7 +146,7 @@ def test_a_read_outlasts_throttling_errors_and_silence(s3, relay, monkeypatch):
     ],
 )
 def test_a_lasting_fault_is_a_clear_error(s3, relay, monkeypatch, fault, message):
-    monkeypatch.setattr(module, "RANGE_SECONDS", 2 if fault == "stall" else 60)
+    monkeypatch.setattr("terafit.learner.data.storage.ranges.RANGE_SECONDS", 2 if fault == "stall" else 60)
     monkeypatch.setattr(aws, "MAX_ATTEMPTS", 3)
     relay.fault = lambda request: fault if request.command == "GET" else None
     with pytest.raises(StorageError, match=f"cannot read {s3.uri('f')}: .*{message}"):

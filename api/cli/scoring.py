@@ -42,6 +42,8 @@ def predict(model: str, data: tuple[str, ...], output: str | None, **options: An
     The prediction is the positive class's probability under logistic loss, the class under other
     classification losses, and otherwise the number. A clustering gives the row's cluster, from 0. A topic
     model gives the leading topic, then the share of each.
+
+    A DATA of - is standard input.
     """
     summary = run_command("predict", model, data, output, **options)
     if output:
@@ -67,6 +69,8 @@ def evaluate(model: str, data: tuple[str, ...], as_json: bool = False, **options
 
     Classifiers and regressors need labels. Clusters are measured by inertia, and against any labels by
     NMI and purity. Topics are measured by perplexity.
+
+    A DATA of - is standard input.
     """
     from terafit.commands.gates import require_passed
 

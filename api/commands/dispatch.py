@@ -8,10 +8,12 @@ from functools import partial
 from typing import Any
 
 from terafit.commands.inputs import StrPath, StrPaths, path_list
+from terafit.commands.piped_input import is_piped, refuse_streams, spooled
 from terafit.commands.planning import Job, plan_training, plan_tuning
 from terafit.jobs.listener import Listener, Quiet, Result
 from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.storage import absolute
+from terafit.learner.models.model_file import load_model
 from terafit.learner.task import Json
 from terafit.outputs.guard import check_fit_outputs
 
@@ -25,6 +27,7 @@ class Commands:
     """Whether jobs run in a child process, which leaves the caller's own process as it was."""
 
     def train(self, data: StrPaths, output: StrPath, **options: Any) -> Result:
+        refuse_streams(data := path_list(data), "training may read its input more than once")
         submitted = self._submit("train", options, data=data, output=output)
         return submitted or self._fit(plan_training, data, output, options)
 
@@ -32,8 +35,9 @@ class Commands:
         """Runs a hyperparameter search. This process writes the `table` of trials, wherever the job runs."""
         from terafit.outputs.trials import write_trials
 
+        refuse_streams(data := path_list(data), "training may read its input more than once")
         if find_runner(options.get("runner")).submit:
-            check_fit_outputs(data := path_list(data), output, options | {"table": table})
+            check_fit_outputs(data, output, options | {"table": table})
         submitted = self._submit("tune", options, data=data, output=output)
         result = submitted or self._fit(plan_tuning, data, output, options | {"table": table})
         if table:
@@ -43,17 +47,26 @@ class Commands:
     def evaluate(self, model: StrPath, data: StrPaths, **options: Any) -> Result:
         from terafit.commands.evaluation import evaluate
 
-        submitted = self._submit("evaluate", options, model=model, data=data)
-        return submitted or evaluate(model, data, options, self.listener.note, self._run)
+        data = _scored_paths(model, data, options)
+        if submitted := self._submit("evaluate", options, model=model, data=data):
+            return submitted
+        with spooled(data, self.listener) as (files, listener):
+            return evaluate(model, files, options, listener.note, replace(self, listener=listener)._run)
 
     def predict(
         self, model: StrPath, data: StrPaths, output: StrPath | None = None, **options: Any
     ) -> Result:
         """Writes predictions to one file or to standard output, or on a cluster to a folder of part files."""
-        from terafit.commands.prediction import predict
+        from terafit.commands.prediction import check_destination, predict
 
-        submitted = self._submit("predict", options, model=model, data=data, output=output)
-        return submitted or predict(model, data, output, options, self.listener.note, self._run)
+        data = _scored_paths(model, data, options)
+        if submitted := self._submit("predict", options, model=model, data=data, output=output):
+            return submitted
+        check_destination(model, data, output, options)
+        with spooled(data, self.listener) as (files, listener):
+            return predict(
+                model, files, output, options, listener.note, replace(self, listener=listener)._run
+            )
 
     def _submit(self, command: str, options: Json, **paths: Any) -> Result | None:
         """Hands the whole command to a cluster if the runner works that way, and otherwise returns None."""
@@ -80,3 +93,13 @@ class Commands:
         else:
             from terafit.jobs.driver import run
         return run(job.spec, job.splits, where, output=output, listener=self.listener)
+
+
+def _scored_paths(model: StrPath, data: StrPaths, options: Json) -> list[str]:
+    """Returns the input's paths. If one is a pipe, which may take hours to read, the runner and model are checked."""
+    paths, runner = path_list(data), find_runner(options.get("runner"))
+    if runner.is_remote:
+        refuse_streams(paths, f"the workers of --runner {runner.name} are on other machines")
+    if any(map(is_piped, paths)):
+        load_model(os.fspath(model))
+    return paths

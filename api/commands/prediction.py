@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from terafit.commands.inputs import StrPath, StrPaths, path_list
+from terafit.commands.inputs import StrPath, StrPaths
 from terafit.commands.options import Options
 from terafit.commands.planning import Job, plan_scoring
 from terafit.jobs.listener import Result
 from terafit.jobs.runners.registry import find_runner
 from terafit.learner.data.source import Note
-from terafit.learner.data.storage import absolute, explained, is_local, storage_of
+from terafit.learner.data.storage import REMOTE_SCHEMES, absolute, explained, is_local, storage_of
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import OptionError
 from terafit.learner.inference.prediction import part_name
@@ -33,11 +33,10 @@ _TERAFIT_MARKER = "_terafit_predictions"
 def predict(
     path: StrPath, data: StrPaths, output: StrPath | None, given: dict[str, Any], note: Note, run: Run
 ) -> Result:
-    options, data = Options(given), path_list(data)
+    """Runs the job and writes its predictions to an output that `check_destination` has allowed."""
+    options = Options(given)
     kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
     is_folder = find_runner(given.get("runner")).is_remote
-    destination = _destination(output, form, path, is_folder)
-    check_outputs([destination], [path, data], overwrite=given.get("overwrite"))
     task, level = "terafit.learner.inference.prediction:PredictionTask", options.take("interval")
     job, model, rows = plan_scoring(task, path, data, options, note, kind=kind, form=form, interval=level)
     model = model if level is None else model.with_interval(level)
@@ -49,16 +48,20 @@ def predict(
     return result
 
 
-def _destination(output: StrPath | None, form: str, model: StrPath, is_folder: bool) -> Destination:
-    """Describes the output to the overwrite check, which lets it replace only earlier predictions."""
+def check_destination(model: StrPath, data: list[str], output: StrPath | None, given: dict[str, Any]) -> None:
+    """Refuses an output that would replace anything but earlier predictions."""
 
     def has_its_classes(head: bytes) -> bool:
         classes = load_model(os.fspath(model)).classes
         return bool(classes and are_predictions_of(classes.names, head))
 
-    if form == LINES:
-        return Destination("-o", output, [Kind.PREDICTION_LINES], has_its_classes, is_folder)
-    return Destination("-o", output, [Kind.PREDICTION_TABLE], is_folder=is_folder)
+    is_folder = find_runner(given.get("runner")).is_remote
+    if form_of(os.fspath(output) if output else None) == LINES:
+        destination = Destination("-o", output, [Kind.PREDICTION_LINES], has_its_classes, is_folder)
+    else:
+        destination = Destination("-o", output, [Kind.PREDICTION_TABLE], is_folder=is_folder)
+    inputs = ["/dev/stdin" if path == "-" else path for path in data]  # It may be redirected from the output.
+    check_outputs([destination], [model, inputs], overwrite=given.get("overwrite"))
 
 
 def _write_file(job: Job, run: Run, writer: PredictionWriter, target: str | None) -> Result:
@@ -74,7 +77,7 @@ def _write_file(job: Job, run: Run, writer: PredictionWriter, target: str | None
 def _write_folder(job: Job, run: Run, target: str | None) -> Result:
     """Runs the job with a hidden staging folder, and replaces the old part files only once it has succeeded."""
     if target is None or is_local(target):
-        raise OptionError("on a cluster, predictions go to a folder: give -o hdfs://... or -o s3://...")
+        raise OptionError(f"on a cluster, predictions go to a folder: give -o one on {REMOTE_SCHEMES}")
     storage, staging = storage_of(target), f"{target}/{_STAGING}{secrets.token_hex(6)}"
     with explained("write", target):
         names = {file.uri.removeprefix(f"{target}/") for file in storage.walk(target)}

@@ -1,8 +1,5 @@
 """The input of `terafit vw`, and how its labels are checked and encoded."""
 
-import os
-import shutil
-import sys
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from terafit.commands.piped_input import STANDARD_INPUT, open_stream, spool
 from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.hashing import PADDING
@@ -21,10 +19,10 @@ from terafit.learner.data.formats.sparse_text.reader import VwReader
 from terafit.learner.data.labels import number_text
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split, cut
-from terafit.learner.data.storage import absolute, explained, find_files, is_local, storage_of
+from terafit.learner.data.storage import absolute, explained, find_files, storage_of
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Floats
-from terafit.outputs.destinations import is_stream, open_output
+from terafit.outputs.destinations import is_stream
 from terafit.outputs.file_kinds import Kind
 from terafit.outputs.guard import Destination, check_outputs
 from terafit.vw.command_line import CommandLine
@@ -51,8 +49,8 @@ class Examples:
         # As in VW, a number that touches the bar is a tag, unless it would be a training row's only label.
         source = Source("vw", args.features, {"fields_before_number_tag": 0 if schedule.testonly else 1})
         reader = VwReader(source, tags=bool(flags.predictions or flags.raw_predictions))
-        path, name = flags.data, flags.data or "standard input"
-        if stream := _open_stream(path):
+        path, name = flags.data, flags.data or STANDARD_INPUT
+        if stream := open_stream(path or "-"):
             cache = None if not flags.cache_file or is_stream(flags.cache_file) else flags.cache_file
             reread = schedule.passes > 1 or schedule.bfgs or flags.invert_hash or cache
             if not (reread or flags.compressed or stream.peek(1).startswith(_GZIP)):
@@ -61,8 +59,7 @@ class Examples:
             if not stream.isatty() and stream.peek(1):
                 output = Destination("--cache_file", cache, [Kind.VW_BINARY], partial(_is_cache, path))
                 check_outputs([output], ["/dev/stdin"], overwrite=flags.overwrite)
-                with open_output(path) as copy:
-                    shutil.copyfileobj(stream, copy, BLOCK_BYTES)
+                spool(stream, path)
             elif flags.kill_cache or not storage_of(path).stat(path):
                 return cls(name, source, reader, [])
         assert path
@@ -107,16 +104,6 @@ def _is_cache(uri: str, head: bytes) -> bool:
     name = PurePosixPath(uri)
     named_as_cache = "cache" in name.name.lower() or not name.suffix
     return named_as_cache and (head.startswith(_GZIP) or b"|" in head)
-
-
-def _open_stream(path: str | None) -> Any:
-    """Opens standard input, a pipe or a device. Returns None if the path names none of these."""
-    if path in (None, "-", "/dev/stdin"):
-        return os.fdopen(sys.stdin.fileno(), "rb", BLOCK_BYTES, closefd=False)
-    if path and is_local(path) and (Path(path).is_fifo() or Path(path).is_char_device()):
-        with explained("read", path):
-            return Path(path).open("rb", BLOCK_BYTES)
-    return None
 
 
 def check_labels(args: CommandLine, block: Block) -> None:

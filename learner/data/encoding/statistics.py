@@ -79,13 +79,13 @@ def fit_source(
     communicator.allreduce(totals[_HIGHEST:], "max")
     changed = {}
     for column, (count, total, fractions, highest, negated) in zip(numbers, totals.T.tolist(), strict=True):
-        if features.impute and column.fill is None:
+        if unfitted := features.impute and column.fill is None:
             # Clipping the mean keeps that of a constant column exact.
             mean = min(max(total / count, -negated), highest) if count else 0.0
             column = replace(column, fill=_round_mean(mean, highest + negated))
         if column.parts and count and not features.dense:
             column = replace(column, span=(-negated, highest))
-        if afresh:
+        if afresh or unfitted:  # A column that is new to a warm start has no parts to keep.
             span = highest + negated
             useful = {"hour": fractions > 0, "weekday": span >= _DAYS_FOR_WEEKDAYS}
             useful["month"] = span >= _DAYS_FOR_MONTHS

@@ -11,6 +11,8 @@ from terafit.learner.data.features.options import Features
 
 LAYOUT_VERSION = 2
 """The version of the rules for parsing cells. A model keeps the version that it was trained with."""
+OPEN_SCHEMA = "open"
+"""The layout key with which a trained source lets the input add columns, as `--prior` does. No model stores it."""
 
 
 class Role(StrEnum):

@@ -14,6 +14,7 @@ from terafit.learner.data.features.options import Features
 from terafit.learner.data.schema.columns import Column, Role, Shape
 from terafit.learner.data.source import Note
 from terafit.learner.data.tables.cells import hash_integers
+from terafit.learner.runtime.arrays import Slots
 
 MAX_POSITIONS = 1 << 22
 """The positions of one vector that get their own slots. Later ones may collide, as categories do."""
@@ -22,9 +23,12 @@ _MIN_SPARE_POSITIONS = 1 << 12
 
 
 def without_collisions(
-    columns: list[Column], features: Features, note: Note
+    columns: list[Column], features: Features, note: Note, reserved: Slots | None = None
 ) -> tuple[list[Column], Features]:
-    """Returns the columns with `Column.renamed` filled in, and the features with enough bits for all of them."""
+    """Returns the columns with `Column.renamed` filled in, and the features with enough bits for all of them.
+
+    No feature gets one of the `reserved` slots, which must leave room in the table for all the features.
+    """
     by_name = {column.name: column for column in sorted(columns, key=lambda column: column.name)}
     numbers = [column for column in by_name.values() if column.is_number]
     named = [(column, "") for column in numbers]
@@ -46,6 +50,9 @@ def without_collisions(
     order = np.argsort(ranks, kind="stable")  # Low positions come first, since they are surely in use.
     distinct, firsts = np.unique(slots[order], return_index=True)
     later = np.delete(order, firsts)
+    if reserved is not None:
+        later = np.union1d(later, 1 + np.flatnonzero(np.isin(slots[1:], reserved)))
+        distinct = np.append(distinct, reserved)
     taken = set(distinct.tolist()) if len(later) else set()
 
     renamed: dict[str, dict[str, str]] = {column.name: {} for column in columns}

@@ -6,8 +6,16 @@ from typing import Any
 
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.schema.column_options import option_items, pick, resolve_features
-from terafit.learner.data.schema.columns import FEATURES, LABELS, LAYOUT_VERSION, Column, Role, Shape
-from terafit.learner.data.schema.inference import column_types
+from terafit.learner.data.schema.columns import (
+    FEATURES,
+    LABELS,
+    LAYOUT_VERSION,
+    OPEN_SCHEMA,
+    Column,
+    Role,
+    Shape,
+)
+from terafit.learner.data.schema.inference import column_types, new_columns
 from terafit.learner.data.schema.inference.collisions import without_collisions
 from terafit.learner.data.schema.inference.hints import describe, hints
 from terafit.learner.data.schema.inference.imputation import with_means, with_origins
@@ -41,6 +49,10 @@ def infer_schema(
     wanted: Source, sample: Sample, options: dict[str, Any], trained: Source | None, note: Note
 ) -> Source:
     """Returns `wanted` with its schema. With `trained`, the feature columns are those of that model."""
+    if trained and OPEN_SCHEMA in trained.layout:
+        if sample.json:
+            _add_absent_keys(sample, options | {"date": []}, [], note)
+        trained = new_columns.extended(trained, wanted, sample, options, note, infer_schema)
     known, features = trained.schema.columns if trained else [], wanted.features
     formats = _date_formats(options, [column.name for column in known] or list(sample.columns))
     options = options | {"date": list(formats)}

@@ -7,15 +7,15 @@ from typing import Any
 from terafit import __version__
 from terafit.commands.inputs import Input, StrPaths, path_list
 from terafit.commands.options import Options, recorded_options
+from terafit.commands.warm_start import with_features_of
 from terafit.learner.data.block import Block
-from terafit.learner.data.features.expansion_plan import exportable
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.memory import InMemory
+from terafit.learner.data.schema.columns import OPEN_SCHEMA
 from terafit.learner.data.source import Note, Source
 from terafit.learner.data.storage import absolute
 from terafit.learner.errors import OptionError
 from terafit.learner.inference import drift
-from terafit.learner.models.model import Model
 from terafit.learner.models.model_file import load_model
 from terafit.learner.models.spec import DriverContext, TrainingSpec
 from terafit.learner.models.training import trainer_class
@@ -44,10 +44,12 @@ def build_training_spec(
             settings.adapt_features(Features(**given), given), exact_labels=settings.exact_labels
         )
     trained = initial.source.without_date_ranges() if initial else None
+    if trained and prior and trained.is_table:
+        trained = replace(trained, layout=trained.layout | {OPEN_SCHEMA: True})
     train = Input.find(data, options, note, features, trained, only_named=settings.READS_DOCUMENTS)
     train = train.with_labels(settings, note, training=True)
     if initial:
-        train = _with_features_of(initial, train, start_flag)
+        train = with_features_of(initial, train, settings, note, prior=bool(prior))
     held_out = None
     if validation or selection:
         if settings.holdout:
@@ -77,16 +79,6 @@ def build_training_spec(
     if sample and not settings.READS_DOCUMENTS:
         spec = replace(spec, origin=spec.origin | _value_samples(train, sample, spec.source))
     return spec, train, held_out, sample
-
-
-def _with_features_of(initial: Model, train: Input, flag: str) -> Input:
-    """Returns the input with the initial model's feature options, which the user may repeat but not change."""
-    features = initial.source.features
-    if exportable(train.source.features) != features and train.source.features != features:
-        raise OptionError(f"{flag} brings its own feature options, and those given differ: leave them out")
-    train = replace(train, source=replace(train.source, features=features))
-    train.require_known_features(initial.source, initial.slots)
-    return train
 
 
 def _value_samples(train: Input, first: Block, source: Source) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class LinearSettings(SupervisedSettings):
 
     WARM_START_HELP: ClassVar[Mapping[str, str]] = {
         "init": "Start from this model. It only speeds convergence: the optimum stays the same.",
-        "prior": "Centre the penalty on this model's weights, and take its feature options.",
+        "prior": "Centre the penalty on this model's weights. New columns and crosses are added to its own.",
     }
     UNTUNABLE = (*SupervisedSettings.UNTUNABLE, "scale", "negative_rate", "sample_negatives")
     INGEST_SETTINGS = ("solver",)

@@ -39,7 +39,7 @@ class OnlinePasses:
         """The learner of the pass that is made while parsing. It is None if there is no such pass, or it was spoilt."""
         # Penalties, scaling, class weights and holding out all need statistics of the whole input.
         if self._is_solver:
-            ready = bool(initial.online_state) if initial else not _awaits_statistics(spec.source)
+            ready = not _awaits_statistics(spec.source) and bool(not initial or initial.online_state)
             wanted = ready and not (settings.l1 or settings.fixed_l2 or settings.standardises)
         else:
             wanted = warm_start and not initial
@@ -120,4 +120,6 @@ class OnlinePasses:
 
 def _awaits_statistics(source: Source) -> bool:
     """Returns whether a table has empty numbers to impute, or dates whose useful parts depend on all the rows."""
-    return any(c.parts or (c.is_number and c.gaps and c.fill is None) for c in source.schema.columns)
+    return source.features.impute and any(
+        c.fill is None and (c.parts or c.gaps) for c in source.schema.numbers
+    )

@@ -62,7 +62,8 @@ class Commands:
         data = _scored_paths(model, data, options)
         if submitted := self._submit("predict", options, model=model, data=data, output=output):
             return submitted
-        check_destination(model, data, output, options)
+        if any(map(is_piped, data)):  # Before the pipe is used up.
+            check_destination(model, data, output, options)
         with spooled(data, self.listener) as (files, listener):
             return predict(
                 model, files, output, options, listener.note, replace(self, listener=listener)._run

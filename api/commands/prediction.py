@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from terafit.commands.inputs import StrPath, StrPaths
+from terafit.commands.inputs import StrPath, StrPaths, path_list
 from terafit.commands.options import Options
 from terafit.commands.planning import Job, plan_scoring
 from terafit.jobs.listener import Result
@@ -33,8 +33,8 @@ _TERAFIT_MARKER = "_terafit_predictions"
 def predict(
     path: StrPath, data: StrPaths, output: StrPath | None, given: dict[str, Any], note: Note, run: Run
 ) -> Result:
-    """Runs the job and writes its predictions to an output that `check_destination` has allowed."""
-    options = Options(given)
+    options, data = Options(given), path_list(data)
+    check_destination(path, data, output, given)
     kind, form = options.take("kind", "prediction"), form_of(os.fspath(output) if output else None)
     is_folder = find_runner(given.get("runner")).is_remote
     task, level = "terafit.learner.inference.prediction:PredictionTask", options.take("interval")

@@ -39,6 +39,8 @@ def with_features_of(initial: Model, train: Input, settings: Settings, note: Not
         raise OptionError(f"{flag} brings its own feature options, and those given differ: leave them out")
     if source.schema.has_text and not initial.source.schema.has_text:  # As in a fresh run.
         features = replace(features, term_weights=settings.adapt_features(features, {}).term_weights)
+    if exportable(old) == old and exportable(features) != features:
+        note("the new columns leave VW no name for a cross of the model: to export it, train without --prior")
     crosses = _new_crosses(old, train.source.features) if prior else ()
     train = replace(train, source=replace(source, features=features))
     train.require_known_features(initial.source, initial.slots)

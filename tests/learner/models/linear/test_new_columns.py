@@ -123,6 +123,8 @@ def test_the_models_crosses_keep_their_slots(fit, table):
     assert len(after.slots) == len(before.slots) + 6
     with pytest.raises(OptionError, match="crossing :: would give some of the model's features other slots"):
         fit(table, True, quadratic="::")
+    fit(table.assign(xx=1), True)
+    assert "to export it, train without --prior" in fit.notes
 
 
 def test_vw_text_takes_new_crosses(tmp_path):

@@ -10,6 +10,7 @@ Installs the terafit wheel at WHEEL (s3:// or a path), with its dependencies, in
 
   --prefix FOLDER         where to install (default /opt/terafit)
   --python COMMAND        Python 3.11 or later (default python3.11)
+  --extra NAME            also install this extra, such as lakes
   --pin NAME==VERSION     the version of a dependency; may be repeated
   --wheelhouse S3_FOLDER  take the dependencies from there, not from pip's index
   --shutdown-after N      power this node off in N minutes, which ends the cluster
@@ -18,7 +19,7 @@ END
     exit 2
 }
 
-wheel='' prefix=/opt/terafit python=python3.11 pins=() wheelhouse='' minutes='' report=''
+wheel='' prefix=/opt/terafit python=python3.11 extra='' pins=() wheelhouse='' minutes='' report=''
 while (($#)); do
     if [[ $1 != -* && -z $wheel ]]; then
         wheel=$1
@@ -29,6 +30,7 @@ while (($#)); do
     case $1 in
     --prefix) prefix=$2 ;;
     --python) python=$2 ;;
+    --extra) extra=[$2] ;;
     --pin) pins+=("$2") ;;
     --wheelhouse) wheelhouse=$2 ;;
     --shutdown-after) minutes=$2 ;;
@@ -77,7 +79,7 @@ install_terafit() {
     local venv=$prefix/venv copy=$scratch/${wheel##*/} wanted
     fetch "$wheel" "$copy"
     printf '%s\n' "${pins[@]}" >"$scratch/pins"
-    wanted=$({ cat "$copy" "$scratch/pins" && "$python" -VV; } | sha256sum)
+    wanted=$({ cat "$copy" "$scratch/pins" && echo "$extra" && "$python" -VV; } | sha256sum)
     if [[ -e $venv/installed && $(<"$venv/installed") == "$wanted" ]]; then
         echo "terafit is already installed in $venv"
         return
@@ -91,7 +93,7 @@ install_terafit() {
         options+=(--no-index --find-links "$scratch/wheelhouse")
     fi
     "$python" -m venv --clear "$venv"
-    within 900 "$venv/bin/python" -m pip install --disable-pip-version-check "${options[@]}" "$copy" ||
+    within 900 "$venv/bin/python" -m pip install --disable-pip-version-check "${options[@]}" "$copy$extra" ||
         fail "pip could not install terafit; nodes with no route to a package index need --wheelhouse"
     "$venv/bin/terafit" --help >/dev/null
     echo "$wanted" >"$venv/installed"

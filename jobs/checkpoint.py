@@ -57,6 +57,11 @@ def read(file: IO[bytes], uri: str) -> tuple[int, State]:
         return about["round"], {name: archive[_STATE + name] for name in about["arrays"]}
 
 
+def read_settings(file: IO[bytes], uri: str) -> Json:
+    with _open(file, uri) as (about, _):
+        return dict(about["settings"])
+
+
 def broadcast(communicator: Communicator, number: int, state: State) -> tuple[int, State]:
     """Returns rank 0's round number and state on every rank."""
     is_root = communicator.rank == 0

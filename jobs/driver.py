@@ -100,7 +100,7 @@ def _worker_environment(task: Json, splits: Sequence[Split]) -> dict[str, str]:
     """Returns the variables that remote workers need to reach the storages that the input and the task name."""
     root = r'[a-z][a-z0-9]*://[^/"]*'
     environment: dict[str, str] = {}
-    inputs = {found[0] for split in splits if (found := re.match(root, split.file.uri))}
+    inputs = {found[0] for split in splits for file in split.files if (found := re.match(root, file.uri))}
     for uri in sorted(inputs.union(re.findall(f'"({root})', json.dumps(task)))):
         try:
             with explained("reach", uri):

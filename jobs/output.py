@@ -10,7 +10,7 @@ from terafit.jobs.protocol import receive_file, send_file
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import absolute, explained, is_same_file, storage_of
 from terafit.learner.errors import OptionError, StorageError
-from terafit.learner.task import TaskSpec
+from terafit.learner.task import Json, TaskSpec
 
 CHECKPOINT_SECONDS = 10.0
 """The shortest time between checkpoints and before the first, so that short runs write none."""
@@ -18,6 +18,17 @@ MAX_CHECKPOINT_SHARE = 0.04
 """The largest share of the run's time during which a checkpoint is being written."""
 _ASSUMED_BYTES_PER_SECOND = 100e6
 """The speed from which the first checkpoint's cost is estimated. Later ones go by the measured time."""
+_CHECKPOINT_SUFFIX = ".terafit-checkpoint"
+
+
+def checkpoint_settings(output: str) -> Json:
+    """Returns the task's settings in the run that left a checkpoint beside this output, or none if there is none."""
+    uri = absolute(output) + _CHECKPOINT_SUFFIX
+    with explained("read", uri):
+        if not storage_of(uri).stat(uri):
+            return {}
+        with storage_of(uri).open(uri) as file:
+            return checkpoint.read_settings(file, uri)
 
 
 class Output:
@@ -25,7 +36,7 @@ class Output:
 
     def __init__(self, uri: str, spec: TaskSpec, splits: Sequence[Split]) -> None:
         self.uri = absolute(uri)
-        self.checkpoint_uri = f"{self.uri}.terafit-checkpoint"
+        self.checkpoint_uri = self.uri + _CHECKPOINT_SUFFIX
         self.run = checkpoint.describe_run(spec, splits)
         self.has_checkpoint = False
         """Whether a checkpoint of this run exists, be it new or resumed."""

@@ -2,6 +2,9 @@
 
 import json
 import os
+from importlib.util import find_spec
+from terafit.learner.data.lakes.detection import CATALOG_SCHEME
+from terafit.learner.data.storage.base import TableFile
 from typing import Any, NoReturn
 
 from terafit.commands.dispatch import Commands
@@ -59,12 +62,13 @@ def prepare_submission(
         options = json.loads(json.dumps(options | paths | {"data": data}, default=os.fspath))
     except TypeError as error:
         raise OptionError(f"on EMR, options must be plain numbers, text and lists: {error}") from None
-    input_bytes = None
-    if all(absolute(uri).startswith("s3://") for uri in (*data, *files)):
+    input_bytes, has_tables = None, bool(find_spec("deltalake"))  # What cannot be seen may be a table.
+    if all(absolute(uri).startswith(("s3://", CATALOG_SCHEME)) for uri in (*data, *files)):
         try:
             getattr(_DryRun(listener), command)(**options)
         except _Planned as planned:
             input_bytes = sum(split.size for split in planned.job.splits)
+            has_tables = any(isinstance(file, TableFile) for split in planned.job.splits for file in split.files)
     else:  # The cluster's HDFS cannot be seen from here, so only the options are checked.
         Options(options).where()
         if command == "train":
@@ -72,7 +76,7 @@ def prepare_submission(
         elif command == "tune":
             TuningRequest.read(options)
     call = Call("terafit.cli.emr:on_cluster", [command], options)
-    return submit.prepare(call, command, data, files, cluster, input_bytes)
+    return submit.prepare(call, command, data, files, cluster, input_bytes, "lakes" * has_tables)
 
 
 class _Planned(Exception):

@@ -10,6 +10,8 @@ import numpy as np
 from terafit.commands.inputs import Input, StrPath, StrPaths, path_list
 from terafit.commands.options import Options
 from terafit.commands.training_spec import build_training_spec
+from terafit.jobs.output import checkpoint_settings
+from terafit.learner.data.listing import Snapshots
 from terafit.jobs.where import Where
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.expansion import expand_block
@@ -41,7 +43,7 @@ class Job:
 
 def plan_training(data: StrPaths, output: StrPath, given: dict[str, Any], note: Note) -> Job:
     check_fit_outputs(data := path_list(data), output, given)
-    return _plan_fit(data, given | {"report": None}, note)[0]
+    return _plan_fit(data, output, given | {"report": None}, note)[0]
 
 
 def plan_tuning(data: StrPaths, output: StrPath, given: dict[str, Any], note: Note) -> Job:
@@ -49,15 +51,17 @@ def plan_tuning(data: StrPaths, output: StrPath, given: dict[str, Any], note: No
 
     check_fit_outputs(data := path_list(data), output, given)
     request = TuningRequest.read(given | {"report": None, "table": None})
-    job, spec = _plan_fit(data, request.options, note)
+    job, spec = _plan_fit(data, output, request.options, note)
     return replace(job, spec=request.spec(spec, sum(split.size for split in job.splits), note))
 
 
-def _plan_fit(data: StrPaths, given: dict[str, Any], note: Note) -> tuple[Job, TrainingSpec[Any]]:
+def _plan_fit(data: StrPaths, output: StrPath, given: dict[str, Any], note: Note) -> tuple[Job, TrainingSpec[Any]]:
     options = Options(given)
     where = options.where()
     distributed = where.workers > 1 or where.runner_spec.is_remote
-    spec, train, held_out, sample = build_training_spec(data, options, note, distributed=distributed)
+    before = checkpoint_settings(os.fspath(output)) if where.resume else {}
+    snapshots = Snapshots(before.get("origin", {}).get("inputs", {}).get("snapshots", {}))
+    spec, train, held_out, sample = build_training_spec(data, options, note, distributed=distributed, snapshots=snapshots)
     if sample and where.runner_spec.is_remote:
         memory = trainer_class(spec.family).min_memory(spec, _expected_slots(train, sample))
         where = replace(where, task_bytes=memory)

@@ -10,6 +10,7 @@ from terafit.commands.options import Options, recorded_options
 from terafit.commands.warm_start import with_features_of
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.options import Features
+from terafit.learner.data.listing import Snapshots
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.schema.columns import OPEN_SCHEMA
 from terafit.learner.data.source import Note, Source
@@ -22,7 +23,7 @@ from terafit.learner.models.training import trainer_class
 
 
 def build_training_spec(
-    data: StrPaths | InMemory, options: Options, note: Note, *, distributed: bool = False
+    data: StrPaths | InMemory, options: Options, note: Note, *, distributed: bool = False, snapshots: Snapshots | None = None
 ) -> tuple[TrainingSpec[Any], Input, Input | None, Block | None]:
     """Returns the spec, the training input, any validation input, and the training input's first block."""
     max_bad_rows, validation = options.max_bad_rows(), options.take("validation")
@@ -46,7 +47,7 @@ def build_training_spec(
     trained = initial.source.without_date_ranges() if initial else None
     if trained and prior and trained.is_table:
         trained = replace(trained, layout=trained.layout | {OPEN_SCHEMA: True})
-    train = Input.find(data, options, note, features, trained, only_named=settings.READS_DOCUMENTS)
+    train = Input.find(data, options, note, features, trained, only_named=settings.READS_DOCUMENTS, snapshots=snapshots)
     train = train.with_labels(settings, note, training=True)
     if initial:
         train = with_features_of(initial, train, settings, note, prior=bool(prior))
@@ -55,7 +56,7 @@ def build_training_spec(
         if settings.holdout:
             raise OptionError("give --validation or --holdout, not both")
         rows, source = validation or data, train.source
-        held_out = Input.find(rows, Options(syntax), lambda _: None, source.features, source, selection)
+        held_out = Input.find(rows, Options(syntax), lambda _: None, source.features, source, selection, snapshots=train.snapshots)
         held_out = held_out.with_labels(settings, note)
         if selection:
             _require_disjoint(train, held_out)

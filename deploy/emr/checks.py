@@ -8,6 +8,7 @@ from typing import Any
 from terafit.deploy.emr.cluster import LIVE_STATES, Cluster, asking, list_all
 from terafit.deploy.emr.options import EmrOptions, require_python
 from terafit.deploy.emr.request import POLICY_TAG
+from terafit.learner.data.lakes.detection import CATALOG_SCHEME
 from terafit.learner.data.storage import absolute, aws
 from terafit.learner.errors import ClusterError, OptionError
 
@@ -16,7 +17,7 @@ def check_reachable(uris: Iterable[str], options: EmrOptions) -> None:
     """Refuses files that the cluster cannot reach. A new cluster's HDFS starts empty and ends with it."""
     schemes = ("s3://", "hdfs://") if options.cluster_id else ("s3://",)
     for uri in uris:
-        if not absolute(uri).startswith(schemes):
+        if not absolute(uri).startswith((*schemes, CATALOG_SCHEME)):
             raise OptionError(f"{uri}: with --runner emr, every file must be on {' or '.join(schemes)}")
 
 

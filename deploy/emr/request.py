@@ -32,11 +32,12 @@ class Installer:
     wheel_name: str
     wheel: bytes
     pins: list[str]
+    extra: str = ""
 
     @classmethod
-    def of_this_install(cls, options: EmrOptions) -> "Installer":
+    def of_this_install(cls, options: EmrOptions, extra: str = "") -> "Installer":
         """Returns the installer of the running terafit. It pins nothing if a wheelhouse decides the versions."""
-        return cls(*build_wheel(), [] if options.wheelhouse else pins())
+        return cls(*build_wheel(), [] if options.wheelhouse else pins(extra), extra)
 
     def stage(self, folder: RunFolder) -> None:
         folder.write(SCRIPT, resources.files("terafit.emr_bootstrap").joinpath(SCRIPT).read_bytes())
@@ -44,7 +45,7 @@ class Installer:
 
     def prefix(self, options: EmrOptions) -> str:
         """Returns the install folder. A shared cluster has one for each version, so that runs cannot clash."""
-        version = hashlib.sha256(self.wheel + repr(self.pins).encode()).hexdigest()[:12]
+        version = hashlib.sha256(self.wheel + repr((self.pins, self.extra)).encode()).hexdigest()[:12]
         return f"{options.install_dir}/{version}" if options.cluster_id else options.install_dir
 
     def python(self, options: EmrOptions) -> str:
@@ -55,6 +56,7 @@ class Installer:
         return [
             folder / self.wheel_name,
             *("--prefix", self.prefix(options)),
+            *(("--extra", self.extra) if self.extra else ()),
             *(word for pin in self.pins for word in ("--pin", pin)),
             *(("--wheelhouse", options.wheelhouse) if options.wheelhouse else ()),
         ]

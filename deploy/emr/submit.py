@@ -41,11 +41,12 @@ def prepare(
     files: Sequence[str],
     options: EmrOptions,
     input_bytes: int | None = None,
+    extra: str = "",
 ) -> Submission:
     """Checks a run and builds its request.
 
     `data` is what the workers read, and `files` all else that is read or written, the output first. `input_bytes` sizes
-    the disks, and is by default the size of `data`.
+    the disks, and is by default the size of `data`. The nodes also install the `extra` of this name.
     """
     checks.check_reachable([*data, *files], options)
     data, files = list(map(absolute, data)), list(map(absolute, files))
@@ -56,7 +57,7 @@ def prepare(
         raise OptionError(f"--wheelhouse {options.wheelhouse} holds no wheels")
     with asking("reach EMR"):
         options = replace(options, region=aws.client("emr", options.region).meta.region_name)
-    installer = Installer.of_this_install(options)
+    installer = Installer.of_this_install(options, extra)
     defaults: dict[str, Any] = {}
     if options.cluster_id:
         checks.check_running_cluster(options.cluster_id, options.region)

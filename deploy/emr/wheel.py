@@ -50,14 +50,15 @@ def zip_wheel(files: Mapping[str, bytes], record: str) -> bytes:
     return archive.getvalue()
 
 
-def pins() -> list[str]:
+def pins(extra: str = "") -> list[str]:
     """Returns the installed versions of terafit's dependencies, so that a new release cannot change tomorrow's run.
 
     It leaves out those that the nodes could not get: private builds, and versions too new for their Python.
     """
     found = []
     for requirement in map(Requirement, metadata.requires("terafit") or ()):
-        if requirement.marker is None:
+        is_wanted = not requirement.marker or f'extra == "{extra}"' == str(requirement.marker)
+        if is_wanted and any(metadata.distributions(name=requirement.name)):
             fields = metadata.metadata(requirement.name)
             version = Version(fields["Version"])
             fits = SpecifierSet(str(fields.json.get("requires_python", ""))).contains(f"{NODE_PYTHON}.99")

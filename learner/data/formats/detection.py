@@ -104,7 +104,7 @@ def _detect(files: Files, binary: str | None, trained: Source | None) -> str:
         content = "a model" if b"model.json" in head[:64] else "a zip archive"
         raise DataError(f"{files[0].uri} is {content}, not rows")
     if trained:
-        return trained.format
+        return "csv" if trained.format in _MAGIC else trained.format
     raise OptionError(f"cannot tell the format of {files[0].uri}: give --format ({', '.join(READERS)})")
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,8 @@ from deltalake import DeltaTable
 
 from terafit.learner.data.lakes.projection import pack_rows, pack_schema, physical_name
 from terafit.learner.data.lakes.snapshot import Bounds, Snapshot, no_such_snapshot, parse_choice, time_text
-from terafit.learner.data.storage import absolute
+from terafit.learner.data.storage import absolute, hadoop_install, is_local, storage_of
+from terafit.learner.data.storage.hdfs import default_authority
 from terafit.learner.data.storage.base import TableFile
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import DataError
@@ -28,7 +30,8 @@ _MAX_READER_VERSION = 3
 
 def open_snapshot(uri: str, choice: object, recorded: dict[str, Any] | None) -> Snapshot:
     """Returns the version that is `recorded`, or else the one that the user has chosen, or else the latest."""
-    table = DeltaTable(uri, version=recorded["snapshot"] if recorded else None)
+    options = storage_of(uri).object_store_options(uri)
+    table = DeltaTable(_url(uri), recorded["snapshot"] if recorded else None, options)
     if choice is not None and not recorded:
         table.load_as_version(_version(table, uri, parse_choice(choice)))
     protocol = table.protocol()
@@ -70,6 +73,14 @@ def open_snapshot(uri: str, choice: object, recorded: dict[str, Any] | None) -> 
         return [None if None in pair else pair for pair in zip(lows, highs, strict=True)]
 
     return Snapshot({"format": "delta", "snapshot": table.version()}, schema, files, bounds)
+
+
+def _url(uri: str) -> str:
+    """Returns the table's URL. delta-rs gives ?, # and % their meaning in a URL, and needs the name of an HDFS."""
+    if is_local(uri):
+        return Path(uri).as_uri()
+    scheme, authority, path = re.split("://|/", f"{uri}/", maxsplit=2)
+    return f"{scheme}://{authority or default_authority(hadoop_install.settings())}/{quote(path)}"
 
 
 def _version(table: DeltaTable, uri: str, choice: int | datetime | str) -> int:

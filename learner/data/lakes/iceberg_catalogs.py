@@ -14,6 +14,7 @@ from pyiceberg.table.metadata import TableMetadata
 
 from terafit.learner.data.lakes.detection import CATALOG_SCHEME, ICEBERG_METADATA
 from terafit.learner.data.storage import absolute, explained, storage_of
+from terafit.learner.data.storage.ranges import in_background
 from terafit.learner.errors import DataError, OptionError, StorageError
 
 CATALOG_SECONDS = 60
@@ -87,18 +88,8 @@ def _ask_catalog(uri: str) -> TableMetadata:
         raise OptionError(f"{uri}: name a catalog's table as {CATALOG_SCHEME}CATALOG/NAMESPACE.TABLE")
     settings = {"py-io-impl": f"{__name__}.TableIO", "init_catalog_tables": "false"}
     settings |= {"type": "glue"} if parts[1] == "glue" else {}
-    answer: Future[TableMetadata] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(
-                load_catalog(parts[1], **settings).load_table(parts[2].replace("/", ".")).metadata
-            )
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=ask, daemon=True).start()
+    answer = in_background(lambda: load_catalog(parts[1], **settings).load_table(parts[2].replace("/", ".")))
     try:
-        return answer.result(CATALOG_SECONDS)
+        return answer.result(CATALOG_SECONDS).metadata
     except TimeoutError:
         raise StorageError(f"{uri}: the catalog did not answer within {CATALOG_SECONDS} s") from None

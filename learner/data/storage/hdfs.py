@@ -109,6 +109,9 @@ class HdfsStorage(Storage):
         cluster, path = self._locate(file.uri)
         return cluster.metadata.block_hosts(path)
 
+    def object_store_options(self, uri: str) -> dict[str, str]:
+        return hadoop_install.settings()
+
     def _locate(self, uri: str) -> tuple[_Cluster, str]:
         authority, _, path = uri.removeprefix("hdfs://").partition("/")
         with self._lock:

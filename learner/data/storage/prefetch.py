@@ -4,6 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
+from terafit.learner.data.storage.ranges import in_background
 from typing import TypeVar
 
 from terafit.learner.data.storage import FileInfo, is_local
@@ -16,21 +18,12 @@ _FILES_IN_FLIGHT = 32
 
 def map_files(read: Callable[[FileInfo], Result], files: Iterable[FileInfo]) -> Iterator[Result]:
     """Yields `read(file)` for each file, in order. Remote files are read on threads of their own."""
-
-    def run(file: FileInfo, result: Future[Result]) -> None:
-        try:
-            result.set_result(read(file))
-        except Exception as error:
-            result.set_exception(error)
-
     pending: deque[Future[Result]] = deque()
     for file in files:
         if is_local(file.uri) and not pending:
             yield read(file)
             continue
-        pending.append(Future())
-        # Unlike a pool's threads, a daemon does not hold up Ctrl-C. The storage has its own deadlines.
-        threading.Thread(target=run, args=(file, pending[-1]), daemon=True).start()
+        pending.append(in_background(partial(read, file)))
         if len(pending) >= _FILES_IN_FLIGHT:
             yield pending.popleft().result()
     while pending:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from terafit.learner.data.filters.partitions import PartitionFilter
 
 _ROLE_OPTIONS = ("label", "weight", "id", "text", "categorical", "numeric", "date", "bucket", "drop")
-_SYNTAX_OPTIONS = ("header", "delimiter", "quote", "decimal")
+_SYNTAX_OPTIONS = ("header", "delimiter", "quote", "escape", "decimal", "encoding", "skip_rows", "na")
 _INTERACTION_ORDERS = {"quadratic": 2, "q": 2, "cubic": 3}
 
 

@@ -20,6 +20,8 @@ READERS = {
     "jsonl": "terafit.learner.data.formats.jsonl.reader:JsonReader",
     "parquet": "terafit.learner.data.formats.parquet:ParquetReader",
 }
+CSV_OPTIONS = ("header", "no_header", "delimiter", "quote", "escape", "skip_rows")
+"""The table options that only CSV and TSV take."""
 ROW_FILTER = "where"
 """The layout key that holds the texts of `--where`, if workers must filter rows."""
 
@@ -51,6 +53,10 @@ class Source:
     @property
     def is_table(self) -> bool:
         return "columns" in self.layout
+
+    @property
+    def encoding(self) -> str:
+        return str(self.layout.get("encoding", "utf-8"))
 
     @cached_property
     def schema(self) -> Schema:

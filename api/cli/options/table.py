@@ -33,7 +33,27 @@ def table_flags(label: str = "The label column, by name or number from 1.", role
             default=None,
             help="Whether the first row of CSV or TSV names the columns. Without one they are c1, c2 and so on.",
         ),
-        single("--delimiter", "CHAR", "The character between cells. Default: detected among , ; | and tab."),
-        single("--quote", "CHAR", 'The quote character, or none. Default: ", but none for tabs and Hive.'),
+        single("--skip-rows", "N", "Skip the first N lines of each CSV or TSV file.", int),
+        single(
+            "--delimiter",
+            "CHAR",
+            "The character between cells, or tab, space, or whitespace for any run of both. Default: detected.",
+        ),
+        single(
+            "--quote", "CHAR", 'The quote character, or none. Default: ", but detected for tabs and Hive.'
+        ),
+        single(
+            "--escape",
+            "NAME",
+            "With backslash, quoted cells have Spark's escapes; with none, quotes are doubled. Default: detected.",
+        ),
         single("--decimal", None, "The decimal mark. Default: detected.", click.Choice([".", ","])),
+        repeated(
+            "--na",
+            metavar="WORD",
+            help="Read this word or number as a missing value in every column. The model keeps it. May be repeated.",
+        ),
+        single(
+            "--encoding", "NAME", "The encoding of any text format, such as cp1252 or utf-16. Default: UTF-8."
+        ),
     )

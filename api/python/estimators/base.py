@@ -28,6 +28,10 @@ _READING_OPTIONS = (
     "no_header",
     "delimiter",
     "quote",
+    "escape",
+    "decimal",
+    "encoding",
+    "skip_rows",
 )
 """The options that also apply when rows are scored."""
 _MATRIX_CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}

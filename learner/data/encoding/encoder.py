@@ -27,6 +27,7 @@ from terafit.learner.data.tables.arrays import Array, DataType, RecordBatch
 from terafit.learner.data.tables.cells import AS_CLASS_NUMBER, AS_NUMBER, Cells
 from terafit.learner.data.tables.column_parser import ColumnParser, Ragged
 from terafit.learner.data.tables.dates import part_of
+from terafit.learner.data.tables.na_words import NaWords
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Floats, Indices
@@ -95,6 +96,7 @@ class Encoder:
         self._jobs = lru_cache(64)(self._list_jobs)
         self._plan: _Plan | None = None
         self._filter = filter_of(source)
+        self._na = NaWords(self._schema.na, self._schema.decimal) if self._schema.na else None
 
     def _scalars(self, *roles: Role) -> list[str]:
         return [c.name for c in self._columns.values() if c.role in roles and c.shape == Shape.SCALAR]
@@ -106,6 +108,8 @@ class Encoder:
     def encode(self, table: Table) -> Block:
         """Returns the block of the rows that pass the filter and can be read. Threads may call it at once."""
         parser, table.shared_names = self._new_parser(), self._schema.shared_names
+        if self._na:
+            self._na.blank(table, [column.name for column in self._schema.columns if column.role == Role.ID])
         matrix = np.empty((self._height, len(table)))
         matrix[:_FIRST_FEATURE] = np.nan
         others: dict[str, Array] = {}
@@ -189,7 +193,7 @@ class Encoder:
             index, _, seed, target = jobs[job].tolist()
             column = self._columns[names[index]]
             parser.parse_remaining(cells, index, matrix[target], column.role, seed, column.date_format)
-        for index, mode, _, target in jobs.tolist() if self._schema.ambiguous_decimal else ():
+        for index, mode, _, target in jobs.tolist() if self._schema.decimal == values.UNKNOWN_MARK else ():
             if mode in (AS_NUMBER, AS_CLASS_NUMBER):
                 matrix[target, cells.grouped_by_point(index)] = values.UNREADABLE
 

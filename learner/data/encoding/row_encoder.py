@@ -33,7 +33,7 @@ class RowEncoder:
     def __init__(self, source: Source) -> None:
         self._columns = source.schema.feature_columns
         self._renamed = {column.name: column.renamed for column in self._columns}
-        self._decimal = source.schema.decimal
+        self._decimal = source.schema.decimal.replace(values.UNKNOWN_MARK, values.ASSUMED_POINT)
         self._version, self._features = source.schema.version, source.features
 
     def features(self, row: dict[str, Any]) -> list[Feature]:

@@ -27,7 +27,6 @@ class CellValidator:
 
     def __init__(self, source: Source) -> None:
         self._dense = source.features.dense
-        self._ambiguous_decimal = source.schema.ambiguous_decimal
 
     def in_numbers(
         self, table: Table, columns: dict[int, Column], matrix: Floats, words: dict[float, str]
@@ -56,7 +55,7 @@ class CellValidator:
         for item, row, text in zip(wrong.tolist(), rows.tolist(), map(str.strip, texts), strict=True):
             if self._dense and column.role == Role.NUMBER and values.is_infinity(text):
                 numbers[item] = math.copysign(MAX_MAGNITUDE, float(text))
-            elif self._ambiguous_decimal and column.role != Role.DATE and math.isfinite(values.number(text)):
+            elif column.role != Role.DATE and values.has_either_mark(text):
                 yield row, ambiguous_mark(column.name, text)
             else:
                 yield row, _contradiction(column, text)
@@ -72,9 +71,12 @@ def _contradiction(column: Column, text: str) -> str:
     if column.role == Role.DATE:
         like = column.date_format or "2024-01-31"
         return f"the column {name} holds dates, and {shown} is not one like {like}: fix it, or --drop {name}"
+    if marks := [mark for mark in ".," if math.isfinite(values.number(text, mark))]:
+        return (
+            f"the column {name} holds {shown}, whose decimal mark is not that of the first rows: "
+            f"fix it, or add --decimal {marks[0]} if it is right"
+        )
     error = f"the column {name} holds numbers, and {shown} is not a finite number within ±{MAX_MAGNITUDE:g}"
     if column.role == Role.WEIGHT:
         return error
-    if "," in text or "." in text:
-        error += " (see --decimal; thousands separators are not read)"
-    return f"{error}: fix it, or train with --categorical {name}"
+    return f"{error}: fix it, name it in --na, or train with --categorical {name}"

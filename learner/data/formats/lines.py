@@ -2,14 +2,15 @@
 
 import codecs
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from terafit.learner.data.features.hashing import PADDING
-from terafit.learner.data.formats.compression import Decompressor
+from terafit.learner.data.formats.text_stream import UTF8, TextStream
 from terafit.learner.data.parsing.characters import NEWLINE
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
@@ -18,7 +19,7 @@ from terafit.learner.runtime.arrays import Bytes
 
 BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 26
-NOT_UTF8 = "this is not UTF-8 text: save the file as UTF-8"
+NOT_UTF8 = "this is not UTF-8 text: give its encoding, as in --encoding cp1252"
 _HEAD_BYTES = 1 << 18
 
 
@@ -32,30 +33,45 @@ class Lines:
     position: int
     """The offset of the first byte in the file's decompressed content."""
     input_bytes: int
+    final: bool = False
+    """Whether the file is known to end with these lines."""
 
     @classmethod
     def of(cls, text: bytes) -> "Lines":
         """Copies lines that are already in memory to a padded buffer."""
         return cls(np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8), len(text), 0, 0)
 
+    def after(self, skipped: int) -> "Lines":
+        """Returns the lines without their first bytes."""
+        return replace(
+            self, text=self.text[skipped:], size=self.size - skipped, position=self.position + skipped
+        )
 
-def read_lines(split: Split, block_bytes: int = BLOCK_BYTES) -> Generator[Lines, None, None]:
+    def tobytes(self) -> bytes:
+        return self.text[: self.size].tobytes()
+
+
+def read_lines(
+    split: Split, block_bytes: int = BLOCK_BYTES, encoding: str = UTF8
+) -> Generator[Lines, None, None]:
     """Yields the lines that start within the split, in buffers of about `block_bytes`."""
     with split.open() as raw:
-        content = Decompressor(raw, split.file.uri)
+        content = TextStream(raw, split.file.uri, encoding)
         # Starting a byte early shows whether the split starts on a line of its own.
-        position = raw.seek(split.start - 1) if split.start else 0
-        end = None if content.compressed else split.end
+        position = content.seek(split.start - 1) if split.start else 0
+        end = split.end if content.seekable else None
         foreign_line, reported = split.start > 0, split.start
-        for text, size in _whole_lines(content, position, end, block_bytes, split.file):
+        locate = partial(locate_line, split.file, encoding=encoding)
+        for text, size, final in _whole_lines(content, position, end, block_bytes, locate):
             skipped = _line_end(text, 0, size) if foreign_line else 0
             foreign_line = False
             last = end is not None and position + size >= end
             if end is not None and last:
-                size = _line_end(text, end - 1 - position, size)
+                whole, size = size, _line_end(text, end - 1 - position, size)
+                final = (final and size == whole) or position + size >= split.file.size
             done = split.end if last else min(raw.tell(), split.end)
             if size > skipped:
-                yield Lines(text[skipped:], size - skipped, position + skipped, done - reported)
+                yield Lines(text[skipped:], size - skipped, position + skipped, done - reported, final)
                 reported = done
             if last:
                 return
@@ -63,9 +79,9 @@ def read_lines(split: Split, block_bytes: int = BLOCK_BYTES) -> Generator[Lines,
 
 
 def _whole_lines(
-    content: Decompressor, position: int, end: int | None, block_bytes: int, file: FileInfo
-) -> Iterator[tuple[Bytes, int]]:
-    """Yields padded buffers and their sizes. A line that a buffer cuts off is carried over to the next."""
+    content: TextStream, position: int, end: int | None, block_bytes: int, locate: Callable[[int], str]
+) -> Iterator[tuple[Bytes, int, bool]]:
+    """Yields each padded buffer, its size and whether it is the last. A line that it cuts off is carried over."""
     rest = np.empty(0, np.uint8)
     while True:
         wanted = block_bytes if end is None else min(block_bytes, max(end - position, 0) + 4096)
@@ -80,16 +96,15 @@ def _whole_lines(
                 text[size] = NEWLINE
                 size += 1
             if size:
-                yield text, size
+                yield text, size, True
             return
         whole = _last_line_end(text, size)
         rest = text[whole:size].copy()
         if whole:
-            yield text, whole
+            yield text, whole, False
             position += whole
         elif size > MAX_LINE_BYTES:
-            cause = f"longer than the limit of {MAX_LINE_BYTES >> 20} MiB (lines must end in LF or CRLF)"
-            raise DataError(f"{locate_line(file, position)}: {cause}")
+            raise DataError(f"{locate(position)}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
 
 
 def _line_end(text: Bytes, start: int, size: int) -> int:
@@ -103,21 +118,21 @@ def _last_line_end(text: Bytes, size: int) -> int:
     return 0
 
 
-def locate_line(file: FileInfo, position: int) -> str:
+def locate_line(file: FileInfo, position: int, encoding: str = UTF8) -> str:
     """Returns the file and line number of a byte position. It must count lines from the start of the file."""
     line, buffer = 1, np.empty(BLOCK_BYTES, np.uint8)
     with Split(0, file, 0, file.size).open() as raw:
-        content = Decompressor(raw, file.uri)
+        content = TextStream(raw, file.uri, encoding)
         while position and (count := content.readinto(buffer.data[:position])):
             line += int(np.count_nonzero(buffer[:count] == NEWLINE))
             position -= count
     return f"{file.uri}, line {line}"
 
 
-def first_lines(file: FileInfo, block_bytes: int = 1 << 16) -> bytes:
+def first_lines(file: FileInfo, block_bytes: int = 1 << 16, encoding: str = UTF8) -> bytes:
     """Returns whole lines from the start of a file, about `block_bytes` in all."""
-    with closing(read_lines(Split(0, file, 0, file.size), block_bytes)) as buffers:
-        return next((lines.text[: lines.size].tobytes() for lines in buffers), b"")
+    with closing(read_lines(Split(0, file, 0, file.size), block_bytes, encoding)) as buffers:
+        return next((lines.tobytes() for lines in buffers), b"")
 
 
 def lines_not_utf8(lines: Lines) -> list[int]:
@@ -136,15 +151,33 @@ def _is_utf8(text: bytes | memoryview) -> bool:
     return True
 
 
-def read_head(file: FileInfo) -> bytes:
-    """Returns the first lines of a table, and refuses a file that is binary, UTF-16 or has old Mac line ends."""
-    head = first_lines(file, _HEAD_BYTES)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise DataError(f"{file.uri} is UTF-16 or UTF-32 text: save it as UTF-8")
-    if head.startswith(b"PK\x03\x04"):
-        raise DataError(f"{file.uri} is a zip archive or a spreadsheet: unpack it, or save it as CSV")
-    if b"\0" in head[:1024]:
-        raise DataError(f"{file.uri} is binary or UTF-16, and must be UTF-8 text: check it, or --format")
-    if b"\r" in head.rstrip() and b"\n" not in head.rstrip():
-        raise DataError(f"{file.uri}: its lines end in a carriage return alone: save it with LF or CRLF")
+def read_head(file: FileInfo, encoding: str = UTF8, skipped_lines: int = 0) -> Lines:
+    """Returns a table's first lines, after any byte-order mark and `skipped_lines`. It refuses a binary file."""
+    head = Lines.of(b"")
+    with closing(read_lines(Split(0, file, 0, file.size), _HEAD_BYTES, encoding)) as buffers:
+        for lines in buffers:
+            if not lines.position:
+                start = lines.text[: min(lines.size, 1024)].tobytes()
+                _require_text(file, start)
+                lines = lines.after(len(start) - len(start.removeprefix(codecs.BOM_UTF8)))
+            if not skipped_lines and not head.size:
+                return lines
+            if head.size:  # The skipped lines may have left few in their own buffer.
+                return replace(
+                    Lines.of(head.tobytes() + lines.tobytes()), position=head.position, final=lines.final
+                )
+            ends = np.flatnonzero(lines.text[: lines.size] == NEWLINE)[:skipped_lines]
+            head, skipped_lines = lines.after(int(ends[-1]) + 1), skipped_lines - len(ends)
     return head
+
+
+def _require_text(file: FileInfo, start: bytes) -> None:
+    for mark, name in (codecs.BOM_UTF32_LE, "32"), (codecs.BOM_UTF16_LE, "16"), (codecs.BOM_UTF16_BE, "16"):
+        if start.startswith(mark):
+            raise DataError(f"{file.uri} is UTF-{name} text: add --encoding utf-{name}")
+    if start.startswith(b"PK\x03\x04"):
+        raise DataError(f"{file.uri} is a zip archive or a spreadsheet: unpack it, or save it as CSV")
+    if b"\0" in start:
+        raise DataError(
+            f"{file.uri} is binary or UTF-16: check --format, or add --encoding utf-16-le or utf-16-be"
+        )

@@ -14,11 +14,12 @@ from terafit.learner.data.block import Block
 from terafit.learner.data.encoding.encoder import Encoder, filter_of
 from terafit.learner.data.encoding.row_encoder import Feature, RowEncoder
 from terafit.learner.data.formats.compression import is_compressed
+from terafit.learner.data.formats.text_stream import UTF8, encoding_layout
 from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.schema.inference.roles import infer_schema, inherited_layout
 from terafit.learner.data.schema.inference.sample import Sample
 from terafit.learner.data.schema.names import partition_keys
-from terafit.learner.data.source import Files, Note, Source
+from terafit.learner.data.source import CSV_OPTIONS, Files, Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import arrays
@@ -47,7 +48,9 @@ class TableReader(ABC):
     ) -> Source:
         if trained and not trained.is_table:
             raise DataError(f"{files[0].uri} is a table, and the model was trained on {trained.format} rows")
-        layout = cls._infer_syntax(wanted.format, files, options, trained, note) | inherited_layout(trained)
+        layout = cls._infer_syntax(wanted.format, files, options, trained, note) | inherited_layout(
+            trained, options
+        )
         sample = cls(replace(wanted, layout={**layout, "columns": []}), tags=False)._sample(files)
         if not sample.columns or not (sample.rows or trained):
             raise DataError(f"{files[0].uri}{' and the other files' * (len(files) > 1)}: there are no rows")
@@ -59,17 +62,19 @@ class TableReader(ABC):
         cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
         """Returns the part of the layout that `tables` needs before any column has a role, such as the dialect."""
-        for option in options.keys() & {"delimiter", "quote", "header", "no_header"}:
+        for option in options.keys() & CSV_OPTIONS:
             flag = "--" + option.replace("_", "-")
             raise OptionError(f"{flag} is for CSV and TSV, and {files[0].uri} is read as {form}")
-        return {}
+        if "encoding" in options and form != "jsonl":
+            raise OptionError(f"--encoding is for text, and {files[0].uri} is read as {form}")
+        return encoding_layout(options)
 
     def _new_sample(self, file: FileInfo) -> Sample:
         return Sample(file.uri)
 
     def _sample(self, files: Files) -> Sample:
         sample, seen = self._new_sample(files[0]), 0
-        sample.shared_names = self._shared_names
+        sample.shared_names, sample.na = self._shared_names, self._schema.na
         for file in files:
             with closing(self.tables(Split(0, file, 0, file.size))) as parsers:
                 for parse in parsers if file.size else ():
@@ -84,7 +89,7 @@ class TableReader(ABC):
         return sample
 
     def splittable(self, file: FileInfo) -> bool:
-        return not is_compressed(file)
+        return self._source.encoding == UTF8 and not is_compressed(file)
 
     @abstractmethod
     def tables(self, split: Split) -> Parsers:

@@ -12,7 +12,7 @@ from terafit.learner.data.memory import InMemory
 from terafit.learner.data.schema.inference.roles import infer_schema, inherited_layout
 from terafit.learner.data.schema.inference.sample import Sample
 from terafit.learner.data.schema.names import normalise_name
-from terafit.learner.data.source import Note, Source
+from terafit.learner.data.source import CSV_OPTIONS, Note, Source
 from terafit.learner.data.tables.arrays import RecordBatch
 from terafit.learner.data.tables.table import Table
 from terafit.learner.errors import DataError, OptionError
@@ -33,16 +33,17 @@ class Frame(InMemory):
     def infer_source(
         self, features: Features, options: dict[str, Any], trained: Source | None, note: Note
     ) -> Source:
-        for option in options.keys() & {"delimiter", "quote", "header"}:
-            raise OptionError(f"{option}= is for CSV and TSV files, and the table is in memory")
+        for option in options.keys() & {*CSV_OPTIONS, "encoding"}:
+            raise OptionError(f"{option}= is for text files, and the table is in memory")
         if trained and not trained.is_table:
             raise DataError(f"the input is a table, and the model was trained on {trained.format} rows")
         if not self._table.num_columns or not (self.rows or trained):
             raise DataError("the table has no rows, or no columns")
         if self.labels:
             options = options | {"label": self._add_empty_column(self.labels.title)}
-        batch, layout = self._batch(0, _SAMPLE_ROWS), inherited_layout(trained)
+        batch, layout = self._batch(0, _SAMPLE_ROWS), inherited_layout(trained, options)
         sample = Sample(self.name, schema=batch.schema, shared_names=layout.get("shared_names", ()))
+        sample.na = layout.get("na", ())
         sample.add(Table.in_memory(batch))
         return infer_schema(Source("parquet", features, layout), sample, options, trained, note)
 

@@ -18,6 +18,7 @@ from terafit.learner.data.memory.matrix import sparse_rows
 from terafit.learner.data.schema.columns import Column, Role, Shape
 from terafit.learner.data.schema.names import name_of, require
 from terafit.learner.data.source import Source
+from terafit.learner.data.tables.na_words import NaWords
 from terafit.learner.data.tables.values import NULLS, TRUTHS
 from terafit.learner.errors import DataError
 
@@ -163,6 +164,7 @@ class _TableRows(RowEncoder):
             for column, group in zip(self._columns, self.groups, strict=True)
         ]
         self._imputes = features.impute
+        self._na = NaWords(source.schema.na, source.schema.decimal) if source.schema.na else None
         self._keys_for = lru_cache(64)(self._match)
 
     def named(self, cells: list[Any]) -> dict[str, Any]:
@@ -184,6 +186,8 @@ class _TableRows(RowEncoder):
         hashes, values, groups = terms
         number, category = Role.NUMBER, Role.CATEGORY
         cells: Iterable[Any] = map(row.get, self._keys_for(tuple(row)))
+        if self._na:
+            cells = [None if self._na.matches(cell) else cell for cell in cells]
         for (column, role, seed, group), cell in zip(self._plan, cells, strict=True):
             kind = type(cell)
             if role is number and (kind is float or kind is int) and abs(cell) <= MAX_MAGNITUDE:

@@ -9,6 +9,7 @@ from terafit.learner.runtime.intrinsics import load_word
 
 SPACE, TAB, RETURN, NEWLINE, COLON, BAR, QUOTE, HASH = b" \t\r\n:|'#"
 PLUS, MINUS, DOT, ZERO, NINE, COMMA, SEMICOLON, DOUBLE_QUOTE, PERCENT = b'+-.09,;"%'
+BACKSLASH, EXCLAMATION, QUESTION, SLASH = b"\\!?/"
 LOWER_CASE = 0x20
 """The bit that turns an ASCII capital into its lower case."""
 _BOM = int.from_bytes(codecs.BOM_UTF8, "little")

@@ -8,6 +8,7 @@ from typing import Any
 import mmh3
 
 from terafit.learner.data.features.options import Features
+from terafit.learner.data.tables.values import ASSUMED_POINT, UNKNOWN_MARK
 
 LAYOUT_VERSION = 2
 """The version of the rules for parsing cells. A model keeps the version that it was trained with."""
@@ -132,8 +133,11 @@ class Schema:
     def __init__(self, layout: dict[str, Any]) -> None:
         self.version = int(layout.get("version", 1))
         self.decimal: str = layout.get("decimal", ".")
-        self.ambiguous_decimal: bool = layout.get("decimal_in_doubt", False)
-        """Whether a cell like 1.500 is refused, because the sample did not show which mark the file uses."""
+        """The decimal mark, or a stand-in from `values` if neither the sample nor the user gave it."""
+        if self.decimal == "." and not layout.get("decimal_known"):
+            self.decimal = UNKNOWN_MARK if layout.get("decimal_in_doubt") else ASSUMED_POINT
+        self.na: Sequence[str] = layout.get("na", [])
+        """The words of `--na`."""
         self.shared_names: Sequence[str] = layout.get("shared_names", [])
         self.file_order: list[str] = layout.get("order", [])
         """The names of the columns in the file's own order, without partition keys."""

@@ -17,25 +17,35 @@ from terafit.learner.data.parsing.characters import (
     COMMA,
     DOT,
     DOUBLE_QUOTE,
+    EXCLAMATION,
+    HASH,
     LOWER_CASE,
     MINUS,
     NINE,
     PERCENT,
     PLUS,
+    QUESTION,
+    QUOTE,
     SEMICOLON,
+    SLASH,
     SPACE,
     ZERO,
 )
 from terafit.learner.data.parsing.numbers import in_range, read_number
 from terafit.learner.data.tables.values import EXACT_INTEGERS
-from terafit.learner.runtime.arrays import Bytes, Floats, Indices, Offsets, UInt64s
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices, Mask, Offsets, UInt64s
 from terafit.learner.runtime.compiled import U32, U64, inline, kernel, subroutine
 from terafit.learner.runtime.intrinsics import load_word
 
 AS_CATEGORY, AS_NUMBER, AS_CLASS_NUMBER, AS_OTHER = range(4)
 """The modes of `Cells.read`. AS_CLASS_NUMBER skips what may be `values.is_code`, and AS_OTHER every filled cell."""
+NA_TOLERANCE = 4e-16
+"""The relative error within which a cell equals a number of `--na`. The kernels may miss the last bit."""
 _HEX_DIGITS = np.frombuffer(b"0123456789ABCDEF", np.uint8)
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
+_NO_BREAK_SPACE, _THIN_SPACE, _NARROW_SPACE, _APOSTROPHE = (
+    int.from_bytes(mark.encode(), "little") for mark in "\xa0\u2009\u202f\u2019"
+)
 _EACH = 0x0101010101010101
 _BATCH = 512
 _GROUPED = re.compile(rb"[-+]?[1-9]\d{0,2}\.\d{3}")
@@ -74,8 +84,20 @@ class Cells(NamedTuple):
         unfinished = np.zeros(len(jobs), np.uint8)
         scratch = np.empty(3 * len(self.text), np.uint8)  # Only the pages that a cell needs are touched.
         words = np.empty((2, _BATCH), np.uint64)
-        _read(self, jobs, ord(decimal), words, scratch, out, unfinished)
+        _read(self, jobs, _mark(decimal), decimal in (".", ","), words, scratch, out, unfinished)
         return unfinished.nonzero()[0].tolist()
+
+    def find(self, column: int, words: "Cells", numbers: Floats, decimal: str) -> Mask:
+        """Returns which of a column's cells are among the first column of `words`, or spell one of the numbers."""
+        found = np.zeros(self.rows, bool)
+        spans = self.begins[column, : self.rows], self.ends[column, : self.rows]
+        listed = words.text, words.begins[0], words.ends[0]
+        _find(self.text, *spans, listed, numbers, _mark(decimal), np.empty(len(self.text), np.uint8), found)
+        return found
+
+
+def _mark(decimal: str) -> int:
+    return COMMA if decimal == "," else DOT
 
 
 @inline
@@ -100,10 +122,47 @@ def _gather(text: Bytes, begins: Offsets, ends: Offsets, out: Bytes, starts: Ind
 
 
 @kernel
-def _read(
-    table: Cells, jobs: Indices, decimal: int, words: UInt64s, scratch: Bytes, out: Floats, unfinished: Bytes
+def _find(
+    text: Bytes,
+    begins: Offsets,
+    ends: Offsets,
+    words: Any,
+    numbers: Floats,
+    decimal: int,
+    scratch: Bytes,
+    found: Mask,
 ) -> None:
-    """Parses short cells in a branch-free loop that vectorises, and then the others one by one."""
+    letters, firsts, lasts = words
+    for row in range(len(found)):
+        begin, end = _trim(text, begins[row], ends[row])
+        for word in range(len(firsts)):
+            first, same = np.int64(firsts[word]), 0
+            if lasts[word] - first == end - begin:
+                while begin + same < end and text[U64(begin + same)] == letters[U64(first + same)]:
+                    same += 1
+                found[row] |= begin + same == end
+        if len(numbers) and begin < end and text[U64(begin)] <= NINE:
+            number = _number(text, begin, end, decimal, scratch)
+            for other in numbers:
+                if abs(number - other) <= NA_TOLERANCE * abs(other):
+                    found[row] |= not _may_be_code(text, begin, end, 0.0)
+
+
+@kernel
+def _read(
+    table: Cells,
+    jobs: Indices,
+    decimal: int,
+    sure: bool,
+    words: UInt64s,
+    scratch: Bytes,
+    out: Floats,
+    unfinished: Bytes,
+) -> None:
+    """Parses short cells in a branch-free loop that vectorises, and then the others one by one.
+
+    `sure` says whether the decimal mark is known, and not only assumed.
+    """
     text, all_begins, all_ends, low, high = table.text, table.begins, table.ends, words[0], words[1]
     for job in range(len(jobs)):
         column, mode, seed, target = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
@@ -134,6 +193,8 @@ def _read(
                         cells[i] = _category(text, begin, end, seed, scratch)
                     elif mode != AS_OTHER:
                         number = _number(text, begin, end, decimal, scratch)
+                        if math.isnan(number):
+                            number = _grouped_number(text, begin, end, decimal, sure, scratch)
                         is_code = (mode == AS_CLASS_NUMBER) and _may_be_code(text, begin, end, number)
                         cells[i] = number if in_range(number) and not is_code else math.inf
                     unfinished[job] |= cells[i] == math.inf
@@ -183,6 +244,46 @@ def _number(text: Bytes, begin: int, end: int, decimal: int, scratch: Bytes) -> 
 
 
 @inline
+def _separator_size(text: Bytes, at: int, decimal: int) -> int:
+    """Returns the length of the thousands separator at `at`, or 0 if there is none."""
+    byte, three = text[U64(at)], load_word(text, at) & U64(0xFFFFFF)
+    if (byte == COMMA + DOT - decimal) | (byte == SPACE) | (byte == QUOTE):
+        return 1
+    if three & U64(0xFFFF) == U64(_NO_BREAK_SPACE):
+        return 2
+    return (
+        3 if (three == U64(_THIN_SPACE)) | (three == U64(_NARROW_SPACE)) | (three == U64(_APOSTROPHE)) else 0
+    )
+
+
+@subroutine
+def _grouped_number(text: Bytes, begin: int, end: int, decimal: int, sure: bool, scratch: Bytes) -> float:
+    """Parses a trimmed cell whose digits are in groups of three. It returns NaN for any other form."""
+    at = begin + ((text[begin] == MINUS) | (text[begin] == PLUS))
+    scratch[0] = MINUS if text[begin] == MINUS else PLUS
+    size, digits, separators, first, fraction = 1, 0, 0, 0, False
+    while at < end:
+        byte, step = text[at], 1
+        if ZERO <= byte <= NINE and (size > 1 or byte != ZERO):
+            scratch[size], size, digits = byte, size + 1, digits + 1
+        elif fraction or not (digits == 3 or (0 < digits < 3 and not separators)):
+            return math.nan
+        elif byte == decimal:
+            scratch[size], size, digits, fraction = DOT, size + 1, 0, True
+        else:
+            step, first = _separator_size(text, at, decimal), first if separators else at
+            if not step or byte != text[first] or text[at + step - 1] != text[first + step - 1]:
+                return math.nan
+            digits, separators = 0, separators + 1
+        at += step
+    ambiguous = not (sure or fraction) and separators == 1 and text[first] == COMMA
+    if ambiguous or not separators or not (digits > 0 if fraction else digits == 3):
+        return math.nan
+    scratch[size] = SPACE
+    return read_number(scratch, 0, size)
+
+
+@inline
 def _needs_escaping(word: Any, size: Any) -> Any:
     """Returns nonzero if any of a word's first `size` bytes might be escaped or dropped in a feature's name."""
     colons, bars, ones = word ^ U64(_EACH * COLON), word ^ U64(_EACH * BAR), U64(_EACH)
@@ -211,7 +312,10 @@ def _short_category(low: Any, high: Any, size: Any, seed: Any) -> Any:
 
 @subroutine
 def _category(text: Bytes, begin: int, end: int, seed: int, scratch: Bytes) -> float:
-    """Returns the hash of `values.category` of a cell, or infinity for scientific notation."""
+    """Returns the hash of `values.category` of a cell, or infinity for what may need normalising in Python."""
+    last = text[end - 1]
+    if text[begin] == HASH and (last == EXCLAMATION or last == QUESTION or text[begin + 2] == SLASH):  # noqa: SIM109
+        return math.inf  # It may be a spreadsheet's error.
     if end - begin > 4 and text[end - 3] == PLUS and text[end - 4] | LOWER_CASE == 0x65:
         return math.inf  # It may be a whole number, such as 1e+05.
     point = digits = begin + (text[begin] == MINUS)

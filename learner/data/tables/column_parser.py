@@ -27,6 +27,8 @@ from terafit.learner.data.tables.dates import read_days
 from terafit.learner.data.tables.words import hash_words
 from terafit.learner.runtime.arrays import Floats, Indices
 
+_NO_LABELS = values.NULLS | values.ERRORS
+
 
 class Ragged(NamedTuple):
     """The features of text, list and map columns, which give each row any number of them."""
@@ -64,9 +66,11 @@ class ColumnParser:
 
     def mode_of(self, role: Role) -> int:
         """Returns the mode in which `Cells.read` parses a column of this role."""
-        if self.exact_labels and role in LABELS:
-            return AS_OTHER if role == Role.CLASS else AS_CLASS_NUMBER
-        return AS_CATEGORY if role == Role.CATEGORY else AS_OTHER if role == Role.DATE else AS_NUMBER
+        if role in (Role.CLASS, Role.DATE):
+            return AS_OTHER
+        if self.exact_labels and role == Role.LABEL:
+            return AS_CLASS_NUMBER
+        return AS_CATEGORY if role == Role.CATEGORY else AS_NUMBER
 
     def scalars(self, array: Array, role: Role, seed: int, date_format: str = "") -> Floats:
         """Returns the number, date or label in each cell, or for a category its hash under `seed`."""
@@ -116,16 +120,18 @@ class ColumnParser:
 
     def _parse_one(self, text: str, role: Role, seed: int) -> float:
         if role == Role.CATEGORY:
-            return float(hash_name(values.category(text, self.version).encode(), seed, True))
+            name = values.category(text, self.version)
+            return float(hash_name(name.encode(), seed, True)) if name else math.nan
         return self.label(text, role) if role in LABELS else values.number(text, self.decimal)
 
     def label(self, text: str, role: Role) -> float:
         """Returns a label's number, or else the code of its word."""
-        text, number = text.strip(), values.number(text, self.decimal)
+        read = values.number if role == Role.LABEL else values.plain_number
+        text, number = text.strip(), read(text, self.decimal)
         if role == Role.LABEL:
             if not (self.exact_labels and values.is_code(text)):
                 return number
-        elif not text or (self.exact_labels and text in values.NULLS and not self.literal_labels):
+        elif not text or (self.exact_labels and text in _NO_LABELS and not self.literal_labels):
             return math.nan
         elif not self.exact_labels:
             if math.isfinite(number) and text.lower() not in values.TRUTHS:

@@ -11,12 +11,47 @@ import mmh3
 from terafit.learner.data.block import MAX_MAGNITUDE
 
 BLANKS = "".join(map(chr, range(0x21)))
+ERRORS = frozenset(
+    {
+        "#N/A",
+        "#DIV/0!",
+        "#VALUE!",
+        "#REF!",
+        "#NAME?",
+        "#NUM!",
+        "#NULL!",
+        "#SPILL!",
+        "#CALC!",
+        "#FIELD!",
+        "#BLOCKED!",
+    }
+    | {"#CONNECT!", "#BUSY!", "#UNKNOWN!", "#EXTERNAL!", "#PYTHON!", "#TIMEOUT!", "#ERROR!"}
+)
+"""What a spreadsheet writes for a formula that failed. They are missing values in every kind of column but text."""
 MISSING = frozenset(
-    {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "."}
+    {
+        "",
+        "na",
+        "n/a",
+        "<na>",
+        "nan",
+        "nat",
+        "null",
+        "none",
+        "nil",
+        "\\n",
+        "?",
+        "-",
+        ".",
+        *map(str.lower, ERRORS),
+    }
 )
 """What counts as missing in a column of numbers or dates, in any letter case."""
 NULLS = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
 """What R, pandas, spreadsheets and databases write for an empty category or label."""
+ASSUMED_POINT, UNKNOWN_MARK = "", "?"
+"""Stand-ins for the decimal mark of a file that does not show it. Under both, 1,500 is unreadable, and a point is
+a decimal mark. Under the second, which is for files that may well use a comma, 1.500 is unreadable too."""
 TRUTHS = {"true": 1.0, "false": 0.0}
 UNREADABLE = math.inf
 SECONDS_PER_DAY = 86400
@@ -32,6 +67,12 @@ EXACT_INTEGERS = 2**53
 """Below this, no two integers are the same float."""
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
+_GROUPED = re.compile(
+    r"[-+]?([1-9][0-9]{0,2}(?P<mark>[,' \xa0\u2009\u202f\u2019])[0-9]{3}((?P=mark)[0-9]{3})*"
+    r"|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3})(\.[0-9]+)?"
+)
+"""A number with a decimal point and thousands separators. The second form is India's, as in 1,20,000."""
+_EITHER_MARK = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{2}")
 _CASELESS_CLASSES = ("yes", "no", "true", "false")
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -41,8 +82,8 @@ def is_missing(text: str) -> bool:
     return text.strip().lower() in MISSING
 
 
-def number(text: str, decimal: str = ".") -> float:
-    """Returns a cell's number: NaN if it is missing, and `UNREADABLE` if it is no number within range."""
+def plain_number(text: str, decimal: str) -> float:
+    """Returns what `number` does, except that a number with thousands separators is unreadable."""
     text = text.strip().lower().replace("\N{MINUS SIGN}", "-")
     if text in MISSING:
         return math.nan
@@ -50,6 +91,28 @@ def number(text: str, decimal: str = ".") -> float:
         text = text.translate(_SWAP_MARKS)
     value = float(text) if _NUMBER.fullmatch(text) else TRUTHS.get(text, UNREADABLE)
     return value if abs(value) <= MAX_MAGNITUDE else UNREADABLE
+
+
+def number(text: str, decimal: str = ASSUMED_POINT) -> float:
+    """Returns a cell's number: NaN if it is missing, and `UNREADABLE` if it is no number within range."""
+    if decimal == UNKNOWN_MARK:
+        return UNREADABLE if has_either_mark(text) else min(number(text, "."), _grouped_number(text, ","))
+    if (value := plain_number(text, decimal)) != UNREADABLE:
+        return value
+    return (
+        UNREADABLE if decimal == ASSUMED_POINT and has_either_mark(text) else _grouped_number(text, decimal)
+    )
+
+
+def _grouped_number(text: str, decimal: str) -> float:
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    text = text.translate(_SWAP_MARKS) if decimal == "," else text
+    return plain_number(re.sub(r"[^-.0-9]", "", text), ".") if _GROUPED.fullmatch(text) else UNREADABLE
+
+
+def has_either_mark(text: str) -> bool:
+    """Returns whether the text is like 1,500 or 1.500, whose one mark may be decimal or may separate thousands."""
+    return bool(_EITHER_MARK.fullmatch(text.strip().replace("\N{MINUS SIGN}", "-")))
 
 
 def is_infinity(text: str) -> bool:
@@ -106,8 +169,13 @@ def is_code(text: str) -> bool:
 
 
 def category(text: str, version: int) -> str:
-    """Returns a category's feature name: trimmed, with whole numbers and booleans normalised, and escaped for VW."""
+    """Returns a category's feature name: trimmed, with whole numbers and booleans normalised, and escaped for VW.
+
+    It is empty for a cell that gives no feature.
+    """
     text = text.strip(BLANKS)
+    if version > 1 and text in ERRORS:
+        return ""
     if whole := re.fullmatch(r"(-?[0-9]+)(\.0+|,00?)", text):
         return whole[1]
     if version > 1 and _SCIENTIFIC.fullmatch(text) and (value := Decimal(text)) == int(value):

@@ -1,47 +1,59 @@
-"""Dialect and header detection for delimited text, from the first rows of a file.
+"""Dialect detection for delimited text, from the first rows of a file.
 
 Of the 27 ways to save one table in the tests, `csv.Sniffer` misreads 3 and DuckDB 2.0 misreads 4. CleverCSV 0.8
 finds every delimiter, but takes 170 ms to import, and does not find a header below a title.
 """
 
-import codecs
+import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from terafit.learner.data.formats.csv.tokeniser import NO_QUOTE, Dialect, find_rows, tokenise
-from terafit.learner.data.formats.lines import NOT_UTF8, Lines, locate_line
+from terafit.learner.data.formats.csv import escapes
+from terafit.learner.data.formats.csv.tokeniser import NO_ESCAPE, NO_QUOTE, Dialect, find_rows, tokenise
+from terafit.learner.data.formats.lines import Lines
+from terafit.learner.data.parsing.characters import BACKSLASH, DOUBLE_QUOTE, SPACE
 from terafit.learner.data.schema.names import normalise_name
-from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import values
-from terafit.learner.errors import DataError, OptionError
+from terafit.learner.errors import OptionError
 
 _HEAD_ROWS = 40
 _DELIMITERS = "\t;,|\x01"
 """The candidates, with Hive's last. A tie goes to the earlier one, because numbers may contain commas."""
-_ALIASES = {"tab": "\t", "\\t": "\t", "space": " ", "\\x01": "\x01", "\\001": "\x01", "none": ""}
+_UNQUOTED = b"\t\x01"
+"""The delimiters of files in which quotes are text, unless the file shows otherwise."""
+_ALIASES = {
+    "tab": "\t",
+    "\\t": "\t",
+    "space": " ",
+    "whitespace": " ",
+    "\\x01": "\x01",
+    "\\001": "\x01",
+    "none": "",
+}
+_ESCAPES = {"\\": BACKSLASH, "backslash": BACKSLASH, '"': NO_ESCAPE, "none": NO_ESCAPE}
+_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"|"(?:[^"\\]|\\.)*"')
 
 
 class Row:
     """One of a file's first rows under a candidate dialect. Its cells are parsed on demand."""
 
-    def __init__(self, text: bytes, begin: int, next_begin: int, width: int, dialect: Dialect) -> None:
-        self.begin, self.width = begin, width
-        self.text, self._dialect = text[begin:next_begin], dialect
+    def __init__(self, text: bytes, begin: int, width: int, dialect: Dialect) -> None:
+        self.text, self.begin, self.width, self.dialect = text, begin, width, dialect
 
     @property
     def end(self) -> int:
-        return self.begin + find_rows(Lines.of(self.text).text, len(self.text), *self._dialect, 0)[0]
+        return self.begin + find_rows(Lines.of(self.text).text, len(self.text), *self.dialect, 0)[0]
 
     @cached_property
     def cells(self) -> list[str]:
         padded = Lines.of(self.text).text
-        text, begins, ends, rows = tokenise(padded, len(self.text), self._dialect, max(self.width, 0)).cells
+        text, begins, ends, rows = tokenise(padded, len(self.text), self.dialect, max(self.width, 0)).cells
         spans = zip(begins[:, 0].tolist(), ends[:, 0].tolist(), strict=True) if rows else ()
         line = text.tobytes()
         return [line[begin:end].decode(errors="replace").strip() for begin, end in spans]
@@ -56,15 +68,18 @@ class Row:
         return 2 * sum(map(bool, self.cells)) > self.width
 
 
-def first_row_at(head: bytes) -> int:
-    return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+def _tokenise_head(head: Lines, dialect: Dialect) -> tuple[Any, Any]:
+    """Returns where the rows begin, and their widths. Asking for no cells leaves the text as it is."""
+    return tokenise(head.text, head.size, dialect, 0)[1:]
 
 
-def head_rows(head: bytes, dialect: Dialect) -> list[Row]:
-    start = first_row_at(head)
-    _, begins, widths = tokenise(Lines.of(head[start:]).text, len(head) - start, dialect, 0)
-    edges = (begins[: _HEAD_ROWS + 1] + start).tolist()
-    return [Row(head, edges[i], edges[i + 1], int(widths[i]), dialect) for i in range(len(edges) - 1)]
+def head_rows(head: Lines, dialect: Dialect) -> list[Row]:
+    begins, widths = _tokenise_head(head, dialect)
+    edges = begins[: _HEAD_ROWS + 1].tolist()
+    return [
+        Row(head.text[begin:end].tobytes(), head.position + begin, int(width), dialect)
+        for begin, end, width in zip(edges, edges[1:], widths, strict=False)
+    ]
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -80,66 +95,98 @@ def _character(flag: str, text: str) -> str:
     return text
 
 
-def choose_dialect(head: bytes, usual: str, options: dict[str, Any], known: Collection[str]) -> Dialect:
-    """Returns the dialect that shows the most `known` column names, or else gives rows the most even width."""
+def given_escape(options: dict[str, Any]) -> int | None:
+    if (text := options.get("escape")) is not None and text not in _ESCAPES:
+        raise OptionError(f"--escape takes backslash or none, not {text!r}")
+    return None if text is None else _ESCAPES[text]
+
+
+def with_shown_escape(head: Lines, dialect: Dialect) -> tuple[Dialect, bool]:
+    """Returns the dialect with the escape that the head shows, and whether that holds for the whole file."""
+    if dialect.quote == NO_QUOTE or not escapes.escape_matters(head, dialect):
+        return dialect, head.final
+    escape = escapes.shown_escape([head], dialect)
+    return (dialect, head.final) if escape is None else (dialect._replace(escape=escape), True)
+
+
+def choose_dialect(
+    head: Lines, usual: str, options: dict[str, Any], known: Collection[str], spaces: bool
+) -> Dialect:
+    """Returns the dialect that shows the most `known` column names, or else gives rows the most even width.
+
+    With `spaces`, a table that no other delimiter suits may be delimited by spaces. The escape is left to each file.
+    """
     given = _character("--delimiter", options["delimiter"]) if "delimiter" in options else ""
-    dialects = []
-    for delimiter in given or (usual + _DELIMITERS):
-        quote = _character("--quote", options.get("quote", "none" if delimiter in "\t\x01" else '"'))
-        if quote != delimiter:
-            dialects.append(Dialect(ord(delimiter), ord(quote) if quote else NO_QUOTE))
+    text, dialects = head.tobytes(), []
+    for delimiter in (given or usual + _DELIMITERS + " " * spaces).encode():
+        quote = _character("--quote", options.get("quote", '"'))
+        dialect = Dialect(delimiter, ord(quote) if quote else NO_QUOTE)
+        if delimiter in _UNQUOTED and "quote" not in options:
+            plain = dialect._replace(quote=NO_QUOTE)
+            dialect = dialect if DOUBLE_QUOTE in text and _looks_quoted(head_rows(head, plain)) else plain
+        if delimiter == SPACE:
+            forced = options.get("delimiter", "").lower() == "whitespace"
+            dialect = dialect._replace(aligned=forced or _is_aligned(head, dialect, by_default=not given))
+        if dialect.quote != delimiter:
+            dialects.append(dialect)
     if not dialects:
         raise OptionError("--delimiter and --quote must differ")
 
     def fit(dialect: Dialect) -> tuple[int, float]:
-        if dialect.delimiter not in head:
+        if dialect.delimiter not in text:
             return 0, 0
-        rows = head_rows(head, dialect)
+        rows = head_rows(head, with_shown_escape(head, dialect)[0])
         width = usual_width(rows)
         even = sum(row.width == width > 1 for row in rows) / max(len(rows), 1)
         naming = [row for row in rows if known and row.matches(known)]
         if naming and all(row.width == 1 for row in naming):  # A table of one column.
             return 0, 0
-        return max((row.matches(known) for row in naming), default=0), even if even >= 0.5 else 0
+        matches = max((row.matches(known) for row in naming), default=0)
+        if dialect.delimiter != SPACE:
+            return matches, even if even >= 0.5 else 0
+        # Cells of any table may hold spaces, so these lose to another delimiter that shows as many names.
+        matches = max((row.matches(known) for row in naming if 0 <= width - row.width <= 1), default=0)
+        return (matches, 0.1) if even >= 0.5 and (matches or _has_columns(rows, width)) else (0, 0)
 
     best = max(dialects[1:] or dialects, key=fit)
     return best if any(fit(best)) else dialects[0]
 
 
-def find_header(file: FileInfo, rows: list[Row], known: Collection[str]) -> Row:
-    """Returns the row with the most known names, or else the first full row of the table's usual width."""
-    width = usual_width(rows)
-    header = rows[0]
-    if not (known and header.matches(known) == len(known) and header.width == width and header.full):
-        header = max(rows, key=lambda row: (row.matches(known), row.width == width, row.full))
-    for row in rows[: rows.index(header)]:
-        if row.width == header.width > 1 and row.full:
-            raise DataError(
-                f"{locate_line(file, row.begin)}: a row of data stands above the header: remove it, "
-                "or add --no-header if the file has none"
-            )
-    if "\ufffd" in "".join(header.cells):
-        raise DataError(f"{locate_line(file, header.begin)}: {NOT_UTF8}")
-    return header
+def _is_aligned(head: Lines, dialect: Dialect, by_default: bool) -> bool:
+    """Tells columns that runs of spaces align from cells that single spaces delimit, some of which are empty."""
+    dialect = with_shown_escape(head, dialect)[0]
+    single, runs = (_tokenise_head(head, dialect._replace(aligned=aligned))[1] for aligned in (False, True))
+    if np.array_equal(single, runs):
+        return by_default
+    even_single, even_runs = (np.unique(w, return_counts=True)[1].max(initial=0) for w in (single, runs))
+    return bool(even_runs >= even_single)
 
 
-def data_in_header(header: Row, below: list[Row]) -> Iterator[str]:
-    """Yields the header's cells that look like values: numbers, dates, prose, or what their column repeats."""
-    rows = [row.cells for row in below if row.width == header.width and row.cells != header.cells]
-    for index, cell in enumerate(header.cells):
-        if cell and (
-            re.fullmatch(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", cell)
-            or np.isfinite(values.days(cell))
-            or any(row[index] == cell for row in rows)
-            or (len(cell.split()) > 8 and all(len(row[index].split()) > 2 for row in rows[:3]))
-        ):
-            yield cell
+def _has_columns(rows: list[Row], width: int) -> bool:
+    """Returns whether rows that were split at spaces are a table, and not one column of phrases."""
+    table = [row for row in rows if row.width == width]
+    if rows[0].width == 1 < width - 1 and not any(b"  " in row.text for row in table):
+        return False
+    if all(b'" "' in row.text or b"  " in row.text for row in table[1:]):
+        return True
+    columns = zip(*(row.cells for row in table[1:] or table), strict=True)
+    return rows[0].width > 1 and any(
+        all(values.number(cell) != math.inf for cell in cells) for cells in columns
+    )
 
 
-def looks_quoted(rows: list[Row]) -> bool:
-    """Returns whether the first row or a whole column is in quotes, for a dialect that has no quote."""
+def _looks_quoted(rows: list[Row]) -> bool:
+    """Returns whether rows that were split without regard to quotes show that their writer quotes cells.
+
+    They do if the first row or a whole column is in quotes, or if all quotes enclose cells or are escaped in them.
+    """
     width = usual_width(rows)
     table = [row.cells for row in rows if row.width == width]
     columns = islice(zip(*table[1:], strict=True), width if len(table) > 2 else 0)
-    filled = ([cell for cell in cells if cell] for cells in (*table[:1], *columns))
-    return any(len(cells) > 1 and all(cell[0] == cell[-1] == '"' for cell in cells) for cells in filled)
+    filled = (
+        [cell for cell in cells if cell] for cells in (*(r.cells for r in rows[:1]), *table[:1], *columns)
+    )
+    if any(len(cells) > 1 and all(map(_QUOTED_CELL.fullmatch, cells)) for cells in filled):
+        return True
+    quoted = [cell for row in rows for cell in row.cells if '"' in cell]
+    return any(cell.count('"') > 2 for cell in quoted) and all(map(_QUOTED_CELL.fullmatch, quoted))

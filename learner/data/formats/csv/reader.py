@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from terafit.learner.data.formats.csv import dialects
-from terafit.learner.data.formats.csv.split_boundaries import read_rows
-from terafit.learner.data.formats.csv.tokeniser import NO_QUOTE, STRAY_QUOTE, Dialect, tokenise
+from terafit.learner.data.formats.csv import dialects, escapes
+from terafit.learner.data.formats.csv.header import data_in_header, find_header
+from terafit.learner.data.formats.csv.split_boundaries import RowReader
+from terafit.learner.data.formats.csv.tokeniser import NO_ESCAPE, NO_QUOTE, STRAY_QUOTE, Dialect, tokenise
 from terafit.learner.data.formats.lines import NOT_UTF8, Lines, lines_not_utf8, locate_line, read_head
 from terafit.learner.data.formats.table_reader import Parsers, TableReader
+from terafit.learner.data.formats.text_stream import UTF8, encoding_layout
+from terafit.learner.data.parsing.characters import BACKSLASH, DOUBLE_QUOTE, SPACE, TAB
 from terafit.learner.data.schema.column_options import option_items
 from terafit.learner.data.schema.columns import FEATURES, LABELS, Role
 from terafit.learner.data.schema.inference.sample import Sample
@@ -21,96 +24,111 @@ from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.table import Table
-from terafit.learner.errors import DataError
+from terafit.learner.errors import DataError, OptionError
 from terafit.learner.runtime.arrays import Bytes, Indices
 
 
 class _Header(NamedTuple):
-    """A file's column titles and names, and the byte offset of its first row of data."""
+    """A file's column titles and names."""
 
     titles: list[str]
     names: tuple[str, ...]
-    first_row: int
     text: bytes = b""
     """The header's line, or empty if the file has none."""
+    row_names: bool = False
+    """Whether each row starts with a cell that has no title, and is not a column."""
 
 
 class CsvReader(TableReader):
     """Reads delimited text. Its layout is saved in the model file.
 
     The layout holds the dialect (`syntax`), whether the user gave that (`told`), the names that the header is expected
-    to have (`known`), and the columns' `names` if there is no header.
+    to have (`known`), and the columns' `names` if there is no header. The options `encoding`, `skip_rows` and
+    `escape` are there if they were given. Without the last, the dialect's escape is for files that show none.
     """
 
     @classmethod
     def _infer_syntax(
         cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
-        """Detects the dialect and the header. A model's dialect is reused if the file still appears to have it."""
-        heads = ((file, read_head(file)) for file in files if file.size)
-        file, head = next((found for found in heads if found[1].strip()), (files[0], b""))
+        """Detects the dialect, and checks the first file's header."""
+        layout = _given_layout(options)
+        encoding = layout.get("encoding", UTF8)
+        heads = ((file, read_head(file, encoding, layout.get("skip_rows", 0))) for file in files if file.size)
+        file, head = next((found for found in heads if found[1].tobytes().strip()), (files[0], Lines.of(b"")))
         inherited = trained.layout if trained else {}
         stated = not options["no_header"] if "no_header" in options else options.get("header")
         has_header = not inherited.get("names") if stated is None else stated
         known = _known_names(options, trained) if has_header else set()
-        dialect = dialects.choose_dialect(head, "\t" if form == "tsv" else ",", options, known)
-        if "syntax" in inherited and not options.keys() & {"delimiter", "quote"}:
-            as_trained = Dialect(*inherited["syntax"])
-            forced = inherited["told"] and as_trained.delimiter in head
-            if forced or as_trained.delimiter == dialect.delimiter:
-                dialect = as_trained
+        dialect = _dialect(file, head, form, options, known, trained)
+        told = bool(options.keys() & {"delimiter", "quote"} or inherited.get("told"))
+        layout |= {"syntax": list(dialect), "told": told, "known": sorted(known)}
+        locate = partial(locate_line, file, encoding=encoding)
+        if "escape" not in layout and dialect.quote != NO_QUOTE:
+            if dialect.escape == NO_ESCAPE and _escape_in_doubt(head, dialect):
+                note(
+                    f"{file.uri}: \\\\ in quotes is two backslashes, unless later rows show Spark's escapes; "
+                    "to make it one, add --escape backslash"
+                )
+            dialect = dialects.with_shown_escape(head, dialect)[0]
         rows = dialects.head_rows(head, dialect)
-        explicit = bool(options.keys() & {"delimiter", "quote"} or inherited.get("told"))
-        if dialect.quote == NO_QUOTE and not explicit and dialects.looks_quoted(rows):
-            raise DataError(
-                f"{file.uri}: its cells are in quotes, which TSV and Hive do not use unless told: add --quote '\"', "
-                "or --quote none if the quotes belong to the values"
-            )
-        layout = {"syntax": list(dialect), "told": explicit, "known": sorted(known)}
         if rows and not has_header:
             return layout | {"names": _positional_names(file, dialects.usual_width(rows), trained)}
         if rows:
-            header = dialects.find_header(file, rows, known)
+            header, row_names = find_header(rows, known, locate)
             above = rows.index(header)
-            suspects = dialects.data_in_header(header, rows[above + 1 :])
+            suspects = data_in_header(header, rows[above + 1 :])
             if not stated and not header.matches(known) and (cell := next(suspects, None)):
                 raise DataError(
-                    f"{locate_line(file, header.begin)}: the header looks like data ({cell[:40]!r}): add "
+                    f"{locate(header.begin)}: the header looks like data ({cell[:40]!r}): add "
                     "--no-header and give columns by number, as in --label 1; or --header if it is one"
                 )
             if above:
-                note(f"{locate_line(file, header.begin)} is the header; what stands above it is skipped")
+                note(f"{locate(header.begin)} is the header; what stands above it is skipped")
+            if row_names:
+                note(
+                    f"{file.uri}: the header is one cell short, so the first cells are row names, and left out"
+                )
         return layout
 
     def _new_sample(self, file: FileInfo) -> Sample:
         return Sample(file.uri, typed=False, semicolons=self._layout["syntax"][0] == ord(";"))
 
-    def _header(self, file: FileInfo, dialect: Dialect) -> _Header | None:
-        """Finds this file's header. It returns None for a file without rows."""
-        head = read_head(file)
+    def _header(self, file: FileInfo) -> tuple[_Header, RowReader] | None:
+        """Returns this file's header and a reader of the rows below it, or None for a file without rows."""
+        encoding, dialect = self._source.encoding, Dialect(*self._layout["syntax"])
+        head = read_head(file, encoding, self._layout.get("skip_rows", 0))
+        if not head.size:
+            return None
+        dialect, settled = (
+            (dialect, True) if "escape" in self._layout else dialects.with_shown_escape(head, dialect)
+        )
+        reader = partial(RowReader, file, dialect, encoding=encoding, escape_known=settled)
         if names := self._layout.get("names"):
-            return _Header(names, tuple(names), dialects.first_row_at(head))
+            return _Header(names, tuple(names)), reader(head.position)
         rows = dialects.head_rows(head, dialect)
         if not rows:
-            if head[dialects.first_row_at(head) :].strip(b" \t\r\n,;"):
+            if head.tobytes().strip(b" \t\r\n,;"):
                 cause = "a quote in the header does not close: fix it, or add --quote none"
                 raise DataError(f"{file.uri}: {cause}")
             return None
-        row = dialects.find_header(file, rows, self._layout.get("order") or self._layout["known"])
+        locate = partial(locate_line, file, encoding=encoding)
+        row, row_names = find_header(rows, self._layout.get("order") or self._layout["known"], locate)
         if row.width == STRAY_QUOTE:
-            raise DataError(f"{locate_line(file, row.begin)}: {_width_error(row.width, 0, dialect)}")
-        names = column_names(row.cells, file.uri, self._shared_names)
-        return _Header(row.cells, tuple(names), row.end, head[row.begin : row.end].rstrip(b"\r\n"))
+            raise DataError(f"{locate(row.begin)}: {_width_error(row.width, 0, dialect)}")
+        names, end = column_names(row.cells, file.uri, self._shared_names), row.end
+        line = row.text[: end - row.begin].rstrip(b"\r\n")
+        return _Header(row.cells, tuple(names), line, row_names), reader(end)
 
     def tables(self, split: Split) -> Parsers:
-        dialect = Dialect(*self._layout["syntax"])
-        if not (header := self._header(split.file, dialect)):
+        if not (found := self._header(split.file)):
             return
+        header, rows = found
         require(self._used, [*header.names, *partition_keys(split.file.uri)], split.file.uri)
         if not self._used:  # The sample needs the names even where there are no rows.
-            yield partial(self._parse, split.file, Lines.of(b""), dialect, header)
-        for lines in read_rows(split, dialect, header.first_row):
-            yield partial(self._parse, split.file, lines, dialect, header)
+            yield partial(self._parse, split.file, Lines.of(b""), rows.dialect, header)
+        for lines in rows.read(split):
+            yield partial(self._parse, split.file, lines, rows.dialect, header)
 
     @cached_property
     def _keeps_empty_rows(self) -> bool:
@@ -119,8 +137,8 @@ class CsvReader(TableReader):
 
     def _parse(self, file: FileInfo, lines: Lines, dialect: Dialect, header: _Header) -> Table:
         """Tokenises whole rows. Repeated headers are dropped, and rows of the wrong width become bad rows."""
-        width = len(header.names)
-        unwanted = dict.fromkeys(lines_not_utf8(lines), NOT_UTF8) | _totals_row(file, lines, dialect)
+        width = len(header.names) + header.row_names
+        unwanted = dict.fromkeys(lines_not_utf8(lines), NOT_UTF8) | _totals_row(lines, dialect)
         cells, begins, widths = tokenise(lines.text, lines.size, dialect, width, self._keeps_empty_rows)
         good = widths == width
         errors = {row: _width_error(widths[row], width, dialect) for row in (~good).nonzero()[0].tolist()}
@@ -133,11 +151,14 @@ class CsvReader(TableReader):
             errors = {row: error for row, error in errors.items() if row not in repeats}
             spans = (edges.take(good[kept].nonzero()[0], axis=1) for edges in (cells.begins, cells.ends))
             cells = Cells(cells.text, next(spans), next(spans), int(good.sum()))
+        if header.row_names:
+            cells = cells._replace(begins=cells.begins[1:], ends=cells.ends[1:])
         if self._schema.version > 1:
             _blank_nulls(cells, lines.size)
         positions = begins[:-1] + lines.position
         bad_rows = sorted((int(positions[row]), error) for row, error in errors.items())
-        origin = file.uri, positions[good], partial(locate_line, file), lines.input_bytes, bad_rows
+        locate = partial(locate_line, file, encoding=self._source.encoding)
+        origin = file.uri, positions[good], locate, lines.input_bytes, bad_rows
         return Table(*origin, cells=cells, cell_names=header.names, cell_titles=header.titles)
 
 
@@ -163,11 +184,11 @@ def _blank_nulls(cells: Cells, size: int) -> None:
         ends[short] = np.where((text[at] == ord("\\")) & (text[at + 1] == ord("N")) & alone, at, end)
 
 
-def _totals_row(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str]:
+def _totals_row(lines: Lines, dialect: Dialect) -> dict[int, str]:
     """Returns the offset and message of a spreadsheet's last row of totals, which would be one huge outlier."""
-    if lines.position + lines.size not in (file.size, file.size + 1):
+    if not lines.final:
         return {}
-    text, delimiter = lines.text[: lines.size].tobytes(), re.escape(bytes([dialect.delimiter]))
+    text, delimiter = lines.tobytes(), re.escape(bytes([dialect.delimiter]))
     begin = text.rstrip(b"\r\n " + bytes([dialect.delimiter])).rfind(b"\n") + 1
     pattern = rb'(?i)[" %b]*(grand |sub)?(totals?|sum):?[" ]*%b' % (delimiter, delimiter)
     named = re.match(pattern, text[begin:])
@@ -177,6 +198,43 @@ def _totals_row(file: FileInfo, lines: Lines, dialect: Dialect) -> dict[int, str
     if text.startswith(named[0]) != (begin == 0) or text.count(b"\n" + named[0]) > 1:
         return {}
     return {begin: "the last row holds totals and not an example: remove it"}
+
+
+def _given_layout(options: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options that hold only for the files at hand."""
+    layout: dict[str, Any] = {**encoding_layout(options)}
+    if not str(skipped := options.get("skip_rows", 0)).isdecimal():
+        raise OptionError(f"--skip-rows takes a whole number from 0, not {skipped!r}")
+    if int(skipped):
+        layout["skip_rows"] = int(skipped)
+    if dialects.given_escape(options) is not None:
+        layout["escape"] = options["escape"]
+    return layout
+
+
+def _dialect(
+    file: FileInfo, head: Lines, form: str, options: dict[str, Any], known: set[str], trained: Source | None
+) -> Dialect:
+    """Detects the dialect. A model's is reused if the file still appears to have it."""
+    spaces = not trained or len(trained.schema.file_order) > 1
+    dialect = dialects.choose_dialect(head, "\t" if form == "tsv" else ",", options, known, spaces)
+    inherited = trained.layout if trained else {}
+    by_spark = escapes.written_by_spark(file.uri) and (not trained or trained.schema.version > 1)
+    if by_spark and dialect.delimiter == TAB and "quote" not in options:
+        dialect = dialect._replace(quote=DOUBLE_QUOTE)
+    if "syntax" in inherited and not options.keys() & {"delimiter", "quote"}:
+        as_trained = Dialect(*inherited["syntax"])
+        same = as_trained.delimiter == dialect.delimiter
+        if inherited["told"] and (same or as_trained.delimiter in head.tobytes()):
+            dialect = as_trained
+        elif same and as_trained.quote != NO_QUOTE and escapes.possible_escapes(head, as_trained):
+            dialect = dialect._replace(quote=as_trained.quote)
+    escape = dialects.given_escape(inherited | options)
+    return dialect._replace(escape=escape or (BACKSLASH if by_spark else NO_ESCAPE))
+
+
+def _escape_in_doubt(head: Lines, dialect: Dialect) -> bool:
+    return escapes.escape_matters(head, dialect) and escapes.shown_escape([head], dialect) is None
 
 
 def _known_names(options: dict[str, Any], trained: Source | None) -> set[str]:
@@ -201,10 +259,16 @@ def _positional_names(file: FileInfo, width: int, trained: Source | None) -> lis
 
 
 def _width_error(width: int, expected: int, dialect: Dialect) -> str:
+    if width == STRAY_QUOTE and dialect.escape != NO_ESCAPE:
+        return "text follows a closing quote: escape the quotes inside a cell, or add --escape none"
     if width == STRAY_QUOTE:
-        return "text follows a closing quote: double the quotes inside a cell, or add --quote none"
+        return "text follows a closing quote: double the quotes inside a cell, or add --quote none if they are text"
     error = f"{width} cell{'s' * int(width > 1)} where the table has {expected} columns"
     if dialect.quote == NO_QUOTE:
         return f"{error}; if cells are quoted, add --quote '\"'"
+    if dialect.aligned and width < expected:
+        return f"{error}; between runs of spaces, an empty cell needs a word such as NA"
     hint = f"; a cell that holds {chr(dialect.delimiter)!r} needs quotes"
+    if dialect.delimiter == SPACE and not dialect.aligned:
+        hint += "; if runs of spaces align the columns, add --delimiter whitespace"
     return error + hint if width > expected else error

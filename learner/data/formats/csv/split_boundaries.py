@@ -6,85 +6,124 @@ hypotheses are followed from further back, until they agree or one becomes impos
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 
-from terafit.learner.data.formats.csv.tokeniser import MAX_MULTILINE_ROW, NO_QUOTE, Dialect, find_rows
+from terafit.learner.data.formats.csv import escapes
+from terafit.learner.data.formats.csv.tokeniser import (
+    MAX_MULTILINE_ROW,
+    NO_QUOTE,
+    Dialect,
+    find_escapes,
+    find_rows,
+)
 from terafit.learner.data.formats.lines import Lines, locate_line, read_lines
+from terafit.learner.data.formats.text_stream import UTF8
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.errors import DataError
 
 _FIRST_LOOK_BACK = 1 << 14
+_MAX_ESCAPE_SEARCH = 1 << 28
+"""How much of a file's start is searched for its escape. Every worker that needs the answer reads that much."""
 _OUTSIDE, _INSIDE = 0, -1
 
 
-def read_rows(split: Split, dialect: Dialect, first_row: int) -> Iterator[Lines]:
-    """Yields the split's rows. `first_row` is the byte offset of the file's first row after any header."""
-    file = split.file
-    if dialect.quote == NO_QUOTE:
-        yield from _lines(file, split.start, split.end, first_row)
-        return
-    start, end = (_row_edge(file, edge, dialect, first_row) for edge in (split.start, split.end))
-    rest = None
-    for lines in _lines(file, start, end, first_row):
-        carried = rest.size if rest else 0
-        _, unfinished, too_long = find_rows(lines.text, lines.size, *dialect, -carried)
-        if too_long:
-            raise _unclosed(file, lines.position + unfinished, f"within {MAX_MULTILINE_ROW >> 20} MiB")
+@dataclass
+class RowReader:
+    """Reads the rows of one file."""
+
+    file: FileInfo
+    dialect: Dialect
+    """The dialect of the rows that were last yielded."""
+    first_row: int
+    """The byte offset of the first row after any header."""
+    encoding: str = UTF8
+    escape_known: bool = True
+    """If it is false, the dialect's escape is replaced by the one that the file shows, as soon as that matters."""
+
+    def read(self, split: Split) -> Iterator[Lines]:
+        if self.dialect.quote == NO_QUOTE:
+            yield from self._lines(split.start, split.end)
+            return
+        rest = None
+        for lines in self._lines(self._row_edge(split.start), self._row_edge(split.end)):
+            carried = rest.size if rest else 0
+            _, unfinished, too_long = self._find_rows(lines, -carried)
+            if too_long:
+                raise self._unclosed(lines.position + unfinished, f"within {MAX_MULTILINE_ROW >> 20} MiB")
+            if rest:
+                text = np.concatenate([rest.text[:carried], lines.text])
+                input_bytes = rest.input_bytes + lines.input_bytes
+                lines = Lines(text, carried + lines.size, rest.position, input_bytes, lines.final)
+            whole = carried + unfinished
+            rest = lines.after(whole) if whole < lines.size else None
+            if whole:
+                rest, lines = rest and replace(rest, input_bytes=0), replace(lines, size=whole)
+                if not self.escape_known and escapes.escape_matters(lines, self.dialect):
+                    self._find_escape(lines)
+                yield lines
         if rest:
-            text = np.concatenate([rest.text[:carried], lines.text])
-            lines = Lines(text, carried + lines.size, rest.position, rest.input_bytes + lines.input_bytes)
-        whole = carried + unfinished
-        rest = _after(lines, whole) if whole < lines.size else None
-        if whole:
-            rest = rest and replace(rest, input_bytes=0)
-            yield replace(lines, size=whole)
-    if rest:
-        raise _unclosed(file, rest.position, "before the file ends")
+            raise self._unclosed(rest.position, "before the file ends")
+
+    def _find_rows(self, lines: Lines, row_begin: int) -> tuple[int, int, bool]:
+        if not self.escape_known and find_escapes(lines.text, lines.size, self.dialect.quote)[0]:
+            self._find_escape(lines)
+        return find_rows(lines.text, lines.size, *self.dialect, row_begin)
+
+    def _find_escape(self, lines: Lines) -> None:
+        """Takes the escape that the start of the file shows, or else the only one that these lines allow."""
+        escape = _escape_at_start(self.file, self.dialect, self.first_row, self.encoding)
+        if escape is None and len(possible := escapes.possible_escapes(lines, self.dialect)) == 1:
+            escape = possible.pop()
+        if escape is not None:
+            self.dialect, self.escape_known = self.dialect._replace(escape=escape), True
+
+    def _unclosed(self, position: int, limit: str) -> DataError:
+        return DataError(
+            f"{locate_line(self.file, position, self.encoding)}: a quote opens in this row, and does not close "
+            f"{limit}; if quotes are ordinary text in this file, add --quote none"
+        )
+
+    def _lines(self, start: int, end: int) -> Generator[Lines, None, None]:
+        for lines in (
+            read_lines(Split(0, self.file, start, end), encoding=self.encoding) if start < end else ()
+        ):
+            if lines.position + lines.size > self.first_row:
+                yield lines.after(max(self.first_row - lines.position, 0))
+
+    def _row_edge(self, edge: int) -> int:
+        """Moves a split's boundary forward, so that the first line at or after it starts a row."""
+        if edge <= self.first_row or edge == self.file.size or not self._inside_quotes(edge):
+            return edge
+        row_begin = _INSIDE
+        with closing(self._lines(edge, self.file.size)) as buffers:
+            for lines in buffers:
+                first_end, row_begin, too_long = self._find_rows(lines, row_begin)
+                if first_end or too_long:  # The split that holds a row too long reports it.
+                    return lines.position + (first_end or lines.size)
+                row_begin -= lines.size
+        return self.file.size
+
+    def _inside_quotes(self, edge: int) -> bool:
+        """Returns whether the first line at or after the boundary starts inside a quoted cell."""
+        back = _FIRST_LOOK_BACK
+        while True:
+            start = max(edge - back, 0)
+            row_begins = [_OUTSIDE, _INSIDE] if start > self.first_row else [_OUTSIDE]
+            for lines in self._lines(start, edge):
+                found = [self._find_rows(lines, begin) for begin in row_begins]
+                row_begins = [begin - lines.size for _, begin, too_long in found if not too_long]
+            if len(answers := {begin < 0 for begin in row_begins}) < 2:
+                return True in answers
+            back = max(4 * back, MAX_MULTILINE_ROW + (1 << 18))
 
 
-def _unclosed(file: FileInfo, position: int, limit: str) -> DataError:
-    return DataError(
-        f"{locate_line(file, position)}: a quote opens in this row, and does not close {limit}; "
-        "if quotes are ordinary text in this file, add --quote none"
-    )
-
-
-def _after(lines: Lines, skipped: int) -> Lines:
-    return Lines(lines.text[skipped:], lines.size - skipped, lines.position + skipped, lines.input_bytes)
-
-
-def _lines(file: FileInfo, start: int, end: int, first_row: int) -> Generator[Lines, None, None]:
-    for lines in read_lines(Split(0, file, start, end)) if start < end else ():
-        if lines.position + lines.size > first_row:
-            yield _after(lines, max(first_row - lines.position, 0))
-
-
-def _row_edge(file: FileInfo, edge: int, dialect: Dialect, first_row: int) -> int:
-    """Moves a split's boundary forward, so that the first line at or after it starts a row."""
-    if edge <= first_row or edge == file.size or not _inside_quotes(file, edge, dialect, first_row):
-        return edge
-    row_begin = _INSIDE
-    with closing(_lines(file, edge, file.size, first_row)) as buffers:
-        for lines in buffers:
-            first_end, row_begin, too_long = find_rows(lines.text, lines.size, *dialect, row_begin)
-            if first_end or too_long:  # The split that holds a row too long reports it.
-                return lines.position + (first_end or lines.size)
-            row_begin -= lines.size
-    return file.size
-
-
-def _inside_quotes(file: FileInfo, edge: int, dialect: Dialect, first_row: int) -> bool:
-    """Returns whether the first line at or after the boundary starts inside a quoted cell."""
-    back = _FIRST_LOOK_BACK
-    while True:
-        start = max(edge - back, 0)
-        row_begins = [_OUTSIDE, _INSIDE] if start > first_row else [_OUTSIDE]
-        for lines in _lines(file, start, edge, first_row):
-            found = [find_rows(lines.text, lines.size, *dialect, begin) for begin in row_begins]
-            row_begins = [begin - lines.size for _, begin, too_long in found if not too_long]
-        if len(answers := {begin < 0 for begin in row_begins}) < 2:
-            return True in answers
-        back = max(4 * back, MAX_MULTILINE_ROW + (1 << 18))
+@lru_cache(64)
+def _escape_at_start(file: FileInfo, dialect: Dialect, first_row: int, encoding: str) -> int | None:
+    with closing(RowReader(file, dialect, first_row, encoding)._lines(0, file.size)) as buffers:
+        searched = takewhile(lambda lines: lines.position < _MAX_ESCAPE_SEARCH, buffers)
+        return escapes.shown_escape(searched, dialect)

@@ -1,8 +1,8 @@
 """The CSV tokeniser, which finds the rows and cells of delimited text 64 bytes at a time.
 
-As in RFC 4180, a quote opens only at the start of a cell (spaces aside), and is doubled inside one.
-`pyarrow.csv` 27 took six times as long to tokenise 40 columns on one thread, gives no row positions, and lets a
-stray quote swallow the rows below.
+As in RFC 4180, a quote opens only at the start of a cell (spaces aside), and is doubled inside one, unless the
+dialect has an escape. `pyarrow.csv` 27 took six times as long to tokenise 40 columns on one thread, gives no row
+positions, and lets a stray quote swallow the rows below.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from terafit.learner.data.parsing.characters import NEWLINE, SPACE
+from terafit.learner.data.parsing.characters import BACKSLASH, NEWLINE, RETURN, SPACE, TAB
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.runtime.arrays import Bytes, Indices
 from terafit.learner.runtime.compiled import U64, inline, kernel, subroutine
@@ -20,16 +20,20 @@ from terafit.learner.runtime.intrinsics import address_in, count_ones, load_as, 
 
 MAX_MULTILINE_ROW = 1 << 22
 """How many bytes into its row a quoted line break may lie. A split looks this far back for its first row."""
-NO_QUOTE = -1
+NO_QUOTE = NO_ESCAPE = -1
 STRAY_QUOTE = -1
 """The width of a row in which text follows a closing quote."""
 
 
 class Dialect(NamedTuple):
-    """The byte values of a file's delimiter and quote."""
+    """The byte values of a file's delimiter, quote and escape."""
 
     delimiter: int
     quote: int
+    escape: int = NO_ESCAPE
+    """Within quotes, it makes text of a quote or an escape that follows it."""
+    aligned: bool = False
+    """Whether any run of spaces and tabs is one delimiter, and is ignored at either end of a line."""
 
 
 class Tokens(NamedTuple):
@@ -43,7 +47,7 @@ class Tokens(NamedTuple):
 
 
 def tokenise(text: Bytes, size: int, dialect: Dialect, width: int, keep_empty: bool = False) -> Tokens:
-    """Finds the cells of whole rows, and unescapes doubled quotes in place.
+    """Finds the cells of whole rows, and unescapes the quoted ones in place.
 
     A row of empty cells counts as blank, unless `keep_empty` is set.
     """
@@ -85,15 +89,74 @@ def _count_lines(text: Bytes, size: int) -> int:
 
 
 @inline
-def _opens(text: Bytes, at: int, delimiter: int) -> Any:
+def _ends_cell(byte: Any, delimiter: int, aligned: bool) -> Any:
+    return (byte == delimiter) | (byte == NEWLINE) | (aligned & (byte == TAB))
+
+
+@inline
+def _opens(text: Bytes, at: int, delimiter: int, aligned: bool) -> Any:
     """Returns whether the quote at `at` is the first byte of its cell, apart from spaces."""
     while at and text[U64(at - 1)] == SPACE != delimiter:
         at -= 1
-    return at == 0 or text[U64(at - 1)] == delimiter or text[U64(at - 1)] == NEWLINE
+    return at == 0 or _ends_cell(text[U64(at - 1)], delimiter, aligned)
+
+
+@inline
+def _is_escaped(text: Bytes, at: int, escape: int) -> bool:
+    first = at
+    while escape != NO_ESCAPE and first and text[U64(first - 1)] == escape:
+        first -= 1
+    return (at - first) & 1 == 1
 
 
 @kernel
-def find_rows(text: Bytes, size: int, delimiter: int, quote: int, row_begin: int) -> tuple[int, int, bool]:
+def find_escapes(text: Bytes, size: int, quote: int) -> tuple[bool, bool]:
+    """Returns whether a backslash stands before a quote, and whether one stands before another."""
+    before_quote = doubled = False
+    for base in range(0, size, 64):
+        marks = _find_byte(text, base, BACKSLASH) & _within(size, base)
+        while marks:
+            following = text[U64(base + trailing_zeros(marks) + 1)]
+            marks &= marks - U64(1)
+            before_quote |= following == quote
+            doubled |= following == BACKSLASH
+    return before_quote, doubled
+
+
+@kernel
+def check_quoting(
+    text: Bytes, size: int, delimiter: int, quote: int, escape: int, aligned: bool, inside: bool
+) -> tuple[int, int, bool]:
+    """Counts the places in whole lines that a writer of this dialect would not have written.
+
+    Returns that count, the count of escapes, and whether the lines end `inside` quotes.
+    """
+    faults = escapes = at = 0
+    while at < size - 1:
+        byte, following = text[U64(at)], text[U64(at + 1)]
+        if not inside:
+            if byte == quote:
+                inside = _opens(text, at, delimiter, aligned)
+                faults += not inside
+        elif byte == escape:
+            if following == quote or following == escape:  # noqa: SIM109
+                at, escapes = at + 1, escapes + 1
+            else:
+                faults += 1
+        elif byte == quote and following == quote:
+            at, faults = at + 1, faults + (escape != NO_ESCAPE)
+        elif byte == quote:
+            while text[U64(at + 1)] <= SPACE and not _ends_cell(text[U64(at + 1)], delimiter, aligned):
+                at += 1
+            inside, faults = False, faults + (not _ends_cell(text[U64(at + 1)], delimiter, aligned))
+        at += 1
+    return faults, escapes, inside
+
+
+@kernel
+def find_rows(
+    text: Bytes, size: int, delimiter: int, quote: int, escape: int, aligned: bool, row_begin: int
+) -> tuple[int, int, bool]:
     """Follows the quoting through whole lines. `row_begin` is 0, or negative if they start inside quotes.
 
     Returns where the first row ends (0 if it does not), where the unfinished last row begins (`size` if there is
@@ -112,32 +175,35 @@ def find_rows(text: Bytes, size: int, delimiter: int, quote: int, row_begin: int
                 elif at - row_begin > MAX_MULTILINE_ROW:
                     return first_end, row_begin, True
             elif inside:
-                inside, closed = False, at
+                if not _is_escaped(text, at, escape):
+                    inside, closed = False, at
             else:
-                inside = at == closed + 1 or _opens(text, at, delimiter)
+                inside = at == closed + 1 or _opens(text, at, delimiter, aligned)
     return first_end, row_begin, False
 
 
 @kernel
 def _tokenise(
-    text: Bytes, size: int, delimiter: int, quote: int, keep_empty: bool, out: Any
+    text: Bytes, size: int, delimiter: int, quote: int, escape: int, aligned: bool, keep_empty: bool, out: Any
 ) -> tuple[int, int]:
     """Fills the arrays of `out`, and returns the counts of all rows and of those with the expected width."""
     begins, ends, row_begins, widths = out
     count = rows = column = begin = row_begins[0] = 0
     opened, closed, inside, doubled, stray = -1, -2, False, False, False
     for base in range(0, size, 64):
-        marks = (_find_breaks(text, base, quote) | _find_byte(text, base, delimiter)) & _within(size, base)
+        marks = _find_breaks(text, base, quote) | _find_byte(text, base, delimiter)
+        marks = (marks | _find_byte(text, base, TAB) if aligned else marks) & _within(size, base)
         while marks:
             at = base + trailing_zeros(marks)
             marks &= marks - U64(1)
             byte = text[U64(at)]
             if byte == quote:
                 if inside:
-                    inside, closed = False, at
+                    if not _is_escaped(text, at, escape):
+                        inside, closed = False, at
                 elif at == closed + 1:
                     inside = doubled = True
-                elif _opens(text, at, delimiter):
+                elif _opens(text, at, delimiter, aligned):
                     inside, opened = True, at
                 continue
             end = at
@@ -147,15 +213,18 @@ def _tokenise(
                 for after in range(closed + 1, at):
                     stray |= text[U64(after)] > SPACE
                 begin, end = opened + 1, closed
-                if doubled and column < len(begins):
-                    end = _unescape(text, begin, end, quote)
+                if (doubled or escape != NO_ESCAPE) and column < len(begins):
+                    end = _unescape(text, begin, end, quote, escape)
                 opened, doubled = -1, False
-            if column < len(begins):
-                begins[U64(column), U64(rows)], ends[U64(column), U64(rows)] = begin, end
-            column += 1
+            elif aligned and at - begin == (text[U64(begin)] == RETURN):
+                begin = -1  # There is no cell between two blanks.
+            if begin >= 0:
+                if column < len(begins):
+                    begins[U64(column), U64(rows)], ends[U64(column), U64(rows)] = begin, end
+                column += 1
             begin = at + 1
             if byte == NEWLINE:
-                if not _is_blank(text, row_begins[count], at, delimiter, quote, keep_empty):
+                if column and not _is_blank(text, row_begins[count], at, delimiter, quote, keep_empty):
                     widths[count] = STRAY_QUOTE if stray else column
                     rows += widths[count] == len(begins)
                     count += 1
@@ -164,13 +233,14 @@ def _tokenise(
 
 
 @subroutine
-def _unescape(text: Bytes, begin: int, end: int, quote: int) -> int:
+def _unescape(text: Bytes, begin: int, end: int, quote: int, escape: int) -> int:
     size = at = begin
     while at < end:
-        byte = text[at]
-        text[size] = byte
+        byte, following = text[at], text[at + 1]
+        at += (byte == quote) | ((byte == escape) & ((following == quote) | (following == escape)))
+        text[size] = text[at]
         size += 1
-        at += 1 + (byte == quote)
+        at += 1
     return size
 
 

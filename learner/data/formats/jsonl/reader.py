@@ -19,6 +19,7 @@ from terafit.learner.data.formats.lines import (
     read_lines,
 )
 from terafit.learner.data.formats.table_reader import Parsers, TableReader
+from terafit.learner.data.formats.text_stream import UTF8
 from terafit.learner.data.parsing.characters import SPACE
 from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.schema.inference.sample import Sample
@@ -45,8 +46,8 @@ class JsonReader(TableReader):
     def _infer_syntax(
         cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
-        objects = defaultdict(list)
-        for line in read_head(files[0]).splitlines()[:1000]:
+        layout, objects = super()._infer_syntax(form, files, options, trained, note), defaultdict(list)
+        for line in read_head(files[0], layout.get("encoding", UTF8)).tobytes().splitlines()[:1000]:
             row = {} if _line_error(line, []) else json.loads(line.decode("utf-8-sig"), parse_int=str)
             for key, value in row.items():
                 if isinstance(value, dict):
@@ -56,18 +57,19 @@ class JsonReader(TableReader):
             maps = sorted({*titles.values(), *(key for key in objects if normalise_name(key) in titles)})
         else:
             maps = [key for key, found in objects.items() if _are_maps(found)]
-        return super()._infer_syntax(form, files, options, trained, note) | {"maps": maps}
+        return layout | {"maps": maps}
 
     def _new_sample(self, file: FileInfo) -> Sample:
         return Sample(file.uri, json=True)
 
     def tables(self, split: Split) -> Parsers:
-        for lines in read_lines(split):
+        for lines in read_lines(split, encoding=self._source.encoding):
             yield partial(self._table, split.file, lines)
 
     def _table(self, file: FileInfo, lines: Lines) -> Table:
         """Parses the lines in one call. Only if that fails are they checked one by one, to find the bad rows."""
-        locate, maps, bad_rows = partial(locate_line, file), self._layout["maps"], []
+        locate = partial(locate_line, file, encoding=self._source.encoding)
+        maps, bad_rows = self._layout["maps"], []
         try:
             batch, begins = _parse(lines, maps)
         except pa.ArrowInvalid:

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,20 @@ import numpy as np
 
 from terafit.learner.data.block import MAX_MAGNITUDE, Block, Rows, Tags
 from terafit.learner.data.features.hashing import hash_spans
-from terafit.learner.data.features.options import DEFAULT_GROUP, Features
+from terafit.learner.data.features.options import DEFAULT_GROUP
 from terafit.learner.data.formats.compression import is_compressed
-from terafit.learner.data.formats.lines import Lines, first_lines, locate_line, read_lines
+from terafit.learner.data.formats.lines import (
+    NOT_UTF8,
+    Lines,
+    first_lines,
+    lines_not_utf8,
+    locate_line,
+    read_lines,
+)
 from terafit.learner.data.formats.sparse_text import libsvm, vw
 from terafit.learner.data.formats.sparse_text.label_weights import LAYOUT_KEY, has_label_weights
 from terafit.learner.data.formats.sparse_text.scanning import Parsed, Status, mark_delimiters
+from terafit.learner.data.formats.text_stream import UTF8, encoding_layout
 from terafit.learner.data.source import Files, Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
@@ -27,8 +36,8 @@ _Fill = Callable[[Lines, Offsets, Parsed], tuple[int, int]]
 """Parses lines, given the offsets of their delimiters, and returns the counts of rows and of bad lines."""
 
 _CAUSES = {
-    Status.BINARY: "a NUL byte: the file is binary or UTF-16, and must be UTF-8 text",
-    Status.STRAY_RETURN: "a carriage return inside the line: lines must end in LF or CRLF",
+    Status.BINARY: "a NUL byte: the file is binary, or is UTF-16 and needs --encoding utf-16",
+    Status.STRAY_RETURN: "a carriage return inside the line: a file's lines must all end in LF or CRLF, or all in CR",
     Status.NO_BAR: "no | before the features, so this is not VW text: check the line, or --format",
     Status.LABEL: "the label {} is not a number",
     Status.IMPORTANCE: "{} is neither a tag (write 'tag), an importance of 0 or more, nor an initial score",
@@ -50,30 +59,37 @@ class _TextReader(ABC):
     def __init__(self, source: Source, *, tags: bool) -> None:
         self._features = source.features
         self._tags = tags
+        self._encoding = source.encoding
+        self._requires_utf8 = source.layout.get("encoding") == UTF8
 
     @classmethod
     def infer_source(
         cls, wanted: Source, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> Source:
-        if options:
-            flag = "--" + next(iter(options)).replace("_", "-")
+        for option in (option for option in options if option != "encoding"):
+            flag = "--" + option.replace("_", "-")
             raise OptionError(f"{flag} is for tables, and {files[0].uri} is read as {wanted.format}")
         if trained and wanted.format == "libsvm" and wanted.features.named:
             raise DataError(f"{files[0].uri} is LIBSVM, and the model was trained on named features")
-        cls._check_sample(wanted.features, files[0], note)
-        return wanted
+        # Names are hashed as bytes, so text that lacks the model's `--encoding` would silently get other features.
+        checked = {"encoding": UTF8} if trained and "encoding" in trained.layout else {}
+        source = replace(wanted, layout=wanted.layout | checked | encoding_layout(options))
+        cls._check_sample(source, files[0], note)
+        return source
 
     def splittable(self, file: FileInfo) -> bool:
-        return not is_compressed(file)
+        return self._encoding == UTF8 and not is_compressed(file)
 
     def lazy_blocks(self, split: Split) -> Generator[Callable[[], Block], None, None]:
-        for lines in read_lines(split):
-            yield partial(self.parse, lines, partial(locate_line, split.file))
+        for lines in read_lines(split, encoding=self._encoding):
+            yield partial(self.parse, lines, partial(locate_line, split.file, encoding=self._encoding))
 
     @abstractmethod
     def parse(self, lines: Lines, locate: Callable[[int], str]) -> Block: ...
 
     def _block(self, lines: Lines, locate: Callable[[int], str], fill: _Fill) -> Block:
+        if self._requires_utf8 and (undecodable := lines_not_utf8(lines)):
+            raise DataError(f"{locate(lines.position + undecodable[0])}: {NOT_UTF8}")
         marks = np.empty(lines.size + 64, np.uint32)
         delimiters, line_count = mark_delimiters(lines.text, lines.size, marks)
         out = Parsed.allocate(line_count, delimiters, self._features.needs_groups)
@@ -91,7 +107,7 @@ class _TextReader(ABC):
 
     @staticmethod
     @abstractmethod
-    def _check_sample(features: Features, file: FileInfo, note: Note) -> None: ...
+    def _check_sample(source: Source, file: FileInfo, note: Note) -> None: ...
 
 
 class VwReader(_TextReader):
@@ -120,9 +136,9 @@ class VwReader(_TextReader):
         return count, errors
 
     @staticmethod
-    def _check_sample(features: Features, file: FileInfo, note: Note) -> None:
+    def _check_sample(source: Source, file: FileInfo, note: Note) -> None:
         """Refuses a file of bare numbers, and warns of an option that matches no namespace, or several."""
-        sample = first_lines(file)
+        sample = first_lines(file, encoding=source.encoding)
         bodies = b"\n".join(re.findall(rb"\|.*", sample))
         names = re.findall(rb"[ \t]([^\s|]+)", bodies)
         if b"." in b"".join(names) and all(re.fullmatch(rb"-?\d*\.?\d+(e[-+]?\d+)?", name) for name in names):
@@ -131,7 +147,7 @@ class VwReader(_TextReader):
                 "takes for names: write name:value, or save the rows as CSV"
             )
         spaces = sorted({name.decode(errors="replace") for name in re.findall(rb"\|([^\s|:]+)", bodies)})
-        for ref in dict.fromkeys(features.mentioned):
+        for ref in dict.fromkeys(source.features.mentioned):
             if isinstance(ref, str):
                 if ref not in spaces:
                     note(f"no namespace is called {ref!r} in the first lines of {file.uri}")
@@ -155,8 +171,10 @@ class LibsvmReader(_TextReader):
         """The result of `has_label_weights` for each file in which a row has started with a pair."""
 
     def lazy_blocks(self, split: Split) -> Generator[Callable[[], Block], None, None]:
-        for lines in read_lines(split):
-            yield partial(self.parse, lines, partial(locate_line, split.file), split.file)
+        for lines in read_lines(split, encoding=self._encoding):
+            yield partial(
+                self.parse, lines, partial(locate_line, split.file, encoding=self._encoding), split.file
+            )
 
     def parse(self, lines: Lines, locate: Callable[[int], str], file: FileInfo | None = None) -> Block:
         if not self._weighted.get(file):
@@ -169,13 +187,13 @@ class LibsvmReader(_TextReader):
         """Returns whether the file has `label:weight`, from its first lines or, if they do not show it, from these."""
         expected = (lambda keys: True) if file and self._expects_weights else None
         if file and file not in self._weighted:
-            self._weighted[file] = has_label_weights(first_lines(file), expected)
+            self._weighted[file] = has_label_weights(first_lines(file, encoding=self._encoding), expected)
         if (weighted := self._weighted.get(file)) is not None:
             return weighted
         text = lines.text[: lines.size].tobytes()
         if not (pairs_first := re.findall(rb"(?m)^[-+.\deE]+:.*", text)):
             return False
-        labelled = (first_lines(file) if file else text).split(b"\n", 200)[:200]
+        labelled = (first_lines(file, encoding=self._encoding) if file else text).split(b"\n", 200)[:200]
         return has_label_weights(b"\n".join(labelled + pairs_first), expected)
 
     def _fill(self, lines: Lines, marks: Offsets, out: Parsed, *, weighted: bool) -> tuple[int, int]:
@@ -183,8 +201,8 @@ class LibsvmReader(_TextReader):
         return libsvm.parse(lines.text, lines.size, marks, weighted, self._features.dense, out)
 
     @staticmethod
-    def _check_sample(features: Features, file: FileInfo, note: Note) -> None:
-        if features.named:
+    def _check_sample(source: Source, file: FileInfo, note: Note) -> None:
+        if source.features.named:
             raise OptionError("LIBSVM has no namespaces to name: cross all its features with -q ::")
 
 

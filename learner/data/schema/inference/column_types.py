@@ -18,6 +18,10 @@ from terafit.learner.errors import DataError, OptionError
 _ROW_NUMBERS = r"unnamed_\d+|__index_level_\d+__"
 _FORMATTED_NUMBER = r"[-+(]?\s?([$€£¥]\s?)?-?(\d{1,3}([.,'\u2019\s]\d{3})+|\d+)([.,]\d+)?\s?[%$€£¥)-]?"
 """A number with a currency sign, a percent sign or thousands separators."""
+_ANY_NUMBER = (
+    r"[-+\u2212]?(\d{1,3}([.,'\u2019\s]\d{2,3})*[.,'\u2019\s]\d{3}([.,]\d+)?|\d*[.,]?\d+([eE][-+]?\d+)?)"
+)
+_IP_ADDRESS = r"([01]?\d?\d|2[0-5]\d)(\.([01]?\d?\d|2[0-5]\d)){3}"
 _LOCAL_DATE = (
     r"(\d{1,2}[./-]\d{1,2}[./-]\d{4}|\d{1,2}/\d{1,2}/\d\d|\d\d\.\d\d\.\d\d|\d{4}[./-]\d{1,2}[./-]\d{1,2}"
     r"|\d{1,2}[ -][^\W\d]{3,9}\.?[ -]\d{2,4}|[^\W\d]{3,9}\.? \d{1,2},? \d{4})([ T,]+\d{1,2}:.*)?"
@@ -30,7 +34,7 @@ _PROSE_WORDS = 4
 _AMBIGUITIES = {
     "unreadable": "values that cannot be features: add --drop {0}",
     "prose": "prose: add --text {0} to split it into words, or --categorical {0} or --drop {0}",
-    "formatted": "numbers with units, thousands separators or another decimal mark: save them plain, "
+    "formatted": "numbers with units or another decimal mark: save them plain, "
     "or add --decimal, --categorical {0} or --drop {0}",
     "local date": "dates in a local spelling: add {1}, or --categorical {0} or --drop {0}",
     "huge": f"numbers past the limit of ±{MAX_MAGNITUDE:g}: scale them down, "
@@ -107,11 +111,15 @@ def _infer_from_text(column: ColumnSample, declared: bool, decimal: str) -> Role
     texts, scalar = column.texts, column.shape == Shape.SCALAR
     if not texts:  # Should words come later, they are refused; numbers taken for words would not be.
         return Role.CATEGORY if declared else Role.NUMBER
-    if column.has_codes_only():
+    if column.has_codes_only() or (decimal == "," and column.mostly_like(_IP_ADDRESS)):
         return Role.CATEGORY
     if column.mostly_numbers(decimal):
         if declared:
-            return "quoted" if any(re.search(r"[.,]\d*[1-9]", text) for text in texts) else Role.CATEGORY
+            return (
+                "quoted"
+                if any(re.search(r"[.,]\d*[1-9]|\d[^\d.eE]\d{3}", text) for text in texts)
+                else Role.CATEGORY
+            )
         return Role.CATEGORY if column.shape == Shape.LIST and column.mostly_like(r"-?\d+") else Role.NUMBER
     if column.mostly_like(_WRITTEN_NUMBER.replace("MARK", re.escape(decimal))):
         return "huge"
@@ -130,30 +138,39 @@ def is_label_numeric(column: ColumnSample, decimal: str) -> bool:
     return not words or (not words & values.TRUTHS.keys() and column.mostly_numbers(decimal))
 
 
-def infer_decimal(sample: Sample, names: list[str]) -> str | None:
-    """Returns the decimal mark that most numbers in the named text columns use, or None if none shows it.
+def infer_decimal(sample: Sample, names: list[str], usual: str | None) -> str | None:
+    """Returns the decimal mark that most numbers in the named text columns use, or `usual` if none shows it.
 
-    A cell like 1,234 could be read either way, so it is refused unless other cells decide.
+    A cell like 1,234 could be read either way, so it is refused unless other cells or `usual` decide.
     """
     votes, unsure = {".": 0, ",": 0}, {}
     for name in names:
         column = sample.columns[name]
         if not arrays.is_text(column.kind) or (column.plain_numbers and votes["."] > 1000):
             continue
-        if column.short_digits or not column.mostly_like(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?"):
+        if column.short_digits or not column.mostly_like(_ANY_NUMBER) or column.mostly_like(_IP_ADDRESS):
             continue
         for text in column.texts:
-            if grouped := re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", text):
-                unsure[grouped[1]] = name, text
+            if values.has_either_mark(text):
+                unsure[text[-4]] = name, text
             elif mark := re.fullmatch(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?", text):
                 votes[mark[1]] += 1
-    if not any(votes.values()) and (example := unsure.get(",") or (sample.semicolons and unsure.get("."))):
+            elif not text.isdigit():
+                readable = [mark for mark in votes if math.isfinite(values.number(text, mark))]
+                for shown in readable if len(readable) == 1 and text[-1].isdigit() else ():
+                    votes[shown] += 1
+    if any(votes.values()):
+        return "," if votes[","] > votes["."] else "."
+    if usual == "," and "." in unsure:  # Any program may write 2.125, whatever wrote the training data.
+        usual = None
+    if not usual and (example := unsure.get(",") or (sample.semicolons and unsure.get("."))):
         raise DataError(f"{sample.origin}: {ambiguous_mark(*example)}")
-    return "," if votes[","] > votes["."] else "." if votes["."] else None
+    return usual
 
 
 def ambiguous_mark(name: str, text: str) -> str:
+    mark, other = (",", ".") if text[-4] == "," else (".", ",")
     return (
         f"{text} in the column {name} may have a decimal mark or a thousands separator: "
-        f"add --decimal {text[-4]} if it is the first, or save the numbers without separators"
+        f"add --decimal {mark} if it is the first, or --decimal {other} if it is the second"
     )

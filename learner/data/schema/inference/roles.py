@@ -30,11 +30,15 @@ _SEVERAL = {
 _FLAGS = {role: f"--{option}" for option, role in (_SINGLE | _SEVERAL).items()} | {Role.CLASS: "--label"}
 
 
-def inherited_layout(trained: Source | None) -> dict[str, Any]:
+def inherited_layout(trained: Source | None, options: dict[str, Any]) -> dict[str, Any]:
     """Returns the part of a table's layout that is known before any row is read."""
+    given = options.get("na", [])
+    words = [str(word).strip() for word in (given if isinstance(given, list | tuple | set) else [given])]
+    na = sorted({*words, *(trained.schema.na if trained else ())} - {""})
+    layout: dict[str, Any] = {"na": na} if na else {}
     if not trained:
-        return {"version": LAYOUT_VERSION}
-    return {"version": trained.schema.version, "shared_names": trained.schema.shared_names}
+        return layout | {"version": LAYOUT_VERSION}
+    return layout | {"version": trained.schema.version, "shared_names": trained.schema.shared_names}
 
 
 def infer_schema(
@@ -49,10 +53,12 @@ def infer_schema(
     explicit = _explicit_roles(sample, options, known)
     if options.get("only_named"):
         explicit = dict.fromkeys(sample.columns, Role.DROP) | explicit
-    decimal = _decimal(sample, options, {column.name: column.role for column in known} | explicit)
+    roles = {column.name: column.role for column in known} | explicit
+    decimal = _decimal(sample, options, roles, _trained_decimal(wanted, trained))
     titles = [column.title for column in sample.columns.values()]
     layout = {"shared_names": shared_names(titles)} | wanted.layout
     layout |= {"decimal": decimal or ".", "decimal_in_doubt": sample.semicolons and not decimal}
+    layout |= {"decimal_known": bool(decimal)}
     layout |= {"training": not trained, "order": [name for name, e in sample.columns.items() if not e.key]}
     decimal = decimal or "."
 
@@ -93,10 +99,20 @@ def _date_formats(options: dict[str, Any], names: list[str]) -> dict[str, str]:
     return formats
 
 
-def _decimal(sample: Sample, options: dict[str, Any], roles: dict[str, Role]) -> str | None:
+def _trained_decimal(wanted: Source, trained: Source | None) -> str | None:
+    """Returns the model's decimal mark if that is known, and the input has the format and delimiter of its data."""
+    if not trained or not trained.layout.get("decimal_known"):
+        return None
+    kinds = {(source.format, *source.layout.get("syntax", ())[:1]) for source in (wanted, trained)}
+    return trained.schema.decimal if len(kinds) == 1 else None
+
+
+def _decimal(
+    sample: Sample, options: dict[str, Any], roles: dict[str, Role], usual: str | None
+) -> str | None:
     others = Role.ID, Role.CATEGORY, Role.TEXT, Role.DROP, Role.DATE
     numeric = [name for name in sample.columns if roles.get(name) not in others]
-    decimal: str | None = options.get("decimal") or column_types.infer_decimal(sample, numeric)
+    decimal: str | None = options.get("decimal") or column_types.infer_decimal(sample, numeric, usual)
     if decimal not in (".", ",", None):
         raise OptionError(f"--decimal takes . or , and not {decimal!r}")
     return decimal
@@ -169,7 +185,7 @@ def _complete(
         return replace(column, role=Role.CLASS if words else Role.LABEL, literal=literal, strings=strings)
     if column.role == Role.CATEGORY:
         # If the column also writes missing values in another way, NA among words is more likely Namibia.
-        ambiguous = len(sampled.nulls) > 1 and not sampled.mostly_numbers(decimal)
+        ambiguous = len(sampled.nulls - values.ERRORS) > 1 and not sampled.mostly_numbers(decimal)
         return replace(column, literal=strings or ambiguous)
     if column.role == Role.DATE:
         wanted = features.calendar and explicit.get(column.name) != Role.NUMBER

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from pyarrow import types
 from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array, DataType
+from terafit.learner.data.tables.na_words import NaWords
 from terafit.learner.data.tables.table import Table
 from terafit.learner.runtime.arrays import Floats
 
@@ -162,7 +163,7 @@ class ColumnSample:
     def nulls(self) -> set[str]:
         """Returns the ways of writing a missing value that occur, including the empty string."""
         texts = {text.strip() for text in self.raw_texts} if arrays.is_text(self.kind) else set()
-        return texts & {"", *values.NULLS}
+        return texts & {"", *values.NULLS, *values.ERRORS}
 
     def whole_numbers(self, decimal: str) -> Floats:
         """Returns every value if all are whole numbers, and otherwise an empty array."""
@@ -190,11 +191,15 @@ class Sample:
     schema: Any = None
     """The Arrow schema, if the format has one."""
     shared_names: Collection[str] = ()
+    na: Sequence[str] = ()
+    """The words of `--na`."""
     rows: int = 0
     columns: dict[str, ColumnSample] = field(default_factory=dict)
 
     def add(self, table: Table) -> None:
         table.shared_names = self.shared_names
+        if self.na:
+            NaWords(self.na, values.ASSUMED_POINT).blank(table)
         found = table.titled_columns()
         limit = max(_MAX_CELLS // max(len(found), 1), _MIN_ROWS)
         # In JSON any row may bring a key; other formats keep only the first table's columns.

@@ -15,7 +15,10 @@ from terafit.learner.data.tables.words import words
 from tests.learner.data.tables.reading import slot
 
 quick = settings(max_examples=200, deadline=None, derandomize=True)
-marks = st.sampled_from(".,")
+marks = st.sampled_from([".", ",", values.ASSUMED_POINT])
+almost_grouped = st.from_regex(
+    r"[-+]?[0-9]{1,4}([.,' \xa0\u202f\u2019][0-9]{3}){1,3}([.,][0-9]{0,4})?", fullmatch=True
+)
 almost_numbers = st.text("0123456789" * 3 + "..,,-+eEx é", max_size=11)
 almost_names = st.one_of(
     st.text("ab09 .,-:|%\t\n\x00é~", max_size=20),
@@ -26,7 +29,12 @@ almost_names = st.one_of(
 
 
 @quick
-@given(st.lists(almost_numbers | st.floats().map(repr) | st.sampled_from(["NA", " null", "TRUE"])), marks)
+@given(
+    st.lists(
+        almost_numbers | almost_grouped | st.floats().map(repr) | st.sampled_from(["NA", " null", "TRUE"])
+    ),
+    marks,
+)
 def test_numbers(texts, decimal):
     found = ColumnParser(decimal).scalars(pa.array(texts, pa.string()), Role.NUMBER, 0)
     expected = [values.number(text, decimal) for text in texts]

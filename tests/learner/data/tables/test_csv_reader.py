@@ -35,6 +35,9 @@ SAME = {
     "byte-order mark": "\ufeff" + each_cell(lambda cell: f'"{cell}"'),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "quoted crlf": each_cell(lambda cell: f'"{cell}"').replace("\n", "\r\n"),
+    "carriage returns": CLEAN.replace("\n", "\r"),
+    "quoted tabs": each_cell(lambda cell: f'"{cell}"', "\t"),
+    "quoted between spaces": each_cell(lambda cell: f'"{cell}"', "   "),
     "no last line feed": CLEAN.rstrip(),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n , ,\n  \r\n"),
     "title": "Sales, by city\nExported on Monday\n\n" + CLEAN,
@@ -50,7 +53,7 @@ SAME = {
     "reordered": "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines()),
     **{
         f"missing as {word}": CLEAN.replace(",,", f",{word},")
-        for word in ("NA", "null", "#N/A", "nan", "\\N")
+        for word in ("NA", "null", "#N/A", "#DIV/0!", "#NAME?", "nan", "\\N")
     },
 }
 
@@ -65,20 +68,17 @@ def test_files_that_read_like_the_clean_one(save, name, split_bytes):
 
 
 REFUSED = {
-    "UTF-16": CLEAN.encode("utf-16"),
-    "not UTF-8": CLEAN.replace("City", "Cité").encode("cp1252"),
-    "carriage return alone": CLEAN.replace("\n", "\r"),
+    "UTF-16 text: add --encoding utf-16": CLEAN.encode("utf-16"),
+    "not UTF-8 text: .* --encoding": CLEAN.replace("City", "Cité").encode("cp1252"),
     "spreadsheet": b"PK\x03\x04\x14\x00",
     "there are no rows": "Bought,City\n",
     "'City' and 'City' go by the same name": CLEAN.replace("Unit Price", "City"),
     "1,500 in the column price may have a decimal mark": "bought;price\n1;1,500\n0;12\n",
     "1.500 in the column price may have a decimal mark": "bought;price\n1;1.500\n0;12\n",
-    "thousands separators": 'bought,price\n1,"1,500.25"\n0,"2,000.5"\n',
     "numbers with units": "bought,price\n1,$5\n0,$7.50\n",
     "dates in a local spelling": "bought,day\n1,01/02/2024\n0,03/02/2024\n",
     "line 2: 4 cells where the table has 3": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "line 1: a row of data stands above the header": "no,3,Rome\n" + CLEAN,
-    "add --quote": each_cell(lambda cell: f'"{cell}"', "\t"),
 }
 
 
@@ -106,7 +106,7 @@ def test_the_decimal_mark_can_be_told(save):
     assert read(path, decimal=",").rows == [features(("price", 1.5)), features(("price", 12))]
 
 
-def test_tsv_is_unquoted_unless_told(save):
+def test_stray_quotes_in_tsv_are_text_unless_told(save):
     path = save('label\tx\n1\t"a\n0\tb"\n1\tc\n', "table.tsv")
     assert read(path).rows == [features(("x", name)) for name in ('"a', 'b"', "c")]
     assert read(path, quote='"').rows == [features(("x", name)) for name in ("a%0A0%09b", "c")]

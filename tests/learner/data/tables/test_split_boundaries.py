@@ -26,8 +26,8 @@ def cells_of(path, split_bytes, width):
     [file] = find_files([str(path)])
     rows = []
     for start in range(0, file.size, split_bytes):
-        for lines in split_boundaries.read_rows(
-            Split(0, file, start, min(start + split_bytes, file.size)), COMMAS, 0
+        for lines in split_boundaries.RowReader(file, COMMAS, 0).read(
+            Split(0, file, start, min(start + split_bytes, file.size))
         ):
             (text, begins, ends, count), _, widths = tokenise(
                 lines.text, lines.size, COMMAS, width, keep_empty=True

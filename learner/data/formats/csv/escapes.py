@@ -1,0 +1,50 @@
+"""Tells whether a file escapes quotes with backslashes, as Spark does, or doubles them, as RFC 4180 does.
+
+The two conventions differ only at a backslash before a quote or before another backslash. Where one occurs, the
+file is read in both ways, and the way that breaks fewer of its own rules is taken.
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import product
+
+from terafit.learner.data.formats.csv.tokeniser import NO_ESCAPE, Dialect, check_quoting, find_escapes
+from terafit.learner.data.formats.lines import Lines
+from terafit.learner.data.parsing.characters import BACKSLASH
+
+_CONVENTIONS = NO_ESCAPE, BACKSLASH
+
+
+def written_by_spark(uri: str) -> bool:
+    """Returns whether the file has a name that Spark's CSV writer gives."""
+    return bool(re.search(r"/part-\d+-[^/]*[0-9a-f]{12}[^/]*[-.]c\d{3}\.csv[^/]*$", uri))
+
+
+def escape_matters(rows: Lines, dialect: Dialect) -> bool:
+    """Returns whether the two conventions read these whole rows differently."""
+    before_quote, doubled = find_escapes(rows.text, rows.size, dialect.quote)
+    escaping = dialect._replace(escape=BACKSLASH)
+    return before_quote or (doubled and check_quoting(rows.text, rows.size, *escaping, False)[1] > 0)
+
+
+def shown_escape(buffers: Iterable[Lines], dialect: Dialect) -> int | None:
+    """Returns the escape that consecutive lines show, or None if they suit both. They must start with a row."""
+    inside = dict.fromkeys(_CONVENTIONS, False)
+    for lines in buffers:
+        faults = []
+        for escape in _CONVENTIONS:
+            reading = dialect._replace(escape=escape)
+            count, _, inside[escape] = check_quoting(lines.text, lines.size, *reading, inside[escape])
+            faults.append(count + (lines.final and inside[escape]))
+        if faults[0] != faults[1]:
+            return _CONVENTIONS[faults[1] < faults[0]]
+    return None
+
+
+def possible_escapes(lines: Lines, dialect: Dialect) -> set[int]:
+    """Returns the escapes under which lines from anywhere in a file break no rule."""
+    return {
+        escape
+        for escape, inside in product(_CONVENTIONS, (False, True))
+        if not check_quoting(lines.text, lines.size, *dialect._replace(escape=escape), inside)[0]
+    }

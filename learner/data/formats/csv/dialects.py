@@ -16,9 +16,10 @@ import numpy as np
 
 from terafit.learner.data.formats.csv import escapes
 from terafit.learner.data.formats.csv.tokeniser import NO_ESCAPE, NO_QUOTE, Dialect, find_rows, tokenise
-from terafit.learner.data.formats.lines import Lines
+from terafit.learner.data.formats.lines import Lines, read_head
 from terafit.learner.data.parsing.characters import BACKSLASH, DOUBLE_QUOTE, SPACE
 from terafit.learner.data.schema.names import normalise_name
+from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.tables import values
 from terafit.learner.errors import OptionError
 
@@ -150,6 +151,16 @@ def choose_dialect(
 
     best = max(dialects[1:] or dialects, key=fit)
     return best if any(fit(best)) else dialects[0]
+
+
+def looks_delimited(file: FileInfo, encoding: str) -> bool:
+    """Returns whether a file whose name shows no format starts like a table of several rows and columns."""
+    head = read_head(file, encoding)
+    if head.tobytes().lstrip().startswith((b"{", b"[")):
+        return False
+    rows = head_rows(head, with_shown_escape(head, choose_dialect(head, ",", {}, (), spaces=True))[0])
+    width = usual_width(rows)
+    return width > 1 and sum(row.width == width for row in rows) >= max(0.8 * len(rows) - 1, 2)
 
 
 def _is_aligned(head: Lines, dialect: Dialect, by_default: bool) -> bool:

@@ -29,7 +29,7 @@ def test_missing_words_are_kept_by_the_model(frames, tmp_path, model):
     expected = terafit.train(tmp_path / "clean.csv", model=model, loss="squared").predict(clean)
     for data in tmp_path / "marked.csv", marked:
         terafit.train(data, model=model, loss="squared", na=NA).save(tmp_path / "model")
-        fitted = terafit.Model.load(tmp_path / "model")
+        fitted = terafit.load_model(tmp_path / "model")
         for rows in marked, marked.astype({"city": "category"}), *tmp_path.glob("marked.*"):
             np.testing.assert_allclose(fitted.predict(rows), expected, atol=1e-6)
         for rows in marked, marked.astype(str):

@@ -43,8 +43,8 @@ class Lines:
 
     def after(self, skipped: int) -> "Lines":
         """Returns the lines without their first bytes."""
-        return replace(
-            self, text=self.text[skipped:], size=self.size - skipped, position=self.position + skipped
+        return Lines(
+            self.text[skipped:], self.size - skipped, self.position + skipped, self.input_bytes, self.final
         )
 
     def tobytes(self) -> bytes:

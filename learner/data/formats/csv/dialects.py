@@ -5,7 +5,6 @@ finds every delimiter, but takes 170 ms to import, and does not find a header be
 """
 
 import math
-import re
 from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
@@ -38,7 +37,6 @@ _ALIASES = {
     "none": "",
 }
 _ESCAPES = {"\\": BACKSLASH, "backslash": BACKSLASH, '"': NO_ESCAPE, "none": NO_ESCAPE}
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"|"(?:[^"\\]|\\.)*"')
 
 
 class Row:
@@ -147,7 +145,9 @@ def choose_dialect(
             return matches, even if even >= 0.5 else 0
         # Cells of any table may hold spaces, so these lose to another delimiter that shows as many names.
         matches = max((row.matches(known) for row in naming if 0 <= width - row.width <= 1), default=0)
-        return (matches, 0.1) if even >= 0.5 and (matches or _has_columns(rows, width)) else (0, 0)
+        # A first row of one word may head a column of phrases, so the table must then show both signs.
+        is_table = even >= 0.5 and bool(matches) + _has_columns(rows, width) > (rows[0].width == 1)
+        return (matches, 0.1) if is_table else (0, 0)
 
     best = max(dialects[1:] or dialects, key=fit)
     return best if any(fit(best)) else dialects[0]
@@ -174,30 +174,21 @@ def _is_aligned(head: Lines, dialect: Dialect, by_default: bool) -> bool:
 
 
 def _has_columns(rows: list[Row], width: int) -> bool:
-    """Returns whether rows that were split at spaces are a table, and not one column of phrases."""
+    """Returns whether rows that were split at spaces have runs of them, quoted cells or a column of numbers."""
     table = [row for row in rows if row.width == width]
-    if rows[0].width == 1 < width - 1 and not any(b"  " in row.text for row in table):
-        return False
-    if all(b'" "' in row.text or b"  " in row.text for row in table[1:]):
+    body = table[1:] or table
+    if all(b'" "' in row.text or b"  " in row.text for row in body):
         return True
-    columns = zip(*(row.cells for row in table[1:] or table), strict=True)
-    return rows[0].width > 1 and any(
-        all(values.number(cell) != math.inf for cell in cells) for cells in columns
-    )
+    columns = zip(*(row.cells for row in body), strict=True)
+    return any(all(values.number(cell) != math.inf for cell in cells) for cells in columns)
 
 
 def _looks_quoted(rows: list[Row]) -> bool:
-    """Returns whether rows that were split without regard to quotes show that their writer quotes cells.
-
-    They do if the first row or a whole column is in quotes, or if all quotes enclose cells or are escaped in them.
-    """
+    """Returns whether rows that were split without regard to quotes have their first row, or a column, in quotes."""
     width = usual_width(rows)
     table = [row.cells for row in rows if row.width == width]
     columns = islice(zip(*table[1:], strict=True), width if len(table) > 2 else 0)
     filled = (
         [cell for cell in cells if cell] for cells in (*(r.cells for r in rows[:1]), *table[:1], *columns)
     )
-    if any(len(cells) > 1 and all(map(_QUOTED_CELL.fullmatch, cells)) for cells in filled):
-        return True
-    quoted = [cell for row in rows for cell in row.cells if '"' in cell]
-    return any(cell.count('"') > 2 for cell in quoted) and all(map(_QUOTED_CELL.fullmatch, quoted))
+    return any(len(cells) > 1 and all(cell[0] == cell[-1] == '"' for cell in cells) for cells in filled)

@@ -20,6 +20,12 @@ def written_by_spark(uri: str) -> bool:
     return bool(re.search(r"/part-\d+-[^/]*[0-9a-f]{12}[^/]*[-.]c\d{3}\.csv[^/]*$", uri))
 
 
+def escapes_quotes(head: Lines, dialect: Dialect) -> bool:
+    """Returns whether a file's first lines have a quote escaped within a quoted cell, and no stray quote."""
+    escaped = re.search(rb'(?m)(^|\t)"[^"\t\n]*(""|\\")[^\t\n]*"(\t|\r?$)', head.tobytes())
+    return bool(escaped and possible_escapes(head, dialect, starts_inside=(False,)))
+
+
 def escape_matters(rows: Lines, dialect: Dialect) -> bool:
     """Returns whether the two conventions read these whole rows differently."""
     before_quote, doubled = find_escapes(rows.text, rows.size, dialect.quote)
@@ -41,10 +47,12 @@ def shown_escape(buffers: Iterable[Lines], dialect: Dialect) -> int | None:
     return None
 
 
-def possible_escapes(lines: Lines, dialect: Dialect) -> set[int]:
+def possible_escapes(
+    lines: Lines, dialect: Dialect, starts_inside: Iterable[bool] = (False, True)
+) -> set[int]:
     """Returns the escapes under which lines from anywhere in a file break no rule."""
     return {
         escape
-        for escape, inside in product(_CONVENTIONS, (False, True))
+        for escape, inside in product(_CONVENTIONS, starts_inside)
         if not check_quoting(lines.text, lines.size, *dialect._replace(escape=escape), inside)[0]
     }

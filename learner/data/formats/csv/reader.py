@@ -219,15 +219,17 @@ def _dialect(
     spaces = not trained or len(trained.schema.file_order) > 1
     dialect = dialects.choose_dialect(head, "\t" if form == "tsv" else ",", options, known, spaces)
     inherited = trained.layout if trained else {}
-    by_spark = escapes.written_by_spark(file.uri) and (not trained or trained.schema.version > 1)
-    if by_spark and dialect.delimiter == TAB and "quote" not in options:
-        dialect = dialect._replace(quote=DOUBLE_QUOTE)
+    current = not trained or trained.schema.version > 1
+    by_spark = current and escapes.written_by_spark(file.uri)
+    if current and dialect.delimiter == TAB and "quote" not in options:
+        quoting = dialect._replace(quote=DOUBLE_QUOTE)
+        dialect = quoting if by_spark or escapes.escapes_quotes(head, quoting) else dialect
     if "syntax" in inherited and not options.keys() & {"delimiter", "quote"}:
         as_trained = Dialect(*inherited["syntax"])
         same = as_trained.delimiter == dialect.delimiter
         if inherited["told"] and (same or as_trained.delimiter in head.tobytes()):
             dialect = as_trained
-        elif same and as_trained.quote != NO_QUOTE and escapes.possible_escapes(head, as_trained):
+        elif same and as_trained.quote != NO_QUOTE and escapes.possible_escapes(head, as_trained, [False]):
             dialect = dialect._replace(quote=as_trained.quote)
     escape = dialects.given_escape(inherited | options)
     return dialect._replace(escape=escape or (BACKSLASH if by_spark else NO_ESCAPE))

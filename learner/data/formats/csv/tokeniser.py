@@ -54,7 +54,8 @@ def tokenise(text: Bytes, size: int, dialect: Dialect, width: int, keep_empty: b
     lines = _count_lines(text, size)
     begins, ends = np.empty((2, width, min(lines, size // max(width, 1)) + 1), np.uint32)
     row_begins, widths = np.empty((2, lines + 1), np.int64)
-    count, rows = _tokenise(text, size, *dialect, keep_empty, (begins, ends, row_begins, widths))
+    unusual = None if dialect[2:] == (NO_ESCAPE, False) else dialect[2:]
+    count, rows = _tokenise(text, size, *dialect[:2], unusual, keep_empty, (begins, ends, row_begins, widths))
     return Tokens(Cells(text, begins, ends, rows), row_begins[: count + 1], widths[:count])
 
 
@@ -90,7 +91,7 @@ def _count_lines(text: Bytes, size: int) -> int:
 
 @inline
 def _ends_cell(byte: Any, delimiter: int, aligned: bool) -> Any:
-    return (byte == delimiter) | (byte == NEWLINE) | (aligned & (byte == TAB))
+    return byte == delimiter or (aligned and byte == TAB) or byte == NEWLINE
 
 
 @inline
@@ -103,8 +104,10 @@ def _opens(text: Bytes, at: int, delimiter: int, aligned: bool) -> Any:
 
 @inline
 def _is_escaped(text: Bytes, at: int, escape: int) -> bool:
+    if escape == NO_ESCAPE:
+        return False
     first = at
-    while escape != NO_ESCAPE and first and text[U64(first - 1)] == escape:
+    while first and text[U64(first - 1)] == escape:
         first -= 1
     return (at - first) & 1 == 1
 
@@ -184,9 +187,13 @@ def find_rows(
 
 @kernel
 def _tokenise(
-    text: Bytes, size: int, delimiter: int, quote: int, escape: int, aligned: bool, keep_empty: bool, out: Any
+    text: Bytes, size: int, delimiter: int, quote: int, unusual: Any, keep_empty: bool, out: Any
 ) -> tuple[int, int]:
-    """Fills the arrays of `out`, and returns the counts of all rows and of those with the expected width."""
+    """Fills the arrays of `out`, and returns the counts of all rows and of those with the expected width.
+
+    `unusual` holds the dialect's last two fields. Where it is None, the kernel is compiled without their branches.
+    """
+    escape, aligned = (NO_ESCAPE, False) if unusual is None else unusual
     begins, ends, row_begins, widths = out
     count = rows = column = begin = row_begins[0] = 0
     opened, closed, inside, doubled, stray = -1, -2, False, False, False
@@ -199,7 +206,7 @@ def _tokenise(
             byte = text[U64(at)]
             if byte == quote:
                 if inside:
-                    if not _is_escaped(text, at, escape):
+                    if unusual is None or not _is_escaped(text, at, escape):
                         inside, closed = False, at
                 elif at == closed + 1:
                     inside = doubled = True
@@ -216,9 +223,9 @@ def _tokenise(
                 if (doubled or escape != NO_ESCAPE) and column < len(begins):
                     end = _unescape(text, begin, end, quote, escape)
                 opened, doubled = -1, False
-            elif aligned and at - begin == (text[U64(begin)] == RETURN):
+            elif unusual is not None and aligned and at - begin == (text[U64(begin)] == RETURN):
                 begin = -1  # There is no cell between two blanks.
-            if begin >= 0:
+            if unusual is None or begin >= 0:
                 if column < len(begins):
                     begins[U64(column), U64(rows)], ends[U64(column), U64(rows)] = begin, end
                 column += 1
@@ -236,9 +243,11 @@ def _tokenise(
 def _unescape(text: Bytes, begin: int, end: int, quote: int, escape: int) -> int:
     size = at = begin
     while at < end:
-        byte, following = text[at], text[at + 1]
-        at += (byte == quote) | ((byte == escape) & ((following == quote) | (following == escape)))
-        text[size] = text[at]
+        byte = text[U64(at)]
+        if byte == quote or (byte == escape and (text[at + 1] == quote or text[at + 1] == escape)):
+            at += 1
+            byte = text[U64(at)]
+        text[U64(size)] = byte
         size += 1
         at += 1
     return size

@@ -59,7 +59,7 @@ def test_short_strings_are_numbers_just_where_python_says_so():
         (b"1 |:2 a", "vw", "namespace"),
         (b"1,0.5,3", "vw", "not VW text"),
         ("1 | a".encode("utf-16"), "vw", "UTF-16"),
-        (b"1 3:1\r-1 4:1\n1 2:1", "libsvm", "carriage return"),
+        (b"1 3:1\r-1 4:1", "libsvm", "carriage return"),
         (b"1 |f a", "libsvm", "not LIBSVM"),
         (b"1,2 3:1", "libsvm", "the label '1,2'"),
         (b"1 a:1", "libsvm", "the index in 'a:1'"),

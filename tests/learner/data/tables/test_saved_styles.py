@@ -12,6 +12,8 @@ import pytest
 
 from terafit.learner.data.formats import lines
 from terafit.learner.data.formats.csv import split_boundaries
+from terafit.learner.data.formats.csv.dialects import looks_delimited
+from terafit.learner.data.storage import find_files
 from terafit.learner.errors import DataError, OptionError
 from tests.learner.data.tables.reading import features, read
 
@@ -137,7 +139,15 @@ def test_runs_of_spaces_that_come_late_name_their_remedy(save):
     assert read(path, delimiter="whitespace").labels[-1] == read(path).labels[-1] == 0
 
 
-@pytest.mark.parametrize("text", ["body\ngood film\nbad film\nso so\n", "review text\ngood film\nbad film\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "body\ngood film\nbad film\nso so\n",
+        "review text\ngood film\nbad film\n",
+        "body\na label\nno label\nso so\n",
+        "road\nRoute 66\nRoute 9\n",
+    ],
+)
 def test_one_column_of_phrases_is_not_split_at_spaces(save, text):
     assert len(read(save(text), text="1").roles) == 1
 
@@ -160,6 +170,20 @@ def test_row_names_need_no_quotes_and_are_not_counted(save, label):
 def test_other_extra_cells_are_not_taken_for_row_names(save, text):
     with pytest.raises(DataError, match="line 2: 4 cells where the table has 3"):
         read(save(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (" 1.5   2\n10.5  12\n", True),
+        ('"x" "k"\n"1" 2 "a"\n"2" 3 "b"\n', True),
+        ("a\tb\n1\t2\n", True),
+        ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', False),
+        ("Some words of prose.\nAnd, below them, a few more.\nThe end\n", False),
+    ],
+)
+def test_a_table_is_recognised_without_a_name(save, text, expected):
+    assert looks_delimited(*find_files([str(save(text, "rows.txt"))]), "utf-8") == expected
 
 
 def test_hive_keeps_its_stray_quotes_under_a_model_of_quoted_cells(save):
@@ -198,6 +222,12 @@ def test_doubled_backslashes_alone_are_settled_by_the_name_or_the_flag(save):
 def test_spark_quotes_between_tabs_too(save):
     found = read(save("label\tx\n" + "0\tplain\n" * 50 + '1\t"a\tb \\"c\\""\n', SPARK_PART))
     assert found.rows[-1] == features(("x", 'a%09b%20"c"'))
+
+
+@pytest.mark.parametrize("cell", ['"a\\"b"', '"a""b"'])
+def test_an_escaped_quote_shows_that_tsv_is_quoted_where_needed(save, cell):
+    found = read(save("label\tx\n" + "0\tplain\n" * 50 + f'1\t{cell}\n0\t"c\td"\n', "table.tsv"))
+    assert found.rows[-2:] == [features(("x", 'a"b')), features(("x", "c%09d"))]
 
 
 def test_error_cells_are_missing_in_every_role(save):

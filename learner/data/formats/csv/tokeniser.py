@@ -91,7 +91,7 @@ def _count_lines(text: Bytes, size: int) -> int:
 
 @inline
 def _ends_cell(byte: Any, delimiter: int, aligned: bool) -> Any:
-    return byte == delimiter or (aligned and byte == TAB) or byte == NEWLINE
+    return byte == delimiter or (byte == NEWLINE) | (aligned & (byte == TAB))
 
 
 @inline

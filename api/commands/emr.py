@@ -3,8 +3,6 @@
 import json
 import os
 from importlib.util import find_spec
-from terafit.learner.data.lakes.detection import CATALOG_SCHEME
-from terafit.learner.data.storage.base import TableFile
 from typing import Any, NoReturn
 
 from terafit.commands.dispatch import Commands
@@ -17,7 +15,9 @@ from terafit.deploy.emr.checks import check_reachable
 from terafit.deploy.emr.folder import Call
 from terafit.deploy.emr.options import EmrOptions
 from terafit.jobs.listener import Listener, Result, WorkerReport
+from terafit.learner.data.lakes.detection import CATALOG_SCHEME
 from terafit.learner.data.storage import absolute, is_local
+from terafit.learner.data.storage.base import TableFile
 from terafit.learner.errors import OptionError
 from terafit.outputs.guard import RETURNED, check_fit_outputs, setting_files
 from terafit.report.facts import write_report
@@ -68,7 +68,9 @@ def prepare_submission(
             getattr(_DryRun(listener), command)(**options)
         except _Planned as planned:
             input_bytes = sum(split.size for split in planned.job.splits)
-            has_tables = any(isinstance(file, TableFile) for split in planned.job.splits for file in split.files)
+            has_tables = any(
+                isinstance(file, TableFile) for split in planned.job.splits for file in split.files
+            )
     else:  # The cluster's HDFS cannot be seen from here, so only the options are checked.
         Options(options).where()
         if command == "train":

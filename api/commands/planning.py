@@ -11,11 +11,11 @@ from terafit.commands.inputs import Input, StrPath, StrPaths, path_list
 from terafit.commands.options import Options
 from terafit.commands.training_spec import build_training_spec
 from terafit.jobs.output import checkpoint_settings
-from terafit.learner.data.listing import Snapshots
 from terafit.jobs.where import Where
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.expansion import expand_block
 from terafit.learner.data.formats.sparse_text.label_weights import LAYOUT_KEY
+from terafit.learner.data.listing import Snapshots
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Note
 from terafit.learner.data.splits import Split
@@ -55,13 +55,17 @@ def plan_tuning(data: StrPaths, output: StrPath, given: dict[str, Any], note: No
     return replace(job, spec=request.spec(spec, sum(split.size for split in job.splits), note))
 
 
-def _plan_fit(data: StrPaths, output: StrPath, given: dict[str, Any], note: Note) -> tuple[Job, TrainingSpec[Any]]:
+def _plan_fit(
+    data: StrPaths, output: StrPath, given: dict[str, Any], note: Note
+) -> tuple[Job, TrainingSpec[Any]]:
     options = Options(given)
     where = options.where()
     distributed = where.workers > 1 or where.runner_spec.is_remote
     before = checkpoint_settings(os.fspath(output)) if where.resume else {}
     snapshots = Snapshots(before.get("origin", {}).get("inputs", {}).get("snapshots", {}))
-    spec, train, held_out, sample = build_training_spec(data, options, note, distributed=distributed, snapshots=snapshots)
+    spec, train, held_out, sample = build_training_spec(
+        data, options, note, distributed=distributed, snapshots=snapshots
+    )
     if sample and where.runner_spec.is_remote:
         memory = trainer_class(spec.family).min_memory(spec, _expected_slots(train, sample))
         where = replace(where, task_bytes=memory)

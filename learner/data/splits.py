@@ -1,17 +1,17 @@
 """Cuts the input files into splits, the units of work that the scheduler assigns to workers."""
 
+import io
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-import io
-from terafit.learner.data.storage.prefetch import map_files
 from itertools import pairwise
 from typing import Any, BinaryIO
 
 from terafit.learner.data.storage import FileInfo, explained, storage_of
 from terafit.learner.data.storage.base import TableFile
+from terafit.learner.data.storage.prefetch import map_files
 from terafit.learner.errors import DataError
 
 SPLITS_PER_WORKER = 4
@@ -39,6 +39,8 @@ class Split:
     """Whether the rows are for evaluating a fit, and not for training."""
     more: tuple[FileInfo, ...] = field(default=(), hash=False)
     """Further small files, which `cut` adds only with `combine`. Such a split is read through its `parts`."""
+    file_index: int = 0
+    """The position of `file` in input order."""
 
     @cached_property
     def size(self) -> int:
@@ -52,14 +54,15 @@ class Split:
         """Yields a split for each file. If there are several, their content is fetched ahead."""
         if not self.more:
             yield self
-        for file in map_files(_fetch, self.files) if self.more else ():
-            yield Split(self.index, file, 0, file.size)
+            return
+        for file_index, file in enumerate(map_files(_fetch, self.files), self.file_index):
+            yield Split(self.index, file, 0, file.size, held_out=self.held_out, file_index=file_index)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Split":
         """Returns the split that `dataclasses.asdict` turned into these fields."""
         file, *more = map(_file_from_json, (fields["file"], *fields["more"]))
-        return cls(**fields | {"file": file, "hosts": tuple(fields["hosts"]), "more": tuple(more)})
+        return replace(cls(**fields), file=file, hosts=tuple(fields["hosts"]), more=tuple(more))
 
     def open(self) -> AbstractContextManager[BinaryIO]:
         """Opens the whole file, and on leaving raises `DataError` if it has changed since the driver listed it."""
@@ -105,9 +108,12 @@ def cut(
     A file stays whole unless `splittable(file)` is true. One that is cut is also cut at the edges of its HDFS blocks.
     With `combine`, consecutive small files share a split, as in Hadoop's CombineFileInputFormat.
     """
-    share = MAX_SPLIT_BYTES if workers == 1 else sum(file.size for file in files) // (workers * SPLITS_PER_WORKER)
+    share = (
+        MAX_SPLIT_BYTES if workers == 1 else sum(file.size for file in files) // (workers * SPLITS_PER_WORKER)
+    )
     target = min(max(share, MIN_SPLIT_BYTES), MAX_SPLIT_BYTES)
     splits: list[Split] = []
+    file_index = 0
     for file, *more in _runs([file for file in files if file.size], min(share, target) * combine):
         with explained("read", file.uri):
             starts, hosts = zip(*(storage_of(file.uri).block_hosts(file) or [(0, ())]), strict=True)
@@ -116,8 +122,16 @@ def cut(
                 edges = [at for a, b in pairwise([*starts, file.size]) for at in _even_starts(a, b, target)]
         for start, end in pairwise([*edges, file.size]):
             local = hosts[bisect_right(starts, start) - 1]
-            splits.append(Split(len(splits), file, start, end, local, more=tuple(more)))
+            splits.append(
+                Split(len(splits), file, start, end, local, more=tuple(more), file_index=file_index)
+            )
+        file_index += 1 + len(more)
     return splits
+
+
+def whole_files(files: Sequence[FileInfo]) -> list[Split]:
+    """Returns splits for reading these files in this process, with the small ones combined."""
+    return [Split(0, file, 0, file.size, more=tuple(more)) for file, *more in _runs(files, MAX_SPLIT_BYTES)]
 
 
 def _runs(files: Sequence[FileInfo], max_bytes: int) -> list[list[FileInfo]]:

@@ -15,7 +15,7 @@ import numpy as np
 from terafit.learner.data.block import MIN_MAGNITUDE, Block
 from terafit.learner.data.encoding.encoder import Encoder
 from terafit.learner.data.encoding.row_encoder import RowEncoder
-from terafit.learner.data.formats.lines import Lines, locate_line, read_lines
+from terafit.learner.data.formats.lines import Lines
 from terafit.learner.data.formats.sparse_text.reader import VwReader
 from terafit.learner.data.formats.table_reader import TableReader
 from terafit.learner.data.memory.frame import Frame
@@ -47,9 +47,8 @@ def word_blocks(
     """Yields a function for each block, whose slots are the words' vocabulary indices."""
     if source.format == "vw":
         assert isinstance(rows, Split)
-        reader, locate = VwReader(source, tags=tags), partial(locate_line, rows.file)
-        with closing(read_lines(rows)) as buffers:
-            yield from (partial(_vw_block, reader, lines, locate, index_of) for lines in buffers)
+        reader = VwReader(source, tags=tags)
+        yield from (partial(_vw_block, reader, p.lines, p.locate, index_of) for p in reader.pieces(rows))
         return
     grouped = replace(source, features=source.features.with_groups())  # A group identifies a column.
     yield from _table_blocks(rows, grouped, tags, _TableWords(source, index_of).index_words)

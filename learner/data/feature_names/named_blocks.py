@@ -14,7 +14,7 @@ from terafit.learner.data.block import Block, Rows
 from terafit.learner.data.encoding.encoder import Encoder
 from terafit.learner.data.encoding.row_encoder import RowEncoder
 from terafit.learner.data.features.options import MAX_BITS, Features
-from terafit.learner.data.formats.lines import Lines, locate_line, read_lines
+from terafit.learner.data.formats.lines import Lines
 from terafit.learner.data.formats.sparse_text.reader import LibsvmReader, VwReader
 from terafit.learner.data.formats.table_reader import TableReader
 from terafit.learner.data.schema.columns import Column
@@ -58,9 +58,8 @@ def named_blocks(source: Source, split: Split) -> Iterator[Callable[[], NamedBlo
         return
     assert isinstance(reader, VwReader | LibsvmReader)
     fingerprinter = VwReader(replace(source, features=_fingerprint_options(source.features)), tags=False)
-    locate = partial(locate_line, split.file)
 
-    def read(lines: Lines) -> NamedBlock:
+    def read(lines: Lines, locate: Callable[[int], str]) -> NamedBlock:
         block = reader.parse(lines, locate)
         slots = block.rows.slots
         if isinstance(reader, LibsvmReader):
@@ -68,8 +67,7 @@ def named_blocks(source: Source, split: Split) -> Iterator[Callable[[], NamedBlo
         fingerprints = fingerprinter.parse(lines, locate).rows.slots
         return NamedBlock(block, fingerprints, partial(_vw_words, lines, block))
 
-    with closing(read_lines(split)) as buffers:
-        yield from (partial(read, lines) for lines in buffers)
+    yield from (partial(read, piece.lines, piece.locate) for piece in reader.pieces(split))
 
 
 def _fingerprint_options(features: Features) -> Features:

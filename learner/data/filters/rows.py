@@ -30,7 +30,6 @@ class RowFilter:
         self._predicate = parse(source.layout[ROW_FILTER])
         self.names = predicates.names_in(self._predicate)
         self._decimal = source.schema.decimal
-        self._keys_may_be_absent = source.format == "jsonl"
 
     def may_match(self, keys: dict[str, str], titles: dict[str, str] | None, row_group: Any) -> bool:
         return statistics.may_match(self._predicate, keys, titles, row_group)
@@ -63,11 +62,8 @@ class RowFilter:
         return truths != NO, errors
 
     def _column(self, table: Table, name: str) -> Array:
-        if (found := table.column(name)) is not None:
-            return arrays.decoded(found)
-        if self._keys_may_be_absent:
-            return pa.nulls(len(table))
-        raise DataError(f"{table.origin} has no column or partition key {name}, which --where needs")
+        found = table.column(name)
+        return pa.nulls(len(table)) if found is None else arrays.decoded(found)
 
     def _compare(self, part: Comparison, array: Array) -> TruthValues:
         if part.kind == Kind.TEXT:

@@ -9,21 +9,21 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from terafit.learner.data.formats.detection import binary_format
+from terafit.learner.data.formats.small_files import gather, joined_locate
 from terafit.learner.data.formats.table_reader import Parsers, TableReader
 from terafit.learner.data.lakes.projection import Projection
 from terafit.learner.data.schema.inference.sample import Sample
 from terafit.learner.data.schema.names import keys_of, normalise_name
+from terafit.learner.data.source import Files
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.data.storage.base import TableFile
-from terafit.learner.data.tables.arrays import RecordBatch, leaves
-from terafit.learner.data.formats.detection import binary_format
-from terafit.learner.data.formats.small_files import gather, joined_locate
-from terafit.learner.data.source import Files
 from terafit.learner.data.storage.prefetch import map_files
-from terafit.learner.runtime.arrays import Indices
+from terafit.learner.data.tables.arrays import RecordBatch, leaves
 from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
+from terafit.learner.runtime.arrays import Indices
 
 BLOCK_VALUES = 1 << 18
 """The values in a block. They then stay in the processor's cache while they are turned into features."""
@@ -97,7 +97,10 @@ class BinaryReader(TableReader):
         last, titles = None, tuple[str, ...]()
         for schema in map_files(fields_of, files):
             if schema != last:
-                last, titles = schema, tuple(batch_name(title) for title, _ in leaves(schema.names, _empty(schema).columns))
+                last, titles = (
+                    schema,
+                    tuple(batch_name(title) for title, _ in leaves(schema.names, _empty(schema).columns)),
+                )
             yield titles
 
     def _tables(self, parts: Iterable[Split]) -> Parsers:
@@ -105,7 +108,7 @@ class BinaryReader(TableReader):
             yield partial(self._table, run)
 
     def _pieces(self, parts: Iterable[Split]) -> Iterator[_Piece]:
-        last, titles = None, []
+        last, titles = None, list[str]()
         for part in parts:
             with self._open(part) as (opened, projection):
                 if (schema := (projection or opened).schema) != last:
@@ -123,8 +126,7 @@ class BinaryReader(TableReader):
 
     def _wanted(self, titles: list[str]) -> list[str]:
         """Returns the titles of the top-level columns that are in use, or that have a field in use."""
-        names = [*(column.name for column in self._used), *(self._filter.names if self._filter else ())]
-        paths = [name.split(".") for name in (*names, *self._shared_names)]
+        paths = [name.split(".") for name in (*self._names_in_use, *self._shared_names)]
         wanted = {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
         return [title for title in titles if normalise_name(batch_name(title)) in wanted]
 
@@ -148,7 +150,11 @@ class BinaryReader(TableReader):
         with self._decoding(piece.opened.file):
             batch, first = piece.lazy.decode(), piece.lazy.first_row
             positions = np.arange(first, first + batch.num_rows)
-            return piece.projection.apply(batch, piece.titles, positions) if piece.projection else (batch, positions)
+            return (
+                piece.projection.apply(batch, piece.titles, positions)
+                if piece.projection
+                else (batch, positions)
+            )
 
     @contextmanager
     def _decoding(self, file: FileInfo) -> Iterator[None]:

@@ -20,13 +20,17 @@ Batches = Callable[[int, list[str]], Iterator[RecordBatch]]
 """Yields the columns with these titles, in batches of this many rows."""
 
 
-def lazy_batches(batches_of: Batches, titles: list[str], rows: range, values: float, size: int) -> Iterator[LazyBatch]:
+def lazy_batches(
+    batches_of: Batches, titles: list[str], rows: range, values: float, size: int
+) -> Iterator[LazyBatch]:
     """Divides a stripe or row group into blocks. It has these `rows` of its file, so many `values` and `size` bytes."""
     even = max(int(BLOCK_VALUES * len(rows) / max(values, 1)), 1)
     step = max(even, min(16 * even, 1024))  # Each column of a block has a cost of its own.
     starts, decoded = range(0, len(rows), step), step * max(_BLOCKS_DECODED * even // step, 1)
     width = max(-(-len(titles) // min(len(starts), _DECODERS)), 1)
-    decoders = [_Decoder(batches_of(decoded, titles[at : at + width]), step) for at in range(0, len(titles), width)]
+    decoders = [
+        _Decoder(batches_of(decoded, titles[at : at + width]), step) for at in range(0, len(titles), width)
+    ]
     for number, start in enumerate(starts):
         end = min(start + step, len(rows))
         share = size * end // len(rows) - size * start // len(rows)
@@ -37,7 +41,9 @@ class _Decoder:
     """Decodes some of the columns, on whichever thread first needs them."""
 
     def __init__(self, batches: Iterator[RecordBatch], step: int) -> None:
-        self._blocks = enumerate(each.slice(row, step) for each in batches for row in range(0, len(each), step))
+        self._blocks = enumerate(
+            each.slice(row, step) for each in batches for row in range(0, len(each), step)
+        )
         self._ready: dict[int, RecordBatch] = {}
         self._lock = Lock()
         self._error: Exception = pa.ArrowInvalid("a column ends early")

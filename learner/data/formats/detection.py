@@ -2,11 +2,12 @@
 
 import codecs
 import re
-from pathlib import PurePosixPath
+from posixpath import splitext
 from typing import Any
 
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.formats.compression import SUFFIXES, Decompressor
+from terafit.learner.data.formats.text_stream import UTF8, encoding_layout
 from terafit.learner.data.formats.unsupported import HEAD_BYTES, refuse_unsupported
 from terafit.learner.data.source import READERS, Files, Note, Source, reader_class
 from terafit.learner.data.storage import FileInfo, explained, storage_of
@@ -53,7 +54,7 @@ def infer_source(
         raise OptionError(
             f"{filled[0].uri} is not {format_name}: give --format {binary}, or leave --format out"
         )
-    wanted = Source(format_name or _detect(filled, binary, trained), features)
+    wanted = Source(format_name or _detect(filled, binary, trained, options), features)
     if wanted.format == "jsonl":
         _refuse_json_document(filled[0])
     return reader_class(wanted.format).infer_source(wanted, filled, options, trained, note)
@@ -89,7 +90,7 @@ def _first_bytes(file: FileInfo) -> bytes:
     return bytes(buffer[:size]).removeprefix(codecs.BOM_UTF8)
 
 
-def _detect(files: Files, binary: str | None, trained: Source | None) -> str:
+def _detect(files: Files, binary: str | None, trained: Source | None, options: dict[str, Any]) -> str:
     named = {format_name: file for file in files if (format_name := _by_extension(file.uri))}
     if len(named) > 1:
         first, second, *_ = named.values()
@@ -105,11 +106,15 @@ def _detect(files: Files, binary: str | None, trained: Source | None) -> str:
         raise DataError(f"{files[0].uri} is {content}, not rows")
     if trained:
         return "csv" if trained.format in _MAGIC else trained.format
+    from terafit.learner.data.formats.csv.dialects import looks_delimited
+
+    if looks_delimited(files[0], encoding_layout(options).get("encoding", UTF8)):
+        return "csv"
     raise OptionError(f"cannot tell the format of {files[0].uri}: give --format ({', '.join(READERS)})")
 
 
 def _by_extension(uri: str) -> str | None:
-    path = PurePosixPath(uri.lower())
-    extension = (path.with_suffix("") if path.suffix in SUFFIXES else path).suffix[1:]
+    stem, suffix = splitext(uri.lower())
+    extension = (splitext(stem)[1] if suffix in SUFFIXES else suffix)[1:]
     extension = _EXTENSIONS.get(extension, extension)
     return extension if extension in READERS else None

@@ -1,15 +1,20 @@
 """The reader of Parquet. A row group belongs to the split that holds its first byte."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from threading import Lock
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from terafit.learner.data.formats.arrow_input import arrow_input
-from terafit.learner.data.formats.binary_reader import BLOCK_VALUES, BinaryFile, BinaryReader, LazyBatch, RowGroupTest
+from terafit.learner.data.formats.binary_reader import (
+    BLOCK_VALUES,
+    BinaryFile,
+    BinaryReader,
+    LazyBatch,
+    RowGroupTest,
+)
 from terafit.learner.data.formats.column_decoders import TEXT_BYTES_PER_VALUE, lazy_batches
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
@@ -29,7 +34,11 @@ class ParquetFile(BinaryFile):
         super().__init__(file, raw, layout_version)
         # In nanoseconds, the INT96 times of Spark and Hive overflow after the year 2262.
         unit = "us" if layout_version > 1 else None
-        options = {"coerce_int96_timestamp_unit": unit, "pre_buffer": False, "page_checksum_verification": True}
+        options = {
+            "coerce_int96_timestamp_unit": unit,
+            "pre_buffer": False,
+            "page_checksum_verification": True,
+        }
         self._open = partial(pq.ParquetFile, arrow_input(file, raw), **options)
         self._whole = self._open()
         self._metadata, self.schema = self._whole.metadata, self._whole.schema_arrow

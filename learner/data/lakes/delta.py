@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,8 @@ from deltalake import DeltaTable
 from terafit.learner.data.lakes.projection import pack_rows, pack_schema, physical_name
 from terafit.learner.data.lakes.snapshot import Bounds, Snapshot, no_such_snapshot, parse_choice, time_text
 from terafit.learner.data.storage import absolute, hadoop_install, is_local, storage_of
-from terafit.learner.data.storage.hdfs import default_authority
 from terafit.learner.data.storage.base import TableFile
+from terafit.learner.data.storage.hdfs import default_authority
 from terafit.learner.data.tables import arrays
 from terafit.learner.errors import DataError
 

@@ -1,8 +1,6 @@
 """Finds an Iceberg table's current metadata: in a catalog, in the table's folder, or in the file that is named."""
 
 import re
-import threading
-from concurrent.futures import Future
 from typing import Any
 
 from pyiceberg.catalog import load_catalog

@@ -1,14 +1,13 @@
 """Reads many files ahead of their use, since a remote file costs several round trips whatever its size."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from terafit.learner.data.storage.ranges import in_background
 from typing import TypeVar
 
 from terafit.learner.data.storage import FileInfo, is_local
+from terafit.learner.data.storage.ranges import in_background
 
 Result = TypeVar("Result")
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from terafit.learner.data.block import Rows
+from terafit.learner.data.block import LazyBlocks, Rows
 from terafit.learner.data.memory import InMemory
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split
@@ -86,7 +86,18 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
         return replace(hooks, visit=visit, keep=self._stores_rows or held_out)
 
     def split_blocks(self, split: Split) -> ReadBlocks:
-        return self._downsample(super().split_blocks(split), split.held_out, split.file.size)
+        read = super().split_blocks
+        if self.spec.settings.sample_negatives == 1:
+            return read(split)
+
+        def by_file() -> LazyBlocks:
+            """Keeps small files apart, since how they are combined depends on the number of workers."""
+            for part in split.parts():
+                yield from self._downsample(
+                    read(part), split.held_out, part.file.size + (part.file_index << 48)
+                )()
+
+        return by_file
 
     def memory_blocks(self, rows: InMemory, source: Source, held_out: bool) -> ReadBlocks:
         return self._downsample(super().memory_blocks(rows, source, held_out), held_out)

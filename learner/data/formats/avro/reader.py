@@ -96,7 +96,9 @@ class AvroFile(BinaryFile):
                     blocks.append(self._read_block(offset))
                     offset, rows = self._raw.tell(), rows + blocks[-1].rows
                 fill = max(rows * program.width / _BATCH_VALUES, (offset - first) / _BATCH_BYTES)
-                yield LazyBatch(partial(self._decode, program, blocks), first << _ROW_BITS, offset - first, fill)
+                yield LazyBatch(
+                    partial(self._decode, program, blocks), first << _ROW_BITS, offset - first, fill
+                )
 
     def _seek_block(self, split: Split) -> int:
         """Moves to the first block that starts within the split, or past the split's end, and returns the offset."""

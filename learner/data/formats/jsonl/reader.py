@@ -2,6 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,19 +15,22 @@ from terafit.learner.data.formats.jsonl.rewriting import MAX_DEPTH, rewrite
 from terafit.learner.data.formats.lines import (
     NOT_UTF8,
     Lines,
+    first_lines,
     lines_not_utf8,
-    locate_line,
     read_head,
-    read_lines,
 )
+from terafit.learner.data.formats.small_files import Locate, joined_text, text_pieces
 from terafit.learner.data.formats.table_reader import Parsers, TableReader
+from terafit.learner.data.formats.text_stream import UTF8
 from terafit.learner.data.parsing.characters import SPACE
-from terafit.learner.data.schema.columns import Shape
+from terafit.learner.data.schema.columns import OPEN_SCHEMA, Shape
 from terafit.learner.data.schema.inference.sample import Sample
+from terafit.learner.data.schema.inference.union import Titles
 from terafit.learner.data.schema.names import normalise_name
 from terafit.learner.data.source import Files, Note, Source
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
+from terafit.learner.data.storage.prefetch import map_files
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array, RecordBatch
 from terafit.learner.data.tables.table import Table
@@ -36,17 +41,25 @@ _MAX_CELLS = 1 << 26
 """The limit on rows times keys in one block, since Arrow gives every row a cell for every key."""
 _MIN_MAP_KEYS = 32
 """An object with fewer keys is a struct of columns, however sparsely they are filled."""
+_HEAD_BYTES, _HEAD_ROWS = 1 << 13, 4
+"""How much of every file the driver searches for new keys. Parsing more would cost more than reading a small file."""
 
 
 class JsonReader(TableReader):
     """Reads JSON Lines through Arrow's parser. Its layout lists the top-level keys whose objects are `maps`."""
 
+    DECLARES_COLUMNS = False
+
     @classmethod
     def _infer_syntax(
         cls, form: str, files: Files, options: dict[str, Any], trained: Source | None, note: Note
     ) -> dict[str, Any]:
-        objects, lists = defaultdict(list), set()
-        for line in read_head(files[0]).splitlines()[:1000]:
+        layout, objects, lists = (
+            super()._infer_syntax(form, files, options, trained, note),
+            defaultdict(list),
+            set(),
+        )
+        for line in read_head(files[0], layout.get("encoding", UTF8)).tobytes().splitlines()[:1000]:
             row = {} if _line_error(line, []) else json.loads(line.decode("utf-8-sig"), parse_int=str)
             for key, value in row.items():
                 if isinstance(value, dict):
@@ -59,20 +72,37 @@ class JsonReader(TableReader):
             known = trained.layout.get("maps", titles.values())
             expected = [title for name, title in titles.items() if name not in lists and title in known]
             maps = sorted({*expected, *(key for key in objects if normalise_name(key) in titles)})
+            if OPEN_SCHEMA in trained.layout:
+                seen = {column.name.partition(".")[0] for column in trained.schema.columns}
+                maps += [
+                    k for k, found in objects.items() if normalise_name(k) not in seen and _are_maps(found)
+                ]
         else:
             maps = [key for key, found in objects.items() if _are_maps(found)]
-        return super()._infer_syntax(form, files, options, trained, note) | {"maps": maps}
+        return layout | {"maps": maps}
 
     def _new_sample(self, file: FileInfo) -> Sample:
         return Sample(file.uri, json=True)
 
-    def tables(self, split: Split) -> Parsers:
-        for lines in read_lines(split):
-            yield partial(self._table, split.file, lines)
+    def _titles_of(self, files: Files) -> Iterator[Titles]:
+        """Yields the keys in each file's first rows. A file that brings new keys is then sampled in full."""
 
-    def _table(self, file: FileInfo, lines: Lines) -> Table:
+        def keys_in(file: FileInfo) -> Titles:
+            keys: set[str] = set()
+            for line in first_lines(file, _HEAD_BYTES, self._source.encoding).splitlines()[:_HEAD_ROWS]:
+                with suppress(ValueError, RecursionError):  # Workers report bad rows.
+                    keys.update(_paths(json.loads(line), self._layout["maps"]))
+            return tuple(sorted(keys))
+
+        return map_files(keys_in, files)
+
+    def _tables(self, parts: Iterable[Split]) -> Parsers:
+        for piece in joined_text(text_pieces(parts, self._source.encoding)):
+            yield partial(self._table, piece.file, piece.lines, piece.locate)
+
+    def _table(self, file: FileInfo, lines: Lines, locate: Locate) -> Table:
         """Parses the lines in one call. Only if that fails are they checked one by one, to find the bad rows."""
-        locate, maps, bad_rows = partial(locate_line, file), self._layout["maps"], []
+        maps, bad_rows = self._layout["maps"], []
         try:
             batch, begins = _parse(lines, maps)
         except pa.ArrowInvalid:
@@ -84,7 +114,7 @@ class JsonReader(TableReader):
         return Table(file.uri, begins + lines.position, locate, lines.input_bytes, bad_rows, batch)
 
     def _complete(self, table: Table, keys: dict[str, str]) -> Table:
-        """Adds null columns for absent keys. In training it refuses a key without a role, which would be lost."""
+        """In training, it also refuses a key without a role, which would be lost."""
         present = super()._complete(table, keys).columns()
         known = {column.name for column in self._schema.columns}
         for name in sorted(present.keys() - known) if self._layout["training"] else ():
@@ -95,9 +125,16 @@ class JsonReader(TableReader):
                     "which settle the columns: name it in --numeric, --categorical, --text or --drop, or "
                     "give it in the first row"
                 )
-        absent = [column.title or column.name for column in self._used if column.name not in present]
-        table.add_columns({title: pa.nulls(len(table)) for title in absent})
         return table
+
+
+def _paths(value: object, maps: list[str]) -> Iterator[str]:
+    """Yields the titles of the columns that an object fills."""
+    for key, item in value.items() if isinstance(value, dict) else ():
+        if isinstance(item, dict) and key not in maps:
+            yield from (f"{key}.{path}" for path in _paths(item, []))
+        elif item is not None:
+            yield key
 
 
 def _are_maps(objects: list[dict[str, Any]]) -> bool:

@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 from pyarrow import orc, types
 
 from terafit.learner.data.formats.arrow_input import arrow_input
-from terafit.learner.data.formats.binary_reader import BLOCK_VALUES, BinaryFile, BinaryReader, LazyBatch, RowGroupTest
+from terafit.learner.data.formats.binary_reader import (
+    BLOCK_VALUES,
+    BinaryFile,
+    BinaryReader,
+    LazyBatch,
+    RowGroupTest,
+)
 from terafit.learner.data.formats.column_decoders import lazy_batches
 from terafit.learner.data.formats.orc.footer import Footer
 from terafit.learner.data.formats.orc.paged_file import PagedFile
@@ -82,7 +88,9 @@ class OrcFile(BinaryFile):
                 values = rows * self._footer.values_per_row if rows > _FEW_ROWS else rows * len(self.schema)
                 span, fill = range(first_row, first_row + rows), max(values, stripe.size) / BLOCK_VALUES
                 for lazy in lazy_batches(partial(self._read, index), readable, span, values, stripe.size):
-                    yield lazy._replace(decode=partial(self._batch, lazy.decode, titles, zone), fill=min(fill, 1))
+                    yield lazy._replace(
+                        decode=partial(self._batch, lazy.decode, titles, zone), fill=min(fill, 1)
+                    )
             first_row += rows
 
     def _read(self, stripe: int, step: int, titles: list[str]) -> Iterator[RecordBatch]:
@@ -96,9 +104,7 @@ class OrcFile(BinaryFile):
         finally:
             self._idle.append(reader)
 
-    def _batch(
-        self, decode: Callable[[], RecordBatch], titles: list[str], zone: str | None
-    ) -> RecordBatch:
+    def _batch(self, decode: Callable[[], RecordBatch], titles: list[str], zone: str | None) -> RecordBatch:
         with self._storage_errors():
             batch = decode()
         if not self._has_times:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from pyarrow import types
 from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.tables import arrays, values
 from terafit.learner.data.tables.arrays import Array, DataType
+from terafit.learner.data.tables.na_words import NaWords
 from terafit.learner.data.tables.table import Table
 from terafit.learner.runtime.arrays import Floats
 
@@ -61,7 +62,8 @@ class ColumnSample:
             self.error = str(error)
 
     def _add(self, array: Array, limit: int) -> None:
-        if not types.is_null(array.type):
+        keeps_shape = self.shape == Shape.MAP and arrays.may_have_shape(array.type, Shape.MAP)
+        if not (types.is_null(array.type) or keeps_shape):
             self.shape, self.vector = arrays.shape_of(array.type), arrays.is_vector(array.type)
         self.filled_rows += len(array) - array.null_count
         items = array
@@ -162,7 +164,7 @@ class ColumnSample:
     def nulls(self) -> set[str]:
         """Returns the ways of writing a missing value that occur, including the empty string."""
         texts = {text.strip() for text in self.raw_texts} if arrays.is_text(self.kind) else set()
-        return texts & {"", *values.NULLS}
+        return texts & {"", *values.NULLS, *values.ERRORS}
 
     def whole_numbers(self, decimal: str) -> Floats:
         """Returns every value if all are whole numbers, and otherwise an empty array."""
@@ -190,16 +192,18 @@ class Sample:
     schema: Any = None
     """The Arrow schema, if the format has one."""
     shared_names: Collection[str] = ()
+    na: Sequence[str] = ()
+    """The words of `--na`."""
     rows: int = 0
     columns: dict[str, ColumnSample] = field(default_factory=dict)
 
     def add(self, table: Table) -> None:
         table.shared_names = self.shared_names
+        if self.na:
+            NaWords(self.na, values.ASSUMED_POINT).blank(table)
         found = table.titled_columns()
         limit = max(_MAX_CELLS // max(len(found), 1), _MIN_ROWS)
-        # In JSON any row may bring a key; other formats keep only the first table's columns.
-        for name in found if self.json or not self.columns else found.keys() & self.columns:
-            title, array = found[name]
+        for name, (title, array) in found.items():
             if name not in self.columns:
                 indexes, categoricals = self._declared
                 is_index, is_categorical = title in indexes, title in categoricals
@@ -222,12 +226,13 @@ class Sample:
             return set(), categoricals
 
     @property
-    def full(self) -> bool:
-        return self.rows >= max(min(_TARGET_ROWS, _MAX_CELLS // max(len(self.columns), 1)), _MIN_ROWS)
+    def target_rows(self) -> int:
+        return max(min(_TARGET_ROWS, _MAX_CELLS // max(len(self.columns), 1)), _MIN_ROWS)
 
     def add_keys(self, keys_of_files: list[dict[str, str]]) -> None:
         """Adds a column for each partition key, with one value for each file."""
-        for name in [name for name in keys_of_files[0] if name not in self.columns]:
+        names = dict.fromkeys(name for keys in keys_of_files for name in keys)
+        for name in [name for name in names if name not in self.columns]:
             self.columns[name] = sampled = ColumnSample(name, key=True)
             sampled.add(arrays.from_strings([keys.get(name, "") for keys in keys_of_files]), _MAX_CELLS)
 

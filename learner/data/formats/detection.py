@@ -10,7 +10,8 @@ from terafit.learner.data.formats.compression import SUFFIXES, Decompressor
 from terafit.learner.data.formats.text_stream import UTF8, encoding_layout
 from terafit.learner.data.formats.unsupported import HEAD_BYTES, refuse_unsupported
 from terafit.learner.data.source import READERS, Files, Note, Source, reader_class
-from terafit.learner.data.storage import FileInfo, explained, storage_of
+from terafit.learner.data.splits import Split
+from terafit.learner.data.storage import FileInfo
 from terafit.learner.errors import DataError, OptionError
 
 _EXTENSIONS = {
@@ -62,7 +63,7 @@ def infer_source(
 
 def binary_format(file: FileInfo) -> str | None:
     """Returns the format that the file's magic bytes declare, if any, and refuses those that are not supported."""
-    with explained("read", file.uri), storage_of(file.uri).open(file.uri) as raw:
+    with Split(0, file, 0, file.size).open() as raw:
         head = raw.read(HEAD_BYTES)
     refuse_unsupported(file.uri, head)
     return next((format_name for format_name, magic in _MAGIC.items() if re.match(magic, head)), None)
@@ -83,7 +84,7 @@ def _refuse_json_document(file: FileInfo) -> None:
 def _first_bytes(file: FileInfo) -> bytes:
     """Returns the start of a file's text. It reads no whole line, since a JSON array may be one of any length."""
     buffer, size = memoryview(bytearray(_TEXT_HEAD_BYTES)), 0
-    with explained("read", file.uri), storage_of(file.uri).open(file.uri) as raw:
+    with Split(0, file, 0, file.size).open() as raw:
         content = Decompressor(raw, file.uri)
         while size < len(buffer) and (count := content.readinto(buffer[size:])):
             size += count

@@ -47,7 +47,7 @@ class ParquetFile(BinaryFile):
         groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
         cells = self._metadata.num_rows * self._metadata.num_columns
         fill = max(cells, sum(group.total_byte_size for group in groups) / 4) / BLOCK_VALUES
-        if cells and fill < 0.5 and split.size == self.file.size:
+        if cells and fill < 0.5 and split.size == self.file.size and all(map(may_match or bool, groups)):
             yield LazyBatch(partial(self._read_whole, titles), 0, split.size, fill)
             return
         first_row = 0

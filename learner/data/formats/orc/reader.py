@@ -75,7 +75,7 @@ class OrcFile(BinaryFile):
             kinds = [
                 _FAR_TIMES if index in far else _logical_type(field) for index, field in enumerate(stored)
             ]
-            self.schema = pa.schema(zip(stored.names, kinds, strict=True))
+            self.schema = pa.schema(map(pa.Field.with_type, stored, kinds))
 
     def batches(self, split: Split, titles: list[str], may_match: RowGroupTest | None) -> Iterator[LazyBatch]:
         far = {field.name for field in self.schema if field.type == _FAR_TIMES} if self._has_times else ()

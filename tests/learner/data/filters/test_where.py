@@ -13,10 +13,10 @@ import pytest
 
 from terafit.commands.inputs import Input
 from terafit.commands.options import Options
+from terafit.learner.data.encoding.encoder import Encoder
 from terafit.learner.data.features.options import Features
 from terafit.learner.data.filters.parser import parse
 from terafit.learner.data.filters.partitions import PartitionFilter
-from terafit.learner.data.formats import parquet as parquet_reader
 from terafit.learner.data.storage import FileInfo
 from terafit.learner.errors import DataError, OptionError
 
@@ -128,10 +128,10 @@ def test_each_type_compares_and_rules_out_row_groups(
     path, decoded = tmp_path / "rows.parquet", []
     table = pa.table({"id": range(len(cells)), "x": [1.5] * len(cells), "The cell": cells})
     pq.write_table(table, path, row_group_size=1)
-    decoder = parquet_reader._RowGroup
-    monkeypatch.setattr(parquet_reader, "_RowGroup", lambda *given: decoded.append(given) or decoder(*given))
+    encode = Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda self, rows: decoded.append(len(rows)) or encode(self, rows))
     assert ids(path, "the_cell" + " " * (where[0] != ".") + where, drop="the_cell") == wanted
-    assert len(decoded) - len(cells) == groups_read  # Schema inference reads each one too.
+    assert sum(decoded) == groups_read
 
 
 def test_only_cells_that_matter_can_be_bad(tmp_path):

@@ -32,9 +32,8 @@ def test_each_line_gives_vws_features_or_is_read_as_meant_or_refused(tmp_path):
         elif name == "value_e_or_dash_reads_as_zero":
             assert [value for _, value in json.loads(result.stdout)["features"]] == [1, 1, 1, 1]
         elif case["quirk"] or case["vw_warns"]:
-            assert isinstance(result.exception, DataError) and "line.vw, line 1: " in str(result.exception), (
-                name
-            )
+            where = f"line.vw, line {1 + (name == 'carriage_return_mid_line')}: "  # CR alone may end lines.
+            assert isinstance(result.exception, DataError) and where in str(result.exception), name
         elif not case["line"]:
             assert (result.exit_code, result.stdout) == (0, "")
         else:

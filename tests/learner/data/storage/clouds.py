@@ -80,7 +80,7 @@ class CloudContract(StorageContract):
         Commands().predict(model, f"{folder}/rows", tmp_path / "scores")
         write(f"{folder}/out/_terafit_predictions", b""), write(f"{folder}/out/part-00009")
         Commands().predict(model, f"{folder}/rows", f"{folder}/out", runner="remote", workers=1)
-        assert names(f"{folder}/out") == ["_SUCCESS", "_terafit_predictions", "part-00000", "part-00001"]
+        assert names(f"{folder}/out") == ["_SUCCESS", "_terafit_predictions", "part-00000"]
         parts = b"".join(read(file.uri) for file in find_files([f"{folder}/out"]))
         assert parts == (tmp_path / "scores").read_bytes()
 

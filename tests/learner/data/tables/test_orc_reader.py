@@ -56,8 +56,8 @@ def test_threads_share_a_stripe_that_is_never_whole_in_memory(tmp_path):
 def test_a_remote_file_takes_few_requests_and_its_failures_are_not_damage(tmp_path, s3, monkeypatch):
     path = write_table(wide_table(60_000), tmp_path / "a.orc", compression="zstd")
     local, uri = read(path, label="label"), s3.put("a.orc", path.read_bytes())
-    requests, fetch = [], s3_storage._RangeReader._fetch
-    monkeypatch.setattr(s3_storage._RangeReader, "_fetch", lambda *call: requests.append(1) or fetch(*call))
+    requests, fetch = [], s3_storage._ObjectReader._fetch
+    monkeypatch.setattr(s3_storage._ObjectReader, "_fetch", lambda *call: requests.append(1) or fetch(*call))
     blocks = [parse() for parse in parsers_of(local, uri)]
     assert all(
         np.array_equal(a.rows.values, b.rows.values) for a, b in zip(local.blocks, blocks, strict=True)
@@ -68,7 +68,7 @@ def test_a_remote_file_takes_few_requests_and_its_failures_are_not_damage(tmp_pa
     def fail(*_):
         raise OSError("the network is down")
 
-    monkeypatch.setattr(s3_storage._RangeReader, "_fetch", fail)
+    monkeypatch.setattr(s3_storage._ObjectReader, "_fetch", fail)
     with pytest.raises(StorageError, match="the network is down"):
         first()
 

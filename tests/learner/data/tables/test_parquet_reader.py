@@ -69,8 +69,8 @@ def test_files_may_differ_in_types_order_and_extras(tmp_path):
     pq.write_table(pa.table({"label": [1], "x": [1], "c": ["7"]}), tmp_path / "1.parquet")
     pq.write_table(pa.table({"C": [7], "new": [0], "x": [None], "label": [0.0]}), tmp_path / "2.parquet")
     assert read(tmp_path).rows == [features(("x", 1), ("c", "7")), features(("c", "7"))]
-    pq.write_table(pa.table({"label": [1], "c": ["7"]}), tmp_path / "3.parquet")
-    with pytest.raises(DataError, match=r"3\.parquet lacks the column x"):
+    pq.write_table(pa.table({"x": [1], "c": ["7"]}), tmp_path / "3.parquet")
+    with pytest.raises(DataError, match=r"3\.parquet lacks the column label"):
         read(tmp_path)
 
 

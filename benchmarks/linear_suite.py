@@ -18,6 +18,10 @@ from benchmarks.workloads import MAIN, REAL, REAL_DATA, SHAPES, Workload
 
 _ONLINE = "--solver", "online"
 _LOSS_MARGIN = 1.005
+_TABLE_TARGETS = dict.fromkeys(("CSV", "Parquet"), ("VW text", 1.0)) | dict.fromkeys(
+    ("ORC", "Delta", "Iceberg"), ("Parquet", 1 / 1.3)
+)
+"""For each form of table, the form that it is compared with and the ratio that it should reach."""
 _MIN_MEMORY_CAP = 900 << 20
 _TIMED: dict[tuple[Workload, bool], Measurement] = {}
 """terafit's measurements by workload and `fit_only`. They are reused against peers that are stopped at the cap."""
@@ -122,16 +126,32 @@ def tables(harness: Harness) -> Comparisons:
         run([terafit.predict(terafit.workload.table(form, "test"), output)], harness.scratch / "reading.log")
         return {"test_loss": prediction_loss(output, terafit.workload.matrix("test").labels)}
 
-    text, measurements = (
-        Measurement("terafit on VW text", [terafit.train(*_ONLINE)], _test_evaluator(terafit)),
-        {},
-    )
-    for form in "CSV", "Parquet":
+    runs = {"VW text": Measurement("terafit on VW text", [terafit.train(*_ONLINE)], _test_evaluator(terafit))}
+    for form in _TABLE_TARGETS:
         command = terafit.train(*_ONLINE, "--label", "click", data=terafit.workload.table(form.lower()))
-        measurements[form] = Measurement("terafit", [command], partial(evaluate, form.lower()))
-    harness.run_repeats(text, *measurements.values())
-    for form, ours in measurements.items():
-        yield comparison(f"One online pass, clicks as {form}", ours, text, 1, quality_ok=_as_good(ours, text))
+        runs[form] = Measurement(f"terafit on {form}", [command], partial(evaluate, form.lower()))
+    harness.run_repeats(*runs.values())
+    for form, (baseline, min_ratio) in _TABLE_TARGETS.items():
+        ours, other = runs[form], runs[baseline]
+        work = f"One online pass, clicks as {form}"
+        yield comparison(work, ours, other, min_ratio, quality_ok=_as_good(ours, other))
+
+
+def small_files(harness: Harness) -> Comparisons:
+    """Measures the cost of a file, from the same rows in files of ten rows and in one file."""
+    terafit, files = _pair(harness, "clicks")[0], max(int(20_000 * harness.scale), 2)
+    for form in "VW", "CSV", "Parquet", "ORC":
+        options = *_ONLINE, *(() if form == "VW" else ("--label", "click"))
+        many, one = (
+            Measurement(
+                name, [terafit.train(*options, data=terafit.workload.parts(form.lower(), n, 10 * files))]
+            )
+            for name, n in (("terafit", files), ("terafit on one file", 1))
+        )
+        harness.run_repeats(many, one)
+        each = 1000 * (many.seconds - one.seconds) / files
+        work, note = f"Clicks in {files:,} small {form} files", f"{each:.2f} ms a file"
+        yield comparison(work, many, one, None, target="0.3 ms a file", quality_ok=each <= 0.3, note=note)
 
 
 def allreduce(harness: Harness) -> Comparisons:
@@ -273,6 +293,7 @@ CASES: dict[str, Callable[[Harness], Comparisons]] = {
     "predict": predict,
     "gzip": partial(online, name="clicks", min_ratio=3, gzipped=True),
     "tables": tables,
+    "small-files": small_files,
     "allreduce": allreduce,
     **({"cores": cores} if CORES > 1 else {}),
     "tenfold": tenfold,

@@ -13,10 +13,11 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 from isal import igzip
-from pyarrow import csv, parquet
+from pyarrow import parquet
 from scipy import sparse
 
 from benchmarks import generators
+from benchmarks.table_files import WRITERS
 from terafit.clicks import click_table, write_clicks
 from terafit.commands.inputs import Input
 from terafit.commands.options import Options
@@ -136,20 +137,30 @@ class Workload:
         return self._cached_file("train.vw.gz", write)
 
     def table(self, form: str, part: str = "train") -> Path:
-        """Returns the click log as a `parquet` or `csv` file."""
+        """Returns the click log in one of the forms of `table_files.WRITERS`."""
 
-        def write_parquet(stream: BinaryIO) -> None:
+        def write(path: Path) -> None:
             random, rows = np.random.default_rng(_PARTS.index(part)), self.rows(part)
-            tables = [
-                click_table(min(_TABLE_BATCH, rows - at), random) for at in range(0, rows, _TABLE_BATCH)
-            ]
-            parquet.write_table(pa.concat_tables(tables), stream)
+            sizes = [min(_TABLE_BATCH, rows - at) for at in range(0, rows, _TABLE_BATCH)]
+            WRITERS[form](pa.concat_tables(click_table(size, random) for size in sizes), path)
 
-        def write_csv(stream: BinaryIO) -> None:
-            options = csv.WriteOptions(quoting_style="none")
-            csv.write_csv(parquet.read_table(self.table("parquet", part)), stream, options)
+        return self._cached(f"{part}.{form}", write)
 
-        return self._cached_file(f"{part}.{form}", write_csv if form == "csv" else write_parquet)
+    def parts(self, form: str, files: int, rows: int) -> Path:
+        """Returns a folder that holds the log's first `rows` rows in so many files of equal size."""
+
+        def write(folder: Path) -> None:
+            folder.mkdir()
+            table, step = parquet.read_table(self.table("parquet")), rows // files
+            with self.text().open("rb") as lines:
+                for index in range(files):
+                    path = folder / f"part-{index:05}.{form}"
+                    if form == "vw":
+                        path.write_bytes(b"".join(islice(lines, step)))
+                    else:
+                        WRITERS[form](table.slice(index * step, step), path)
+
+        return self._cached(f"{rows}-rows-in-{files}.{form}", write)
 
     def libsvm(self) -> Path:
         """Returns the hashed features as a LIBSVM file, for peers that cannot hash or cross."""
@@ -186,11 +197,16 @@ class Workload:
         return whole.data, whole.indices, whole.indptr, np.concatenate(labels), np.flatnonzero(used)
 
     def _cached_file(self, name: str, write: Callable[[BinaryIO], object]) -> Path:
+        def write_file(path: Path) -> None:
+            with path.open("wb") as stream:
+                write(stream)
+
+        return self._cached(name, write_file)
+
+    def _cached(self, name: str, write: Callable[[Path], object]) -> Path:
         path = self.folder / self.name / name
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = path.with_name(f"{name}.{os.getpid()}.part")
-            with unfinished.open("wb") as stream:
-                write(stream)
+            write(unfinished := path.with_name(f"{name}.{os.getpid()}.part"))
             unfinished.rename(path)
         return path

@@ -10,10 +10,12 @@ from terafit.learner.data.parsing.numbers import is_nonzero
 from terafit.learner.data.tables.column_parser import Ragged
 from terafit.learner.runtime.arrays import Floats, Groups, Indices, Mask, Slots
 from terafit.learner.runtime.compiled import U64, kernel
+from terafit.learner.runtime.intrinsics import prefetch
 
 MIN_POWER = math.floor(math.log2(MIN_MAGNITUDE))
 POWERS = range(MIN_POWER, math.floor(math.log2(MAX_MAGNITUDE)) + 1)
 _EXPONENT_BIAS = 1023
+_ROWS_AHEAD = 32
 
 
 class NumberRules(NamedTuple):
@@ -86,6 +88,9 @@ def assemble(
     grouped = len(groups) > 0
     for i in range(len(rows)):
         row = U64(rows[i])
+        # The processor follows too few streams to foresee every column. A cache line holds eight rows.
+        for column in range(i % 8, len(cells), 8):
+            prefetch(cells, column * cells.shape[1] + rows[i] + _ROWS_AHEAD)
         for column in range(len(numbers)):
             value = numbers[column, row]
             empty = math.isnan(value)

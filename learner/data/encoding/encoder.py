@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -15,6 +15,7 @@ from terafit.learner.data.block import Block, Rows, Tags
 from terafit.learner.data.dense import DenseBlock, featureless
 from terafit.learner.data.encoding.assembly import POWERS, assemble, count_absent, hash_buckets
 from terafit.learner.data.encoding.columns import CategoryEncoder, NumberEncoder, VectorImputer
+from terafit.learner.data.encoding.dictionaries import DictionaryCache
 from terafit.learner.data.encoding.term_weights import term_weights
 from terafit.learner.data.encoding.validation import CellValidator, negative_weights
 from terafit.learner.data.features.hashing import hash_name
@@ -47,6 +48,7 @@ class _Plan:
     texts: list[tuple[list[int], tuple[str, ...]]]
     numbers: list[int]
     number_targets: Indices
+    dictionaries: list[tuple[int, str]]
     separate: list[tuple[int, str]]
     nested: bool
 
@@ -95,6 +97,7 @@ class Encoder:
         self._column_order = np.array([order[name] for name in features.columns], np.int64)
         self._jobs = lru_cache(64)(self._list_jobs)
         self._plan: _Plan | None = None
+        self._dictionaries = DictionaryCache()
         self._filter = filter_of(source)
         self._na = NaWords(self._schema.na, self._schema.decimal) if self._schema.na else None
 
@@ -211,6 +214,9 @@ class Encoder:
         if plan.numbers and len(table):
             numbers = batch.select(plan.numbers).to_tensor(null_to_nan=True, row_major=False)
             matrix[plan.number_targets] = np.asarray(numbers).T
+        for index, name in plan.dictionaries:
+            parse = partial(parser.scalars, role=Role.CATEGORY, seed=self._seeds[name])
+            self._dictionaries.read(name, batch.column(index), parse, matrix[self._targets[name]])
         others = {}
         for index, name in plan.separate:
             column, array = self._columns[name], batch.column(index)
@@ -227,7 +233,7 @@ class Encoder:
         kinds = {name: array.type for name, (_, array) in table.batch_columns().items()}
         require(self._inputs, [*table.cell_names, *kinds], table.origin)
         texts: dict[DataType, dict[int, str]] = defaultdict(dict)
-        numbers, separate = {}, []
+        numbers, dictionaries, separate = {}, [], []
         for index, (name, kind) in enumerate(kinds.items()):
             if name not in self._columns:
                 continue
@@ -235,12 +241,18 @@ class Encoder:
                 texts[kind][index] = name
             elif name in self._targets and self._fits_tensor(kind, self._columns[name].role):
                 numbers[index] = self._targets[name]
+            elif (
+                name in self._targets
+                and self._columns[name].role == Role.CATEGORY
+                and _has_text_entries(kind)
+            ):
+                dictionaries.append((index, name))
             else:
                 separate.append((index, name))
         text_groups = [(list(named), tuple(named.values())) for named in texts.values()]
         targets = np.array(list(numbers.values()), np.int64)
         nested = list(kinds.values()) != batch.schema.types
-        return _Plan(batch.schema, text_groups, list(numbers), targets, separate, nested)
+        return _Plan(batch.schema, text_groups, list(numbers), targets, dictionaries, separate, nested)
 
     def _fits_tensor(self, kind: DataType, role: Role) -> bool:
         may_be_code = role in LABELS and self._features.exact_labels and kind in (pa.int64(), pa.uint64())
@@ -306,6 +318,10 @@ def filter_of(source: Source) -> "RowFilter | None":
     from terafit.learner.data.filters.rows import RowFilter
 
     return RowFilter(source)
+
+
+def _has_text_entries(kind: DataType) -> bool:
+    return pa.types.is_dictionary(kind) and arrays.is_text(kind.value_type)
 
 
 def _renamed_hashes(column: Column, features: Features) -> Floats | None:

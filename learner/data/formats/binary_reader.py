@@ -25,8 +25,10 @@ from terafit.learner.data.tables.table import Table, batch_name
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Indices
 
-BLOCK_VALUES = 1 << 18
-"""The values in a block. They then stay in the processor's cache while they are turned into features."""
+BLOCK_VALUES = 1 << 20
+"""The values in a block. Smaller blocks are slower, since Arrow copies a column's dictionary into each."""
+_MIN_FILL = 1 / 256
+"""A block joins at most 256 small files, since each keeps its parsed footer in memory until then."""
 
 
 class LazyBatch(NamedTuple):
@@ -104,7 +106,7 @@ class BinaryReader(TableReader):
             yield titles
 
     def _tables(self, parts: Iterable[Split]) -> Parsers:
-        for run in gather(self._pieces(parts), lambda piece: piece.lazy.fill, lambda piece: piece.kind):
+        for run in gather(self._pieces(parts), lambda p: max(p.lazy.fill, _MIN_FILL), lambda p: p.kind):
             yield partial(self._table, run)
 
     def _pieces(self, parts: Iterable[Split]) -> Iterator[_Piece]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import zip_longest
 from threading import Lock
 
 import pyarrow as pa
@@ -13,8 +14,6 @@ TEXT_BYTES_PER_VALUE = 16
 """Long strings count as several values, so that a block of them is no larger than one of numbers."""
 _DECODERS = 8
 """The sets of columns that threads can decode at the same time."""
-_BLOCKS_DECODED = 8
-"""Arrow decodes this many blocks at a time, because it copies a column's dictionary into every batch."""
 
 Batches = Callable[[int, list[str]], Iterator[RecordBatch]]
 """Yields the columns with these titles, in batches of this many rows."""
@@ -26,11 +25,10 @@ def lazy_batches(
     """Divides a stripe or row group into blocks. It has these `rows` of its file, so many `values` and `size` bytes."""
     even = max(int(BLOCK_VALUES * len(rows) / max(values, 1)), 1)
     step = max(even, min(16 * even, 1024))  # Each column of a block has a cost of its own.
-    starts, decoded = range(0, len(rows), step), step * max(_BLOCKS_DECODED * even // step, 1)
-    width = max(-(-len(titles) // min(len(starts), _DECODERS)), 1)
-    decoders = [
-        _Decoder(batches_of(decoded, titles[at : at + width]), step) for at in range(0, len(titles), width)
-    ]
+    starts = range(0, len(rows), step)
+    count = min(len(starts), len(titles), _DECODERS)
+    # Neighbouring columns tend to be alike, so dealing them out evens the decoders' work.
+    decoders = [_Decoder(batches_of(step, titles[at::count]), step) for at in range(count)]
     for number, start in enumerate(starts):
         end = min(start + step, len(rows))
         share = size * end // len(rows) - size * start // len(rows)
@@ -72,5 +70,8 @@ def _block(decoders: list[_Decoder], number: int, rows: int) -> RecordBatch:
     parts = [decoder.take(number) for decoder in decoders]
     if any(len(part) != rows for part in parts):
         raise pa.ArrowInvalid("a column has more or fewer rows than the footer says")
-    names = [name for part in parts for name in part.schema.names]
-    return pa.RecordBatch.from_arrays([column for part in parts for column in part.columns], names)
+    if len(parts) == 1:
+        return parts[0]
+    dealt = (zip(part.schema.names, part.columns, strict=True) for part in parts)
+    columns = [column for turn in zip_longest(*dealt) for column in turn if column]
+    return pa.RecordBatch.from_arrays([array for _, array in columns], [name for name, _ in columns])

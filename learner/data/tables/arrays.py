@@ -124,6 +124,12 @@ def integers(array: Array, null: int = 0) -> Indices:
     return _filled(array, np.int64, null)
 
 
+def dictionary_indices(array: Array) -> NDArray[np.int32]:
+    """Returns the indices of a dictionary-encoded array, with -1 for null."""
+    is_ready = not array.null_count and types.is_int32(array.type.index_type)
+    return _view(array, np.int32) if is_ready else _filled(array.indices, np.int32, -1)
+
+
 def floats(array: Array) -> Floats:
     """Converts to float64. Nulls become NaN, dates days since 1970, and times and durations seconds."""
     kind = array.type

@@ -66,8 +66,8 @@ class Table:
         return found[1] if found else None
 
     def add_columns(self, columns: dict[str, Array]) -> None:
-        names, present = ([], []) if self.batch is None else (self.batch.schema.names, self.batch.columns)
         if columns:
+            names, present = ([], []) if self.batch is None else (self.batch.schema.names, self.batch.columns)
             self.batch = pa.RecordBatch.from_arrays([*present, *columns.values()], [*names, *columns])
 
 

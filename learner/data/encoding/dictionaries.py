@@ -1,0 +1,40 @@
+"""Parses a dictionary-encoded column's entries once, and then only looks up each row's."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from terafit.learner.data.tables import arrays
+from terafit.learner.data.tables.arrays import Array
+from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.runtime.compiled import U64, kernel
+
+_MAX_ENTRIES_PER_ROW = 16
+"""A larger dictionary, as a slice of a data frame may carry, costs more to compare than the rows do to parse."""
+
+
+class DictionaryCache:
+    """Keeps each column's last two dictionaries, since threads may be on either side of a row group's end."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[str, deque[tuple[Array, Floats]]] = defaultdict(partial(deque, maxlen=2))
+
+    def read(self, name: str, array: Array, parse: Callable[[Array], Floats], out: Floats) -> None:
+        """Writes what `parse(array)` would return to `out`."""
+        dictionary, recent = array.dictionary, self._parsed[name]
+        if len(dictionary) > _MAX_ENTRIES_PER_ROW * len(array):
+            out[:] = parse(array)
+            return
+        entries = next((found for known, found in recent.copy() if known.equals(dictionary)), None)
+        if entries is None:
+            recent.appendleft((dictionary, entries := np.append(parse(dictionary), np.nan)))
+        _look_up(entries, arrays.dictionary_indices(array), out)
+
+
+@kernel
+def _look_up(entries: Floats, indices: Indices, out: Floats) -> None:
+    """An index out of range, such as -1, takes the last entry."""
+    for row in range(len(out)):
+        out[row] = entries[min(U64(indices[row]), U64(len(entries) - 1))]

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terafit.learner.data.tables import arrays
 from terafit.learner.data.tables.arrays import Array
-from terafit.learner.runtime.arrays import Floats, Indices
+from terafit.learner.runtime.arrays import Floats
 from terafit.learner.runtime.compiled import U64, kernel
 
 _MAX_ENTRIES_PER_ROW = 16
@@ -34,7 +35,7 @@ class DictionaryCache:
 
 
 @kernel
-def _look_up(entries: Floats, indices: Indices, out: Floats) -> None:
+def _look_up(entries: Floats, indices: NDArray[np.int32], out: Floats) -> None:
     """An index out of range, such as -1, takes the last entry."""
     for row in range(len(out)):
         out[row] = entries[min(U64(indices[row]), U64(len(entries) - 1))]

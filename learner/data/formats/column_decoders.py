@@ -24,11 +24,12 @@ def lazy_batches(
 ) -> Iterator[LazyBatch]:
     """Divides a stripe or row group into blocks. It has these `rows` of its file, so many `values` and `size` bytes."""
     even = max(int(BLOCK_VALUES * len(rows) / max(values, 1)), 1)
-    step = max(even, min(16 * even, 1024))  # Each column of a block has a cost of its own.
+    # Each column of a block has a cost of its own, and the ORC library allocates for a whole `step`.
+    step = min(max(even, min(16 * even, 1024)), len(rows))
     starts = range(0, len(rows), step)
     count = min(len(starts), len(titles), _DECODERS)
     # Neighbouring columns tend to be alike, so dealing them out evens the decoders' work.
-    decoders = [_Decoder(batches_of(step, titles[at::count]), step) for at in range(count)]
+    decoders = [_Decoder(batches_of(step, titles[at::count]), step, len(starts)) for at in range(count)]
     for number, start in enumerate(starts):
         end = min(start + step, len(rows))
         share = size * end // len(rows) - size * start // len(rows)
@@ -38,10 +39,11 @@ def lazy_batches(
 class _Decoder:
     """Decodes some of the columns, on whichever thread first needs them."""
 
-    def __init__(self, batches: Iterator[RecordBatch], step: int) -> None:
-        self._blocks = enumerate(
+    def __init__(self, batches: Iterator[RecordBatch], step: int, blocks: int) -> None:
+        self._blocks: Iterator[tuple[int, RecordBatch]] = enumerate(
             each.slice(row, step) for each in batches for row in range(0, len(each), step)
         )
+        self._last = blocks - 1
         self._ready: dict[int, RecordBatch] = {}
         self._lock = Lock()
         self._error: Exception = pa.ArrowInvalid("a column ends early")
@@ -52,6 +54,8 @@ class _Decoder:
             try:
                 while number not in self._ready and (found := next(self._blocks, None)):
                     self._ready[found[0]] = found[1]
+                if number == self._last:  # This frees the library's buffers, which take megabytes for any file.
+                    self._blocks = iter(())
             except Exception as error:  # It may belong to an earlier block, whose thread must report it too.
                 self._error = error
             finally:

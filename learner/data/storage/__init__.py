@@ -30,7 +30,7 @@ _ALIASES = {"s3a": "s3", "s3n": "s3", "abfs": "abfss"}
 
 
 def _scheme(uri: str) -> str:
-    match = re.match(r"([a-z][a-z0-9+]*)://", uri)
+    match = "://" in uri and re.match(r"([a-z][a-z0-9+]*)://", uri)
     return _ALIASES.get(match[1], match[1]) if match else ""
 
 

@@ -33,7 +33,7 @@ class LocalStorage(Storage):
 
     def stat(self, uri: str) -> FileInfo | None:
         try:
-            status = Path(uri).stat()
+            status = os.stat(uri)  # noqa: PTH116 - making a Path takes longer than the call.
         except (FileNotFoundError, NotADirectoryError):
             return None
         if stat.S_ISDIR(status.st_mode):
@@ -53,7 +53,7 @@ class LocalStorage(Storage):
                     yield FileInfo(entry.path, entry.stat().st_size, str(entry.stat().st_mtime_ns))
 
     def open(self, uri: str) -> BinaryIO:
-        return Path(uri).open("rb")
+        return open(uri, "rb")  # noqa: PTH123
 
     @contextmanager
     def create(self, uri: str) -> Iterator[BinaryIO]:

@@ -5,7 +5,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -21,7 +21,7 @@ from terafit.learner.data.formats.binary_reader import (
     RowGroupTest,
 )
 from terafit.learner.data.formats.column_decoders import lazy_batches
-from terafit.learner.data.formats.orc.footer import Footer
+from terafit.learner.data.formats.orc.footer import Footer, Stripe
 from terafit.learner.data.formats.orc.paged_file import PagedFile
 from terafit.learner.data.splits import Split
 from terafit.learner.data.storage import FileInfo
@@ -57,7 +57,7 @@ class OrcFile(BinaryFile):
         with self._storage_errors():
             reader = orc.ORCFile(self._input)
         self._paged.paged_bytes = reader.content_length
-        self._idle, self._footer = [reader], Footer(reader.reader.serialized_file_tail())
+        self._idle, self._tail = [reader], reader.reader.serialized_file_tail()
         self.schema = stored = reader.schema
         if stored.names == _TRANSACTIONAL:
             raise DataError(
@@ -76,11 +76,18 @@ class OrcFile(BinaryFile):
                 _FAR_TIMES if index in far else _logical_type(field) for index, field in enumerate(stored)
             ]
             self.schema = pa.schema(map(pa.Field.with_type, stored, kinds))
+        # Parsing the footer would double the cost of a small file.
+        is_simple = reader.nstripes == 1 and not self._has_times
+        self._stripes = [Stripe(0, 0, file.size, 0, reader.nrows)] if is_simple else self._footer.stripes
+
+    @cached_property
+    def _footer(self) -> Footer:
+        return Footer(self._tail)
 
     def batches(self, split: Split, titles: list[str], may_match: RowGroupTest | None) -> Iterator[LazyBatch]:
         far = {field.name for field in self.schema if field.type == _FAR_TIMES} if self._has_times else ()
         readable, first_row = [title for title in titles if title not in far], 0
-        for index, stripe in enumerate(self._footer.stripes):
+        for index, stripe in enumerate(self._stripes):
             rows = stripe.rows
             if rows and split.start <= stripe.offset < split.end:
                 is_instant = self._from_spark and self._has_times

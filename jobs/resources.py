@@ -12,6 +12,8 @@ from pathlib import Path
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
+ARROW_ALLOCATOR = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
+"""Arrow's other pools reserve a gigabyte of address space, which counts against a limit, and are no faster here."""
 
 
 def _cgroup_files(controller: str, *names: str) -> Iterator[list[str]]:

@@ -10,6 +10,7 @@ import click
 
 from terafit import __version__
 from terafit.cli import coordinator, demo, emr, export, features, fitting, inspect, scoring, vw
+from terafit.jobs.resources import ARROW_ALLOCATOR
 from terafit.jobs.signals import ending_on_signals
 from terafit.learner.errors import ResourceError, StorageError, TerafitError
 from terafit.outputs import streams
@@ -47,6 +48,7 @@ def main() -> NoReturn:
     """Runs the command line and ends the process with its exit code."""
     # terafit makes no BLAS calls, and OpenBLAS's idle threads spin while the imports need the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.update(ARROW_ALLOCATOR | dict(os.environ))
     gc.set_threshold(200_000)  # Collecting during the imports takes a tenth of the start-up.
     streams.install()
     code = _run()

@@ -17,9 +17,10 @@ from terafit.learner.data.formats.detection import infer_source
 from terafit.learner.data.formats.lines import BLOCK_BYTES, MAX_LINE_BYTES, Lines
 from terafit.learner.data.formats.sparse_text.reader import VwReader
 from terafit.learner.data.labels import number_text
+from terafit.learner.data.listing import list_input
 from terafit.learner.data.source import Source
 from terafit.learner.data.splits import Split, cut
-from terafit.learner.data.storage import absolute, explained, find_files, storage_of
+from terafit.learner.data.storage import absolute, explained, storage_of
 from terafit.learner.errors import DataError
 from terafit.learner.runtime.arrays import Floats
 from terafit.outputs.destinations import is_stream
@@ -63,7 +64,7 @@ class Examples:
             elif flags.kill_cache or not storage_of(path).stat(path):
                 return cls(name, source, reader, [])
         assert path
-        files = [file for file in find_files([path]) if file.size]
+        files = [file for file in list_input([path], note) if file.size]
         if files:
             infer_source(files, "vw", args.features, {}, note)
         return cls(name, source, reader, cut(files, 1, lambda _: False))

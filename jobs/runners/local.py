@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from terafit.jobs import failures
-from terafit.jobs.resources import oom_kills
+from terafit.jobs.resources import ARROW_ALLOCATOR, oom_kills
 from terafit.jobs.runners.simulated import MapTask, SimulatedRunner
 from terafit.jobs.startup import python_environment
 from terafit.jobs.where import Where
@@ -61,6 +61,7 @@ class LocalRunner(SimulatedRunner):
         scratch = self.folder / attempt_id
         environment = {
             **dict.fromkeys(_THREAD_POOLS, str(self.where.threads or self.threads)),
+            **ARROW_ALLOCATOR,
             **task.environment,
             **python_environment(),
             "mapreduce_task_attempt_id": attempt_id,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from terafit.jobs.job import WorkerJob
+from terafit.jobs.resources import ARROW_ALLOCATOR
 from terafit.jobs.runners.hadoop.sizing import CORES_SETTING, MEMORY_SETTING
 from terafit.jobs.where import Where
 from terafit.learner.data.storage import hadoop_install
@@ -19,6 +20,7 @@ from mrjob.parse import is_uri
 _CODE_FOLDER = "terafit-code"  # task.sh looks for it
 _PYTHON_FOLDER = "terafit-python"
 _QUEUE_SETTING = "mapreduce.job.queuename"
+
 _TASK_SCRIPT = Path(__file__).with_name("task.sh")
 
 _DEFAULT_JOBCONF = {
@@ -30,7 +32,7 @@ _DEFAULT_JOBCONF = {
     "yarn.resourcemanager.connect.max-wait.ms": "120000",
 }
 _DEFAULT_CMDENV = {
-    "ARROW_DEFAULT_MEMORY_POOL": "system",  # The other pools reserve a gigabyte of address space.
+    **ARROW_ALLOCATOR,
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONDONTWRITEBYTECODE": "1",
 }

@@ -54,7 +54,9 @@ class _Decoder:
             try:
                 while number not in self._ready and (found := next(self._blocks, None)):
                     self._ready[found[0]] = found[1]
-                if number == self._last:  # This frees the library's buffers, which take megabytes for any file.
+                if (
+                    number == self._last
+                ):  # This frees the library's buffers, which take megabytes for any file.
                     self._blocks = iter(())
             except Exception as error:  # It may belong to an earlier block, whose thread must report it too.
                 self._error = error

@@ -32,6 +32,7 @@ nav:
       - guides/topics.md
   - Use your data:
       - guides/tables.md
+      - guides/lakes.md
       - guides/selecting-rows.md
       - guides/python.md
       - guides/scikit-learn.md
@@ -43,6 +44,7 @@ nav:
   - Run on a cluster:
       - guides/hadoop.md
       - guides/s3.md
+      - guides/clouds.md
       - guides/emr.md
       - guides/recovery.md
   - Run in production:

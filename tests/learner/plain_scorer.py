@@ -19,7 +19,29 @@ import pyarrow.csv
 import pyarrow.parquet
 
 BLANKS = "".join(map(chr, range(0x21)))
-EMPTY = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "."}
+ERRORS = {"#N/A", "#DIV/0!", "#NAME?"} | {
+    f"#{word}!"
+    for word in re.findall(
+        r"\w+",
+        "VALUE REF NUM NULL SPILL CALC FIELD BLOCKED CONNECT BUSY UNKNOWN EXTERNAL PYTHON TIMEOUT ERROR",
+    )
+}
+EMPTY = {
+    "",
+    "na",
+    "n/a",
+    "<na>",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "nil",
+    "\\n",
+    "?",
+    "-",
+    ".",
+    *map(str.lower, ERRORS),
+}
 NULLS = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 WILDCARD = (ord(":"), "")
 
@@ -140,6 +162,8 @@ def table_features(row, layout, options):
     named, parts = [], []
     for column in layout["columns"]:
         name, cell = column["name"], row.get(column["name"])
+        if column["shape"] == "single value" and is_na(text_of(cell).strip(), layout.get("na", ())):
+            cell = None
         if column["role"] in ("number", "date") and column["shape"] == "single value":
             x = math.nan if cell is None else days(cell, column) if column["role"] == "date" else None
             x = number(cell, layout["decimal"]) if x is None else x
@@ -173,6 +197,11 @@ def table_features(row, layout, options):
             code = hash_name(name, seed, options) if name else seed
             features.append((column["name"], code % 2 ** options["bits"], value))
     return features
+
+
+def is_na(text, words):
+    has_value = is_number(text) and not re.match(r"[-+]?0\d", text)
+    return text in words or (has_value and float(text) in map(float, filter(is_number, words)))
 
 
 def weigh_terms(found, shared):
@@ -283,7 +312,8 @@ def number(cell, decimal):
     if not isinstance(cell, str):
         return cell.total_seconds() if isinstance(cell, timedelta) else float(cell)
     text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
-    return math.nan if text in EMPTY else float({"true": 1, "false": 0}.get(text, text.replace(decimal, ".")))
+    digits = re.sub(f"[{'.' if decimal == ',' else ','}' \xa0\u2009\u202f\u2019]", "", text).replace(",", ".")
+    return math.nan if text in EMPTY else float({"true": 1, "false": 0}.get(text, digits))
 
 
 def days(cell, column):
@@ -305,6 +335,8 @@ def text_of(cell):
 
 def category(cell, version):
     text = re.sub(r"^(-?[0-9]+)(\.0+|,00?)$", r"\1", text_of(cell).strip(BLANKS))
+    if version > 1 and text in ERRORS:
+        return ""
     if version > 1 and re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{2}", text):
         text = str(Fraction(text)) if Fraction(text).denominator == 1 else text
     text = text.lower() if text.isascii() and text.lower() in ("true", "false") else text

@@ -24,7 +24,7 @@ from terafit.learner.models.model_file import load_model
 from tests.conftest import ROOT
 from tests.learner import plain_scorer
 from tests.learner.made_up_rows import TABLE_ROLES, write_rows
-from tests.running import parse, predict, train
+from tests.running import parse, predict, train, write_lines
 from tests.test_layout import imports_of
 
 SAVED = Path(__file__).parent / "saved_models"
@@ -92,6 +92,16 @@ def test_the_scorer_agrees_with_predict(tmp_path, name, labels, options):
     assert scored == (
         printed if isinstance(scored[0], str) else pytest.approx(list(map(float, printed)), rel=1e-9)
     )
+
+
+def test_the_scorer_agrees_on_a_spreadsheets_cells(tmp_path):
+    amounts = ['"1,200.50"', "#DIV/0!", "-999.0", "3 000.25", "17.5", "8.25", "#ref!"]
+    shops = ["north", "#VALUE!", "unknown", "south", "-999"]
+    lines = (f"{i % 3 % 2},{amounts[i % 7]},{shops[i % 5]}" for i in range(70))
+    rows = write_lines(tmp_path / "rows.csv", ["label,amount,shop", *lines])
+    train(rows, tmp_path, l2=0.1, na=["unknown", -999])
+    scored = plain_scorer.Model(tmp_path / "model").predict_file(rows)
+    assert scored == pytest.approx(predict(tmp_path, rows), rel=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -65,6 +65,24 @@ def test_it_installs_once_for_all_users_and_again_only_for_a_new_wheel(s3, node)
     assert not [*(node.folder / "home").iterdir(), *(node.folder / "tmp").iterdir(), *s3.keys("report")]
 
 
+def test_an_extra_is_installed_on_request(s3, node):
+    name, content = small_wheel("helper", 1, "version = 1")
+    s3.put(f"wheels/{name}", content)
+    wheel = small_wheel(
+        "terafit",
+        1,
+        "",
+        'Provides-Extra: lakes\nRequires-Dist: helper; extra == "lakes"\n',
+        "[console_scripts]\nterafit=builtins:print",
+    )
+    command = SCRIPT, s3.put(*wheel), "--prefix", node.folder / "opt", "--wheelhouse", s3.uri("wheels")
+    for flags in (), ("--extra", "lakes"):
+        assert node.run(*command, *flags).returncode == 0
+        assert bool(node.run(node.folder / "opt/venv/bin/python", "-c", "import helper").returncode) != bool(
+            flags
+        )
+
+
 def test_a_failed_install_reports_its_cause_and_does_not_count_as_done(s3, node):
     wheel = s3.put(*small_terafit("first"))
     assert node.run(SCRIPT, wheel, "--prefix", node.prefix, "--report", s3.uri("report")).returncode == 1

@@ -1,9 +1,12 @@
 """Nothing is staged or started by a dry run, or by a command that is wrong."""
 
 import json
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from click.testing import CliRunner
+from deltalake import write_deltalake
 
 from terafit.cli import terafit
 from terafit.commands.dispatch import Commands
@@ -84,6 +87,18 @@ def test_disks_are_sized_for_the_selected_partitions(account, monkeypatch):
     line = f"train {account.uri('logs')} -o {account.uri('new')} --runner emr --dry-run --instance-count 1"
     printed = CliRunner().invoke(terafit, [*line.split(), "--where", "day = 2"]).stdout
     assert f'"SizeInGB": {64 + 5 * 12}' in printed
+
+
+def test_the_nodes_install_the_libraries_of_tables_only_for_a_table(account, tmp_path):
+    write_deltalake(tmp_path, pa.table({"label": [0, 1] * 20, "x": [0.5, 2.5] * 20}))
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        account.put(f"table/{path.relative_to(tmp_path)}", path.read_bytes())
+    account.put("rows.vw", b"1 | a\n0 | b\n" * 20)
+    for name in "table", "rows.vw":
+        line = f"train {account.uri(name)} -o {account.uri('new')} --runner emr --dry-run"
+        [action] = json.loads(CliRunner().invoke(terafit, line).stdout)["BootstrapActions"]
+        arguments = " ".join(action["ScriptBootstrapAction"]["Args"])
+        assert ("--extra lakes" in arguments) == ("--pin deltalake==" in arguments) == (name == "table")
 
 
 @pytest.mark.parametrize("flag", ["--dry-run", "--spot", "--cluster-id j-1"])

@@ -1,16 +1,22 @@
 """Delta tables that delta-rs writes."""
 
 import json
+import secrets
 import shutil
 import subprocess
 import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from terafit.commands.dispatch import Commands
+from terafit.jobs import output
+from terafit.jobs.listener import Quiet
+from terafit.learner.data.storage import storage_of
 from terafit.learner.errors import DataError, OptionError
 from tests.learner.data.lakes.lake_rows import assert_reads, rows
 from tests.learner.data.tables.reading import read
@@ -83,6 +89,46 @@ def test_where_opens_only_the_files_that_may_match(tmp_path, condition, count):
     if count < 200:
         shutil.rmtree(tmp_path / "t/batch=0")
     assert train(tmp_path / "t", tmp_path, where=condition, loss="squared", l2=1).summary["rows"] == count
+
+
+@pytest.mark.parametrize(("command", "options"), [("train", {"l2": 1, "tol": 1e-9}), ("tune", {"trials": 9})])
+def test_a_resumed_run_keeps_its_snapshot(tmp_path, monkeypatch, command, options):
+    monkeypatch.setattr(output, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(output, "MAX_CHECKPOINT_SHARE", 1e9)
+    table, model, listener = tmp_path / "table", tmp_path / "model", Quiet()
+
+    def interrupt(_):
+        if (tmp_path / "model.terafit-checkpoint").exists():
+            raise KeyboardInterrupt
+
+    write_deltalake(table, rows(0, 400))
+    listener.round = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        getattr(Commands(listener), command)(table, model, id="id", **options)
+    write_deltalake(table, rows(400, 100), mode="overwrite")
+    assert getattr(Commands(), command)(table, model, id="id", resume=True, **options).rows == 400
+    assert terafit_json("inspect", model)["inputs"]["snapshots"][str(table)]["snapshot"] == 0
+
+
+def copy_to(folder, uri):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with storage_of(uri).create(f"{uri}/{path.relative_to(folder)}") as stream:
+            stream.write(path.read_bytes())
+    return uri
+
+
+def test_a_table_on_s3(history, s3):
+    path, versions = history
+    assert_reads(uri := copy_to(path, s3.uri("my table")), versions[-1][0])
+    assert_reads(uri.replace("s3:", "s3a:"), versions[1][0], 1)
+
+
+def test_a_table_on_hdfs_is_read_by_workers_on_yarn(history, hadoop, tmp_path):
+    path, versions = history
+    uri = copy_to(path, f"hdfs:///tmp/{secrets.token_hex(4)}/my table")
+    assert_reads(uri, versions[1][0], 1)
+    flags = "--id", "id", "--l2", 1, "--runner", "hadoop", "--workers", 2
+    assert terafit_json("train", uri, "-o", tmp_path / "m", *flags)["rows"] == versions[-1][0].num_rows
 
 
 def test_a_vacuumed_version_is_refused(tmp_path):

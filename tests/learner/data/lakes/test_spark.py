@@ -52,6 +52,21 @@ TABLES = {
         CHANGES + RENAMES,
     ),
 }
+FILES = {
+    **{f"orc {codec}": "*" for codec in ("zlib", "snappy", "zstd", "lz4")},
+    **{f"avro {codec}": "*" for codec in ("deflate", "snappy", "zstandard", "bzip2", "xz")},
+    **{
+        f"{form} {codec}": "id, label, x, note, seen"
+        for form in ("csv", "json")
+        for codec in ("none", "snappy", "lz4", "deflate", "gzip")
+    },
+}
+"""Each format and codec, with the columns that are written."""
+NOTED = r"""
+create temp view noted as select id, label, cast(x as double) x, day, seen, user, tags,
+  element_at(array('15" screen', 'C:\\dir\\', 'a,"b"', 'plain', null), cast(id % 5 as int) + 1) note
+from source;
+"""
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +79,13 @@ def folder(tmp_path_factory):
     script += "create table clone shallow clone vectors;\n"
     script += "create table iceberg.avro using iceberg tblproperties ('write.format.default' = 'avro')\n"
     script += "as select * from source;\n"
+    script += f"{NOTED}insert overwrite directory '{folder}/truth/files' using parquet select * from noted;\n"
+    for name, columns in FILES.items():
+        form, codec = name.split()
+        script += (
+            f"insert overwrite directory '{folder}/{form}-{codec}' using {form} options (header 'true', "
+        )
+        script += f"compression '{codec}', timestampFormat 'yyyy-MM-dd HH:mm:ss.SSSSSS') select {columns} from noted;\n"
     run_sql(folder, script)
     return folder
 
@@ -75,6 +97,15 @@ def truth(folder, name):
 @pytest.mark.parametrize("name", TABLES)
 def test_a_changed_table_has_the_rows_that_spark_reads(folder, name):
     assert_reads(folder / name.removeprefix("iceberg."), truth(folder, name))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_have_the_rows_of_sparks_parquet(folder, name):
+    expected = truth(folder, "files")
+    assert_reads(
+        folder / name.replace(" ", "-"),
+        expected if FILES[name] == "*" else expected.select(FILES[name].split(", ")),
+    )
 
 
 def test_the_tables_hold_the_deletes_that_are_under_test(folder):

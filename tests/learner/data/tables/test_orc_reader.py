@@ -37,7 +37,7 @@ def test_every_row_is_read_once_and_as_in_csv(tmp_path, compression):
 
 
 def test_threads_share_a_stripe_that_is_never_whole_in_memory(tmp_path):
-    path = write_table(wide_table(250_000), tmp_path / "a.orc")
+    path = write_table(wide_table(1_000_000), tmp_path / "a.orc")
     assert orc.ORCFile(path).nstripes == 1
     alone, before = read(path, label="label"), pa.total_allocated_bytes()
     for parse in parsers_of(alone, path):
@@ -46,7 +46,7 @@ def test_threads_share_a_stripe_that_is_never_whole_in_memory(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         blocks = list(pool.map(lambda parse: parse(), parsers_of(alone, path)))
     assert len(blocks) > 4
-    assert np.concatenate([block.rows.labels for block in blocks]).tolist() == list(range(250_000))
+    assert np.concatenate([block.rows.labels for block in blocks]).tolist() == list(range(1_000_000))
     assert all(
         np.array_equal(a.rows.values, b.rows.values) for a, b in zip(alone.blocks, blocks, strict=True)
     )

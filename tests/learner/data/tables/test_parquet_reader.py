@@ -29,7 +29,7 @@ def test_every_row_is_read_once_and_as_in_csv(tmp_path):
 
 
 def test_threads_share_one_row_group(tmp_path):
-    pq.write_table(wide_table(150_000), path := tmp_path / "a.parquet")
+    pq.write_table(wide_table(300_000), path := tmp_path / "a.parquet")
     alone = read(path)
     [file] = find_files([str(path)])
     with ThreadPoolExecutor(4) as pool:
@@ -37,9 +37,19 @@ def test_threads_share_one_row_group(tmp_path):
             pool.map(lambda parse: parse(), alone.source.reader().lazy_blocks(Split(0, file, 0, file.size)))
         )
     assert len(blocks) > 4
-    assert np.concatenate([block.rows.labels for block in blocks]).tolist() == list(range(150_000))
+    assert np.concatenate([block.rows.labels for block in blocks]).tolist() == list(range(300_000))
     assert all(np.array_equal(a.rows.slots, b.rows.slots) for a, b in zip(alone.blocks, blocks, strict=True))
     assert sum(block.input_bytes for block in blocks) == pytest.approx(file.size, rel=0.01)
+
+
+def test_each_row_group_has_its_own_dictionary(tmp_path):
+    """The dictionaries are equally long and differ only in order, or in one entry."""
+    words = ["a", "b", None, "c", "b", "a", None, "c", "b", "a", None, "d", "a", "b", None, "c"]
+    cities = [word for group in range(4) for word in words[4 * group : 4 * group + 4] * 50]
+    table = pa.table({"label": [0, 1] * 400, "city": cities})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=200)
+    pyarrow.csv.write_csv(table, tmp_path / "a.csv")
+    assert read(tmp_path / "a.parquet", split_bytes=300).content == read(tmp_path / "a.csv").content
 
 
 def test_partition_keys_are_features_only_on_request(tmp_path):

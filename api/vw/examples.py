@@ -13,7 +13,7 @@ from terafit.commands.piped_input import STANDARD_INPUT, open_stream, spool
 from terafit.learner.data.bad_rows import reject
 from terafit.learner.data.block import Block
 from terafit.learner.data.features.hashing import PADDING
-from terafit.learner.data.formats.detection import infer_source
+from terafit.learner.data.formats.detection import binary_format, infer_source
 from terafit.learner.data.formats.lines import BLOCK_BYTES, MAX_LINE_BYTES, Lines
 from terafit.learner.data.formats.sparse_text.reader import VwReader
 from terafit.learner.data.labels import number_text
@@ -65,6 +65,10 @@ class Examples:
                 return cls(name, source, reader, [])
         assert path
         files = [file for file in list_input([path], note) if file.size]
+        if files and (binary := binary_format(files[0])):
+            raise DataError(
+                f"{path} is {binary}, and terafit vw reads only VW text: use terafit train or predict"
+            )
         if files:
             infer_source(files, "vw", args.features, {}, note)
         return cls(name, source, reader, cut(files, 1, lambda _: False))

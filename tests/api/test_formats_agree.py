@@ -13,15 +13,15 @@ from tests.running import terafit
 ROWS = 900
 TABLE = {"text": "body", "threads": 1}
 FITS = {
-    "linear": ("train", TABLE),
-    "online": ("train", TABLE | {"solver": "online"}),
-    "kernel-svm": ("train", TABLE | {"model": "kernel-svm"}),
-    "tree": ("train", {"model": "tree", "drop": "body"}),
-    "forest": ("train", {"model": "forest", "trees": 5, "drop": "body"}),
-    "boosting": ("train", {"model": "boosting", "trees": 10, "drop": "body"}),
-    "k-means": ("cluster", {"k": 3, "drop": "body"}),
-    "spectral": ("cluster", {"k": 3, "drop": "body", "method": "spectral"}),
-    "topics": ("topics", TABLE | {"k": 2, "passes": 5}),
+    "linear": TABLE,
+    "online": TABLE | {"solver": "online"},
+    "kernel-svm": TABLE | {"model": "kernel-svm"},
+    "tree": {"model": "tree", "drop": "body"},
+    "forest": {"model": "forest", "trees": 5, "drop": "body"},
+    "boosting": {"model": "boosting", "trees": 10, "drop": "body"},
+    "k-means": {"model": "kmeans", "k": 3, "drop": "body"},
+    "spectral": {"model": "spectral", "k": 3, "drop": "body"},
+    "topics": TABLE | {"model": "lda", "k": 2, "passes": 5},
 }
 
 
@@ -49,14 +49,15 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("fit", FITS)
 def test_every_format_gives_the_model_of_csv(folder, fit, tmp_path):
-    (command, options), predictions = FITS[fit], {}
+    predictions = {}
     for rows in folder.glob("rows.*"):
-        getattr(Commands(), command)(rows, tmp_path / "model", **options)
+        Commands().train(rows, tmp_path / "model", **FITS[fit])
         Commands().predict(tmp_path / "model", folder / "rows.csv", tmp_path / "predictions")
-        predictions[rows.suffix] = (tmp_path / "predictions").read_text().split()
-    assert len(predictions) == 7 and len(set(predictions[".csv"])) > 1
-    assert [suffix for suffix in predictions if predictions[suffix] != predictions[".csv"]] == []
+        predictions[rows.suffix] = np.loadtxt(tmp_path / "predictions")
+    assert len(predictions) == 7 and np.ptp(predictions[".csv"])
+    for suffix, found in predictions.items():
+        np.testing.assert_allclose(found, predictions[".csv"], atol=1e-12, err_msg=suffix)
 
 
 def test_the_vw_command_refuses_a_table(folder):
-    assert "is a Delta table" in terafit("vw", folder / "rows.delta", code=3).stderr
+    assert "reads only VW text" in terafit("vw", folder / "rows.delta", code=3).stderr

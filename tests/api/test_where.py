@@ -91,9 +91,9 @@ def test_early_matches_do_not_inflate_the_disk_estimate(tmp_path, monkeypatch):
     monkeypatch.setattr("terafit.learner.dataset.shard.MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(SpillFile, "require_room", lambda _, size: needs.append(size))
     logs = partitions(tmp_path, "csv")
-    train(logs, tmp_path, where="x < 5")
+    train(logs, tmp_path, where="x < 5", categorical="dt")  # The key keeps each day in a block of its own.
     assert not any(needs)
-    train(logs, tmp_path)
+    train(logs, tmp_path, categorical="dt")
     assert any(needs)
 
 

@@ -1,7 +1,6 @@
 """Nothing is staged or started by a dry run, or by a command that is wrong."""
 
 import json
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -14,6 +13,7 @@ from terafit.deploy.emr.cluster import Cluster
 from terafit.learner.data.storage import aws
 from terafit.learner.errors import DataError, OptionError
 from tests.deploy.emr.account import recorded_clusters
+from tests.learner.data.lakes.lake_rows import copy_to
 
 
 @pytest.fixture
@@ -91,8 +91,7 @@ def test_disks_are_sized_for_the_selected_partitions(account, monkeypatch):
 
 def test_the_nodes_install_the_libraries_of_tables_only_for_a_table(account, tmp_path):
     write_deltalake(tmp_path, pa.table({"label": [0, 1] * 20, "x": [0.5, 2.5] * 20}))
-    for path in filter(Path.is_file, tmp_path.rglob("*")):
-        account.put(f"table/{path.relative_to(tmp_path)}", path.read_bytes())
+    copy_to(tmp_path, account.uri("table"))
     account.put("rows.vw", b"1 | a\n0 | b\n" * 20)
     for name in "table", "rows.vw":
         line = f"train {account.uri(name)} -o {account.uri('new')} --runner emr --dry-run"

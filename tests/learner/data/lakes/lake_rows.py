@@ -1,10 +1,12 @@
 """The rows that tests put in tables, and the comparison of what terafit reads with what their library reads."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from terafit.learner.data.storage import storage_of
 from tests.learner.data.tables.reading import encode, read
 
 
@@ -25,6 +27,13 @@ def rows(first, count):
             ],
         }
     )
+
+
+def copy_to(folder, uri):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with storage_of(uri).create(f"{uri}/{path.relative_to(folder)}") as stream:
+            stream.write(path.read_bytes())
+    return uri
 
 
 def assert_reads(table, expected, snapshot=None, **options):

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -16,9 +15,8 @@ from deltalake import DeltaTable, write_deltalake
 from terafit.commands.dispatch import Commands
 from terafit.jobs import output
 from terafit.jobs.listener import Quiet
-from terafit.learner.data.storage import storage_of
 from terafit.learner.errors import DataError, OptionError
-from tests.learner.data.lakes.lake_rows import assert_reads, rows
+from tests.learner.data.lakes.lake_rows import assert_reads, copy_to, rows
 from tests.learner.data.tables.reading import read
 from tests.running import terafit, terafit_json, train
 
@@ -91,7 +89,7 @@ def test_where_opens_only_the_files_that_may_match(tmp_path, condition, count):
     assert train(tmp_path / "t", tmp_path, where=condition, loss="squared", l2=1).summary["rows"] == count
 
 
-@pytest.mark.parametrize(("command", "options"), [("train", {"l2": 1, "tol": 1e-9}), ("tune", {"trials": 9})])
+@pytest.mark.parametrize(("command", "options"), [("train", {"model": "boosting"}), ("tune", {"trials": 9})])
 def test_a_resumed_run_keeps_its_snapshot(tmp_path, monkeypatch, command, options):
     monkeypatch.setattr(output, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(output, "MAX_CHECKPOINT_SHARE", 1e9)
@@ -108,13 +106,6 @@ def test_a_resumed_run_keeps_its_snapshot(tmp_path, monkeypatch, command, option
     write_deltalake(table, rows(400, 100), mode="overwrite")
     assert getattr(Commands(), command)(table, model, id="id", resume=True, **options).rows == 400
     assert terafit_json("inspect", model)["inputs"]["snapshots"][str(table)]["snapshot"] == 0
-
-
-def copy_to(folder, uri):
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with storage_of(uri).create(f"{uri}/{path.relative_to(folder)}") as stream:
-            stream.write(path.read_bytes())
-    return uri
 
 
 def test_a_table_on_s3(history, s3):

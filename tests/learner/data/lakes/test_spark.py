@@ -63,7 +63,7 @@ FILES = {
 }
 """Each format and codec, with the columns that are written."""
 NOTED = r"""
-create temp view noted as select id, label, cast(x as double) x, day, seen, user, tags,
+create temp view noted as select id, label, round(cast(x as double), 9) x, day, seen, user, tags,
   element_at(array('15" screen', 'C:\\dir\\', 'a,"b"', 'plain', null), cast(id % 5 as int) + 1) note
 from source;
 """

@@ -10,6 +10,7 @@ import time
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from deltalake import write_deltalake
 
 from terafit.commands.dispatch import Commands
 from terafit.jobs.runners import registry
@@ -17,6 +18,7 @@ from terafit.learner.data import storage as storages
 from terafit.learner.data.storage import cloud, explained, find_files, storage_of
 from terafit.learner.errors import OptionError, StorageError
 from tests.jobs.odd_runners import Distant
+from tests.learner.data.lakes.lake_rows import assert_reads, copy_to, rows
 from tests.learner.data.storage import emulators
 from tests.learner.data.storage.contract import StorageContract, names, read, write
 from tests.learner.data.storage.emulators import ACCOUNT, AZURE_URL, KEY, TOKEN
@@ -83,6 +85,11 @@ class CloudContract(StorageContract):
         assert names(f"{folder}/out") == ["_SUCCESS", "_terafit_predictions", "part-00000"]
         parts = b"".join(read(file.uri) for file in find_files([f"{folder}/out"]))
         assert parts == (tmp_path / "scores").read_bytes()
+
+    def test_a_delta_table(self, folder, tmp_path):
+        for first in 0, 50:
+            write_deltalake(tmp_path / "table", rows(first, 40), mode="overwrite")
+        assert_reads(copy_to(tmp_path / "table", folder), rows(50, 40))
 
     def test_a_read_never_mixes_versions(self, folder):
         with storage_of(folder).open(uri := write(f"{folder}/file", bytes(1_000_000))) as stream:

@@ -37,7 +37,7 @@ def test_every_row_is_read_once_and_as_in_csv(tmp_path, compression):
 
 
 def test_threads_share_a_stripe_that_is_never_whole_in_memory(tmp_path):
-    path = write_table(wide_table(1_000_000), tmp_path / "a.orc")
+    path = write_table(wide_table(1_000_000), tmp_path / "a.orc", stripe_size=1 << 30)
     assert orc.ORCFile(path).nstripes == 1
     alone, before = read(path, label="label"), pa.total_allocated_bytes()
     for parse in parsers_of(alone, path):

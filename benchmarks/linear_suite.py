@@ -122,14 +122,15 @@ def predict(harness: Harness) -> Comparisons:
 def tables(harness: Harness) -> Comparisons:
     terafit, output = _pair(harness, "clicks")[0], harness.scratch / "predictions.txt"
 
-    def evaluate(form: str) -> Quality:
-        run([terafit.predict(terafit.workload.table(form, "test"), output)], harness.scratch / "reading.log")
+    def evaluate() -> Quality:
+        """Scores the same file for every form, since a table's writer may reorder the rows."""
+        run([terafit.predict(terafit.workload.table("csv", "test"), output)], harness.scratch / "reading.log")
         return {"test_loss": prediction_loss(output, terafit.workload.matrix("test").labels)}
 
     runs = {"VW text": Measurement("terafit on VW text", [terafit.train(*_ONLINE)], _test_evaluator(terafit))}
     for form in _TABLE_TARGETS:
         command = terafit.train(*_ONLINE, "--label", "click", data=terafit.workload.table(form.lower()))
-        runs[form] = Measurement(f"terafit on {form}", [command], partial(evaluate, form.lower()))
+        runs[form] = Measurement(f"terafit on {form}", [command], evaluate)
     harness.run_repeats(*runs.values())
     for form, (baseline, min_ratio) in _TABLE_TARGETS.items():
         ours, other = runs[form], runs[baseline]

@@ -55,7 +55,7 @@ class Split:
         if not self.more:
             yield self
             return
-        for file_index, file in enumerate(map_files(_fetch, self.files), self.file_index):
+        for file_index, file in enumerate(map_files(fetch, self.files), self.file_index):
             yield Split(self.index, file, 0, file.size, held_out=self.held_out, file_index=file_index)
 
     @classmethod
@@ -91,7 +91,8 @@ class Split:
             raise DataError(f"{self.file.uri} {'changed' if now else 'vanished'} during the run")
 
 
-def _fetch(file: FileInfo) -> FileInfo:
+def fetch(file: FileInfo) -> FileInfo:
+    """Returns the file with its `content`."""
     with Split(0, file, 0, file.size).open() as stream:
         return replace(file, content=stream.read())
 

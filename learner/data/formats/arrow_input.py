@@ -8,14 +8,14 @@ import pyarrow as pa
 from terafit.learner.data.formats.compression import ExplainedFile
 from terafit.learner.data.storage import FileInfo, explained, is_local, storage_of
 
-_WHOLE_FILE_BYTES = 1 << 18
+WHOLE_FILE_BYTES = 1 << 18
 """A file up to this size is read in one request, since finding its footer would take as long."""
 
 
 def arrow_input(file: FileInfo, raw: BinaryIO) -> Any:
     """Returns an Arrow file with the content of `raw`. It stays open after `raw`, for as long as it is in use."""
     with explained("read", file.uri):
-        if file.size <= _WHOLE_FILE_BYTES:
+        if file.size <= WHOLE_FILE_BYTES:
             return pa.BufferReader(raw.read())
         return pa.OSFile(file.uri) if is_local(file.uri) else pa.PythonFile(_RemoteFile(file.uri), "r")
 

@@ -92,18 +92,19 @@ class BinaryReader(TableReader):
             return Sample(file.uri, schema=(projection or opened).schema)
 
     def _titles_of(self, files: Files) -> Iterator[tuple[str, ...]]:
-        def fields_of(file: FileInfo) -> Any:
-            with self._open(Split(0, file, 0, file.size)) as (opened, projection):
-                return pa.schema(filter(projection.has, projection.schema)) if projection else opened.schema
-
         last, titles = None, tuple[str, ...]()
-        for schema in map_files(fields_of, files):
-            if schema != last:
+        for schema in map_files(self._fields_of, files):
+            if schema is not last and schema != last:
                 last, titles = (
                     schema,
                     tuple(batch_name(title) for title, _ in leaves(schema.names, _empty(schema).columns)),
                 )
             yield titles
+
+    def _fields_of(self, file: FileInfo) -> Any:
+        """Returns a schema that has the titles of the file's columns."""
+        with self._open(Split(0, file, 0, file.size)) as (opened, projection):
+            return pa.schema(filter(projection.has, projection.schema)) if projection else opened.schema
 
     def _tables(self, parts: Iterable[Split]) -> Parsers:
         for run in gather(self._pieces(parts), lambda p: max(p.lazy.fill, _MIN_FILL), lambda p: p.kind):

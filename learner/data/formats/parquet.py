@@ -1,5 +1,6 @@
 """The reader of Parquet. A row group belongs to the split that holds its first byte."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
@@ -7,7 +8,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from terafit.learner.data.formats.arrow_input import arrow_input
+from terafit.learner.data.formats.arrow_input import WHOLE_FILE_BYTES, arrow_input
 from terafit.learner.data.formats.binary_reader import (
     BLOCK_VALUES,
     BinaryFile,
@@ -16,13 +17,16 @@ from terafit.learner.data.formats.binary_reader import (
     RowGroupTest,
 )
 from terafit.learner.data.formats.column_decoders import TEXT_BYTES_PER_VALUE, lazy_batches
-from terafit.learner.data.splits import Split
+from terafit.learner.data.splits import Split, fetch
 from terafit.learner.data.storage import FileInfo
+from terafit.learner.data.storage.base import TableFile
 from terafit.learner.data.tables.arrays import RecordBatch
 
 _BUFFER_BYTES = 1 << 24
 """The compressed bytes of a row group that are held at a time, for all its columns together."""
 _MAX_DICTIONARY_BYTES = 1 << 19
+_SCHEMA = re.compile(rb"(?s)(.+?)\x00\x16[\x80-\xff]{0,9}[\x00-\x7f]\x19")
+"""A footer in Thrift's compact protocol, as far as the count of rows. That is its first 64-bit field, marked 0x16."""
 
 
 class ParquetFile(BinaryFile):
@@ -81,6 +85,18 @@ class ParquetFile(BinaryFile):
 
 class ParquetReader(BinaryReader):
     FILE = ParquetFile
+    _last_fields: tuple[bytes, Any] = b"", None
+
+    def _fields_of(self, file: FileInfo) -> Any:
+        """Compares the schema's bytes with the last small file's, which is five times as quick as Arrow's parsing."""
+        if file.size > WHOLE_FILE_BYTES or isinstance(file, TableFile):
+            return super()._fields_of(file)
+        content = (file := fetch(file)).content or b""
+        found = _SCHEMA.match(content[-8 - int.from_bytes(content[-8:-4], "little") :])
+        encoded, fields = self._last_fields
+        if not (found and found[1] == encoded):
+            self._last_fields = found[1] if found else b"", (fields := super()._fields_of(file))
+        return fields
 
 
 def _has_few_strings(chunk: Any) -> bool:

@@ -40,6 +40,16 @@ def test_a_column_that_a_file_lacks_is_empty_there(folder, suffix, tmp_path):
         )
 
 
+def test_parquet_schemas_that_differ_only_in_their_last_letter(tmp_path):
+    for number, name in enumerate(["x1", "x1", "x2", "x1"]):
+        write_table(
+            pa.table({"label": [0, 1] * (number + 1), name: [0.5, 2] * (number + 1)}),
+            tmp_path / f"{number}.parquet",
+        )
+    notes = [note.partition(" files")[0] for note in read(tmp_path).notes if "absent" in note]
+    assert sorted(notes) == ["x1: absent from 1 of 4", "x2: absent from 3 of 4"]
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_model_is_that_of_the_padded_table_and_needs_no_optional_column(folder, workers, tmp_path):

@@ -26,9 +26,8 @@ def _write_iceberg(table: pa.Table, folder: Path) -> None:
 WRITERS: dict[str, Callable[[pa.Table, Path], None]] = {
     "csv": lambda table, path: csv.write_csv(table, path, csv.WriteOptions(quoting_style="none")),
     "parquet": parquet.write_table,
-    "orc": lambda table, path: orc.write_table(
-        table, path, compression="snappy"
-    ),  # Spark's and Hive's are compressed.
+    # Arrow leaves ORC uncompressed by default, unlike Spark and Hive.
+    "orc": lambda table, path: orc.write_table(table, path, compression="snappy"),
     "delta": _write_delta,
     "iceberg": _write_iceberg,
 }

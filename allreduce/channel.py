@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from terafit.allreduce.errors import ProtocolError
-from terafit.allreduce.handshake import hang_up
+from terafit.allreduce.handshake import shut_down
 from terafit.allreduce.wire import HEARTBEAT, Decoder, Message, encode
 
 
@@ -32,7 +32,7 @@ class Channel:
 
     def close(self) -> None:
         with self._lock:
-            hang_up(self._connection)
+            shut_down(self._connection)
 
     def _write(self, data: bytes) -> None:
         with self._lock, suppress(OSError):  # The reading side reports a failure.

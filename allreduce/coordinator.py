@@ -12,7 +12,7 @@ from typing import Self
 from terafit.allreduce.channel import Channel
 from terafit.allreduce.collectives import TreeCommunicator
 from terafit.allreduce.errors import AllreduceError, LinkError
-from terafit.allreduce.handshake import Address, Gate, dial
+from terafit.allreduce.handshake import Address, AuthenticatingServer, dial
 from terafit.allreduce.tree import Node, Position, positions
 from terafit.allreduce.wire import Message
 
@@ -72,7 +72,7 @@ class Coordinator:
         self._lock = threading.RLock()
         self._groups: dict[str, _Group] = {}
         self._generation = 0
-        self._server = Gate(address, secret, self._admit)
+        self._server = AuthenticatingServer(address, secret, self._admit)
         self.address = self._server.address
 
     def close(self) -> None:

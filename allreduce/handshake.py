@@ -23,15 +23,15 @@ _MAGIC = b"terafit1"
 _NONCE, _LABEL, _PROOF = 16, 8, 32
 ANSWER_SIZE = _NONCE + _LABEL + _PROOF
 ANSWER_SECONDS = 30.0
-MOST_UNPROVEN = 256
-"""Past this many unfinished handshakes the oldest is dropped, so strangers cannot use up the descriptors."""
+MAX_PENDING_HANDSHAKES = 256
+"""Past this many the oldest is dropped, so that unauthenticated clients cannot use up the descriptors."""
 
 
 def _proof(secret: str, role: bytes, transcript: bytes) -> bytes:
     return hmac.digest(secret.encode(), role + transcript, "sha256")
 
 
-def hang_up(connection: socket.socket) -> None:
+def shut_down(connection: socket.socket) -> None:
     """Shuts the connection down in both directions, which wakes every thread that waits on it."""
     with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
@@ -83,7 +83,7 @@ class _PendingHandshake:
     answer: bytes = b""
 
 
-class Gate:
+class AuthenticatingServer:
     """Listens for connections, and passes each client that knows the secret to `admit`, with its label.
 
     One thread serves all handshakes and blocks on none, so a client that stalls delays no other.
@@ -99,7 +99,7 @@ class Gate:
         self._pending: dict[socket.socket, _PendingHandshake] = {}
         self._closing, self._closer = socket.socketpair()
         self._selector = selectors.DefaultSelector()
-        self._thread = threading.Thread(target=self._serve, name="gate", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="handshakes", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -127,7 +127,7 @@ class Gate:
             connection, _ = self._listener.accept()
         except (BlockingIOError, ConnectionError):
             return
-        except OSError:  # Out of descriptors: strangers give theirs up first.
+        except OSError:  # Out of descriptors: unauthenticated clients give theirs up first.
             if self._pending:
                 self._release(next(iter(self._pending))).close()
             else:
@@ -159,7 +159,10 @@ class Gate:
     def _drop_stale(self) -> None:
         while self._pending:
             connection, client = next(iter(self._pending.items()))
-            if len(self._pending) <= MOST_UNPROVEN and time.monotonic() - client.since < ANSWER_SECONDS:
+            if (
+                len(self._pending) <= MAX_PENDING_HANDSHAKES
+                and time.monotonic() - client.since < ANSWER_SECONDS
+            ):
                 return
             self._release(connection).close()
 

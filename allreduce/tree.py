@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from terafit.allreduce.errors import LinkError
-from terafit.allreduce.handshake import Address, Gate, dial, hang_up
+from terafit.allreduce.handshake import Address, AuthenticatingServer, dial, shut_down
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Node:
         self._connections: dict[tuple[int, int], socket.socket] = {}
         """The open connections, by their tree's generation and the rank of their child end."""
         self._abandoned = -1
-        self._server = Gate((host, 0), secret, self._admit)
+        self._server = AuthenticatingServer((host, 0), secret, self._admit)
         self.address = self._server.address
 
     def link(self, position: Position) -> tuple[Link | None, list[Link]]:
@@ -133,7 +133,7 @@ class Node:
             self._abandoned = max(self._abandoned, generation)
             for key, connection in self._connections.items():
                 if key[0] <= generation:
-                    hang_up(connection)
+                    shut_down(connection)
             self._changed.notify_all()
 
     def release(self, generation: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from terafit.allreduce.coordinator import allow_many_connections
-from terafit.allreduce.handshake import Gate
+from terafit.allreduce.handshake import AuthenticatingServer
 from terafit.jobs.listener import Listener, Result
 from terafit.jobs.output import Output
 from terafit.jobs.protocol import JobToken
@@ -73,7 +73,7 @@ def _supervise(supervisor: Supervisor, runner: Runner, environment: dict[str, st
     secret, result = secrets.token_hex(32), None
     with run_folder() as folder, ExitStack() as cleanup:
         try:
-            server = Gate((runner.host, 0), secret, supervisor.accept)
+            server = AuthenticatingServer((runner.host, 0), secret, supervisor.accept)
         except OSError as error:
             raise ClusterError(f"cannot listen for workers on {runner.host}: {error}") from error
         cleanup.callback(supervisor.close)

@@ -169,7 +169,7 @@ class Scheduler(Generic[W]):
         for worker in eligible + [spare for spare in self.workers if not (spare.active or spare.excluded)]:
             if worker.reading:
                 continue
-            split = None if worker.splits else next(speculative, None)  # A spare first relieves a straggler.
+            split = None if worker.splits else next(speculative, None)  # A spare speculates first.
             if worker.active and not split:
                 split = self._dequeue(worker, share, worker is least_loaded)
             if split := split or next(speculative, None):

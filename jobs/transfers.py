@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from terafit.allreduce import LinkError
-from terafit.allreduce.handshake import hang_up
+from terafit.allreduce.handshake import shut_down
 from terafit.allreduce.wire import Message
 from terafit.jobs.membership import WorkerHandle
 from terafit.jobs.output import Output
@@ -93,7 +93,7 @@ class TransferManager:
         """Cancels this worker's transfers, or all, and waits until each file is either whole or gone."""
         for transfer_id in [key for key, each in self._transfers.items() if worker in (None, each.worker)]:
             if running := self._transfers.pop(transfer_id).running:
-                hang_up(running[0])
+                shut_down(running[0])
                 running[1].join(self._timeout)
 
     def _add(self, worker: WorkerHandle, copy: Copy, on_end: OnEnd) -> int:

@@ -287,7 +287,7 @@ class Worker:
         return connection
 
     def _upload(self, command: Message) -> None:
-        """Sends a checkpoint if the command describes the run, and otherwise the model. It has its own thread."""
+        """Sends the driver a checkpoint if the command has a `run`, or else the model. Runs in its own thread."""
         try:
             with tempfile.TemporaryFile(dir=self._scratch) as file:
                 if command["run"]:

@@ -1,4 +1,7 @@
-"""The `emr` commands, which look at and end runs on EMR. boto3 loads only when one of them runs."""
+"""The `emr` commands, which show runs, terminate clusters and upload the bootstrap action, and a step's entry point.
+
+boto3 loads only when one of them runs.
+"""
 
 import json
 from dataclasses import asdict
@@ -28,7 +31,7 @@ def on_cluster(command: str, **options: Any) -> dict[str, Any]:
 
 @click.group()
 def emr() -> None:
-    """Look at and end runs on EMR."""
+    """Show runs on EMR, end them, and upload the bootstrap action."""
 
 
 @emr.command()
@@ -39,9 +42,9 @@ def status(cluster_id: str | None, region: str | None) -> None:
 
     With no CLUSTER_ID, shows every cluster that terafit started and that is still up.
     """
-    from terafit.deploy.emr.cluster import Cluster, asking, live_clusters
+    from terafit.deploy.emr.cluster import Cluster, aws_errors, live_clusters
 
-    with asking(f"describe {cluster_id or 'the clusters'}"):
+    with aws_errors(f"describe {cluster_id or 'the clusters'}"):
         clusters = [Cluster.describe(cluster_id, region)] if cluster_id else live_clusters(region)
         for cluster in clusters:
             click.echo(f"{cluster.id}  {cluster.state}  {printable(cluster.fields['Name'])}")
@@ -67,9 +70,9 @@ def _outcome(cluster: "Cluster", step: "Step") -> str:
 @region_flag
 def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
     """Print a run's output so far, or that of the bootstrap action that failed."""
-    from terafit.deploy.emr.cluster import Cluster, asking
+    from terafit.deploy.emr.cluster import Cluster, aws_errors
 
-    with asking(f"read the logs of {cluster_id}"):
+    with aws_errors(f"read the logs of {cluster_id}"):
         cluster = Cluster.describe(cluster_id, region)
         step = next((step for step in cluster.steps() if step_id in (None, step.id)), None)
         if step is None:
@@ -87,9 +90,9 @@ def logs(cluster_id: str, step_id: str | None, region: str | None) -> None:
 @region_flag
 def terminate(cluster_id: str, force: bool, region: str | None) -> None:
     """End a cluster, and whatever runs on it."""
-    from terafit.deploy.emr.cluster import Cluster, asking
+    from terafit.deploy.emr.cluster import Cluster, aws_errors
 
-    with asking(f"terminate {cluster_id}"):
+    with aws_errors(f"terminate {cluster_id}"):
         cluster = Cluster.describe(cluster_id, region)
         if not (cluster.is_ours or force):
             name = cluster.fields["Name"]

@@ -1,4 +1,4 @@
-"""Recognises terafit's own outputs by their first bytes, so that a new output replaces only an earlier one."""
+"""Recognises terafit's own outputs by their content, so that a new output replaces only an earlier one."""
 
 import re
 from collections.abc import Collection

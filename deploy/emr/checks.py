@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from terafit.deploy.emr.cluster import LIVE_STATES, Cluster, asking, list_all
+from terafit.deploy.emr.cluster import LIVE_STATES, Cluster, aws_errors, list_all
 from terafit.deploy.emr.options import EmrOptions, require_python
 from terafit.deploy.emr.request import POLICY_TAG
 from terafit.learner.data.lakes.detection import CATALOG_SCHEME
@@ -22,7 +22,7 @@ def check_reachable(uris: Iterable[str], options: EmrOptions) -> None:
 
 
 def check_running_cluster(cluster_id: str, region: str | None) -> None:
-    with asking(f"find cluster {cluster_id}"):
+    with aws_errors(f"find cluster {cluster_id}"):
         cluster = Cluster.describe(cluster_id, region)
     if cluster.state not in LIVE_STATES:
         raise ClusterError(f"cluster {cluster_id} is {cluster.state}, so it takes no more steps")
@@ -31,7 +31,7 @@ def check_running_cluster(cluster_id: str, region: str | None) -> None:
 
 def check_new_cluster(options: EmrOptions) -> int:
     """Checks the release, roles, subnet and instance type, and returns the number of cores on each node."""
-    with asking("check the cluster's options"):
+    with aws_errors("check the cluster's options"):
         for check in (_check_release, _check_roles, _check_subnet):
             # What the user has no right to look at is left to EMR, which also refuses before it bills.
             with suppress(PermissionError), aws.as_os_errors():

@@ -18,7 +18,7 @@ _CAUSE_LINES = 20
 
 
 @contextmanager
-def asking(action: str) -> Iterator[None]:
+def aws_errors(action: str) -> Iterator[None]:
     """Raises an AWS failure in the block as a `ClusterError` that says "cannot `action`", with the cause."""
     try:
         with aws.as_os_errors():

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from terafit.deploy.emr import checks
-from terafit.deploy.emr.cluster import Cluster, asking
+from terafit.deploy.emr.cluster import Cluster, aws_errors
 from terafit.deploy.emr.folder import CALL, OUTPUT, Call, RunFolder, StepResult
 from terafit.deploy.emr.options import EmrOptions
 from terafit.deploy.emr.request import SETUP_MINUTES, Installer, build_request
@@ -55,7 +55,7 @@ def prepare(
         input_bytes = sum(file.size for file in find_files(uri for uri in data if uri.startswith("s3://")))
     if options.wheelhouse and not any(file.uri.endswith(".whl") for file in find_files([options.wheelhouse])):
         raise OptionError(f"--wheelhouse {options.wheelhouse} holds no wheels")
-    with asking("reach EMR"):
+    with aws_errors("reach EMR"):
         options = replace(options, region=aws.client("emr", options.region).meta.region_name)
     installer = Installer.of_this_install(options, extra)
     defaults: dict[str, Any] = {}
@@ -103,7 +103,7 @@ def _start(submission: Submission, note: Note) -> str:
     # These requests carry no token against repeats: a retry after a lost answer would start a second run.
     emr = aws.client("emr", options.region, attempts=1)
     warning = "the run may have started all the same: look at `terafit emr status` before trying again"
-    with asking("start the run"):
+    with aws_errors("start the run"):
         try:
             with aws.as_os_errors():
                 if not options.cluster_id:
@@ -180,7 +180,7 @@ class _Monitor:
     def end(self) -> None:
         """Terminates a cluster that the run started. On any other cluster it cancels only the run's own step."""
         try:
-            with asking("end the run"):
+            with aws_errors("end the run"):
                 cluster = Cluster.describe(self.cluster_id, self._options.region)
                 if not self._options.cluster_id:
                     cluster.terminate()

@@ -40,7 +40,7 @@ def _write_pointwise(
     gradients: Float32s,
     hessians: Float32s,
 ) -> None:
-    """Raises the Hessian to 1 for losses with straight parts, as LightGBM does, so that Newton steps stay finite."""
+    """Raises the Hessian to 1 for losses that are linear in places, as LightGBM does, to keep Newton steps finite."""
     floor = 1.0 if loss.kinked or loss.residual else float(_MIN_HESSIAN)
     for row in range(len(labels)):
         _, gradient, hessian = loss.derivatives(labels[row], scores[row])

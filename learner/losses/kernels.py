@@ -50,21 +50,21 @@ def softmax(scores: Floats, probabilities: Floats) -> float:
 
 
 @inline
-def softmax_dual_step(stiffness: float, targets: Floats, logs: Floats, probabilities: Floats) -> float:
+def softmax_dual_step(curvature: float, targets: Floats, logs: Floats, probabilities: Floats) -> float:
     """Takes one row's dual step for multinomial loss, and returns the entropy of the new dual.
 
-    Newton's method moves the distribution p and its `logs` until log p + stiffness·p = targets - a constant.
+    Newton's method moves the distribution p and its `logs` until log p + curvature·p = targets - a constant.
     """
     for _ in range(50):
         excess, derivative = -1.0, 0.0
         for c in range(len(logs)):
             p = probabilities[c]
-            share = p / (1 + stiffness * p)
-            excess += p + share * (targets[c] - logs[c] - stiffness * p)
+            share = p / (1 + curvature * p)
+            excess += p + share * (targets[c] - logs[c] - curvature * p)
             derivative += share
         constant, largest = excess / derivative, 0.0
         for c in range(len(logs)):
-            quadratic = stiffness * probabilities[c]
+            quadratic = curvature * probabilities[c]
             residual = targets[c] - logs[c] - quadratic - constant
             step = residual / (1 + quadratic)
             if step > 0.5:  # The exponential would overshoot, and this is another bound on the step.
@@ -92,7 +92,7 @@ def _smoothed(loss: Loss, y: float, score: float, dual: float) -> tuple[float, f
     left, right = loss.dual_range(y)
     unclipped = dual + (score - y) / loss.width
     gradient = min(max(unclipped, left), right)
-    # Rows near the parabola are given some of its Hessian, since the next step may bring them onto it.
+    # Rows near the quadratic region are given some of its Hessian, since the next step may bring them into it.
     hessian = 1 / (loss.width * (1 + 25 * (unclipped - gradient) ** 2))
     return gradient * (score - y) - loss.width / 2 * (gradient - dual) ** 2, gradient, hessian
 

@@ -179,7 +179,7 @@ class Settings:
         return {}
 
     def overrides_for_subsample(self, share: float) -> Mapping[str, Any]:
-        """Returns values that suit a subsample with this share of the rows as these settings suit all rows."""
+        """Returns the settings to change, such as `min_leaf`, when a trial trains on only this share of the rows."""
         return {}
 
     def tie_break(self) -> float:

@@ -9,7 +9,7 @@ import pytest
 
 from terafit.allreduce import AllreduceError, Coordinator, LinkError, handshake, join
 from terafit.allreduce.channel import Channel
-from terafit.allreduce.handshake import ANSWER_SIZE, Gate, dial, receive_exactly
+from terafit.allreduce.handshake import ANSWER_SIZE, AuthenticatingServer, dial, receive_exactly
 from tests.allreduce.ranks import SECRET, check_closed_forms, start_ranks
 from tests.allreduce.strangers import strangers
 
@@ -80,7 +80,7 @@ def test_an_absent_coordinator_is_named():
             join(unheard.getsockname(), SECRET, 2, timeout=0.2)
 
 
-@pytest.mark.parametrize("silent", [100, 2 * handshake.MOST_UNPROVEN])
+@pytest.mark.parametrize("silent", [100, 2 * handshake.MAX_PENDING_HANDSHAKES])
 def test_strangers_neither_join_nor_delay(address, silent, monkeypatch):
     monkeypatch.setattr(handshake, "ANSWER_SECONDS", 3600)  # Waiting for any of them would hang the test.
     with strangers(address, silent):
@@ -97,10 +97,12 @@ def test_a_silent_stranger_is_dropped_in_the_end(address, monkeypatch):
 def test_an_overheard_handshake_holds_no_secret_and_cannot_be_replayed():
     admitted = queue.SimpleQueue()
     with (
-        closing(Gate(("127.0.0.1", 0), SECRET, lambda connection, _: admitted.put(connection))) as gate,
+        closing(
+            AuthenticatingServer(("127.0.0.1", 0), SECRET, lambda connection, _: admitted.put(connection))
+        ) as server,
         socket.create_server(("127.0.0.1", 0)) as impostor,
-        socket.create_connection(gate.address, 10) as first,
-        socket.create_connection(gate.address, 10) as second,
+        socket.create_connection(server.address, 10) as first,
+        socket.create_connection(server.address, 10) as second,
         ThreadPoolExecutor() as pool,
     ):
         caller = pool.submit(dial, impostor.getsockname(), SECRET, 0, 10)

@@ -35,7 +35,10 @@ def family_flag(families: Sequence[Family], name: str = "--model") -> Decorator:
 def model_flags(
     families: Sequence[Family], chooser: str = "--model", *, searchable: bool = False
 ) -> Decorator:
-    """Returns a flag for each setting. If `searchable`, values stay text, so that they can be lists or ranges."""
+    """Returns a decorator that adds a flag for each setting. `chooser` is the flag that selects the family.
+
+    If `searchable`, values stay text, so that they can be lists or ranges.
+    """
     users: dict[_Variant, list[str]] = {}
     for family in families:
         for variant in _variants(family):

@@ -33,7 +33,10 @@ def parse_namespaces(text: str) -> list[NamespaceRef]:
 
 
 def gram_option(text: str) -> tuple[list[NamespaceRef], int]:
-    """Parses `--ngram` or `--skips` into namespaces and a count: `2` names none (so all), `t2` and `title,2` one."""
+    """Parses `--ngram` or `--skips` into namespaces and a count, as in `t2` or `title,2`.
+
+    A bare count gives an empty list, which stands for all namespaces.
+    """
     match = re.fullmatch(r"(.+,|\D|\\x..|)(\d{1,3})", text)
     if not match or int(match[2]) > MAX_NGRAM:
         raise OptionError(

@@ -102,7 +102,7 @@ class BinaryReader(TableReader):
             yield titles
 
     def _fields_of(self, file: FileInfo) -> Any:
-        """Returns a schema that has the titles of the file's columns."""
+        """Returns the file's Arrow schema or, in a Delta or Iceberg table, the columns that the file has."""
         with self._open(Split(0, file, 0, file.size)) as (opened, projection):
             return pa.schema(filter(projection.has, projection.schema)) if projection else opened.schema
 

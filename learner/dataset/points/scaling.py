@@ -1,4 +1,4 @@
-"""Choosing a feature space from the columns' statistics, and the scalings that several families use."""
+"""Chooses each column's shift and scale, such as standardisation or IDF, and whether points are dense or sparse."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -18,8 +18,8 @@ Priority = Callable[[Chunk, Points, Floats], Floats]
 """Returns the priority of each row of a chunk, given its points and training weights."""
 
 
-class Sample(NamedTuple):
-    """Rows that were gathered from all ranks."""
+class GatheredRows(NamedTuple):
+    """Points from all ranks. `priorities` is empty unless the rows were chosen by priority."""
 
     points: Points
     weights: Floats
@@ -87,11 +87,11 @@ class WeightedPoints(PointSet):
         """Returns a uniform draw in (0, 1] for each row. Different streams are independent."""
         return 1 - uniform_draws(row_ids, hash((self.seed, *stream)))
 
-    def sample(self, count: int, *stream: int) -> Sample:
+    def sample(self, count: int, *stream: int) -> GatheredRows:
         """Draws distinct rows, with chances in proportion to their weights (priority sampling)."""
         return self.top(count, lambda chunk, _, weights: weights / self.draws(chunk.row_ids, *stream))
 
-    def top(self, count: int, priority: Priority, root: int | None = None) -> Sample:
+    def top(self, count: int, priority: Priority, root: int | None = None) -> GatheredRows:
         """Returns the rows of the highest positive priority, highest first and then by id, on all ranks or `root`."""
 
         def top_of(chunk: Chunk, points: Points, weights: Floats, _: int) -> tuple[Floats, Indices]:
@@ -109,17 +109,17 @@ class WeightedPoints(PointSet):
         if root not in (None, self.communicator.rank):
             return sample
         order = np.argsort(sample.row_ids)[ascending.searchsorted(row_ids)]
-        return Sample(sample.points[order], sample.weights[order], row_ids, priorities)
+        return GatheredRows(sample.points[order], sample.weights[order], row_ids, priorities)
 
-    def all_rows(self) -> Sample:
+    def all_rows(self) -> GatheredRows:
         """Returns all rows that have weight, in the input's order."""
         sample = self._gather(lambda chunk: np.flatnonzero(self.weights(chunk, self.store.read(chunk))))
         if (np.diff(sample.row_ids) > 0).all():
             return sample
         order = np.argsort(sample.row_ids)
-        return Sample(sample.points[order], sample.weights[order], sample.row_ids[order])
+        return GatheredRows(sample.points[order], sample.weights[order], sample.row_ids[order])
 
-    def _gather(self, rows_of: Callable[[Chunk], Indices], root: int | None = None) -> Sample:
+    def _gather(self, rows_of: Callable[[Chunk], Indices], root: int | None = None) -> GatheredRows:
         parts = [(self.space.no_points(), np.empty(0), np.empty(0, np.int64))]
         for chunk in self.chunks:
             if len(rows := rows_of(chunk)):
@@ -130,7 +130,7 @@ class WeightedPoints(PointSet):
         points, (weights, row_ids) = gather_points(
             self.communicator, concatenate_points(matrices), *map(np.concatenate, columns), root=root
         )
-        return Sample(points, weights, row_ids)
+        return GatheredRows(points, weights, row_ids)
 
 
 def _highest(count: int, priorities: Floats, row_ids: Indices) -> tuple[Floats, Indices]:

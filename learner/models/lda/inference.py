@@ -1,4 +1,4 @@
-"""The kernels that infer documents' topic proportions while the topics themselves stay fixed."""
+"""Kernels that infer documents' topic proportions for fixed topics, for prediction, online training and perplexity."""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,4 @@
-"""A linear fit's replicated state: tables that have a row for each of some slots, and a few scalars."""
+"""Builds the replicated state of a linear fit, and reindexes its per-slot arrays, such as the weights."""
 
 from typing import Any
 

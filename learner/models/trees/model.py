@@ -102,7 +102,7 @@ class TreesModel(SupervisedModel[GrowthSettings]):
 
     @property
     def sum_count(self) -> int:
-        """The count of sums that the leaves add to, for each row."""
+        """The width of the array in which a row's leaf values are summed over the trees."""
         return forest_sum_count(self.targets)
 
     def scores_of(self, sums: Floats) -> Floats:

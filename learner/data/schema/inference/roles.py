@@ -163,14 +163,14 @@ def _explicit_roles(sample: Sample, options: dict[str, Any], known: list[Column]
             before = explicit.setdefault(name, role)
             if before == Role.LABEL and role == Role.CATEGORY:
                 explicit[name] = Role.CLASS
-            # A range or a pattern may sweep over the label, the weight and the id.
+            # A range or a pattern may also match the label, the weight and the id.
             elif before != role and not (before in _SINGLE.values() and len(picked) > 1):
                 raise OptionError(f"the column {name} is given to both {_FLAGS[before]} and {flag}")
     return explicit
 
 
 def _has_default_label(options: dict[str, Any], present: list[str], known: list[Column]) -> bool:
-    """Returns whether a column called `label` is the label: no option but `--categorical` may name it."""
+    """Returns whether a new model's label defaults to the column `label`, which no option gives another role."""
     others = [option for option in _SINGLE | _SEVERAL if option != "categorical"]
     named = {normalise_name(item) for option in others for item in option_items(options.get(option, []))}
     return not known and "label" not in options and "label" in present and "label" not in named

@@ -1,4 +1,4 @@
-"""The spectral embedding of new points: their rows of eigenvectors, of length 1 (Ng, Jordan and Weiss 2001)."""
+"""The out-of-sample extension of a spectral embedding, with points scaled to unit norm (Ng, Jordan and Weiss 2001)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,6 +35,7 @@ class Embedding:
     """The RBF kernel's parameter, for Nyström."""
 
     def arrays(self) -> Arrays:
+        """Returns the model file's arrays, in which `reach` holds the number of neighbours and gamma."""
         parameters = np.array([self.neighbours, self.gamma], np.float64)
         return self.anchors.arrays("anchor_") | {"anchor_vectors": self.vectors, "reach": parameters}
 

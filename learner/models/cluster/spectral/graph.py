@@ -9,7 +9,7 @@ import numpy as np
 
 from terafit.learner.dataset.points.matrix import Points
 from terafit.learner.errors import DataError
-from terafit.learner.models.cluster.dataset import Sample, WeightedPoints
+from terafit.learner.models.cluster.dataset import GatheredRows, WeightedPoints
 from terafit.learner.models.cluster.settings import NEIGHBOURS, SpectralSettings
 from terafit.learner.models.cluster.spectral.embedding import Embedding, normalise
 from terafit.learner.models.cluster.spectral.laplacian import Spectrum, laplacian_spectrum
@@ -24,7 +24,11 @@ _MAX_EDGE = 3.0
 
 
 def fit_graph(
-    data: WeightedPoints, rows: Sample, settings: SpectralSettings, state: State, note: Callable[[str], None]
+    data: WeightedPoints,
+    rows: GatheredRows,
+    settings: SpectralSettings,
+    state: State,
+    note: Callable[[str], None],
 ) -> Rounds[State]:
     """A collective that returns the rows' normalised eigenvectors, and the eigenvalues."""
     communicator, unit_norm, k = data.communicator, data.space.unit_norm, settings.clusters

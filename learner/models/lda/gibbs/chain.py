@@ -83,8 +83,8 @@ class _Chain:
         self._store.set_state(batch, topics)
         return batch
 
-    def burn_in(self, start: Estimate) -> None:
-        """Draws the tokens' topics anew, while the topics themselves stay as estimated."""
+    def restore_assignments(self, start: Estimate) -> None:
+        """Redraws the tokens' topic assignments from the fixed counts of `start`, and leaves its own counts at 0."""
         self.alpha = start.alpha
         self.add(np.rint(start.counts).astype(np.int32))
         for batch in self.batches:
@@ -173,7 +173,7 @@ def fit_gibbs(
     chain, annealing = _Chain(corpus, settings, pool), sweeps // 2 + 1
     priors = communicator.broadcast(_annealed_priors(corpus, settings, annealing)).tolist()
     if last:
-        chain.burn_in(last)
+        chain.restore_assignments(last)
     chain.add(communicator.allreduce(chain.local_counts()))
     single_rank, half = communicator.size == 1, len(chain.batches) // 2
     agreed = chain.counts if single_rank else chain.counts.copy()

@@ -75,7 +75,7 @@ def losses_along(
 
 
 def total_loss(dataset: Dataset, weights: Floats) -> tuple[float, float]:
-    """Returns the summed loss of all ranks' rows, and their total weight."""
+    """Returns the loss at these coefficients, summed over all ranks' rows, and the sum of the row weights."""
     [loss], weight = losses_along(dataset, weights[0], weights, np.ones(1))
     return float(loss), weight
 

@@ -41,7 +41,10 @@ class WarmStartCache:
         return replace(held_out, chunks=[copy for copy in copies if copy.rows], fold=Fold())
 
     def begin_fit(self, communicator: Communicator, settings: LinearSettings, state: State | None) -> None:
-        """Drops the solver unless, on every rank, it ended just where this fit starts, on the same problem."""
+        """A collective that keeps the cached solver only if every rank can go on with it.
+
+        This fit must start from the solver's weights, and its settings may differ only in `l2` and `passes`.
+        """
         before, self._settings = self._settings, replace(settings, l2=None, passes=None)
         reusable = False
         if self.solver and state and WARM_STARTED in state and before == self._settings:

@@ -25,7 +25,7 @@ _POISSON_CDF = np.cumsum([0.36787944117144233 / math.factorial(count) for count 
 
 @dataclass(frozen=True)
 class _Resample(Dataset):
-    """One replicate's reweighted rows or, with `out_of_bag`, just the rows that it left out."""
+    """One replicate's reweighted rows. With `out_of_bag`, only the rows that it left out have a weight."""
 
     replicate: int = 0
     out_of_bag: bool = False

@@ -1,6 +1,6 @@
-"""`--solver cg`: preconditioned nonlinear conjugate gradient, by Polak and Ribière's rule.
+"""`--solver cg`: preconditioned nonlinear conjugate gradient, by Polak and Ribière's rule (1969).
 
-It keeps one earlier direction where L-BFGS keeps many, and needs a closer line search: about two passes a step.
+It keeps one earlier direction where L-BFGS keeps many, and needs a more accurate line search: two passes a step or so.
 """
 
 import math
@@ -14,7 +14,7 @@ from terafit.learner.models.linear.vectors import dot, linear_combination
 from terafit.learner.runtime.arrays import Floats
 
 _WOLFE = 0.1
-"""The usual constant of the strong Wolfe condition for conjugate gradient, whose directions need close searches."""
+"""The usual constant of the strong Wolfe condition for conjugate gradient, which needs accurate line searches."""
 _MAX_TRIALS = 20
 
 

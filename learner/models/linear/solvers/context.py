@@ -82,7 +82,7 @@ class FitContext:
 
     @property
     def square_range(self) -> tuple[float, float]:
-        """The minimum and the median of the columns' mean squares, which set the useful range of penalties."""
+        """The minimum and median of the mean squares of each column's non-zeros. They set the range of penalties."""
         return (1.0, 1.0) if self.settings.standardises else self.problem.plan.square_range
 
     @property

@@ -1,4 +1,7 @@
-"""Boosting's defaults for the minimum child weight and the L2 penalty, which follow the loss and the typical row.
+"""Computes each tree's default minimum child weight and L2 penalty, as multiples of a typical row's Hessian.
+
+Except under a loss of the residual, both shrink with the previous tree's total Hessian. A child with a large gradient
+sum is exempt from the minimum.
 
 A fixed minimum Hessian would suit only one kind of problem. It lets a regression tree fit single rows, it stops
 a classifier that is nearly right from learning more, and it hides a rare feature that decides a rare class.

@@ -25,7 +25,10 @@ class GrowthParams(NamedTuple):
     max_features: int
     """The count of random columns that a node chooses among."""
     radix: float
-    """Under `FLOATS`, each channel's unit is this times that of the one before, and a row adds under its square."""
+    """The ratio between the fixed-point units of neighbouring gradient channels, under the encoding `FLOATS`.
+
+    A gradient is added to the first channel in whose unit it is below `radix ** 2`, so that no sum overflows.
+    """
     weight_bits: int
     packed_rows: int
     """This many rows can be summed in one int64, with the weight in its low `weight_bits`. It is 0 if too few can."""

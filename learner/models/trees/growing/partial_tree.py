@@ -67,7 +67,7 @@ class PartialTree(NamedTuple):
 
 @inline
 def float_field(node: Int64s, field: int) -> float:
-    """Returns a growing node's `VALUE` or `SCORE`."""
+    """Returns a node's field `VALUE` or `SCORE`, whose int64 holds the bits of a float64."""
     return np.int64(node[field]).view(np.float64)
 
 

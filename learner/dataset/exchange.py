@@ -19,7 +19,7 @@ _ALIGNMENT = 8
 
 
 def replicate(communicator: Communicator, batches: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
-    """Yields every rank's batches with their sender's rank, in the same order on all ranks."""
+    """Sends each rank's batches to all ranks, and yields (sender's rank, batch) in the same order on all of them."""
     if communicator.size == 1:
         yield from ((0, batch) for batch in batches)
         return
@@ -29,9 +29,10 @@ def replicate(communicator: Communicator, batches: Iterable[Batch]) -> Iterator[
 
 
 def shuffle(communicator: Communicator, steps: Iterable[Sequence[Batch]]) -> Iterator[tuple[int, Batch]]:
-    """Yields the batches that are meant for this rank, with their sender's rank, step by step in rank order.
+    """Exchanges batches all-to-all, as in MapReduce's shuffle, and yields this rank's as (sender's rank, batch).
 
-    Each of `steps` has one batch for each rank. Ranks may have different numbers of steps.
+    Each of `steps` has one batch for each rank. Ranks may have different numbers of steps. Batches arrive step by
+    step, in rank order.
     """
     if communicator.size == 1:
         yield from ((0, batch) for (batch,) in steps)
@@ -42,7 +43,7 @@ def shuffle(communicator: Communicator, steps: Iterable[Sequence[Batch]]) -> Ite
 
 
 def _encode(batch: Batch) -> Bytes:
-    """Returns the length of a JSON list of dtypes and shapes, that list, and the arrays' bytes."""
+    """Serialises a batch as the length of a JSON list of dtypes and shapes, that list, and the arrays' bytes."""
     header = np.frombuffer(json.dumps([(array.dtype.str, array.shape) for array in batch]).encode(), np.uint8)
     arrays: Batch = [np.array([len(header)], np.int64), header, *batch]
     parts = (array.ravel().view(np.uint8) for array in arrays)

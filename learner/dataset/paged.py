@@ -20,7 +20,10 @@ class PagedArrays:
         self._maps: list[mmap.mmap] = []
 
     def child(self) -> "PagedArrays":
-        """Returns an allocator for temporary arrays, whose files vanish with it. Its `release` covers these too."""
+        """Returns an allocator for temporary arrays, whose files vanish with it.
+
+        The child's `release` also covers the arrays that this allocator has made so far.
+        """
         child = PagedArrays(self._folder, resident=self.resident)
         child._maps += self._maps
         return child

@@ -134,7 +134,10 @@ class Shard:
         return [chunk for split in self.loaded(held_out) for chunk in split.chunks]
 
     def assign_row_ids(self, communicator: Communicator) -> None:
-        """A collective that sets each chunk's `first_row`, so that a random draw by row is the same on any workers."""
+        """A collective that numbers the rows of all ranks in the input's order, and sets each chunk's `first_row`.
+
+        A random draw by row id is then the same whichever worker holds the row.
+        """
         own = [[index, split.label_stats.rows] for index, split in self.splits.items()]
         first = 0
         for index, rows in sorted(size for rank in allgather_json(communicator, own) for size in rank):
@@ -144,7 +147,7 @@ class Shard:
             first += rows
 
     def read(self, chunk: Chunk) -> Iterator[Rows]:
-        """Yields a chunk's expanded rows, in one batch or several. Their slots are indices in the vocabulary."""
+        """Yields a chunk's rows in batches, with any interactions generated. Slots are indices in the vocabulary."""
         rows = self.store.read(chunk)
         if not self.features.interactions:
             yield rows

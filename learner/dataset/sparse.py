@@ -58,7 +58,7 @@ def starts_of(lengths: Array) -> Indices:
 
 
 def with_matrix(rows: Rows, matrix: Csr) -> Rows:
-    """Returns the rows with other features, which have no groups."""
+    """Returns the rows with their features replaced by `matrix`, and without namespace groups."""
     return Rows(rows.labels, rows.weights, rows.offsets, *matrix, rows.groups[:0])
 
 

@@ -59,7 +59,7 @@ class Packed(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """The bytes of a spill file that hold some packed arrays."""
+    """The location of some packed arrays in a spill file, and how to decode them."""
 
     descriptor: int
     offset: int
@@ -68,7 +68,7 @@ class Extent(NamedTuple):
 
 
 def pack(arrays: Sequence[Array], *, exact: bool) -> Packed:
-    """Narrows the arrays. Unless `exact`, a float64 may become a float32 that is within 1e-6 of it."""
+    """Converts each array to the narrowest type that holds it. Unless `exact`, a float64 may move by up to 1e-6."""
     return Packed(*zip(*(_narrow(array, 0.0 if exact else _FLOAT32_ERROR) for array in arrays), strict=True))
 
 

@@ -54,7 +54,7 @@ class MemoryBudget:
         self._freed: list[int] = []
 
     def charge(self, chunk: Chunk, size: int) -> bool:
-        """Takes `size` bytes for as long as the chunk lives, and returns whether they were free."""
+        """Reserves `size` bytes for as long as the chunk lives, if they fit, and returns whether they did."""
         while self._freed:
             self._used -= self._freed.pop()
         if self._used + size > self.limit:
@@ -98,7 +98,7 @@ class RowStore(Generic[Content]):
         return chunk
 
     def reserve(self, chunk: Chunk, size: int) -> bool:
-        """Decides whether a chunk of `size` bytes is resident, so that any thread can `write` it later."""
+        """Decides and returns whether a chunk of `size` bytes stays in memory. Any thread can then `write` it."""
         self._room -= size
         chunk.resident = self._room >= 0 and self._budget.charge(chunk, size)
         return chunk.resident

@@ -1,4 +1,4 @@
-"""The union of the feature slots that the ranks use, which indexes the tables that they sum."""
+"""The union of the slots that the ranks use, by which per-slot arrays such as gradients are indexed for AllReduce."""
 
 from typing import cast
 

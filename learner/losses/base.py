@@ -23,7 +23,7 @@ class _Parameters(NamedTuple):
 
 
 class Loss(_Parameters):
-    """A convex loss. Callers ask for its traits, and never for its name."""
+    """A convex loss. Callers test its traits, the boolean class attributes below, and never its name."""
 
     name: ClassVar[str]
     """The value of `--loss`."""
@@ -79,10 +79,11 @@ class Loss(_Parameters):
         raise NotImplementedError
 
     def dual_step(self, y: float, score: float, dual: float, step: float) -> float:
-        """Returns the new dual of a coordinate step: the gradient at the score `score - step·(new - dual)`.
+        """Returns a row's dual variable after one step of dual coordinate descent.
 
-        The default is Newton's method on that score, within a bracket that bisection falls back on. It stops at
-        moves below 0.1, because the last move is still applied to first order and the next pass corrects the rest.
+        The result `new` is the loss's gradient at the score `score - step·(new - dual)`. The default finds that score
+        by Newton's method, safeguarded by bisection. It stops at moves below 0.1, because the last move is still
+        applied to first order and the next pass corrects the rest.
         """
         at, low, high, last_move = score, -math.inf, math.inf, math.inf
         for _ in range(200):
@@ -98,7 +99,7 @@ class Loss(_Parameters):
         return gradient + hessian * move
 
     def _gradient_and_hessian(self, y: float, score: float) -> tuple[float, float]:
-        """Serves `dual_step`. A loss overrides it where leaving out the value makes it cheaper."""
+        """Returns `derivatives` without the value, for `dual_step`. A loss overrides it where that is cheaper."""
         return self.derivatives(y, score)[1:]
 
     def _quadratic_dual_step(self, y: float, score: float, dual: float, step: float, c: float) -> float:
@@ -110,7 +111,7 @@ class Loss(_Parameters):
         return x * math.log(x) if x > 0 else 0.0
 
     def hessian_unit(self, mean_label: float, score_unit: float) -> float:
-        """Returns the factor by which the labels' size scales the Hessian. Default penalties follow it."""
+        """Returns the factor by which the labels' magnitude scales the Hessian, and hence the default penalties."""
         return 1.0
 
     def typical_hessian(self, mean_label: float, score_unit: float) -> float:
@@ -133,7 +134,10 @@ class Loss(_Parameters):
         raise NotImplementedError
 
     def hessian_product(self, scores: Floats, moves: Floats) -> Floats:
-        """Multiplies each row's full Hessian by its moves, shape (rows, classes), if the loss is `multiclass`."""
+        """Multiplies each row's full Hessian by `moves`, changes in its scores, if the loss is `multiclass`.
+
+        `scores`, `moves` and the result all have shape (rows, classes).
+        """
         raise NotImplementedError
 
     def constant_scores(self, labels: Floats, weights: Floats) -> Floats:

@@ -40,7 +40,10 @@ def _write_pointwise(
     gradients: Float32s,
     hessians: Float32s,
 ) -> None:
-    """Raises the Hessian to 1 for losses that are linear in places, as LightGBM does, to keep Newton steps finite."""
+    """Writes each row's weighted gradient, times `scale`, and its weighted Hessian, for a loss with one score a row.
+
+    As in LightGBM, losses that are linear in places have their Hessian raised to 1, to keep Newton steps finite.
+    """
     floor = 1.0 if loss.kinked or loss.residual else float(_MIN_HESSIAN)
     for row in range(len(labels)):
         _, gradient, hessian = loss.derivatives(labels[row], scores[row])
@@ -50,7 +53,7 @@ def _write_pointwise(
 
 @kernel
 def _write_exponents(all_scores: Floats, begin: int, end: int, out: Float32s) -> None:
-    """Writes to `out[1]` each score less the row's highest or, for two classes, the less likely one's log-odds."""
+    """Writes to `out[1]` the exponents of the softmax: each score minus the row's highest or, if binary, -|score|."""
     highest = out[0, 0, begin:end]
     for output in range(len(all_scores)):
         scores = all_scores[output, begin:end]

@@ -15,11 +15,11 @@ class Hinge(PiecewiseLinear):
         return right - 1, right
 
     def constant_scores(self, labels: Floats, weights: Floats) -> Floats:
-        """Returns the mean label. The best constant is its sign, but there the larger class sits on the kink."""
+        """Returns the mean label. Its sign is the best constant, but would put the larger class on the loss's kink."""
         return np.array(np.diff(weights / weights.sum()))
 
     def constant_loss(self, labels: Floats, weights: Floats) -> float:
-        """It holds for any number of classes, as in `multiclass_hinge_loss`."""
+        """Returns the best constant's summed loss. With more than two classes, the loss is `multiclass_hinge_loss`."""
         return float(min(2 * np.sort(weights)[:-1].sum(), weights.sum()))
 
 

@@ -28,7 +28,10 @@ class Derivatives(NamedTuple):
 def differentiate(
     loss: Loss, labels: Floats, weights: Floats, scores: Floats, duals: Float32s | None = None
 ) -> Derivatives:
-    """Evaluates a loss at scores of shape (rows, outputs). `duals` centre the smoothing, if it has a `width`."""
+    """Returns the rows' weighted loss, gradients and Hessians at scores of shape (rows, outputs).
+
+    If the loss has a `width`, its kink is smoothed around `duals`, the rows' dual variables: see `_smoothed`.
+    """
     gradients, hessians = np.zeros_like(scores), np.zeros_like(scores)
     duals = np.zeros(len(labels) if loss.width else 0, np.float32) if duals is None else duals
     sums = _differentiate(loss, labels, weights, scores, duals, gradients, hessians)

@@ -20,7 +20,7 @@ class Logistic(Loss):
         return value, -y * likelier * (correct * odds + (1 - correct)), odds * likelier * likelier
 
     def online_step(self, y: float, score: float, gradient: float, time: float) -> float:
-        """The margin m = y·score grows by the d that solves d + exp(m)·(exp(d) - 1) = time."""
+        """Returns y·d, where the increase d in the margin m = y·score solves d + exp(m)·(exp(d) - 1) = time."""
         linear, p = time * abs(gradient), 1 - abs(gradient)
         if linear < 0.25:  # This is the usual case, where the Taylor series is good to 1e-4.
             third = (1 + p * (15 * p - 10)) / 24

@@ -8,7 +8,7 @@ from terafit.learner.runtime.arrays import Floats
 
 
 class Multinomial(Logistic):
-    """The inherited methods on single scores treat one class against the rest, given its log-odds.
+    """Softmax cross-entropy. The scalar methods it inherits treat one class against the rest, given its log-odds.
 
     `kernels.differentiate` treats all of a row's classes together.
     """

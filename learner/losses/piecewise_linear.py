@@ -4,7 +4,7 @@ from terafit.learner.losses.base import Loss
 
 
 class PiecewiseLinear(Loss):
-    """A subclass gives the gradients of its two lines as its `dual_range`."""
+    """A loss of two straight lines that meet at score = y. A subclass gives their slopes as its `dual_range`."""
 
     kinked = has_conjugate = closed_form_dual = True
 
@@ -21,7 +21,7 @@ class PiecewiseLinear(Loss):
         return dual * y
 
     def dual_step(self, y: float, score: float, dual: float, step: float) -> float:
-        """The tiny quadratic term avoids 0/0 for a row without features."""
+        """Takes the closed-form step, with a tiny quadratic term that avoids 0/0 for a row without features."""
         return self._quadratic_dual_step(y, score, dual, step, 1e-300)
 
     def typical_hessian(self, mean_label: float, score_unit: float) -> float:

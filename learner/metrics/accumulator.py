@@ -54,9 +54,9 @@ class Accumulator(ABC):
 
 
 class Evaluator(ABC):
-    """The accumulators with which `evaluate` measures one family's models.
+    """Computes a model's metrics for the `evaluate` command, by turning blocks of rows into sums for `accumulators`.
 
-    The first of them gives `rows` and the metrics that rank models.
+    The first accumulator gives `rows` and the metrics that rank models.
     """
 
     accumulators: Sequence[Accumulator]

@@ -16,7 +16,7 @@ _LABEL_BITS = 20
 
 
 class ClassBaseline(Accumulator):
-    """Sums each class's weight among the labels, and then among the predictions."""
+    """Accumulates a classifier's baselines from each class's total weight in the labels and in the predictions."""
 
     def __init__(self, loss: Loss, names: tuple[str, ...], binary: bool) -> None:
         self._loss, self._names, self._binary = loss, names, binary
@@ -45,9 +45,10 @@ class ClassBaseline(Accumulator):
 
 
 class RegressionBaseline(Accumulator):
-    """Sums the weights, the predictions, the labels, their squares and the loss's `label_terms`.
+    """Accumulates a regressor's baselines: the best constant's metrics, and the mean label and prediction.
 
-    Unless the best constant is the mean, the histogram holds each label bin's weight and weighted sum of labels.
+    It sums the weights, the predictions, the labels, their squares and the loss's `label_terms`. Unless the best
+    constant is the mean, the histogram holds each label bin's weight and weighted sum of labels.
     """
 
     def __init__(self, loss: Loss) -> None:

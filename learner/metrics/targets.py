@@ -9,7 +9,7 @@ from terafit.learner.runtime.arrays import Floats, Indices
 
 
 class PredictionTarget(Protocol):
-    """What a supervised model predicts: its loss, its classes (None for numbers), and its scores for each row."""
+    """What a supervised model predicts: its loss, its classes (None for regression), and how many scores a row has."""
 
     @property
     def loss(self) -> Loss: ...

@@ -66,7 +66,7 @@ class LocalCommunicator:
 
 
 def allgather_json(communicator: Communicator, value: Any) -> list[Any]:
-    """Returns every rank's value, in rank order. It must be something that JSON can hold."""
+    """Returns every rank's value, in rank order. Each value must be serialisable as JSON."""
     text = np.frombuffer(bytearray(json.dumps(value).encode()), np.uint8)
     return [json.loads(part.tobytes()) for part in communicator.allgather(text)]
 

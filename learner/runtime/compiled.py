@@ -83,9 +83,9 @@ def kernel_folder() -> Path:
 
 
 def kernel_folders(*, create: bool = False) -> Iterator[Path]:
-    """Yields `kernel_folder`, and then one in the temporary folder that serves where the first is read-only.
+    """Yields `kernel_folder()`, and then a fallback in the temporary folder for when the first is read-only.
 
-    Its files are run as code, so the second is used only if it is this user's own and closed to all others.
+    Cached files are run as code, so the fallback is used only if it is this user's own and closed to all others.
     """
     yield kernel_folder()
     with contextlib.suppress(OSError):
@@ -200,7 +200,10 @@ def _expose_method(name: str, parameters: tuple[str, ...]) -> None:
 
 
 def _expose_constant(owner: Any, name: str, value: float) -> None:
-    """numba's `overload_attribute` would also take over any field of this name in other named tuples."""
+    """Lets compiled code read a numeric class attribute of the numba type `owner` as a constant.
+
+    It avoids numba's `overload_attribute`, which would also take over any field of this name in other named tuples.
+    """
     kind = numba.typeof(value)
 
     class Template(AttributeTemplate):  # type: ignore[misc]

@@ -27,7 +27,7 @@ def spread(builder: Any, value: Any, lanes: int) -> Any:
 
 
 def _operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Declares an operation on an array and an index, from the function that emits its code."""
+    """Returns a decorator that turns an LLVM emitter into a numba intrinsic `f(array, index)` of type `result`."""
 
     def declare(emit: Callable[..., Any]) -> Any:
         def typer(_: Any, array: Any, index: Any) -> Any:
@@ -53,7 +53,7 @@ def load_word(builder: Any, address: Any) -> Any:
 
 
 def byte_finder(wanted: bytes) -> Any:
-    """Makes `find(text, at)`, whose bit i says whether `text[at + i]` is wanted, for 64 bytes at once."""
+    """Returns an intrinsic `find(text, at)`: a 64-bit mask whose bit i says whether `text[at + i]` is in `wanted`."""
 
     def find(builder: Any, address: Any) -> Any:
         vector = ir.VectorType(_BYTE, 64)
@@ -69,7 +69,7 @@ def byte_finder(wanted: bytes) -> Any:
 
 @_operation(types.void)
 def prefetch(builder: Any, address: Any) -> Any:
-    """`prefetch(array, flat_index)`: asks for an element that will soon be needed. It never faults."""
+    """`prefetch(array, flat_index)` starts to load an element into the processor's cache. It never faults."""
     pointer = builder.bitcast(address(0), _BYTE.as_pointer())
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

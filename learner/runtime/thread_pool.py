@@ -1,4 +1,4 @@
-"""A thread pool that lasts for a whole fit, whose steps of under a millisecond could not pay to start threads."""
+"""A thread pool that lasts for a whole fit, since steps of under a millisecond are too short to start threads for."""
 
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -35,7 +35,7 @@ _BLAS_LIMIT = _BlasLimit()
 
 
 def serial_blas() -> AbstractContextManager[Any]:
-    """Returns a context in which BLAS starts no threads. Under the command line, the environment sees to that."""
+    """Returns a context in which BLAS starts no threads. The command line sets `OPENBLAS_NUM_THREADS` instead."""
     return nullcontext() if environ.get("OPENBLAS_NUM_THREADS") == "1" else _BLAS_LIMIT
 
 

@@ -27,7 +27,7 @@ from terafit.learner.runtime.parallel import parallel_for
 
 
 class _Group(NamedTuple):
-    """A chunk of points, with the shard's chunks and any rows of an in-place matrix that it is made from."""
+    """A chunk of points to be made, and its input: chunks of the shard, and any rows of an `InPlaceMatrix`."""
 
     target: Chunk
     sources: list[Chunk]
@@ -42,9 +42,9 @@ class PointSetBuilder:
         self._last: tuple[Any, PointSet] | None = None
 
     def use_in_place(self, index: int, rows: InMemory, source: Source) -> Callable[[], LazyBlocks] | None:
-        """Takes a split's features from its dense matrix, uncopied, and returns the blocks of its labels to load.
+        """Registers a split's dense matrix to be read without a copy, and returns a reader of label-only blocks.
 
-        Returns None if the rows must be loaded in the usual way, which also names a faulty row.
+        Returns None if the rows must be loaded in the usual way, which also reports any row with a bad value.
         """
         matrix, vocabulary = rows.dense_matrix(), self._shard.vocabulary
         if matrix is None or not matrix.size or source.features.needs_groups:
@@ -61,7 +61,10 @@ class PointSetBuilder:
         return lambda: (partial(rows.labels_only_block, part.start, part.stop) for part in parts)
 
     def build(self, communicator: Communicator, spec: SpaceSpec) -> PointSet:
-        """A collective, for when rows have their ids. It reuses the last result while no rank's rows have changed."""
+        """A collective that returns the point set, rebuilt only if `spec`, the ranks or any rank's rows have changed.
+
+        Call it after `Shard.assign_row_ids`.
+        """
         chunks = [chunk for _, split in sorted(self._shard.splits.items()) for chunk in split.chunks]
         key = spec, communicator.size, [(chunk, chunk.first_row) for chunk in chunks]
         if allreduce_scalars(communicator, not self._last or self._last[0] != key)[0] or not self._last:

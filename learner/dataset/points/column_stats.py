@@ -42,7 +42,10 @@ class Deviations(NamedTuple):
 
 
 def column_stats(communicator: Communicator, data: InputRows, column_of: Int32s, slots: Slots) -> ColumnStats:
-    """A collective that takes moments about zero, and again about the means if cancellation spoilt a variance."""
+    """A collective that returns each column's density, mean and variance, and whether it is an indicator.
+
+    It takes moments about zero, and in a second pass about the means if cancellation spoilt a variance.
+    """
     origins, known = np.zeros(len(slots)), column_of >= 0
     while True:
         totals, local = _moments(data, np.where(known, origins[column_of], 0))
@@ -62,7 +65,7 @@ def column_stats(communicator: Communicator, data: InputRows, column_of: Int32s,
 def deviations(
     communicator: Communicator, data: InputRows, column_of: Int32s, stats: ColumnStats
 ) -> Deviations:
-    """A collective that makes one more pass over the rows."""
+    """A collective that returns each column's mean absolute deviation and range, in one more pass over the rows."""
     known, threads = column_of >= 0, _threads(data, len(column_of))
     means, columns = np.where(known, stats.mean[column_of], 0), column_of[known]
     local, weights = np.zeros((threads, len(means), 3)), np.zeros(threads)
@@ -110,7 +113,10 @@ def _threads(data: InputRows, width: int) -> int:
 
 
 def _moments(data: InputRows, origins: Floats) -> tuple[Floats, Floats]:
-    """Returns the training rows' total weight and how many have any; and the moments by vocabulary index."""
+    """Returns two totals of this rank's training rows, and the sums of `_add_moments` for each vocabulary index.
+
+    The totals are the rows' weight, and the number of rows whose weight is not 0.
+    """
     shard, threads = data.shard, _threads(data, len(origins))
     moments, totals = np.zeros((threads, len(origins), 4)), np.zeros((threads, 2))
 

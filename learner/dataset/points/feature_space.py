@@ -43,7 +43,7 @@ class FeatureSpace:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "FeatureSpace":
-        """Inverts `arrays`. Raises ValueError for arrays that compiled code could not trust."""
+        """Rebuilds the space from the result of `arrays`. Raises ValueError for arrays that are unsafe for kernels."""
         slots = arrays["slots"]
         shift, scale = (require_array(arrays[name], slots.shape) for name in ("shift", "scale"))
         unit_norm, dense, *ignore_unseen = map(bool, arrays["layout"].tolist())  # Early files lack the third.
@@ -56,7 +56,10 @@ class FeatureSpace:
         return self.transform_csr(features._replace(indices=indices), self._column_of)
 
     def transform_csr(self, features: Csr, column_of: Int32s, out: Float32s | None = None) -> Points:
-        """Returns the points of duplicate-free rows, given each index's column or -1. Dense ones may go to `out`."""
+        """Returns the points of sparse rows in which no index repeats. `column_of` has each index's column, or -1.
+
+        Dense points are written to `out`, if it is given.
+        """
         norms = np.empty(features.n_rows)
         if self.dense:
             values = np.empty((len(norms), self.width), np.float32) if out is None else out

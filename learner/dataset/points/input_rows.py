@@ -15,7 +15,7 @@ from terafit.learner.runtime.arrays import Array, Floats
 
 
 class InPlaceMatrix(NamedTuple):
-    """A split's features that bypass the shard. Column j has the index j + 1 in the shard's vocabulary."""
+    """A split's dense matrix, which is read without a copy. Column j has the index j + 1 in the shard's vocabulary."""
 
     values: Array
     moments: Floats

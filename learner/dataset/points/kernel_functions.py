@@ -37,7 +37,7 @@ class Kernel(NamedTuple):
         return np.ones(len(norms)) if self.name == "rbf" else (self.gamma * norms + self.coef0) ** self.degree
 
     def float32_limit(self, points: Points) -> float:
-        """Returns the largest coefficient for which float32 kernel values at these points are precise enough."""
+        """Returns the largest coefficient that a `KernelExpansion` of these points can have and still use float32."""
         norm = math.sqrt(np.square(points.norms).sum() / max(len(points), 1))
         size = 1 + self.gamma * norm if self.name == "rbf" else float(self.diagonal(np.array([norm]))[0])
         return _MAX_TERM_ERROR * 2.0**24 / max(size, 1e-30)
@@ -71,7 +71,7 @@ class KernelColumns:
 
 
 class KernelExpansion:
-    """The functions x → Σ coefficient·K(point, x), one for each column of the coefficients."""
+    """Evaluates Σ coefficient·K(point, x), as an SVM's decision function does, for each column of coefficients."""
 
     def __init__(self, function: Kernel, points: Points, coefficients: Floats, float64: bool = False) -> None:
         float64 = float64 or np.abs(coefficients).max(initial=1) > function.float32_limit(points)

@@ -94,7 +94,7 @@ Points = Dense | Sparse
 
 
 def load_points(arrays: Mapping[str, Array], width: int, prefix: str = "") -> Points:
-    """Inverts `Points.arrays` for a model file. Raises ValueError for arrays that compiled code could not trust."""
+    """Rebuilds points from their `arrays` in a model file. Raises ValueError for arrays that are unsafe for kernels."""
     dtypes = {"values": np.float32, "norms": np.float64, "columns": np.uint32, "lengths": np.int64}
     found = {name: arrays[prefix + name] for name in dtypes if prefix + name in arrays}
     valid = all(array.ndim == 1 and array.dtype == dtypes[name] for name, array in found.items())

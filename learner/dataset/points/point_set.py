@@ -47,6 +47,6 @@ class PointSet:
         return ((chunk, self.store.read(chunk)) for chunk in self.chunks)
 
     def map(self, work: Callable[[Chunk, Batch, int], Result]) -> list[Result]:
-        """Works as `RowStore.map`, but on `threads` threads, which a fit to few points lowers to one."""
+        """Returns `work(chunk, batch, thread)` for each chunk, on `threads` threads. A small fit may use only one."""
         read = self.store.read
         return parallel_for(self.chunks, self.threads, lambda chunk, thread: work(chunk, read(chunk), thread))

@@ -25,7 +25,7 @@ Scaler = Callable[[ColumnStats, Floats, LazyDeviations], tuple[Floats, Floats]]
 
 
 class SpaceSpec(NamedTuple):
-    """What a family asks of its feature space."""
+    """A model family's choice of how rows become points: the scaling, any normalising, and the slots to keep."""
 
     scaler: Scaler
     shift_invariant: bool = True
@@ -53,9 +53,9 @@ def idf(stats: ColumnStats) -> Floats:
 
 
 def standard_scale(stats: ColumnStats, deviations: Deviations, spreads: Floats) -> Floats:
-    """Returns 1 over each column's spread. A column of two values gets them 1 apart, as a category has them.
+    """Returns each column's scale factor: 1 / spread, or 1 / range if it has two values, to match a one-hot column.
 
-    Only in such a column is the variance half the range times the mean absolute deviation. That still holds
+    Only in a two-valued column is the variance half the range times the mean absolute deviation. That still holds
     where empty cells were filled with the mean. A constant column gets 0: nothing tells how far other values lie.
     """
     two_valued = stats.variance > 0.495 * deviations.value_range * deviations.mean_absolute

@@ -58,7 +58,10 @@ def _squared_norm(values: Float32s) -> float:
 
 @inline
 def _normalise(values: Float32s, unseen: float, unit_norm: bool) -> float:
-    """Scales a point to length 1 if asked, and returns its squared norm, of which `unseen` has no column."""
+    """Scales a point to length 1 if `unit_norm`, and returns its squared norm.
+
+    That norm includes `unseen`, the sum of squares of the row's features that have no column.
+    """
     norm = _squared_norm(values) + unseen
     if not unit_norm or norm == 0:
         return norm

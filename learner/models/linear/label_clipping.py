@@ -43,7 +43,10 @@ def with_clipped_labels(fit: FitContext) -> FitContext | None:
 
 
 def loss_beyond_bounds(fit: FitContext, bounds: tuple[float, float], model: LinearModel) -> float | None:
-    """Returns what clipping took from all ranks' objective, or None if a clipped row's score is near its bound."""
+    """Returns the loss that clipping the labels removed from the objective, summed over all ranks.
+
+    Returns None if a clipped row's score is near or past its bound, since clipping may then have changed the fit.
+    """
     (low, high), (left, right) = bounds, fit.dataset.targets.loss.dual_range(0.0)
     margin, loss, reached = (high - low) / 10, 0.0, False
     for rows, scores, _ in score_all(fit.dataset, model):

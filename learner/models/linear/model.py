@@ -100,9 +100,9 @@ class LinearModel(SupervisedModel[LinearSettings]):
 
 @dataclass(frozen=True, kw_only=True)
 class _IntervalModel(LinearModel):
-    """Gives each row two scores: the mean and the standard deviation of the bootstrap fits' scores.
+    """Predicts intervals from two scores a row: the mean and the standard deviation of the bootstrap fits' scores.
 
-    The bounds take those scores to be normal. Their own quantiles would need hundreds of fits to be as steady.
+    The bounds take the fits' scores to be normal. Their own quantiles would need hundreds of fits to be as steady.
     """
 
     level: float
@@ -149,7 +149,7 @@ def _split_intercepts(weights: Floats) -> tuple[Floats, Floats]:
 
 
 def require_linear(model: Model, user: str) -> LinearModel:
-    """Returns the model if it is linear, and otherwise raises an error that names the feature `user`."""
+    """Returns the model if it is linear. Otherwise it raises an error that names `user`, the thing that needs one."""
     if not isinstance(model, LinearModel):
         raise OptionError(f"{user} is for linear models, and this is a {model.FAMILY} model")
     return model

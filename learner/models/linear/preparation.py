@@ -76,7 +76,7 @@ def _require_compatible(old: LinearSettings, new: LinearSettings, flag: str) -> 
 
 
 def _learning_rate(settings: LinearSettings, sample: Block, initial: LinearModel | None, note: Note) -> float:
-    """Scales the default rate to the labels. VW's is in units of the score, and suits only labels of about size 1."""
+    """Returns the default learning rate, scaled to the labels, since VW's suits only labels of about size 1."""
     if initial and initial.online_state:
         return initial.settings.learning_rate
     labels = LabelStats.of(sample, classes=False)

@@ -126,7 +126,10 @@ class LinearSettings(SupervisedSettings):
         return rates | {"l2": Range(0.01, 1000.0, log=True)} if self.traits.l2 else rates
 
     def trial_overrides(self) -> Mapping[str, Any]:
-        """Trials never stop early, since that would say nothing of the optimum that the final fit goes on to."""
+        """Loosens `tol` for a converging solver's trials, and turns early stopping off.
+
+        A trial that stopped early would say nothing of the optimum that the final fit goes on to.
+        """
         return {} if self.traits.streams else {"tol": 1e-3, "early_stop": 0}
 
     def options_to_reproduce(self) -> Mapping[str, Any]:
@@ -138,7 +141,7 @@ class LinearSettings(SupervisedSettings):
         return {"l2": self.fixed_l2 * (3 * share) ** 0.5} if brief and self.fixed_l2 else {}
 
     def path_position(self) -> float | None:
-        """Orders trials from strong penalties to weak ones."""
+        """Returns a key that sorts trials from strong penalties to weak ones, or None if they cannot warm-start."""
         follows = self.traits.warm_starts and not (self.traits.streams or self.bootstrap)
         return -(self.l1 + self.fixed_l2) if follows and self.fixed_l2 is not None else None
 
@@ -151,7 +154,7 @@ class LinearSettings(SupervisedSettings):
         return self.fixed_l2 is None if self.scale == "auto" else self.scale == "standard"
 
     def with_scale_resolved(self) -> "LinearSettings":
-        """Replaces `--scale auto` by its meaning, so that the scale stays when a search or a bootstrap fixes `l2`."""
+        """Replaces `--scale auto` by `standard` or `none`, so that it stays when a search or a bootstrap sets `l2`."""
         return replace(self, scale="standard" if self.standardises else "none")
 
     @property

@@ -44,7 +44,7 @@ _MIN_MEAN_WEIGHT = 0.1
 
 
 class LinearTrainer(SupervisedTrainer[LinearSettings]):
-    """Fits a linear model. A single online pass stores no rows, and reads them again if that pass is spoilt."""
+    """Fits a linear model. A single online pass stores no rows, and reads them again if it must be repeated."""
 
     initial_model: LinearModel | None
     model: LinearModel | None
@@ -91,7 +91,7 @@ class LinearTrainer(SupervisedTrainer[LinearSettings]):
             return read(split)
 
         def by_file() -> LazyBlocks:
-            """Keeps small files apart, since how they are combined depends on the number of workers."""
+            """Downsamples each file on its own, since which small files share a split depends on the worker count."""
             for part in split.parts():
                 yield from self._downsample(
                     read(part), split.held_out, part.file.size + (part.file_index << 48)

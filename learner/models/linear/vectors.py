@@ -89,7 +89,7 @@ def _weighted_squares(vector: Floats, weights: Floats, cap: float) -> float:
 
 @kernel
 def cholesky(matrix: Floats, min_pivot: float) -> None:
-    """Overwrites the upper triangle of a symmetric matrix with a unit diagonal by its Cholesky factor U."""
+    """Overwrites a symmetric matrix's upper triangle with its Cholesky factor U. The diagonal must start as ones."""
     for row in range(len(matrix)):
         for above in range(row):
             _add_scaled(matrix[row, row:], -matrix[above, row], matrix[above, row:])

@@ -106,9 +106,10 @@ def _covariances(
 def _add_products(
     rows: Rows, factors: Floats, positions: Int32s, shifts: Floats, out: Floats, dense: Floats, used: Indices
 ) -> None:
-    """Adds the outer product of each row's frequent columns, times its factor, to one triangle or the other.
+    """Adds the outer product of each row's frequent columns, times its factor, to `out`.
 
-    Position 0 is the constant 1. The next positions are shifted, and so are non-zero in every row.
+    Each pair of columns goes to only one of the two triangles, so the caller must add the transpose. Position 0 is
+    the constant 1. The next positions have `shifts` subtracted, and so are non-zero in every row.
     """
     always = len(shifts) + 1
     for row in range(len(rows.labels)):

@@ -39,7 +39,7 @@ class HessianPlan(NamedTuple):
 
 
 def plan_hessian(dataset: Dataset) -> HessianPlan:
-    """Returns the same plan on all ranks, each of which must call it."""
+    """A collective that chooses the columns of the Hessian's dense block, and how many rows to sample for it."""
     ranks, outputs = dataset.communicator.size, dataset.targets.outputs
     rows, features = allreduce_scalars(dataset.communicator, dataset.local_rows, dataset.local_features)
 

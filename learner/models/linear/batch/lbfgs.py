@@ -55,7 +55,7 @@ class _Correction(NamedTuple):
 
 Objective = Callable[[Floats], Point]
 Progress = Iterator[tuple[Point, float, float]]
-"""Each accepted point, with the decrease that is still predicted, and that which the prediction may miss."""
+"""Each accepted point, the further decrease that L-BFGS predicts, and the preconditioner's `unmodelled_decrease`."""
 
 
 def minimise(

@@ -18,7 +18,7 @@ from terafit.learner.runtime.arrays import Floats
 
 
 class Evaluation(NamedTuple):
-    """The summed loss at some weights, without the penalties."""
+    """The summed loss and its gradient at some weights, without the penalties."""
 
     weights: Floats
     loss: float
@@ -31,7 +31,10 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(dataset: Dataset, loss: Loss, weights: Floats, duals_from: Loss | None = None) -> Evaluation:
-    """Makes one pass. With `duals_from`, each row's dual first becomes its gradient under that smoothed loss."""
+    """Returns the loss and its gradient at these weights, summed over all ranks, in one pass.
+
+    With `duals_from`, each row's dual variable is first set to the row's gradient under that smoothed loss.
+    """
     if (scaling := dataset.scaling) and scaling.raw_is_precise:
         raw = evaluate(replace(dataset, scaling=None), loss, scaling.raw_weights(weights), duals_from)
         return raw._replace(weights=weights, gradient=scaling.scaled_gradient(raw.gradient))
@@ -58,7 +61,10 @@ def evaluate(dataset: Dataset, loss: Loss, weights: Floats, duals_from: Loss | N
 def losses_along(
     dataset: Dataset, intercepts: Floats, weights: Floats, shares: Floats
 ) -> tuple[Floats, float]:
-    """Returns the loss at each share of the way from a constant model to the weights, and the rows' total weight."""
+    """Returns the summed loss at points on the line from a constant model to `weights`, and the rows' total weight.
+
+    Each of `shares` gives one point: 0 is the constant model with these `intercepts`, and 1 is `weights`.
+    """
     local, loss = dataset.union.to_local(weights), dataset.targets.loss
 
     def add(chunk: Chunk, sums: Floats) -> None:
@@ -103,7 +109,7 @@ class CentredObjective:
         return self._point(x, self.evaluate(self.weights_at(x)))
 
     def point_of(self, evaluation: Evaluation) -> Point:
-        """Converts an evaluation that is already at hand, without another pass."""
+        """Returns the optimiser's `Point` for an evaluation that is already at hand, without another pass."""
         x = evaluation.weights.copy()
         x[0] += self._average_scores(x)
         return self._point(x.reshape(-1), evaluation)

@@ -56,7 +56,7 @@ class PathSolver(Protocol):
 
 
 def cross_validation_folds(dataset: Dataset, problem: Problem) -> list[tuple[Dataset, Dataset]]:
-    """Returns (training, held-out) pairs: one that holds out a fifth of the rows, or more where those are few."""
+    """Returns the first (training, held-out) pairs of 5-fold cross-validation: one, or more for small data."""
     plan = problem.plan
     affordable = _CHEAP_FEATURES / (plan.features * dataset.targets.outputs + 1)
     wanted = min(math.ceil(_ENOUGH_HELD_OUT * _FOLDS / plan.rows), int(affordable))
@@ -83,9 +83,10 @@ class PenaltyPath:
         return self._solvers[0].hessian
 
     def search(self, unit: float, min_square: float, median_square: float) -> Rounds[float]:
-        """Walks down from a strong penalty until the loss rises, or else up, and returns the best penalty.
+        """Tries ever weaker penalties until the held-out loss rises, and returns the best. Each trial yields a round.
 
-        The penalties are multiples of `unit`, and their range follows the columns' mean squares.
+        If none beats the first, it tries stronger ones. The penalties are multiples of `unit`, and their range follows
+        the columns' mean squares.
         """
         limits = self._solvers[0].path_limits
         self._unit, self._first = unit, _round(limits.first * median_square)
@@ -134,9 +135,9 @@ class PenaltyPath:
         return Round(progress, {})
 
     def _unseen_loss(self, l2: float) -> float:
-        """Returns the log loss of the rare rows that a fit gets confidently wrong, which few held-out rows may miss.
+        """Returns an allowance, added to the held-out log loss, for rare confident errors that few rows may not show.
 
-        Where classes are nearly separable, the margins, and so that loss, grow as the logarithm of 1 / l2.
+        Where classes are nearly separable, the margins, and so the loss of such errors, grow as log(1 / l2).
         """
         if not self._held_out[0].targets.loss.gives_probabilities:
             return 0.0

@@ -61,10 +61,10 @@ class Preconditioner:
         return total
 
     def unmodelled_decrease(self, gradient: Floats) -> float:
-        """Bounds the decrease that may lie along collinear infrequent columns, which the diagonal ignores.
+        """Bounds the decrease in the objective that the preconditioner misses if infrequent columns are collinear.
 
-        Only the penalty is sure to add curvature in those directions, so this is their share of the duality gap,
-        doubled because such a direction runs through the frequent columns too.
+        The diagonal ignores their correlations. Only the penalty is sure to add curvature in those directions, so this
+        is their share of the duality gap, doubled because such a direction runs through the frequent columns too.
         """
         cap = 1 / (self._l2 * _MAX_COLLINEARITY) if self._l2 else math.inf
         table, modelled = gradient.reshape(len(self._inverse), -1), np.append(self._frequent, 0)
@@ -97,7 +97,7 @@ class Preconditioner:
 
 
 def _ridge(diagonal: Floats, l2: float, rows: float) -> float:
-    """Returns the penalty, raised until the diagonal's effective degrees of freedom are at most half the rows.
+    """Returns the ridge for the preconditioner's diagonal: `l2`, doubled until the degrees of freedom are ≤ rows / 2.
 
     With more columns than rows, most directions have no curvature but the penalty's. Scaling those by the diagonal
     would spread a single eigenvalue over a wide range, and L-BFGS would need two or three times the passes.

@@ -58,7 +58,10 @@ class Iterate(NamedTuple):
 
 
 class PathLimits(NamedTuple):
-    """The penalties that `--l2 auto` tries with a solver, for standardised columns and rows of weight 1."""
+    """A solver's limits under `--l2 auto`: the first and the weakest penalty to try, and the passes for each.
+
+    The penalties are for standardised columns and rows of weight 1.
+    """
 
     first: float
     weakest: float
@@ -66,7 +69,7 @@ class PathLimits(NamedTuple):
 
 
 class BatchSolver:
-    """Minimises the objective, each time from where it last stopped. A subclass may replace L-BFGS in `_minimise`."""
+    """Minimises the objective by L-BFGS, each call going on from the last. A subclass may override `_minimise`."""
 
     max_passes = math.inf
     path_limits = PathLimits(first=32.0, weakest=1e-4, passes_each=25)
@@ -129,7 +132,7 @@ class BatchSolver:
         return (iterate.gap for iterate in self.iterates(l2))
 
     def check(self, weights: Floats, l2: float, decrements: "DecrementHistory") -> Iterate:
-        """Measures the objective and the gap at another method's weights, as it would at its own."""
+        """Returns the objective and the gap at weights that another method found, by this solver's stopping test."""
         self.current = self._evaluate(self._distance(weights))
         if not 0.9 * self._loss_at_hessian <= self.current.loss <= 1.1 * self._loss_at_hessian:
             self.hessian = None
@@ -149,7 +152,10 @@ class BatchSolver:
         return minimise(objective, point, preconditioner, l1, self.problem.history)
 
     def _hessian_is_old(self, point: Point, decrement: float) -> bool:
-        """Returns whether to restart. While the objective hardly changes, L-BFGS's history is worth more."""
+        """Returns whether to restart L-BFGS under a new Hessian.
+
+        It waits longer while the objective hardly changes, since L-BFGS's history is then worth more.
+        """
         informative = self.problem.plan.complete or self._loss.kinked
         changed = informative and decrement > _NEARLY_CONVERGED * point.value
         patience = 1 if changed or self.current.loss < 0.8 * self._loss_at_hessian else 4
@@ -192,7 +198,10 @@ class BatchSolver:
         return self.hessian
 
     def _update_duals(self) -> None:
-        """Takes a step of the method of multipliers. Narrower smoothing needs fewer, but makes each one harder."""
+        """Updates the rows' duals by the method of multipliers, and narrows the smoothing if they converge slowly.
+
+        Narrower smoothing needs fewer updates, but makes the minimisation between them harder.
+        """
         before, slow = self._loss, self.current.dual_move > 0.3 * self._last_dual_move
         if slow and self.passes - self._duals_pass < 20 and before.width > 1e-6 * self.problem.score_unit:
             self._loss, self.hessian = before._replace(width=0.4 * before.width), None

@@ -16,7 +16,7 @@ from terafit.learner.runtime.arrays import Float32s, Indices, Mask
 
 
 class ActiveSet:
-    """Collects rows and their duals from a store. Past `max_size` non-zero values it only counts them."""
+    """An in-memory copy of the active rows and their duals. It stops copying past `max_size` non-zero values."""
 
     def __init__(self, store: RowStore[Rows], max_size: float) -> None:
         self._store, self._max_size, self._size = store, max_size, 0

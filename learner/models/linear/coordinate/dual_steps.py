@@ -61,7 +61,10 @@ def _score_and_norm(
 
 @inline
 def _add_row(params: Floats, slots: Slots, values: Floats, begin: Any, end: Any, factor: float) -> float:
-    """Adds factor·value/penalty to a row's weights, and returns its score by each weight as it was just before."""
+    """Adds factor·value/penalty to each of a row's weights, and returns the score by the weights as it read them.
+
+    That differs from the score before the call only if the row repeats a slot.
+    """
     score = 0.0
     for i in range(begin, end):
         at, value = U64(2) * slots[i], values[i]
@@ -75,10 +78,11 @@ def _add_row(params: Floats, slots: Slots, values: Floats, begin: Any, end: Any,
 def sweep(
     loss: Loss, gamma: float, params: Floats, batches: tuple[Rows, ...], all_duals: Any, order: Indices
 ) -> tuple[float, float, float, float]:
-    """Takes the share `gamma` of a dual step for each item of `order`, which is row·len(batches) + batch.
+    """Takes a dual coordinate step, scaled by `gamma`, on each row in `order`, and updates `params` and the duals.
 
-    `all_duals` has an array for each batch. The results are estimates of the loss and the duality gap, with each row
-    taken before its step; the non-zeros of the rows that moved; and the sum of |score - label| over those non-zeros.
+    An item of `order` is row·len(batches) + batch, and `all_duals` has an array for each batch. The results are
+    estimates of the loss and the duality gap, with each row taken before its step; the non-zeros of the rows that
+    moved; and the sum of |score - label| over those non-zeros.
     """
     count, last = len(batches), len(order) - 1
     total = gap = moved = violation = 0.0

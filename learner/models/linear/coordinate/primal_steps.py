@@ -19,7 +19,7 @@ class Columns(NamedTuple):
 
 @kernel
 def select_columns(rows: Rows, positions: Int32s, counts: Indices, out: Csr) -> int:
-    """Writes the entries whose slots have a position to `out`, under that position, and adds them to `counts`.
+    """Copies to `out` the entries whose slot has a new column in `positions`, and counts each column's in `counts`.
 
     Returns the number written. `out` needs space for one entry more than the rows have, which spares a branch.
     """

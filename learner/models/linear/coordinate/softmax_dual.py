@@ -55,7 +55,7 @@ class SoftmaxDualSolver:
     hessian: HessianApproximation | None = None
 
     def __init__(self, dataset: Dataset, problem: Problem, weights: Floats) -> None:
-        """Only the intercepts of the weights are used: duals that suit other weights are no better a start."""
+        """Takes only the intercepts from `weights`, since duals derived from the rest would be no better a start."""
         rows = concatenate_rows(list(dataset.all_batches()))
         self._binary = weights.shape[1] == 1
         if self._binary:

@@ -158,7 +158,10 @@ def _word_scales(frequencies: Floats, mean_squares: Floats, rows: int) -> Floats
 
 
 def _share_a_unit(scales: Floats, sparse: Mask, source: Source) -> Mask:
-    """Marks the sparse columns of vectors whose relative magnitudes carry information, as those of tf-idf do."""
+    """Marks the columns that get one common scale, so that their relative magnitudes survive, as tf-idf needs.
+
+    They are the sparse columns with a scale near the median, in an input of vectors that has many sparse columns.
+    """
     if not source.schema.has_vectors or np.count_nonzero(sparse) < _MANY_SPARSE_COLUMNS:
         return np.zeros_like(sparse)
     usual = _median(scales[sparse])

@@ -61,7 +61,7 @@ class Scaling:
 
     @cached_property
     def raw_is_precise(self) -> bool:
-        """Whether a pass may convert the weights and leave the rows unscaled, which is much less work."""
+        """Whether scoring unscaled rows with `raw_weights` keeps enough digits. It is much faster than scaling them."""
         return bool((np.abs(self.means) * self.factors[self.centred, 0] < _MAX_CANCELLATION).all())
 
     @cached_property

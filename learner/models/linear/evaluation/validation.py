@@ -56,7 +56,7 @@ def with_validation(rounds: Iterator[Round], held_out: Dataset, state: State | N
 
 
 def state_to_save(last: State, settings: LinearSettings) -> tuple[State, bool]:
-    """Returns the best round's state if the fit stopped early, or else the last, and whether it stopped early."""
+    """Returns the state to save, and whether it is the best round's, chosen by early stopping, and not the last."""
     patience = 1 if settings.traits.streams else settings.early_stop
     if not settings.early_stop or int(last.get("worse", 0)) < patience:
         return last, False

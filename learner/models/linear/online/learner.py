@@ -88,7 +88,7 @@ class OnlineLearner:
         return scores
 
     def load_state(self, state: OptimiserState, feature_weights: Floats | None = None) -> None:
-        """Starts a pass from this state. The penalties need the total weight of the rows that have each feature."""
+        """Starts a pass from this state. Penalties need `feature_weights`, the total weight of each feature's rows."""
         self._params = np.zeros((*state.weights.shape, N_FIELDS), F32)
         scales = np.where(state.scales > 0, state.scales, F32(-1))
         self._params[..., WEIGHT] = state.weights * scales

@@ -25,7 +25,10 @@ _PARSERS_PER_LEARNER = 4
 
 
 class OnlinePasses:
-    """One worker's online passes, for `--solver online` or as a warm start. `warm_start` asks for an early one."""
+    """One worker's online passes, for `--solver online` or to warm-start L-BFGS.
+
+    With `warm_start`, the pass for L-BFGS is made while the rows are parsed, if that is possible.
+    """
 
     def __init__(
         self, spec: TrainingSpec[LinearSettings], shard: Shard, initial: LinearModel | None, warm_start: bool
@@ -69,9 +72,10 @@ class OnlinePasses:
     def make_pass(
         self, dataset: Dataset, start: OptimiserState | None, feature_weights: Floats | None
     ) -> OnlineLearner:
-        """Returns this rank's learner after a pass from a shared state, or after its first pass.
+        """Makes a pass from the shared state `start`, and returns this rank's learner.
 
-        Given each feature's total row weight, the pass applies the penalties.
+        Without `start`, it returns the learner of the pass made while parsing, if there is one. A new pass applies the
+        penalties only if it is given `feature_weights`, the total weight of each feature's rows.
         """
         first, self.first = self.first, None
         if first and not start:

@@ -1,6 +1,6 @@
 """The online learner of `terafit vw`, which has all of VW's update rules and reports each row's prediction.
 
-It has a loop of its own so that the default rule pays nothing for the others. Several outputs are one against all.
+It has its own loop so that the other rules do not slow the default one. Multiclass is one-against-all.
 FTRL is from McMahan et al., "Ad Click Prediction: a View from the Trenches" (2013).
 """
 
@@ -76,7 +76,10 @@ class _KernelRule(NamedTuple):
 
 
 class VwLearner(OnlineLearner):
-    """Learns from labels as the loss takes them or, with several outputs, from class indices. NaN means no label."""
+    """An online learner with any of VW's update rules.
+
+    Labels are as the loss takes them or, with several outputs, class indices. NaN means no label.
+    """
 
     def __init__(
         self, targets: Targets[LinearSettings], loss: Loss, rule: VwRule, *, intercept: bool
@@ -223,7 +226,10 @@ def _learn(
 def _feature_steps(
     params: Float32s, stride: Any, slots: Slots, values: Floats, rule: _KernelRule, square: Any, out: _Scratch
 ) -> tuple[Any, Any]:
-    """Observes a row's gradient, and does for any `power_t` what `adagrad_steps` does for 0.5."""
+    """Updates the scales and sums of squares of a row's features, and writes each feature's step to `out`.
+
+    It generalises `adagrad_steps` from a `power_t` of 0.5 to any, and returns the same two sums.
+    """
     inputs, squares, steps = out
     count = len(slots)
     if rule.normalized and rule.square_power == 0.5 and not rule.first_squares:
@@ -276,7 +282,7 @@ def _apply_steps(
 def _observe_by_rule(
     params: Float32s, at: Any, value: Any, square: Any, rule: _KernelRule
 ) -> tuple[Any, Any]:
-    """Does what `observe` does, under a rule that is not normalized or has another power or an initial t."""
+    """Updates a feature's scale and sum of squares as `observe` does, but for any rule, power and initial t."""
     inverse = params[at + U64(INVERSE_SCALE)]
     if unlikely(inverse <= 0):
         params[at + U64(SQUARES)] += rule.first_squares / (np.float64(value) ** 2 if rule.normalized else 1)
@@ -314,7 +320,7 @@ def _multiplier(rule: _KernelRule, norms: Floats) -> float:
 
 @inline
 def _penalise(scalars: Floats, rule: _KernelRule, move: float, gradient: float, multiplier: float) -> float:
-    """Shrinks all weights at once through the contraction and gravity, and returns the move in stored units."""
+    """Applies L2 and L1 lazily, by updating the shared contraction and gravity. Returns the move in stored units."""
     if abs(move / multiplier) <= 1e-8:
         return move
     rate = -move / multiplier / gradient if abs(gradient) > 1e-8 else 0.0
@@ -325,7 +331,7 @@ def _penalise(scalars: Floats, rule: _KernelRule, move: float, gradient: float, 
 
 @inline
 def _truncated(params: Float32s, at: Any, gravity: float) -> float:
-    """Returns a stored weight, moved towards 0 by the gravity."""
+    """Returns a stored weight, soft-thresholded by `gravity`, the L1 penalty that is yet to be applied."""
     weight = params[at] * params[at + U64(INVERSE_SCALE)]
     return math.copysign(max(abs(weight) - gravity, 0.0), weight)
 

@@ -54,7 +54,7 @@ def _steps(fit: FitContext, start: Start) -> Steps:
 class _Consensus:
     """ADMM's variables on one rank: the consensus z, the local solution and the dual, as `CentredObjective`'s vectors.
 
-    `share` is the rank's share of the rows' weight. It starts from the last point that `checker` measured.
+    `share` is the rank's share of the rows' weight. z starts at the last point that `checker` measured.
     """
 
     def __init__(

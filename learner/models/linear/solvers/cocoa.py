@@ -112,7 +112,10 @@ class _Shuffled(NamedTuple):
 def _shuffle_chunks(
     dataset: Dataset, duals: dict[Chunk, Float32s], random: np.random.Generator
 ) -> Iterator[list[_Shuffled]]:
-    """Yields the batches of the chunks in `duals`, shuffled within windows, which bound the memory of interactions."""
+    """Yields the rows of the chunks in `duals` in random order, a window of `_WINDOW` batches a chunk at a time.
+
+    The windows bound the memory that generated interactions take.
+    """
     streams = [(dataset.batches(chunk), array) for chunk, array in duals.items()]
     while parts := [(rows, array[span]) for each, array in streams for rows, span in islice(each, _WINDOW)]:
         parts = [parts[i] for i in random.permutation(len(parts))]
@@ -273,10 +276,10 @@ class _DualAscent:
         return penalty((self._weights - self._centre)[1:], 0, self._l2)
 
     def _total_gap(self, of_rows: float) -> float:
-        """Adds the anchors' terms to the rows' duality gap.
+        """Returns the whole duality gap: the rows' terms `of_rows`, plus those of the proximal penalties.
 
-        The duals' sum, which should be 0, counts by how far the intercept may yet move: by at most a typical error
-        in the mean score, plus what the weights may yet add to the mean score.
+        The duals' sum should be 0. Any remainder is multiplied by how far the intercept may yet move: at most a typical
+        error in the mean score, plus what the weights may yet add to the mean score.
         """
         forces = self._proximal * (self._anchors - self._weights[self._anchored])
         imbalance = abs(forces[0]) * self._fit.intercept

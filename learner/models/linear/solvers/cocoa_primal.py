@@ -91,7 +91,7 @@ def _steps(fit: FitContext, start: Start) -> Steps:
 
 
 class _ProximalNewton:
-    """One rank's part of the method. Its work is counted in `passes` over rows and `visits` to columns' entries."""
+    """One rank's part of primal CoCoA+. It counts its work in `passes` over rows and `visits` to columns' entries."""
 
     def __init__(self, fit: FitContext, l2: float) -> None:
         self._fit, self._l1, self._l2 = fit, float(fit.settings.l1), l2
@@ -146,7 +146,7 @@ class _ProximalNewton:
         return max(point.objective - self._lower_bound, 0.0) / max(point.objective, self._fit.min_objective)
 
     def update_working_set(self, point: _Point) -> bool:
-        """Fetches a new working set if a column outside it is not optimal at 0, and returns whether it fits."""
+        """Chooses a new working set if a column outside it should leave 0. Returns False if memory cannot hold it."""
         priority = np.where(point.distance != 0, np.inf, np.abs(point.gradient))
         priority[0] = 0
         violating = priority > self._l1

@@ -21,7 +21,7 @@ from terafit.learner.runtime.communicator import Communicator, LocalCommunicator
 
 @dataclass(frozen=True)
 class FitContext:
-    """One fit on one rank. Its weights have shape (1 + slots, outputs), over the union of all ranks' slots."""
+    """A solver's input on one rank. Its weights have shape (1 + slots, outputs), over the union of all ranks' slots."""
 
     dataset: Dataset
     held_out: Dataset | None
@@ -87,7 +87,7 @@ class FitContext:
 
     @property
     def min_objective(self) -> float:
-        """Gaps are relative to the objective, or to this if it is more, so that a perfect fit can converge."""
+        """The floor on the objective by which a gap is divided, so that a perfect fit can converge."""
         return 1e-6 * self.penalty_unit * self.label_stats.labelled * self.score_unit**2
 
     @property

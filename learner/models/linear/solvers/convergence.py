@@ -1,4 +1,4 @@
-"""The driver of the solvers that converge: their start, `--l2 auto`, their stop, and the fallback to L-BFGS."""
+"""The outer loop of the solvers that converge: their start, `--l2 auto`, their stop, and the fallback to L-BFGS."""
 
 import math
 from collections.abc import Callable, Generator, Iterator
@@ -53,7 +53,7 @@ def converge(
     online_start: bool = False,
     path_solver: type[PathSolver] = BatchSolver,
 ) -> Iterator[Round]:
-    """Yields a round for each of the method's iterates. If it gives up, L-BFGS goes on from its last one."""
+    """Runs `method` from the best start, and yields a round for each iterate. If it gives up, L-BFGS takes over."""
     # A search starts at the strongest penalty, where the null model is nearer than an online pass would get.
     online = online_start and not (fit.search_cache and fit.held_out)
     start = yield from find_start(fit, state, online=online, path_solver=path_solver)
@@ -112,7 +112,10 @@ def _skip_until_moved(iterates: Iterator[Iterate], start: Floats) -> Iterator[It
 
 
 class StallDetector:
-    """Finds that a method has stalled if its best gap has not halved in `patience` passes, nor while they doubled."""
+    """Detects that a solver's gap has stopped shrinking.
+
+    It has if the gap has not halved for over `patience` passes, and for over half of all the passes so far.
+    """
 
     def __init__(self, patience: int) -> None:
         self._patience, self._best, self._best_at = patience, np.inf, 0.0
@@ -145,7 +148,7 @@ def find_start(
 
 
 def _choose_l2(fit: FitContext, solver: type[PathSolver]) -> Rounds[Start]:
-    """Walks the penalty path. It cannot begin from an online pass, which has seen the held-out rows."""
+    """Chooses `l2` by held-out loss. It cannot start from an online pass, which has seen the held-out rows."""
     folds = (
         [(fit.dataset, fit.held_out)] if fit.held_out else cross_validation_folds(fit.dataset, fit.problem)
     )

@@ -1,9 +1,9 @@
 """`--solver feature-shard`: each shard of the features predicts, and a master learns to combine the predictions.
 
 After Hsu, Karampatziakis, Langford and Smola, "Parallel Online Learning" (2011), with local updates. It is
-approximate, and exists for comparison. Each shard is assigned to a worker, which receives that shard's features of
-every row. The master learns from predictions that the shards made before they saw the row. Both layers are linear,
-so they are saved as one linear model.
+approximate, and exists for comparison. Here a shard is a random subset of the features, and not of the rows. Each is
+assigned to a worker, which receives that shard's features of every row. The master learns from predictions that the
+shards made before they saw the row. Both layers are linear, so they are saved as one linear model.
 """
 
 import math

@@ -35,7 +35,10 @@ def passes_left(fit: FitContext, state: State | None) -> range:
 
 
 def streaming_round(fit: FitContext, state: State | None, loss: float, arrays: State) -> Round:
-    """Returns the round after a pass. Its state keeps the first pass's loss, the only one on rows not yet seen."""
+    """Returns a streaming solver's `Round` after a pass.
+
+    Its state keeps the first pass's progressive loss, since only that pass predicts rows not yet seen.
+    """
     passes, first_loss = (int(state["passes"]) + 1, state["progressive_loss"]) if state else (1, loss)
     state = make_state(**arrays, l2=fit.settings.fixed_l2, passes=passes, progressive_loss=first_loss)
     return Round({"stage": fit.settings.solver, "passes": passes, "progressive_loss": loss}, state)

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class SolverTraits(NamedTuple):
-    """What the settings need to know of a solver, whose code is `solve` in the module of its name."""
+    """A solver's abilities and needs, by which settings are checked. Its code is `solve` in the module of its name."""
 
     fits: Callable[["Loss"], bool] = lambda loss: True
     l1: bool = True

@@ -16,7 +16,7 @@ from terafit.learner.task import Json
 
 
 class Coverage(Accumulator):
-    """Sums the rows, features and unseen features, and then each column's empty cells, features and unseen features."""
+    """Accumulates the share of features that the model has not seen, and each column's unseen and empty shares."""
 
     def __init__(self, model: Model, source: Source) -> None:
         self._model, self._features = model, source.features

@@ -39,7 +39,7 @@ _MAX_WARNINGS = 8
 
 
 class ValueSampler:
-    """Samples the slots of categories, words and map keys from blocks, at a cost that is the same for any size."""
+    """Samples the slots of categories, words and map keys from a block, at a cost that does not grow with its size."""
 
     def __init__(self, source: Source) -> None:
         features, self._is_table = source.features, source.is_table
@@ -60,7 +60,7 @@ class ValueSampler:
         """The source to read blocks with, so that each value's column is known."""
 
     def training_sample(self, block: Block) -> Json:
-        """Returns the entry `SAMPLES` of a model's origin."""
+        """Returns a few of each column's slots in base64, which a model stores in its `origin` under `SAMPLES`."""
         slots, columns, _ = self.draw(block, 8 * _TRAINING_VALUES)
         order = np.lexsort([np.random.default_rng(0).random(len(slots)), columns])
         edges = np.searchsorted(columns[order], range(1, len(self.names)))
@@ -94,7 +94,7 @@ class ValueSampler:
 
 
 class Drift(Accumulator):
-    """Sums the rows and each column's empty cells, and then estimates of each column's values and known values."""
+    """Warns of drift, from counts of each column's empty cells and of its sampled values that the model knows."""
 
     def __init__(self, model: Model, source: Source) -> None:
         self._model, self._sampler = model, ValueSampler(source)
@@ -153,7 +153,7 @@ class Drift(Accumulator):
 
 
 def _has_fallen(share: float, usual: float, count: float) -> bool:
-    """Returns whether a fraction of `count` items is under half the usual one, beyond chance by Chernoff's bound."""
+    """Returns whether `share` of `count` items is below half of `usual`, and significantly so by Chernoff's bound."""
     if not 2 * share < usual:
         return False
     usual = min(usual, 0.99)  # So that one odd row is never enough.

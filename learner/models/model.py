@@ -66,7 +66,7 @@ class Model(ABC):
 
     @property
     def fit_objective(self) -> str:
-        """Words that complete "it was fitted ...". Two models' losses are comparable only if these are equal."""
+        """A phrase that completes "it was fitted ...". Two models' losses are comparable only if these are equal."""
         return f"as {self.FAMILY}"
 
     @property

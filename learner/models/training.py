@@ -87,7 +87,7 @@ class Trainer(ABC, Generic[SettingsT]):
 
     @classmethod
     def min_memory(cls, spec: TrainingSpec[SettingsT], slots: float) -> int:
-        """Returns the bytes that a cluster's container needs if the rows use about this many slots."""
+        """Returns the least memory, in bytes, that a worker's container needs if the rows use about this many slots."""
         return 4 * BASE_BYTES
 
     @property

@@ -13,7 +13,7 @@ from terafit.learner.models.settings import Budget
 
 
 class Bracket(NamedTuple):
-    """One run of successive halving: the numbers of its trials, and where they start."""
+    """One run of successive halving: the indices of its trials, and the rung at which they start."""
 
     trials: range
     lowest: int

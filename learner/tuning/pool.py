@@ -73,7 +73,7 @@ class TrialPool:
         }
 
     def _start(self, schedule: Schedule, step: Step, state: State | None) -> None:
-        """Starts a step, if possible on the trainers that ran its origin, which may have cached more than the state."""
+        """Starts a step on a new thread, preferring the trainers that ran the step it continues, for their caches."""
         trainers = max(self._free, key=lambda trainers: self._last.get(trainers) == schedule.origin(step))
         self._free.remove(trainers)
         self._last[trainers] = step

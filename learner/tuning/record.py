@@ -45,7 +45,10 @@ def as_flags(options: Values) -> str:
 
 
 def edge_notes(schedule: Schedule, best: Result) -> list[str]:
-    """Returns a note for each best value at an end of a log range. Linear ranges often span all valid values."""
+    """Returns a note for each setting on a log range whose best value is the lowest or highest that was tried.
+
+    Linear ranges get no note, since they often span all valid values.
+    """
     notes = []
     for name, value in schedule.values[best.trial].items():
         span, tried = schedule.space[name], [each[name] for each in schedule.values.values() if name in each]

@@ -67,7 +67,7 @@ class Result(NamedTuple):
 
 
 class Schedule:
-    """The trials' values and results. All ranks keep the same one.
+    """Tracks the trials' settings and results, and decides which steps can run. All ranks keep an identical copy.
 
     Where fits can be warm-started from each other, they are lined up in `paths` regularisation paths.
     """
@@ -106,7 +106,10 @@ class Schedule:
         self._draw_guided()
 
     def _path_allows(self, step: Step) -> bool:
-        """Returns whether the step's predecessor is done, and its path has not got worse twice to well off its best."""
+        """Returns whether the step's regularisation path lets it run, which needs the step before it to be done.
+
+        With `gives_up`, a path also ends once its score has worsened twice in a row and is well above its best.
+        """
         if (previous := self._previous.get(step)) not in self.results:
             return previous is None
         scores = []
@@ -137,7 +140,7 @@ class Schedule:
         return settings
 
     def is_native_budget(self, settings: Settings) -> bool:
-        """Returns whether the search's budget is the setting by which a fit with these settings can continue."""
+        """Returns whether the search's budget is these settings' own `budget`, with which a fit can continue."""
         native, budget = settings.budget(), self.search.budget
         return bool(native and budget and native.setting == budget.setting)
 
@@ -178,7 +181,7 @@ class Schedule:
         return steps
 
     def _draw_random(self) -> None:
-        """Draws all trials but the guided ones. A space that is a small grid has none of those, and no trial twice."""
+        """Draws all trials but the guided ones. A small grid is sampled without repeats, and gets no guided trials."""
         random = Random(self.base.seed)
         listed = iter(shuffle(points, random)) if (points := grid(self.space, self.base)) else None
         for index, (trials, _) in enumerate(self.brackets):
@@ -189,7 +192,7 @@ class Schedule:
                 self._guided[index] = trials[drawn:]
 
     def _draw_guided(self) -> None:
-        """Draws a bracket's guided trials once the earlier brackets are done, except the last one's top rung."""
+        """Draws a bracket's guided trials once earlier brackets are done, except the previous one's top rung."""
         for index, trials in list(self._guided.items()):
             steps = [
                 step
@@ -239,7 +242,7 @@ class Schedule:
             undecided = quota - len(trials) if awaited else 0
 
     def _link_paths(self) -> dict[Step, Step]:
-        """Returns the step before each on its regularisation path."""
+        """Orders the trials along regularisation paths, and returns the map from each step to the one before it."""
         positions = []
         for step in (Step(trial, 0) for trial in range(len(self.values))):
             with suppress(OptionError):

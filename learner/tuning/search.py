@@ -47,7 +47,7 @@ class Search:
 
     @property
     def max_parallel(self) -> int:
-        """The most trials worth running in parallel. With more, workers would idle or too few would start warm."""
+        """The most trials worth running in parallel. With more, workers would idle or too few fits be warm-started."""
         return max(self.trials // _MIN_PATH_LENGTH, 1) if self.along_paths else self.trials
 
     def to_json(self) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def _is_integer(span: Range) -> bool:
 
 
 def value_at(span: Range | list[Any], share: float) -> Any:
-    """Returns the value at this fraction of a range or list, rounded to be short and alike on any processor."""
+    """Returns the value at this fraction of a range or list. Floats are rounded, to be short and the same anywhere."""
     if not isinstance(span, Range):
         return span[min(int(share * len(span)), len(span) - 1)]
     low, high = span.low, span.high + _is_integer(span)
@@ -43,7 +43,7 @@ def values_at(space: SearchSpace, point: Point, settings: Settings) -> Values:
 
 
 def with_effect(values: Values, settings: Settings) -> Values:
-    """Returns the values without those that the others make inactive, as an RBF kernel does `degree`."""
+    """Returns only the values that have an effect given the others. Under an RBF kernel, say, `degree` is dropped."""
     conditions = {setting.name: option_of(setting).only for setting in fields(settings)}
     current = vars(settings) | values
     active = (
@@ -66,14 +66,14 @@ def grid(space: SearchSpace, settings: Settings) -> list[Point] | None:
 
 
 def _middles(span: Range | list[Any], size: int) -> list[float]:
-    """Returns the fraction that lies in the middle of each value's interval."""
+    """Returns, for each value of a list or an integer range, the middle of the fractions that `value_at` maps to it."""
     if isinstance(span, Range) and span.log:
         return [math.log(1 + (i + 0.5) / span.low, (span.high + 1) / span.low) for i in range(size)]
     return [(i + 0.5) / size for i in range(size)]
 
 
 def latin_hypercube(dimensions: int, count: int, random: Random) -> list[Point]:
-    """Returns points that are each uniform, and whose values of each setting cover its range evenly."""
+    """Returns a Latin hypercube sample of the unit cube: each axis has one point in each of `count` equal intervals."""
     columns = [
         shuffle([(i + random.random()) / count for i in range(count)], random) for _ in range(dimensions)
     ]

@@ -58,7 +58,10 @@ class TrainerCache:
     def get(
         self, communicator: Communicator, settings: Settings, share: float = 1.0
     ) -> tuple[Trainer[Any], DatasetStats, Settings]:
-        """Returns a trainer with this share of the rows, and what to fit it with. All ranks must call it together."""
+        """Returns a trainer with this share of the rows, its statistics, and the settings to fit it with.
+
+        All ranks must call it together.
+        """
         ingest = {name: getattr(settings, name) for name in settings.INGEST_SETTINGS}
         ingested_alike = all(getattr(self._main.spec.settings, name) == ingest[name] for name in ingest)
         if self._may_use_main and share == 1 and ingested_alike:

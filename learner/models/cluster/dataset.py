@@ -92,7 +92,10 @@ class WeightedPoints(PointSet):
         return self.top(count, lambda chunk, _, weights: weights / self.draws(chunk.row_ids, *stream))
 
     def top(self, count: int, priority: Priority, root: int | None = None) -> GatheredRows:
-        """Returns the rows of the highest positive priority, highest first and then by id, on all ranks or `root`."""
+        """Gathers the `count` rows of highest positive priority on all ranks, or only on `root`.
+
+        They come in falling order of priority, with ties in the order of their ids.
+        """
 
         def top_of(chunk: Chunk, points: Points, weights: Floats, _: int) -> tuple[Floats, Indices]:
             priorities = priority(chunk, points, weights)
@@ -139,6 +142,6 @@ def _highest(count: int, priorities: Floats, row_ids: Indices) -> tuple[Floats, 
 
 
 def _rows_in(chunk: Chunk, row_ids: Indices) -> Indices:
-    """Returns the indices in the chunk of those of the ascending `row_ids` that it has."""
+    """Returns the positions within the chunk of the `row_ids` that it holds. `row_ids` must be sorted."""
     first, last = row_ids.searchsorted([chunk.first_row, chunk.first_row + chunk.rows])
     return row_ids[first:last] - chunk.first_row

@@ -29,7 +29,10 @@ def dominant_column_warning(data: WeightedPoints, source: Source, settings: Clus
 
 
 def duplicate_rows_warning(data: WeightedPoints, k: int) -> str | None:
-    """A collective that warns if fewer than k rows are distinct. Spectral clusters would not fall empty to show it."""
+    """A collective that returns a warning if fewer than k rows are distinct.
+
+    Spectral clustering would split equal rows, so no empty cluster would reveal the problem.
+    """
     local: set[str] = set()
     for fingerprint in _fingerprints(data):
         local.add(fingerprint)

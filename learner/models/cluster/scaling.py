@@ -11,7 +11,7 @@ from terafit.learner.runtime.arrays import Floats
 
 @dataclass(frozen=True)
 class ClusterScaler:
-    """The `Scaler` for a value of `--scale`."""
+    """Computes each column's shift and scale for one `--scale` method. It is clustering's `Scaler`."""
 
     method: str
     numeric_slots: tuple[int, ...] = ()

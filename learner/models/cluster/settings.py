@@ -68,7 +68,7 @@ class ClusterSettings(PruningSettings):
 
     @property
     def clusters(self) -> int:
-        """The value of `k`, which a fit must have, though a search or given centres may supply it."""
+        """Returns `k`, or raises `OptionError` if neither the user, a search nor the initial centres have set it."""
         if self.k is None:
             raise OptionError("say how many clusters to find, with -k")
         return self.k
@@ -137,5 +137,5 @@ class SpectralSettings(ClusterSettings):
 
     @property
     def implied_affinity(self) -> str:
-        """The value of `affinity`, unless it is `auto` and another option belongs to only one method."""
+        """The method that `neighbours` (graph) or `landmarks` or `gamma` (Nyström) implies, or else `affinity`."""
         return "graph" if self.neighbours else "nystrom" if self.landmarks or self.gamma else self.affinity

@@ -121,7 +121,7 @@ class ClusterTrainer(Trainer[ClusterT]):
         return partial(blocks_recording_words, rows, source, self._recorder)
 
     def empty_copy(self, spec: TrainingSpec[ClusterT], context: Context) -> Self:
-        """The copy gets parsed blocks without their words, and so keeps the slots that this trainer chose."""
+        """Returns a trainer without rows. It reuses this one's pruning, since the blocks that it gets have no words."""
         other = super().empty_copy(spec, context)
         other._recorder, other._kept_slots = None, self._kept_slots
         return other
@@ -274,7 +274,7 @@ class SpectralTrainer(ClusterTrainer[SpectralSettings]):
 
 
 def _count_rows(block: Block) -> LabelStats:
-    """Counts a block's rows, and takes the weight from its bad ones. Any label is accepted."""
+    """Counts a block's rows and features, and sets the weights of its bad rows to 0. Any label is accepted."""
     if block.bad_rows:
         block.rows.weights[:] = valid_weights(block)
     return LabelStats(rows=len(block.rows.labels), features=len(block.rows.slots))

@@ -23,7 +23,7 @@ _BLOCK_ROWS = 4096
 
 
 def has_words(source: Source) -> bool:
-    """Returns whether some features are hashed names, such as words or categories, that only the rows can tell."""
+    """Returns whether some features, such as words or categories, have names that only reading the rows can recover."""
     if not source.is_table:
         return source.format != "libsvm"
     columns = source.schema.feature_columns
@@ -33,9 +33,9 @@ def has_words(source: Source) -> bool:
 
 
 def number_features(model: ClusterModel) -> dict[str, int]:
-    """Returns the slots of a table's numbers and of its vectors' positions, by name and in the input's order.
+    """Returns the slot of each numeric column and of each element of a vector column, by name in the input's order.
 
-    A vector is as long as in the sample, or reaches its last position that was ever other than 0.
+    A vector's length is that in the input's sample, or more if a later element was ever other than 0.
     """
     from terafit.learner.data.schema.inference.collisions import MAX_POSITIONS
 
@@ -62,7 +62,10 @@ def number_features(model: ClusterModel) -> dict[str, int]:
 def leading_names(
     communicator: Communicator, model: ClusterModel, source: Source, inputs: list[Any], threads: int
 ) -> dict[str, list[str]]:
-    """A collective that finds the names of the leading features by slot, in this rank's splits or in-memory table."""
+    """A collective that returns, by slot, the names of the features that most set each cluster apart.
+
+    Each rank searches the first blocks of `inputs`, which are its splits or its in-memory table.
+    """
     from terafit.learner.data.feature_names.search import NameSearch
 
     wanted = np.zeros(len(model.slots), np.uint8)

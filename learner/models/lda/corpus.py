@@ -36,7 +36,7 @@ class Corpus:
     def gather(
         cls, communicator: Communicator, shard: Shard, keys: list[str], spec: TrainingSpec[LdaSettings]
     ) -> "Corpus":
-        """Prunes the words, of which `keys` has one for each slot of the shard. All ranks must call it together."""
+        """A collective that builds the corpus with a pruned vocabulary. `keys` has each shard slot's word."""
         settings, name, text = spec.settings, spec.name, spec.source.schema.has_text
         training_fold, held_out_fold = holdout_folds(settings.holdout, settings.seed)
         word_of = np.arange(-1, len(keys), dtype=np.int32)

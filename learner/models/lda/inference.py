@@ -21,7 +21,10 @@ class Method(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """What `infer` finds. An entry's count is split over the topics as its ratio times weights times phi."""
+    """The variational parameters that `infer` writes for a batch of documents.
+
+    Entry i, of word w in document d, gives topic k the expected count `ratios[i] * weights[d, k] * phi[w, k]`.
+    """
 
     gamma: Float32s
     """Alpha plus the expected count of each topic, shape (documents, topics)."""

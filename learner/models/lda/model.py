@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def slots_of(keys: list[str]) -> Slots:
-    """Returns the words' slots. Words that are all indices, as in LIBSVM, are their own slots; others count from 0."""
+    """Returns each word's slot: its value if all words are indices, as in LIBSVM, and otherwise its position."""
     return np.array(list(map(int, keys)) if _are_indices(keys) else range(len(keys)), np.uint32)
 
 

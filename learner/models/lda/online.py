@@ -53,7 +53,7 @@ class _EStep:
         self.log_likelihood = self.words = 0.0
 
     def counts(self, documents: Documents | None, counts: Float32s) -> Float32s:
-        """Returns a batch's expected counts under the current ones, shape (words, topics)."""
+        """Returns a batch's expected word-topic counts under the model's current `counts`, shape (words, topics)."""
         found = np.zeros(counts.shape, np.float32)
         if documents:
             sizes = counts.sum(axis=0) + len(counts) * self._eta

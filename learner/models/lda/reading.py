@@ -50,7 +50,10 @@ def numbering_of(known: Mapping[str, int], unknown: int) -> "Numbering":
 
 
 def read_word_counts(rows: Any, source: Source, number: "Numbering | None", tags: bool) -> LazyBlocks:
-    """Yields the blocks of a `Split` or of rows in memory. Without `number`, LIBSVM's indices stay as they are."""
+    """Yields the lazy blocks of a `Split` or of rows in memory, with the slots that `number` gives their words.
+
+    Without `number`, LIBSVM's indices stay as they are.
+    """
     if number and source.format != "libsvm":
         from terafit.learner.data.feature_names.bag_of_words import word_blocks
 

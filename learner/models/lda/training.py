@@ -159,7 +159,7 @@ class LdaTrainer(Trainer[LdaSettings]):
         return "online"
 
     def _evaluate(self, communicator: Communicator, corpus: Corpus, estimate: Estimate) -> Json:
-        """Returns the held-out metrics as rank 0 rounds them. All ranks must call it together."""
+        """Returns rank 0's held-out metrics, since ranks may round differently. All ranks must call it together."""
         topics, held_out, perplexity = FixedTopics.of(estimate), corpus.held_out, Perplexity()
         sums = np.zeros((self.context.threads, len(perplexity.sums)))
 
@@ -177,5 +177,5 @@ class LdaTrainer(Trainer[LdaSettings]):
 
 
 def _is_measured(sweep: int) -> bool:
-    """Returns whether held-out perplexity is measured after this sweep. It costs several sweeps, so it becomes rare."""
+    """Returns whether to measure held-out perplexity after this sweep. That is costly, so later sweeps seldom do."""
     return sweep % 25 == 0 or sweep in (1, 2, 4, 8, 16)

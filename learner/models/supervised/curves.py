@@ -34,7 +34,7 @@ def report_curves(
     scorers: Iterable[ScoreRows],
     rows: float,
 ) -> Json:
-    """Returns the curves of about this many rows, over all ranks, which must call it together.
+    """Returns the data of the report's plots, from about `rows` scored rows. All ranks must call it together.
 
     A failure is returned under "error" instead of being raised, because the model has not yet been saved.
     """

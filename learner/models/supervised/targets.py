@@ -119,7 +119,10 @@ class Targets(Generic[SupervisedT]):
         return self.loss.constant_loss(np.empty(0), totals) / float(totals.sum())
 
     def unit(self, label_stats: LabelStats) -> float:
-        """Returns the size of a typical error in a score: 1, unless scores have the labels' unit."""
+        """Returns the scale of the scores: the labels' standard deviation for a loss of the residual, and otherwise 1.
+
+        For constant labels it is their magnitude, or 1 if that is 0.
+        """
         if not self.loss.residual:
             return 1.0
         return math.sqrt(label_stats.scatter / label_stats.weight) or abs(label_stats.mean) or 1.0

@@ -33,7 +33,7 @@ class LocalRows:
         self.row_ids = np.concatenate([np.empty(0, np.int64), *(chunk.row_ids for chunk in chunks)])
 
     def default_cost(self, communicator: Communicator) -> float:
-        """A collective that returns the default C: 1 over the mean row weight, so that their unit does not matter."""
+        """A collective that returns the default C: 1 over the mean row weight, to cancel the weights' scale."""
         weights = self.columns.weights
         rows, weight = allreduce_scalars(communicator, int(np.count_nonzero(weights)), weights.sum())
         return float(f"{rows / weight:.3g}") if weight else 1.0  # Rounded, to be the same on any workers.

@@ -18,7 +18,7 @@ _MAX_GATHERED_ROWS = 4096
 
 @dataclass(frozen=True)
 class KernelGram:
-    """The exact matrix, with the methods of the decomposition solver's `Gram`."""
+    """Computes blocks of the exact kernel matrix on demand. It implements the decomposition solver's `Gram`."""
 
     communicator: Communicator
     kernel: Kernel
@@ -30,7 +30,7 @@ class KernelGram:
 
     @classmethod
     def of(cls, data: TrainingSet, kernel: Kernel, cost: float, threads: int) -> Self:
-        """A collective, which chooses float64 if this C would let a coefficient pass the limit."""
+        """A collective that builds the matrix, in float64 if this C lets a coefficient exceed `float32_limit`."""
         points = data.local.points
         with np.errstate(over="ignore"):
             limit = kernel.float32_limit(points) if len(points) else np.inf

@@ -23,7 +23,7 @@ _TEXT_SPREAD = 2.0
 
 @dataclass(frozen=True)
 class KernelScaler:
-    """The `Scaler` for a value of `--scale` and a kind of input."""
+    """Computes each column's shift and scale for a `--scale` method and a kind of input. It is the SVM's `Scaler`."""
 
     method: str
     is_table: bool

@@ -55,7 +55,7 @@ class Documents(NamedTuple):
 def regroup(
     stream: Iterable[Documents], measure: Callable[[Documents], Array], size: float
 ) -> Iterator[Documents]:
-    """Yields the same documents, cut wherever the running sum of their `measure` has passed a multiple of `size`."""
+    """Yields the same documents in new batches, in each of which their `measure` adds up to about `size`."""
     pending: list[Documents] = []
     total = current = 0
     for documents in (documents for documents in stream if documents.size):

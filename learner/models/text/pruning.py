@@ -46,7 +46,7 @@ def prune_words(
     text: bool,
     name_of: Callable[[str], str] | None = None,
 ) -> tuple[KeptWords, DocumentSet]:
-    """Returns the kept words, and the same documents in those words. All ranks must call it together.
+    """Prunes the vocabulary, and returns it with the documents restricted to it. All ranks must call it together.
 
     `local_words` are the words of `documents`, by index. `text` says whether they were split from raw text, which
     has stop words. `name_of` gives the word that each stands for, if they are indices.

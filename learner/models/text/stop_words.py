@@ -58,10 +58,11 @@ def find_stop_words(
 
 
 def _are_topical(pairs: Indices, occurrences: Indices, n_documents: float) -> Mask:
-    """Returns whether each word's companions differ from those of all words, and meet it more often than by chance.
+    """Marks the words that seem to carry a topic, and so are not stop words. `pairs` holds their co-occurrences.
 
-    The first is measured by Pearson's φ², less what chance gives. Alone, it would be misled by short texts, in
-    which one function word leaves no room for another. The second is the mean lift, which long texts raise alike.
+    Such a word passes two tests. First, the words that occur with it are distributed unlike words overall, by Pearson's
+    φ² less what chance gives. That test alone is misled by short texts, in which one function word leaves no room for
+    another. Second, they occur with it more often than by chance, by the mean lift, which long texts always raise.
     """
     totals = pairs.sum(axis=1).astype(np.float64)
     expected = np.outer(totals, totals) / np.maximum(totals.sum() - totals, 1)[:, None]

@@ -15,7 +15,10 @@ _LISTS = (list, tuple, set, frozenset)
 
 
 def load_word_lists(spec: TrainingSpec[SettingsT]) -> TrainingSpec[SettingsT]:
-    """Returns the spec with lists of words in place of file names. Its origin records only a given list's length."""
+    """Returns the spec with each file of words read into a list.
+
+    If the user gave a list instead of a file, the spec's `origin` records only its length.
+    """
     values = {name: getattr(spec.settings, name, None) for name in PruningSettings.FILE_SETTINGS}
     lists: dict[str, Any] = {name: _load_list(name, v) for name, v in values.items() if v is not None}
     lengths = {name: f"{len(lists[name]):,} words" for name in lists if isinstance(values[name], _LISTS)}

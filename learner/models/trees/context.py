@@ -42,7 +42,7 @@ class GrownEnsemble(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """What one rank's part of one fit works with."""
+    """The binned rows, targets, threads and communicator that one rank uses to grow the trees of one fit."""
 
     communicator: Communicator
     pool: ThreadPool
@@ -74,7 +74,10 @@ class TrainingContext:
         return self.communicator.broadcast(scores)
 
     def float_channels(self, influence: float) -> tuple[int, float]:
-        """Returns the channels for `FLOATS` gradients of up to `influence` typical ones, and the most that one adds."""
+        """Returns how many histogram channels the `FLOATS` encoding needs, and the largest gradient that they can take.
+
+        `influence` is the largest row's gradient, as a multiple of a typical row's.
+        """
         channels, largest = 2, self.radix**2 / 2
         while largest < influence * 2**_TYPICAL_GRADIENT_BITS:
             channels, largest = channels + 1, largest * self.radix
@@ -83,7 +86,10 @@ class TrainingContext:
     def growth_params(
         self, encoding: int, channels: int, column_share: float, bounds: Bounds | None, **limits: float
     ) -> GrowthParams:
-        """Returns parameters with these optional fields. Only with `bounds` can a histogram use packed sums."""
+        """Returns the `GrowthParams` for this dataset, with `limits` as its optional fields.
+
+        Only with `bounds` can a histogram sum a row's weight and gradient in one int64.
+        """
         starts, columns = self.mapper.starts, self.mapper.n_columns
         max_features, weight_bits, packed_rows = max(int(column_share * columns + 1e-9), 1), 0, 0
         row_bits = (63 - sum(bound.bit_length() for bound in bounds)) // 2 if bounds else 0
@@ -103,5 +109,5 @@ class TrainingContext:
         return ParallelTreeLearner(self.communicator, self.pool, rows, matrix, params, self.memory // 4)
 
     def seed(self, tree: int) -> int:
-        """Returns the seed of a tree's random draws. Those of its rows use the low 32 bits."""
+        """Returns the seed of a tree's random draws. Draws for rows use only its low 32 bits."""
         return ((self.targets.settings.seed << 32 | tree) + 1) * 0xD1342543DE82EF95 % 2**64 >> 2

@@ -34,7 +34,7 @@ class ScoreUpdater:
             dataset.arrays.release()
 
     def mark_added(self, trees: int) -> None:
-        """Records that the tree learner adds this many first trees to `sums`."""
+        """Records that the first `trees` trees need no `update`, because the tree learner adds them to `sums`."""
         self._trees_added = dict.fromkeys(self._trees_added, trees)
 
     def update(self, page: slice, ensemble: Ensemble) -> None:

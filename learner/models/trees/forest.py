@@ -222,7 +222,7 @@ def _class_priors(context: TrainingContext) -> Floats:
 
 
 def _poisson_thresholds(mean: float) -> Int64s:
-    """Returns the Poisson distribution function times 2^32. A row is taken once for each that its draw reaches."""
+    """Returns the Poisson CDF times 2^32. A row's bootstrap count is how many of these its 32-bit draw reaches."""
     probabilities = [math.exp(-mean) * mean**count / math.factorial(count) for count in range(_MAX_DRAWS)]
     return np.array(np.cumsum(probabilities) * 2**32, np.int64)
 
@@ -249,7 +249,7 @@ def _write_pairs(labels: Floats, weights: Floats, floats: bool, pairs: Int64s) -
 def _bootstrap(
     pairs: Int64s, row_ids: UInt32s, seed: int, thresholds: Int64s, partition: tuple[int, ...], out: Int64s
 ) -> None:
-    """Multiplies each row's weight by a Poisson draw, or by 0 outside the partition: its seed, count and index."""
+    """Multiplies each row's weight by a Poisson draw, or by 0 outside `partition`, which is (seed, count, index)."""
     for row in range(len(pairs)):
         bits, count = I64(row_draw(row_ids[row], seed)), 0
         for i in range(_MAX_DRAWS):

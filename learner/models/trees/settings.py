@@ -121,7 +121,7 @@ class ForestSettings(TreeSettings):
         self._require("partitions", valid, f"a whole number from 1 to that of the trees, {self.trees}")
 
     def default_depth(self, classes: int) -> int:
-        """Lifts the limit for many classes: Gini impurity splits off few at a time, so 20 levels leave most mixed."""
+        """Returns 20, or the maximum for over 20 classes, since Gini impurity splits off only a few classes a level."""
         return MAX_TREE_DEPTH if classes > 20 and not self.binary else 20
 
     def budget(self) -> Budget | None:
@@ -168,7 +168,10 @@ class BoostingSettings(GrowthSettings):
         return Budget("trees", 15, 405)
 
     def overrides_for_budget(self, share: float) -> Mapping[str, Any]:
-        """Raises a short trial's learning rate. Few trees would favour the highest rate, which seldom wins at last."""
+        """Raises a short trial's learning rate.
+
+        Otherwise its few trees would favour the highest rate, which seldom wins with the full budget.
+        """
         speedup = (3 * share) ** -0.5 if share < 0.25 else 1.0
         return {"learning_rate": max(min(self.learning_rate * speedup, 0.5), self.learning_rate)}
 

@@ -172,7 +172,7 @@ class _TreesTrainer(SupervisedTrainer[GrowthT]):
     def _bin_rows(
         self, communicator: Communicator, pool: ThreadPool, stats: DatasetStats, targets: Targets[GrowthT]
     ) -> _BinnedRows:
-        """Bins the rows, unless the last fit's bins serve. Bins depend on the rows alone, so recovery keeps them."""
+        """Bins the rows, or reuses the last fit's bins. Bins depend on the rows alone, so recovery keeps them."""
         settings, buffer, total_rows = targets.settings, self._buffer, stats.label_stats.rows
         # Rows were read with every part of every date, since only all rows show which parts are of use.
         used = {column.name for column in stats.source.schema.categories}

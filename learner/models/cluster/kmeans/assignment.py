@@ -69,7 +69,7 @@ class SumAccumulator:
 
 
 class Assignment:
-    """The labels and bounds of a rank's rows, as row state. No checkpoint has them: the centres give them again."""
+    """Keeps each local row's cluster label and distance bounds. Checkpoints omit them, as the centres restore them."""
 
     def __init__(self, data: WeightedPoints, k: int) -> None:
         self._data, self._k = data.with_private_state(), k

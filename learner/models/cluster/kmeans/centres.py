@@ -19,7 +19,7 @@ _UNUSED = np.empty((0, 0), np.float32)
 
 
 def aligned_zeros(*shape: int) -> Float32s:
-    """Returns zeros that start a cache line, so that no load of whole lanes straddles two."""
+    """Returns float32 zeros that are aligned to a cache line, so that no SIMD load spans two lines."""
     size = int(np.prod(shape))
     buffer = np.zeros(size + LANES, np.float32)
     first = -buffer.ctypes.data // 4 % LANES

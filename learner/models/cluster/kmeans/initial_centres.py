@@ -38,7 +38,7 @@ def read_centres(path: str, source: Source) -> Csr:
 
 
 def centres_of(model: ClusterModel) -> Csr:
-    """Returns a model's centres in the input's units, with slots for indices."""
+    """Returns a model's centres in the input's units, as a CSR matrix whose column indices are slots."""
     vectors = model.space.inverse_transform(model.centres)
     filled = vectors != 0
     return Csr(starts_of(filled.sum(axis=1)), model.slots[np.nonzero(filled)[1]], vectors[filled])

@@ -66,7 +66,10 @@ class Clustering(NamedTuple):
 def k_means(
     data: WeightedPoints, settings: ClusterSettings, init: Points | None, state: State
 ) -> Rounds[Clustering]:
-    """Returns the best of the restarts. A round's state has the run under way, and the best of those before it."""
+    """Runs k-means once for each restart, and returns the clustering with the lowest inertia.
+
+    A round's state holds the current run and the best earlier one.
+    """
     k, restarts = settings.clusters, settings.restarts if init is None else 1
     if data.local_rows * (data.space.width + k) < _MIN_WORK_FOR_THREADS:
         data = replace(data, threads=1)
@@ -94,7 +97,7 @@ def k_means(
 
 
 def order_by_first_row(data: WeightedPoints, found: Clustering) -> Rounds[Clustering]:
-    """Returns the same clusters, labelled in the order in which the input first has each."""
+    """Returns the same clusters, renumbered in the order of their first rows in the input."""
     firsts = np.full(len(found.centres), np.iinfo(np.int64).max)
     for chunk, batch in data:
         weighted = data.weights(chunk, batch) > 0
@@ -105,7 +108,7 @@ def order_by_first_row(data: WeightedPoints, found: Clustering) -> Rounds[Cluste
 
 
 def extend_round(progress: Json, state: State, done: Round) -> Round:
-    """Returns the round with more in its progress, and more in its state if it has one."""
+    """Returns the round `done` with `progress` added to its progress, and `state` to its state if it has one."""
     return Round(progress | done.progress, done.state and done.state | state)
 
 
@@ -143,7 +146,7 @@ def _new_run(centres: Floats) -> State:
 def _iterate(
     data: WeightedPoints, rule: _StoppingRule, assignment: Assignment, run: State
 ) -> Rounds[Clustering]:
-    """Goes on from the state of a run, with a round for each pass. Given no passes, it only assigns the rows."""
+    """Runs Lloyd's iteration from the state `run`, yielding each pass. With no passes left, it only assigns rows."""
     dense, unit_norm = data.space.dense, data.space.unit_norm
     if unit_norm:  # Exactly 1, so that rounding does not decide a tie.
         run = run | {"norms": np.sign(run["norms"])}
@@ -208,7 +211,10 @@ def _reseed_empty(
 
 
 def _update_centres(data: WeightedPoints, centres: Centres, sums: ClusterSums) -> tuple[Floats, Floats]:
-    """Returns the new centres; and their squared norms, squared shifts, and each sum's product with its old one."""
+    """Returns the new centres, and three statistics of each cluster, shape (3, k).
+
+    These are the new centre's squared norm, its squared shift, and the old centre's product with the cluster's sum.
+    """
     new, stats = np.empty_like(centres.vectors), np.empty((3, len(centres)))
     threads = data.threads if new.size > 1 << 16 else 1
 

@@ -22,7 +22,10 @@ TILE = 1 << 20
 
 @dataclass(frozen=True)
 class Embedding:
-    """Embeds a point as a weighted sum of the anchors' vectors: its neighbours', or all by Nyström's extension."""
+    """Maps new points into a spectral embedding, as weighted sums of the embedded vectors of the `anchors`.
+
+    The graph method sums over a point's nearest anchors, and Nyström's extension over all of them.
+    """
 
     anchors: Points
     """All training rows for the graph, or the landmarks for Nyström."""

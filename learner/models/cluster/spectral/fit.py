@@ -28,7 +28,7 @@ _EMBEDDING_PREFIXES = "anchor_", "reach", "eigenvalues"
 
 
 class SpectralFit(NamedTuple):
-    """The embedding, the rows in it, and their clustering there."""
+    """The result of spectral clustering: the embedding, the embedded rows, and their k-means clustering."""
 
     embedding: Embedding
     eigenvalues: Floats

@@ -51,7 +51,10 @@ def fit_graph(
 
 
 def graph_embedding(points: Points, unit_norm: bool, settings: SpectralSettings, state: State) -> Embedding:
-    """Returns the embedding. Among few rows a new one follows its nearest, as more would outvote a small cluster."""
+    """Returns the `Embedding` that places new points by their neighbours among these training points.
+
+    With few training rows it uses only the nearest, since more neighbours would outvote a small cluster.
+    """
     neighbours = 1 if _has_few_rows(settings, len(points)) else neighbour_count(settings, len(points))
     return Embedding(points, state["anchor_vectors"], unit_norm, neighbours)
 
@@ -66,7 +69,7 @@ def _has_few_rows(settings: SpectralSettings, rows: int) -> bool:
 
 
 def _is_short(keys: Keys) -> Mask:
-    """Returns which edges to keep. The rows of a small cluster list far rows only for want of near ones."""
+    """Marks the edges that are short enough to keep. Rows of a small cluster list far neighbours for lack of others."""
     squares = distances_of(keys)
     typical = np.median(np.where(squares > 0, squares, np.inf).min(axis=1))
     # The second nearest row is the steadier measure, unless it is far because the cluster is a pair.

@@ -106,7 +106,10 @@ class NeighbourIndex:
         return np.concatenate(communicator.allgather(local)).reshape(-1, count)
 
     def _scan_tiles(self, tiles: list[tuple[int, int]], known: Keys, threads: int) -> Keys:
-        """Returns each thread's keys. A tile serves the points on both of its sides."""
+        """Searches these tiles of the distance matrix, and returns each thread's nearest neighbours as keys.
+
+        The matrix is symmetric, so a tile updates the points of both its rows and its columns.
+        """
         keys, points = np.tile(known, (threads, 1, 1)), self._points
 
         def scan(thread: int, _: int) -> None:

@@ -45,7 +45,10 @@ _HOT, _COOL = 0.25, 0.06
 
 
 class _Chain:
-    """This worker's state of the Markov chain: its tokens' topics, and the agreed counts plus its later changes."""
+    """This worker's part of the Markov chain: its tokens' topics, and its copy of the word-topic counts.
+
+    That copy is the last sum over all workers, plus this worker's changes since.
+    """
 
     def __init__(self, corpus: Corpus, settings: LdaSettings, pool: ThreadPool) -> None:
         n_words, k, shard = len(corpus.words.keys), settings.k, corpus.training.shard
@@ -84,7 +87,7 @@ class _Chain:
         return batch
 
     def restore_assignments(self, start: Estimate) -> None:
-        """Redraws the tokens' topic assignments from the fixed counts of `start`, and leaves its own counts at 0."""
+        """Redraws the tokens' topics from the fixed counts of `start` to resume, and leaves `self.counts` at 0."""
         self.alpha = start.alpha
         self.add(np.rint(start.counts).astype(np.int32))
         for batch in self.batches:

@@ -98,7 +98,7 @@ def _accumulate(scratch: Scratch, phi: Float32s, size: int) -> Any:
 
 @inline
 def _draw_present(scratch: Scratch, phi: Float32s, size: int, target: Any) -> Any:
-    """Returns the index in `present` where the running mass passes `target`. An early exit would be mispredicted."""
+    """Returns the index in `present` where the running mass passes `target`. It avoids hard-to-predict branches."""
     group = 0
     for later in range(1, (size + 3) >> 2):
         group = later if scratch.sums[later] <= target else group

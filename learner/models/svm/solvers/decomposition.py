@@ -33,10 +33,10 @@ class Gram(Protocol):
     """A kernel matrix that is computed a block at a time. `rows` are indices among this rank's points."""
 
     def gather(self, rows: Indices) -> Any:
-        """A collective that returns what the other methods need of these rows of all ranks, in rank order."""
+        """A collective that gathers all ranks' `rows` in rank order, in the form that `submatrix` and `sums` take."""
 
     def submatrix(self, gathered: Any) -> Float32s:
-        """Returns the matrix among the gathered rows, up to terms that Σ coefficient = 0 cancels."""
+        """Returns the gathered rows' kernel matrix, up to terms that cancel because the coefficients sum to 0."""
 
     def sums(self, rows: Indices, gathered: Any, coefficients: Floats) -> Floats:
         """Returns Σ coefficient·K(row, gathered row), for each row."""
@@ -125,7 +125,10 @@ class Decomposition:
         return found
 
     def _select(self, active: Indices) -> _Selection:
-        """Chooses the free rows that entered a working set last, and the worst violators on each side."""
+        """Chooses the next working set: the most recently added free rows, and the worst violators on each side.
+
+        A row is free if its coefficient is strictly between its bounds.
+        """
         communicator = self._problem.communicator
         gradient, coefficients = self._gradient[active], self.coefficients[active]
         can_rise, can_fall = coefficients < self._high[active], coefficients > self._low[active]

@@ -140,7 +140,10 @@ class _CholeskyFactor:
                 self._factor[part, old:new] = columns.at(gram.points, gram.threads, rows[part])
 
     def next_pivots(self, coefficients: Floats | None, seed: int) -> Indices:
-        """A collective that picks a block among random support vectors. It is empty once they add nothing."""
+        """A collective that picks the next block of pivots from a random sample of the support vectors.
+
+        The block is empty at the maximum rank, or once no candidate would improve the factor.
+        """
         problem, gram, rank = self._problem, self._exact, len(self.pivots)
         count = min(max(rank // 2, _MIN_BLOCK), _MAX_BLOCK, self.max_rank - rank)
         if count <= 0:

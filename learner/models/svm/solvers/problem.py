@@ -46,7 +46,7 @@ class Problem:
         return np.concatenate(parts).reshape(-1, count).T.copy(), slice(first, first + len(columns[0]))
 
     def has_turn(self, step: int) -> bool:
-        """Returns whether this rank does a serial step for all. Ranks take turns, so that none seems a straggler."""
+        """Returns whether this rank does a serial step for the others. Ranks take turns, so none seems a straggler."""
         return step % self.communicator.size == self.communicator.rank
 
     def to_sparse(self, values: Floats) -> tuple[Indices, Floats]:

@@ -87,7 +87,7 @@ def solve_small_pairs(data: TrainingSet, gram: KernelGram, settings: KernelSetti
 
 
 def _tasks(sizes: Indices) -> Iterator[tuple[int, int, int]]:
-    """Yields a class, with the start and the end of a range of later ones."""
+    """Yields the units of work `(one, first, last)`, each of which pairs class `one` with those in [first, last)."""
     for one in range(len(sizes)):
         step = int(_TASK_VALUES // (sizes[one] * sizes.max())) + 1
         yield from ((one, first, min(first + step, len(sizes))) for first in range(one + 1, len(sizes), step))
@@ -105,7 +105,7 @@ def _unpack(packed: Floats, class_ids: list[Indices]) -> Iterator[Solution]:
 def _solve_task(
     classes: _Classes, between: Float32s, one: int, first: int, last: int, scratch: _Scratch, out: Floats
 ) -> None:
-    """Solves class `one` against each of a range, whose rows have the kernel values `between` with its rows."""
+    """Solves class `one` against each class in [first, last). `between` is the kernel of their rows with its rows."""
     starts, within, costs, matrix = classes.starts, classes.within, classes.costs, scratch.matrix
     low, high, split, at = scratch.float64[0], scratch.float64[1], starts[one + 1] - starts[one], 0
     for i in range(split):

@@ -42,7 +42,7 @@ def _key(score: Any, index: int) -> Any:
 
 @vectorised
 def _update_and_select(gradient: Float32s, step: Any, k_i: Float32s, k_j: Float32s, at_high: Float32s) -> int:
-    """Applies the last step to the gradient, and returns the row with the highest gradient that can rise."""
+    """Applies the last step to the gradient, and returns the row of highest gradient whose coefficient can rise."""
     best = _key(-np.inf, 0)
     for k in range(len(gradient)):
         gradient[k] = value = gradient[k] - step * (k_i[k] - k_j[k])
@@ -52,7 +52,7 @@ def _update_and_select(gradient: Float32s, step: Any, k_i: Float32s, k_j: Float3
 
 @vectorised
 def _select_partner(gradient: Float32s, i: int, k_i: Float32s, diagonal: Float32s, at_low: Float32s) -> Any:
-    """Returns two rows that can fall: the one that gains most with row i, and the one with the lowest gradient."""
+    """Returns two rows whose coefficients can fall: the best partner for row i, and the one of lowest gradient."""
     best = lowest = _key(-np.inf, 0)
     gradient_i, k_ii = gradient[i], diagonal[i]
     for k in range(len(gradient)):

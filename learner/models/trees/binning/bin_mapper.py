@@ -87,7 +87,7 @@ class BinMapper:
 
 
 def single_precision_edges(edges: Floats) -> Floats:
-    """Returns edges that bin any number as the given ones do in model format 1: as a float32, if below 2^23 in size."""
+    """Returns edges that reproduce model format 1's binning, which rounds numbers below 2^23 in size to float32."""
     rounded = (edges >= -(2.0**23)) & (edges < 2.0**23)
     nearest = np.where(rounded, edges, 0).astype(np.float32)
     below = np.where(nearest > edges, np.nextafter(nearest, np.float32(-np.inf)), nearest)

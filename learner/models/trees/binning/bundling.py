@@ -29,9 +29,10 @@ _DENSITY_SAMPLE_ROWS = 256
 
 
 class BinMatrix(NamedTuple):
-    """Some rows' bins, as the tree learners' kernels take them. A column that is left alone is a bundle of one.
+    """Some rows' bins, both by column and as row-major bundle codes, for the tree learners' kernels.
 
-    A histogram is first summed in counters: one for each bin, and after those, one for each code of a true bundle.
+    An unbundled column is a bundle of one. A histogram is first summed in *counters*: one for each bin, and after
+    those, one for each code of a bundle of several columns.
     """
 
     columns: Bins

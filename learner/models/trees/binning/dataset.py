@@ -124,7 +124,7 @@ def bin_chunks(
 
 
 def batch_slices(communicator: Communicator, rows: int, bytes_each: int) -> Iterator[slice]:
-    """Cuts some rows into the slices that this rank sends in the steps of an exchange."""
+    """Cuts `range(rows)` into slices that are small enough to send in one step of an exchange between ranks."""
     step = max(_EXCHANGE_BYTES // (communicator.size * bytes_each), 1)
     return (slice(first, first + step) for first in range(0, rows, step))
 

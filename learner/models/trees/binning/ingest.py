@@ -79,7 +79,7 @@ class IngestBuffer:
         """For each split, whether it has each sparse feature of the shard's vocabulary."""
 
     def load(self, index: int, blocks: LazyBlocks, hooks: IngestHooks, held_out: bool, borrow: bool) -> int:
-        """Ingests a split and returns its row count. With `borrow`, the blocks' numbers last and are not copied."""
+        """Ingests a split and returns its row count. With `borrow`, it keeps the blocks' numeric arrays, not copies."""
         stored: dict[int, Chunk] = {}
         chunks: list[Chunk] = []
         used = self._used[index] = np.zeros(MAX_COLUMNS + 1, bool)

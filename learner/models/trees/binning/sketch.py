@@ -114,7 +114,10 @@ def _count(
     done: int,
     free: int,
 ) -> tuple[int, int]:
-    """Counts cells from the flat index `done` until no entry is `free`. Returns the new values of both."""
+    """Adds cells to the hash table, from the flat index `done` on, until it has used up its `free` entries.
+
+    Returns the new `done` and `free`.
+    """
     rows = cells.shape[1]
     for i in range(done // rows, len(cells)):
         column, count = columns[i], counts[i]

@@ -101,7 +101,7 @@ def _count_sample(
 
 
 def _count_distinct(cells: Array) -> ValueCounts:
-    """Does the work of `np.unique`, which would spend time on importing numpy.ma."""
+    """Returns the distinct values other than NaN, and their counts. `np.unique` would spend time importing numpy.ma."""
     ordered = np.sort(cells)
     ordered = ordered[: np.count_nonzero(ordered == ordered)]
     ends = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], len(ordered) > 0))
@@ -109,7 +109,10 @@ def _count_distinct(cells: Array) -> ValueCounts:
 
 
 def _plan_sketch(sampled: list[ValueCounts], numeric: int, max_bins: int, few: int) -> SketchPlan:
-    """Pins the values that repeat in the sample. Of a column with more than `few` numbers, only the tails count."""
+    """Plans the sketch of all rows from the sample's counts. Values that repeat in the sample are always kept.
+
+    If a numeric column has more than `few` distinct values, only the sample's extremes and values beyond are counted.
+    """
     sizes, ignored, pinned = np.empty(len(sampled), np.int64), np.zeros((len(sampled), 2)), []
     sizes[:numeric] = min(4 * max_bins, _MAX_SKETCHED_VALUES // max(numeric, 1))
     sizes[numeric:] = min(MAX_CATEGORIES, _MAX_SKETCHED_VALUES // max(len(sampled) - numeric, 1))

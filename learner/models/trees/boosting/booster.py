@@ -157,7 +157,7 @@ class _Booster:
         return np.zeros(len(residuals), np.int64), residuals, self._weights[page]
 
     def _renew_leaves(self, tree: Ensemble) -> Ensemble:
-        """Returns the tree with each leaf's value replaced by the shrunk quantile of its rows' residuals."""
+        """Returns the tree with each leaf's value set to the learning rate times its residuals' quantile."""
         index_tree = tree._replace(values=np.arange(len(tree.values), dtype=np.float32)[:, None])
 
         def residuals(page: slice) -> tuple[Int64s, Floats, Array]:
@@ -171,7 +171,10 @@ class _Booster:
 def boost(
     context: TrainingContext, settings: BoostingSettings, state: State | None, *, report: bool
 ) -> Rounds[GrownEnsemble]:
-    """Boosts from any checkpoint, and stops early on held-out rows. `report` adds each round's training metrics."""
+    """Runs gradient boosting, from a checkpoint if there is one, with early stopping on any held-out rows.
+
+    `report` adds training metrics to each round's progress.
+    """
     outputs, booster = context.targets.outputs, _Booster(context, settings)
     ensemble = Ensemble.from_arrays(state) if state else Ensemble.empty(context.mapper.n_columns)
     builder, losses = EnsembleBuilder(ensemble, context.memory), state["held_out"] if state else np.empty(0)

@@ -15,7 +15,7 @@ _INFINITY_BITS = np.int32(0x7F800000)
 
 
 def find_extremes(derivatives: Float32s, rows: slice) -> tuple[float, float, float]:
-    """Returns some rows' largest gradient in size, their largest Hessian, and minus their smallest above 0."""
+    """Returns some rows' largest absolute gradient, largest Hessian, and smallest positive Hessian negated."""
     _find_extremes(derivatives.view(np.int32), rows.start, rows.stop, extremes := np.empty(3, np.int32))
     max_gradient, max_hessian, min_hessian = extremes.view(np.float32).tolist()
     return max_gradient, max_hessian, -min_hessian
@@ -23,7 +23,7 @@ def find_extremes(derivatives: Float32s, rows: slice) -> tuple[float, float, flo
 
 @kernel
 def _find_extremes(bits: Int32s, begin: int, end: int, out: Int32s) -> None:
-    """Compares the floats by their bits, which sort as their sizes do, since a maximum of integers vectorises."""
+    """Writes the extremes for `find_extremes`. It compares the floats' bits, since an integer maximum vectorises."""
     max_gradient, max_hessian, min_hessian = np.int32(0), np.int32(0), _INFINITY_BITS
     for output in range(bits.shape[1]):
         gradients, hessians = bits[0, output, begin:end], bits[1, output, begin:end]
@@ -44,7 +44,10 @@ def quantise(
     scales: tuple[float, float],
     pairs: Int64s,
 ) -> None:
-    """Writes `GRADIENTS` pairs, scaling gradients and Hessians. Rows whose 32-bit draw reaches `limit` get 0."""
+    """Writes each row's scaled and rounded gradient and Hessian as a `GRADIENTS` pair.
+
+    For row subsampling, a row whose 32-bit random draw is `limit` or more gets the pair 0.
+    """
     for row in range(len(pairs)):
         draw = I64(row_draw(row_ids[row], seed))
         gradient = np.int32(np.floor(gradients[row] * scales[0] + (draw & 0xFFF) / 0x1000))

@@ -43,7 +43,7 @@ def set_length(test: Any, sets: UInt64s, bins: Any) -> Any:
 
 @subroutine
 def store_set(bitmap: UInt64s, sets: UInt64s, at: int) -> tuple[int, int]:
-    """Writes the shorter form of a bitmap from the word `at` on. Returns the split's test, and where the set ends."""
+    """Stores a set at `sets[at:]`, as a bitmap or, if much shorter, a list. Returns the split's test and the end."""
     ones = 0
     for word in range(len(bitmap)):
         sets[at + word] = bitmap[word]

@@ -30,7 +30,7 @@ _BATCH_ROWS = 1 << 15
 
 
 class Ensemble(NamedTuple):
-    """Any count of trees. Within each, the indices of nodes, sets, leaves and shares start at 0, breadth first."""
+    """Finished trees in flat arrays. Each numbers its nodes, sets, leaves and class shares from 0, breadth first."""
 
     entries: Int64s
     """Shape (trees + 1, 5): zeros, and then each tree's entry. `nodes.py` describes entries and nodes."""
@@ -97,7 +97,7 @@ class Ensemble(NamedTuple):
         return sums
 
     def validate(self, bin_counts: Int64s, classes: int) -> None:
-        """Raises ValueError unless prediction stays within the arrays and ends. Without shares, `classes` is 0."""
+        """Raises ValueError if prediction could index out of bounds or loop. Without class shares, `classes` is 0."""
         empty, leaves = Ensemble.empty(len(bin_counts)), len(self.values)
         ends = [len(self.nodes), len(self.sets), leaves, len(self.shares)]
         found, wanted = ([(a.dtype, a.shape[1:], a.ndim) for a in each.arrays] for each in (self, empty))

@@ -23,7 +23,7 @@ def thresholded_square(params: GrowthParams, gradient: Any) -> Any:
 
 @inline
 def coarse_gradient(params: GrowthParams, sums: Int64s, at: Any) -> float:
-    """Under `FLOATS`, returns what the channels after the second add to the gradient of the sums that start `at`."""
+    """Returns the part of a `FLOATS` gradient sum that is in channels 2 and up. The channels start at `sums[at]`."""
     gradient = 0.0
     for channel in range(params.channels - 1, 1, -1):
         gradient = (gradient + sums[U64(at + channel)]) * params.radix

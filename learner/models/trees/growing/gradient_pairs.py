@@ -30,7 +30,7 @@ def decode_weight(pair: Any) -> Any:
 
 @inline
 def encode_weight(units: Any) -> Any:
-    """Returns a pair's low half. It leaves bits free, so that a bootstrap sample can multiply the mantissa by 8."""
+    """Encodes a weight as a pair's low 32 bits. Spare bits let a bootstrap sample multiply the mantissa by 8."""
     exponent: Any = max((np.float64(units).view(np.int64) >> 52) - 1023 - (_MANTISSA_BITS - 5), 0)
     return exponent << _MANTISSA_BITS | max(I64(units + 0.5) >> exponent, 1)
 

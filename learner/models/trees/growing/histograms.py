@@ -86,7 +86,7 @@ def build_histogram(
 
 @inline
 def _pack(params: GrowthParams, pair: Any) -> Any:
-    """Returns a row's gradient above its weight, in one int64 that has spare bits for summing both."""
+    """Packs a row's gradient (high bits) and weight (low bits) into one int64, with room for each to be summed."""
     weight = pair & MANTISSA
     return ((pair >> 32) * (weight if params.encoding == LABELS else 1) << (params.weight_bits & 63)) + weight
 

@@ -76,7 +76,10 @@ class _Split(NamedTuple):
 
 
 class ParallelTreeLearner:
-    """Grows trees on a dataset. `memory` is any rank's bytes for one level's histograms, or for its subtrees' rows."""
+    """Grows trees on a dataset, on one thread or on all threads of all ranks.
+
+    `memory` is the bytes that each rank may use for one level's histograms, or for the rows of its subtrees.
+    """
 
     def __init__(
         self,
@@ -108,9 +111,9 @@ class ParallelTreeLearner:
         thread: int | None,
         scores: Floats = NO_SCORES,
     ) -> PartialTree:
-        """Grows a tree on one `thread` from this rank's rows; or given None, together with all other ranks.
+        """Grows a tree together with all other ranks or, if `thread` is given, on that thread from this rank's rows.
 
-        If the learner works `in_place`, any `scores` of the rows gain their leaves' values.
+        If the learner works `in_place`, each row's leaf value is added to any `scores`.
         """
         too_small = self._cells < max(_MIN_PARALLEL_CELLS, 3 * _CELLS_PER_BIN * self._n_bins)
         if thread is None and not (self.in_place and (self.total_threads == 1 or too_small)):
@@ -154,7 +157,7 @@ class ParallelTreeLearner:
         return tree.attach(self._grow_copies(params, deferred))
 
     def _new_leaf(self, params: GrowthParams, sums: Int64s, *, final: bool) -> tuple[Int64s, UInt64s]:
-        """Returns a new leaf's fields and, if it can never be split, its words among the sets."""
+        """Returns a new leaf's fields and, for a `final` multiclass leaf, its class shares as 64-bit words."""
         fields, words = np.empty(N_FIELDS, np.int64), np.empty(params.channels, np.uint64)
         return fields, words[: _write_leaf(params, self._serial[0].work.bitmap, sums, final, fields, words)]
 
@@ -166,7 +169,10 @@ class ParallelTreeLearner:
         return count * (self._mean_threads + 2) * self._histogram_bytes <= self._histogram_memory(params)
 
     def _is_small(self, params: GrowthParams, node: _Node, total_rows: int) -> bool:
-        """Returns whether a node leaves other threads enough to do, and costs less to send than its histograms."""
+        """Returns whether one thread should grow the node's whole subtree.
+
+        That needs a node that leaves the other threads enough to do, and costs less to send than its histograms.
+        """
         if self.in_place and node.depth + 1 == params.max_depth:
             return True
         histogram_cost = self._n_bins * (1 if self.in_place else params.channels // 2)
@@ -374,7 +380,7 @@ def allgather_trees(communicator: Communicator, local: dict[int, Tree], kind: ty
 
 
 def _append_words(fields: Int64s, words: UInt64s, sets: UInt64s) -> UInt64s:
-    """Returns the sets with a node's words appended, and points the node's test at them."""
+    """Returns `sets` with a node's category set or class shares appended, and points the node's test at them."""
     if fields[TEST] >= 0:
         return sets
     fields[TEST] -= len(sets)

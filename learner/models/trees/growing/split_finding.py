@@ -217,7 +217,10 @@ def _scan_cuts(
 def _score_cuts(
     exempts: bool, params: GrowthParams, work: Workspace, cuts: int, weight: int, gradient: int
 ) -> Any:
-    """Writes each cut's score and returns the best, or -1. The constant `exempts` enables `params.exempt_gradient`."""
+    """Writes each cut's score and returns the best, or -1 if no cut is allowed.
+
+    `exempts` is a compile-time constant that says whether `params.exempt_gradient` applies.
+    """
     weights, gradients, lefts, rights = work.weights, work.gradients, work.left_squares, work.right_squares
     scores, minimum, exempt = work.scores, max(params.min_child_weight, 1.0), params.exempt_gradient**2
     best = np.float64(-1).view(np.int64)  # Scores order as their bits do, and an integer maximum vectorises.
@@ -245,7 +248,7 @@ def _encode_split(
     left: Int64s,
     bitmap: UInt64s,
 ) -> int:
-    """Returns the test that sends `taken` bins from `bins[first]` on left, and writes their sums to `left`.
+    """Returns the test of the split whose left child has `bins[first : first + taken]`, and writes its sums to `left`.
 
     The bitmap is empty for a split at a threshold. Missing values and categories that the node has no rows of go to
     its heavier child.

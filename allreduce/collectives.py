@@ -70,7 +70,7 @@ class TreeCommunicator:
         return sum(link.bytes_sent for link in self._links)
 
     def allreduce(self, array: Array, op: Reduction = "sum") -> Array:
-        """Combines a C-contiguous array over all ranks, in position, and returns it."""
+        """Combines a C-contiguous array over all ranks, in place, and returns it."""
         ufunc = _reduction_of(op, array)
         self._call(op, array.dtype, _flat(array, written=True), ufunc)
         return array
@@ -148,7 +148,7 @@ class TreeCommunicator:
     def _call(
         self, operation: str, dtype: np.dtype[Any], values: NDArray[Any], ufunc: np.ufunc | None
     ) -> None:
-        """Reduces `values` in position with `ufunc`, or without one, overwrites them with the root's."""
+        """Reduces `values` over all ranks in place with `ufunc`. If that is None, it broadcasts the root's values."""
         with self._collective(operation, dtype, values.nbytes) as header:
             if values.nbytes <= SMALL:
                 self._exchange_frames(header, values, ufunc)
@@ -198,7 +198,7 @@ class TreeCommunicator:
             self._send_packets(child, packets, partial(in_subtree, root=child.peer))
 
     def _send_packets(self, link: Link, packets: Packets, is_beyond: Callable[[int], bool]) -> None:
-        """Sends, and forgets, the packets whose receiver lies beyond the link: a count, a table, the arrays."""
+        """Removes the packets whose receiver is reached through this link, and sends them after a table of contents."""
         leaving = {route: packets.pop(route) for route in list(packets) if is_beyond(route[1])}
         table = [number for route, array in leaving.items() for number in (*route, len(array))]
         for array in np.array([len(leaving), *table], np.int64), *leaving.values():

@@ -72,6 +72,6 @@ def write_clicks(stream: BinaryIO, rows: int, seed: int) -> None:
 
 
 def is_generated(head: bytes) -> bool:
-    """Returns whether a file starts as the demo's logs do. Their first column does not depend on their length."""
+    """Returns whether a file is one of the demo's logs, by its first counts, which are the same at any length."""
     counts = [int(count) for count in re.findall(rb"(?m)^-?1 \|i 1:(\d+) ", head)[:100]]
     return any(counts == click_table(100, np.random.default_rng(seed))["i1"].to_pylist() for seed in (0, 1))

@@ -102,7 +102,7 @@ def _archive(folder: Path, name: str, write: Callable[[BinaryIO], None]) -> Path
 
 
 def _newest_kernels() -> list[Path]:
-    """Returns the newest kernels that fit the limit. Only their age tells them from those of earlier versions."""
+    """Returns the newest compiled kernels, up to `MAX_KERNEL_BYTES`. Only age shows which ones are outdated."""
     found = (path for folder in kernel_folders() for path in folder.glob("[!.]*"))
     kernels = [path for path in found if path.is_file() and not path.suffix]
     kernels.sort(key=lambda path: -path.stat().st_mtime)

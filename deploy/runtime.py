@@ -79,7 +79,7 @@ def fingerprint() -> str:
 
 
 def write(stream: BinaryIO) -> None:
-    """Writes a tar archive whose `python` is the command to run."""
+    """Writes a tar archive of Python and the dependencies, with a launcher called `python` at its top level."""
     if sys.platform != "linux":
         raise OptionError("only a Linux Python can be packed for the nodes: name one there with --python")
     files = {"bin/python": Path(sys.executable).resolve()}

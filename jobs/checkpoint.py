@@ -1,4 +1,4 @@
-"""The replicated state of a round: its checkpoint file, an `.npz` that also describes the run, and its broadcast."""
+"""Saves a round's replicated state as a checkpoint, an `.npz` that also describes the run. Loads and broadcasts it."""
 
 import errno
 import hashlib

@@ -11,7 +11,7 @@ MIN_SLOW_ROUNDS = 3
 
 
 class LinkFailureDetector(Generic[W]):
-    """Counts each failed link against both of its ends, since only the faulty worker goes on failing."""
+    """Finds a worker whose links keep failing. Each failure counts against both ends, since either may be at fault."""
 
     def __init__(self) -> None:
         self._failures: Counter[W] = Counter()

@@ -33,7 +33,11 @@ class StallDetector:
         self._idle_seconds, self._cpu = 0.0, time.process_time()
 
     def is_stalled(self, interval: float, progress: Hashable) -> bool:
-        """Call this every `interval` seconds. `progress` changes as work is done, and is None while none is due."""
+        """Returns whether the process has been idle, with `progress` unchanged, for `self.seconds`.
+
+        Call it every `interval` seconds. `progress` is any value that changes as work is done, or None while the worker
+        is waiting for others.
+        """
         used, self._cpu = (cpu := time.process_time()) - self._cpu, cpu
         idle = progress is not None and progress == self._progress and used < IDLE_CPU_SHARE * interval
         self._idle_seconds, self._progress = self._idle_seconds + interval if idle else 0.0, progress

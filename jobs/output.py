@@ -22,7 +22,7 @@ _CHECKPOINT_SUFFIX = ".terafit-checkpoint"
 
 
 def checkpoint_settings(output: str) -> Json:
-    """Returns the task's settings in the run that left a checkpoint beside this output, or none if there is none."""
+    """Returns the task settings that are stored in this output's checkpoint, or {} if it has no checkpoint."""
     uri = absolute(output) + _CHECKPOINT_SUFFIX
     with explained("read", uri):
         if not storage_of(uri).stat(uri):
@@ -45,7 +45,7 @@ class Output:
         self._checkpoint_cost: float | None = None
 
     def require_no_input(self, splits: Sequence[Split]) -> None:
-        """Refuses to replace an input. This guards users' own tasks; terafit's commands make a fuller check first."""
+        """Refuses an output that is also an input. It is for users' own tasks, as terafit's commands check earlier."""
         with explained("write", self.uri):
             existing = self._storage.stat(self.uri)
             if existing and any(is_same_file(file, existing) for split in splits for file in split.files):

@@ -36,7 +36,7 @@ def machine_cores() -> int:
 
 
 def machine_memory() -> int:
-    """Returns the total bytes, not those free at the moment, so that results which depend on them are reproducible."""
+    """Returns the machine's memory in bytes, within cgroup limits. Free memory would make results irreproducible."""
     limits = [*_cgroup_files("memory", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])

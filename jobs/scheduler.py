@@ -70,7 +70,7 @@ def host_key(host: str) -> str:
 
 
 def balance(splits: Iterable[Split], workers: int) -> list[list[Split]]:
-    """Returns each worker's splits in input order, having given each, largest first, to the least loaded worker."""
+    """Divides the splits among the workers, largest first to the least loaded. Each share is in input order."""
     shares: list[list[Split]] = [[] for _ in range(workers)]
     loads = [(0, task) for task in range(workers)]
     for split in sorted(splits, key=lambda split: -split.size):
@@ -83,8 +83,8 @@ def balance(splits: Iterable[Split], workers: int) -> list[list[Split]]:
 class Scheduler(Generic[W]):
     """Gives every split exactly one owner: the first worker to finish reading it.
 
-    If `speculation_delay` is None, the assignment is fixed in advance, so that a run repeats. Otherwise workers take
-    one split at a time, and a straggler that is so many seconds behind gets a speculative attempt beside its own.
+    If `speculation_delay` is None, the assignment is fixed in advance, so that a run is reproducible. Otherwise workers
+    take one split at a time, and once a straggler is that many seconds behind, another may read its split too.
     """
 
     def __init__(self, splits: Sequence[Split], workers: int, speculation_delay: float | None) -> None:
@@ -115,7 +115,7 @@ class Scheduler(Generic[W]):
         self.exclude(worker)
 
     def exclude(self, worker: W) -> list[Split]:
-        """Puts all the worker's splits back in the queue, and returns those that it must drop."""
+        """Marks the worker as slow or faulty, and queues all its splits again. Returns those that it must drop."""
         splits = list(worker.splits)
         worker.splits, worker.input_bytes, worker.active, worker.excluded = {}, 0, False, True
         self.unowned += len(splits)
@@ -133,7 +133,7 @@ class Scheduler(Generic[W]):
                 self._enqueue([attempt.split])
 
     def commit(self, worker: W, rows: int, now: float) -> list[W]:
-        """Makes the worker the owner of the split that it has read. Returns those whose attempts this supersedes."""
+        """Makes the worker the owner of the split that it has read. Returns the other workers still reading it."""
         attempt, worker.reading = worker.reading, None
         if attempt is None or attempt.is_superseded:
             return []

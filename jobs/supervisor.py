@@ -150,7 +150,7 @@ class Supervisor:
             self._form_tree(self._scheduler.tree_members())
 
     def _awaited_workers(self, waited: float) -> int:
-        """Returns how many more workers are worth waiting for. Raises if there is none, and none can be expected."""
+        """Returns how many more workers are worth waiting for. Raises if no worker is registered or can be expected."""
         if not self._workers:
             cause, limit = self._last_cause and f": {self._last_cause}", self._runner.start_timeout
             if self._job_ended:
@@ -228,7 +228,7 @@ class Supervisor:
         self._last_cause = cause or self._last_cause
 
     def _may_retry(self, split_index: int | None) -> bool:
-        """Counts a failure at this split, or with None at this round, and returns whether attempts are left."""
+        """Counts a failure to read this split, or with None a failed round, and returns whether attempts are left."""
         self._failed_attempts[split_index] += 1
         return self._failed_attempts[split_index] < MAX_ATTEMPTS
 

@@ -33,7 +33,10 @@ class _Transfer:
 
 
 class TransferManager:
-    """Copies each file in a thread of its own. Its methods belong to the supervisor's thread, which `post` reaches."""
+    """Copies checkpoints and the model between the workers and the output, each file in a thread of its own.
+
+    Only the supervisor's thread may call its methods. The copying threads pass calls to that thread with `post`.
+    """
 
     def __init__(
         self, output: Output | None, timeout: float, post: Callable[..., None], note: Callable[[str], None]
@@ -85,7 +88,7 @@ class TransferManager:
             self.is_done = True
 
     def on_worker_error(self, transfer_id: int, error: Exception) -> None:
-        """Fails a transfer that never started. Once it has, the driver's end knows better what went wrong."""
+        """Fails the transfer if it has not started. In one that has, the driver's own copy reports a better error."""
         if (transfer := self._transfers.get(transfer_id)) and not transfer.running:
             self._end(transfer_id, error)
 

@@ -243,7 +243,7 @@ class Worker:
             self._metrics["bytes_sent"] += tree.bytes_sent
 
     def _restore(self, tree: TreeCommunicator, generation: int, command: Message) -> tuple[int, State]:
-        """Returns the round to resume from and its state: rank 0's latest, or else the checkpoint's."""
+        """Returns the round to resume from and its state, which rank 0 broadcasts from memory or the checkpoint."""
         number, state = self._last_round[1:] if self._last_round else (0, {})
         if tree.rank == 0 and (stored := command["checkpoint"]):
             with tempfile.TemporaryFile(dir=self._scratch) as file:

@@ -70,7 +70,7 @@ class Commands:
             )
 
     def _submit(self, command: str, options: Json, **paths: Any) -> Result | None:
-        """Hands the whole command to a cluster if the runner works that way, and otherwise returns None."""
+        """Runs the whole command on a cluster if the runner has a `submit` hook, as EMR's does, or returns None."""
         submit = find_runner(options.get("runner")).submit
         return pkgutil.resolve_name(submit)(command, paths, options, self.listener) if submit else None
 
@@ -97,7 +97,7 @@ class Commands:
 
 
 def _scored_paths(model: StrPath, data: StrPaths, options: Json) -> list[str]:
-    """Returns the input's paths. If one is a pipe, which may take hours to read, the runner and model are checked."""
+    """Returns the paths to score. Reading a pipe may take hours, so with one the runner and model are checked first."""
     paths, runner = path_list(data), find_runner(options.get("runner"))
     if runner.is_remote:
         refuse_streams(paths, f"the workers of --runner {runner.name} are on other machines")

@@ -24,7 +24,7 @@ from terafit.report.facts import write_report
 
 
 def run_on_emr(command: str, paths: dict[str, Any], given: dict[str, Any], listener: Listener) -> Result:
-    """Submits the command and waits for it. `paths` holds those of `data`, `model` and `output` that it takes."""
+    """Submits the command and waits for it. `paths` has its `data`, `model` and `output`, and `given` its options."""
     returned = submit.run(prepare_submission(command, paths, given, listener), listener.note)
     result = Result(**returned | {"reports": tuple(WorkerReport(**each) for each in returned["reports"])})
     if page := _local_report(given):
@@ -33,7 +33,7 @@ def run_on_emr(command: str, paths: dict[str, Any], given: dict[str, Any], liste
 
 
 def _local_report(given: dict[str, Any]) -> str | None:
-    """Returns the report's path if it is on this machine, which then draws it from the cluster's facts."""
+    """Returns the path of `--report` if it is local, or else None. A local report is drawn here, not on the cluster."""
     page = os.fspath(given.get("report") or "")
     return page if page and is_local(absolute(page)) else None
 
@@ -62,7 +62,7 @@ def prepare_submission(
         options = json.loads(json.dumps(options | paths | {"data": data}, default=os.fspath))
     except TypeError as error:
         raise OptionError(f"on EMR, options must be plain numbers, text and lists: {error}") from None
-    input_bytes, has_tables = None, bool(find_spec("deltalake"))  # What cannot be seen may be a table.
+    input_bytes, has_tables = None, bool(find_spec("deltalake"))  # Unlisted input may be a lake table.
     if all(absolute(uri).startswith(("s3://", CATALOG_SCHEME)) for uri in (*data, *files)):
         try:
             getattr(_DryRun(listener), command)(**options)

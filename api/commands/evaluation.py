@@ -1,4 +1,4 @@
-"""The `evaluate` command: a job for the model, another for any baseline, and then the gates."""
+"""The `evaluate` command. It runs a job for the model and one for any baseline, and then checks `--require`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +20,7 @@ from terafit.learner.task import Json
 def evaluate(
     path: StrPath, data: StrPaths | InMemory, given: dict[str, Any], note: Note, run: Callable[[Job], Result]
 ) -> Result:
-    """Measures the model at `path`. A failed gate does not raise: the summary lists all of them under "gates"."""
+    """Measures the model at `path`. A failed `--require` does not raise: each outcome is in the summary's "gates"."""
     data = data if isinstance(data, InMemory) else path_list(data)
     job, model, metrics = _plan(path, data, given, note)
     baseline_job, compared = None, []
@@ -51,7 +51,7 @@ def evaluate(
 
 
 def _plan(path: StrPath, data: StrPaths | InMemory, given: Json, note: Note) -> tuple[Job, Model, Json]:
-    """Returns the job, the model, and empty metrics that have the names of those which the job will return."""
+    """Returns the evaluation job, the model, and placeholder metrics with the names that the job will return."""
     options = Options(given)
     options.take_all(("require", "baseline"))
     rate = options.take("negative_rate", 1.0)

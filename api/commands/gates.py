@@ -78,7 +78,7 @@ class Rule:
 
 
 def parse_rules(texts: Any, baseline_loss: str | None) -> list[Rule]:
-    """Parses `--require`. If there is a baseline that no rule mentions, it adds that the loss must be no worse."""
+    """Parses `--require`. If no rule mentions a given baseline, it adds the rule `loss <= baseline loss`."""
     rules = [Rule.parse(str(text)) for text in (texts if isinstance(texts, list | tuple) else [texts])]
     names = (name or "" for rule in rules for name in (rule.metric, rule.other))
     if baseline_loss and not any(name.startswith(BASELINE) for name in names):

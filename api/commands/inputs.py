@@ -64,10 +64,11 @@ class Input:
         only_named: bool = False,
         snapshots: Snapshots | None = None,
     ) -> "Input":
-        """Lists the files and infers their format. It takes the last options, and refuses any that remain.
+        """Lists the files and infers their format. Call it after all other options are taken, as it refuses the rest.
 
-        `trained` is the source of a model whose column roles the input must follow. With `only_named`, once the
-        options name some of a table's features, its other columns are left out. `snapshots` are the run's.
+        `trained` is the source of a model whose column roles the input must follow. With `only_named`, once the options
+        name some of a table's features, its other columns are left out. `snapshots` records which version of each Delta
+        or Iceberg table the run reads.
         """
         compiled.on_compile = note
         format_name, choice, table = options.take("format"), options.take("snapshot"), options.table()
@@ -128,7 +129,10 @@ class Input:
         return replace(self, source=replace(self.source, layout={LAYOUT_KEY: True}))
 
     def require_known_features(self, trained: Source, known: Slots) -> None:
-        """Refuses rows in another format that share no features with a model: all would get one prediction."""
+        """Refuses rows that differ from a model's in format and have almost none of its features, the slots `known`.
+
+        All such rows would get the same prediction.
+        """
         kinds = {one.format if one.format in ("vw", "libsvm") else "table" for one in (self.source, trained)}
         comparable = len(kinds) > 1 and len(known) and not trained.features.ignore_linear
         block = self.first_block() if comparable else None

@@ -1,4 +1,4 @@
-"""Sorts the flat options of the command line and of Python into the settings of each layer."""
+"""Sorts the flat options of the command line and of Python into those of the input, the model and the runner."""
 
 import difflib
 import json
@@ -21,7 +21,7 @@ _INTERACTION_ORDERS = {"quadratic": 2, "q": 2, "cubic": 3}
 
 
 class Options:
-    """The user's options, from which each layer takes its own. A value of None or () means "not given"."""
+    """The user's options, which callers remove as they use them. A value of None or () means "not given"."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         self.given = given
@@ -53,7 +53,7 @@ class Options:
         return family
 
     def settings(self, family: str, initial: Settings | None = None) -> Settings:
-        """Returns the family's settings. Those that it inherits default to the initial model's."""
+        """Returns the family's settings from the options. The `INHERITED` ones default to the initial model's."""
         inherited = {name: getattr(initial, name) for name in initial.INHERITED} if initial else {}
         return FAMILIES[family].settings.from_options(inherited | self.take_fields(FAMILIES[family].settings))
 

@@ -69,7 +69,7 @@ def _parse_range(name: str, text: str, convert: type[float] | type[int]) -> Rang
 
 
 def largest_defaults(settings_class: type[Settings], fixed: Json) -> Json:
-    """Returns the top of each integer range in the family's default space, by which containers are sized."""
+    """Returns the upper end of each integer range in the default search space, so that containers fit any trial."""
     space = settings_class.from_options(fixed).search_space()
     ranges = {name: span for name, span in space.items() if name not in fixed and isinstance(span, Range)}
     return {name: span.high for name, span in ranges.items() if isinstance(span.high, int)}

@@ -107,7 +107,7 @@ def _value_samples(train: Input, first: Block, source: Source) -> dict[str, Any]
 
 
 def _require_disjoint(train: Input, held_out: Input) -> None:
-    """Refuses conditions that are sure to hold out rows which are also trained on."""
+    """Refuses a `--validation-where` that selects from a file whose rows are all trained on."""
     selection = train.selection
     unfiltered = {file.uri for file in train.files if not selection or selection.takes_whole(file)}
     shared = [file.uri for file in held_out.files if file.size and file.uri in unfiltered]

@@ -70,7 +70,7 @@ class TuningRequest:
         return cls(given, search_options, space, plain)
 
     def spec(self, spec: TrainingSpec[Any], input_bytes: int, note: Note) -> TaskSpec:
-        """Returns the search's task, given the spec of the plain fit with `options`."""
+        """Returns the task that runs the search. `spec` is the training spec of a single fit with `self.options`."""
         search = self._search(spec.settings, input_bytes)
         note(_announcement(search))
         options, untunable = spec.origin["options"], spec.settings.UNTUNABLE
@@ -107,7 +107,11 @@ class TuningRequest:
         )
 
     def _strategy(self, points: list[Point] | None, budget: Budget, factor: int) -> tuple[str, int]:
-        """Returns the strategy and its number of trials. Small grids and fits that warm-start well need no halving."""
+        """Returns the search strategy and its number of trials.
+
+        The default is Hyperband, but small grids and fits that converge by themselves, and so warm-start well, need no
+        halving and get random search.
+        """
         options, count = self.search_options, len(points) if points else MAX_TRIALS
         converges = budget.is_limit and budget.setting != ROWS.setting
         halving = options.keys() & {"budget", "factor"} or not (converges or count <= _MAX_FULL_GRID)
@@ -118,7 +122,10 @@ class TuningRequest:
         return strategy, min(options.get("trials", default), count, MAX_TRIALS)
 
     def _budget(self, settings: Settings, fixed: set[str]) -> Budget:
-        """Returns the family's budget, or rows if that setting is searched. A value given for it is the maximum."""
+        """Returns the resource that successive halving allots: `--budget`, or else the family's, such as trees.
+
+        It is rows if the family has none or that setting is searched. A value given for the setting is the maximum.
+        """
         default = settings.budget()
         default = default if default and default.setting not in self.space else ROWS
         if "budget" in self.search_options:

@@ -20,7 +20,7 @@ from terafit.learner.runtime.arrays import Slots
 def with_features_of(initial: Model, train: Input, settings: Settings, note: Note, *, prior: bool) -> Input:
     """Returns the input with the initial model's feature options, which the user may repeat but not change.
 
-    A prior's options gain any new crosses, and any n-grams of new columns.
+    With `prior`, the user may also add interactions, and n-grams of new columns.
     """
     old, source, wanted = initial.source.features, train.source, train.source.features
     features = old
@@ -53,7 +53,7 @@ def _unseen_columns(trained: Source, source: Source) -> list[str]:
 
 
 def _remembering(trained: Source, source: Source) -> Source:
-    """Adds the model's other columns that these rows lack, so that no later run takes them for new features."""
+    """Adds the model's columns that this input lacks as dropped ones, so that no later run takes them for new."""
     if not source.is_table:
         return source
     present = {column.name for column in source.schema.columns}
@@ -65,7 +65,10 @@ def _remembering(trained: Source, source: Source) -> Source:
 
 
 def _with_new_columns(old: Features, wanted: Features, new: set[str]) -> tuple[Features, Features]:
-    """Returns the model's options with the new columns and their n-grams, and `wanted` in a form to compare."""
+    """Adds the new columns and their n-grams to the model's feature options, `old`.
+
+    Also returns the user's options, `wanted`, with the same n-grams unless they conflict, so that the two compare.
+    """
     features = replace(old, columns=wanted.columns)
     for field in "ngram", "skips":
         given, kept = getattr(wanted, field), getattr(old, field)
@@ -87,7 +90,10 @@ def _new_crosses(old: Features, wanted: Features) -> tuple[str, ...]:
 
 
 def _with_crosses(train: Input, crosses: tuple[str, ...], note: Note) -> Input:
-    """Adds interactions, and refuses any that would displace the model's: their members' order decides the hashes."""
+    """Adds interactions to the input, and refuses any that would move the model's features to other slots.
+
+    That can happen because the order of an interaction's members decides its hashes.
+    """
     features = train.source.features
     features = replace(features, interactions=features.interactions + crosses)
     crossed = replace(train, source=replace(train.source, features=features))

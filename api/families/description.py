@@ -27,7 +27,7 @@ class TextSections(NamedTuple):
 
 
 class Description(Protocol):
-    """The members of a family's `description.py`. Its functions take that family's models, and list `top` features."""
+    """The interface of a family's `description.py`. Its functions take the family's models, and list `top` features."""
 
     TABLE_ROW_NOUN: str
     """What the rows of `table` are, in the plural, such as "weights"."""
@@ -46,7 +46,7 @@ class Description(Protocol):
 
 
 class Preview(Protocol):
-    """The further member of the `description.py` of a family that `terafit topics` fits."""
+    """The extra function that `description.py` must have in a family that `terafit topics` fits."""
 
     def preview(self, model: Model) -> list[Json]:
         """Returns the rows of a short table that is printed after the fit."""

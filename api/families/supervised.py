@@ -15,7 +15,7 @@ from terafit.report.plots import BLUE, GREY, INK, ORANGE, tick_label
 
 
 def add_supervised_content(facts: Json, content: Content) -> Content:
-    """Returns a family's content with the metrics before its tiles, and the shared plots after its cards."""
+    """Adds the metrics and the plots that all supervised models share to a family's part of the report."""
     summary = facts["summary"]
     metrics = summary.get("validation") or facts["curves"].get("metrics", {})
     evaluated_on = f"{metrics.get('rows', 0):,} {'held-out' if 'validation' in summary else 'training'} rows"

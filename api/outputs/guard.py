@@ -127,7 +127,10 @@ def _require_no_input(output: Destination, uri: str, existing: FileInfo | None, 
 
 
 def _may_overlap(pattern: str, name: str) -> bool:
-    """Rules inputs out without listing remote folders. A local input may reach the output through any link below it."""
+    """Returns whether an input pattern could include the output `name`, without listing any remote folder.
+
+    Two local paths always could, since a link below the input may lead to the output.
+    """
     if is_local(pattern) or is_local(name):
         return is_local(pattern) and is_local(name)
     fixed = re.split(r"[*?[]", canonical(pattern))[0]

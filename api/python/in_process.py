@@ -179,7 +179,7 @@ def _threads(options: Options) -> int:
 
 @contextmanager
 def _context(threads: int, listener: Listener, input_size: int) -> Iterator[Context]:
-    """Gives a task's context. A third of the memory that the input leaves is for rows, and the rest for the model."""
+    """Gives a task's `Context`. Of the memory that the input leaves free, rows get a third and the model the rest."""
     whole = process_memory(None)
     available = max(whole - input_size, whole // 8)
     with run_folder() as folder:

@@ -32,7 +32,7 @@ class Recorder:
 
 @contextmanager
 def recording(options: dict[str, Any]) -> Iterator[Recorder]:
-    """Removes `verbose` from the options and gives a recorder, which with it shows what the command line would."""
+    """Gives a `Recorder`, and removes `verbose` from the options. If that was true, progress is also shown."""
     try:
         with progress_display() if options.pop("verbose", False) else nullcontext(Quiet()) as shown:
             yield Recorder(shown)

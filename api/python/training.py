@@ -114,7 +114,7 @@ def topics(data: Any, *, output: StrPath | None = None, **options: Any) -> Model
 
 
 def _family_of(command: str, **named: str | None) -> str:
-    """Returns the family that the options name among those of this command, or else the command's first."""
+    """Returns the family that `method=` or `model=` names, which must suit the command, or else the command's first."""
     names = [family.name for family in families_of(command)]
     for option, name in named.items():
         if name is not None and name not in names:
@@ -161,7 +161,7 @@ def _warn(model: Model) -> Model:
 
 
 def fit(data: Any, y: Any, output: StrPath | None, options: dict[str, Any], command: str = "train") -> Model:
-    """Runs a command that fits a model, and issues the model's warning but none about convergence."""
+    """Runs a command that fits a model, and issues any warning in its summary. Callers must check convergence."""
     model = _fit(data, y, output, options, command)
     if warning := model.summary.get("warning"):
         warnings.warn(warning, stacklevel=3)
@@ -198,7 +198,7 @@ def _fit(data: Any, y: Any, output: StrPath | None, options: dict[str, Any], com
 
 
 def _require_no_documents(places: Any) -> None:
-    """Explains the mistake of passing a list of documents, which would be taken for file names."""
+    """Raises a helpful error if a list of paths seems to hold documents: text with a space that names no file."""
     try:
         find_files([place for place in map(os.fspath, places) if " " in place and "://" not in place][:1])
     except TerafitError as error:

@@ -59,7 +59,7 @@ class Content(NamedTuple):
 
 
 class Report(Protocol):
-    """The members of a family's `report.py`. They are separate because they may run on different machines."""
+    """The interface of a family's `report.py`. It has two steps, because they may run on different machines."""
 
     def gather(self, model: Model, find_names: FindNames) -> Json:
         """Returns the facts about the model that the page needs, which join those about the run."""

@@ -47,14 +47,14 @@ def svg(draw: Callable[[Axes, Json], None], facts: Json, size: tuple[float, floa
 
 
 def series(facts: Json, key: str, over: str = "passes") -> tuple[Any, Any]:
-    """Returns the x and y values of one progress value over the rounds. A round that recovery repeated counts once."""
+    """Returns the rounds' progress values `over` and `key`, as x and y. A round redone in recovery counts once."""
     points = {progress[over]: progress[key] for progress in facts["rounds"] if progress.get(key) is not None}
     x, y = np.array(sorted(points.items()), float).reshape(-1, 2).T
     return x, y
 
 
 def learning_curves(axes: Axes, curves: dict[str, tuple[Any, Any, str]], saved_at: int | None = None) -> None:
-    """Plots each label's x values, y values and colour, and marks the round that an early stop saved."""
+    """Plots `curves`, which maps each legend label to (x, y, colour), and marks the round that an early stop saved."""
     for label, (x, y, colour) in curves.items():
         if len(x):
             axes.plot(x, y, "o-" if len(x) < 40 else "-", color=colour, label=label)

@@ -148,7 +148,7 @@ def _flags(given: Json, initial_model: LinearModel | None) -> Json:
 
 
 def _features(given: dict[str, Any], outputs: int, initial_model: LinearModel | None) -> Features:
-    """Returns the feature options. Lists add to the initial model's, while its hashing cannot be changed."""
+    """Returns the feature options. Given lists extend the initial model's, and its hashing options cannot change."""
     if not 1 <= outputs <= MAX_CLASSES:
         raise OptionError(f"--oaa takes at most {MAX_CLASSES:,} classes")
     if "bits" in given:

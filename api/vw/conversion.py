@@ -55,7 +55,10 @@ def constant_slot(features: Features) -> int:
 
 
 def vw_metadata(model: LinearModel) -> Json:
-    """Returns a model's VW flags, clipping bounds and time. For a model of `train`, they make VW predict as it does."""
+    """Returns a model's VW flags, prediction bounds and `time`, the position in VW's learning rate schedule.
+
+    A model from `terafit train` has none stored, and gets those with which VW predicts as terafit does.
+    """
     if model.vw:
         return model.vw
     settings, loss = model.settings, model.targets.loss
@@ -70,13 +73,13 @@ def vw_metadata(model: LinearModel) -> Json:
 
 
 def batch_metadata(flags: Json, low: float | None = None, high: float | None = None) -> Json:
-    """Returns the `vw` field of a model that was not learnt online. A bound of None does not clip."""
+    """Returns what `vw_metadata` does, for a model that was not learnt online. A bound of None does not clip."""
     low, high = -MAX_FLOAT32 if low is None else low, MAX_FLOAT32 if high is None else high
     return {"flags": flags, "lowest": low, "highest": high, "time": 0.0}
 
 
 def targets_for(flags: Json, **settings: Any) -> Targets[LinearSettings]:
-    """Returns the targets of a model with these VW flags. `settings` holds further fields of `LinearSettings`."""
+    """Returns the loss settings and classes that these VW flags imply. `settings` sets more of `LinearSettings`."""
     loss = flags.get("loss_function", "squared")
     labels = [-1, 1]
     if "oaa" in flags:
@@ -127,7 +130,7 @@ def require_no_constant_collision(model: LinearModel, other_remedy: str) -> None
 
 
 def to_vw(model: LinearModel, rule: VwRule | None = None) -> VwFile:
-    """Converts a model to a VW file. With a `rule`, the file also holds the state to go on learning by it."""
+    """Converts a model to a VW file. With an update `rule`, the file also holds the state to resume learning."""
     features, metadata = model.source.features, vw_metadata(model)
     if model.source.format == "libsvm":  # Its indices are slots, as VW's digits are by default.
         features = replace(features, hash="strings", hash_seed=0)
@@ -195,7 +198,7 @@ def _from_vw(file: VwFile, name: str) -> LinearModel:
 
 
 def _split_options(options: list[Option]) -> tuple[dict[str, Any], Json]:
-    """Splits the options of a VW file into fields of `Features` and kept flags."""
+    """Splits the options of a VW file into fields of `Features` and the flags in `KEPT_FLAGS`."""
     defaults = asdict(Features())
     given: dict[str, Any] = {}
     flags: Json = {}

@@ -65,16 +65,16 @@ def export(
 
 
 def _expected_error(model: LinearModel) -> float:
-    """Estimates the error without data, from the intercept, which must cancel terms that are always large."""
+    """Estimates VW's float32 error without data. A large intercept implies large terms that cancel, losing digits."""
     summary, loss = model.summary, model.targets.loss
     error = _ROUNDING * float(np.abs(model.weights[0]).max())
     if loss.residual:
         return error / max(1.0, float(summary.get("label_size") or model.vw.get("highest", 1)))
-    return error / 4 if loss.binary and loss.gives_probabilities else error  # The sigmoid's steepest is 1/4.
+    return error / 4 if loss.binary and loss.gives_probabilities else error  # The sigmoid's slope is <= 1/4.
 
 
 def _measured_error(model: LinearModel, data: Sequence[str], note: Note) -> float:
-    """Returns the largest error on these rows, relative to the predictions' root mean square if that is above 1."""
+    """Returns the largest float32 error on `data`, relative to the predictions' root mean square if that exceeds 1."""
     vocabulary, table = Vocabulary(model.slots), model.weights.astype(np.float32)
     worst = squares = count = 0.0
     for block in Input.find(data, Options({}), note, model.source.features, model.source).blocks():

@@ -18,7 +18,7 @@ FULL_NAMES = "experimental_full_name_interactions"
 
 
 def vw_options(features: Features) -> list[Option]:
-    """Returns the flags with which VW gives each line the same features. Raises `OptionError` if there are none."""
+    """Returns the VW flags that produce the same features as these options, or raises `OptionError` if none do."""
     options: list[Option] = [(name, None) for name in _SWITCHES if getattr(features, name)]
     options += [("hash", "all")] * (features.hash == "all")
     options += [("hash_seed", str(features.hash_seed))] * (features.hash_seed != 0)
@@ -63,7 +63,10 @@ def _by_first_bytes(features: Features) -> Features:
 
 
 def _same_features(features: Features, plain: Features) -> bool:
-    """Returns whether two sets of options give the same features. For a table, one full row decides that."""
+    """Returns whether `features` and its first-byte form, `plain`, give the same features.
+
+    For a table, it compares them on a made-up row that has values in every column.
+    """
     if not features.columns:
         return not features.named
     try:

@@ -57,7 +57,7 @@ def write_binary(model: VwFile, stream: BinaryIO) -> None:
 
 
 def write_readable(model: VwFile, stream: BinaryIO, names: Mapping[int, Sequence[str]] | None = None) -> None:
-    """Writes the text of `--readable_model`. With `names` it writes a line for each, as `--invert_hash` does."""
+    """Writes the text of `--readable_model`, or with `names` that of `--invert_hash`, which has a line a name."""
     (ngram, skips), options = _split_options(model.options)
     lines = [
         f"Version {VERSION}\nId \nMin label:{model.lowest:g}\nMax label:{model.highest:g}\nbits:{model.bits}",

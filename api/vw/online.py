@@ -67,7 +67,10 @@ class Online:
         self._chunks: list[Chunk] | None = None
 
     def read(self, blocks: LazyBlocks) -> LabelStats:
-        """Makes one pass. Later passes read the cache, unless predictions are written, since the cache has no tags."""
+        """Makes one pass over the rows, and returns the statistics of their labels.
+
+        Later passes read the cached rows, unless predictions are written, since the cache has no tags.
+        """
         self._rows_in_pass, self._held_out = 0, np.zeros(2)
         if self._chunks is None:
             keep = self._args.schedule.passes > 1 and not self._predictions

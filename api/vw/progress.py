@@ -69,5 +69,5 @@ class Progress:
 
 
 def _mean(sums: Floats) -> str:
-    """Returns the average loss of some totals, as text."""
+    """Returns the average loss as text, from totals in the layout of `Progress._sums`."""
     return f"{sums[3] / sums[2]:f}" if sums[2] > 0 else "n.a."

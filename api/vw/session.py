@@ -48,7 +48,7 @@ def run(given: dict[str, Any], say: Note, warn: Note) -> None:
 def _with_indexing(
     args: CommandLine, blocks: LazyBlocks, communicator: Communicator
 ) -> tuple[CommandLine, LazyBlocks]:
-    """Makes classes count from 0 if any node's first block has the label 0. Also returns the blocks, still unread."""
+    """Infers `--indexing 0` if any node's first block has the label 0. Returns the arguments and all the blocks."""
     if args.outputs == 1 or "indexing" in args.flags or args.initial_model:
         return args, blocks
     blocks = iter(blocks)

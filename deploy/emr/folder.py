@@ -60,7 +60,7 @@ class RunFolder:
             stream.write(content)
 
     def read(self, name: str) -> bytes:
-        """Returns the file, empty before it is written. It takes one request, since the step may replace the file."""
+        """Returns a file's bytes, empty if it is missing. It uses one request, as the step may replace the file."""
         bucket, _, key = (self / name).removeprefix("s3://").partition("/")
         try:
             with aws.as_os_errors():

@@ -73,7 +73,7 @@ def build_request(
         *(folder.uri, f"{options.deadline:g}"),
     ]
     if options.cluster_id:
-        # Bootstrap actions are past, so the step installs on the primary node, and the runner ships that.
+        # It is too late for a bootstrap action, so the step installs on the primary node, and the runner ships that.
         fetch = shlex.join(["aws", "s3", "cp", folder / SCRIPT, "-"])
         script = f'set -e; script=$({fetch}); bash -c "$script" {SCRIPT} {shlex.join(install)}'
         step = _step(name, folder, ["bash", "-c", f"{script}; exec {shlex.join(run)}"], "CONTINUE")

@@ -46,7 +46,7 @@ def prepare(
     """Checks a run and builds its request.
 
     `data` is what the workers read, and `files` all else that is read or written, the output first. `input_bytes` sizes
-    the disks, and is by default the size of `data`. The nodes also install the `extra` of this name.
+    the disks, and is by default the size of `data`. `extra` names a pip extra of terafit for the nodes to install.
     """
     checks.check_reachable([*data, *files], options)
     data, files = list(map(absolute, data)), list(map(absolute, files))
@@ -129,7 +129,7 @@ class _Monitor:
         self._result_time: float | None = None
 
     def wait(self) -> StepResult:
-        """Returns the run's result. It outlasts a lost connection, since the run goes on without this machine."""
+        """Polls until the run has a result, and returns it. If AWS is out of reach it retries, as the run goes on."""
         # A node's own clock starts only when it is up, and getting the instances can take as long again.
         limit = self._options.deadline + 2 * SETUP_MINUTES * 60
         while True:

@@ -35,7 +35,7 @@ class Runner(ABC):
     memory: int | None = None
     """The cores and bytes of each worker. With None, a worker uses all that it finds."""
     registration_wait = 10.0
-    """For how many seconds after a worker registers or is lost a share of the splits is kept for missing ones."""
+    """The seconds for which splits are kept for missing workers, counted from when one last registered or was lost."""
     start_timeout = 600.0
     """For how many seconds the job may be without any worker."""
 
@@ -44,10 +44,10 @@ class Runner(ABC):
 
     @abstractmethod
     def start(self, token_file: Path, events: Events) -> None:
-        """Submits the job with this `--token`, and returns without waiting for it.
+        """Submits the job with `token_file` as its `--token`, and returns without waiting for it.
 
-        Only the user and the tasks may be able to read a copy of the file. Its folder is private and is removed
-        after the run, so other temporary files can go there.
+        Any copy of the file must be readable only by the user and the tasks. The file's folder is private and is
+        removed after the run, so other temporary files can go there.
         """
 
     def registration_wait_with(self, registered: int) -> float:

@@ -92,7 +92,10 @@ class LocalRunner(SimulatedRunner):
 
 
 def _kill_unless_started(process: subprocess.Popen[bytes], scratch: Path) -> None:
-    """Kills a task that froze before it connected, which the driver cannot notice. One that connected made a folder."""
+    """Kills a worker that froze before it connected, which the driver cannot notice.
+
+    A worker that has connected has made a folder in `scratch`.
+    """
     if not any(scratch.glob("*")):
         process.kill()
 

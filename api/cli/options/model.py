@@ -106,7 +106,7 @@ def _int_float_or_word(text: str) -> float | str:
 
 
 def _parse_pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
-    """Returns a dictionary for any number of NAME=VALUE, and a single word as it is."""
+    """Parses a repeated flag's NAME=VALUE texts into a dictionary. A single word without `=` is returned as it is."""
     if not texts[1:] and "=" not in "".join(texts):
         return texts[0] if texts else None
     return {name: _float_or_word(value) for name, _, value in (text.rpartition("=") for text in texts)}

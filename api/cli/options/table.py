@@ -17,7 +17,10 @@ _ROLES = {
 
 
 def table_flags(label: str = "The label column, by name or number from 1.", roles: bool = True) -> Decorator:
-    """Returns the flags, with `label` as the help of `--label`. Without `roles`, the model supplies them."""
+    """Returns a decorator that adds the table flags, with `label` as the help of `--label`.
+
+    `roles=False` leaves out the flags for column roles, for commands that take the roles from a saved model.
+    """
     default = "the one called label" if roles else "the model's"
     return group(
         "Tables",

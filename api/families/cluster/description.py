@@ -28,7 +28,7 @@ def describe(model: ClusterModel, top: int, find_names: NameFinder) -> Json:
 
 
 def cluster_facts(model: ClusterModel, top: int, find_names: NameFinder) -> list[Any]:
-    """Returns each cluster's size and its `top` leading features, with their means in the input's units."""
+    """Returns each cluster's size and the `top` features that most set it apart, with means in the input's units."""
     leading, space = model.leading_columns(top), model.space
     names = _names(model, np.unique(np.concatenate(leading)), find_names)
     overall, shares = space.inverse_transform(model.mean), model.sizes[:, 1] / model.sizes[:, 1].sum()
@@ -87,7 +87,7 @@ def table(model: ClusterModel, top: int | None, find_names: NameFinder) -> Any:
 
 
 def _names(model: ClusterModel, columns: Indices, find_names: NameFinder) -> dict[int, list[str]]:
-    """Returns the names of these columns, from `data` if it has them, and otherwise from the model."""
+    """Returns the names of these columns: those that `find_names` finds, or else those that the model holds."""
     slots, source = model.slots[columns], model.source
     found = find_names(model, slots)
     if source.format == "libsvm" and not source.features.needs_groups:
@@ -101,6 +101,6 @@ def _names(model: ClusterModel, columns: Indices, find_names: NameFinder) -> dic
 
 
 def _only_namespace(model: ClusterModel) -> str:
-    """Returns the prefix of the words of a table's only column, which need not say where they are from."""
+    """Returns the prefix `column^` to strip from names if a table's only feature column is not numeric."""
     columns = model.source.schema.feature_columns
     return f"{columns[0].name}^" if len(columns) == 1 and not columns[0].is_number else ""

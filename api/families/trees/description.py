@@ -89,7 +89,7 @@ def column_names(model: TreesModel, find: Any) -> list[str | None]:
 
 
 def column_titles(model: TreesModel, names: list[str | None]) -> list[str]:
-    """Returns the names, with a sparse feature's slot in place of an unknown one."""
+    """Returns the columns' names for display, with "slot N" for a sparse feature whose name is unknown."""
     return [name or f"slot {_sparse_slot(model, column)}" for column, name in enumerate(names)]
 
 
@@ -142,7 +142,10 @@ class _Rules:
         return condition + " or is empty" * (may_be_empty and not test & 1), 0
 
     def _category_condition(self, column: int, test: int) -> tuple[str, int]:
-        """Returns the condition of the child without bin 0, and that child, so `else` takes empty and unseen cells."""
+        """Returns a categorical split's condition, and the child (0 for left) for which it holds.
+
+        That is the child without bin 0, so that the `else` branch takes empty cells and unseen categories.
+        """
         binning, sets = self._model.binning, self._model.ensemble.sets
         begin, end = binning.starts[column : column + 2] - len(binning.edges)
         right = np.arange(end - begin) > test // 2

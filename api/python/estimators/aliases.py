@@ -11,7 +11,7 @@ Class = TypeVar("Class", bound=type[Any])
 
 
 class Alias(NamedTuple):
-    """What another name stands for: the first of `parameters` that an estimator has, with the value converted."""
+    """The meaning of an alias: it sets the first of `parameters` that the estimator has, to `convert(value)`."""
 
     parameters: tuple[str, ...]
     convert: Callable[[Any], Any] = lambda value: value

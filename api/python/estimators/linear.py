@@ -53,7 +53,7 @@ class _Linear(Estimator):
         return require_linear(self.model_.fitted, "coef_").weights
 
     def _column_slots(self) -> Slots | None:
-        """Returns the slot of each input column, or None if any column gives other features than one number."""
+        """Returns the slot of each input column, or None if `coef_` cannot be dense, as with categories or text."""
         source = self.model_.fitted.source
         if source.features.needs_groups or source.format == "vw":
             return None

@@ -127,7 +127,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         return classes.indices(codes).astype(np.intp)
 
     def _in_class_order(self, table: Floats) -> Floats:
-        """Reorders a column for each output to follow `classes_`. Two classes get one column, for the second."""
+        """Reorders a table's columns, one for each output, as `classes_`. Two classes get one column, the second's."""
         if table.shape[1] == 1:
             return table if self._places[1] else -table
         ordered = table[:, self._places]
@@ -163,7 +163,7 @@ class Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
 
 
 def _encode_classes(classes: Array, *, booleans_as_words: bool) -> Labels:
-    """Encodes the classes as a file's would be, or where that would merge two of them, as 0, 1 and so on."""
+    """Encodes the classes as labels in a file would be. If that fails or merges two, they are numbered from 0."""
     try:
         coded = read_labels(classes, booleans_as_words=booleans_as_words)
         if len(np.unique(coded.values[~np.isnan(coded.values)])) == len(classes):

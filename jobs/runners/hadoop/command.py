@@ -1,4 +1,4 @@
-"""Builds the `hadoop jar` command of a run. mrjob does so, which makes the user's `mrjob.conf` count."""
+"""Builds the `hadoop jar` command of a run. It uses mrjob for this, so that the user's `mrjob.conf` applies."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,10 +50,10 @@ _REQUIRED_JOBCONF = {
 
 
 class _Mrjob(HadoopJobRunner):  # type: ignore[misc]
-    """mrjob's Hadoop runner, stopped short of running anything: it would fork a terminal, and never kill the job.
+    """mrjob's Hadoop runner, used only to build the command. Its own launch forks a terminal and never kills the job.
 
-    Local files go to Hadoop as they are, and it copies them to the job's private staging folder. mrjob
-    would start a JVM for each, and leave them readable by all.
+    Local files go to Hadoop as they are, and it copies them to the job's private staging folder. mrjob would start a
+    JVM for each, and leave them readable by all.
     """
 
     @classmethod

@@ -108,7 +108,7 @@ def _on_hdfs(path: str) -> str:
 
 
 def _local_address(uri: str, settings: dict[str, str]) -> str:
-    """Returns this machine's address towards the NameNode. Its host name often resolves to another."""
+    """Returns this machine's IP address on the route to the NameNode. The host name often resolves to another one."""
     namenode = urlsplit(namenode_urls(urlsplit(uri).netloc or default_authority(settings), settings)[0])
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((namenode.hostname, namenode.port))  # This picks a route, and sends nothing.

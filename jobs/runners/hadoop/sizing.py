@@ -27,7 +27,7 @@ class Container(NamedTuple):
 
 
 def size_container(task_bytes: int, jobconf: Mapping[str, str], settings: Mapping[str, str]) -> Container:
-    """Returns the container. A size in the job's `jobconf` is kept, but the site's default is not."""
+    """Returns a container's memory and cores. A memory size in `jobconf` is kept, but the site's default is not."""
     jvms = 2 if libhdfs.find_library() else 1  # The nodes are taken to have the Hadoop that this machine has.
     worker = max(_HEADROOM * task_bytes / 2**20, _MIN_WORKER_MB)
     wanted = jvms * _JVM_MB + worker

@@ -153,7 +153,7 @@ class Classes:
 
     @property
     def unknown_label_message(self) -> str:
-        """Completes a message that begins with a label which belongs to no class."""
+        """Returns the end of the error message for an unknown label, which lists the model's classes."""
         return f"is none of the model's classes ({', '.join(self.names[:20])}{', ...' if self.names[20:] else ''})"
 
     @cached_property

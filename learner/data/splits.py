@@ -21,7 +21,7 @@ MAX_SPLIT_BYTES = 1 << 28
 """The limits on a split's size: small ones cost more scheduling, and large ones more rereading after a failure."""
 _SMALL_FILE_BYTES = 1 << 20
 _MAX_FILES = 1 << 11
-"""Files up to that size are combined, up to this many in a split. A kilobyte of a table's metadata counts as one."""
+"""The most small files in one split. Each kilobyte of a file's Delta or Iceberg metadata counts as another file."""
 
 
 @dataclass(frozen=True)

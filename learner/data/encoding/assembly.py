@@ -49,7 +49,7 @@ def count_absent(cells: Floats, counts: Indices) -> None:
 
 @kernel
 def blank_nulls(hashes: Floats, nulls: Floats) -> None:
-    """Replaces by NaN each hash that is among its column's nine `nulls`. A column whose first is NaN has none."""
+    """Sets to NaN the hashes that mean a missing category. `nulls` has nine for each column, or NaN for none."""
     for column in range(len(hashes)):
         cells = hashes[column]
         a, b, c, d, e, f, g, h, i = nulls[column]

@@ -1,4 +1,4 @@
-"""Parses a dictionary-encoded column's entries once, and then only looks up each row's."""
+"""Parses each entry of a column's Arrow dictionary once, so that a row costs only a look-up by its index."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _MAX_ENTRIES_PER_ROW = 16
 
 
 class DictionaryCache:
-    """Keeps each column's last two dictionaries, since threads may be on either side of a row group's end."""
+    """Caches each column's last two parsed dictionaries, since threads may be working on two row groups at once."""
 
     def __init__(self) -> None:
         self._parsed: dict[str, deque[tuple[Array, Floats]]] = defaultdict(partial(deque, maxlen=2))
@@ -36,6 +36,6 @@ class DictionaryCache:
 
 @kernel
 def _look_up(entries: Floats, indices: NDArray[np.int32], out: Floats) -> None:
-    """An index out of range, such as -1, takes the last entry."""
+    """Writes `entries[indices]` to `out`. An index out of range, such as -1, takes the last entry."""
     for row in range(len(out)):
         out[row] = entries[min(U64(indices[row]), U64(len(entries) - 1))]

@@ -1,4 +1,7 @@
-"""Encodes one row of a table as named features, in plain Python. As VW text with `--hash all`, they hash alike."""
+"""Encodes one row of a table as named features, in plain Python.
+
+Written as VW text and read with `--hash all`, the features get the same hashes as the table's own.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

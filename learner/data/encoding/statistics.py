@@ -25,7 +25,10 @@ _DAYS_FOR_WEEKDAYS, _DAYS_FOR_MONTHS = 6, 365
 
 
 def summarise(numbers: Floats) -> Floats:
-    """Returns five statistics of each column, shape (5, columns), of cells in the shape (columns, rows)."""
+    """Returns each column's count, sum, count of non-integers, maximum and negated minimum, ignoring NaN.
+
+    `numbers` has shape (columns, rows), and the result (5, columns).
+    """
     found = _empty_summary(len(numbers))
     _summarise(numbers, found)
     return found
@@ -101,7 +104,10 @@ def _round_mean(mean: float, spread: float) -> float:
 
 
 class FittedTransform:
-    """Turns rows that the unfitted source `before` has read into those that the fitted source `after` would give."""
+    """Updates rows that were read before the column statistics were known, so that they need no second parse.
+
+    `before` is the source that read them, and `after` is the result of `fit_source`.
+    """
 
     def __init__(self, before: Source, after: Source, vocabulary: Vocabulary | None) -> None:
         """Prepares for rows that hold slots, or the ids of `vocabulary` if one is given."""

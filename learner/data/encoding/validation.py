@@ -20,7 +20,7 @@ RowErrors = Iterator[tuple[int, str]]
 
 
 class CellValidator:
-    """Explains the cells that were parsed as out of range.
+    """Finds the numeric cells that are unreadable or out of range, and gives an error message for each.
 
     Learners of dense blocks only compare numbers, so for them it clamps an infinity to `MAX_MAGNITUDE` instead.
     """

@@ -44,7 +44,7 @@ _SIGN, _DIGIT = np.isin(_BYTES, list(b"+-")), np.isin(_BYTES, list(b"0123456789"
 def word_blocks(
     rows: Split | Frame, source: Source, index_of: Numbering, tags: bool
 ) -> Iterator[Callable[[], Block]]:
-    """Yields a function for each block, whose slots are the words' vocabulary indices."""
+    """Yields a function that parses each block. In the block, words' vocabulary indices take the place of slots."""
     if source.format == "vw":
         assert isinstance(rows, Split)
         reader = VwReader(source, tags=tags)
@@ -57,7 +57,7 @@ def word_blocks(
 def blocks_recording_words(
     rows: Split | Frame, source: Source, record: Callable[[Column, list[bytes]], None]
 ) -> Iterator[Callable[[], Block]]:
-    """Yields a function for each hashed block of a table, which passes each text column's words to `record`."""
+    """Yields a function that parses each block of a table, and also passes each text column's words to `record`."""
     texts = [column for column in source.schema.columns if column.role == Role.TEXT]
 
     def report(block: Block, table: Table) -> Block:

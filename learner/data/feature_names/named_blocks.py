@@ -1,4 +1,7 @@
-"""Reads blocks that can name their features. Each format's own reader hashes the rows twice, with two seeds."""
+"""Reads blocks together with a way to recover the names of their features.
+
+Each feature is hashed a second time, to a *fingerprint*, which tells apart the names that share a slot.
+"""
 
 import re
 from collections import defaultdict

@@ -74,9 +74,9 @@ def in_vw_order(names: list[str], seed: int) -> list[str]:
 
 
 def exportable(features: Features) -> Features:
-    """Returns the options with each interaction in VW's order, if VW needs full names to identify its columns.
+    """Returns the options with each interaction's columns in VW's order, so that VW computes the same hashes.
 
-    Where first letters identify the crossed columns, VW accepts any order, and nothing changes.
+    The order matters only if VW needs full names to identify the crossed columns. Otherwise nothing changes.
     """
     crossed = [parse_namespaces(text) for text in features.interactions]
     initials = [column.encode()[0] for column in features.columns]

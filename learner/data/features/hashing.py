@@ -112,7 +112,10 @@ def _hash_spans(
 
 @inline
 def hash_short(w0: Any, w1: Any, w2: Any, w3: Any, length: Any, seed: Any, hash_all: bool) -> Any:
-    """Returns the hash of a name held in four 32-bit words, and False if it is too long or has blanks for that."""
+    """Returns the hash of a name held in four 32-bit words, and whether that hash is valid.
+
+    It is invalid if the name has blanks or more than 16 bytes, or is hashed as a numeral and has more than 8.
+    """
     tail = U32(U32(U32(1) << U32(U32(length << U32(3)) & U32(24))) - U32(1))
     state, letters, blanks = _absorb(seed, U32(0), U32(0), w0, length, U32(0), tail)
     state, letters, blanks = _absorb(state, letters, blanks, w1, length, U32(4), tail)

@@ -84,7 +84,10 @@ class Vocabulary:
 
 
 def relocated(table: ArrayT, slots: Slots, new_slots: Slots) -> ArrayT:
-    """Rearranges a table that has an intercept row and a row for each of `slots`, for `new_slots`. New rows are 0."""
+    """Reindexes an array, such as the weights, from one row for each of `slots` to one for each of `new_slots`.
+
+    Row 0 is the intercept's and stays in place. The rows of slots that are new are 0.
+    """
     ids, unknown = Vocabulary.closed(slots).look_up(np.array(new_slots))
     result = table.take(np.concatenate([[0], ids]), axis=0)
     result[unknown + 1] = 0

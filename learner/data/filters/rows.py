@@ -24,7 +24,7 @@ _TEXT_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "great
 
 
 class RowFilter:
-    """The predicate that `PartitionFilter` has pushed down into a source."""
+    """Applies `--where` to rows and Parquet row groups, where partition keys alone could not decide it."""
 
     def __init__(self, source: Source) -> None:
         self._predicate = parse(source.layout[ROW_FILTER])

@@ -21,7 +21,7 @@ _NUMBERS = {"INT32": np.float64, "INT64": np.float64, "DOUBLE": np.float64, "FLO
 
 
 def of_table_files(snapshot: Snapshot) -> Callable[[int, Comparison], int]:
-    """Returns the function that evaluates a comparison on the statistics of the snapshot's file with that index."""
+    """Returns a function of a file's index and a comparison, which tests it against that file's column bounds."""
     shared = shared_names(snapshot.schema.names)
     fields = {name_of(field.name, shared): field for field in snapshot.schema}
 

@@ -32,7 +32,7 @@ _MIN_FILL = 1 / 256
 
 
 class LazyBatch(NamedTuple):
-    """Consecutive rows of a file, a block at most."""
+    """A run of a file's rows that is decoded on demand. It is no larger than one block."""
 
     decode: Callable[[], RecordBatch]
     """Returns the rows. Any thread calls it, once, in any order, and perhaps after the file has been closed."""

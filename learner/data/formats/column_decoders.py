@@ -22,7 +22,10 @@ Batches = Callable[[int, list[str]], Iterator[RecordBatch]]
 def lazy_batches(
     batches_of: Batches, titles: list[str], rows: range, values: float, size: int
 ) -> Iterator[LazyBatch]:
-    """Divides a stripe or row group into blocks. It has these `rows` of its file, so many `values` and `size` bytes."""
+    """Divides a stripe or row group into batches of about one block each, which are decoded on demand.
+
+    `rows` is its range of the file's rows, `values` its count of values, and `size` its length in bytes.
+    """
     even = max(int(BLOCK_VALUES * len(rows) / max(values, 1)), 1)
     # Each column of a block has a cost of its own, and the ORC library allocates for a whole `step`.
     step = min(max(even, min(16 * even, 1024)), len(rows))
@@ -49,7 +52,7 @@ class _Decoder:
         self._error: Exception = pa.ArrowInvalid("a column ends early")
 
     def advance(self, number: int, *, wait: bool) -> None:
-        """Decodes up to that block. Without `wait`, it leaves that to any thread which is decoding already."""
+        """Decodes up to block `number`. Without `wait`, it returns at once if another thread is decoding."""
         if number not in self._ready and self._lock.acquire(wait):
             try:
                 while number not in self._ready and (found := next(self._blocks, None)):

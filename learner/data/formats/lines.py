@@ -42,7 +42,7 @@ class Lines:
         return cls(np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8), len(text), 0, 0)
 
     def after(self, skipped: int) -> "Lines":
-        """Returns the lines without their first bytes."""
+        """Returns the buffer without its first `skipped` bytes."""
         return Lines(
             self.text[skipped:], self.size - skipped, self.position + skipped, self.input_bytes, self.final
         )

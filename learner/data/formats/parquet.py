@@ -88,7 +88,10 @@ class ParquetReader(BinaryReader):
     _last_fields: tuple[bytes, Any] = b"", None
 
     def _fields_of(self, file: FileInfo) -> Any:
-        """Compares the schema's bytes with the last small file's, which is five times as quick as Arrow's parsing."""
+        """Returns the file's schema, reusing the last small file's if the two are encoded alike.
+
+        Comparing their bytes is five times as quick as Arrow's parsing.
+        """
         if file.size > WHOLE_FILE_BYTES or isinstance(file, TableFile):
             return super()._fields_of(file)
         content = (file := fetch(file)).content or b""

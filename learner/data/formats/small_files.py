@@ -36,7 +36,10 @@ def gather(
 
 
 def joined_locate(starts: Sequence[int], firsts: Sequence[int], locates: Sequence[Locate]) -> Locate:
-    """Describes a position among joined pieces. Piece i begins at `starts[i]`, and at `firsts[i]` in its own file."""
+    """Returns a function that describes a position in the joined pieces by its place in the original file.
+
+    Piece i begins at `starts[i]` among the joined pieces, and at `firsts[i]` in its own file.
+    """
 
     def locate(position: int) -> str:
         index = bisect_right(starts, position) - 1

@@ -76,7 +76,7 @@ def open_snapshot(uri: str, choice: object, recorded: dict[str, Any] | None) -> 
 
 
 def _url(uri: str) -> str:
-    """Returns the table's URL. delta-rs gives ?, # and % their meaning in a URL, and needs the name of an HDFS."""
+    """Returns the table's URL for delta-rs, with ?, # and % escaped and the default HDFS cluster filled in."""
     if is_local(uri):
         return Path(uri).as_uri()
     scheme, authority, path = re.split("://|/", f"{uri}/", maxsplit=2)
@@ -84,7 +84,10 @@ def _url(uri: str) -> str:
 
 
 def _version(table: DeltaTable, uri: str, choice: int | datetime | str) -> int:
-    """Goes by the times in the commits. delta-rs would take version 0 for a time before the table was made."""
+    """Returns the version that `choice` names, or that was current at that time.
+
+    It searches the commits itself, since delta-rs would take version 0 for a time before the table was made.
+    """
     known = f"give a version from 0 to {table.version()}, or a time like 2027-01-31T12:00"
     if isinstance(choice, int) and choice <= table.version():
         return choice

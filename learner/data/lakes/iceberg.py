@@ -85,7 +85,7 @@ def open_snapshot(uri: str, choice: object, recorded: dict[str, Any] | None) -> 
 
 
 def _choose(table: Table, uri: str, choice: object) -> dict[str, Any]:
-    """Returns the record of a snapshot. As in Spark, a past snapshot has the schema of its own time."""
+    """Returns the `Snapshot.record` for `choice`. As in Spark, a past snapshot has the schema of its own time."""
     if not (snapshot := table.current_snapshot()) and choice is None:
         raise DataError(f"{uri}: the table has no rows")
     ref = table.refs().get(str(choice))

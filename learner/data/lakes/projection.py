@@ -25,7 +25,11 @@ Field = Any
 
 
 def pack_schema(schema: Any, *, by_id: bool, names: dict[int, list[str]] | None = None) -> str:
-    """Returns `TableFile.columns`. With `by_id`, only files without field ids go by `names`, or by Delta's names."""
+    """Serialises a table's schema, and the rules for finding its columns in a data file, for `TableFile.columns`.
+
+    With `by_id`, columns are matched by field id if the file has ids. Otherwise they are matched by the names that
+    `names` lists for each id or, if that is None, by Delta's physical names.
+    """
     rules = json.dumps({"by_id": by_id, "names": names})
     return b64encode(zlib.compress(schema.with_metadata({"matching": rules}).serialize())).decode()
 
@@ -72,7 +76,7 @@ class Projection:
         )
 
     def unchanged_titles(self) -> dict[str, str]:
-        """Returns the table's title for each stored column whose statistics still hold, by its title in the file."""
+        """Maps titles in the file to titles in the table, for the columns whose statistics no cast invalidates."""
         pairs = ((self.schema.field(title), stored) for title, stored in self.stored.items())
         return {
             stored.name: field.name for field, stored in pairs if not _needs_cast(stored.type, field.type)

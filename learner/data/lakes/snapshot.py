@@ -47,7 +47,7 @@ def time_text(milliseconds: int) -> str:
 
 @contextmanager
 def reading_metadata(table: str) -> Iterator[None]:
-    """Explains a failure of a table's library. Those raise errors of many classes, from Rust, pydantic and HTTP."""
+    """Turns the many kinds of error that delta-rs and PyIceberg raise into a `DataError` or a `StorageError`."""
     try:
         yield
     except (TerafitError, MemoryError):

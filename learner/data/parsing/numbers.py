@@ -84,7 +84,7 @@ def _non_digits(digits: Any) -> Any:
 
 @inline
 def _value_of(digits: Any, count: int) -> Any:
-    """Returns the value of the first `count` digits in such a word."""
+    """Returns the value of the first `count` digits in a word whose bytes have been XORed with "0"."""
     half = U64(32 - 4 * count)
     digits = digits << half << half  # In two steps: a shift by 64 is undefined.
     digits = (digits * U64(10 * 2**8 + 1)) >> U64(8) & U64(0x00FF00FF00FF00FF)

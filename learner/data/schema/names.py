@@ -64,7 +64,7 @@ def partition_keys(uri: str) -> dict[str, str]:
 
 
 def keys_of(file: FileInfo) -> dict[str, str]:
-    """Returns a file's partition keys. A table's come from its metadata, since its folders' names mean nothing."""
+    """Returns a file's partition keys: from the metadata in a Delta or Iceberg table, and otherwise from its path."""
     if isinstance(file, TableFile):
         return {normalise_name(title): text or "" for title, text in file.partition.items()}
     return partition_keys(file.uri)

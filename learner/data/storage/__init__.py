@@ -86,7 +86,7 @@ def is_same_file(first: FileInfo, second: FileInfo) -> bool:
 
 @contextmanager
 def explained(action: str, uri: str) -> Iterator[None]:
-    """Raises an `OSError` in the block as a `StorageError` that says "cannot `action` `uri`", with the cause."""
+    """Turns an `OSError` in the `with` body into a `StorageError` that says "cannot `action` `uri`" and the cause."""
     try:
         yield
     except OSError as error:
@@ -94,7 +94,7 @@ def explained(action: str, uri: str) -> Iterator[None]:
 
 
 class _Discard(Exception):
-    """Leaves a `create` block without keeping the file."""
+    """Raised inside `with storage.create(...)` to abandon the file."""
 
 
 def require_writable(uri: str) -> None:

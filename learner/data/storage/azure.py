@@ -52,7 +52,7 @@ class AzureStorage(CloudStorage):
         return next(({option: value} for option, value in found if value), {})
 
     def _new_token(self) -> Token:
-        """Tries the machine's managed identity last, and apart, since its token is not passed on to workers."""
+        """Gets a token. It tries the managed identity last and separately, since workers are not sent its token."""
         from azure.identity import DefaultAzureCredential
 
         for of_machine in False, True:

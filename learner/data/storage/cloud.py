@@ -81,7 +81,7 @@ class CloudStorage(Storage):
         raise NotImplementedError
 
     def _keys(self, root: str) -> dict[str, str]:
-        """Returns object_store's options for any credentials that the environment holds. Without, a token is needed."""
+        """Returns object_store's options for the credentials in the environment. If there are none, a token is used."""
         raise NotImplementedError
 
     def _new_token(self) -> Token:
@@ -115,7 +115,7 @@ class CloudStorage(Storage):
 
     @contextmanager
     def create(self, uri: str) -> Iterator[BinaryIO]:
-        """Uploads only when the block ends. The object appears once all of its parts have arrived."""
+        """Uploads only when the `with` body ends. The object appears once all of its parts have arrived."""
         root, key = _split_file(uri)
         with tempfile.TemporaryFile() as spool:
             yield cast(BinaryIO, spool)
@@ -155,7 +155,10 @@ class CloudStorage(Storage):
         return variables | (self._renewable_credentials() or {self.TOKEN_VARIABLE: self._token().text})
 
     def _checked_keys(self, root: str) -> dict[str, str]:
-        """Drops the line end of a secret that came from a file. object_store panics at a token that is no header."""
+        """Returns `_keys` without surrounding whitespace, which a secret from a file may have.
+
+        It refuses a token that cannot go in an HTTP header, since object_store would panic.
+        """
         keys = {option: value.strip() for option, value in self._keys(root).items()}
         if not keys.get("bearer_token", "").isprintable():
             raise OSError(errno.EINVAL, f"{self.TOKEN_VARIABLE} must hold only a token, on one line")
@@ -202,7 +205,11 @@ class CloudStorage(Storage):
             yield page
 
     def _entries(self, root: str, key: str, enter: Callable[[str], bool]) -> Iterator[dict[str, Any]]:
-        """Lists flat, unless the first page ends in a folder that `enter` refuses and it takes only a few others."""
+        """Yields the objects below the key, normally from one recursive listing.
+
+        If the first page ends in a folder that `enter` refuses, and `enter` accepts only a few subfolders, it lists
+        those one by one instead.
+        """
         pages = self._pages(root, key)
         first = next(pages, [])
         last = first[-1]["path"] if len(first) >= PAGE_OBJECTS else ""

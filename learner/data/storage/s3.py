@@ -52,7 +52,7 @@ class S3Storage(Storage):
 
     @contextmanager
     def create(self, uri: str) -> Iterator[BinaryIO]:
-        """Uploads only when the block ends, so that a killed writer leaves no partial upload to pay for."""
+        """Uploads only when the `with` body ends, so that a killed writer leaves no partial upload to pay for."""
         address = _file_address(uri)
         with tempfile.SpooledTemporaryFile(PART_BYTES) as spool:
             yield cast(BinaryIO, spool)
@@ -110,7 +110,7 @@ def _head(uri: str) -> FileInfo:
 
 
 def _pages_below(folder: str, enter: Callable[[str], bool] = bool) -> Iterator[list[dict[str, Any]]]:
-    """Yields the pages of one flat listing. Where a page ends in a folder that `enter` refuses, its rest is skipped."""
+    """Yields the pages of a recursive listing. If a page ends in a folder that `enter` refuses, it skips past it."""
     bucket, prefix = _address(folder.rstrip("/") + "/").values()
     next_page: dict[str, str] = {}
     while True:

@@ -118,7 +118,7 @@ class WebHdfs:
         return [(b["startOffset"], tuple(node["hostName"] for node in b["locations"])) for b in blocks]
 
     def retry(self, attempt: Callable[[], T]) -> T:
-        """Calls `attempt` with each NameNode first in turn, and backs off whenever all have failed."""
+        """Retries `attempt`, moving to the next NameNode after each failure, and backs off whenever all have failed."""
         started, tries = time.monotonic(), 0
         while True:
             namenode, tries = self._namenodes[0], tries + 1

@@ -92,7 +92,10 @@ def leaves(titles: Sequence[str], arrays: Sequence[Array]) -> Iterator[tuple[str
 
 
 def _fields(structs: Array) -> list[Array]:
-    """Returns a struct's fields, null where it is. `flatten` would abort on a union, which cannot be made null."""
+    """Returns an array for each field, null where the struct is null, except that a union is left as it is.
+
+    Arrow's `flatten` would abort on a union, which cannot be made null.
+    """
     return [
         structs.field(index) if types.is_union(field.type) else pc.struct_field(structs, [index])
         for index, field in enumerate(structs.type)

@@ -125,7 +125,7 @@ class ColumnParser:
         return self.label(text, role) if role in LABELS else values.number(text, self.decimal)
 
     def label(self, text: str, role: Role) -> float:
-        """Returns a label's number, or else the code of its word."""
+        """Returns a label's number, or for a word its `values.label_code`, which it records in `label_names`."""
         read = values.number if role == Role.LABEL else values.plain_number
         text, number = text.strip(), read(text, self.decimal)
         if role == Role.LABEL:

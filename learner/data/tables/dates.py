@@ -37,7 +37,7 @@ def _offset_ms(offset: str) -> int:
 
 
 def part_of(days: Any, part: str, zone: str = "") -> Any:
-    """Returns the index in `PARTS[part]` of a finite count of days since 1970, or of each in an array."""
+    """Returns the hour, weekday or month of finite days since 1970 (one or an array), as an index in `PARTS[part]`."""
     # Rounding first keeps 9:00 from becoming 8:59:59.9999999.
     moments = np.rint(days * (24 * _MILLISECONDS_PER_HOUR)).astype(np.int64)
     if zone.startswith(("+", "-")):

@@ -18,7 +18,7 @@ from terafit.learner.runtime.arrays import Mask
 
 
 class NaWords:
-    """A word matches the same text. One that is a number also matches other spellings: -999 matches -999.0."""
+    """The words of `--na`, which mark missing cells. A number also matches other spellings: -999 matches -999.0."""
 
     def __init__(self, words: Sequence[str], decimal: str) -> None:
         self._words, self._decimal = frozenset(words), decimal

@@ -72,5 +72,5 @@ class Table:
 
 
 def batch_name(title: str) -> str:
-    """Returns a stand-in for an empty title. A batch may hold only some columns, so its position cannot name it."""
+    """Returns the title, or a fixed stand-in if it is empty, since a batch of some columns has lost their positions."""
     return title if normalise_name(title) else "unnamed_0"

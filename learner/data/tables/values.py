@@ -162,7 +162,7 @@ def label_code(word: str) -> float:
 
 
 def is_code(text: str) -> bool:
-    """Returns whether these digits would merge with others as a float, being zero-padded or too many."""
+    """Returns whether the text is an identifier that a float would corrupt: zero-padded, or too long to be exact."""
     if re.match(r"0[0-9]", text):
         return math.isfinite(number(text))
     return bool(re.fullmatch(r"-?[0-9]{16,37}", text)) and abs(int(text)) >= EXACT_INTEGERS

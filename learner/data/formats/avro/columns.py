@@ -19,7 +19,7 @@ _HEX_DIGITS = np.frombuffer(bytes(range(256)).hex().encode(), np.uint8).reshape(
 
 
 class Node(NamedTuple):
-    """One value of a schema."""
+    """A node of an Avro schema's tree: its Arrow type, the decoder's column that holds it, and its children."""
 
     kind: DataType
     column: int

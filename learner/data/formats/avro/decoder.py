@@ -32,7 +32,7 @@ FAULTS = {
     _TOO_DEEP: f"values are nested deeper than the limit of {MAX_DEPTH // 2:,}",
 }
 _FREE_ITEMS = 1 << 20
-"""An item takes a byte or more, unless its type is empty. So many are allowed beyond the count of bytes."""
+"""How many more items than bytes the data may hold. Only an item of an empty type, such as null, takes no byte."""
 
 
 class Columns(NamedTuple):

@@ -145,7 +145,7 @@ class _Compiler:
         return column
 
     def _land(self, jump: int) -> None:
-        """Makes an earlier instruction's target the next one to be emitted."""
+        """Points the jump at this index to the next instruction that will be emitted."""
         self.instructions[jump][TARGET] = len(self.instructions)
 
     def _define(self, schema: dict[str, Any], namespace: str) -> tuple[str, str]:
@@ -213,7 +213,7 @@ class _Compiler:
         return Node(pa.map_(*kinds) if schema["type"] == "map" else pa.list_(*kinds), column, children)
 
     def _union(self, branches: list[Any], namespace: str, level: int) -> Node:
-        """Compiles a union. Several single values merge into one column, and other members form a struct."""
+        """Compiles a union. Several members merge into one column, or form a struct if any of them is nested."""
         if any(isinstance(branch, list) for branch in branches):
             raise ValueError("a union holds a union")
         nulls = [branch in ("null", {"type": "null"}) for branch in branches]

@@ -101,7 +101,7 @@ def given_escape(options: dict[str, Any]) -> int | None:
 
 
 def with_shown_escape(head: Lines, dialect: Dialect) -> tuple[Dialect, bool]:
-    """Returns the dialect with the escape that the head shows, and whether that holds for the whole file."""
+    """Detects the escape from a file's first lines. Returns the updated dialect, and whether the escape is settled."""
     if dialect.quote == NO_QUOTE or not escapes.escape_matters(head, dialect):
         return dialect, head.final
     escape = escapes.shown_escape([head], dialect)
@@ -164,7 +164,7 @@ def looks_delimited(file: FileInfo, encoding: str) -> bool:
 
 
 def _is_aligned(head: Lines, dialect: Dialect, by_default: bool) -> bool:
-    """Tells columns that runs of spaces align from cells that single spaces delimit, some of which are empty."""
+    """Returns whether a run of spaces is one delimiter, as in aligned columns, and not several around empty cells."""
     dialect = with_shown_escape(head, dialect)[0]
     single, runs = (_tokenise_head(head, dialect._replace(aligned=aligned))[1] for aligned in (False, True))
     if np.array_equal(single, runs):

@@ -34,7 +34,10 @@ def escape_matters(rows: Lines, dialect: Dialect) -> bool:
 
 
 def shown_escape(buffers: Iterable[Lines], dialect: Dialect) -> int | None:
-    """Returns the escape that consecutive lines show, or None if they suit both. They must start with a row."""
+    """Returns the escape under which these lines have fewer quoting errors, or None if there is no difference.
+
+    The buffers must be consecutive, and the first must start at the start of a row.
+    """
     inside = dict.fromkeys(_CONVENTIONS, False)
     for lines in buffers:
         faults = []
@@ -50,7 +53,7 @@ def shown_escape(buffers: Iterable[Lines], dialect: Dialect) -> int | None:
 def possible_escapes(
     lines: Lines, dialect: Dialect, starts_inside: Iterable[bool] = (False, True)
 ) -> set[int]:
-    """Returns the escapes under which lines from anywhere in a file break no rule."""
+    """Returns the escapes under which these lines have no quoting error. The lines may start inside a quoted cell."""
     return {
         escape
         for escape, inside in product(_CONVENTIONS, starts_inside)

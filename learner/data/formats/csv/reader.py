@@ -268,7 +268,7 @@ def _totals_row(lines: Lines, dialect: Dialect, file: FileInfo) -> tuple[int, Fi
 
 
 def _given_layout(options: dict[str, Any]) -> dict[str, Any]:
-    """Returns the options that hold only for the files at hand."""
+    """Returns the layout entries for `--encoding`, `--skip-rows` and `--escape`, which are never taken from a model."""
     layout: dict[str, Any] = {**encoding_layout(options)}
     if not str(skipped := options.get("skip_rows", 0)).isdecimal():
         raise OptionError(f"--skip-rows takes a whole number from 0, not {skipped!r}")

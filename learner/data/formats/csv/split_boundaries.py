@@ -79,7 +79,7 @@ class RowReader:
         return find_rows(lines.text, lines.size, *self.dialect, row_begin)
 
     def _find_escape(self, lines: Lines) -> None:
-        """Takes the escape that the start of the file shows, or else the only one that these lines allow."""
+        """Sets the dialect's escape to the one that the file's start shows, or else the only one these lines allow."""
         escape = _escape_at_start(self.file, self.dialect, self.first_row, self.encoding)
         if escape is None and len(possible := escapes.possible_escapes(lines, self.dialect)) == 1:
             escape = possible.pop()

@@ -163,7 +163,7 @@ def find_rows(
     """Follows the quoting through whole lines. `row_begin` is 0, or negative if they start inside quotes.
 
     Returns where the first row ends (0 if it does not), where the unfinished last row begins (`size` if there is
-    none), and whether that row is past the limit.
+    none), and whether that row has a quoted line break beyond `MAX_MULTILINE_ROW` bytes.
     """
     inside, closed, first_end = row_begin < 0, -2, 0
     for base in range(0, size, 64):

@@ -114,7 +114,7 @@ class JsonReader(TableReader):
         return Table(file.uri, begins + lines.position, locate, lines.input_bytes, bad_rows, batch)
 
     def _complete(self, table: Table, keys: dict[str, str]) -> Table:
-        """In training, it also refuses a key without a role, which would be lost."""
+        """Adds the columns that the table lacks. In training, it refuses a key without a role, which would be lost."""
         present = super()._complete(table, keys).columns()
         known = {column.name for column in self._schema.columns}
         for name in sorted(present.keys() - known) if self._layout["training"] else ():

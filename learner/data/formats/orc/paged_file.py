@@ -15,7 +15,7 @@ _PAGE_BYTES = 1 << 21
 
 
 class PagedFile:
-    """Fetches each page that is touched once. Pages wait in an unnamed file, so memory does not grow with a stripe.
+    """A view of a remote file that fetches each page once, and caches it on disk to keep memory use flat.
 
     It is for `pyarrow.PythonFile`, which lets one thread at a time seek and read.
     """

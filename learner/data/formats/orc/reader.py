@@ -101,7 +101,7 @@ class OrcFile(BinaryFile):
             first_row += rows
 
     def _read(self, stripe: int, step: int, titles: list[str]) -> Iterator[RecordBatch]:
-        """Borrows a reader, since the ORC library does not promise that threads can share one."""
+        """Yields a stripe's batches from an idle reader, since the ORC library does not promise thread safety."""
         try:
             reader = self._idle.pop()
         except IndexError:

@@ -16,10 +16,11 @@ _HEAD = re.compile(rb"([-+.\deE]+)(?::(\S+)(?:[ \t]+(qid:)?\S*?:?([^\s:]+)(?!\S)
 
 
 def has_label_weights(text: bytes, could_be_labels: Callable[[set[int]], bool] | None = None) -> bool | None:
-    """Returns whether the pairs that start these lines are labels and weights, or None if none starts with a pair.
+    """Returns whether a leading `a:b` in these lines is `label:weight`, or None if no line starts with a pair.
 
-    They are if they cannot be features, or if their keys are the labels of other lines. Where labels are expected,
-    it is enough that the first keys `could_be_labels` and occur nowhere else as indices.
+    It is if the leading pairs cannot be features, or if each `a` is the label of some other line. Where labels are
+    expected, it is enough that the `a` values pass `could_be_labels` and occur nowhere else as indices, and that
+    some `b` differs from the next value in its row, which rules out one-hot rows.
     """
     labels, starts, indices = set(), [], []
     for line in text.removeprefix(codecs.BOM_UTF8).split(b"\n", _MAX_LINES)[:_MAX_LINES]:

@@ -179,7 +179,10 @@ class LibsvmReader(_TextReader):
             yield partial(self.parse, piece.lines, piece.locate, replace(piece.file, content=None))
 
     def pieces(self, split: Split) -> Iterator[TextPiece[Any]]:
-        """Keeps apart any file with a row that starts with a pair, which may be `label:weight` in that file alone."""
+        """Yields the lines of each block, joining small files unless one has a row that starts with `a:b`.
+
+        Such a pair may be `label:weight` in that file alone.
+        """
 
         def marked(piece: TextPiece[Any]) -> TextPiece[Any]:
             apart = split.more and _PAIR_FIRST.search(b"\n" + piece.lines.tobytes())

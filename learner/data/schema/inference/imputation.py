@@ -17,7 +17,7 @@ MAX_IMPUTED_POSITIONS = 1 << 14
 
 
 def with_origins(columns: list[Column], sample: Sample, decimal: str) -> list[Column]:
-    """Sets `Column.origin` for the mostly empty numeric columns, if there are many, to keep the rows sparse.
+    """Centres the mostly empty numeric columns, if there are many, to keep the rows sparse. See `Column.origin`.
 
     Imputing the mean and adding an indicator makes two features of an empty cell. Subtracting the mean and marking
     the filled cells spans the same linear models, and makes none.

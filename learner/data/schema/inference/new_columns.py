@@ -32,9 +32,9 @@ _OPTIONS = {
 def extended(
     trained: Source, wanted: Source, sample: Sample, options: dict[str, Any], note: Note, infer: InferSchema
 ) -> Source:
-    """Returns `trained` with the sample's new columns, and with those that it left out and the options now name.
+    """Returns `trained` with the sample's new columns added, and any dropped ones that the options now give a role.
 
-    They are what `infer` makes of them in a fresh run whose other columns have the model's roles.
+    `infer` decides these columns' roles, as in a fresh run in which the other columns have the model's roles.
     """
     known = {column.name: column for column in trained.schema.columns}
     singles = [item for option in ("label", "weight", "id") for item in option_items(options.get(option, []))]
@@ -84,10 +84,10 @@ def _columns_of(option: str, options: dict[str, Any], names: list[str]) -> dict[
 
 
 def with_free_slots(source: Source, new: Collection[str], weighted: Slots) -> Source:
-    """Returns the source with slots for its new numeric columns that no other numbers have. No other slot moves.
+    """Returns the source with each `new` numeric column in a slot that no other numeric column uses.
 
-    They also avoid the slots in `weighted`, unless the table is crowded: a weight that suits a category could
-    give a column of large numbers any score.
+    No other slot moves. The new columns also avoid `weighted`, the slots that have weights, unless those fill a
+    quarter of the hash space: a weight that suits a category could give a column of large numbers any score.
     """
     features, columns = source.features, source.schema.columns
     numeric = [column for column in columns if column.role in (Role.NUMBER, Role.DATE)]

@@ -213,7 +213,7 @@ def _complete(
 def _match_trained(
     sample: Sample, known: list[Column], explicit: dict[str, Role], formats: dict[str, str], decimal: str
 ) -> list[Column]:
-    """Returns the input's columns under a trained model. Its features must be there; label, weight and id may be."""
+    """Returns the input's columns with a trained model's roles. Only the model's feature columns must be present."""
     features = [column for column in known if column.role in FEATURES]
     require(features, list(sample.columns), sample.origin)
     trained = {column.name: column for column in known}

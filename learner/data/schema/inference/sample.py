@@ -105,7 +105,7 @@ class ColumnSample:
         return arrays.is_text(self.kind) and not all(map(str.strip, self.raw_texts))
 
     def filled_share(self, rows: int) -> float:
-        """Returns the share of rows that are not missing. For text, it is estimated from the drawn cells."""
+        """Returns the share of rows that are not missing. For text, it is estimated from the sampled cells."""
         drawn = self.raw_texts.total() if arrays.is_text(self.kind) else 0
         return self.filled_rows / max(rows, 1) * (self.texts.total() / drawn if drawn else 1)
 

@@ -55,7 +55,10 @@ class ColumnUnion:
         return source.with_columns(columns) if lacking else source
 
     def _lacking(self, source: Source) -> dict[str, list[FileInfo]]:
-        """Returns the files that lack each feature. Rows would be lost or misweighted without a label or weight."""
+        """Returns the files that lack each feature column, and refuses a file that lacks the label or the weight.
+
+        Such a file's rows would be lost or misweighted.
+        """
         columns, lacking = source.schema.columns, defaultdict(list)
         for titles, files in self._groups.items():
             shared = source.schema.shared_names

@@ -36,7 +36,7 @@ def run(
     destination = None if output is None else Output(output, spec, splits)
     if destination:
         if not where.overwrite:
-            destination.require_no_input(splits)
+            destination.require_not_an_input(splits)
         require_writable(destination.uri)
         if where.resume:
             listener.note(destination.resume())

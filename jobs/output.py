@@ -44,7 +44,7 @@ class Output:
         self._last_checkpoint = time.monotonic()
         self._checkpoint_cost: float | None = None
 
-    def require_no_input(self, splits: Sequence[Split]) -> None:
+    def require_not_an_input(self, splits: Sequence[Split]) -> None:
         """Refuses an output that is also an input. It is for users' own tasks, as terafit's commands check earlier."""
         with explained("write", self.uri):
             existing = self._storage.stat(self.uri)

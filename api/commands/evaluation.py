@@ -26,9 +26,9 @@ def evaluate(
     baseline_job, compared = None, []
     if given.get("baseline"):
         baseline_job, baseline, _ = _plan(given["baseline"], data, given, lambda _: None)
-        if model.fit_objective != baseline.fit_objective:
+        if model.objective_phrase != baseline.objective_phrase:
             raise OptionError(
-                f"--baseline was fitted {baseline.fit_objective} and the model {model.fit_objective}, "
+                f"--baseline was fitted {baseline.objective_phrase} and the model {model.objective_phrase}, "
                 "so their losses do not compare"
             )
         compared = [name for name in baseline.evaluator().accumulators[0].metrics() if name != "rows"]

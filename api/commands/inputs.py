@@ -138,7 +138,7 @@ class Input:
         block = self.first_block() if comparable else None
         if block and len(block.rows.slots) and np.isin(block.rows.slots, known).mean() < _MIN_KNOWN_SHARE:
             raise DataError(
-                f"{self.name} is in {self.source.format} format, and has none of the model's features, "
+                f"{self.name} is in {self.source.format} format, and has almost none of the model's features, "
                 f"which come from {trained.format} rows"
             )
 

@@ -31,7 +31,10 @@ def with_features_of(initial: Model, train: Input, settings: Settings, note: Not
 
             source = with_free_slots(source, new, initial.slots)
             features, wanted = _with_new_columns(old, wanted, new)
-        source, wanted = _remembering(initial.source, source), replace(wanted, interactions=old.interactions)
+        source, wanted = (
+            _with_absent_columns(initial.source, source),
+            replace(wanted, interactions=old.interactions),
+        )
     elif unseen := _unseen_columns(initial.source, source):
         note(f"--init leaves out the columns that its model has never seen: {listed(unseen)}")
     if features not in (exportable(wanted), wanted):
@@ -52,7 +55,7 @@ def _unseen_columns(trained: Source, source: Source) -> list[str]:
     return [c.name for c in source.schema.columns if c.role == Role.DROP and c.name not in known]
 
 
-def _remembering(trained: Source, source: Source) -> Source:
+def _with_absent_columns(trained: Source, source: Source) -> Source:
     """Adds the model's columns that this input lacks as dropped ones, so that no later run takes them for new."""
     if not source.is_table:
         return source

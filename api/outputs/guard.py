@@ -68,7 +68,7 @@ def check_outputs(outputs: Iterable[Destination], inputs: Iterable[Any] = (), *,
         if not overwrite:
             with explained("write", f"{output.path}"):
                 existing = storage_of(uri).stat(uri)
-                _require_no_input(output, uri, existing, patterns)
+                _require_not_an_input(output, uri, existing, patterns)
                 if existing:
                     _require_same_kind(output, uri)
     for output, _ in files.values():
@@ -108,7 +108,9 @@ def _patterns(inputs: Iterable[Any]) -> Iterator[str]:
             yield absolute(os.fspath(each))
 
 
-def _require_no_input(output: Destination, uri: str, existing: FileInfo | None, patterns: list[str]) -> None:
+def _require_not_an_input(
+    output: Destination, uri: str, existing: FileInfo | None, patterns: list[str]
+) -> None:
     """Refuses an output that is one of the input files, or a folder that holds one."""
     if not (existing or output.is_folder or (is_local(uri) and Path(uri).is_dir())):
         return

@@ -65,7 +65,7 @@ class Model(ABC):
         """The name of the metric that ranks such models, where lower is better."""
 
     @property
-    def fit_objective(self) -> str:
+    def objective_phrase(self) -> str:
         """A phrase that completes "it was fitted ...". Two models' losses are comparable only if these are equal."""
         return f"as {self.FAMILY}"
 

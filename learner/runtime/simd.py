@@ -6,11 +6,13 @@ It exists because numba's own vectoriser takes no minimum of floats, and makes n
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from terafit.learner.runtime.arrays import Float32s
 from terafit.learner.runtime.intrinsics import address_in, spread
 
 LANES = 16
@@ -30,6 +32,14 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 def padded(count: int) -> int:
     """Returns `count` rounded up to a whole number of vectors."""
     return -(-count // LANES) * LANES
+
+
+def aligned_zeros(*shape: int) -> Float32s:
+    """Returns float32 zeros that are aligned to a cache line, so that no SIMD load spans two lines."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + LANES, np.float32)
+    first = -buffer.ctypes.data // 4 % LANES
+    return buffer[first : first + size].reshape(shape)
 
 
 def _llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

@@ -26,7 +26,7 @@ def test_rows_of_another_kind_are_refused(tmp_path, files, first, second):
         lambda: train(files[second], tmp_path, prior=tmp_path / "model"),
         lambda: train(files[first], tmp_path, validation=files[second]),
     ):
-        with pytest.raises(DataError, match="has none of the model's features"):
+        with pytest.raises(DataError, match="has almost none of the model's features"):
             attempt()
 
 

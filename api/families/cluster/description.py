@@ -92,7 +92,7 @@ def _names(model: ClusterModel, columns: Indices, find_names: NameFinder) -> dic
     found = find_names(model, slots)
     if source.format == "libsvm" and not source.features.needs_groups:
         found = {index: [str(slot)] for index, slot in enumerate(slots.tolist())}
-    only = _only_namespace(model)
+    only = _shared_prefix(model)
     known = {str(slot): [name] for name, slot in number_features(model).items()} | model.names
     return {
         column: [name.removeprefix(only) for name in found.get(index) or known.get(str(slot), [])]
@@ -100,7 +100,7 @@ def _names(model: ClusterModel, columns: Indices, find_names: NameFinder) -> dic
     }
 
 
-def _only_namespace(model: ClusterModel) -> str:
+def _shared_prefix(model: ClusterModel) -> str:
     """Returns the prefix `column^` to strip from names if a table's only feature column is not numeric."""
     columns = model.source.schema.feature_columns
     return f"{columns[0].name}^" if len(columns) == 1 and not columns[0].is_number else ""

@@ -42,7 +42,7 @@ def describe(model: TreesModel, top: int, find_names: NameFinder) -> Json:
         ]
     }
     if model.ensemble.n_trees == 1 and len(model.ensemble.values) <= _MAX_RULE_LEAVES:
-        facts["rules"] = list(_Rules(model, column_titles(model, names)).lines(0, 0))
+        facts["rules"] = list(_Rules(model, display_names(model, names)).lines(0, 0))
     elif model.ensemble.n_trees == 1:
         find_names.note(f"rules are shown for at most {_MAX_RULE_LEAVES:,} leaves: lower --depth")
     return facts
@@ -88,7 +88,7 @@ def column_names(model: TreesModel, find: Any) -> list[str | None]:
     return [*numbers, *(", ".join(found.get(index, ())) or None for index in range(len(slots))), *categories]
 
 
-def column_titles(model: TreesModel, names: list[str | None]) -> list[str]:
+def display_names(model: TreesModel, names: list[str | None]) -> list[str]:
     """Returns the columns' names for display, with "slot N" for a sparse feature whose name is unknown."""
     return [name or f"slot {_sparse_slot(model, column)}" for column, name in enumerate(names)]
 
@@ -101,8 +101,8 @@ def _sparse_slot(model: TreesModel, column: int) -> int | None:
 class _Rules:
     """Writes the model's first tree as nested if-else conditions."""
 
-    def __init__(self, model: TreesModel, column_titles: list[str]) -> None:
-        self._model, self._column_titles, self._nodes = model, column_titles, model.ensemble.nodes
+    def __init__(self, model: TreesModel, display_names: list[str]) -> None:
+        self._model, self._column_titles, self._nodes = model, display_names, model.ensemble.nodes
         numbers = model.source.schema.numbers
         self._dates = {index for index, column in enumerate(numbers) if column.role == "date"}
         empty = model.origin.get("empty_shares", {})

@@ -5,7 +5,7 @@ import math
 from matplotlib.axes import Axes
 
 from terafit.families.supervised import add_supervised_content, card_size
-from terafit.families.trees.description import column_names, column_titles, top_columns
+from terafit.families.trees.description import column_names, display_names, top_columns
 from terafit.learner.losses.registry import get_loss
 from terafit.learner.models.trees.model import TreesModel
 from terafit.learner.task import Json
@@ -17,7 +17,7 @@ _SUBJECTS = {"tree": "A decision tree", "forest": "A random forest", "boosting":
 
 
 def gather(model: TreesModel, find_names: FindNames) -> Json:
-    names, shares = column_titles(model, column_names(model, find_names)), model.importances
+    names, shares = display_names(model, column_names(model, find_names)), model.importances
     return {
         "top": [
             [names[column], shares[column]] for column in top_columns(model, _TOP_COLUMNS) if shares[column]

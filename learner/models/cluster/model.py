@@ -60,7 +60,7 @@ class ClusterModel(Model):
         return "mean_squared_distance"
 
     @property
-    def fit_objective(self) -> str:
+    def objective_phrase(self) -> str:
         return f"as {self.FAMILY} with {self.fit_settings.distance} distance and --scale {self.fit_settings.scale}"
 
     def scores(self, rows: Rows) -> Floats:

@@ -67,7 +67,7 @@ class LdaModel(Model):
         return "perplexity"
 
     @property
-    def fit_objective(self) -> str:
+    def objective_phrase(self) -> str:
         checksum = ModelArchive({"": self.keys}, {}).checksum()[:6]
         return f"as topics of {len(self.keys):,} words (checksum {checksum})"
 

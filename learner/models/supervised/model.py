@@ -43,7 +43,7 @@ class SupervisedModel(Model, Generic[SupervisedT]):
         return self.targets.loss.metric
 
     @property
-    def fit_objective(self) -> str:
+    def objective_phrase(self) -> str:
         loss, classes = self.targets.loss, self.classes
         words = f"with {loss.name} loss" + f" at --tau {loss.tau:g}" * loss.predicts_quantile
         return words + (f" to the class {classes.names[1]!r}" if classes and self.settings.binary else "")

@@ -51,7 +51,7 @@ class Targets(Generic[SupervisedT]):
         if not settings.classifies:
             return cls(settings, None)
         if initial and initial.classes:
-            initial.require_fit(label_stats, where)
+            initial.check_labels(label_stats, where)
             classes = initial.classes
         else:
             try:
@@ -62,7 +62,7 @@ class Targets(Generic[SupervisedT]):
                 raise DataError(f"{where}: {error}") from None
         return cls.trained_by(settings, classes, _class_weights(settings, classes, label_stats))
 
-    def require_fit(self, label_stats: LabelStats, where: str) -> None:
+    def check_labels(self, label_stats: LabelStats, where: str) -> None:
         """Raises `DataError` if the rows have no labels, or a label that is none of the classes."""
         _require_labels(label_stats, where)
         if self.classes:

@@ -43,7 +43,7 @@ class SupervisedTrainer(Trainer[SupervisedT]):
         if targets.classes and (alike := targets.classes.differing_in_case()):
             self.context.on_note(f"classes that differ only in letter case stay apart: {listed(alike)}")
         if self.spec.validation:
-            targets.require_fit(stats.held_out, "--validation")
+            targets.check_labels(stats.held_out, "--validation")
         return targets
 
     def warning_from_holdout(

@@ -144,7 +144,7 @@ class _Compiler:
         self._emit(operation, argument, column)
         return column
 
-    def _land(self, jump: int) -> None:
+    def _patch_jump(self, jump: int) -> None:
         """Points the jump at this index to the next instruction that will be emitted."""
         self.instructions[jump][TARGET] = len(self.instructions)
 
@@ -208,7 +208,7 @@ class _Compiler:
         parts = ["string", schema["values"]] if schema["type"] == "map" else [schema["items"]]
         children = tuple(self._value(part, namespace, inner) for part in parts)
         self._emit(decoder.JUMP, target=loop)
-        self._land(loop)
+        self._patch_jump(loop)
         kinds = [child.kind for child in children]
         return Node(pa.map_(*kinds) if schema["type"] == "map" else pa.list_(*kinds), column, children)
 
@@ -220,17 +220,17 @@ class _Compiler:
         if sorted(nulls) == [False, True]:
             first, node = len(self.instructions), self._value(branches[nulls.index(False)], namespace, level)
             self.instructions[first][NULL_BRANCH] = nulls.index(True)
-            self._land(first)
+            self._patch_jump(first)
             return node
         column = self._cell(decoder.RECORD, level)
         self._emit(decoder.UNION, len(branches))
         members, exits = [], []
         for branch, jump in zip(branches, [self._emit(decoder.JUMP) for _ in branches], strict=True):
-            self._land(jump)
+            self._patch_jump(jump)
             members.append(self._value(branch, namespace, level))
             exits.append(self._emit(decoder.JUMP))
         for jump in exits:
-            self._land(jump)
+            self._patch_jump(jump)
         children = tuple(member for member in members if not types.is_null(member.kind))
         kinds = [child.kind for child in children]
         if len(children) < 2:

@@ -10,7 +10,7 @@ import numpy as np
 
 from terafit.learner.data.formats.csv import dialects, escapes
 from terafit.learner.data.formats.csv.header import data_in_header, find_header
-from terafit.learner.data.formats.csv.split_boundaries import RowReader
+from terafit.learner.data.formats.csv.split_boundaries import SplitReader
 from terafit.learner.data.formats.csv.tokeniser import NO_ESCAPE, NO_QUOTE, STRAY_QUOTE, Dialect, tokenise
 from terafit.learner.data.formats.lines import (
     NOT_UTF8,
@@ -189,7 +189,7 @@ class CsvReader(TableReader):
             dialect, settled = self._dialect_of(head)
             if not self._used and not named:  # The sample needs the names even where there are no rows.
                 yield (named := TextPiece.of(file, Lines.of(b""), _Syntax(header, dialect, None), encoding))
-            rows = RowReader(file, dialect, head.position + len(header.start), encoding, settled)
+            rows = SplitReader(file, dialect, head.position + len(header.start), encoding, settled)
             is_all = head.final and part.size == file.size
             for lines in rows.whole_rows([head.after(len(header.start))]) if is_all else rows.read(part):
                 syntax = _Syntax(header, rows.dialect, _totals_row(lines, rows.dialect, file))

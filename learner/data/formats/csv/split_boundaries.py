@@ -33,7 +33,7 @@ _OUTSIDE, _INSIDE = 0, -1
 
 
 @dataclass
-class RowReader:
+class SplitReader:
     """Reads the rows of one file."""
 
     file: FileInfo
@@ -129,6 +129,6 @@ class RowReader:
 
 @lru_cache(64)
 def _escape_at_start(file: FileInfo, dialect: Dialect, first_row: int, encoding: str) -> int | None:
-    with closing(RowReader(file, dialect, first_row, encoding)._lines(0, file.size)) as buffers:
+    with closing(SplitReader(file, dialect, first_row, encoding)._lines(0, file.size)) as buffers:
         searched = takewhile(lambda lines: lines.position < _MAX_ESCAPE_SEARCH, buffers)
         return escapes.shown_escape(searched, dialect)

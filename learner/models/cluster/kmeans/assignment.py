@@ -15,11 +15,11 @@ from terafit.learner.models.cluster.kmeans.bounds import (
     elkan_filter,
     hamerly_filter,
 )
-from terafit.learner.models.cluster.kmeans.centres import Centres, aligned_zeros
+from terafit.learner.models.cluster.kmeans.centres import Centres
 from terafit.learner.runtime.arrays import Float32s, Floats, Int32s
 from terafit.learner.runtime.compiled import U64, kernel
 from terafit.learner.runtime.parallel import map_slices
-from terafit.learner.runtime.simd import padded
+from terafit.learner.runtime.simd import aligned_zeros, padded
 
 _MIN_WIDTH_FOR_ELKAN = 32
 """On fewer columns, reading a bound costs about as much as computing the distance."""

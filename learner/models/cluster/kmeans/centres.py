@@ -9,21 +9,13 @@ from terafit.learner.models.cluster.kmeans.bounds import Bounds, assign_nearest
 from terafit.learner.runtime.arrays import Float32s, Floats, Indices, Int32s
 from terafit.learner.runtime.compiled import kernel
 from terafit.learner.runtime.parallel import parallel_for, thread_count
-from terafit.learner.runtime.simd import LANES, padded
+from terafit.learner.runtime.simd import LANES, aligned_zeros, padded
 
 _TILE = 1 << 18
 """The inner products computed at a time, which stay in a core's own cache until the labels are chosen."""
 _COLUMNS_PER_TASK = 1 << 14
 """The columns that a thread transposes at a time, so that only wide centres start threads."""
 _UNUSED = np.empty((0, 0), np.float32)
-
-
-def aligned_zeros(*shape: int) -> Float32s:
-    """Returns float32 zeros that are aligned to a cache line, so that no SIMD load spans two lines."""
-    size = int(np.prod(shape))
-    buffer = np.zeros(size + LANES, np.float32)
-    first = -buffer.ctypes.data // 4 % LANES
-    return buffer[first : first + size].reshape(shape)
 
 
 class Centres:

@@ -58,7 +58,7 @@ class _Chain:
         self.counts, self._topic_sizes = np.zeros((n_words, k), np.int32), np.zeros(k, np.int64)
         self.alpha, self.eta = np.ones(k), float(settings.eta)
         prior_mass, alpha, unit = (np.empty(size, np.float32) for size in (n_words, k, k))
-        self._tables = TopicTables(tables.aligned_zeros(n_words, k), prior_mass, alpha, unit)
+        self._tables = TopicTables(tables.topic_rows(n_words, k), prior_mass, alpha, unit)
         self._resample = (dense_sampler if k <= MAX_DENSE_TOPICS else sparse_sampler).resample
         self._log_mass = 0.0
         self._length_counts: list[tuple[Indices, Indices]] = []

@@ -19,10 +19,10 @@ from terafit.learner.models.lda.gibbs.tables import (
     Scratch,
     Tokens,
     TopicTables,
-    aligned_zeros,
     leave_one_out,
     next_uniform,
     prefetch_row,
+    topic_rows,
 )
 from terafit.learner.runtime.arrays import Float32s, Int64s, UInt64s
 from terafit.learner.runtime.compiled import F32, I64, U64, inline, kernel
@@ -48,7 +48,7 @@ class _Cursors(NamedTuple):
 def resample(tokens: Tokens, first: int, last: int, tables: TopicTables, scratch: Scratch) -> float:
     """Draws new topics for the documents in [first, last). It has the contract of `sparse_sampler.resample`."""
     at, end, state = np.zeros((3, LINE), np.int64)
-    sums, n_dk, weights = (aligned_zeros(rows, len(tables.alpha)) for rows in (1, _CURSORS, _CURSORS))
+    sums, n_dk, weights = (topic_rows(rows, len(tables.alpha)) for rows in (1, _CURSORS, _CURSORS))
     cursors = _Cursors(at, end, state.view(np.uint64), sums[0], n_dk, weights)
     return _resample(tokens, first, last, tables, scratch, cursors)
 
@@ -120,7 +120,7 @@ def _open_document(tokens: Tokens, document: int, alpha: Float32s, cursors: _Cur
 def _draw_topic(_: Any, phi: Any, weights: Any, sums: Any, uniform: Any) -> Any:
     """Draws k in proportion to `phi[k] * weights[k]`, and also returns the sum of those masses.
 
-    All three arrays are rows from `aligned_zeros`. Topic k lies in SIMD lane k % 16 of cache line k // 16. The draw
+    All three arrays are rows from `topic_rows`. Topic k lies in SIMD lane k % 16 of cache line k // 16. The draw
     finds its lane by the lanes' sums, and then its line.
     """
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from terafit.learner.runtime.arrays import Float32s, Int32s, Int64s, UInt32s, UInt64s
 from terafit.learner.runtime.compiled import F32, I64, U64, inline, kernel, vectorised
 from terafit.learner.runtime.intrinsics import prefetch
+from terafit.learner.runtime.simd import aligned_zeros, padded
 
 Topics = NDArray[np.uint16]
 
@@ -24,18 +25,16 @@ _BUFFER = 512
 """Moves are prefetched this many tokens at a time, which keeps their cache lines in the first levels of cache."""
 
 
-def aligned_zeros(rows: int, topics: int) -> Float32s:
+def topic_rows(rows: int, topics: int) -> Float32s:
     """Returns a table of zeros whose rows start on a cache line, and are padded to fill whole ones."""
-    width = -(-topics // LINE) * LINE
-    buffer = np.zeros(rows * width + LINE, np.float32)
-    return buffer[-buffer.ctypes.data // 4 % LINE :][: rows * width].reshape(rows, width)
+    return aligned_zeros(rows, padded(topics))
 
 
 class TopicTables(NamedTuple):
     """The probabilities that all threads read, and none changes, while a batch is sampled."""
 
     phi: Float32s
-    """Each word's probability in each topic, shape (words, topics), from `aligned_zeros`."""
+    """Each word's probability in each topic, shape (words, topics), from `topic_rows`."""
     prior_mass: Float32s
     """The sum over k of alpha_k phi_wk, for each word."""
     alpha: Float32s

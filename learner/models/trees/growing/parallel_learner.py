@@ -62,7 +62,7 @@ class _Node:
     n_rows: int = 0
 
 
-_Family = tuple[_Node, list[_Node]]
+_ParentAndChildren = tuple[_Node, list[_Node]]
 """A parent and its two children."""
 
 
@@ -131,9 +131,9 @@ class ParallelTreeLearner:
         nodes, sets = [self._new_leaf(params, root.sums, final=False)[0]], np.empty(0, np.uint64)
         level, deferred = [root], list[_Node]()
         while level:
-            large, families = list[_Node](), list[_Family]()
+            large, families = list[_Node](), list[_ParentAndChildren]()
             for node in level:
-                (deferred if self._is_small(params, node, root.n_rows) else large).append(node)
+                (deferred if self._suits_one_thread(params, node, root.n_rows) else large).append(node)
             for node, split in zip(large, self._find_splits(params, nodes, large), strict=True):
                 nodes[node.index], sets = split.fields, _append_words(split.fields, split.words, sets)
                 if split.score <= 0:
@@ -168,7 +168,7 @@ class ParallelTreeLearner:
         """Returns whether this many histograms fit, with a copy for each thread, their parents' and the network's."""
         return count * (self._mean_threads + 2) * self._histogram_bytes <= self._histogram_memory(params)
 
-    def _is_small(self, params: GrowthParams, node: _Node, total_rows: int) -> bool:
+    def _suits_one_thread(self, params: GrowthParams, node: _Node, total_rows: int) -> bool:
         """Returns whether one thread should grow the node's whole subtree.
 
         That needs a node that leaves the other threads enough to do, and costs less to send than its histograms.
@@ -252,7 +252,7 @@ class ParallelTreeLearner:
         return root
 
     def _sum_children(
-        self, params: GrowthParams, families: list[_Family], nodes: list[Int64s], sets: UInt64s
+        self, params: GrowthParams, families: list[_ParentAndChildren], nodes: list[Int64s], sets: UInt64s
     ) -> list[_Node]:
         """Partitions each parent's rows, and returns the children. The heavier gets its histogram by subtraction."""
         parents, siblings = zip(*families, strict=True)

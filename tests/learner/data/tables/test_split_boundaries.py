@@ -26,7 +26,7 @@ def cells_of(path, split_bytes, width):
     [file] = find_files([str(path)])
     rows = []
     for start in range(0, file.size, split_bytes):
-        for lines in split_boundaries.RowReader(file, COMMAS, 0).read(
+        for lines in split_boundaries.SplitReader(file, COMMAS, 0).read(
             Split(0, file, start, min(start + split_bytes, file.size))
         ):
             (text, begins, ends, count), _, widths = tokenise(

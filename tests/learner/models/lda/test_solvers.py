@@ -15,7 +15,7 @@ from terafit.learner.models.lda.gibbs.tables import (
     Scratch,
     Tokens,
     TopicTables,
-    aligned_zeros,
+    topic_rows,
     update_phi,
 )
 from terafit.learner.models.lda.inference import Method, Posterior, expected_phi, infer
@@ -30,9 +30,7 @@ def test_draws_follow_the_conditional_distribution(sampler, k):
     counts, alpha = random.poisson(0.5, (6, k)).astype(np.int32), random.uniform(0.05, 0.5, k)
     np.add.at(counts, (words, old), 1)
     sizes = counts.sum(axis=0) + 6 * eta
-    tables = TopicTables(
-        aligned_zeros(6, k), np.empty(6, np.float32), np.float32(alpha), np.float32(1 / sizes)
-    )
+    tables = TopicTables(topic_rows(6, k), np.empty(6, np.float32), np.float32(alpha), np.float32(1 / sizes))
     update_phi(counts, eta, 0, 6, tables)
     repeated = np.tile(words, copies).astype(np.uint32), np.tile(old, copies).astype(np.uint16)
     seeds, drawn = random.integers(0, 2**64, copies, np.uint64), repeated[1].copy()

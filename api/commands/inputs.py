@@ -84,10 +84,10 @@ class Input:
                 data.labels = data.labels.normalised()
             found = cls([], [], data.infer_source(features, table, trained, note), data)
         else:
-            patterns, snapshots = path_list(data), snapshots or Snapshots()
+            patterns = path_list(data)
             files = list_input(patterns, note, selection, snapshots, choice)
             source = infer_source(files, format_name, features, table, note, trained)
-            found = cls(patterns, files, source, snapshots=snapshots)
+            found = cls(patterns, files, source, snapshots=snapshots or Snapshots())
         if not selection:
             return found
         return replace(found, source=selection.applied(found.source, found.files), selection=selection)

@@ -11,8 +11,10 @@ from terafit.commands.options import Options
 from terafit.commands.planning import Job, plan_scoring
 from terafit.jobs.listener import Result
 from terafit.jobs.runners.registry import find_runner
+from terafit.learner.data.schema.columns import Role
 from terafit.learner.data.source import Note
 from terafit.learner.data.storage import REMOTE_SCHEMES, absolute, explained, is_local, storage_of
+from terafit.learner.data.storage.base import TableFile
 from terafit.learner.data.storage.temporary import run_folder
 from terafit.learner.errors import OptionError
 from terafit.learner.inference.prediction import part_name
@@ -41,6 +43,8 @@ def predict(
     job, model, rows = plan_scoring(task, path, data, options, note, kind=kind, form=form, interval=level)
     model = model if level is None else model.with_interval(level)
     writer = PredictionWriter(model, rows.source, kind, form)  # It refuses a kind that the model lacks.
+    if isinstance(rows.files[-1], TableFile) and all(c.role != Role.ID for c in rows.source.schema.columns):
+        note("a table's rows have no fixed order: to match predictions with their rows, add --id COLUMN")
     target = absolute(os.fspath(output)) if output else None
     result = _write_folder(job, run, target) if is_folder else _write_file(job, run, writer, target)
     for warning in result.summary.get("warnings", ()):

@@ -41,7 +41,10 @@ def list_input(
     snapshots: Snapshots | None = None,
     choice: object = None,
 ) -> list[FileInfo]:
-    """Returns the files that may hold rows which `selection` wants. `choice` is the value of `--snapshot`."""
+    """Returns the files that may hold rows which `selection` wants. `choice` is the value of `--snapshot`.
+
+    Only training gives `snapshots`. For scoring, a table's files keep the order in which its library lists them.
+    """
     detector, found, tables = TableDetector(), dict[str, FileInfo](), 0
     for pattern in patterns:
         files: Sequence[FileInfo]
@@ -51,9 +54,11 @@ def list_input(
             if not count:
                 raise DataError(f"{pattern}: the table has no rows in snapshot {number}")
             note(f"{pattern} is {table_format.name}: snapshot {number} has {count:,} file{'s' * (count > 1)}")
-            files = sorted(
-                selection.prune(snapshot) if selection else snapshot.files, key=lambda file: file.uri
-            )
+            files = selection.prune(snapshot) if selection else snapshot.files
+            if (
+                snapshots
+            ):  # A resumed run needs the same order, even if the table's log has been compacted since.
+                files = sorted(files, key=lambda file: file.uri)
         else:
             on_seen = detector.on_seen
             files = (

@@ -58,7 +58,8 @@ class PredictionWriter:
         try:
             batch.validate(full=True)
         except pa.ArrowInvalid as error:
-            raise DataError(f"an id or a tag is not UTF-8 text, so it cannot go into {self._form}") from error
+            cause = f"an id or a tag is not UTF-8 text, so it cannot go into {self._form}"
+            raise DataError(f"{cause}: give the output a name that ends in .txt") from error
         return batch if self._form == "parquet" else self._delimited(batch.columns)
 
     def _delimited(self, columns: list[Array]) -> bytes:

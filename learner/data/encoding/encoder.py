@@ -111,6 +111,7 @@ class Encoder:
     def encode(self, table: Table) -> Block:
         """Returns the block of the rows that pass the filter and can be read. Threads may call it at once."""
         parser, table.shared_names = self._new_parser(), self._schema.shared_names
+        table.raw_uuids = self._schema.version == 1
         if self._na:
             self._na.blank(table, [column.name for column in self._schema.columns if column.role == Role.ID])
         matrix = np.empty((self._height, len(table)))

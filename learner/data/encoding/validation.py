@@ -71,6 +71,8 @@ def _contradiction(column: Column, text: str) -> str:
     if column.role == Role.DATE:
         like = column.date_format or "2024-01-31"
         return f"the column {name} holds dates, and {shown} is not one like {like}: fix it, or --drop {name}"
+    if text[:1] == text[-1:] == '"' and any(math.isfinite(values.number(text[1:-1], mark)) for mark in ".,"):
+        return f"the column {name} holds the quoted number {shown}: if the file quotes its cells, add --quote '\"'"
     if marks := [mark for mark in ".," if math.isfinite(values.number(text, mark))]:
         return (
             f"the column {name} holds {shown}, whose decimal mark is not that of the first rows: "
@@ -79,4 +81,4 @@ def _contradiction(column: Column, text: str) -> str:
     error = f"the column {name} holds numbers, and {shown} is not a finite number within ±{MAX_MAGNITUDE:g}"
     if column.role == Role.WEIGHT:
         return error
-    return f"{error}: fix it, name it in --na, or train with --categorical {name}"
+    return f"{error}: fix it, name it in --na, or train a new model with --categorical {name}"

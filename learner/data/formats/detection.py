@@ -51,6 +51,8 @@ def infer_source(
     if format_name is not None and format_name not in READERS:
         raise OptionError(f"--format must be one of {', '.join(READERS)}, not {format_name!r}")
     binary = binary_format(filled[0])
+    if not binary and (packed := _by_magic(_first_bytes(filled[0])[:HEAD_BYTES])):
+        raise DataError(f"{filled[0].uri} is {packed} that was compressed as a whole: decompress it first")
     if binary and format_name not in (None, binary):
         raise OptionError(
             f"{filled[0].uri} is not {format_name}: give --format {binary}, or leave --format out"
@@ -66,6 +68,10 @@ def binary_format(file: FileInfo) -> str | None:
     with Split(0, file, 0, file.size).open() as raw:
         head = raw.read(HEAD_BYTES)
     refuse_unsupported(file.uri, head)
+    return _by_magic(head)
+
+
+def _by_magic(head: bytes) -> str | None:
     return next((format_name for format_name, magic in _MAGIC.items() if re.match(magic, head)), None)
 
 

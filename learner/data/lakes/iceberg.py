@@ -107,6 +107,8 @@ def _choose(table: Table, uri: str, choice: object) -> dict[str, Any]:
 
 
 def _text(value: Any, kind: Any) -> str | None:
+    if isinstance(value, UUID):
+        return str(value)
     return (
         value
         if value is None or isinstance(value, str)

@@ -6,6 +6,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -118,6 +119,8 @@ class Projection:
             return pa.Array.from_buffers(
                 kind, len(array), array.buffers()[:2], offset=array.offset, children=[items]
             )
+        if isinstance(wanted, pa.UuidType) and kind != wanted:  # ORC and older Parquet store plain bytes.
+            return array.cast(wanted.storage_type).cast(wanted)
         return array.cast(wanted) if _needs_cast(kind, wanted) else array
 
     def _match(self, stored: Sequence[Field], wanted: Sequence[Field]) -> list[int | None]:
@@ -160,7 +163,9 @@ def _absent(field: Field, rows: int) -> Array:
 def _constant(text: str | None, field: Field, rows: int) -> Array:
     if text is None:
         return pa.nulls(rows, field.type)
-    value = arrays.from_strings([text])
+    value = (
+        pa.array([UUID(text).bytes], field.type) if field.type == pa.uuid() else arrays.from_strings([text])
+    )
     if types.is_timestamp(field.type):  # The text is in UTC, and has no offset.
         value = value.cast(pa.timestamp(field.type.unit))
     return pa.repeat(value.cast(field.type)[0], rows)

@@ -19,13 +19,14 @@ from terafit.learner.data.features.hashing import PADDING
 from terafit.learner.data.schema.columns import Shape
 from terafit.learner.data.tables.cells import Cells
 from terafit.learner.data.tables.values import BLANKS, SECONDS_PER_DAY
-from terafit.learner.runtime.arrays import Floats, Indices, Mask
+from terafit.learner.runtime.arrays import Bytes, Floats, Indices, Mask
 
 Array = Any
 """pyarrow ships no type annotations."""
 DataType = Any
 RecordBatch = Any
 
+UUID_LENGTH = 36
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _VIEW_TYPES = {pa.string_view(), pa.binary_view()}
 _TEXT_TYPES = {pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), *_VIEW_TYPES}
@@ -79,16 +80,35 @@ def unreadable(reason: str) -> DataType:
     return pa.sparse_union([pa.field(reason, pa.null())])
 
 
-def leaves(titles: Sequence[str], arrays: Sequence[Array]) -> Iterator[tuple[str, Array]]:
+def leaves(
+    titles: Sequence[str], arrays: Sequence[Array], raw_uuids: bool = False
+) -> Iterator[tuple[str, Array]]:
     """Yields each column with its title, flattening the fields of a struct into columns such as `user.age`."""
     for title, array in zip(titles, arrays, strict=True):
-        if isinstance(array, pa.ExtensionArray):
-            array = array.storage
+        array = _without_extension(array, raw_uuids)
         if types.is_struct(array.type) and not is_vector(array.type):
             fields = [f"{title.strip()}.{field.name.strip()}" for field in array.type]
-            yield from leaves(fields, _fields(array))
+            yield from leaves(fields, _fields(array), raw_uuids)
         else:
             yield title, array
+
+
+def _without_extension(array: Array, raw_uuids: bool = False) -> Array:
+    """Returns the storage of an array of an extension type, or for UUIDs their text."""
+    if not isinstance(array, pa.ExtensionArray):
+        return array
+    if raw_uuids or not isinstance(array.type, pa.UuidType):
+        return array.storage
+    offsets = np.arange(len(array) + 1, dtype=np.int32) * UUID_LENGTH
+    valid = np.packbits(~nulls(array.storage), bitorder="little")
+    buffers = valid, offsets, uuid_text(_view(array.storage, np.dtype((np.uint8, 16))))
+    return pa.Array.from_buffers(pa.string(), len(array), list(map(pa.py_buffer, buffers)))
+
+
+def uuid_text(uuids: Bytes) -> Bytes:
+    """Spells rows of 16 bytes in the usual way, with `UUID_LENGTH` characters each."""
+    digits = np.frombuffer(uuids.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    return np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()
 
 
 def _fields(structs: Array) -> list[Array]:
@@ -242,7 +262,7 @@ def items(array: Array) -> tuple[Indices, Array | None, Array]:
     if types.is_map(array.type):
         entry = pa.struct([array.type.key_field, array.type.item_field])
         starts, pairs = _list_items(array.cast(pa.list_(entry)))
-        keys, values = pairs.flatten()
+        keys, values = map(_without_extension, pairs.flatten())
         return starts, keys, values
     if is_vector(array.type):
         names = (field.name.strip() for field in array.type)
@@ -269,7 +289,8 @@ def item_indices(starts: Indices) -> Indices:
 
 
 def _list_items(array: Array) -> tuple[Indices, Array]:
-    return np.concatenate([[0], np.cumsum(integers(pc.list_value_length(array)))]), array.flatten()
+    starts = np.concatenate([[0], np.cumsum(integers(pc.list_value_length(array)))])
+    return starts, _without_extension(array.flatten())
 
 
 def _bag_items(records: Array) -> tuple[Array, Array]:

@@ -25,13 +25,17 @@ class NaWords:
         self._cells = arrays.as_cells([arrays.from_strings(words)])
         numbers = (_number(word, "," if "," in word and decimal == "," else ".") for word in words)
         self._numbers = np.array(list(filter(math.isfinite, numbers)), np.float64)
+        self._typed = np.append(self._numbers, [float(word) for word in words if values.is_infinity(word)])
+        """The numbers that are missing in a column of a numeric type, which may be infinite."""
 
     def matches(self, cell: Any) -> bool:
         """Returns whether one Python value is missing."""
         if isinstance(cell, bytes):
             cell = cell.decode(errors="replace")
         if isinstance(cell, np.float32):
-            return cell in self._numbers.astype(np.float32)
+            return cell in self._typed.astype(np.float32)
+        if isinstance(cell, float) and math.isinf(cell):
+            return cell in self._typed
         if isinstance(cell, bool) or not isinstance(cell, Real | str):
             return False
         if isinstance(cell, str) and cell.strip(values.BLANKS) in self._words:
@@ -59,9 +63,7 @@ class NaWords:
         if types.is_dictionary(kind):
             return np.append(self._in_array(array.dictionary), False)[arrays.integers(array.indices, null=-1)]
         if arrays.is_plain_number(kind):
-            return np.isin(
-                arrays.floats(array), self._numbers.astype("f4" if types.is_float32(kind) else "f8")
-            )
+            return np.isin(arrays.floats(array), self._typed.astype("f4" if types.is_float32(kind) else "f8"))
         if len(array) and (arrays.is_text(kind) or types.is_decimal(kind) or arrays.is_date(kind)):
             return self._in_cells(arrays.as_cells([arrays.as_text(array)]), 0)
         return np.zeros(len(array), bool)

@@ -29,6 +29,8 @@ class Table:
     shared_names: Collection[str] = ()
     keys: dict[str, str] = field(default_factory=dict)
     """The partition keys of the rows' file."""
+    raw_uuids: bool = False
+    """Whether a UUID is its 16 bytes and not its text, as it is for a model of format 1."""
 
     @classmethod
     def in_memory(cls, batch: RecordBatch, first_row: int = 0) -> "Table":
@@ -43,7 +45,7 @@ class Table:
         """Returns the title and the array of each column of the Arrow batch, by the column's name."""
         if self.batch is None:
             return {}
-        found = list(arrays.leaves(self.batch.schema.names, self.batch.columns))
+        found = list(arrays.leaves(self.batch.schema.names, self.batch.columns, self.raw_uuids))
         names = column_names([batch_name(title) for title, _ in found], self.origin, self.shared_names)
         return dict(zip(names, found, strict=True))
 

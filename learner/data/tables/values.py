@@ -75,6 +75,7 @@ _GROUPED = re.compile(
 _EITHER_MARK = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{2}")
 _CASELESS_CLASSES = ("yes", "no", "true", "false")
+_INFINITIES = {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
@@ -116,7 +117,7 @@ def has_either_mark(text: str) -> bool:
 
 
 def is_infinity(text: str) -> bool:
-    return text.strip().lower().lstrip("+-") in ("inf", "infinity")
+    return text.strip().lower() in _INFINITIES
 
 
 def days(text: str, date_format: str = "") -> float:

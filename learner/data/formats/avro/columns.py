@@ -15,7 +15,6 @@ from terafit.learner.runtime.arrays import Bytes, Int64s, Mask
 
 UUID = "uuid"
 MERGED = "merged"
-_HEX_DIGITS = np.frombuffer(bytes(range(256)).hex().encode(), np.uint8).reshape(256, 2)
 
 
 class Node(NamedTuple):
@@ -66,9 +65,8 @@ def to_arrow(node: Node, data: Bytes, cells_of: Callable[[int], tuple[Int64s, Ma
     if types.is_fixed_size_binary(kind):
         return array(kind, _fixed(data, cells, kind.byte_width))
     if node.detail is UUID:
-        digits = _HEX_DIGITS[_fixed(data, cells, 16)].reshape(-1, 32)
-        text = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
-        return array(kind, np.arange(len(cells) + 1, dtype=np.int32) * 36, text)
+        text = arrays.uuid_text(_fixed(data, cells, 16))
+        return array(kind, np.arange(len(cells) + 1, dtype=np.int32) * arrays.UUID_LENGTH, text)
     size = int(cells.view(np.uint64).sum()) % (1 << LENGTH_BITS)
     offsets, text = np.empty(len(cells) + 1, np.int32), np.empty(size + PADDING, np.uint8)
     is_ascii = gather_bytes(data, cells, offsets, text)

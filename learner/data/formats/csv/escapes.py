@@ -20,10 +20,17 @@ def written_by_spark(uri: str) -> bool:
     return bool(re.search(r"/part-\d+-[^/]*[0-9a-f]{12}[^/]*[-.]c\d{3}\.csv[^/]*$", uri))
 
 
-def escapes_quotes(head: Lines, dialect: Dialect) -> bool:
-    """Returns whether a file's first lines have a quote escaped within a quoted cell, and no stray quote."""
-    escaped = re.search(rb'(?m)(^|\t)"[^"\t\n]*(""|\\")[^\t\n]*"(\t|\r?$)', head.tobytes())
-    return bool(escaped and possible_escapes(head, dialect, starts_inside=(False,)))
+def shows_quoting(head: Lines, dialect: Dialect) -> bool:
+    """Returns whether the first lines of a TSV file have no stray quote, and cells that were quoted for a reason.
+
+    One reason is a quote within the cell. Excel also quotes every cell that has a comma.
+    """
+    text = head.tobytes()
+    if b'"' not in text:
+        return False
+    escaped = re.search(rb'(?m)(^|\t)"[^"\t\n]*(""|\\")[^\t\n]*"(\t|\r?$)', text)
+    by_excel = b"," in text and b"," not in re.sub(rb'(?<![^\t\n])"[^"]*"(?![^\t\r\n])', b"", text)
+    return bool((escaped or by_excel) and possible_escapes(head, dialect, starts_inside=(False,)))
 
 
 def escape_matters(rows: Lines, dialect: Dialect) -> bool:

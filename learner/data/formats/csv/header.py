@@ -47,6 +47,11 @@ def _has_row_names(header: Row, below: list[Row]) -> bool:
         return False
     if all(row.text[0] == header.dialect.quote for row in (header, *rows)):
         return True
+    if all(re.fullmatch(r"-?\d*\.\d+", name) for name in names):  # A title is more likely missing.
+        return False
+    # Above aligned row names the header is blank. Otherwise the first cell is a name such as Ann Lee.
+    if header.dialect.aligned and b"  " in header.text.strip() and not header.text[:1].isspace():
+        return False
     # An unquoted cell may have been cut in two in every row: at a decimal comma, or between a date and a time.
     if header.dialect.delimiter == COMMA:
         return len(rows) > 2 and any(re.search(rb"\d\.\d", row.text) for row in rows)

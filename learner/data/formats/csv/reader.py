@@ -12,6 +12,7 @@ from terafit.learner.data.formats.csv import dialects, escapes
 from terafit.learner.data.formats.csv.header import data_in_header, find_header
 from terafit.learner.data.formats.csv.split_boundaries import SplitReader
 from terafit.learner.data.formats.csv.tokeniser import NO_ESCAPE, NO_QUOTE, STRAY_QUOTE, Dialect, tokenise
+from terafit.learner.data.formats.csv.totals import find_totals
 from terafit.learner.data.formats.lines import (
     NOT_UTF8,
     Lines,
@@ -192,7 +193,8 @@ class CsvReader(TableReader):
             rows = SplitReader(file, dialect, head.position + len(header.start), encoding, settled)
             is_all = head.final and part.size == file.size
             for lines in rows.whole_rows([head.after(len(header.start))]) if is_all else rows.read(part):
-                syntax = _Syntax(header, rows.dialect, _totals_row(lines, rows.dialect, file))
+                totals = find_totals(lines, rows.dialect, is_all=is_all)
+                syntax = _Syntax(header, rows.dialect, None if totals is None else (totals, file))
                 yield TextPiece.of(file, lines, syntax, encoding)
 
     @cached_property
@@ -251,22 +253,6 @@ def _blank_nulls(cells: Cells, size: int) -> None:
         ends[short] = np.where((text[at] == ord("\\")) & (text[at + 1] == ord("N")) & alone, at, end)
 
 
-def _totals_row(lines: Lines, dialect: Dialect, file: FileInfo) -> tuple[int, FileInfo] | None:
-    """Returns where a spreadsheet has its last row of totals, which would be one huge outlier."""
-    if not lines.final:
-        return None
-    text, delimiter = lines.tobytes(), re.escape(bytes([dialect.delimiter]))
-    begin = text.rstrip(b"\r\n " + bytes([dialect.delimiter])).rfind(b"\n") + 1
-    pattern = rb'(?i)[" %b]*(grand |sub)?(totals?|sum):?[" ]*%b' % (delimiter, delimiter)
-    named = re.match(pattern, text[begin:])
-    if not named or text.count(b'"', begin) % 2:  # With an odd quote, the line closes a multi-line cell.
-        return None
-    # If an earlier row starts with the same word, it is an ordinary value of the first column.
-    if text.startswith(named[0]) != (begin == 0) or text.count(b"\n" + named[0]) > 1:
-        return None
-    return begin, file
-
-
 def _given_layout(options: dict[str, Any]) -> dict[str, Any]:
     """Returns the layout entries for `--encoding`, `--skip-rows` and `--escape`, which are never taken from a model."""
     layout: dict[str, Any] = {**encoding_layout(options)}
@@ -290,7 +276,7 @@ def _dialect(
     by_spark = current and escapes.written_by_spark(file.uri)
     if current and dialect.delimiter == TAB and "quote" not in options:
         quoting = dialect._replace(quote=DOUBLE_QUOTE)
-        dialect = quoting if by_spark or escapes.escapes_quotes(head, quoting) else dialect
+        dialect = quoting if by_spark or escapes.shows_quoting(head, quoting) else dialect
     if "syntax" in inherited and not options.keys() & {"delimiter", "quote"}:
         as_trained = Dialect(*inherited["syntax"])
         same = as_trained.delimiter == dialect.delimiter

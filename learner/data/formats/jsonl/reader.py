@@ -1,6 +1,7 @@
 """The reader of JSON Lines. An object's keys are columns, unless they vary from row to row as a map's do."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,7 +20,7 @@ from terafit.learner.data.formats.lines import (
     lines_not_utf8,
     read_head,
 )
-from terafit.learner.data.formats.small_files import Locate, joined_text, text_pieces
+from terafit.learner.data.formats.small_files import Locate, TextPiece, joined_text, text_pieces
 from terafit.learner.data.formats.table_reader import Parsers, TableReader
 from terafit.learner.data.formats.text_stream import UTF8
 from terafit.learner.data.parsing.characters import SPACE
@@ -97,7 +98,8 @@ class JsonReader(TableReader):
         return map_files(keys_in, files)
 
     def _tables(self, parts: Iterable[Split]) -> Parsers:
-        for piece in joined_text(text_pieces(parts, self._source.encoding)):
+        pieces = text_pieces(parts, self._source.encoding)
+        for piece in joined_text(TextPiece(p.file, p.lines, _nested_keys(p), p.locate) for p in pieces):
             yield partial(self._table, piece.file, piece.lines, piece.locate)
 
     def _table(self, file: FileInfo, lines: Lines, locate: Locate) -> Table:
@@ -126,6 +128,13 @@ class JsonReader(TableReader):
                     "give it in the first row"
                 )
         return table
+
+
+def _nested_keys(piece: TextPiece[None]) -> set[bytes]:
+    """Returns a small file's keys that hold objects or lists. Arrow cannot parse files together that differ in them."""
+    text = b"" if piece.file.content is None else piece.lines.tobytes()
+    is_flat = b"[" not in text and text.count(b"{") <= text.count(b"\n")
+    return set() if is_flat else set(re.findall(rb'"[^"]*+"\s*+:\s*+[\[{]', text))
 
 
 def _paths(value: object, maps: list[str]) -> Iterator[str]:

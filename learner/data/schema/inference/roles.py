@@ -221,7 +221,7 @@ def _match_trained(
         was = trained[name].role if name in trained else Role.DROP
         if (was in FEATURES or role in FEATURES) and role != was and (role, was) != (Role.NUMBER, Role.DATE):
             cause = f"the model has settled its columns, and this one is: {was}"
-            raise OptionError(f"{_FLAGS[role]} {name}: {cause}")
+            raise OptionError(f"{_FLAGS[role]} {name}: {cause}; only a new model can give it another role")
     replaced = {_FLAGS[role] for role in explicit.values()}
     extras = {c.name: c.role for c in known if c.role not in FEATURES and _FLAGS[c.role] not in replaced}
     extras |= explicit

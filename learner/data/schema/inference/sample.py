@@ -30,6 +30,8 @@ _EPOCH_TIME = r"[1-3]\d{15}|[1-3]\d{18}"
 """Microseconds or nanoseconds since 1970, from 2001 to 2096, which are numbers although they are long."""
 _CODED_SHARE = 0.05
 """The share of cells that must look like identifiers to make a column categorical. Fewer are taken for typos."""
+_MANY_VALUES, _MAX_MISSING_WORDS = 20, 3
+"""A column of real categories seldom has so many numbers or dates beside so few words."""
 
 
 @dataclass
@@ -110,8 +112,16 @@ class ColumnSample:
         return self.filled_rows / max(rows, 1) * (self.texts.total() / drawn if drawn else 1)
 
     def mostly(self, matching: list[str]) -> bool:
-        """Returns whether these are most of the distinct texts and most of the cells. The rest are then bad values."""
+        """Returns whether these are most of the distinct texts and most of the cells. The rest are then bad values.
+
+        Many values need not fill most cells if the rest are a few words for "missing". Integers do, since they may be
+        codes, unless those words look like a spreadsheet's errors.
+        """
         texts = self.texts
+        if len(matching) >= _MANY_VALUES and len(texts) - len(matching) <= _MAX_MISSING_WORDS:
+            are_errors = all(text[0] == "#" for text in texts.keys() - matching)
+            if are_errors or not all(text.lstrip("-").isdigit() for text in matching):
+                return True
         return 2 * len(matching) > len(texts) and 2 * sum(texts[text] for text in matching) > texts.total()
 
     def mostly_like(self, pattern: str) -> bool:

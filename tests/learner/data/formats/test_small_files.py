@@ -13,7 +13,7 @@ from terafit.learner.data.features.options import Features
 from terafit.learner.errors import DataError
 from tests.learner.data.tables.reading import Read, read
 from tests.learner.data.tables.samples import mixed_table, write_table
-from tests.running import predict, terafit, train, write_lines
+from tests.running import predict, terafit, terafit_json, train, write_lines
 
 
 def joined(folder, workers=1, **options):
@@ -101,6 +101,14 @@ def test_headers_totals_and_open_quotes_stay_with_their_file(tmp_path):
     found = joined(tmp_path)
     assert found.labels == [0, 1, 2, 3] and found.rows == [found.rows[0]] * 4
     assert [fault.partition(": ")[0] for fault in found.faults] == [f"{tmp_path}/2.csv, line 3"]
+
+
+@pytest.mark.parametrize("nested", ['{"a": 1.5}', "[1.5]"])
+def test_a_json_key_may_be_nested_in_only_some_files(tmp_path, nested):
+    for number, value in enumerate([nested, "2.5", nested]):
+        (tmp_path / f"{number}.json").write_text(f'{{"label": {number % 2}, "x": {number}, "v": {value}}}\n')
+    summary = terafit_json("train", tmp_path, "-o", tmp_path / "_model", "--drop", "v*", "--l2", 1)
+    assert summary["rows"] == 3
 
 
 def test_partition_keys_stay_with_their_rows(tmp_path):

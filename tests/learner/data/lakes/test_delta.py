@@ -122,6 +122,17 @@ def test_a_table_on_hdfs_is_read_by_workers_on_yarn(history, hadoop, tmp_path):
     assert terafit_json("train", uri, "-o", tmp_path / "m", *flags)["rows"] == versions[-1][0].num_rows
 
 
+def test_predictions_come_in_the_order_of_delta_rs_and_suggest_an_id(tmp_path):
+    for first in range(0, 120, 20):
+        write_deltalake(tmp_path / "t", rows(first, 20), mode="append")
+    terafit("train", tmp_path / "t", "-o", tmp_path / "model", "--l2", 1, "--drop", "id")
+    assert "add --id COLUMN" in terafit("predict", tmp_path / "model", tmp_path / "t").stderr
+    named = terafit("predict", tmp_path / "model", tmp_path / "t", "--id", "id")
+    wanted = DeltaTable(tmp_path / "t").to_pyarrow_table()["id"].to_pylist()
+    assert [int(line.split()[1]) for line in named.stdout.splitlines()] == wanted
+    assert "--id" not in named.stderr
+
+
 def test_a_vacuumed_version_is_refused(tmp_path):
     for first in 0, 100:
         write_deltalake(tmp_path, rows(first, 50), mode="overwrite")

@@ -9,15 +9,19 @@ import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog import load_catalog
 from pyiceberg.transforms import DayTransform
-from pyiceberg.types import DoubleType, LongType, StringType
+from pyiceberg.types import DoubleType, LongType, StringType, UUIDType
 
 from terafit.learner.data.lakes import iceberg_catalogs
+from terafit.learner.data.lakes.projection import Projection, pack_schema
+from terafit.learner.data.storage.base import TableFile
 from terafit.learner.errors import DataError, OptionError, StorageError
 from tests.learner.data.lakes.lake_rows import assert_reads, rows
 from tests.learner.data.tables.reading import read
@@ -164,3 +168,22 @@ def test_glue_and_s3(s3, moto_endpoint, tmp_path):
     table.delete("id < 30")
     assert trained_rows("iceberg://glue/clicks.t", tmp_path) == 70
     assert_reads(s3.uri("t"), rows(0, 100).slice(30))
+
+
+def test_uuids_are_text_in_cells_and_defaults(tmp_path):
+    keys = [UUID(int=number << 100) for number in (0xFE, 0xFF)]
+    table = new_table(tmp_path, pa.schema({"id": pa.int64(), "label": pa.int64(), "shop": pa.uuid()}))
+    columns = {"id": [0, 1], "label": [0, 1]}
+    table.append(pa.table(columns | {"shop": pa.array([key.bytes for key in keys], pa.uuid())}))
+    table.update_schema().add_column("owner", UUIDType(), default_value=keys[0]).commit()
+    texts = {"shop": list(map(str, keys)), "owner": [str(keys[0])] * 2}
+    assert_reads(tmp_path / "t", pa.table(columns | texts))
+
+
+@pytest.mark.parametrize("stored", [pa.binary(), pa.binary(16)])
+def test_a_uuid_may_be_stored_as_plain_bytes(stored):
+    key, number = UUID(int=0xFE << 100), {"PARQUET:field_id": "1"}
+    columns = pack_schema(pa.schema([pa.field("shop", pa.uuid(), metadata=number)]), by_id=True, names={})
+    batch = pa.record_batch([[key.bytes]], pa.schema([pa.field("shop", stored, metadata=number)]))
+    projection = Projection(TableFile("f", 1, "", columns, {}, ""), batch.schema)
+    assert projection.apply(batch, ["shop"], np.arange(1))[0].to_pylist() == [{"shop": key}]

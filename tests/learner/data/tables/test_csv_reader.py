@@ -101,6 +101,36 @@ def test_a_last_row_of_totals_is_a_bad_row(save):
     assert read(save("kind,label\ntotal,2\nb,3\ntotal,5\n")).labels == [2, 3, 5]
 
 
+@pytest.mark.parametrize(("first", "delimiter"), [("", ","), ("Summe", ";"), ("合計", "\t")])
+def test_a_row_of_sums_is_totals_in_any_language(save, first, delimiter):
+    def labels(last, terms=range(1, 7)):
+        text = "shop,x,label\n" + "".join(f"s{i % 2},{i}.5,{i}\n" for i in terms) + f"{first},{last}\n"
+        text = text.replace(",", delimiter)
+        return read(save(text.replace(".", ",") if delimiter == ";" else text)).labels
+
+    assert labels("24,21") == labels(",21") == [1, 2, 3, 4, 5, 6]
+    assert labels("24,22")[-1] == 22
+    assert labels("2,21")[-1] == 21
+    assert labels(",1", [1, -1, 1, -1, 1]) == [1, -1, 1, -1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("word", "value", "role"),
+    [
+        ("#NV", "{},5", "number"),
+        ("#NV", "{}", "number"),
+        ("k.A.", "{},5", "number"),
+        ("other", "{}", "category"),
+    ],
+)
+def test_numbers_stay_numbers_when_most_cells_are_one_word(save, word, value, role):
+    path = save("x;label\n" + "".join(f"{word if i % 5 else value.format(i)};1\n" for i in range(200)))
+    found = read(path)
+    assert found.roles["x"] == role
+    assert len(found.faults) == (160 if role == "number" else 0)
+    assert not read(path, na=word).faults
+
+
 def test_the_decimal_mark_can_be_told(save):
     path = save("label;price\n1;1,500\n0;12\n")
     assert read(path, decimal=",").rows == [features(("price", 1.5)), features(("price", 12))]

@@ -1,3 +1,4 @@
+import gzip
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -110,3 +111,23 @@ def test_odd_titles(tmp_path):
     pq.write_table(pa.table(columns), path := tmp_path / "a.parquet")
     found = read(path, drop="skipped,s.deep", numeric="unnamed_0")
     assert found.rows == [features(("sepal.length", 1.5), ("s.a_b", 2), ("unnamed_0", 3))]
+
+
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64()])
+def test_an_infinity_can_be_named_as_missing(tmp_path, kind):
+    pq.write_table(
+        pa.table({"label": [0, 1, 0], "x": pa.array([1.5, np.inf, -np.inf], kind)}), tmp_path / "t"
+    )
+    assert [len(read(tmp_path / "t", na=na).faults) for na in ([], ["inf"], ["Infinity", -np.inf])] == [
+        2,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("form", [None, "parquet"])
+def test_a_file_that_was_compressed_as_a_whole_is_refused_as_such(tmp_path, form):
+    pq.write_table(pa.table({"label": [0, 1], "x": [1, 2]}), path := tmp_path / "t")
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(DataError, match="is parquet that was compressed as a whole: decompress it first"):
+        read(path, form=form)

@@ -164,6 +164,8 @@ def test_row_names_need_no_quotes_and_are_not_counted(save, label):
     [
         "id,x,label\n1,2,5,0\n2,3,5,1\n3,4,25,1\n",
         "day x label\n2024-01-01 10:00 1 0\n2024-01-02 11:00 2 1\n2024-01-03 12:00 3 1\n",
+        "label,x,y\n0.5,1.5,0,0\n7.75,2.5,1,1\n9.25,3.5,2,2\n",
+        "name     x    label\nAnn Lee  0.5  0\nBob Ray  1.5  1\nDi Fox   4.5  1\n",
         "a\tb\tlabel\nx\t1\t2\t0\nx\t3\t4\t1\ny\t5\t6\t1\n",
     ],
 )
@@ -228,6 +230,21 @@ def test_spark_quotes_between_tabs_too(save):
 def test_an_escaped_quote_shows_that_tsv_is_quoted_where_needed(save, cell):
     found = read(save("label\tx\n" + "0\tplain\n" * 50 + f'1\t{cell}\n0\t"c\td"\n', "table.tsv"))
     assert found.rows[-2:] == [features(("x", 'a"b')), features(("x", "c%09d"))]
+
+
+def test_excel_quotes_the_cells_of_tsv_that_hold_commas(save):
+    rows = 'Oslo\t2.5\t0\r\n"Paris, TX"\t"1,064.75"\t1\r\n'
+    wanted = features(("city", "Paris,%20TX"), ("x", 1064.75))
+    assert read(save(f"city\tx\tlabel\r\n{rows}", "t.tsv")).rows[1] == wanted
+    # Here a comma outside quotes shows that the quotes are text.
+    path = save(f"city\tx\tlabel\r\nRome, GA\t1\t0\r\n{rows}", "t.tsv")
+    assert "add --quote '\"'" in read(path).faults[0]
+    assert read(path, quote='"').rows[2] == wanted
+
+
+def test_row_names_may_stand_under_a_blank_in_aligned_columns(save):
+    found = read(save("       x  label\nFiat 0.5      0\nAudi 1.5      1\nSaab 4.5      1\n"))
+    assert (found.roles, found.labels) == ({"x": "number", "label": "label"}, [0, 1, 1])
 
 
 def test_error_cells_are_missing_in_every_role(save):

@@ -5,7 +5,8 @@ the bits depend only on the inputs and the number of ranks, and no rank moves mo
 
 Every call sends a frame up and a frame down each link. A small array travels inside these. A large one
 follows them, in chunks, so that all levels and both directions work at once. By then every rank has arrived
-and agrees on the call: a link that stalls is a fault, never a neighbour that is still computing.
+and agrees on the call: a link that stalls is a fault, never a neighbour that is still computing. `alltoall` and
+`reduce_scatter` send whole arrays after the frames, at any size.
 """
 
 import time

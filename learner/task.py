@@ -70,7 +70,7 @@ class Task(Protocol):
         """Forgets a loaded split, which another worker now owns."""
 
     def rounds(self, communicator: Communicator, state: State | None) -> Generator[Round, None, Outcome]:
-        """Works with the other ranks, from the start or from a round's state.
+        """Runs the algorithm from the start or from `state`, yields a `Round` after each step, and returns the outcome.
 
         A collective that raises ends the generator. The task can then load or drop splits and be asked
         again, with another communicator. All ranks get the same state; a rank may hold no split.

@@ -365,7 +365,10 @@ def _name_source(data: Any) -> Any:
 
 
 def with_model_files(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Returns the options, with each `Model` among them replaced by a file that holds it."""
+    """Returns the options with each `Model` replaced by a URI that workers can read.
+
+    For local workers the model is written to `folder`. For a cluster it must have been saved in remote storage.
+    """
     return {
         name: option.uri_for(options.get("runner"), folder / name) if isinstance(option, Model) else option
         for name, option in options.items()

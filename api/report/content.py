@@ -84,5 +84,5 @@ def title_of(name: str) -> str:
 
 
 def metric_tiles(metrics: Json) -> Json:
-    """Returns the metrics that are defined, keyed by their titles."""
+    """Returns the defined metrics other than the row count, by their titles."""
     return {title_of(name): value for name, value in metrics.items() if name != "rows" and value is not None}

@@ -80,7 +80,7 @@ def gather_facts(
 
 
 def write_report(path: str, result: Result, get_facts: Callable[[], Json | None], note: Note) -> Result:
-    """Writes the page, and returns the result without its curves.
+    """Writes the HTML report if the result has facts for one. If `path` is `RETURNED`, the summary gets them instead.
 
     The model is saved by now, so a failure does not raise: it is noted, and kept in the summary as `report_error`.
     """

@@ -65,7 +65,10 @@ def export(
 
 
 def _expected_error(model: LinearModel) -> float:
-    """Estimates VW's float32 error without data. A large intercept implies large terms that cancel, losing digits."""
+    """Estimates, without data, how far VW's float32 arithmetic moves a prediction.
+
+    It goes by the intercept, since a large one implies large terms that cancel, and so lose digits.
+    """
     summary, loss = model.summary, model.targets.loss
     error = _ROUNDING * float(np.abs(model.weights[0]).max())
     if loss.residual:

@@ -47,7 +47,7 @@ def row_losses(args: CommandLine, labels: Floats, scores: ProgressiveScores) -> 
 
 
 class Predictions:
-    """Writes the files of `-p` and `-r`. It is falsy if there are none."""
+    """Writes VW's files of predictions (`-p`) and of raw scores (`-r`). It is false if neither option is given."""
 
     def __init__(self, args: CommandLine, stack: ExitStack) -> None:
         self._args, files = args, args.files

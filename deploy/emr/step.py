@@ -1,6 +1,7 @@
-"""The step, which runs on the cluster's primary node: `python -m terafit.deploy.emr.step RUN_FOLDER SECONDS`.
+"""The EMR step that runs the driver on the primary node: `python -m terafit.deploy.emr.step RUN_FOLDER SECONDS`.
 
-The call runs in a child process, so that a hang or a crash still ends in a result that names the cause.
+It calls the function that the run folder names, and uploads its output and result. The function runs in a child
+process, so that a hang or a crash still gives a result that names the cause.
 """
 
 import json

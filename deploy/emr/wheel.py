@@ -38,7 +38,7 @@ def build_wheel() -> tuple[str, bytes]:
 
 
 def zip_wheel(files: Mapping[str, bytes], record: str) -> bytes:
-    """Returns a wheel of these files, with their list under the name `record`."""
+    """Returns a wheel of these files, with a RECORD file of their hashes and sizes at the path `record`."""
     lines = []
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as wheel:

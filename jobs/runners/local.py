@@ -1,4 +1,4 @@
-"""The local runner."""
+"""`--runner local`: runs each worker as a subprocess on this machine, and restarts any that dies."""
 
 import os
 import shutil

@@ -79,7 +79,7 @@ def concatenate_rows(parts: Sequence[Rows]) -> Rows:
 
 
 def _entries_of(starts: Indices, rows: RowIndex) -> tuple[Indices, slice | Array]:
-    """Returns the picked rows' new starts, and the index of their entries."""
+    """Returns the CSR row pointers of the selected rows, and the slice, mask or indices of their stored entries."""
     if isinstance(rows, slice):
         first, last, _ = rows.indices(len(starts) - 1)
         return starts[first : last + 1] - starts[first], slice(starts[first], starts[last])

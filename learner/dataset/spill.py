@@ -1,4 +1,4 @@
-"""The spill file: arrays on local disk, each in the narrowest type that holds it.
+"""The spill file: arrays on local disk, stored in narrower types where their values allow.
 
 The files have no name, so no other run can find them and they vanish with the process. They are read into
 small buffers and never mapped, because YARN counts mapped pages as memory.
@@ -68,7 +68,7 @@ class Extent(NamedTuple):
 
 
 def pack(arrays: Sequence[Array], *, exact: bool) -> Packed:
-    """Converts each array to the narrowest type that holds it. Unless `exact`, a float64 may move by up to 1e-6."""
+    """Narrows the float64 and non-negative integer arrays. Unless `exact`, a float64 may move by up to 1e-6."""
     return Packed(*zip(*(_narrow(array, 0.0 if exact else _FLOAT32_ERROR) for array in arrays), strict=True))
 
 

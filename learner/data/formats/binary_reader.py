@@ -66,7 +66,7 @@ class BinaryFile(ABC):
 
 
 class _Piece(NamedTuple):
-    """A batch of a file, with what is needed to make a table of it."""
+    """A lazily decoded Arrow batch, with its open file, its column titles and any Delta or Iceberg projection."""
 
     lazy: LazyBatch
     opened: BinaryFile

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 import pyarrow as pa
 from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
 
 from terafit.learner.data.lakes.projection import pack_rows, pack_schema, physical_name
 from terafit.learner.data.lakes.snapshot import Bounds, Snapshot, no_such_snapshot, parse_choice, time_text
@@ -31,7 +32,13 @@ _MAX_READER_VERSION = 3
 def open_snapshot(uri: str, choice: object, recorded: dict[str, Any] | None) -> Snapshot:
     """Returns the version that is `recorded`, or else the one that the user has chosen, or else the latest."""
     options = storage_of(uri).object_store_options(uri)
-    table = DeltaTable(_url(uri), recorded["snapshot"] if recorded else None, options)
+    try:
+        table = DeltaTable(_url(uri), recorded["snapshot"] if recorded else None, options)
+    except DeltaError as error:
+        if "DataType udt" not in str(error):
+            raise
+        cause = "a column of a user-defined type, such as Spark ML's vector, which delta-rs cannot read"
+        raise DataError(f"{uri} has {cause}: export its rows as Parquet") from error
     if choice is not None and not recorded:
         table.load_as_version(_version(table, uri, parse_choice(choice)))
     protocol = table.protocol()

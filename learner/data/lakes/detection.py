@@ -49,6 +49,8 @@ class TableDetector:
     def __init__(self) -> None:
         self._found: dict[tuple[str, TableFormat], bool] = {}
         self._below: set[str] = set()
+        self._files: set[str] = set()
+        """The inputs that are single files. HDFS reports an error for a path below a file."""
 
     def format_named_by(self, uri: str) -> TableFormat | None:
         """Returns the format if the URI names a whole table that terafit reads."""
@@ -56,6 +58,9 @@ class TableDetector:
             re.fullmatch(ICEBERG_METADATA, uri) and not glob.has_magic(uri)
         ):
             return ICEBERG
+        with explained("read", uri), suppress(PermissionError):
+            if storage_of(uri).stat(uri):
+                self._files.add(uri)
         return next((each for each in (DELTA, ICEBERG) if self._is_table(uri, each)), None)
 
     def on_seen(self, uri: str) -> None:
@@ -78,14 +83,14 @@ class TableDetector:
                         raise _refusal(pattern, folder, each)
 
     def _is_table(self, folder: str, table_format: TableFormat) -> bool:
-        if (key := (folder, table_format)) not in self._found:
+        if (key := (folder, table_format)) not in self._found and folder not in self._files:
             self._found[key] = False
             # A user may have the right to read only the input, and not what lies around it.
             with explained("read", folder), suppress(PermissionError, FileNotFoundError, NotADirectoryError):
                 files = storage_of(folder).walk(f"{folder}/{table_format.folder}", lambda _: False)
                 names = (file.uri.rpartition("/")[2] for file in files)
                 self._found[key] = any(re.fullmatch(table_format.metadata_files, name) for name in names)
-        return self._found[key]
+        return self._found.get(key, False)
 
 
 def _ancestors(uri: str) -> Iterator[str]:

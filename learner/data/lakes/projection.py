@@ -1,4 +1,7 @@
-"""Reads a table's data file under the table's schema, in which columns may have been renamed, added or widened."""
+"""Maps a Delta or Iceberg data file to its table's schema, in which columns may have been renamed, added or widened.
+
+It also fills in partition values, and drops deleted rows.
+"""
 
 import json
 import zlib

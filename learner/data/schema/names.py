@@ -34,7 +34,7 @@ def shared_names(titles: Iterable[str]) -> list[str]:
 
 
 def name_of(title: str, shared: Collection[str]) -> str:
-    """Returns the name of the column with this title, given the table's `shared_names`."""
+    """Returns the normalised title, or its `exact_name` if `shared` says that several titles normalise alike."""
     return exact_name(title) if normalise_name(title) in shared else normalise_name(title)
 
 

@@ -190,7 +190,7 @@ def _check(response: urllib3.BaseHTTPResponse) -> urllib3.BaseHTTPResponse:
     # A standby that cannot check the caller reports so inside a SecurityException.
     if response.status >= 500 or kind in _TRANSIENT or "StandbyException" in message:
         raise _TransientError(message)
-    raise OSError(message)
+    raise (PermissionError if kind == "AccessControlException" else OSError)(message)
 
 
 class _Reader(RemoteReader):

@@ -1,4 +1,7 @@
-"""`--scale standard`: solvers see each column divided by its scale, and the saved weights apply to raw values."""
+"""`--scale standard`: solvers see each column divided by its scale, and also centred if it is nearly dense.
+
+The saved weights apply to raw values.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

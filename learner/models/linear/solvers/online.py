@@ -24,7 +24,10 @@ def solve(fit: FitContext, state: State | None) -> Iterator[Round]:
 def averaged_pass(
     fit: FitContext, start: OptimiserState | None, feature_weights: Floats | None
 ) -> tuple[OptimiserState, float]:
-    """Makes an online pass on every rank, and returns their averaged state and their mean progressive loss."""
+    """Makes an online pass on every rank, and returns their averaged state and their mean progressive loss.
+
+    Penalties apply only with `feature_weights`, the total weight of each feature's rows.
+    """
     learner = fit.online.make_pass(fit.dataset, start, feature_weights)
     loss, weight = allreduce_scalars(fit.communicator, learner.loss, learner.weight)
     return learner.average(fit.dataset.union, fit.dataset.local_size), loss / weight if weight else math.nan

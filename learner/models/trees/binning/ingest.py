@@ -129,7 +129,7 @@ class IngestBuffer:
         return NumericColumns(np.array([*named, *sorted(sparse)], np.uint32), len(named))
 
     def category_names(self, communicator: Communicator, mapper: BinMapper) -> list[str]:
-        """Returns a name for each of the mapper's hashes, from the first rank that knows one. All ranks call it."""
+        """A collective that returns the category of each categorical bin, or its hash if no rank knows its name."""
         columns = np.array(self.kept_categorical, int).repeat(np.diff(mapper.starts)[mapper.categorical])
         hashes = mapper.hashes.tolist()
         local = [self._names[c].by_hash.get(h) for c, h in zip(columns.tolist(), hashes, strict=True)]

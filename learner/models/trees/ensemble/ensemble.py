@@ -77,7 +77,7 @@ class Ensemble(NamedTuple):
         return Ensemble._make(array[:length] for array, length in zip(self.arrays, lengths, strict=True))
 
     def add_to(self, sums: Floats, bins: Bins, rows: slice, first_tree: int = 0) -> None:
-        """Adds the leaves that some rows reach to their sums, of shape (outputs, rows)."""
+        """Adds the predictions of the trees from `first_tree` on to `sums[:, rows]`, of shape (outputs, all rows)."""
         scratch = Scratch.for_rows(min(max(rows.stop - rows.start, 1), _BATCH_ROWS))
         trees = Trees(self.nodes, self.sets, self.values, self.share_ends, self.share_classes, self.shares)
         add_trees(self.entries, first_tree, trees, bins, rows.start, rows.stop, scratch, sums)

@@ -46,7 +46,7 @@ def node_score(params: GrowthParams, sums: Int64s) -> Any:
 
 @inline
 def leaf_value(params: GrowthParams, sums: Int64s) -> float:
-    """Returns a leaf's mean label or, in boosting, its penalised and clipped Newton step."""
+    """Returns a leaf's mean encoded label or, in boosting, its penalised and clipped Newton step times the rate."""
     gradient, scale = gradient_sum(params, sums, 0), params.leaf_scale
     size = max(abs(gradient) - params.l1, 0.0) / max(sums[0] + params.l2, 1.0)
     return math.copysign(min(size * abs(scale), params.max_delta_step), gradient * scale)

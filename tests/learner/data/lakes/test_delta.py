@@ -156,6 +156,15 @@ def test_empty_damaged_and_too_new_tables_are_refused(tmp_path):
         read(tmp_path)
 
 
+def test_a_column_of_spark_ml_vectors_is_refused_with_the_way_out(tmp_path):
+    write_deltalake(tmp_path, rows(0, 5))
+    commit = tmp_path / f"_delta_log/{0:020}.json"
+    vector = {"type": "udt", "class": "org.apache.spark.ml.linalg.VectorUDT"}
+    commit.write_text(commit.read_text().replace(r"\"double\"", json.dumps(json.dumps(vector))[1:-1]))
+    with pytest.raises(DataError, match=r"Spark ML's vector.*export its rows as Parquet"):
+        read(tmp_path)
+
+
 def test_without_the_extra_the_error_names_it(history, tmp_path):
     code = "import sys; sys.modules['deltalake'] = None; from terafit.cli import main; main()"
     command = [sys.executable, "-c", code, "train", history[0], "-o", tmp_path / "m"]

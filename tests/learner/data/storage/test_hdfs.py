@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from terafit.learner.data.listing import list_input
 from terafit.learner.data.storage import find_files, hadoop_install, storage_of, webhdfs
 from terafit.learner.data.storage.hdfs import HdfsStorage
 from terafit.learner.data.storage.webhdfs import WebHdfs, namenode_urls
@@ -138,6 +139,17 @@ def test_a_refusal_carries_the_namenodes_reason(hadoop, monkeypatch):
     monkeypatch.setenv("HADOOP_USER_NAME", "guest")
     with pytest.raises(OSError, match="Permission denied: user=guest, access=WRITE"):
         write(HdfsStorage(), "hdfs:///user/model", b"")
+
+
+def test_the_search_for_table_formats_passes_over_files_and_closed_folders(hadoop, hdfs_folder, monkeypatch):
+    storage, uri = storage_of(hdfs_folder), f"{hdfs_folder}/rows.parquet"
+    for name in uri, f"{hdfs_folder}/metadata/private":
+        write(storage, name, b"x")
+    hadoop.hadoop("fs", "-chmod", "700", f"{hdfs_folder}/metadata")
+    monkeypatch.setenv("HADOOP_USER_NAME", "guest")
+    with pytest.raises(PermissionError):
+        list(storage.walk(f"{hdfs_folder}/metadata"))
+    assert [file.uri for file in list_input([uri], print)] == [uri]
 
 
 def test_a_glob_does_not_enter_folders_that_it_cannot_match(hadoop, hdfs_folder, monkeypatch):

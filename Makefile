@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+PROCESSES ?= 2
 BIN := $(VENV)/bin
 
 # A strict editable install is a tree of links, so it is made again when the list of source files changes.
@@ -8,7 +9,7 @@ INSTALLED := $(VENV)/installed-$(SOURCES)
 DEV_INSTALLED := $(VENV)/dev-installed
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict
 
-.PHONY: install demo test bounds lint docs
+.PHONY: install demo test test-hadoop bounds lint docs
 
 install: $(INSTALLED)
 
@@ -16,14 +17,19 @@ demo: $(INSTALLED)
 	$(BIN)/terafit demo
 
 test: lint docs
-	$(BIN)/pytest -m "not hadoop" --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m "not hadoop" --numprocesses $(PROCESSES) --dist loadfile
+	$(MAKE) --jobs 2 --output-sync test-hadoop bounds PROCESSES=0
+
+# These tests spend much of their time waiting for YARN, which leaves a core for the bounds checks.
+test-hadoop: $(DEV_INSTALLED) $(INSTALLED)
 	$(BIN)/pytest -m hadoop
-	$(MAKE) bounds
 
 # Kernels do not check their indices, so a wrong one could pass every test. These checked kernels get their own cache.
+# The lake and storage modules have no kernels.
 bounds: $(DEV_INSTALLED) $(INSTALLED)
 	NUMBA_BOUNDSCHECK=1 TERAFIT_KERNELS=$(CURDIR)/build/checked-kernels \
-		$(BIN)/pytest tests/learner -m "not hadoop" --numprocesses 2 --dist loadfile
+		$(BIN)/pytest tests/learner -m "not hadoop" --numprocesses $(PROCESSES) --dist loadfile \
+		--ignore tests/learner/data/lakes --ignore tests/learner/data/storage
 
 lint: $(DEV_INSTALLED) $(INSTALLED)
 	$(BIN)/ruff check .

@@ -34,8 +34,6 @@ class TestS3(StorageContract):
 
 
 def test_google_and_azure_in_a_network_without_a_way_out(tmp_path):
-    if os.environ.get("NUMBA_BOUNDSCHECK"):
-        pytest.skip("these tests have no kernels of their own to check")
     if (
         not shutil.which("npm")
         or subprocess.run(["env", *UNSHARE, "ip", "link", "set", "lo", "up"]).returncode

@@ -55,9 +55,8 @@ def list_input(
                 raise DataError(f"{pattern}: the table has no rows in snapshot {number}")
             note(f"{pattern} is {table_format.name}: snapshot {number} has {count:,} file{'s' * (count > 1)}")
             files = selection.prune(snapshot) if selection else snapshot.files
-            if (
-                snapshots
-            ):  # A resumed run needs the same order, even if the table's log has been compacted since.
+            # A resumed run needs the same order, even if the table's log has been compacted since.
+            if snapshots:
                 files = sorted(files, key=lambda file: file.uri)
         else:
             on_seen = detector.on_seen

@@ -51,15 +51,16 @@ def infer_source(
     if format_name is not None and format_name not in READERS:
         raise OptionError(f"--format must be one of {', '.join(READERS)}, not {format_name!r}")
     binary = binary_format(filled[0])
-    if not binary and (packed := _by_magic(_first_bytes(filled[0])[:HEAD_BYTES])):
+    head = b"" if binary else _first_bytes(filled[0])
+    if packed := _by_magic(head[:HEAD_BYTES]):
         raise DataError(f"{filled[0].uri} is {packed} that was compressed as a whole: decompress it first")
     if binary and format_name not in (None, binary):
         raise OptionError(
             f"{filled[0].uri} is not {format_name}: give --format {binary}, or leave --format out"
         )
-    wanted = Source(format_name or _detect(filled, binary, trained, options), features)
+    wanted = Source(format_name or _detect(filled, head, binary, trained, options), features)
     if wanted.format == "jsonl":
-        _refuse_json_document(filled[0])
+        _refuse_json_document(filled[0], head)
     return reader_class(wanted.format).infer_source(wanted, filled, options, trained, note)
 
 
@@ -75,8 +76,7 @@ def _by_magic(head: bytes) -> str | None:
     return next((format_name for format_name, magic in _MAGIC.items() if re.match(magic, head)), None)
 
 
-def _refuse_json_document(file: FileInfo) -> None:
-    head = _first_bytes(file)
+def _refuse_json_document(file: FileInfo, head: bytes) -> None:
     if re.match(rb"\s*\[\s*\{", head):
         content, program = "one JSON array", "'.[]'"
     elif re.match(rb"\s*\{\s*\n\s+\"", head):
@@ -97,14 +97,15 @@ def _first_bytes(file: FileInfo) -> bytes:
     return bytes(buffer[:size]).removeprefix(codecs.BOM_UTF8)
 
 
-def _detect(files: Files, binary: str | None, trained: Source | None, options: dict[str, Any]) -> str:
+def _detect(
+    files: Files, head: bytes, binary: str | None, trained: Source | None, options: dict[str, Any]
+) -> str:
     named = {format_name: file for file in files if (format_name := _by_extension(file.uri))}
     if len(named) > 1:
         first, second, *_ = named.values()
         raise DataError(f"{first.uri} and {second.uri} are in different formats, and a run reads one")
     if binary or named:
         return binary or next(iter(named))
-    head = _first_bytes(files[0])
     for format_name, pattern in _UNMISTAKABLE.items():
         if re.match(pattern, head + b"\n"):
             return format_name

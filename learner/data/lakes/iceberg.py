@@ -107,13 +107,11 @@ def _choose(table: Table, uri: str, choice: object) -> dict[str, Any]:
 
 
 def _text(value: Any, kind: Any) -> str | None:
-    if isinstance(value, UUID):
+    if value is None:
+        return None
+    if isinstance(value, str | UUID):
         return str(value)
-    return (
-        value
-        if value is None or isinstance(value, str)
-        else arrays.strings(arrays.as_text(pa.array([value], kind)))[0]
-    )
+    return arrays.strings(arrays.as_text(pa.array([value], kind)))[0]
 
 
 def _with_default(field: Any, column: Any) -> Any:

@@ -26,7 +26,6 @@ Array = Any
 DataType = Any
 RecordBatch = Any
 
-UUID_LENGTH = 36
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _VIEW_TYPES = {pa.string_view(), pa.binary_view()}
 _TEXT_TYPES = {pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), *_VIEW_TYPES}
@@ -99,16 +98,16 @@ def _without_extension(array: Array, raw_uuids: bool = False) -> Array:
         return array
     if raw_uuids or not isinstance(array.type, pa.UuidType):
         return array.storage
-    offsets = np.arange(len(array) + 1, dtype=np.int32) * UUID_LENGTH
     valid = np.packbits(~nulls(array.storage), bitorder="little")
-    buffers = valid, offsets, uuid_text(_view(array.storage, np.dtype((np.uint8, 16))))
+    buffers = valid, *uuid_buffers(_view(array.storage, np.dtype((np.uint8, 16))))
     return pa.Array.from_buffers(pa.string(), len(array), list(map(pa.py_buffer, buffers)))
 
 
-def uuid_text(uuids: Bytes) -> Bytes:
-    """Spells rows of 16 bytes in the usual way, with `UUID_LENGTH` characters each."""
+def uuid_buffers(uuids: Bytes) -> tuple[NDArray[np.int32], Bytes]:
+    """Returns the offsets and the text of an Arrow string array that spells these UUIDs, of shape (rows, 16)."""
     digits = np.frombuffer(uuids.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
-    return np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()
+    text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    return np.arange(len(text) + 1, dtype=np.int32) * text.shape[1], text.ravel()
 
 
 def _fields(structs: Array) -> list[Array]:

@@ -65,8 +65,7 @@ def to_arrow(node: Node, data: Bytes, cells_of: Callable[[int], tuple[Int64s, Ma
     if types.is_fixed_size_binary(kind):
         return array(kind, _fixed(data, cells, kind.byte_width))
     if node.detail is UUID:
-        text = arrays.uuid_text(_fixed(data, cells, 16))
-        return array(kind, np.arange(len(cells) + 1, dtype=np.int32) * arrays.UUID_LENGTH, text)
+        return array(kind, *arrays.uuid_buffers(_fixed(data, cells, 16)))
     size = int(cells.view(np.uint64).sum()) % (1 << LENGTH_BITS)
     offsets, text = np.empty(len(cells) + 1, np.int32), np.empty(size + PADDING, np.uint8)
     is_ascii = gather_bytes(data, cells, offsets, text)

@@ -114,8 +114,8 @@ class ColumnSample:
     def mostly(self, matching: list[str]) -> bool:
         """Returns whether these are most of the distinct texts and most of the cells. The rest are then bad values.
 
-        Many values need not fill most cells if the rest are a few words for "missing". Integers do, since they may be
-        codes, unless those words look like a spreadsheet's errors.
+        It is also true of many distinct values beside a few words, however often those occur, since they likely mean
+        "missing". Integers may be category codes, so for them the words must start with #, as spreadsheet errors do.
         """
         texts = self.texts
         if len(matching) >= _MANY_VALUES and len(texts) - len(matching) <= _MAX_MISSING_WORDS:
